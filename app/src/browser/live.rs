@@ -1,0 +1,84 @@
+//! The page's one event stream, and the gate's clock. Every island reads them from here.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use countersign_types::view::Update;
+use countersign_types::{ActionId, Timestamp};
+use leptos::ev;
+use leptos::prelude::*;
+use wasm_bindgen::prelude::*;
+use web_sys::{EventSource, MessageEvent};
+
+/// On the server these stay empty, and islands draw what they were given.
+static LATEST: LazyLock<ArcRwSignal<Option<Update>>> = LazyLock::new(ArcRwSignal::default);
+static NOW: LazyLock<ArcRwSignal<Option<Timestamp>>> = LazyLock::new(ArcRwSignal::default);
+static LINK: LazyLock<ArcRwSignal<Link>> = LazyLock::new(ArcRwSignal::default);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Link {
+    #[default]
+    Up,
+    Down,
+    /// The tab is hidden.
+    Resting,
+}
+
+pub fn latest<T>(read: impl FnOnce(&Update) -> T) -> Option<T> {
+    LATEST.with(|update| update.as_ref().map(read))
+}
+
+pub fn now() -> Option<Timestamp> {
+    NOW.get()
+}
+
+pub fn link() -> Link {
+    LINK.get()
+}
+
+/// Follows the queue, and `action`, for as long as the page lives.
+pub fn follow(action: Option<ActionId>, drawn_at: Timestamp) {
+    let url = action.map_or("/events".to_owned(), |id| format!("/events?action={id}"));
+    // How far the gate's clock is ahead of the browser's.
+    let lead = StoredValue::new(drawn_at.0 - browser_time());
+    let on_message = Closure::<dyn Fn(MessageEvent)>::new(move |event: MessageEvent| {
+        let data = event.data().as_string().unwrap_or_default();
+        if let Ok(update) = serde_json::from_str::<Update>(&data) {
+            lead.set_value(update.now.0 - browser_time());
+            NOW.set(Some(update.now));
+            LATEST.set(Some(update));
+            LINK.set(Link::Up);
+        }
+    })
+    .into_js_value();
+
+    let stream = StoredValue::new_local(None::<EventSource>);
+    let tend = move || {
+        NOW.set(Some(Timestamp(browser_time() + lead.get_value())));
+        stream.update_value(|stream| {
+            // A browser has only six connections to a host, so hidden tabs give theirs back.
+            if document().hidden() {
+                stream.take().inspect(|stream| stream.close());
+                return LINK.set(Link::Resting);
+            }
+            let state = stream.as_ref().map(EventSource::ready_state);
+            if state.is_some_and(|state| state != EventSource::OPEN) {
+                LINK.set(Link::Down);
+            }
+            // The browser retries after a lost connection, and not after an error status.
+            if state.is_none_or(|state| state == EventSource::CLOSED) {
+                *stream = EventSource::new(&url).ok();
+                stream
+                    .iter()
+                    .for_each(|stream| stream.set_onmessage(Some(on_message.unchecked_ref())));
+            }
+        });
+    };
+    tend();
+    set_interval(tend.clone(), Duration::from_secs(1));
+    window_event_listener(ev::visibilitychange, move |_| tend());
+}
+
+fn browser_time() -> i64 {
+    js_sys::Date::now() as i64
+}

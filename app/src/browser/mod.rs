@@ -1,0 +1,4 @@
+//! The browser's own interfaces. Nothing here runs on the server.
+
+pub mod live;
+pub mod passkey;

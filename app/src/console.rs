@@ -1,0 +1,44 @@
+//! What the islands ask of the server. Each function only delegates.
+
+use countersign_types::ActionId;
+use countersign_types::view::Intent;
+use leptos::prelude::*;
+use leptos::server_fn::codec::Json;
+
+/// Implemented by the server, for the session of one request. An error is a sentence to show.
+#[cfg(feature = "ssr")]
+#[async_trait::async_trait]
+pub trait Console: Send + Sync {
+    /// Returns the options for `navigator.credentials`, as JSON.
+    async fn begin_prompt(&self, intent: Intent) -> Result<String, String>;
+    async fn finish_prompt(&self, credential: String) -> Result<(), String>;
+    async fn reject(&self, action: ActionId, reason: String) -> Result<(), String>;
+}
+
+#[cfg(feature = "ssr")]
+fn console() -> Result<std::sync::Arc<dyn Console>, ServerFnError> {
+    use_context().ok_or_else(|| ServerFnError::new("the console is not connected"))
+}
+
+#[server(prefix = "/console", endpoint = "begin_prompt", input = Json)]
+pub async fn begin_prompt(intent: Intent) -> Result<String, ServerFnError> {
+    console()?.begin_prompt(intent).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "finish_prompt", input = Json)]
+pub async fn finish_prompt(credential: String) -> Result<(), ServerFnError> {
+    console()?.finish_prompt(credential).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "reject", input = Json)]
+pub async fn reject(action: ActionId, reason: String) -> Result<(), ServerFnError> {
+    console()?.reject(action, reason).await.map_err(ServerFnError::new)
+}
+
+/// What to tell a person about a call that failed.
+pub(crate) fn explain(error: ServerFnError) -> String {
+    match error {
+        ServerFnError::ServerError(message) | ServerFnError::Deserialization(message) => message,
+        _ => "the gate did not answer; check your connection and try again".to_owned(),
+    }
+}

@@ -1,0 +1,134 @@
+use countersign_types::view::{Intent, Standing};
+use countersign_types::words::span;
+use countersign_types::{ActionId, Digest, Status, Timestamp};
+use leptos::prelude::*;
+
+use super::passkey_button::Attempt;
+use crate::browser::{live, passkey};
+use crate::console::{explain, reject};
+use crate::marks::{alert, text};
+
+fn follow(drawn: Standing) -> Memo<Standing> {
+    Memo::new(move |_| {
+        live::latest(|update| update.standing.clone()).flatten().unwrap_or(drawn.clone())
+    })
+}
+
+fn heading(status: Status) -> &'static str {
+    match status {
+        Status::Denied => "Denied",
+        Status::Blocked => "Blocked",
+        Status::NeedsApproval => "Waiting",
+        Status::Rejected => "Rejected",
+        Status::Cancelled => "Cancelled",
+        Status::Approved => "Approved",
+        Status::Expired => "Expired",
+        Status::Stale => "Stale",
+        Status::Released => "Released",
+        Status::Running => "Running",
+        Status::Succeeded => "Succeeded",
+        Status::Failed => "Failed",
+        Status::Unknown => "Unknown",
+    }
+}
+
+/// The last of a card's figures: the time that is left, or how it ended.
+#[island]
+pub fn TimeLeft(standing: Standing, now: Timestamp) -> impl IntoView {
+    let standing = follow(standing);
+    let figure = Memo::new(move |_| {
+        let Standing { status, deadline, .. } = standing.get();
+        let left = deadline.map(|deadline| span(live::now().unwrap_or(now).until(deadline)));
+        match (status, left) {
+            (Status::NeedsApproval, Some(left)) => ("Expires in", left, "if nobody answers"),
+            (Status::Approved, Some(left)) => ("Expires in", left, "if it is not committed"),
+            _ => ("Status", heading(status).to_owned(), "nothing to decide"),
+        }
+    });
+    view! {
+        <span class="label">{move || figure.get().0}</span>
+        <strong>{move || figure.get().1}</strong>
+        <span class="note">{move || figure.get().2}</span>
+    }
+}
+
+/// Approve and Reject while the viewer has a say, and what came of it afterwards.
+#[island]
+pub fn Decision(
+    id: ActionId,
+    envelope: Digest,
+    approve: String,
+    scope: String,
+    standing: Standing,
+) -> impl IntoView {
+    let standing = follow(standing);
+    let is_open = Memo::new(move |_| {
+        standing.with(|s| s.status == Status::NeedsApproval && s.barred.is_none())
+    });
+    let next = move || {
+        let other =
+            live::latest(|update| update.queue.items.iter().map(|i| i.id).find(|i| *i != id));
+        other.flatten().map(
+            |next| view! { <a class="button" href=format!("/actions/{next}")>"Next action"</a> },
+        )
+    };
+    let outcome = move || {
+        let Standing { status, account, barred, .. } = standing.get();
+        (!is_open.get()).then(|| {
+            view! {
+                <div class=format!("outcome {status}")>
+                    <div>
+                        <strong>{heading(status)}</strong>
+                        <p>{text(&account)} " " {barred.as_deref().map(text)}</p>
+                    </div>
+                    {next}
+                </div>
+            }
+        })
+    };
+    view! {
+        {move || is_open.get().then(|| choices(id, envelope, approve.clone(), scope.clone()))}
+        <div role="status">{outcome}</div>
+    }
+}
+
+/// There is no form here, so a stray Enter submits nothing.
+fn choices(id: ActionId, envelope: Digest, approve: String, scope: String) -> AnyView {
+    let attempt = Attempt::new();
+    let reason = StoredValue::new(String::new());
+    let on_approve =
+        move |_| attempt.start(passkey::prompt(Intent::Approve { action: id, envelope }));
+    let on_reject = move |_| {
+        attempt.start(async move { reject(id, reason.get_value()).await.map_err(explain) })
+    };
+    view! {
+        <fieldset role="radiogroup">
+            <legend>"Scope"</legend>
+            <label class="scope">
+                <input type="radio" name="scope" value="once" checked />
+                <strong>"Once"</strong>
+                " "
+                <span>{scope}</span>
+            </label>
+        </fieldset>
+        <div class="buttons">
+            <div class="refuse">
+                <button type="button" disabled=move || attempt.is_busy() on:click=on_reject>"Reject"</button>
+                <input
+                    type="text"
+                    maxlength="2000"
+                    aria-label="Reason, which the agent will read"
+                    placeholder="Reason for the agent (optional)"
+                    disabled=move || attempt.is_busy()
+                    on:input=move |event| reason.set_value(event_target_value(&event))
+                />
+            </div>
+            <div class="sign">
+                <span class="note">"Your passkey signs envelope " <code title=envelope.to_string()>{envelope.short()}</code></span>
+                <button type="button" class="primary" disabled=move || attempt.is_busy() on:click=on_approve>{approve}</button>
+            </div>
+        </div>
+        {alert(attempt.error)}
+    }
+    .into_any()
+}

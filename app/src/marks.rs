@@ -1,0 +1,35 @@
+//! Small pieces that pages and islands share.
+
+use countersign_types::Class;
+use countersign_types::escape::{self, Piece};
+use leptos::prelude::*;
+
+/// Text from an agent or a person, on one line.
+pub fn text(text: &str) -> AnyView {
+    escaped(text, &[])
+}
+
+/// `text` with each hidden character drawn as an escape, except those in `keep`.
+pub fn escaped(text: &str, keep: &[char]) -> AnyView {
+    let draw = |piece| match piece {
+        Piece::Plain(plain) => plain.to_owned().into_any(),
+        Piece::Hidden(c) => view! { <span class="escape">{escape::label(c)}</span> }.into_any(),
+    };
+    view! { <bdi dir="ltr">{escape::pieces(text, keep).map(draw).collect_view()}</bdi> }.into_any()
+}
+
+pub fn class_badge(class: Class) -> impl IntoView {
+    let label = match class {
+        Class::Read => "Read",
+        Class::ReversibleWrite => "Reversible write",
+        Class::IrreversibleWrite => "Irreversible write",
+        Class::External => "External",
+        Class::Credential => "Credential",
+    };
+    view! { <span class=format!("badge {class}")>{label}</span> }
+}
+
+/// A line that is read out when it fills.
+pub fn alert(message: RwSignal<String>) -> impl IntoView {
+    view! { <p class="alert" role="alert">{move || Some(message.get()).filter(|m| !m.is_empty())}</p> }
+}

@@ -1,0 +1,127 @@
+//! One action: what will change, how much, where, whether it can be undone, who asks, why it
+//! needs a person and how long they have. Then the evidence, and last the agent's own words.
+
+use countersign_types::view::{Card, Standing};
+use countersign_types::words::{counted, grouped, span};
+use countersign_types::{Class, Preview, Source, Timestamp, Undo};
+use leptos::prelude::*;
+
+use super::queue::heading;
+use super::{Pages, evidence};
+use crate::islands::{Decision, TimeLeft};
+use crate::marks::{class_badge, escaped, text};
+
+pub fn card(
+    card: &Card,
+    standing: &Standing,
+    now: Timestamp,
+    is_main: bool,
+    pages: &Pages,
+) -> AnyView {
+    let why = match card.needs.is_empty() {
+        true => format!("Rule: {}", card.why),
+        false => format!("Needs {}: {}", card.needs, card.why),
+    };
+    let says = card.agent_says.as_ref().map(|says| {
+        view! {
+            <section class="says">
+                <h3>"The agent says " <span class="note">"unverified"</span></h3>
+                <p>{escaped(says, &['\n'])}</p>
+            </section>
+        }
+    });
+    let approve = match &card.preview {
+        Some(Preview { source: Source::Measured, count: Some(count), .. }) => {
+            format!("Approve {} once", counted(count.number, &count.unit))
+        }
+        _ => "Approve once".to_owned(),
+    };
+    let scope = format!("Only this action, committed within {}", span(card.commit_within));
+    let (id, envelope, for_time, standing) =
+        (card.id, card.envelope_hash, standing.clone(), standing.clone());
+    view! {
+        <article class="panel card">
+            <div class="body">
+                <p class="why">{card.class.map(class_badge)} <span>{with_code(&why)}</span></p>
+                {heading(is_main, text(&card.title))}
+                <ul class="who">{who(card)}</ul>
+                <div class="figures">
+                    {size(card)} {touched(card)} {undo(card)}
+                    <div><TimeLeft standing=for_time now /></div>
+                </div>
+                {evidence::sections(card, pages)}
+                {says}
+            </div>
+            <footer class="decision"><Decision id envelope approve scope standing /></footer>
+        </article>
+    }
+    .into_any()
+}
+
+/// Rules put names in backticks.
+fn with_code(sentence: &str) -> AnyView {
+    let draw = |(index, piece)| match index % 2 {
+        0 => text(piece),
+        _ => view! { <code>{text(piece)}</code> }.into_any(),
+    };
+    sentence.split('`').enumerate().map(draw).collect_view().into_any()
+}
+
+/// Each name stands in its own item, so that none can pass for the next.
+fn who(card: &Card) -> AnyView {
+    let facts = [
+        ("", Some(&card.place)),
+        ("tool ", Some(&card.tool)),
+        ("agent ", Some(&card.agent)),
+        ("role ", Some(&card.role)),
+        ("claims to act for ", card.on_behalf_of.as_ref()),
+        ("run ", card.run.as_ref()),
+        ("turn ", card.turn.as_ref()),
+    ];
+    let item = |(label, value): (&'static str, Option<&String>)| {
+        let label = Some(label).filter(|label| !label.is_empty());
+        value.map(|value| view! { <li>{label} <span>{text(value)}</span></li> })
+    };
+    facts.into_iter().filter_map(item).collect_view().into_any()
+}
+
+fn figure(label: &str, value: &str, note: &str) -> AnyView {
+    let [label, value, note] = [label, value, note].map(str::to_owned);
+    view! { <div><span class="label">{label}</span> <strong>{value}</strong> <span class="note">{note}</span></div> }
+        .into_any()
+}
+
+fn size(card: &Card) -> AnyView {
+    match card.preview.as_ref().and_then(|preview| Some((preview.count.as_ref()?, &preview.source)))
+    {
+        Some((count, Source::Measured)) => {
+            figure(&format!("{}s", count.unit), &grouped(count.number), "measured by the gate")
+        }
+        Some((count, Source::Supplied(_))) => {
+            figure(&format!("{}s", count.unit), &grouped(count.number), "supplied by the caller")
+        }
+        None => figure("Count", "Unknown", "not measured"),
+    }
+}
+
+fn touched(card: &Card) -> AnyView {
+    let changes = card.preview.iter().flat_map(|preview| &preview.changes);
+    match changes.fold((0, 0), |(added, removed), c| (added + c.added, removed + c.removed)) {
+        (0, 0) => figure("Resources", &grouped(card.resources.len() as u64), "named in the call"),
+        (added, removed) => figure(
+            "Diff",
+            &format!("+{} −{}", grouped(added), grouped(removed)),
+            "lines added and removed",
+        ),
+    }
+}
+
+fn undo(card: &Card) -> AnyView {
+    let (value, note) = match card.preview.as_ref().map(|preview| preview.undo) {
+        _ if card.class == Some(Class::Read) => ("Not needed", "it only reads"),
+        Some(Undo::Kept) => ("Kept", "the gate saves what was there"),
+        Some(Undo::TooLarge) => ("None", "the old contents are too large to keep"),
+        Some(Undo::NotKept) | None => ("None", "the gate cannot take this back"),
+    };
+    figure("Undo", value, note)
+}

@@ -1,0 +1,55 @@
+//! The pages that stand before the queue, or in its way.
+
+use countersign_types::view::{Intent, Person};
+use leptos::prelude::*;
+
+use crate::islands::PasskeyButton;
+use crate::marks::text;
+
+fn panel(title: &str, content: impl IntoView + 'static) -> AnyView {
+    let title = title.to_owned();
+    view! { <main class="entry panel"><h1>{title}</h1> {content}</main> }.into_any()
+}
+
+pub fn sign_in(then: &str) -> AnyView {
+    let then = then.to_owned();
+    let content = view! {
+        <p>"Use the passkey that you made for this gate. There is no name or password to type."</p>
+        <PasskeyButton intent=Intent::SignIn label="Sign in with a passkey".into() then />
+        <p class="note">
+            "No passkey yet? Ask the gate's operator for a link. They make one with "
+            <code>"countersign people invite"</code> "."
+        </p>
+    };
+    panel("Sign in", content)
+}
+
+pub fn enrol(invitee: &Person, secret: &str) -> AnyView {
+    let intent = Intent::Enrol { secret: secret.to_owned() };
+    let (name, role) = (text(&invitee.name), invitee.role.as_str());
+    let content = view! {
+        <p>
+            "You are invited as " <strong>{name}</strong> ", with the role " <strong>{role}</strong>
+            ". Your passkey signs you in, and signs each change that you approve."
+        </p>
+        <PasskeyButton intent label="Create passkey".into() then="/".into() />
+        <p class="note">"This link works once."</p>
+    };
+    panel("Welcome to Countersign", content)
+}
+
+pub fn unconfirmed() -> AnyView {
+    let content = view! {
+        <p>"Your passkey is ready. An admin must now confirm you on the People page. Until then you can see and sign nothing."</p>
+        <a class="button" href="/">"Check again"</a>
+    };
+    panel("Almost there", content)
+}
+
+pub fn problem(title: &str, message: &str) -> AnyView {
+    let message = text(message);
+    panel(
+        title,
+        view! { <p class="sentence">{message}</p> <a class="button" href="/">"Go to the queue"</a> },
+    )
+}

@@ -1,0 +1,169 @@
+//! The diff, the arguments and all else that a card offers to read.
+
+use countersign_types::view::{Card, Field};
+use countersign_types::words::grouped;
+use countersign_types::{ActionId, Change, Line, Mark};
+use leptos::prelude::*;
+
+use super::Pages;
+use super::paging::{page_of, row_sized};
+use crate::marks::{escaped, text};
+
+enum Row<'a> {
+    File(&'a Change),
+    /// Unchanged lines that are left out.
+    Gap,
+    Line(Line<'a>),
+    /// A field's name, if this is its first row, and a piece of its value.
+    Field {
+        name: Option<&'a str>,
+        value: &'a str,
+        is_quoted: bool,
+    },
+}
+
+struct Section {
+    title: &'static str,
+    /// Its name in the address.
+    key: &'static str,
+    page: Option<usize>,
+    is_open: bool,
+}
+
+pub fn sections(card: &Card, pages: &Pages) -> AnyView {
+    let changes = card.preview.as_ref().map_or(&[][..], |preview| &preview.changes);
+    // Where the gate measured, the diff is the evidence. Elsewhere the arguments are.
+    let is_unmeasured = changes.is_empty();
+    let section = |title, key, page, is_open| Section { title, key, page, is_open };
+    let resources = card.resources.iter().flat_map(|resource| {
+        let (kind, name) = resource.split_once(':').unwrap_or_default();
+        field_rows(kind, name, false)
+    });
+    [
+        section("What changes", "changes", pages.changes, true)
+            .draw(card.id, changes.iter().flat_map(change_rows)),
+        section("Arguments", "arguments", pages.arguments, is_unmeasured)
+            .draw(card.id, fields(&card.arguments)),
+        section("Resources", "resources", pages.resources, false).draw(card.id, resources),
+        section("Preview supplied by the caller, unverified", "supplied", pages.supplied, true)
+            .draw(card.id, fields(&card.supplied)),
+        section("Result", "result", pages.result, false).draw(card.id, fields(&card.result)),
+    ]
+    .into_iter()
+    .flatten()
+    .collect_view()
+    .into_any()
+}
+
+fn change_rows(change: &Change) -> impl Iterator<Item = Row<'_>> {
+    let hunks = change.hunks.iter().flat_map(|hunk| {
+        let lines = hunk.lines().flat_map(|Line { mark, mut old, mut new, text }| {
+            row_sized(text)
+                .map(move |text| Row::Line(Line { mark, old: old.take(), new: new.take(), text }))
+        });
+        (hunk.old_start > 1).then_some(Row::Gap).into_iter().chain(lines)
+    });
+    [Row::File(change)].into_iter().chain(hunks)
+}
+
+fn fields(fields: &[Field]) -> impl Iterator<Item = Row<'_>> {
+    fields.iter().flat_map(|field| field_rows(&field.name, &field.value, field.is_text))
+}
+
+fn field_rows<'a>(name: &'a str, value: &'a str, is_text: bool) -> impl Iterator<Item = Row<'a>> {
+    let mut name = Some(name);
+    // Quotes tell `"5"` from `5`, and show spaces at the ends.
+    row_sized(value).map(move |piece| Row::Field {
+        name: name.take(),
+        value: piece,
+        is_quoted: is_text && piece.len() == value.len(),
+    })
+}
+
+impl Section {
+    fn draw<'a>(&self, id: ActionId, rows: impl Iterator<Item = Row<'a>>) -> Option<AnyView> {
+        let mut rows = rows.peekable();
+        rows.peek()?;
+        let (key, page) = (self.key, self.page.unwrap_or(1));
+        let (shown, last) = page_of(rows, Row::size, page);
+        let link = |label: &'static str, to: usize| {
+            ((1..=last).contains(&to) && to != page)
+                .then(|| view! { <a href=format!("/actions/{id}?{key}={to}#{key}")>{label}</a> })
+        };
+        let pager = (last > 1 || page != 1).then(|| {
+            view! {
+                <p class="pager">
+                    <strong>{format!("This is page {} of {}.", grouped(page as u64), grouped(last as u64))}</strong>
+                    {link("First", 1)} {link("Previous", page.saturating_sub(1))}
+                    {link("Next", page.saturating_add(1))} {link("Last", last)}
+                </p>
+            }
+        });
+        let rows = shown.iter().map(Row::draw).collect_view();
+        let section = view! {
+            <details class="evidence" id=key open=self.is_open || self.page.is_some()>
+                <summary>{self.title}</summary>
+                {rows}
+                {pager}
+            </details>
+        };
+        Some(section.into_any())
+    }
+}
+
+impl Row<'_> {
+    fn size(&self) -> usize {
+        match self {
+            Self::File(change) => change.path.len(),
+            Self::Gap => 0,
+            Self::Line(line) => line.text.len(),
+            Self::Field { name, value, .. } => name.map_or(0, str::len) + value.len(),
+        }
+    }
+
+    fn draw(&self) -> AnyView {
+        match self {
+            Self::File(change) => {
+                let notes = change
+                    .notes
+                    .iter()
+                    .map(|note| view! { <span class="note">{text(note)}</span> });
+                view! { <div class="file"><code>{text(&change.path)}</code> {notes.collect_view()}</div> }.into_any()
+            }
+            Self::Gap => view! { <div class="line gap">"Unchanged lines"</div> }.into_any(),
+            Self::Line(line) => draw_line(line),
+            Self::Field { name, value, is_quoted } => view! {
+                <div class="field">
+                    <span>{name.map(text)}</span>
+                    <code class:quoted=*is_quoted>{escaped(value, &['\n', '\t'])}</code>
+                </div>
+            }
+            .into_any(),
+        }
+    }
+}
+
+fn draw_line(line: &Line<'_>) -> AnyView {
+    let (class, sign) = match line.mark {
+        Mark::Same => ("line", " "),
+        Mark::Added => ("line added", "+"),
+        Mark::Removed => ("line removed", "−"),
+        Mark::Unterminated => {
+            return view! { <div class="line gap">"No line feed at the end of the file"</div> }
+                .into_any();
+        }
+    };
+    let body =
+        if line.mark == Mark::Same { line.text } else { line.text.trim_end_matches([' ', '\t']) };
+    let trailing = line.text.strip_prefix(body).filter(|blank| !blank.is_empty());
+    let trailing = trailing.map(|blank| view! { <span class="trailing">{blank.to_owned()}</span> });
+    view! {
+        <div class=class>
+            <span class="number">{line.old}</span>
+            <span class="number">{line.new}</span>
+            <span class="mark">{sign}</span>
+            <code>{escaped(body, &['\t'])} {trailing}</code>
+        </div>
+    }
+    .into_any()
+}

@@ -1,0 +1,45 @@
+//! Long evidence comes in pages, so that nothing is cut off and no page is huge.
+
+use serde::Deserialize;
+
+const ROWS_PER_PAGE: usize = 2000;
+const BYTES_PER_PAGE: usize = 200_000;
+const BYTES_PER_ROW: usize = 20_000;
+
+/// The page of each section, from 1, as the address gives it.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct Pages {
+    pub changes: Option<usize>,
+    pub arguments: Option<usize>,
+    pub resources: Option<usize>,
+    pub supplied: Option<usize>,
+    pub result: Option<usize>,
+}
+
+/// The rows of page `wanted`, and how many pages there are.
+pub fn page_of<T>(
+    rows: impl Iterator<Item = T>,
+    size: impl Fn(&T) -> usize,
+    wanted: usize,
+) -> (Vec<T>, usize) {
+    let (mut shown, mut page, mut count, mut bytes) = (Vec::new(), 1, 0, 0);
+    for row in rows {
+        if count == ROWS_PER_PAGE || bytes >= BYTES_PER_PAGE {
+            (page, count, bytes) = (page + 1, 0, 0);
+        }
+        (count, bytes) = (count + 1, bytes + size(&row));
+        if page == wanted {
+            shown.push(row);
+        }
+    }
+    (shown, page)
+}
+
+/// `text` in pieces that each fit a row. There is always at least one.
+pub fn row_sized(text: &str) -> impl Iterator<Item = &str> {
+    let split = |text| str::split_at(text, str::floor_char_boundary(text, BYTES_PER_ROW));
+    std::iter::successors(Some(split(text)), move |(_, rest)| {
+        (!rest.is_empty()).then(|| split(rest))
+    })
+    .map(|(piece, _)| piece)
+}

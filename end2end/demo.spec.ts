@@ -1,0 +1,40 @@
+import { appendFileSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect } from "@playwright/test";
+import { enrol, test } from "./gate.js";
+
+test("a person signs a measured write, and the file changes once", async ({ page, demo }) => {
+  const file = join(demo.files, "config/deploy.toml");
+  const before = readFileSync(file, "utf8");
+  await enrol(page, demo.link);
+
+  const card = page.getByRole("article");
+  await expect(card.getByRole("heading", { name: "Change config/deploy.toml" })).toBeVisible();
+  await expect(card.locator(".line.removed").nth(1)).toContainText("replicas = 2");
+  await expect(card.locator(".line.added").nth(1)).toContainText("replicas = 6");
+  await expect(card).toContainText("measured by the gate");
+  await expect(card.getByRole("radiogroup", { name: "Scope" }).getByRole("radio")).toBeChecked();
+  expect(readFileSync(file, "utf8")).toBe(before);
+
+  await card.getByRole("button", { name: "Approve 7 lines once" }).click();
+  await expect(card.getByRole("status")).toContainText("It ran, and succeeded. Signed by demo.");
+  expect(readFileSync(file, "utf8")).toContain("replicas = 6");
+  await expect.poll(() => demo.output().match(/repo_write +succeeded/g)?.length).toBe(1);
+
+  await card.getByRole("link", { name: "Next action" }).click();
+  await expect(page.getByRole("heading", { level: 1 })).toHaveText("Delete src/legacy/export.py");
+});
+
+test("a file that changed after it was shown is left alone", async ({ page, demo }) => {
+  const file = join(demo.files, "config/deploy.toml");
+  await enrol(page, demo.link);
+  appendFileSync(file, "# added by a person\n");
+
+  await page.getByRole("button", { name: "Approve" }).click();
+  await expect(page.getByRole("article").getByRole("status")).toContainText("The target changed");
+  expect(readFileSync(file, "utf8")).toMatch(/replicas = 2.*# added by a person\n$/s);
+
+  // The agent proposes again, and the new diff shows what would now be lost.
+  await page.getByRole("link", { name: "Change config/deploy.toml" }).click();
+  await expect(page.locator(".line.removed").last()).toContainText("# added by a person");
+});

@@ -1,0 +1,47 @@
+// Every page, light and dark, on a desk and on a phone. The pictures land in test-results.
+
+import { AxeBuilder } from "@axe-core/playwright";
+import { expect } from "@playwright/test";
+import { enrol, test } from "./gate.js";
+
+for (const [colorScheme, width] of [
+  ["light", 1440],
+  ["dark", 1440],
+  ["light", 360],
+  ["dark", 360],
+] as const) {
+  test(`the pages are sound in ${colorScheme} at ${width} px`, async ({ page, demo }, info) => {
+    await page.emulateMedia({ colorScheme });
+    await page.setViewportSize({ width, height: 860 });
+    const check = async (name: string) => {
+      await expect(page.locator("button:disabled")).toHaveCount(0);
+      await expect(page.getByRole("heading", { level: 1 })).toHaveCount(1);
+      await page.screenshot({ path: info.outputPath(`${name}.png`), fullPage: true });
+      expect(await page.evaluate(() => document.documentElement.scrollWidth), name).toBe(width);
+      const { violations } = await new AxeBuilder({ page }).analyze();
+      const serious = violations.filter(
+        ({ impact }) => impact === "serious" || impact === "critical",
+      );
+      expect(serious, name).toEqual([]);
+    };
+
+    await page.goto(demo.link);
+    await check("enrol");
+    await enrol(page, demo.link);
+    await check("queue");
+    const home = page.url();
+    for (const [name, title] of Object.entries({ write: "Change config", email: "send_email" })) {
+      await page.goto(home);
+      await page.getByRole("link", { name: title }).click();
+      await expect(page.getByRole("heading", { level: 1 })).toContainText(title);
+      await check(name);
+    }
+    await page.getByRole("button", { name: "Approve" }).click();
+    await expect(page.getByRole("article").getByRole("status")).toContainText("succeeded");
+    await check("outcome");
+    for (const name of ["people", "login"]) {
+      await page.goto(home + name);
+      await check(name);
+    }
+  });
+}

@@ -1,0 +1,73 @@
+import { expect } from "@playwright/test";
+import { test } from "./gate.js";
+
+test.beforeEach(({ page, gate }) => gate.enrol(page, "first", "admin"));
+
+test("the queue is live, and nothing in it moves", async ({ page, gate }) => {
+  const queue = page.getByRole("region", { name: "Queue" });
+  await expect(queue).toContainText("Nothing is waiting");
+  const first = await gate.write("config/a", "1");
+  await gate.write("config/b", "2");
+  const second = queue.getByRole("link", { name: "Create config/b" });
+  const place = await second.boundingBox();
+  await expect(page.getByRole("link", { name: "Queue 2" })).toBeVisible();
+
+  await gate.post(`/${first.id}/cancel`, {});
+  await gate.write("config/c", "3");
+  await expect(queue.getByRole("link")).toHaveText([/config\/b/, /config\/c/]);
+  expect(await second.boundingBox()).toEqual(place);
+});
+
+test("the queue recovers from a restart by itself", async ({ page, gate }) => {
+  await gate.write("config/a", "1");
+  await expect(page.getByRole("link", { name: "config/a" })).toBeVisible();
+  await gate.stop();
+  await expect(page.getByText("Reconnecting")).toBeVisible();
+  await gate.serve();
+  await gate.write("config/b", "2");
+  await expect(page.getByRole("link", { name: "config/b" })).toBeVisible();
+});
+
+test("a rejection takes no passkey, and tells the agent why", async ({
+  page,
+  gate,
+  setVerified,
+}) => {
+  const action = await gate.write("config/a", "1");
+  await setVerified(false);
+  await page.goto(action.url);
+  await page.getByRole("textbox", { name: "Reason" }).fill("Not during the sale");
+  await page.getByRole("button", { name: "Reject" }).click();
+  await expect(page.getByRole("article").getByRole("status")).toContainText("first rejected it");
+  const { status, message } = await gate.commit(action);
+  expect([status, message]).toEqual(["rejected", expect.stringContaining("Not during the sale")]);
+});
+
+test("a stray Enter or a failed prompt approves nothing", async ({ page, gate, setVerified }) => {
+  const action = await gate.write("config/a", "1");
+  await page.goto(action.url);
+  const approve = page.getByRole("button", { name: "Approve" });
+  await expect(approve).toBeEnabled();
+  await page.keyboard.press("Enter");
+  await page.getByRole("radio").press("Enter");
+  await page.getByRole("textbox").press("Enter");
+
+  await setVerified(false);
+  await approve.click();
+  await expect(page.getByRole("alert")).toContainText("nothing was signed");
+  await expect(approve).toBeEnabled();
+  expect((await gate.commit(action)).status).toBe("needs_approval");
+});
+
+test("an agent's text stays text", async ({ page, gate }) => {
+  const markup = `"'><img src=x onerror=alert(1)></title></script><h1>`;
+  const more = { reason: markup, run: markup, turn: markup };
+  const action = await gate.write(`config/${markup}\u202e`, `${markup}\u200b`, more);
+  await expect(page.getByRole("link", { name: "onerror" })).toContainText("U+202E");
+  await page.goto(action.url);
+  await expect(page.getByRole("button", { name: "Approve" })).toBeEnabled();
+  await expect(page.locator(".line.added")).toContainText(`${markup}U+200B`);
+  await expect(page.locator(".says")).toContainText(markup);
+  await expect(page.locator("img")).toHaveCount(0);
+  await expect(page.locator("h1")).toHaveCount(1);
+});

@@ -1,0 +1,95 @@
+-- Written for PostgreSQL. server/store/src/dialect.rs respells the types for SQLite.
+-- Times are milliseconds since the Unix epoch.
+
+-- The epoch rises with every change to agents, people or policy. A write that was judged under
+-- an older epoch is refused.
+CREATE TABLE tenants (
+    tenant TEXT PRIMARY KEY,
+    epoch BIGINT NOT NULL
+);
+
+CREATE TABLE policies (
+    tenant TEXT NOT NULL,
+    version BIGINT NOT NULL,
+    source TEXT NOT NULL,
+    PRIMARY KEY (tenant, version)
+);
+
+CREATE TABLE agents (
+    id BYTEA PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    name TEXT NOT NULL,
+    role TEXT NOT NULL,
+    owner TEXT,
+    token_hash BYTEA NOT NULL UNIQUE,
+    revoked_at BIGINT
+);
+CREATE UNIQUE INDEX agents_by_name ON agents (tenant, name) WHERE revoked_at IS NULL;
+
+CREATE TABLE people (
+    id BYTEA PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    name TEXT NOT NULL,
+    role TEXT NOT NULL,
+    group_names TEXT NOT NULL,
+    state TEXT NOT NULL,
+    link_hash BYTEA UNIQUE,
+    link_expires_at BIGINT
+);
+CREATE UNIQUE INDEX people_by_name ON people (tenant, name) WHERE state <> 'revoked';
+
+-- `passkey` stays as it was enrolled, so that every stored signature verifies again.
+CREATE TABLE passkeys (
+    credential_id BYTEA PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    person_id BYTEA NOT NULL REFERENCES people (id),
+    passkey TEXT NOT NULL,
+    counter BIGINT NOT NULL
+);
+CREATE INDEX passkeys_by_person ON passkeys (person_id);
+
+-- A session has no tenant until someone signs in.
+CREATE TABLE sessions (
+    id_hash BYTEA PRIMARY KEY,
+    tenant TEXT,
+    data TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+-- An action's content and history are in the log. This row locks it and finds it.
+CREATE TABLE actions (
+    id BYTEA PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    status TEXT NOT NULL,
+    step BIGINT NOT NULL,
+    deadline BIGINT,
+    retry_key BYTEA,
+    call_hash BYTEA,
+    call_number BIGINT,
+    queue_item TEXT
+) /* clustered */;
+CREATE UNIQUE INDEX actions_by_retry_key ON actions (retry_key) WHERE retry_key IS NOT NULL;
+CREATE INDEX actions_by_call ON actions (call_hash, call_number) WHERE call_hash IS NOT NULL;
+CREATE INDEX actions_by_deadline ON actions (deadline) WHERE deadline IS NOT NULL;
+CREATE INDEX actions_waiting ON actions (tenant, id) WHERE status = 'needs_approval';
+
+CREATE TABLE log (
+    id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    action_id BYTEA,
+    step BIGINT,
+    payload_hash BYTEA NOT NULL,
+    salt BYTEA NOT NULL,
+    payload TEXT NOT NULL
+);
+CREATE UNIQUE INDEX log_by_action ON log (action_id, step);
+
+-- What an undo needs, such as a file's old contents, by its SHA-256.
+CREATE TABLE kept (
+    tenant TEXT NOT NULL,
+    hash BYTEA NOT NULL,
+    bytes BYTEA NOT NULL,
+    PRIMARY KEY (tenant, hash)
+);

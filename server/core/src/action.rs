@@ -1,0 +1,191 @@
+//! An action is its steps in the log: the proposal, then each change of state.
+
+use countersign_types::{ActionId, Digest, Preview, Reason, Status, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::envelope::Envelope;
+use crate::lifecycle::{self, Event};
+use crate::log::{Entry, Salt};
+use crate::quota::Quota;
+use crate::statement::Signature;
+use crate::{hash, json};
+
+/// What was asked and how it was judged. It never changes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Proposal {
+    pub envelope: Envelope,
+    /// The one copy that is hashed, shown and executed.
+    pub args: Box<RawValue>,
+    /// The rule that decided. People see it; agents never do.
+    pub why: String,
+    /// The resource that a denial is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub denied_resource: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<Preview>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quotas: Vec<Quota>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_says: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+}
+
+/// What a step records besides its status and time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Detail {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// Words that the agent may read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The person who decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<Signature>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<Box<RawValue>>,
+    /// The connector's recipe for putting things back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Box<RawValue>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub status: Status,
+    pub at: Timestamp,
+    pub detail: Detail,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Payload<P, D> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proposal: Option<P>,
+    detail: D,
+}
+
+#[derive(Debug)]
+pub struct Action {
+    pub proposal: Proposal,
+    pub envelope_hash: Digest,
+    earlier: Vec<Step>,
+    last: Step,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the record of this action has been altered: {0}")]
+pub struct Altered(&'static str);
+
+const KIND: &str = "action.";
+
+impl Action {
+    pub fn new(proposal: Proposal, first: Step) -> Self {
+        Self { envelope_hash: proposal.envelope.hash(), proposal, earlier: Vec::new(), last: first }
+    }
+
+    /// Rebuilds an action from its entries in order, checking each against its hash.
+    pub fn replay(entries: &[Entry]) -> Result<Self, Altered> {
+        let mut action: Option<Self> = None;
+        for (entry, number) in entries.iter().zip(0..) {
+            if !entry.is_intact() {
+                return Err(Altered("a log entry does not match its hash"));
+            }
+            let status = entry.kind.strip_prefix(KIND).and_then(|word| word.parse().ok());
+            let status = status.ok_or(Altered("a log entry has an unknown kind"))?;
+            let Payload { proposal, detail } = serde_json::from_str(&entry.payload)
+                .map_err(|_| Altered("a log entry cannot be read"))?;
+            let step = Step { status, at: entry.at, detail };
+            match (&mut action, proposal) {
+                (None, Some(proposal)) => action = Some(Self::new(proposal, step)),
+                (Some(action), None) => action.push(step),
+                _ => return Err(Altered("the proposal is not the first step")),
+            }
+            if entry.step != action.as_ref().map(|action| (action.id(), number)) {
+                return Err(Altered("a step is missing or belongs to another action"));
+            }
+        }
+        let action = action.ok_or(Altered("it has no log entries"))?;
+        let Proposal { envelope, args, preview, .. } = &action.proposal;
+        if hash::sha256(args.get()) != envelope.args_hash
+            || preview.as_ref().map(preview_hash) != envelope.preview_hash
+        {
+            return Err(Altered("its arguments or preview do not match its envelope"));
+        }
+        Ok(action)
+    }
+
+    pub fn id(&self) -> ActionId {
+        self.envelope().action
+    }
+
+    pub fn envelope(&self) -> &Envelope {
+        &self.proposal.envelope
+    }
+
+    pub fn status(&self) -> Status {
+        self.last.status
+    }
+
+    pub fn last(&self) -> &Step {
+        &self.last
+    }
+
+    /// The number of the last step.
+    pub fn version(&self) -> i64 {
+        self.earlier.len() as i64
+    }
+
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
+        self.earlier.iter().chain([&self.last])
+    }
+
+    pub fn signatures(&self) -> impl Iterator<Item = &Signature> {
+        self.steps().filter_map(|step| step.detail.signature.as_ref())
+    }
+
+    pub fn deadline(&self) -> Option<Timestamp> {
+        lifecycle::deadline(self.status(), self.envelope(), self.last.at)
+    }
+
+    /// The step that `event` would add, or `None` where the lifecycle has no such way.
+    pub fn step_for(&self, event: Event, at: Timestamp, mut detail: Detail) -> Option<Step> {
+        let status = lifecycle::advance(self.status(), event)?;
+        detail.reason = match (event, status) {
+            (Event::Void(reason), _) => Some(reason),
+            (_, Status::Expired) => Some(Reason::Expired),
+            _ => None,
+        };
+        Some(Step { status, at, detail })
+    }
+
+    /// The log entry of the proposal and its verdict.
+    pub fn first_entry(&self, salt: Salt) -> Entry {
+        self.entry(0, Some(&self.proposal), &self.last, salt)
+    }
+
+    /// The log entry that would add `step`.
+    pub fn next_entry(&self, step: &Step, salt: Salt) -> Entry {
+        self.entry(self.version() + 1, None, step, salt)
+    }
+
+    /// Takes a step whose entry is durable.
+    pub fn push(&mut self, step: Step) {
+        self.earlier.push(std::mem::replace(&mut self.last, step));
+    }
+
+    fn entry(&self, number: i64, proposal: Option<&Proposal>, step: &Step, salt: Salt) -> Entry {
+        let payload = Payload { proposal, detail: &step.detail };
+        let kind = [KIND, step.status.as_str()].concat();
+        let entry = Entry::new(&self.envelope().tenant, step.at, kind, &payload, salt);
+        Entry { step: Some((self.id(), number)), ..entry }
+    }
+}
+
+/// The hash of a preview's text as it stands in the log.
+pub fn preview_hash(preview: &Preview) -> Digest {
+    hash::sha256(json::text(preview).get())
+}

@@ -1,0 +1,191 @@
+//! JSON from agents, read so that two programs cannot take it in two ways.
+
+use countersign_types::escape::visible;
+use jiter::{Jiter, JiterError, Peek};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Number, Value};
+
+use crate::mistake::excerpt;
+
+pub const MAX_DEPTH: usize = 64;
+/// A parsed value takes far more memory than its text, so the count is limited too.
+pub const MAX_VALUES: usize = 1_000_000;
+
+/// serde_json takes an object with such a key for something else when it reads it again.
+const RESERVED: &str = "$serde_json::";
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum JsonError {
+    #[error("malformed JSON: {0}")]
+    Malformed(String),
+    #[error("duplicate key `{0}`")]
+    DuplicateKey(String),
+    #[error("keys that start with `{RESERVED}` are reserved")]
+    ReservedKey,
+    #[error("nesting is deeper than {MAX_DEPTH} levels")]
+    TooDeep,
+    #[error("there are more than {MAX_VALUES} values")]
+    TooManyValues,
+    #[error("the number `{0}` cannot be kept exactly; send it as a string")]
+    InexactNumber(String),
+}
+
+/// Parses `bytes`, refusing duplicate keys and numbers that would change on the way through.
+pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
+    let mut reader = Reader { jiter: Jiter::new(bytes), values: 0 };
+    reader.document().map_err(|stop| match stop {
+        Stop::Syntax(error) => JsonError::Malformed(error.description(&reader.jiter)),
+        Stop::Refused(error) => error,
+    })
+}
+
+/// The one text form of a value: compact, with keys in order and every integer exact.
+#[expect(clippy::expect_used, reason = "our own types have string keys")]
+pub fn text(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("the value is plain JSON")
+}
+
+enum Stop {
+    Syntax(JiterError),
+    Refused(JsonError),
+}
+
+impl From<JiterError> for Stop {
+    fn from(error: JiterError) -> Self {
+        Self::Syntax(error)
+    }
+}
+
+struct Reader<'a> {
+    jiter: Jiter<'a>,
+    values: usize,
+}
+
+impl Reader<'_> {
+    fn document(&mut self) -> Result<Value, Stop> {
+        let first = self.jiter.peek()?;
+        let value = self.value(first, 0)?;
+        self.jiter.finish()?;
+        Ok(value)
+    }
+
+    fn value(&mut self, peek: Peek, depth: usize) -> Result<Value, Stop> {
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            return Err(Stop::Refused(JsonError::TooManyValues));
+        }
+        Ok(match peek {
+            Peek::Null => self.jiter.known_null().map(|()| Value::Null)?,
+            Peek::True | Peek::False => self.jiter.known_bool(peek)?.into(),
+            Peek::String => self.jiter.known_str()?.into(),
+            Peek::Array | Peek::Object if depth == MAX_DEPTH => {
+                return Err(Stop::Refused(JsonError::TooDeep));
+            }
+            Peek::Array => self.array(depth + 1)?.into(),
+            Peek::Object => self.object(depth + 1)?.into(),
+            _ => {
+                let literal = String::from_utf8_lossy(self.jiter.known_number_bytes(peek)?);
+                let inexact = || Stop::Refused(JsonError::InexactNumber(excerpt(&literal)));
+                exact_number(&literal).ok_or_else(inexact)?.into()
+            }
+        })
+    }
+
+    fn array(&mut self, depth: usize) -> Result<Vec<Value>, Stop> {
+        let mut items = Vec::new();
+        let mut next = self.jiter.known_array()?;
+        while let Some(peek) = next {
+            items.push(self.value(peek, depth)?);
+            next = self.jiter.array_step()?;
+        }
+        Ok(items)
+    }
+
+    fn object(&mut self, depth: usize) -> Result<Map<String, Value>, Stop> {
+        let mut members = Map::new();
+        let mut next = self.jiter.known_object()?.map(str::to_owned);
+        while let Some(key) = next {
+            if members.contains_key(&key) {
+                return Err(Stop::Refused(JsonError::DuplicateKey(visible(&excerpt(&key)))));
+            }
+            if key.starts_with(RESERVED) {
+                return Err(Stop::Refused(JsonError::ReservedKey));
+            }
+            let peek = self.jiter.peek()?;
+            members.insert(key, self.value(peek, depth)?);
+            next = self.jiter.next_key()?.map(str::to_owned);
+        }
+        Ok(members)
+    }
+}
+
+/// The number, if writing it out again gives the same value.
+fn exact_number(literal: &str) -> Option<Number> {
+    if !literal.contains(['.', 'e', 'E']) {
+        return Number::from_i128(literal.parse().ok()?);
+    }
+    let float: f64 = literal.parse().ok()?;
+    // The nearest float has the right magnitude, so only digits can have been lost.
+    Number::from_f64(float).filter(|_| digits(literal) == digits(&format!("{float:e}")))
+}
+
+fn digits(literal: &str) -> String {
+    let mantissa = literal.chars().take_while(|c| !matches!(c, 'e' | 'E'));
+    mantissa.filter(char::is_ascii_digit).collect::<String>().trim_matches('0').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rewritten(json: &str) -> Result<String, JsonError> {
+        parse(json.as_bytes()).map(|value| text(&value).to_string())
+    }
+
+    #[test]
+    fn the_text_form_ignores_order_spacing_and_escapes() {
+        let tidy = rewritten(r#" { "b": [1, 2.50, true, null], "a": "\u00e9" } "#);
+        assert_eq!(tidy.unwrap(), r#"{"a":"é","b":[1,2.5,true,null]}"#);
+    }
+
+    #[test]
+    fn every_64_bit_integer_and_shortest_float_survives() {
+        let kept = "[9007199254740995,-9223372036854775808,18446744073709551615,0.1,1.0,5e-324]";
+        assert_eq!(rewritten(kept).unwrap(), kept);
+    }
+
+    #[test]
+    fn numbers_that_would_change_are_refused_by_name() {
+        for number in ["18446744073709551616", "9007199254740993.0", "1e400", "1e-400"] {
+            assert_eq!(rewritten(number), Err(JsonError::InexactNumber(number.to_owned())));
+        }
+    }
+
+    #[test]
+    fn duplicate_keys_are_refused_however_they_are_spelled() {
+        let twice = r#"{"args":{"path":"a","p\u0061th":"b"}}"#;
+        assert_eq!(rewritten(twice), Err(JsonError::DuplicateKey("path".to_owned())));
+    }
+
+    #[test]
+    fn a_key_that_would_be_read_again_as_something_else_is_refused() {
+        let disguised = r#"{"$serde_json::private::RawValue":"{\"path\":\"b\"}"}"#;
+        assert_eq!(rewritten(disguised), Err(JsonError::ReservedKey));
+    }
+
+    #[test]
+    fn nesting_stops_at_the_limit() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(rewritten(&nested(MAX_DEPTH)).is_ok());
+        assert_eq!(rewritten(&nested(MAX_DEPTH + 1)), Err(JsonError::TooDeep));
+    }
+
+    #[test]
+    fn syntax_errors_say_where() {
+        for broken in ["", "{\"a\":}", "{} x", "\"\\ud800\"", "NaN", "[01]"] {
+            let error = rewritten(broken).unwrap_err().to_string();
+            assert!(error.contains("line 1"), "{broken}: {error}");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The rules of the gate. Nothing here does I/O, reads a clock or draws a random number.
+
+pub mod action;
+pub mod envelope;
+pub mod hash;
+pub mod json;
+pub mod lifecycle;
+pub mod log;
+pub mod mistake;
+pub mod policy;
+pub mod quota;
+pub mod resource;
+pub mod statement;

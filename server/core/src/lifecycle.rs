@@ -1,0 +1,138 @@
+//! The states of an action, and the only ways from one to another.
+
+use std::time::Duration;
+
+use countersign_types::{Class, Next, Reason, Status, Timestamp};
+
+use crate::envelope::{Envelope, Executor};
+
+/// How long an outcome may take before it counts as unknown.
+const RUN_WITHIN: Duration = Duration::from_secs(5 * 60);
+const REPORT_WITHIN: Duration = Duration::from_secs(60 * 60);
+/// How long an identical call gets the earlier answer.
+const REPEAT_RESULT_FOR: Duration = Duration::from_secs(10 * 60);
+const REPEAT_REJECTION_FOR: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A person approved; `enough` once every quota is met.
+    Sign {
+        enough: bool,
+    },
+    Reject,
+    Cancel,
+    /// The deadline of the present state passed.
+    Lapse,
+    /// Something that the envelope was bound to changed.
+    Void(Reason),
+    Release,
+    Run,
+    Succeed,
+    Fail,
+    LoseTrack,
+}
+
+/// The state that `event` leads to, or `None` where it cannot happen.
+pub fn advance(from: Status, event: Event) -> Option<Status> {
+    use Status::*;
+    Some(match (from, event) {
+        (NeedsApproval, Event::Sign { enough: false }) => NeedsApproval,
+        (NeedsApproval, Event::Sign { enough: true }) => Approved,
+        (NeedsApproval, Event::Reject) => Rejected,
+        (NeedsApproval | Approved, Event::Cancel) => Cancelled,
+        (NeedsApproval | Approved, Event::Lapse) => Expired,
+        // A connector looks at its target once more, just before it acts.
+        (NeedsApproval | Approved | Running, Event::Void(_)) => Stale,
+        (Approved, Event::Release) => Released,
+        (Approved, Event::Run) => Running,
+        (Released | Running, Event::Lapse | Event::LoseTrack) => Unknown,
+        // Only the executor's late word settles an unknown outcome; nothing sends it again.
+        (Released | Running | Unknown, Event::Succeed) => Succeeded,
+        (Released | Running | Unknown, Event::Fail) => Failed,
+        _ => return None,
+    })
+}
+
+/// When a state entered at `now` lapses.
+pub fn deadline(status: Status, envelope: &Envelope, now: Timestamp) -> Option<Timestamp> {
+    match status {
+        Status::NeedsApproval => envelope.windows.map(|windows| windows.answer_by),
+        Status::Approved => Some(now + envelope.commit_within()),
+        Status::Running => Some(now + RUN_WITHIN),
+        Status::Released if envelope.is_consequential() => Some(now + REPORT_WITHIN),
+        _ => None,
+    }
+}
+
+/// Whether the action has been given its one execution.
+pub fn is_spent(status: Status) -> bool {
+    use Status::*;
+    matches!(status, Released | Running | Succeeded | Failed | Unknown)
+}
+
+/// Whether an identical call gets this action, `age` after its last change, and no new one.
+pub fn takes_retries(status: Status, envelope: &Envelope, age: Duration) -> bool {
+    use Status::*;
+    match status {
+        NeedsApproval | Approved | Running | Unknown => true,
+        Released => envelope.is_consequential(),
+        Succeeded => envelope.is_consequential() && age < REPEAT_RESULT_FOR,
+        Rejected => age < REPEAT_REJECTION_FOR,
+        Denied | Blocked | Cancelled | Expired | Stale | Failed => false,
+    }
+}
+
+pub fn next(status: Status, envelope: &Envelope) -> Next {
+    use Status::*;
+    match status {
+        // A connector fails whole; a caller may have got part of the way.
+        Failed if envelope.executor == Executor::Caller && envelope.class > Some(Class::Read) => {
+            Next::Compensate
+        }
+        Denied | Rejected | Cancelled | Failed => Next::Stop,
+        Blocked | Expired | Stale => Next::ProposeAgain,
+        NeedsApproval | Running => Next::Wait,
+        Approved => Next::Commit,
+        Released => Next::Report,
+        Succeeded => Next::Done,
+        Unknown => Next::Reconcile,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EVENTS: [Event; 11] = [
+        Event::Sign { enough: false },
+        Event::Sign { enough: true },
+        Event::Reject,
+        Event::Cancel,
+        Event::Lapse,
+        Event::Void(Reason::TargetChanged),
+        Event::Release,
+        Event::Run,
+        Event::Succeed,
+        Event::Fail,
+        Event::LoseTrack,
+    ];
+
+    fn ways_into(to: Status) -> Vec<(Status, Event)> {
+        let all = Status::ALL.iter().flat_map(|from| EVENTS.map(|event| (*from, event)));
+        all.filter(|(from, event)| advance(*from, *event) == Some(to)).collect()
+    }
+
+    #[test]
+    fn there_is_one_way_to_execution_and_no_way_back() {
+        assert_eq!(ways_into(Status::Released), [(Status::Approved, Event::Release)]);
+        assert_eq!(ways_into(Status::Running), [(Status::Approved, Event::Run)]);
+        let signed = |enough| [(Status::NeedsApproval, Event::Sign { enough })];
+        assert_eq!(ways_into(Status::Approved), signed(true));
+        assert_eq!(ways_into(Status::NeedsApproval), signed(false));
+    }
+
+    #[test]
+    fn silence_is_never_a_refusal() {
+        assert!(ways_into(Status::Rejected).iter().all(|(_, event)| *event == Event::Reject));
+    }
+}

@@ -1,0 +1,148 @@
+//! Holds a call to its roles' lists. No route can widen what is settled here.
+
+use countersign_types::{Class, Reason};
+
+use super::role::Role;
+use super::{Denial, Policy, Reading};
+use crate::mistake::excerpt;
+use crate::resource::{Access, Hit, Kind, Location, Part, Touch};
+
+/// One reason to ask a person.
+#[derive(Debug)]
+pub(super) struct Question<'a> {
+    pub part: &'a Part,
+    /// The resource in question, where it is not the part as a whole.
+    pub touch: Option<&'a Touch>,
+    pub why: String,
+}
+
+impl Policy {
+    /// Denies what a role may not do, before anything is measured.
+    pub fn authorize(&self, reading: &Reading<'_>) -> Result<(), Denial> {
+        self.questions(reading).map(drop)
+    }
+
+    /// What the roles leave to a person, if they deny nothing.
+    pub(super) fn questions<'a>(
+        &self,
+        reading: &'a Reading<'_>,
+    ) -> Result<Vec<Question<'a>>, Denial> {
+        let mut questions = Vec::new();
+        for (name, role) in &reading.roles {
+            let lists =
+                Lists { name, role, root: reading.root_of(role), shown: &reading.place.root };
+            for part in &reading.parts {
+                self.forbid(&lists, part, &mut questions)?;
+            }
+            let class = reading.class();
+            if class == Class::Credential {
+                return Err(Denial::new(
+                    Reason::ForbiddenClass,
+                    "the class `credential` is denied",
+                ));
+            }
+            if role.read_only && class > Class::Read {
+                return Err(Denial::new(
+                    Reason::ForbiddenClass,
+                    format!("role `{name}` is read-only"),
+                ));
+            }
+            for part in &reading.parts {
+                lists.cover(part, &mut questions)?;
+            }
+        }
+        if !reading.is_classified() {
+            let why = "the policy does not know this tool";
+            questions.extend(reading.parts.iter().map(|part| Question::on(part, why.to_owned())));
+        }
+        Ok(questions)
+    }
+
+    fn forbid<'a>(
+        &self,
+        lists: &Lists<'_>,
+        part: &'a Part,
+        questions: &mut Vec<Question<'a>>,
+    ) -> Result<(), Denial> {
+        let Lists { name, role, root, shown } = lists;
+        let own = self.platform.protected.iter().map(|pattern| (pattern, true));
+        for (pattern, is_own) in own.chain(role.never.iter().map(|pattern| (pattern, false))) {
+            let why = || match is_own {
+                true => "the gate's own files are out of every role's reach".to_owned(),
+                false => format!("role `{name}` may never touch `{}`", pattern.source),
+            };
+            if part.command.as_ref().is_some_and(|command| pattern.hits_command(command)) {
+                return Err(Denial::new(Reason::ForbiddenCommand, why()).about(part.command_name()));
+            }
+            for touch in &part.touches {
+                match pattern.hits(touch, root) {
+                    Hit::No => {}
+                    Hit::Maybe if lists.asks_when_unsure(Kind::Command) => {
+                        let why = format!("{}, which `{}` may reach", why(), touch.name(shown));
+                        questions.push(Question::on(part, why));
+                    }
+                    Hit::Maybe | Hit::Yes => {
+                        let resource = Some(touch.name(shown));
+                        return Err(Denial::new(touch.kind.forbidden(), why()).about(resource));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Question<'a> {
+    pub fn on(part: &'a Part, why: String) -> Self {
+        Self { part, touch: None, why }
+    }
+
+    /// What a `resource` grant would cover: the command, or else the resources at stake.
+    pub fn asks(&self, root: &Location) -> Vec<String> {
+        let touches = &self.part.touches;
+        let strongest = touches.iter().map(|touch| touch.access).max();
+        let at_stake = touches.iter().filter(|touch| Some(touch.access) == strongest);
+        match (self.part.command_name(), self.touch) {
+            (Some(command), _) => vec![command],
+            (None, Some(touch)) => vec![touch.name(root)],
+            (None, None) => at_stake.map(|touch| touch.name(root)).collect(),
+        }
+    }
+}
+
+struct Lists<'a> {
+    name: &'a str,
+    role: &'a Role,
+    root: &'a Location,
+    /// The root that resources are named from.
+    shown: &'a Location,
+}
+
+impl Lists<'_> {
+    fn asks_when_unsure(&self, _kind: Kind) -> bool {
+        self.role.asks_otherwise
+    }
+
+    fn cover<'a>(&self, part: &'a Part, questions: &mut Vec<Question<'a>>) -> Result<(), Denial> {
+        let Self { name, role, root, shown } = self;
+        let mut unlisted = |asks: bool, kind: Kind, resource: Option<String>, touch, why| {
+            if !asks {
+                return Err(Denial::new(kind.forbidden(), why).about(resource));
+            }
+            questions.push(Question { part, touch, why });
+            Ok(())
+        };
+        for touch in part.touches.iter().filter(|touch| !role.covers(touch, root)) {
+            let verb = if touch.access == Access::Write { "write" } else { "read" };
+            let resource = touch.name(shown);
+            let why =
+                format!("`{}` is not in the {verb} list of role `{name}`", excerpt(&resource));
+            unlisted(role.asks_otherwise, touch.kind, Some(resource), Some(touch), why)?;
+        }
+        if let Some(doubt) = &part.doubt {
+            let asks = self.asks_when_unsure(doubt.kind);
+            unlisted(asks, doubt.kind, part.command_name(), None, doubt.what.clone())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! The policy as it is written. Each name keeps its place in the file, for error messages.
+
+use std::collections::BTreeMap;
+
+use countersign_types::{Class, Scope};
+use serde::Deserialize;
+use serde_json::Value;
+use toml::Spanned;
+
+pub(super) type Text = Spanned<String>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PolicyFile {
+    #[serde(default)]
+    pub tools: BTreeMap<Text, ToolFile>,
+    #[serde(default)]
+    pub roles: BTreeMap<Text, RoleFile>,
+    #[serde(default)]
+    pub routes: Vec<Spanned<RouteFile>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ToolFile {
+    pub class: Option<Class>,
+    pub resources: Option<BTreeMap<String, Text>>,
+    pub schema: Option<Spanned<Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct RoleFile {
+    pub root: Option<Text>,
+    pub tools: Vec<Text>,
+    pub read: Vec<Text>,
+    pub write: Vec<Text>,
+    pub never: Vec<Text>,
+    pub otherwise: Otherwise,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Otherwise {
+    #[default]
+    Deny,
+    Ask,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RouteFile {
+    pub name: String,
+    pub control: Control,
+    pub tools: Option<Vec<Text>>,
+    pub roles: Option<Vec<Text>>,
+    pub classes: Option<Vec<Class>>,
+    pub touches: Option<Vec<Text>>,
+    pub when: Option<Text>,
+    pub approvers: Option<Vec<Text>>,
+    pub quorum: Option<Spanned<usize>>,
+    pub four_eyes: Option<bool>,
+    pub scopes: Option<Vec<Scope>>,
+    pub answer_within: Option<Text>,
+    pub commit_within: Option<Text>,
+}
+
+/// From the most lenient to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Control {
+    Allow,
+    Approve,
+    Deny,
+}

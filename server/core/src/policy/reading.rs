@@ -1,0 +1,155 @@
+//! The first stages of judging: manifest, schema, resources and class.
+
+use countersign_types::{Class, Reason};
+use serde_json::Value;
+
+use super::role::Role;
+use super::{Denial, Policy, Tool};
+use crate::mistake::excerpt;
+use crate::resource::{self, Access, Invalid, Kind, Location, Part, Place, Touch};
+
+/// A call, with who makes it. Only `tool`, `args`, `cwd` and `root` come from the agent.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    pub role: &'a str,
+    /// More roles whose limits apply: a parent run's, or the acting user's.
+    pub limits: &'a [String],
+    pub agent: &'a str,
+    pub owner: Option<&'a str>,
+    pub on_behalf_of: Option<&'a str>,
+    pub tool: &'a str,
+    pub args: &'a Value,
+    pub cwd: Option<&'a str>,
+    pub root: Option<&'a str>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(role: &'a str, tool: &'a str, args: &'a Value) -> Self {
+        let (owner, on_behalf_of, cwd, root) = (None, None, None, None);
+        Self { role, limits: &[], agent: "", owner, on_behalf_of, tool, args, cwd, root }
+    }
+}
+
+/// What a call touches, and its class.
+#[derive(Debug)]
+pub struct Reading<'a> {
+    /// `None` for a tool that the policy does not know, and asks about.
+    pub tool: Option<&'a Tool>,
+    pub place: Place,
+    pub(super) roles: Vec<(&'a str, &'a Role)>,
+    /// Never empty: a call with no resources is one part that touches nothing.
+    pub(super) parts: Vec<Part>,
+}
+
+impl Reading<'_> {
+    pub fn class(&self) -> Class {
+        self.parts.iter().map(|part| part.class).max().unwrap_or(Class::Credential)
+    }
+
+    pub fn resources(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.parts.iter().flat_map(|p| p.names(&self.place.root)).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// Adds paths that a connector found behind a link or inside a folder.
+    pub fn also_touches(&mut self, paths: impl IntoIterator<Item = Location>, access: Access) {
+        let touch = |path: Location| Touch::new(Kind::Path, path.as_str().to_owned(), access);
+        let touches: Vec<_> = paths.into_iter().map(touch).collect();
+        if !touches.is_empty() {
+            self.parts.push(Part::of(self.class(), touches));
+        }
+    }
+
+    /// Raises the class, as when a write turns out to have no undo.
+    pub fn raise(&mut self, class: Class) {
+        self.parts.iter_mut().for_each(|part| part.class = part.class.max(class));
+    }
+
+    pub(super) fn is_classified(&self) -> bool {
+        self.tool.is_some_and(|tool| tool.class.is_some())
+    }
+
+    /// Where the relative patterns of `role` are anchored.
+    pub(super) fn root_of<'a>(&'a self, role: &'a Role) -> &'a Location {
+        let connector = self.tool.and_then(|tool| tool.root.as_ref());
+        connector.or(role.root.as_ref()).unwrap_or(&self.place.root)
+    }
+}
+
+impl Policy {
+    pub fn read(&self, call: &Call<'_>) -> Result<Reading<'_>, Denial> {
+        let roles = self.roles_of(call.role, call.limits)?;
+        let tool = self.admit(call.tool, &roles)?;
+        let invalid = |invalid: Invalid| Denial::new(Reason::InvalidArguments, invalid.0);
+        if !call.args.is_object() {
+            return Err(invalid(Invalid::new("`args` must be an object")));
+        }
+        if let Some(schema) = tool.and_then(|tool| tool.schema.as_ref()) {
+            schema.check(call.args).map_err(invalid)?;
+        }
+        let fixed_root = (tool.and_then(|tool| tool.root.as_ref()))
+            .or(roles.first().and_then(|(_, role)| role.root.as_ref()));
+        let place = place(fixed_root, call).map_err(invalid)?;
+
+        let class = tool.and_then(|tool| tool.class).unwrap_or(Class::IrreversibleWrite);
+        let bindings = tool.map_or(&[][..], |tool| &tool.bindings);
+        let mut parts = resource::read(bindings, class, call.args, &place).map_err(invalid)?;
+        if parts.is_empty() {
+            parts.push(Part::of(class, Vec::new()));
+        }
+        Ok(Reading { tool, place, roles, parts })
+    }
+
+    pub(super) fn roles_of(
+        &self,
+        role: &str,
+        limits: &[String],
+    ) -> Result<Vec<(&str, &Role)>, Denial> {
+        let find = |name: &str| match self.roles.get_key_value(name) {
+            Some((name, role)) => Ok((name.as_str(), role)),
+            None => {
+                let why = format!("the policy has no role `{}`", excerpt(name));
+                Err(Denial::new(Reason::UnknownRole, why))
+            }
+        };
+        [role].into_iter().chain(limits.iter().map(String::as_str)).map(find).collect()
+    }
+
+    /// The manifest's rule: a caller's tools are the platform's, the tenant's and each role's.
+    pub(super) fn admit(
+        &self,
+        name: &str,
+        roles: &[(&str, &Role)],
+    ) -> Result<Option<&Tool>, Denial> {
+        let tool = self.tools.get(name);
+        if tool.is_none_or(|tool| tool.class.is_none()) {
+            let asks = roles.iter().all(|(_, role)| role.asks_otherwise);
+            if !asks || self.platform.reserves(name) {
+                let why = format!("the policy gives `{}` no class", excerpt(name));
+                return Err(Denial::new(Reason::UnknownTool, why));
+            }
+        } else if let Some((role, _)) = roles.iter().find(|(_, role)| !role.has_tool(name)) {
+            let why = format!("`{name}` is not among the tools of role `{role}`");
+            return Err(Denial::new(Reason::ForbiddenTool, why));
+        }
+        if !self.platform.entitles(name) {
+            let why = format!("the tenant is not entitled to `{}`", excerpt(name));
+            return Err(Denial::new(Reason::ForbiddenTool, why));
+        }
+        Ok(tool)
+    }
+}
+
+fn place(fixed_root: Option<&Location>, call: &Call<'_>) -> Result<Place, Invalid> {
+    let sent =
+        |text| Location::absolute(text).ok_or(Invalid::new("`root` must be an absolute path"));
+    let root = match (fixed_root, call.root) {
+        (Some(root), _) => root.clone(),
+        (None, Some(root)) => sent(root)?,
+        (None, None) => call.cwd.and_then(Location::absolute).unwrap_or_else(Location::unnamed),
+    };
+    let cwd = call.cwd.map_or_else(|| Ok(root.clone()), |cwd| root.join(cwd))?;
+    Ok(Place { root, cwd })
+}

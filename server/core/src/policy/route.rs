@@ -1,0 +1,137 @@
+use std::time::Duration;
+
+use countersign_types::{Class, Scope};
+use toml::Spanned;
+
+use super::Call;
+use super::condition::Condition;
+use super::file::{Control, RouteFile, Text};
+use super::load::Loader;
+use crate::mistake::Mistake;
+use crate::quota::{Approver, Quota};
+use crate::resource::{Access, Glob, Hit, Location, Part, Pattern, Stance};
+
+const LONGEST_WINDOW: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+#[derive(Debug)]
+pub(super) struct Route {
+    pub name: String,
+    pub control: Control,
+    pub tools: Option<Vec<Glob>>,
+    pub classes: Option<Vec<Class>>,
+    pub touches: Option<Vec<Pattern>>,
+    pub when: Option<Condition>,
+    pub scopes: Option<Vec<Scope>>,
+    pub answer_within: Option<Duration>,
+    pub commit_within: Option<Duration>,
+    approvers: Vec<Approver>,
+    names_owner: bool,
+    quorum: usize,
+    four_eyes: bool,
+}
+
+impl Route {
+    pub fn new(written: &Spanned<RouteFile>, loader: &mut Loader<'_>) -> Result<Self, Mistake> {
+        let file = written.get_ref();
+        let wrong =
+            |what: &str| Mistake::new(written.span(), format!("route `{}` {what}", file.name));
+        let lists = [&file.tools, &file.roles, &file.touches, &file.approvers];
+        if lists.iter().any(|list| list.as_ref().is_some_and(Vec::is_empty))
+            || file.classes.as_ref().is_some_and(Vec::is_empty)
+        {
+            return Err(wrong("has an empty list").help("fill it, or leave it out to mean all"));
+        }
+        if file.control != Control::Deny && file.classes.as_deref() == Some(&[Class::Credential]) {
+            return Err(wrong("cannot lift the class `credential`")
+                .help("that takes a validator, and none can be configured"));
+        }
+        let quorum = file.quorum.as_ref().map_or(1, |quorum| *quorum.get_ref());
+        if quorum == 0 {
+            return Err(
+                wrong("has a quorum of 0").help(r#"to ask nobody, write control = "allow""#)
+            );
+        }
+
+        let stance = if file.control == Control::Allow { Stance::Allow } else { Stance::Restrict };
+        let named = file.approvers.iter().flatten();
+        let (owner, approvers): (Vec<_>, Vec<_>) =
+            named.partition(|name| name.get_ref() == "owner");
+        Ok(Self {
+            name: file.name.clone(),
+            control: file.control,
+            tools: file.tools.as_ref().map(|tools| loader.tool_globs(tools, stance)).transpose()?,
+            classes: file.classes.clone(),
+            touches: file.touches.as_ref().map(|list| loader.patterns(list, stance)).transpose()?,
+            when: file.when.as_ref().map(Condition::new).transpose()?,
+            scopes: file.scopes.clone(),
+            answer_within: file.answer_within.as_ref().map(window).transpose()?,
+            commit_within: file.commit_within.as_ref().map(window).transpose()?,
+            approvers: approvers.into_iter().map(approver).collect::<Result<_, _>>()?,
+            names_owner: !owner.is_empty(),
+            quorum,
+            four_eyes: file.four_eyes.unwrap_or(quorum > 1),
+        })
+    }
+
+    pub fn names_tool(&self, tool: &str) -> bool {
+        self.tools.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
+    }
+
+    pub fn names_class(&self, class: Class) -> bool {
+        self.classes.as_ref().is_none_or(|classes| classes.contains(&class))
+    }
+
+    /// A route that allows must cover all of a part; one that restricts need only meet it.
+    pub fn applies_to(&self, part: &Part, root: &Location) -> bool {
+        let Some(patterns) = &self.touches else { return self.names_class(part.class) };
+        let mut touches =
+            part.touches.iter().filter(|touch| touch.access > Access::Mention).peekable();
+        let touched = match (self.control, &part.command) {
+            (Control::Allow, Some(command)) => patterns.iter().any(|p| p.covers_command(command)),
+            (Control::Allow, None) => {
+                touches.peek().is_some()
+                    && touches.all(|touch| patterns.iter().any(|p| p.covers(touch, root)))
+            }
+            (_, command) => patterns.iter().any(|pattern| {
+                command.as_ref().is_some_and(|command| pattern.hits_command(command))
+                    || part.touches.iter().any(|touch| pattern.hits(touch, root) > Hit::No)
+            }),
+        };
+        touched && self.names_class(part.class)
+    }
+
+    /// Who this route wants to sign `call`; `None` if it wants only an owner and there is none.
+    pub fn quota(&self, call: &Call<'_>) -> Option<Quota> {
+        let mut approvers = self.approvers.clone();
+        if self.names_owner {
+            approvers.extend(call.owner.map(|owner| Approver::Person(owner.to_owned())));
+            if approvers.is_empty() {
+                return None;
+            }
+        }
+        let interested = [call.owner, call.on_behalf_of].into_iter().flatten();
+        let excluded = interested.filter(|_| self.four_eyes).map(str::to_owned).collect();
+        Some(Quota { approvers, quorum: self.quorum, excluded })
+    }
+}
+
+fn approver(text: &Text) -> Result<Approver, Mistake> {
+    match text.get_ref().split_once(':') {
+        None => Ok(Approver::Person(text.get_ref().clone())),
+        Some(("group", group)) if !group.trim().is_empty() => {
+            Ok(Approver::Group(group.trim().into()))
+        }
+        Some(_) => Err(Mistake::new(text.span(), format!("`{text}` is not an approver"))
+            .help("write `group:NAME`, `owner`, or a person's name")),
+    }
+}
+
+fn window(text: &Text) -> Result<Duration, Mistake> {
+    let allowed = Duration::from_secs(1)..=LONGEST_WINDOW;
+    humantime::parse_duration(text.get_ref()).ok().filter(|span| allowed.contains(span)).ok_or_else(
+        || {
+            Mistake::new(text.span(), format!("`{text}` is not a time from 1 second to 30 days"))
+                .help(r#"write it as "90s", "10m" or "8h""#)
+        },
+    )
+}

@@ -1,0 +1,160 @@
+//! The last stage of judging: routes and class defaults decide whether a person is needed.
+//!
+//! Nothing here depends on the order of the routes.
+
+use std::cell::LazyCell;
+
+use countersign_types::{Class, Reason, Scope};
+
+use super::authorize::Question;
+use super::file::Control;
+use super::route::Route;
+use super::verdict::default_scopes;
+use super::{Ask, Call, Denial, Policy, Reading, Verdict, condition};
+use crate::quota::Quota;
+use crate::resource::Part;
+
+/// A route whose every test holds, and the parts that it is about.
+struct Match<'a> {
+    route: &'a Route,
+    role: &'a str,
+    /// One flag for each part of the call.
+    applies: Vec<bool>,
+}
+
+impl Policy {
+    /// The verdict on a call. `count` is the number of records that the gate measured.
+    pub fn decide(&self, call: &Call<'_>, reading: &Reading<'_>, count: Option<u64>) -> Verdict {
+        let mut questions = match self.questions(reading) {
+            Ok(questions) => questions,
+            Err(denial) => return Verdict::Denied(denial),
+        };
+        let (matches, failure) = self.matches(call, reading, count);
+        let with = |control| matches.iter().filter(move |found| found.route.control == control);
+        if let Some(found) = with(Control::Deny).next() {
+            return Verdict::Denied(found.denial(reading));
+        }
+        if let Some(why) = failure {
+            return Verdict::Blocked { reason: Reason::PolicyError, why };
+        }
+
+        for found in with(Control::Approve) {
+            let why = format!("route `{}`", found.route.name);
+            questions.extend(found.parts(reading).map(|part| Question::on(part, why.clone())));
+        }
+        for (index, part) in reading.parts.iter().enumerate() {
+            let lifts = |role: &str| {
+                with(Control::Allow).any(|m| m.role == role && m.applies.get(index) == Some(&true))
+            };
+            if part.class >= Class::IrreversibleWrite
+                && !reading.roles.iter().all(|(r, _)| lifts(r))
+            {
+                questions
+                    .push(Question::on(part, format!("the default for class `{}`", part.class)));
+            }
+        }
+        if !questions.is_empty() {
+            return ask(call, reading, &matches, &questions);
+        }
+        let why = match with(Control::Allow).next() {
+            Some(found) => format!("route `{}`", found.route.name),
+            None => format!("the lists of role `{}`", call.role),
+        };
+        Verdict::Allowed { why }
+    }
+
+    /// The matching routes by name, and the failure of a condition, if there was one.
+    fn matches<'a>(
+        &'a self,
+        call: &Call<'_>,
+        reading: &'a Reading<'_>,
+        count: Option<u64>,
+    ) -> (Vec<Match<'a>>, Option<String>) {
+        let (mut matches, mut failures) = (Vec::new(), Vec::new());
+        for (name, role) in &reading.roles {
+            let root = reading.root_of(role);
+            let facts = LazyCell::new(|| condition::facts(call, name, root.as_str(), count));
+            let routes = role.routes.iter().chain(&self.shared_routes);
+            for route in routes.filter(|route| route.names_tool(call.tool)) {
+                let applies: Vec<_> =
+                    reading.parts.iter().map(|p| route.applies_to(p, root)).collect();
+                if !applies.contains(&true) {
+                    continue;
+                }
+                match route.when.as_ref().map_or(Ok(true), |when| when.holds(&facts)) {
+                    Ok(true) => matches.push(Match { route, role: name, applies }),
+                    Ok(false) => {}
+                    Err(cause) => failures
+                        .push(format!("the condition of route `{}` failed: {cause}", route.name)),
+                }
+            }
+        }
+        matches.sort_by_key(|found| &found.route.name);
+        (matches, failures.into_iter().min())
+    }
+}
+
+impl Match<'_> {
+    fn parts<'a>(&self, reading: &'a Reading<'_>) -> impl Iterator<Item = &'a Part> {
+        reading
+            .parts
+            .iter()
+            .zip(&self.applies)
+            .filter(|(_, applies)| **applies)
+            .map(|(part, _)| part)
+    }
+
+    fn denial(&self, reading: &Reading<'_>) -> Denial {
+        let first = self.route.touches.iter().flatten().next();
+        let reason = first.map_or(Reason::ForbiddenClass, |pattern| pattern.kind.forbidden());
+        let resource = self.parts(reading).find_map(|part| part.names(&reading.place.root).next());
+        Denial::new(reason, format!("route `{}`", self.route.name)).about(resource)
+    }
+}
+
+fn ask(
+    call: &Call<'_>,
+    reading: &Reading<'_>,
+    matches: &[Match<'_>],
+    questions: &[Question<'_>],
+) -> Verdict {
+    let routes = || matches.iter().map(|found| found.route);
+    let mut quotas = Vec::new();
+    for route in routes() {
+        let Some(quota) = route.quota(call) else {
+            let why = format!("route `{}` needs the agent's owner, and it has none", route.name);
+            return Verdict::Blocked { reason: Reason::PolicyError, why };
+        };
+        quotas.push(quota);
+    }
+    // Whoever meets another quota meets this one, so it is worth naming only when it is alone.
+    let anyone = Quota::one_of(Vec::new());
+    quotas.retain(|quota| *quota != anyone);
+    quotas.sort_unstable();
+    quotas.dedup();
+    if quotas.is_empty() {
+        quotas.push(anyone);
+    }
+
+    let mut seen = std::collections::HashSet::new();
+    let asks = questions.iter().flat_map(|question| question.asks(&reading.place.root));
+    let asks: Vec<_> = asks.filter(|name| seen.insert(name.clone())).collect();
+
+    let is_repeatable = |q: &Question<'_>| q.part.command.as_ref().is_none_or(|c| c.is_repeatable);
+    let chosen: Vec<_> = routes().filter_map(|route| route.scopes.as_deref()).collect();
+    let is_offered = |scope: &Scope| match scope {
+        Scope::Once => true,
+        _ if !questions.iter().all(is_repeatable) => false,
+        Scope::Resource if asks.is_empty() => false,
+        _ if chosen.is_empty() => default_scopes(reading.class()).contains(scope),
+        _ => chosen.iter().all(|scopes| scopes.contains(scope)),
+    };
+    Verdict::Ask(Box::new(Ask {
+        why: questions.first().map(|question| question.why.clone()).unwrap_or_default(),
+        scopes: Scope::ALL.iter().copied().filter(is_offered).collect(),
+        asks,
+        quotas,
+        answer_within: routes().filter_map(|r| r.answer_within).min().unwrap_or(Ask::ANSWER_WITHIN),
+        commit_within: routes().filter_map(|r| r.commit_within).min().unwrap_or(Ask::COMMIT_WITHIN),
+    }))
+}

@@ -1,0 +1,89 @@
+use std::time::Duration;
+
+use countersign_types::{Class, Reason, Scope, Status};
+
+use crate::quota::Quota;
+
+/// What the policy says of a call. `why` names the rule, for people only.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Allowed {
+        why: String,
+    },
+    Ask(Box<Ask>),
+    Denied(Denial),
+    /// The policy or a preview failed to give an answer.
+    Blocked {
+        reason: Reason,
+        why: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ask {
+    pub why: String,
+    /// The resources that need a person.
+    pub asks: Vec<String>,
+    pub scopes: Vec<Scope>,
+    pub quotas: Vec<Quota>,
+    pub answer_within: Duration,
+    pub commit_within: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Denial {
+    pub reason: Reason,
+    pub resource: Option<String>,
+    pub why: String,
+}
+
+impl Ask {
+    pub const ANSWER_WITHIN: Duration = Duration::from_secs(60 * 60);
+    pub const COMMIT_WITHIN: Duration = Duration::from_secs(10 * 60);
+}
+
+impl Verdict {
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Denied(denial) => Some(denial.reason),
+            Self::Blocked { reason, .. } => Some(*reason),
+            Self::Allowed { .. } | Self::Ask(_) => None,
+        }
+    }
+
+    pub fn why(&self) -> &str {
+        match self {
+            Self::Allowed { why } | Self::Blocked { why, .. } => why,
+            Self::Ask(ask) => &ask.why,
+            Self::Denied(denial) => &denial.why,
+        }
+    }
+
+    /// `allowed`, or the status of an action that is not.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Allowed { .. } => "allowed",
+            Self::Ask(_) => Status::NeedsApproval.as_str(),
+            Self::Denied(_) => Status::Denied.as_str(),
+            Self::Blocked { .. } => Status::Blocked.as_str(),
+        }
+    }
+}
+
+impl Denial {
+    pub fn new(reason: Reason, why: impl Into<String>) -> Self {
+        Self { reason, resource: None, why: why.into() }
+    }
+
+    pub(super) fn about(self, resource: Option<String>) -> Self {
+        Self { resource, ..self }
+    }
+}
+
+pub(super) fn default_scopes(class: Class) -> &'static [Scope] {
+    match class {
+        Class::Read | Class::ReversibleWrite => Scope::ALL,
+        Class::IrreversibleWrite => &[Scope::Once, Scope::Call, Scope::Resource],
+        Class::External | Class::Credential => &[Scope::Once],
+    }
+}

@@ -1,0 +1,146 @@
+//! Finds a tool's resources among its arguments.
+
+use countersign_types::Class;
+use serde_json::Value;
+
+use super::{Access, Kind, Part, Place, Reach, Touch, url};
+use crate::mistake::nearest;
+
+const MAX_RESOURCES: usize = 10_000;
+
+/// Why arguments cannot be judged. An agent may read it.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl Invalid {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// Says that one argument holds resources.
+#[derive(Clone, Debug)]
+pub struct Binding {
+    /// An argument's name, or a JSON pointer.
+    argument: String,
+    keys: Vec<String>,
+    holds: Holds,
+    is_optional: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Holds {
+    Path,
+    /// A path that stands for itself alone, even if it is a folder.
+    File,
+    Url,
+    Name,
+}
+
+const HOLDS: [(&str, Holds); 4] =
+    [("path", Holds::Path), ("file", Holds::File), ("url", Holds::Url), ("name", Holds::Name)];
+
+impl Binding {
+    /// Reads one line of a tool's `resources`. The error is the likely fix.
+    pub fn new(argument: &str, kind: &str) -> Result<Self, String> {
+        let word = kind.strip_suffix('?').unwrap_or(kind);
+        let Some((_, holds)) = HOLDS.into_iter().find(|(name, _)| *name == word) else {
+            let names = HOLDS.map(|(name, _)| name);
+            return Err(match nearest(word, names) {
+                Some(name) => format!("did you mean `{name}`?"),
+                None => format!("expected one of: {}", names.join(", ")),
+            });
+        };
+        let keys = match argument.strip_prefix('/') {
+            Some(pointer) => {
+                pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect()
+            }
+            None => vec![argument.to_owned()],
+        };
+        Ok(Self { argument: argument.to_owned(), keys, holds, is_optional: word != kind })
+    }
+
+    /// Whether a call can touch resources of `kind` through this argument.
+    pub fn yields(&self, kind: Kind) -> bool {
+        match self.holds {
+            Holds::Path | Holds::File => kind == Kind::Path,
+            Holds::Url => kind == Kind::Url,
+            Holds::Name => kind == Kind::Name,
+        }
+    }
+
+    fn collect<'a>(
+        &self,
+        value: Option<&'a Value>,
+        keys: &[String],
+        found: &mut Vec<&'a Value>,
+    ) -> Result<(), Invalid> {
+        match (value, keys.split_first()) {
+            (None | Some(Value::Null), _) if self.is_optional => found.push(&Value::Null),
+            (None | Some(Value::Null), _) => return Err(self.invalid("is missing")),
+            (Some(Value::Array(items)), next) => {
+                if let Some((key, rest)) = next
+                    && let Ok(index) = key.parse::<usize>()
+                {
+                    return self.collect(items.get(index), rest, found);
+                }
+                items.iter().try_for_each(|item| self.collect(Some(item), keys, found))?;
+            }
+            (Some(Value::Object(members)), Some((key, rest))) => {
+                // Some JSON readers match keys in any letter case, and would take the other one.
+                if members.keys().any(|other| other != key && other.eq_ignore_ascii_case(key)) {
+                    return Err(self.invalid("is given in another letter case"));
+                }
+                self.collect(members.get(key), rest, found)?;
+            }
+            (Some(value), None) => found.push(value),
+            (Some(_), Some(_)) => return Err(self.invalid("is not where it should be")),
+        }
+        Ok(())
+    }
+
+    fn invalid(&self, what: &str) -> Invalid {
+        Invalid(format!("the argument `{}` {what}", self.argument))
+    }
+}
+
+/// The parts of a call to a tool of `class`.
+pub fn read(
+    bindings: &[Binding],
+    class: Class,
+    args: &Value,
+    place: &Place,
+) -> Result<Vec<Part>, Invalid> {
+    let access = if class == Class::Read { Access::Read } else { Access::Write };
+    let mut parts = Vec::new();
+    for binding in bindings {
+        let mut values = Vec::new();
+        binding.collect(Some(args), &binding.keys, &mut values)?;
+        if parts.len() + values.len() > MAX_RESOURCES {
+            return Err(Invalid::new("a call names at most 10,000 resources"));
+        }
+        for value in values {
+            let number;
+            let text = match (value, binding.holds) {
+                (Value::String(text), _) => text.as_str(),
+                (Value::Number(id), Holds::Name) => {
+                    number = id.to_string();
+                    &number
+                }
+                // A tool with no path works where it stands.
+                (Value::Null, Holds::Path | Holds::File) => ".",
+                (Value::Null, _) => continue,
+                _ => return Err(binding.invalid("must be a string")),
+            };
+            let touches = match binding.holds {
+                Holds::Path => place.cwd.touches(text, access, Reach::IfFolder)?,
+                Holds::File => place.cwd.touches(text, access, Reach::Itself)?,
+                Holds::Url => url::touches(text, access)?,
+                Holds::Name => vec![Touch::new(Kind::Name, text.to_owned(), access)],
+            };
+            parts.push(Part::of(class, touches));
+        }
+    }
+    Ok(parts)
+}

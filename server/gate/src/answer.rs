@@ -1,0 +1,140 @@
+//! What an agent is told. It never quotes the policy.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use countersign_core::action::Action;
+use countersign_core::lifecycle;
+use countersign_core::mistake::excerpt;
+use countersign_core::policy::Verdict;
+use countersign_types::{ActionId, Class, Digest, Next, Reason, Status, Timestamp};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::Gate;
+
+#[derive(Debug, Serialize)]
+pub struct Answer {
+    pub id: ActionId,
+    pub status: Status,
+    pub next: Next,
+    pub class: Option<Class>,
+    pub reason: Option<Reason>,
+    pub message: String,
+    pub envelope_hash: Option<Digest>,
+    /// RFC 3339.
+    pub expires_at: Option<String>,
+    pub url: String,
+    /// True in exactly one answer for a caller-executed action: the permission to run it.
+    pub execute: bool,
+    /// The call was taken for a retry, and this is the earlier action.
+    pub repeat: bool,
+    pub result: Option<Box<RawValue>>,
+}
+
+/// The reply to a request to change an action.
+#[derive(Debug)]
+pub enum Committed {
+    Accepted(Answer),
+    Refused(Answer),
+}
+
+impl Gate {
+    pub(crate) fn answer(&self, action: &Action) -> Answer {
+        let (status, detail) = (action.status(), &action.last().detail);
+        let reason = match detail.reason {
+            // A tool outside the manifest must look like one that does not exist.
+            Some(Reason::ForbiddenTool) => Some(Reason::UnknownTool),
+            reason => reason,
+        };
+        let is_sealed = !matches!(status, Status::Denied | Status::Blocked);
+        Answer {
+            id: action.id(),
+            status,
+            next: lifecycle::next(status, action.envelope()),
+            class: action.envelope().class,
+            reason,
+            message: account(action),
+            envelope_hash: is_sealed.then_some(action.envelope_hash),
+            expires_at: action.deadline().map(rfc3339),
+            url: self.url_of(action.id()),
+            execute: false,
+            repeat: false,
+            result: detail.result.clone(),
+        }
+    }
+
+    pub(crate) fn refusal(&self, action: &Action, reason: Reason) -> Committed {
+        let answer = self.answer(action);
+        let message = match answer.reason == Some(reason) {
+            true => answer.message,
+            false => format!("{} {}", explain(reason), answer.message),
+        };
+        Committed::Refused(Answer { reason: Some(reason), message, ..answer })
+    }
+}
+
+pub(crate) fn rfc3339(time: Timestamp) -> String {
+    let time = UNIX_EPOCH + Duration::from_millis(time.0.unsigned_abs());
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
+/// How an action stands and why, in words that agents and people both get.
+pub(crate) fn account(action: &Action) -> String {
+    let detail = &action.last().detail;
+    let was_approved = action.steps().any(|step| step.status == Status::Approved);
+    let lead = match (action.status(), detail.reason) {
+        (Status::Expired, _) if was_approved => "It was approved, and not committed in time.",
+        (Status::Expired, _) => "Nobody answered in time. That is not a refusal.",
+        (_, Some(reason)) => explain(reason),
+        (Status::NeedsApproval, _) => "Waiting for approval.",
+        (Status::Approved, _) => "Approved. It runs once the agent commits it.",
+        (Status::Rejected, _) => "A person rejected it.",
+        (Status::Cancelled, _) => "It was withdrawn.",
+        (Status::Released, _) => "Released, once, for the agent to run and report.",
+        (Status::Running, _) => "The gate is running it.",
+        (Status::Succeeded, _) => "It ran, and succeeded.",
+        (Status::Failed, _) => "It failed.",
+        (Status::Unknown, _) => "Whether it took effect is not known. It will not be sent again.",
+        (Status::Denied | Status::Blocked | Status::Stale, None) => "It did not run.",
+    };
+    match &detail.message {
+        Some(message) => format!("{lead} Reason: {message}"),
+        None => lead.to_owned(),
+    }
+}
+
+fn explain(reason: Reason) -> &'static str {
+    match reason {
+        Reason::UnknownRole => "This token's role is not in the policy.",
+        Reason::UnknownTool | Reason::ForbiddenTool => "There is no such tool.",
+        Reason::ForbiddenPath => "This role may not do that with that path.",
+        Reason::ForbiddenUrl => "This role may not do that with that URL.",
+        Reason::ForbiddenName => "This role may not do that with that name.",
+        Reason::ForbiddenTable => "This role may not run that SQL.",
+        Reason::ForbiddenCommand => "This role may not run that command.",
+        Reason::ForbiddenClass => "This role may not take that kind of action.",
+        Reason::InvalidArguments => "The arguments are not valid.",
+        Reason::PolicyError => "The policy failed to judge this call, so it did not run.",
+        Reason::PreviewFailed => "The change could not be measured, so it did not run.",
+        Reason::NotApproved => "There is no approval to commit.",
+        Reason::Expired => "Time ran out.",
+        Reason::EnvelopeMismatch => "The commit differs from what was approved.",
+        Reason::TargetChanged => "The target changed after it was measured, so nothing ran.",
+        Reason::PolicyChanged => "The policy changed after it was proposed, so nothing ran.",
+        Reason::ToolChanged => "The tool changed after it was proposed, so nothing ran.",
+        Reason::AuthorityRevoked => "The agent or an approver was revoked, so nothing ran.",
+    }
+}
+
+/// The part of a verdict's cause that comes from the agent's own call.
+pub(crate) fn cause_for_agent(verdict: &Verdict) -> Option<String> {
+    match (verdict, verdict.reason()) {
+        (_, Some(Reason::InvalidArguments | Reason::PreviewFailed)) => {
+            Some(verdict.why().to_owned())
+        }
+        (Verdict::Denied(denial), _) => {
+            denial.resource.as_deref().map(|name| format!("`{}`", excerpt(name)))
+        }
+        _ => None,
+    }
+}

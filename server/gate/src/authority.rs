@@ -1,0 +1,122 @@
+//! Who is calling, and under which policy. Both are cached; each write checks the cache's epoch.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use countersign_core::hash::sha256;
+use countersign_core::log::Entry;
+use countersign_core::policy::{Platform, Policy};
+use countersign_store::{Agent, Change, Written};
+use countersign_types::{Digest, Tenant};
+use parking_lot::RwLock;
+use serde::Serialize;
+use tokio::sync::watch;
+
+use crate::{Error, Gate, Result, random};
+
+/// A tenant's policy, as of one epoch.
+pub(crate) struct Authority {
+    pub epoch: i64,
+    pub policy_version: i64,
+    /// Fails where the configuration has lost a tool that the installed policy names.
+    pub policy: Arc<std::result::Result<Policy, String>>,
+}
+
+pub(crate) struct Tenancy {
+    pub platform: Platform,
+    pub queue: watch::Sender<()>,
+    latest: tokio::sync::Mutex<Option<Arc<Authority>>>,
+}
+
+impl Tenancy {
+    pub fn new(platform: Platform) -> Self {
+        Self { platform, queue: watch::Sender::default(), latest: tokio::sync::Mutex::default() }
+    }
+}
+
+/// An agent whose token held at its authority's epoch.
+#[derive(Clone)]
+pub struct Caller {
+    pub(crate) agent: Arc<Agent>,
+    pub(crate) authority: Arc<Authority>,
+    token_hash: Digest,
+}
+
+#[derive(Default)]
+pub(crate) struct Callers(RwLock<HashMap<Digest, Caller>>);
+
+const BAD_TOKEN: Error = Error::Unauthenticated("the token is wrong, revoked or expired");
+
+impl Gate {
+    /// Finds the token's agent, from the cache if it can. What it then asks for confirms it.
+    pub async fn authenticate(&self, token: &str) -> Result<Caller> {
+        let token_hash = sha256(token);
+        let cached = self.0.callers.0.read().get(&token_hash).cloned();
+        match cached {
+            Some(caller) => Ok(caller),
+            None => self.look_up(token_hash).await,
+        }
+    }
+
+    /// The caller as the database has it now.
+    pub(crate) async fn confirm(&self, caller: &Caller) -> Result<Caller> {
+        let (epoch, _) = self.store().epoch(&caller.agent.tenant).await?;
+        if epoch == caller.authority.epoch {
+            return Ok(caller.clone());
+        }
+        self.0.callers.0.write().remove(&caller.token_hash);
+        self.look_up(caller.token_hash).await
+    }
+
+    async fn look_up(&self, token_hash: Digest) -> Result<Caller> {
+        let tenant = self.store().agent_with_token(token_hash).await?.ok_or(BAD_TOKEN)?.tenant;
+        self.tenancy(&tenant).map_err(|_| BAD_TOKEN)?;
+        let authority = self.authority(&tenant).await?;
+        // Read again after the epoch, so that a revocation in between is not missed.
+        let agent = self.store().agent_with_token(token_hash).await?.ok_or(BAD_TOKEN)?;
+        let caller = Caller { agent: Arc::new(agent), authority, token_hash };
+        self.0.callers.0.write().insert(token_hash, caller.clone());
+        Ok(caller)
+    }
+
+    pub(crate) fn tenancy(&self, tenant: &Tenant) -> Result<&Tenancy> {
+        let unknown = || Error::NotFound(format!("the configuration has no tenant `{tenant}`"));
+        self.0.tenants.get(tenant).ok_or_else(unknown)
+    }
+
+    /// The tenant's authority as the database has it now.
+    pub(crate) async fn authority(&self, tenant: &Tenant) -> Result<Arc<Authority>> {
+        let tenancy = self.tenancy(tenant)?;
+        let (epoch, policy_version) = self.store().epoch(tenant).await?;
+        let mut latest = tenancy.latest.lock().await;
+        let policy = match &*latest {
+            Some(known) if known.epoch == epoch => return Ok(Arc::clone(known)),
+            Some(known) if known.policy_version == policy_version => Arc::clone(&known.policy),
+            _ => Arc::new(match self.store().policy(tenant, policy_version).await? {
+                Some(installed) => Policy::load(&installed.source, &tenancy.platform)
+                    .map_err(|mistake| mistake.report("the installed policy", &installed.source)),
+                None => Err("no policy is installed".to_owned()),
+            }),
+        };
+        self.0.callers.0.write().retain(|_, caller| caller.agent.tenant != *tenant);
+        Ok(Arc::clone(latest.insert(Arc::new(Authority { epoch, policy_version, policy }))))
+    }
+
+    /// The epoch to read before anything that a change will depend on.
+    pub(crate) async fn epoch(&self, tenant: &Tenant) -> Result<i64> {
+        self.tenancy(tenant)?;
+        Ok(self.store().epoch(tenant).await?.0)
+    }
+
+    /// Makes and logs a change of authority. False if another came after `epoch`.
+    pub(crate) async fn change(
+        &self,
+        (tenant, epoch): (&Tenant, i64),
+        change: Change,
+        kind: &str,
+        payload: &impl Serialize,
+    ) -> Result<bool> {
+        let entry = Entry::new(tenant, self.now(), kind, payload, random::salt());
+        Ok(self.store().change(epoch, &change, &entry).await? == Written::Done)
+    }
+}

@@ -1,0 +1,116 @@
+//! Finds places below the root. Links are resolved once; after that none is followed.
+
+use std::io::{self, ErrorKind};
+
+use cap_fs_ext::DirExt;
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use countersign_core::resource::Location;
+use parking_lot::Mutex;
+
+use crate::connector::Fault;
+
+pub(super) struct Root {
+    pub location: Location,
+    /// Held from the last look at a target until it has been changed.
+    pub changing: Mutex<()>,
+}
+
+/// Whether a link in the last step stands for its target, or for itself.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Leaf {
+    Follow,
+    Keep,
+}
+
+/// A path below the root that had no link on the way when it was resolved. Empty for the root.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Real(String);
+
+impl Root {
+    pub fn new(location: Location) -> Self {
+        Self { location, changing: Mutex::new(()) }
+    }
+
+    fn open(&self) -> io::Result<Dir> {
+        Dir::open_ambient_dir(format!("{}/", self.location.as_str()), ambient_authority())
+    }
+
+    pub fn resolve(&self, text: &str, leaf: Leaf) -> Result<Real, Fault> {
+        let outside = || Fault::Outside(text.to_owned());
+        let location = self.location.join(text).map_err(|invalid| Fault::Failed(invalid.0))?;
+        let inner = self.location.inner(location.as_str()).ok_or_else(outside)?;
+        let root = self
+            .open()
+            .map_err(|error| Fault::Failed(format!("its root cannot be opened: {error}")))?;
+
+        let mut steps: Vec<_> = inner.split_terminator('/').collect();
+        let mut rest = Vec::new();
+        if leaf == Leaf::Keep {
+            rest.extend(steps.pop());
+        }
+        // The longest part that exists is resolved; the rest is yet to be made.
+        let existing = loop {
+            if steps.is_empty() {
+                break String::new();
+            }
+            match root.canonicalize(steps.join("/")) {
+                Ok(real) => break real.into_os_string().into_string().map_err(|_| outside())?,
+                Err(error) if error.kind() == ErrorKind::NotFound => rest.extend(steps.pop()),
+                // The one refusal that comes from the confinement, and not from the system.
+                Err(error) if error.raw_os_error().is_none() => return Err(outside()),
+                Err(error) => return Err(failed(text, &error)),
+            }
+        };
+        let known = existing.split('/').filter(|step| !matches!(*step, "" | "."));
+        Ok(Real(known.chain(rest.into_iter().rev()).collect::<Vec<_>>().join("/")))
+    }
+
+    /// The folder that holds `path`, reached without following any link.
+    pub fn parent(&self, path: &Real, create: bool) -> io::Result<Dir> {
+        let folders = path.0.rsplit_once('/').map(|(folders, _)| folders.split('/'));
+        folders.into_iter().flatten().try_fold(self.open()?, |dir, name| {
+            if create && dir.symlink_metadata(name).is_err() {
+                dir.create_dir(name)?;
+                sync(&dir)?;
+            }
+            dir.open_dir_nofollow(name)
+        })
+    }
+
+    pub fn locate(&self, path: &Real) -> Location {
+        self.location.below(&path.0)
+    }
+}
+
+impl Real {
+    pub fn name(&self) -> &str {
+        self.shown().rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn shown(&self) -> &str {
+        if self.is_root() { "." } else { &self.0 }
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The path of `inner`, which is empty or starts with `/`, below this one.
+    pub fn below(&self, inner: &str) -> Self {
+        Self(format!("{}{inner}", self.0))
+    }
+
+    pub fn holds(&self, other: &Self) -> bool {
+        other.0.strip_prefix(&self.0).is_some_and(|rest| rest.starts_with('/'))
+    }
+}
+
+/// Makes a folder's list of names durable.
+pub(super) fn sync(dir: &Dir) -> io::Result<()> {
+    dir.open(".")?.sync_all()
+}
+
+pub(super) fn failed(path: &str, error: &io::Error) -> Fault {
+    Fault::Failed(format!("`{path}`: {error}"))
+}

@@ -1,0 +1,198 @@
+//! What is at a path at one moment: its version, and its contents where they fit.
+
+use std::io::{self, ErrorKind, Read};
+
+use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
+use cap_std::fs::{Dir, File, Metadata, MetadataExt, OpenOptions};
+use countersign_core::hash::{canonical, sha256};
+use countersign_types::Digest;
+use serde::Serialize;
+use sha2::{Digest as _, Sha256};
+
+use super::root::{Real, Root};
+
+/// The most that one action reads into memory, shows as a diff and keeps for an undo.
+pub(super) const KEEP_BYTES: u64 = 16 << 20;
+/// Past this, files are pinned by their size, inode and time of change.
+const HASH_BYTES: u64 = 256 << 20;
+pub(super) const MAX_ENTRIES: usize = 10_000;
+const MAX_DEPTH: usize = 128;
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(super) enum Node {
+    File(Contents),
+    Link { target: String },
+    Folder { mode: u32 },
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Contents {
+    pub size: u64,
+    pub mode: u32,
+    pub pin: Pin,
+    #[serde(skip)]
+    pub bytes: Option<Vec<u8>>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Pin {
+    Sha256(Digest),
+    Stamp(String),
+}
+
+/// How far a snapshot goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    Itself,
+    Tree,
+}
+
+/// The thing at a path and, for a tree, all inside it, each by its path below. Empty if absent.
+#[derive(Debug, Default)]
+pub(super) struct Snapshot(pub Vec<(String, Node)>);
+
+impl Snapshot {
+    pub fn take(root: &Root, path: &Real, depth: Depth) -> io::Result<Self> {
+        match root.parent(path, false) {
+            Ok(parent) => Self::take_in(&parent, path.name(), depth),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn take_in(parent: &Dir, name: &str, depth: Depth) -> io::Result<Self> {
+        let mut walk = Walk { depth, keep: KEEP_BYTES, hash: HASH_BYTES, found: Vec::new() };
+        match parent.symlink_metadata(name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            metadata => walk.visit(parent, name, &metadata?, String::new())?,
+        }
+        Ok(Self(walk.found))
+    }
+
+    pub fn top(&self) -> Option<&Node> {
+        self.0.first().map(|(_, node)| node)
+    }
+
+    pub fn version(&self) -> String {
+        match self.top() {
+            None => "absent".to_owned(),
+            Some(Node::File(Contents { pin: Pin::Sha256(hash), .. })) => format!("sha256:{hash}"),
+            Some(_) => format!("tree:{}", canonical(&self.0)),
+        }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Contents> {
+        self.0.iter().filter_map(|(_, node)| match node {
+            Node::File(contents) => Some(contents),
+            Node::Link { .. } | Node::Folder { .. } => None,
+        })
+    }
+
+    /// The contents that an undo needs, by hash.
+    pub fn into_kept(self) -> Vec<(Digest, Vec<u8>)> {
+        let kept = |(_, node)| match node {
+            Node::File(Contents { pin: Pin::Sha256(hash), bytes: Some(bytes), .. }) => {
+                Some((hash, bytes))
+            }
+            _ => None,
+        };
+        self.0.into_iter().filter_map(kept).collect()
+    }
+}
+
+impl Contents {
+    /// The contents, if they were read and are text.
+    pub fn text(&self) -> Option<&str> {
+        str::from_utf8(self.bytes.as_deref()?).ok().filter(|text| !text.contains('\0'))
+    }
+}
+
+/// A walk in name order, with what is left of each budget.
+struct Walk {
+    depth: Depth,
+    keep: u64,
+    hash: u64,
+    found: Vec<(String, Node)>,
+}
+
+impl Walk {
+    fn visit(
+        &mut self,
+        parent: &Dir,
+        name: &str,
+        metadata: &Metadata,
+        below: String,
+    ) -> io::Result<()> {
+        if self.found.len() > MAX_ENTRIES || below.matches('/').count() > MAX_DEPTH {
+            return Err(io::Error::other("it holds more than 10,000 entries or 128 levels"));
+        }
+        if metadata.is_symlink() {
+            let target = parent.read_link_contents(name)?.to_string_lossy().into_owned();
+            self.found.push((below, Node::Link { target }));
+        } else if metadata.is_file() {
+            // Opening must not hang, or follow, if a pipe or a link has just taken its place.
+            let options =
+                OpenOptions::new().read(true).follow(FollowSymlinks::No).nonblock(true).clone();
+            let contents = self.read(parent.open_with(name, &options)?)?;
+            self.found.push((below, Node::File(contents)));
+        } else if metadata.is_dir() {
+            self.found.push((below.clone(), Node::Folder { mode: metadata.mode() & 0o7777 }));
+            if self.depth == Depth::Tree {
+                let dir = parent.open_dir_nofollow(name)?;
+                for name in names(&dir)? {
+                    self.visit(
+                        &dir,
+                        &name,
+                        &dir.symlink_metadata(&name)?,
+                        format!("{below}/{name}"),
+                    )?;
+                }
+            }
+        } else {
+            return Err(io::Error::other(format!("`{name}` is not a file, a folder or a link")));
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, file: File) -> io::Result<Contents> {
+        let metadata = file.metadata()?;
+        let (size, mode) = (metadata.len(), metadata.mode() & 0o7777);
+        let mut file = file.take(size);
+        let mut bytes = None;
+        let pin = if size <= self.keep {
+            self.keep -= size;
+            let bytes = bytes.insert(Vec::with_capacity(size as usize));
+            file.read_to_end(bytes)?;
+            Pin::Sha256(sha256(bytes))
+        } else if size <= self.hash {
+            self.hash -= size;
+            let (mut hasher, mut block) = (Sha256::new(), Vec::new());
+            while file.by_ref().take(1 << 20).read_to_end(&mut block)? > 0 {
+                hasher.update(&block);
+                block.clear();
+            }
+            Pin::Sha256(Digest(hasher.finalize().into()))
+        } else {
+            Pin::Stamp(format!("{}:{}.{}", metadata.ino(), metadata.ctime(), metadata.ctime_nsec()))
+        };
+        Ok(Contents { size, mode, pin, bytes })
+    }
+}
+
+/// The names in a folder, in order.
+pub(super) fn names(dir: &Dir) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in dir.entries()? {
+        let name = entry?.file_name().into_string();
+        names.push(
+            name.map_err(|name| io::Error::other(format!("the name {name:?} is not UTF-8")))?,
+        );
+        if names.len() > MAX_ENTRIES {
+            return Err(io::Error::other("it holds more than 10,000 entries"));
+        }
+    }
+    names.sort_unstable();
+    Ok(names)
+}

@@ -1,0 +1,87 @@
+//! The pipeline. Every entrance calls it, and no other code changes an action's state.
+
+mod agents;
+mod answer;
+mod authority;
+mod ceremony;
+mod clock;
+mod connector;
+mod error;
+mod passkeys;
+mod people;
+mod pipeline;
+mod policy_change;
+mod random;
+mod settings;
+mod signals;
+mod upkeep;
+mod views;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use countersign_store::Store;
+use countersign_types::{ActionId, Tenant, Timestamp};
+use url::Url;
+
+pub use self::answer::{Answer, Committed};
+pub use self::authority::Caller;
+pub use self::ceremony::{Ceremony, Prompt};
+pub use self::clock::{Clock, Reading};
+pub use self::error::{Error, Result};
+pub use self::pipeline::{Commit, Propose, Report, Reported};
+pub use self::policy_change::Offered;
+pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
+
+/// A handle on the gate. Clones share it.
+#[derive(Clone)]
+pub struct Gate(Arc<Parts>);
+
+struct Parts {
+    store: Store,
+    clock: Clock,
+    public_url: Url,
+    passkeys: passkeys::Passkeys,
+    connectors: HashMap<String, Box<dyn connector::Connector>>,
+    tenants: HashMap<Tenant, authority::Tenancy>,
+    callers: authority::Callers,
+    signals: signals::Signals,
+}
+
+impl Gate {
+    pub async fn open(settings: &Settings, store: Store, clock: Clock) -> Result<Self> {
+        clock.not_before(store.latest_time().await?);
+        let mut tenants = HashMap::new();
+        for tenant in settings.tenants.keys() {
+            store.ensure_tenant(tenant).await?;
+            tenants.insert(tenant.clone(), authority::Tenancy::new(settings.platform(tenant)));
+        }
+        Ok(Self(Arc::new(Parts {
+            store,
+            clock,
+            public_url: settings.public_url.clone(),
+            passkeys: passkeys::Passkeys::new(&settings.public_url)?,
+            connectors: settings.open_connectors(),
+            tenants,
+            callers: authority::Callers::default(),
+            signals: signals::Signals::default(),
+        })))
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.0.clock.now()
+    }
+
+    /// The address of an action's card.
+    pub fn url_of(&self, id: ActionId) -> String {
+        format!("{}actions/{id}", self.0.public_url)
+    }
+
+    pub async fn check_health(&self) -> Result<()> {
+        Ok(self.store().ping().await?)
+    }
+
+    fn store(&self) -> &Store {
+        &self.0.store
+    }
+}

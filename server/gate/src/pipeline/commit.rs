@@ -1,0 +1,114 @@
+use countersign_core::action::{Action, Detail};
+use countersign_core::envelope::Executor;
+use countersign_core::lifecycle::{self, Event};
+use countersign_core::{hash, json};
+use countersign_store::Stored;
+use countersign_types::{ActionId, Reason, Status};
+
+use super::execute::Spent;
+use super::request::{self, Commit};
+use crate::authority::Authority;
+use crate::error::ATTEMPTS;
+use crate::{Caller, Committed, Error, Gate, Result};
+
+impl Gate {
+    /// Rechecks an approved action, then executes or releases it, once.
+    pub async fn commit(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        request: &Commit,
+    ) -> Result<Committed> {
+        for _ in 0..ATTEMPTS {
+            let caller = self.confirm(caller).await?;
+            let Stored { action, row_agrees } = self.own(&caller, id).await?;
+            let status = action.status();
+            let committed = match status {
+                _ if !row_agrees => {
+                    tracing::error!(action = %id, "an action's row disagrees with the log");
+                    Some(self.refusal(&action, Reason::NotApproved))
+                }
+                Status::Approved => {
+                    check_complete(&action, request)?;
+                    match difference(&action, request) {
+                        Some(reason) => self.void(action, reason).await?,
+                        None => self.carry_out(action, &caller.authority).await?,
+                    }
+                }
+                _ if lifecycle::is_spent(status) => Some(match difference(&action, request) {
+                    Some(reason) => self.refusal(&action, reason),
+                    None => Committed::Accepted(self.answer(&action)),
+                }),
+                Status::Expired | Status::Stale => Some(
+                    self.refusal(&action, action.last().detail.reason.unwrap_or(Reason::Expired)),
+                ),
+                _ => Some(self.refusal(&action, Reason::NotApproved)),
+            };
+            if let Some(committed) = committed {
+                return Ok(committed);
+            }
+        }
+        Err(Error::Contended)
+    }
+
+    /// `None` if the action or the authority moved on meanwhile.
+    pub(super) async fn carry_out(
+        &self,
+        mut action: Action,
+        authority: &Authority,
+    ) -> Result<Option<Committed>> {
+        let (permit, mut plan) = match self.recheck(&action, authority).await? {
+            Ok(cleared) => cleared,
+            Err(reason) => return self.void(action, reason).await,
+        };
+        // Measuring again takes time, and the window may have closed during it.
+        if action.deadline().is_some_and(|deadline| self.now() >= deadline) {
+            return Ok(None);
+        }
+        let event = if plan.is_some() { Event::Run } else { Event::Release };
+        let undo = plan.as_mut().and_then(|plan| plan.undo.take());
+        let (step, write) = self.next_step(&action, event, Detail { undo, ..Detail::default() })?;
+        action.push(step);
+        Ok(
+            match self.spend(permit, action, write.under_epoch(Some(authority.epoch)), plan).await?
+            {
+                Spent::Done(answer) if answer.status == Status::Stale => {
+                    Some(Committed::Refused(answer))
+                }
+                Spent::Done(answer) => Some(Committed::Accepted(answer)),
+                Spent::Not(_) => None,
+            },
+        )
+    }
+
+    async fn void(&self, mut action: Action, reason: Reason) -> Result<Option<Committed>> {
+        let is_done =
+            self.advance(&mut action, Event::Void(reason), Detail::default(), None).await?;
+        Ok(is_done.then(|| self.refusal(&action, reason)))
+    }
+}
+
+/// A commit that leaves something out is malformed, and does not void the approval.
+fn check_complete(action: &Action, request: &Commit) -> Result<()> {
+    let envelope = action.envelope();
+    let missing = match envelope.executor {
+        Executor::Caller if request.args.is_none() => "the `args` that it will run",
+        Executor::Caller if request.versions.is_none() && !envelope.versions.is_empty() => {
+            "the `versions` of its targets as they are now"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Invalid(format!("the caller executes this action, so the commit needs {missing}")))
+}
+
+fn difference(action: &Action, request: &Commit) -> Option<Reason> {
+    let envelope = action.envelope();
+    let args_hash = request.args.as_ref().map(|args| hash::sha256(json::text(args).get()));
+    if request.envelope_hash != action.envelope_hash
+        || args_hash.is_some_and(|hash| hash != envelope.args_hash)
+    {
+        return Some(Reason::EnvelopeMismatch);
+    }
+    (request.versions.is_some() && request::versions(&request.versions) != envelope.versions)
+        .then_some(Reason::TargetChanged)
+}

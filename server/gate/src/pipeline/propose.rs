@@ -1,0 +1,163 @@
+use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
+use countersign_core::envelope::{Envelope, Executor, Windows};
+use countersign_core::policy::{Call, Denial, Verdict};
+use countersign_core::{hash, json};
+use countersign_store::{ActionWrite, Index, Written};
+use countersign_types::{ActionId, Count, Preview, Reason, Source, Status, Undo};
+use serde_json::Value;
+
+use super::Permit;
+use super::examine::{Examined, call_by};
+use super::execute::Spent;
+use super::request::{self, Propose};
+use super::retry::Retry;
+use crate::error::ATTEMPTS;
+use crate::{Answer, Caller, Error, Gate, Result, answer, random, views};
+
+impl Gate {
+    /// Judges a call and records it. An allowed action is committed at once.
+    pub async fn propose(&self, mut caller: Caller, request: &Propose) -> Result<Answer> {
+        request.check_lengths()?;
+        for _ in 0..ATTEMPTS {
+            let (cwd, root) = (request.cwd.as_deref(), request.root.as_deref());
+            let call = Call { cwd, root, ..call_by(&caller.agent, &request.tool, &request.args) };
+            let mut examined = self.examine(&caller.authority, &call);
+            if examined.executor != Executor::Caller && request.describes_target() {
+                let why = "the gate executes this tool, so it takes no `cwd`, `root`, `preview` or `versions`";
+                examined.verdict = Verdict::Denied(Denial::new(Reason::InvalidArguments, why));
+            }
+            let permit = Permit::for_allowed(&examined.verdict);
+            let mut plan = examined.plan.take();
+            let action = self.seal(&caller, request, &call, examined, plan.as_mut());
+
+            let index = match self.match_retry(&caller, request, &action).await? {
+                Retry::Of(earlier) => return self.repeat(&caller, &earlier).await,
+                Retry::New(index) => index,
+            };
+            let retry_key = index.retry_key;
+            let write = self.first_write(&action, index).under_epoch(Some(caller.authority.epoch));
+            let written = match permit {
+                Some(permit) => match self.spend(permit, action, write, plan).await? {
+                    Spent::Done(answer) => return Ok(answer),
+                    Spent::Not(written) => written,
+                },
+                None => match self.store().write(write).await? {
+                    Written::Done => {
+                        self.announce(&action);
+                        return Ok(self.answer(&action));
+                    }
+                    written => written,
+                },
+            };
+            if let (Written::Lost, Some(key)) = (written, retry_key)
+                && let Some(earlier) = self.holder_of_key(&caller, request, key).await?
+            {
+                return self.repeat(&caller, &earlier).await;
+            }
+            caller = self.confirm(&caller).await?;
+        }
+        Err(Error::Contended)
+    }
+
+    /// No write has checked this caller's epoch, so a read must.
+    async fn repeat(&self, caller: &Caller, earlier: &Action) -> Result<Answer> {
+        self.confirm(caller).await?;
+        Ok(Answer { repeat: true, ..self.answer(earlier) })
+    }
+
+    pub(crate) fn first_write(&self, action: &Action, index: Index) -> ActionWrite {
+        ActionWrite::first(
+            action,
+            Index { queue_item: views::queue_item(action), ..index },
+            random::salt(),
+        )
+    }
+
+    fn seal(
+        &self,
+        caller: &Caller,
+        request: &Propose,
+        call: &Call<'_>,
+        examined: Examined,
+        plan: Option<&mut crate::connector::Plan>,
+    ) -> Action {
+        let Examined { verdict, class, executor, tool_hash, resources, .. } = examined;
+        let now = self.now();
+        let mut detail = Detail {
+            reason: verdict.reason(),
+            message: answer::cause_for_agent(&verdict),
+            ..Detail::default()
+        };
+        let (preview, versions) = match (plan, &verdict) {
+            (_, Verdict::Denied(_) | Verdict::Blocked { .. }) => Default::default(),
+            (Some(plan), _) => {
+                detail.undo =
+                    plan.undo.take().filter(|_| matches!(verdict, Verdict::Allowed { .. }));
+                (plan.preview.take(), std::mem::take(&mut plan.versions))
+            }
+            (None, _) => {
+                (request.preview.as_ref().map(supplied), request::versions(&request.versions))
+            }
+        };
+        let why = verdict.why().to_owned();
+        let (status, windows, quotas, denied_resource) = match verdict {
+            Verdict::Allowed { .. } if executor == Executor::Caller => {
+                (Status::Released, None, vec![], None)
+            }
+            Verdict::Allowed { .. } => (Status::Running, None, vec![], None),
+            Verdict::Blocked { .. } => (Status::Blocked, None, vec![], None),
+            Verdict::Denied(denial) => (Status::Denied, None, vec![], denial.resource),
+            Verdict::Ask(ask) => {
+                let windows = Windows::new(now, ask.answer_within, ask.commit_within);
+                (Status::NeedsApproval, Some(windows), ask.quotas, None)
+            }
+        };
+        let args = json::text(&request.args);
+        let envelope = Envelope {
+            action: ActionId(random::id(now)),
+            tenant: caller.agent.tenant.clone(),
+            agent_id: Some(caller.agent.id),
+            agent: call.agent.to_owned(),
+            role: call.role.to_owned(),
+            run: request::text(&request.run).map(str::to_owned),
+            on_behalf_of: call.on_behalf_of.map(str::to_owned),
+            tool: call.tool.to_owned(),
+            executor,
+            tool_hash,
+            args_hash: hash::sha256(args.get()),
+            cwd: call.cwd.map(str::to_owned),
+            root: call.root.map(str::to_owned),
+            resources,
+            class,
+            policy_version: caller.authority.policy_version,
+            versions,
+            preview_hash: preview.as_ref().map(preview_hash),
+            windows,
+            nonce: random::nonce(),
+        };
+        let proposal = Proposal {
+            envelope,
+            args,
+            why,
+            denied_resource,
+            preview,
+            quotas,
+            turn: request::text(&request.turn).map(str::to_owned),
+            agent_says: request.reason.clone().filter(|reason| !reason.is_empty()),
+            traceparent: request.traceparent.clone(),
+        };
+        Action::new(proposal, Step { status, at: now, detail })
+    }
+}
+
+/// The caller's preview is kept whole. Only its count is picked out, and no route sees that.
+fn supplied(preview: &Value) -> Preview {
+    let count = preview.get("count").and_then(Value::as_u64);
+    Preview {
+        source: Source::Supplied(json::text(preview).to_string()),
+        title: None,
+        count: count.map(|number| Count { number, unit: "record".to_owned() }),
+        undo: Undo::NotKept,
+        changes: Vec::new(),
+    }
+}

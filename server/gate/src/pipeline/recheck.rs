@@ -1,0 +1,129 @@
+//! Just before an approved action runs, everything that its approval rested on is checked again.
+
+use countersign_core::action::Action;
+use countersign_core::envelope::Executor;
+use countersign_core::policy::{Call, Verdict};
+use countersign_core::quota::{self, Quota};
+use countersign_store::Agent;
+use countersign_types::Reason;
+use countersign_types::view::Person;
+
+use super::examine::call_by;
+use crate::authority::Authority;
+use crate::connector::Plan;
+use crate::{Error, Gate, Result, policy_change};
+
+/// The right to execute one action. Only this module makes one, and it cannot be cloned.
+pub(crate) struct Permit(());
+
+impl Permit {
+    /// An allowed call has just been checked, under the epoch that its write will verify.
+    pub(super) fn for_allowed(verdict: &Verdict) -> Option<Self> {
+        matches!(verdict, Verdict::Allowed { .. }).then_some(Self(()))
+    }
+}
+
+/// What a check found, or why the approval is void.
+type Checked<T> = Result<std::result::Result<T, Reason>>;
+
+impl Gate {
+    pub(super) async fn recheck(
+        &self,
+        action: &Action,
+        authority: &Authority,
+    ) -> Checked<(Permit, Option<Plan>)> {
+        let agent = match self.check_bindings(action, authority).await? {
+            Ok(agent) => agent,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let signers = match self.signers(action).await? {
+            Ok(signers) => signers,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        // Who must sign comes from the policy afresh, and not from what the action stores.
+        let (quotas, plan) = match &agent {
+            Some(agent) => match self.judge_again(action, agent, authority)? {
+                Some(judged) => judged,
+                None => return Ok(Err(Reason::TargetChanged)),
+            },
+            None => (policy_change::quotas(), Some(self.policy_plan(action)?)),
+        };
+        if !quota::all_met(&quotas, &signers) {
+            let is_revoked = signers.iter().any(|signer| !signer.is_active());
+            return Ok(Err(if is_revoked {
+                Reason::AuthorityRevoked
+            } else {
+                Reason::NotApproved
+            }));
+        }
+        // The window counts from the log's time, which the passkey did not sign. This it did.
+        let signed_by = action.signatures().map(|signature| signature.statement.expires_at).max();
+        if signed_by.is_none_or(|time| self.now() >= time + action.envelope().commit_within()) {
+            return Ok(Err(Reason::Expired));
+        }
+        Ok(Ok((Permit(()), plan)))
+    }
+
+    /// The checks that need neither the target nor a signature. Returns the agent, if there is one.
+    pub(crate) async fn check_bindings(
+        &self,
+        action: &Action,
+        authority: &Authority,
+    ) -> Checked<Option<Agent>> {
+        let envelope = action.envelope();
+        if envelope.policy_version != authority.policy_version {
+            return Ok(Err(Reason::PolicyChanged));
+        }
+        if envelope.executor == Executor::Gate {
+            return Ok(Ok(None));
+        }
+        let Ok(policy) = &*authority.policy else { return Ok(Err(Reason::ToolChanged)) };
+        if policy.tool(&envelope.tool).map(|tool| tool.hash) != envelope.tool_hash {
+            return Ok(Err(Reason::ToolChanged));
+        }
+        let Some(id) = envelope.agent_id else { return Ok(Err(Reason::AuthorityRevoked)) };
+        Ok(self
+            .store()
+            .agent(&envelope.tenant, id)
+            .await?
+            .map(Some)
+            .ok_or(Reason::AuthorityRevoked))
+    }
+
+    /// The people, as they are now, whose stored signatures cover this very envelope.
+    pub(super) async fn signers(&self, action: &Action) -> Checked<Vec<Person>> {
+        let mut signers = Vec::new();
+        for signature in action.signatures() {
+            let passkey = match self.verify(signature).await {
+                Ok(verified) => verified.passkey,
+                Err(error) if error.is_failure() => return Err(error),
+                Err(_) => return Ok(Err(Reason::NotApproved)),
+            };
+            if signature.statement.approver_of(action.envelope_hash) != Some(passkey.person) {
+                return Ok(Err(Reason::NotApproved));
+            }
+            signers.extend(self.store().person(&action.envelope().tenant, passkey.person).await?);
+        }
+        Ok(Ok(signers))
+    }
+
+    /// Under the same policy and tool, only a changed target can alter the verdict.
+    fn judge_again(
+        &self,
+        action: &Action,
+        agent: &Agent,
+        authority: &Authority,
+    ) -> Result<Option<(Vec<Quota>, Option<Plan>)>> {
+        let envelope = action.envelope();
+        let args = serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)?;
+        let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
+        let examined =
+            self.examine(authority, &Call { cwd, root, ..call_by(agent, &envelope.tool, &args) });
+        let is_same = examined.executor == envelope.executor
+            && examined.plan.as_ref().is_none_or(|plan| plan.versions == envelope.versions);
+        Ok(match examined.verdict {
+            Verdict::Ask(ask) if is_same => Some((ask.quotas, examined.plan)),
+            _ => None,
+        })
+    }
+}

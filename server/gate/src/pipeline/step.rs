@@ -1,0 +1,62 @@
+//! Reads an action as it stands, and moves it one step.
+
+use countersign_core::action::{Action, Detail, Step};
+use countersign_core::lifecycle::Event;
+use countersign_store::{ActionWrite, Stored, Written};
+use countersign_types::{ActionId, Tenant};
+
+use crate::error::ATTEMPTS;
+use crate::{Caller, Error, Gate, Result, random};
+
+impl Gate {
+    /// The action, after any lapse that is due. Nothing relies on a timer having fired.
+    pub(crate) async fn current(&self, tenant: &Tenant, id: ActionId) -> Result<Stored> {
+        for _ in 0..ATTEMPTS {
+            let mut stored =
+                self.store().action(tenant, id).await?.ok_or_else(Error::no_such_action)?;
+            let action = &mut stored.action;
+            if action.deadline().is_none_or(|deadline| self.now() < deadline)
+                || self.advance(action, Event::Lapse, Detail::default(), None).await?
+            {
+                return Ok(stored);
+            }
+        }
+        Err(Error::Contended)
+    }
+
+    /// An agent sees only its own actions.
+    pub(super) async fn own(&self, caller: &Caller, id: ActionId) -> Result<Stored> {
+        let stored = self.current(&caller.agent.tenant, id).await?;
+        let is_own = stored.action.envelope().agent_id == Some(caller.agent.id);
+        is_own.then_some(stored).ok_or_else(Error::no_such_action)
+    }
+
+    /// Records `event`. False if the action, or the authority at `epoch`, has moved on meanwhile.
+    pub(crate) async fn advance(
+        &self,
+        action: &mut Action,
+        event: Event,
+        detail: Detail,
+        epoch: Option<i64>,
+    ) -> Result<bool> {
+        let (step, write) = self.next_step(action, event, detail)?;
+        let is_done = self.store().write(write.under_epoch(epoch)).await? == Written::Done;
+        if is_done {
+            action.push(step);
+            self.announce(action);
+        }
+        Ok(is_done)
+    }
+
+    pub(super) fn next_step(
+        &self,
+        action: &Action,
+        event: Event,
+        detail: Detail,
+    ) -> Result<(Step, ActionWrite)> {
+        let too_late = || Error::Conflict(format!("this action is already {}", action.status()));
+        let step = action.step_for(event, self.now(), detail).ok_or_else(too_late)?;
+        let write = ActionWrite::next(action, &step, random::salt());
+        Ok((step, write))
+    }
+}

@@ -1,0 +1,25 @@
+//! Ids, nonces and secrets, from a cryptographic generator.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use countersign_core::log::Salt;
+use countersign_types::Timestamp;
+use uuid::Uuid;
+
+/// Ids sort by time, so that new rows go to the end of an index.
+pub(crate) fn id(now: Timestamp) -> Uuid {
+    uuid::Builder::from_unix_timestamp_millis(now.0.unsigned_abs(), &rand::random()).into_uuid()
+}
+
+pub(crate) fn salt() -> Salt {
+    rand::random()
+}
+
+pub(crate) fn nonce() -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>())
+}
+
+/// Has 256 bits, so a plain hash is enough to store it. A double click selects all of it.
+pub(crate) fn secret() -> String {
+    hex::encode(rand::random::<[u8; 32]>())
+}

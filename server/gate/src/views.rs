@@ -1,0 +1,145 @@
+//! Actions as the pages show them.
+
+use countersign_core::action::Action;
+use countersign_core::envelope::{Envelope, Executor};
+use countersign_core::mistake::excerpt;
+use countersign_types::view::{Card, Field, Person, QueueItem, Standing, Update};
+use countersign_types::words::counted;
+use countersign_types::{ActionId, Preview, Source, Status};
+use serde_json::Value;
+
+use crate::pipeline::barred;
+use crate::{Error, Gate, Result, answer};
+
+const QUEUE_LENGTH: i64 = 100;
+
+impl Gate {
+    /// The queue, and how one action stands, for a page that is open.
+    pub async fn update(&self, viewer: &Person, action: Option<ActionId>) -> Result<Update> {
+        check_may_read(viewer)?;
+        let standing = match action {
+            Some(id) => Some(standing(viewer, &self.seen_by(viewer, id).await?)),
+            None => None,
+        };
+        let queue = self.store().queue(&viewer.tenant, QUEUE_LENGTH).await?;
+        Ok(Update { now: self.now(), queue, standing })
+    }
+
+    pub async fn card(&self, viewer: &Person, id: ActionId) -> Result<(Card, Standing)> {
+        let action = self.seen_by(viewer, id).await?;
+        let standing = standing(viewer, &action);
+        let (title, needs, envelope_hash) = (title(&action), needs(&action), action.envelope_hash);
+        let result = action.last().detail.result.as_ref().map(|result| fields(result.get()));
+        let proposal = action.proposal;
+        let supplied = match proposal.preview.as_ref().map(|preview| &preview.source) {
+            Some(Source::Supplied(json)) => fields(json),
+            Some(Source::Measured) | None => Vec::new(),
+        };
+        let envelope = proposal.envelope;
+        let card = Card {
+            id,
+            envelope_hash,
+            class: envelope.class,
+            title,
+            why: proposal.why,
+            needs,
+            place: place(&envelope),
+            commit_within: envelope.commit_within(),
+            tool: envelope.tool,
+            agent: envelope.agent,
+            role: envelope.role,
+            run: envelope.run,
+            turn: proposal.turn,
+            on_behalf_of: envelope.on_behalf_of,
+            resources: envelope.resources,
+            preview: proposal.preview,
+            supplied,
+            arguments: fields(proposal.args.get()),
+            agent_says: proposal.agent_says,
+            result: result.unwrap_or_default(),
+        };
+        Ok((card, standing))
+    }
+
+    /// A person sees only their own tenant's actions, and none until they are confirmed.
+    pub(crate) async fn seen_by(&self, viewer: &Person, id: ActionId) -> Result<Action> {
+        check_may_read(viewer)?;
+        Ok(self.current(&viewer.tenant, id).await?.action)
+    }
+}
+
+fn check_may_read(viewer: &Person) -> Result<()> {
+    let unconfirmed = || Error::Forbidden("an admin has yet to confirm you".to_owned());
+    viewer.is_active().then_some(()).ok_or_else(unconfirmed)
+}
+
+pub(crate) fn queue_item(action: &Action) -> Option<QueueItem> {
+    let envelope = action.envelope();
+    let deadline = envelope.windows?.answer_by;
+    let size = match &action.proposal.preview {
+        Some(Preview { source: Source::Measured, count: Some(count), .. }) => {
+            counted(count.number, &count.unit)
+        }
+        _ => envelope.tool.clone(),
+    };
+    let detail = format!("{} · {size}", envelope.role);
+    Some(QueueItem {
+        id: action.id(),
+        class: envelope.class?,
+        title: title(action),
+        detail,
+        deadline,
+    })
+}
+
+pub(crate) fn needs(action: &Action) -> String {
+    let quotas: Vec<_> = action.proposal.quotas.iter().map(ToString::to_string).collect();
+    quotas.join(", and ")
+}
+
+fn standing(viewer: &Person, action: &Action) -> Standing {
+    let mut account = answer::account(action);
+    let names: Vec<_> = action.steps().filter_map(|step| step.detail.by.as_deref()).collect();
+    match (action.status(), names.last()) {
+        (Status::Rejected, Some(name)) => account = account.replacen("A person", name, 1),
+        (_, Some(_)) => account = format!("{account} Signed by {}.", names.join(" and ")),
+        (_, None) => {}
+    }
+    let is_waiting = action.status() == Status::NeedsApproval;
+    let barred = barred(viewer, action).filter(|_| is_waiting);
+    Standing { status: action.status(), account, deadline: action.deadline(), barred }
+}
+
+/// The gate's own words where it measured; otherwise the tool and what it names.
+fn title(action: &Action) -> String {
+    let Envelope { tool, resources, .. } = action.envelope();
+    let measured = action.proposal.preview.as_ref().and_then(|preview| preview.title.clone());
+    let first = resources.first().and_then(|name| name.split_once(':'));
+    excerpt(&measured.unwrap_or_else(|| match (first, resources.len()) {
+        (None, _) => format!("Call {tool}"),
+        (Some((_, name)), 1) => format!("Call {tool} on {name}"),
+        (Some((_, name)), all) => format!("Call {tool} on {name} and {} more", all - 1),
+    }))
+}
+
+fn place(envelope: &Envelope) -> String {
+    match (&envelope.executor, envelope.cwd.as_ref().or(envelope.root.as_ref())) {
+        (Executor::Connector(name), _) => format!("connector {name}"),
+        (Executor::Gate, _) => "this gate".to_owned(),
+        (Executor::Caller, Some(folder)) => format!("run by the agent, in {folder}"),
+        (Executor::Caller, None) => "run by the agent".to_owned(),
+    }
+}
+
+fn fields(json: &str) -> Vec<Field> {
+    let field = |name, value| match value {
+        Value::String(value) => Field { name, value, is_text: true },
+        value => Field { name, value: format!("{value:#}"), is_text: false },
+    };
+    match serde_json::from_str(json).unwrap_or_else(|_| Value::from(json)) {
+        Value::Object(members) => {
+            members.into_iter().map(|(name, value)| field(name, value)).collect()
+        }
+        value => vec![field("value".to_owned(), value)],
+    }
+}

@@ -1,0 +1,70 @@
+use anyhow::{Result, bail};
+use clap::Subcommand;
+use countersign_core::mistake::nearest;
+use countersign_gate::Gate;
+use countersign_types::Tenant;
+
+use super::{Target, output};
+use crate::config::Config;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Add an agent, and print its token
+    Add {
+        name: String,
+        /// A role of the policy
+        #[arg(long)]
+        role: String,
+        /// The person who answers for this agent
+        #[arg(long, value_name = "PERSON")]
+        owner: Option<String>,
+    },
+    /// List the agents
+    List,
+    /// End an agent's token and its open actions
+    Revoke { name: String },
+}
+
+pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
+    let (config, gate, tenant) = target.open().await?;
+    match command {
+        Command::Add { name, role, owner } => {
+            check_role(&config, &gate, &tenant, &role).await?;
+            println!("{}", gate.add_agent(&tenant, &name, &role, owner.as_deref()).await?);
+            let people = gate.people(&tenant).await?;
+            if let Some(owner) =
+                owner.filter(|owner| people.iter().all(|person| person.name != *owner))
+            {
+                eprintln!("note: nobody named `{owner}` has been invited yet");
+            }
+        }
+        Command::List => {
+            let agents = gate.agents(&tenant).await?.into_iter();
+            let rows =
+                agents.map(|agent| [agent.name, agent.role, agent.owner.unwrap_or_default()]);
+            output::table(["NAME", "ROLE", "OWNER"], rows)?;
+        }
+        Command::Revoke { name } => {
+            gate.revoke_agent(&tenant, &name).await?;
+            eprintln!("Revoked `{name}`.");
+        }
+    }
+    Ok(())
+}
+
+/// The role may be in force, or in a policy file that is yet to be installed.
+async fn check_role(config: &Config, gate: &Gate, tenant: &Tenant, role: &str) -> Result<()> {
+    let mut roles = gate.installed_roles(tenant).await?.unwrap_or_default();
+    if !roles.iter().any(|known| known == role) {
+        roles.extend(config.policy(tenant)?.1.role_names().map(str::to_owned));
+    }
+    roles.sort_unstable();
+    roles.dedup();
+    match nearest(role, roles.iter().map(String::as_str)) {
+        _ if roles.iter().any(|known| known == role) => Ok(()),
+        Some(near) => bail!("the policy has no role `{role}`\n  help: did you mean `{near}`?"),
+        None => {
+            bail!("the policy has no role `{role}`\n  help: its roles are: {}", roles.join(", "))
+        }
+    }
+}

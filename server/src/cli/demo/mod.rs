@@ -1,0 +1,63 @@
+//! A throwaway gate. It is set up from ordinary files, and its agents use the ordinary API.
+
+mod agent;
+mod sample;
+
+use std::net::Ipv4Addr;
+
+use anyhow::Result;
+use clap::Args;
+use countersign_gate::Clock;
+use countersign_types::{PersonRole, Tenant};
+
+use self::agent::Agent;
+use super::serve::told_to_stop;
+use crate::config::Config;
+use crate::config::address::DEFAULT_PORT;
+use crate::server::{self, Server};
+
+#[derive(Args)]
+pub struct Options {
+    /// By default 8700, or any free port if that is taken
+    #[arg(long)]
+    port: Option<u16>,
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let listen = |port| server::listen((Ipv4Addr::LOCALHOST, port).into());
+    let listener = match (listen(options.port.unwrap_or(DEFAULT_PORT)).await, options.port) {
+        (Err(_), None) => listen(0).await?,
+        (listener, _) => listener?,
+    };
+    let address = listener.local_addr()?;
+    let folder = tempfile::Builder::new().prefix("countersign-demo-").tempdir()?;
+    let config = Config::load(&sample::write(folder.path(), address)?)?;
+    let server = Server::prepare(&config, Clock::system()).await?;
+
+    let (gate, tenant) = (server.gate.clone(), Tenant::new(Tenant::DEFAULT));
+    let serving = server.run(listener, told_to_stop()?);
+    let acting = async {
+        let mut agents = Vec::new();
+        for script in sample::scripts() {
+            let token = gate.add_agent(&tenant, script.agent, script.role, None).await?;
+            let agent = Agent::new(address, token, script, folder.path())?;
+            agents.push((agent.propose().await?, agent));
+        }
+        let link = gate.invite(&tenant, "demo", PersonRole::Admin, &[]).await?;
+        let files = folder.path().join("repo");
+        println!(
+            "\nOpen this link and create a passkey:\n\n  {link}\n\n\
+             The agents work on the files in {}\n\
+             Change one before you approve its write, and the commit is refused.\n\
+             Ctrl-C stops the demo and deletes them.\n",
+            files.display()
+        );
+        let following = agents.into_iter().map(|(answer, agent)| agent.follow(answer));
+        futures_util::future::join_all(following).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        stopped = serving => stopped,
+        failed = acting => failed,
+    }
+}

@@ -1,0 +1,115 @@
+//! The demo's files, and what its agents want to do with them.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde_json::{Value, json};
+
+use crate::cli::init::{self, Preset};
+
+const DEPLOY: &str = r#"# Production settings for the storefront.
+
+[service]
+name = "storefront"
+image = "storefront:1.3.2"
+replicas = 2
+region = "eu-west"
+
+[database]
+pool_size = 10
+statement_timeout = "5s"
+
+[checkout]
+currency = "EUR"
+retry_payments = false
+"#;
+
+const EXPORT: &str = r#""""Writes yesterday's orders as CSV. Replaced by the reports service."""
+
+import csv
+
+
+def export(orders, out):
+    writer = csv.writer(out)
+    writer.writerow(["id", "total"])
+    for order in orders:
+        writer.writerow([order.id, order.total])
+"#;
+
+const FILES: [(&str, &str); 4] = [
+    ("config/deploy.toml", DEPLOY),
+    ("src/legacy/export.py", EXPORT),
+    ("CHANGELOG.md", "# Changelog\n\n## Unreleased\n\n- Failed payments are retried.\n"),
+    (".env", "PAYMENT_KEY=not-a-real-key\n"),
+];
+
+/// One call that an agent sees through to its end.
+pub struct Script {
+    pub agent: &'static str,
+    pub role: &'static str,
+    pub tool: &'static str,
+    pub args: Value,
+    pub reason: &'static str,
+}
+
+/// Sets `folder` up as `countersign init` would, with files to work on. Returns the configuration.
+pub fn write(folder: &Path, address: SocketAddr) -> anyhow::Result<PathBuf> {
+    let config =
+        init::write(folder, Preset::Starter, &format!("http://localhost:{}", address.port()))?;
+    for (path, text) in FILES {
+        let path = folder.join("repo").join(path);
+        fs::create_dir_all(path.parent().ok_or(io::Error::from(io::ErrorKind::NotFound))?)?;
+        fs::write(path, text)?;
+    }
+    Ok(config)
+}
+
+pub fn scripts() -> Vec<Script> {
+    let deploy = DEPLOY
+        .replace("1.3.2", "1.4.0")
+        .replace("replicas = 2", "replicas = 6")
+        .replace("retry_payments = false", "retry_payments = true\nmax_retries = 3");
+    let script = |agent, role, tool, args, reason| Script { agent, role, tool, args, reason };
+    vec![
+        script(
+            "deployer",
+            "coder",
+            "repo_write",
+            json!({ "path": "config/deploy.toml", "content": deploy }),
+            "Rolling out 1.4.0, with more replicas for the sale and payment retries switched on.",
+        ),
+        script(
+            "tidier",
+            "coder",
+            "repo_delete",
+            json!({ "path": "src/legacy/export.py" }),
+            "Nothing imports this module any more.",
+        ),
+        script(
+            "announcer",
+            "coder",
+            "send_email",
+            json!({
+                "to": "support@example.com",
+                "subject": "Storefront 1.4.0 goes out today",
+                "body": "Failed payments are now retried up to three times.\nNo action is needed.",
+            }),
+            "Support asked to hear of changes to checkout.",
+        ),
+        script(
+            "scribe",
+            "coder",
+            "repo_edit",
+            json!({ "path": "CHANGELOG.md", "old": "## Unreleased", "new": "## 1.4.0" }),
+            "Naming the release.",
+        ),
+        script(
+            "reviewer",
+            "reader",
+            "repo_read",
+            json!({ "path": ".env" }),
+            "Checking the payment key.",
+        ),
+    ]
+}

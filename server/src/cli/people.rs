@@ -1,0 +1,48 @@
+use anyhow::Result;
+use clap::Subcommand;
+use countersign_types::PersonRole;
+use countersign_types::view::Person;
+
+use super::{Target, output};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a one-time link with which a person makes their passkey
+    Invite {
+        name: String,
+        /// admin, approver or auditor
+        #[arg(long)]
+        role: PersonRole,
+        /// A group that routes can name; may be repeated
+        #[arg(long = "group", value_name = "GROUP")]
+        groups: Vec<String>,
+    },
+    /// List the people
+    List,
+    /// End a person's sessions, passkeys and unspent approvals
+    Revoke { name: String },
+}
+
+pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
+    let (_, gate, tenant) = target.open().await?;
+    match command {
+        Command::Invite { name, role, groups } => {
+            println!("{}", gate.invite(&tenant, &name, role, &groups).await?);
+            eprintln!("The link works once, for 24 hours.");
+            if gate.people(&tenant).await?.iter().any(Person::is_admin) {
+                eprintln!("An admin must then confirm `{name}` on the People page.");
+            }
+        }
+        Command::List => {
+            let people = gate.people(&tenant).await?.into_iter();
+            let rows = people
+                .map(|p| [p.name, p.role.to_string(), p.state.to_string(), p.groups.join(", ")]);
+            output::table(["NAME", "ROLE", "STATE", "GROUPS"], rows)?;
+        }
+        Command::Revoke { name } => {
+            gate.revoke_person(&tenant, &name).await?;
+            eprintln!("Revoked `{name}`.");
+        }
+    }
+    Ok(())
+}

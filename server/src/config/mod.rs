@@ -1,0 +1,179 @@
+//! What the platform can do. The operator owns this file; no page can change it.
+
+pub mod address;
+mod file;
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use countersign_core::mistake::{Mistake, from_toml};
+use countersign_core::policy::Policy;
+use countersign_core::resource::{Globs, Location};
+use countersign_gate::{ConnectorSettings, Settings, TenantSettings};
+use countersign_store::Database;
+use countersign_types::Tenant;
+use toml::Spanned;
+use url::Url;
+
+use self::file::{ConfigFile, ConnectorKind, Secret, Text};
+use crate::text_file::TextFile;
+
+pub struct Config {
+    pub listen: SocketAddr,
+    pub data: PathBuf,
+    pub settings: Settings,
+    policies: BTreeMap<Tenant, PathBuf>,
+    /// These are looked at only when they are needed: `check` has no use for a database, and a
+    /// missing folder must not stand in the way of a revocation.
+    database: Option<Spanned<Secret>>,
+    missing_root: Option<Mistake>,
+    file: TextFile,
+    folder: PathBuf,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        ensure!(
+            path.exists(),
+            "there is no {}\n  help: run `countersign init`, or pass --config",
+            path.display()
+        );
+        let file = TextFile::read(path)?;
+        Self::read(file.clone()).map_err(|mistake| file.error(mistake))
+    }
+
+    fn read(file: TextFile) -> Result<Self, Mistake> {
+        let written: ConfigFile = from_toml(&file.text)?;
+        let folder = file.path.parent().map(Path::to_owned).unwrap_or_default();
+        let path = |text: &Option<Text>, default: &str| match text {
+            Some(text) => resolve(&folder, text),
+            None => Ok(folder.join(default)),
+        };
+        let listen = match &written.listen {
+            Some(text) => address::listen(text)?,
+            None => (Ipv4Addr::LOCALHOST, address::DEFAULT_PORT).into(),
+        };
+        let public_url = match &written.public_url {
+            Some(text) => address::public_url(text.get_ref())
+                .map_err(|mistake| Mistake { offset: text.span().start, ..mistake })?,
+            None => address::public_url(&format!("http://localhost:{}", listen.port()))?,
+        };
+        let (data, policy) = (path(&written.data, "data")?, path(&written.policy, "policy.toml")?);
+
+        let (mut connectors, mut missing_root) = (BTreeMap::new(), None);
+        for (name, connector) in &written.connectors {
+            check_name(name, "connector", &['-'])?;
+            let root = resolve(&folder, &connector.root)?;
+            let wrong =
+                |what| Mistake::new(connector.root.span(), format!("{} {what}", root.display()));
+            if !root.is_dir() {
+                missing_root = Some(wrong("is not a folder").help("create it, or correct `root`"));
+            }
+            let root =
+                spellings(&root).pop().ok_or_else(|| wrong("has a name that is not UTF-8"))?;
+            let settings = match connector.kind {
+                ConnectorKind::Files => ConnectorSettings::Files { root },
+            };
+            connectors.insert(name.get_ref().clone(), settings);
+        }
+
+        let default = Tenant::new(Tenant::DEFAULT);
+        let mut tenants = BTreeMap::from([(default.clone(), TenantSettings::default())]);
+        let mut policies = BTreeMap::from([(default, policy.clone())]);
+        for (name, tenant) in &written.tenants {
+            check_name(name, "tenant", &['-', '_'])?;
+            let compile = |text: &Text| {
+                Globs::default()
+                    .compile(text.get_ref())
+                    .map_err(|cause| Mistake::new(text.span(), cause))
+            };
+            let tools = Some(tenant.tools.iter().map(compile).collect::<Result<_, _>>()?);
+            let own = tenant.policy.as_ref().map(|text| resolve(&folder, text)).transpose()?;
+            tenants.insert(Tenant::new(name.get_ref()), TenantSettings { tools });
+            policies.insert(Tenant::new(name.get_ref()), own.unwrap_or(policy.clone()));
+        }
+
+        let secret = written.database.as_ref().and_then(|secret| secret.get_ref().file(&folder));
+        let own = [file.path.clone(), data.clone()].into_iter().chain(policies.values().cloned());
+        let own = own.chain(secret).chain(std::env::current_exe().ok());
+        let mut protected: Vec<_> = own.flat_map(|path| spellings(&path)).collect();
+        protected.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        protected.dedup();
+
+        let settings = Settings { public_url, connectors, tenants, protected };
+        let database = written.database;
+        Ok(Self { listen, data, settings, policies, database, missing_root, file, folder })
+    }
+
+    pub fn database(&self) -> Result<Database> {
+        let Some(secret) = &self.database else {
+            return Ok(Database::Sqlite(std::path::absolute(self.data.join("countersign.db"))?));
+        };
+        let wrong = |message| Mistake::new(secret.span(), message);
+        let text =
+            secret.get_ref().reveal(&self.folder).map_err(|cause| self.file.error(wrong(cause)))?;
+        let url =
+            Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
+        url.map(Database::Postgres).ok_or_else(|| {
+            let help = "write `postgres://USER:PASSWORD@HOST/NAME`, or leave it out to use SQLite";
+            self.file.error(wrong("`database` is not a PostgreSQL URL".to_owned()).help(help))
+        })
+    }
+
+    pub fn check_connectors(&self) -> Result<()> {
+        self.missing_root.clone().map_or(Ok(()), |mistake| Err(self.file.error(mistake)))
+    }
+
+    pub fn policy_path(&self, tenant: &Tenant) -> Result<&Path> {
+        self.policies.get(tenant).map(PathBuf::as_path).with_context(|| {
+            let known: Vec<_> = self.policies.keys().map(Tenant::as_str).collect();
+            format!(
+                "{} has no tenant `{tenant}`; it has {}",
+                self.file.path.display(),
+                known.join(", ")
+            )
+        })
+    }
+
+    /// The tenant's policy as its file has it, which may not be the one in force.
+    pub fn policy(&self, tenant: &Tenant) -> Result<(TextFile, Policy)> {
+        let file = TextFile::read(self.policy_path(tenant)?)?;
+        let policy = Policy::load(&file.text, &self.settings.platform(tenant));
+        let policy = policy.map_err(|mistake| file.error(mistake))?;
+        Ok((file, policy))
+    }
+}
+
+fn resolve(folder: &Path, text: &Text) -> Result<PathBuf, Mistake> {
+    match (text.get_ref().strip_prefix("~/"), std::env::home_dir()) {
+        _ if text.get_ref().is_empty() => Err(Mistake::new(text.span(), "the path is empty")),
+        (Some(rest), Some(home)) => Ok(home.join(rest)),
+        _ => Ok(folder.join(text.get_ref())),
+    }
+}
+
+/// A path made absolute as it is written, and then with its links resolved.
+fn spellings(path: &Path) -> Vec<Location> {
+    let absolute = std::path::absolute(path).unwrap_or_default();
+    // The path may not exist yet; its nearest ancestor that does is resolved.
+    let real = absolute.ancestors().find_map(|existing| {
+        Some(existing.canonicalize().ok()?.join(absolute.strip_prefix(existing).ok()?))
+    });
+    [absolute]
+        .into_iter()
+        .chain(real)
+        .filter_map(|path| Location::absolute(path.to_str()?))
+        .collect()
+}
+
+fn check_name(name: &Text, kind: &str, also: &[char]) -> Result<(), Mistake> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || also.contains(&c);
+    if name.get_ref().is_empty() || !name.get_ref().chars().all(is_allowed) {
+        let tidy = name.get_ref().replace(|c| !is_allowed(c), "-");
+        return Err(Mistake::new(name.span(), format!("`{name}` cannot name a {kind}"))
+            .help(format!("use letters, digits and hyphens, as in `{tidy}`")));
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! The server's side of the islands' functions.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::body::{Body, to_bytes};
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use countersign_app::console::Console;
+use countersign_gate::{Error, Gate};
+use countersign_types::ActionId;
+use countersign_types::view::Intent;
+use leptos::prelude::{provide_context, use_context};
+use leptos_axum::ResponseOptions;
+
+use super::Site;
+use crate::auth::Visit;
+use crate::http::Problem;
+
+const MAX_BODY_BYTES: usize = 64 * 1024;
+
+pub async fn call(State(site): State<Site>, visit: Visit, request: Request) -> Response {
+    let (parts, body) = request.into_parts();
+    let Ok(bytes) = to_bytes(body, MAX_BODY_BYTES).await else {
+        return StatusCode::PAYLOAD_TOO_LARGE.into_response();
+    };
+    let console: Arc<dyn Console> = Arc::new(Desk { gate: site.gate, visit });
+    let provide = move || provide_context(Arc::clone(&console));
+    let request = Request::from_parts(parts, Body::from(bytes));
+    leptos_axum::handle_server_fns_with_context(provide, request).await.into_response()
+}
+
+struct Desk {
+    gate: Gate,
+    visit: Visit,
+}
+
+#[async_trait]
+impl Console for Desk {
+    async fn begin_prompt(&self, intent: Intent) -> Result<String, String> {
+        let prompt =
+            self.gate.begin_ceremony(self.visit.viewer.as_ref(), intent).await.map_err(refuse)?;
+        self.visit.remember(prompt.ceremony).await.map_err(refuse)?;
+        Ok(prompt.options)
+    }
+
+    async fn finish_prompt(&self, credential: String) -> Result<(), String> {
+        let ceremony = self.visit.take_ceremony().await.map_err(refuse)?;
+        let none = || refuse(Error::Conflict("no passkey prompt is open; try again".to_owned()));
+        match self
+            .gate
+            .finish_ceremony(ceremony.ok_or_else(none)?, credential)
+            .await
+            .map_err(refuse)?
+        {
+            Some(person) => self.visit.sign_in(&person).await.map_err(refuse),
+            None => Ok(()),
+        }
+    }
+
+    async fn reject(&self, action: ActionId, reason: String) -> Result<(), String> {
+        let viewer = self.visit.viewer.as_ref().ok_or_else(|| refuse(Error::SIGN_IN_FIRST))?;
+        self.gate.reject(viewer, action, &reason).await.map_err(refuse)
+    }
+}
+
+/// Sets the response's status, which Leptos would otherwise make 500.
+fn refuse(problem: impl Into<Problem>) -> String {
+    let Problem { status, detail } = problem.into();
+    use_context::<ResponseOptions>().inspect(|response| response.set_status(status));
+    detail
+}

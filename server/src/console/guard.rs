@@ -1,0 +1,36 @@
+//! What holds for every request from a browser.
+
+use axum::extract::{Request, State};
+use axum::http::header::{self, HeaderName};
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::Site;
+
+/// Nothing changes at the word of another site's page.
+pub async fn check_origin(State(site): State<Site>, request: Request, next: Next) -> Response {
+    let origin = request.headers().get(header::ORIGIN);
+    if request.method().is_safe() || origin.is_some_and(|origin| origin == &*site.origin) {
+        return next.run(request).await;
+    }
+    (StatusCode::FORBIDDEN, format!("these pages work only at {}", site.origin)).into_response()
+}
+
+pub async fn harden(State(site): State<Site>, mut response: Response) -> Response {
+    let defaults = [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
+    ];
+    let https_only = site
+        .origin
+        .starts_with("https:")
+        .then_some((header::STRICT_TRANSPORT_SECURITY, "max-age=31536000"));
+    for (name, value) in defaults.into_iter().chain(https_only) {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,62 @@
+//! The entrance for people: pages, their event stream and the islands' server functions.
+
+mod assets;
+mod events;
+mod functions;
+mod guard;
+mod pages;
+mod render;
+
+use std::sync::Arc;
+
+use axum::{Router, middleware};
+use countersign_gate::Gate;
+use countersign_store::Store;
+use leptos::config::LeptosOptions;
+use url::Url;
+
+use crate::auth;
+use crate::endpoint::Endpoint;
+
+#[derive(Clone)]
+pub struct Site {
+    pub gate: Gate,
+    /// As a browser writes it in the `Origin` header.
+    origin: Arc<str>,
+    leptos: LeptosOptions,
+}
+
+pub fn endpoints() -> Vec<Endpoint<Site>> {
+    let mut endpoints = vec![
+        Endpoint::get("/", pages::queue),
+        Endpoint::get("/actions/{id}", pages::action),
+        Endpoint::get("/people", pages::people),
+        Endpoint::get("/login", pages::sign_in),
+        Endpoint::post("/logout", pages::sign_out),
+        Endpoint::get("/enrol/{secret}", pages::enrol),
+        Endpoint::get("/events", events::stream),
+        Endpoint::get("/assets/{name}", assets::serve),
+    ];
+    let functions = leptos::server_fn::axum::server_fn_paths();
+    endpoints.extend(functions.map(|(path, _)| Endpoint::post(path, functions::call)));
+    endpoints
+}
+
+pub fn router(gate: Gate, store: Store, public_url: &Url) -> Router {
+    render::start_executor();
+    let leptos = LeptosOptions::builder()
+        .output_name(countersign_assets::STEM)
+        .site_pkg_dir("assets")
+        .build();
+    let site = Site {
+        gate: gate.clone(),
+        origin: public_url.origin().ascii_serialization().into(),
+        leptos,
+    };
+    Endpoint::router(endpoints())
+        .route_layer(auth::layer(gate, store, public_url))
+        .route_layer(middleware::from_fn_with_state(site.clone(), guard::check_origin))
+        .fallback(pages::not_found)
+        .layer(middleware::map_response_with_state(site.clone(), guard::harden))
+        .with_state(site)
+}

@@ -1,0 +1,131 @@
+//! Starts the gate and serves its entrances.
+
+use std::fs::{DirBuilder, File};
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use axum::Router;
+use axum::serve::ListenerExt;
+use countersign_gate::{Clock, Gate, Offered};
+use countersign_store::{Database, Store};
+use tokio::net::TcpListener;
+
+use crate::config::Config;
+use crate::{console, http};
+
+const DRAIN_FOR: Duration = Duration::from_secs(10);
+
+pub struct Server {
+    pub gate: Gate,
+    router: Router,
+}
+
+impl Server {
+    /// Checks everything that can be checked, opens the database and offers each tenant's policy.
+    pub async fn prepare(config: &Config, clock: Clock) -> Result<Self> {
+        config.check_connectors()?;
+        let tenants = config.settings.tenants.keys();
+        let policies: Result<Vec<_>> =
+            tenants.map(|tenant| Ok((tenant, config.policy(tenant)?))).collect();
+        let policies = policies?;
+        let (gate, store) = open(config, clock).await?;
+        for (tenant, (file, policy)) in policies {
+            policy.warnings.iter().for_each(|warning| tracing::warn!("{}", file.report(warning)));
+            if let Offered::Proposed(id) = gate.offer_policy(tenant, &file.text).await? {
+                tracing::warn!(
+                    "{} differs from the policy in force for tenant `{tenant}`. \
+                     It takes effect once an admin approves it at {}",
+                    file.path.display(),
+                    gate.url_of(id)
+                );
+                if let Err(why) = gate.installed_roles(tenant).await? {
+                    tracing::warn!("until then its calls are blocked, because of {why}");
+                }
+            }
+        }
+        let pages = console::router(gate.clone(), store, &config.settings.public_url);
+        Ok(Self { router: http::router(gate.clone()).merge(pages), gate })
+    }
+
+    /// Serves until `stop`, then lets the requests under way finish.
+    pub async fn run(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
+        let Self { gate, router } = self;
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let (closing, keeping) = (gate.clone(), gate.clone());
+        let upkeep = tokio::spawn(async move { keeping.keep_up().await });
+        let serving = axum::serve(listener, router)
+            .with_graceful_shutdown(async move { closing.closed().await });
+        let overdue = async {
+            stop.await;
+            gate.close();
+            tokio::time::sleep(DRAIN_FOR).await;
+        };
+        tokio::select! {
+            served = serving.into_future() => served?,
+            () = overdue => tracing::warn!("some requests were still under way"),
+        }
+        upkeep.abort();
+        Ok(())
+    }
+}
+
+/// Every route, as its method and path.
+pub fn endpoints() -> Vec<(&'static str, &'static str)> {
+    let api = http::endpoints().into_iter().map(|it| (it.method, it.path));
+    api.chain(console::endpoints().into_iter().map(|it| (it.method, it.path))).collect()
+}
+
+pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let help = match error.kind() {
+            ErrorKind::AddrInUse => {
+                "stop what uses that port, or choose another in `listen` and `public_url`"
+            }
+            ErrorKind::PermissionDenied => "choose a port above 1023 in `listen`",
+            _ => "set `listen` to an address of this machine",
+        };
+        anyhow!("cannot listen on {address}: {error}\n  help: {help}")
+    })
+}
+
+/// Opens the gate without serving it, as the console commands do.
+pub async fn open(config: &Config, clock: Clock) -> Result<(Gate, Store)> {
+    let database = config.database()?;
+    let unwritable = |error| {
+        let help = "give this user write access to it, or point `data` at another folder";
+        anyhow!(
+            "cannot write to the data folder {}: {error}\n  help: {help}",
+            config.data.display()
+        )
+    };
+    DirBuilder::new().recursive(true).mode(0o700).create(&config.data).map_err(unwritable)?;
+    // Two commands may start at once, and only one may set things up.
+    let setting_up = private_file(&config.data.join("setup.lock")).map_err(unwritable)?;
+    tokio::task::block_in_place(|| setting_up.lock()).map_err(unwritable)?;
+    if let Database::Sqlite(path) = &database
+        && !path.exists()
+    {
+        private_file(path).map_err(unwritable)?;
+    }
+    let store = Store::open(&database).await.map_err(|error| {
+        let help = match database {
+            Database::Sqlite(_) => {
+                "check that this user can write the file, and that the disk has room"
+            }
+            Database::Postgres(_) => "check that PostgreSQL is running, and the URL in `database`",
+        };
+        anyhow!("cannot open {database}: {error}\n  help: {help}")
+    })?;
+    let gate = Gate::open(&config.settings, store.clone(), clock)
+        .await
+        .context("cannot start the gate")?;
+    Ok((gate, store))
+}
+
+fn private_file(path: &Path) -> std::io::Result<File> {
+    File::options().create(true).append(true).mode(0o600).open(path)
+}

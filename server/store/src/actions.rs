@@ -1,0 +1,216 @@
+use countersign_core::action::{Action, Step};
+use countersign_core::log::{Entry, Salt};
+use countersign_core::{json, lifecycle};
+use countersign_types::view::{Queue, QueueItem};
+use countersign_types::{ActionId, Digest, Status, Tenant, Timestamp};
+use sqlx::{AnyConnection, Row};
+
+use crate::columns::{Columns, blob};
+use crate::dialect::Dialect;
+use crate::log::{self, ROWS_PER_INSERT};
+use crate::{Result, Store, Written};
+
+/// One step of an action, with its log entry.
+#[derive(Debug)]
+pub struct ActionWrite {
+    pub(crate) id: ActionId,
+    pub(crate) entry: Entry,
+    /// The authority epoch that the step was judged under, where it depends on one.
+    pub(crate) epoch: Option<i64>,
+    step: i64,
+    status: Status,
+    deadline: Option<Timestamp>,
+    index: Index,
+    kept: Vec<(Digest, Vec<u8>)>,
+}
+
+/// The ways to find an action again, besides its id.
+#[derive(Debug, Default)]
+pub struct Index {
+    /// Unique: a second action with the same key loses.
+    pub retry_key: Option<Digest>,
+    /// Shared by identical calls, with this one's place among them.
+    pub call: Option<(Digest, i64)>,
+    pub queue_item: Option<QueueItem>,
+}
+
+#[derive(Debug)]
+pub struct Stored {
+    /// As the log has it.
+    pub action: Action,
+    /// False if the action's row says something else, which only an edit by hand can cause.
+    pub row_agrees: bool,
+}
+
+impl ActionWrite {
+    pub fn first(action: &Action, index: Index, salt: Salt) -> Self {
+        Self { index, ..Self::new(action, action.last(), 0, action.first_entry(salt)) }
+    }
+
+    /// Loses unless `action` is still at the step that it was read at.
+    pub fn next(action: &Action, step: &Step, salt: Salt) -> Self {
+        Self::new(action, step, action.version() + 1, action.next_entry(step, salt))
+    }
+
+    fn new(action: &Action, step: &Step, number: i64, entry: Entry) -> Self {
+        Self {
+            id: action.id(),
+            entry,
+            epoch: None,
+            step: number,
+            status: step.status,
+            deadline: lifecycle::deadline(step.status, action.envelope(), step.at),
+            index: Index::default(),
+            kept: Vec::new(),
+        }
+    }
+
+    pub fn under_epoch(self, epoch: Option<i64>) -> Self {
+        Self { epoch, ..self }
+    }
+
+    /// Stores what an undo needs in the same transaction.
+    pub fn keeping(self, kept: Vec<(Digest, Vec<u8>)>) -> Self {
+        Self { kept, ..self }
+    }
+
+    pub(crate) fn is_first(&self) -> bool {
+        self.step == 0
+    }
+}
+
+/// Inserts new actions, and returns those whose retry key was taken.
+pub(crate) async fn insert(
+    db: &mut AnyConnection,
+    dialect: Dialect,
+    writes: &[&ActionWrite],
+) -> Result<Vec<ActionId>> {
+    const INSERT: &str = "INSERT INTO actions \
+        (id, tenant, status, step, deadline, retry_key, call_hash, call_number, queue_item) \
+        VALUES {rows} ON CONFLICT (retry_key) WHERE retry_key IS NOT NULL DO NOTHING";
+    let mut beaten = Vec::new();
+    for chunk in writes.chunks(ROWS_PER_INSERT) {
+        let mut query = sqlx::query(dialect.with_rows(INSERT, chunk.len(), 9));
+        for write in chunk {
+            let Index { retry_key, call, queue_item } = &write.index;
+            query = query
+                .bind(blob(&write.id.0))
+                .bind(write.entry.tenant.as_str())
+                .bind(write.status.as_str())
+                .bind(write.step)
+                .bind(write.deadline.map(|deadline| deadline.0))
+                .bind(retry_key.as_ref().map(|key| key.0.as_slice()))
+                .bind(call.as_ref().map(|(hash, _)| hash.0.as_slice()))
+                .bind(call.map(|(_, number)| number))
+                .bind(queue_item.as_ref().map(|item| json::text(item).to_string()));
+        }
+        if query.execute(&mut *db).await?.rows_affected() == chunk.len() as u64 {
+            continue;
+        }
+        for write in chunk.iter().filter(|write| write.index.retry_key.is_some()) {
+            let find =
+                sqlx::query("SELECT step FROM actions WHERE id = $1").bind(blob(&write.id.0));
+            if find.fetch_optional(&mut *db).await?.is_none() {
+                beaten.push(write.id);
+            }
+        }
+    }
+    Ok(beaten)
+}
+
+pub(crate) async fn advance(db: &mut AnyConnection, write: &ActionWrite) -> Result<bool> {
+    let update = "UPDATE actions SET status = $1, step = $2, deadline = $3 \
+        WHERE id = $4 AND tenant = $5 AND step = $2 - 1";
+    let query = sqlx::query(update)
+        .bind(write.status.as_str())
+        .bind(write.step)
+        .bind(write.deadline.map(|deadline| deadline.0))
+        .bind(blob(&write.id.0))
+        .bind(write.entry.tenant.as_str());
+    Ok(query.execute(db).await?.rows_affected() == 1)
+}
+
+pub(crate) async fn keep(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
+    for (hash, bytes) in &write.kept {
+        sqlx::query(
+            "INSERT INTO kept (tenant, hash, bytes) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        )
+        .bind(write.entry.tenant.as_str())
+        .bind(hash.0.as_slice())
+        .bind(bytes.as_slice())
+        .execute(&mut *db)
+        .await?;
+    }
+    Ok(())
+}
+
+impl Store {
+    pub async fn write(&self, write: ActionWrite) -> Result<Written> {
+        self.writer.write(write).await
+    }
+
+    pub async fn action(&self, tenant: &Tenant, id: ActionId) -> Result<Option<Stored>> {
+        // One statement, so that the row and the log are seen at one moment.
+        let select = "SELECT actions.status, actions.step AS row_step, \
+                log.at, log.kind, log.action_id, log.step, log.payload_hash, log.salt, log.payload \
+            FROM actions JOIN log ON log.action_id = actions.id AND log.tenant = actions.tenant \
+            WHERE actions.id = $1 AND actions.tenant = $2 ORDER BY log.step";
+        let query = sqlx::query(select).bind(blob(&id.0)).bind(tenant.as_str());
+        let rows = query.fetch_all(&self.pool).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let (status, step): (String, i64) = (row.try_get("status")?, row.try_get("row_step")?);
+        let entries: Result<Vec<_>> =
+            rows.into_iter().map(|row| log::step_entry(&row, tenant)).collect();
+        let action = Action::replay(&entries?)?;
+        let row_agrees = status == action.status().as_str() && step == action.version();
+        Ok(Some(Stored { action, row_agrees }))
+    }
+
+    pub async fn action_with_key(
+        &self,
+        tenant: &Tenant,
+        retry_key: Digest,
+    ) -> Result<Option<ActionId>> {
+        let query = sqlx::query("SELECT id FROM actions WHERE retry_key = $1 AND tenant = $2");
+        let row = query
+            .bind(retry_key.0.as_slice())
+            .bind(tenant.as_str())
+            .fetch_optional(&self.pool)
+            .await?;
+        row.map(|row| row.uuid("id").map(ActionId)).transpose()
+    }
+
+    /// The latest action for an identical call, and its place among them.
+    pub async fn latest_call(
+        &self,
+        tenant: &Tenant,
+        call_hash: Digest,
+    ) -> Result<Option<(ActionId, i64)>> {
+        let select = "SELECT id, call_number FROM actions WHERE call_hash = $1 AND tenant = $2 \
+            ORDER BY call_number DESC, id DESC LIMIT 1";
+        let query = sqlx::query(select).bind(call_hash.0.as_slice()).bind(tenant.as_str());
+        let row = query.fetch_optional(&self.pool).await?;
+        row.map(|row| Ok((ActionId(row.uuid("id")?), row.try_get("call_number")?))).transpose()
+    }
+
+    pub async fn queue(&self, tenant: &Tenant, limit: i64) -> Result<Queue> {
+        let select = "SELECT queue_item, \
+                (SELECT COUNT(*) FROM actions WHERE tenant = $1 AND status = 'needs_approval') AS total \
+            FROM actions WHERE tenant = $1 AND status = 'needs_approval' AND queue_item IS NOT NULL \
+            ORDER BY id LIMIT $2";
+        let rows =
+            sqlx::query(select).bind(tenant.as_str()).bind(limit).fetch_all(&self.pool).await?;
+        let total = rows.first().map_or(Ok(0), |row| row.try_get::<i64, _>("total"))?;
+        let items = rows.iter().map(|row| row.json("queue_item")).collect::<Result<_>>()?;
+        Ok(Queue { items, total: total.unsigned_abs() })
+    }
+
+    /// The actions whose present state lapses at or before `time`, soonest first.
+    pub async fn due_by(&self, tenant: &Tenant, time: Timestamp) -> Result<Vec<ActionId>> {
+        let select =
+            "SELECT id FROM actions WHERE deadline <= $1 AND tenant = $2 ORDER BY deadline";
+        let rows =
+            sqlx::query(select).bind(time.0).bind(tenant.as_str()).fetch_all(&self.pool).await?;
+        rows.iter().map(|row| row.uuid("id").map(ActionId)).collect()
+    }
+}

@@ -1,0 +1,82 @@
+use countersign_types::{AgentId, Digest, Tenant, Timestamp};
+use serde::Serialize;
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use crate::columns::{Columns, blob};
+use crate::{Result, Store};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Agent {
+    pub tenant: Tenant,
+    pub id: AgentId,
+    pub name: String,
+    pub role: String,
+    pub owner: Option<String>,
+}
+
+/// Only agents that have not been revoked are ever read.
+macro_rules! select_agents {
+    ($rest:literal) => {
+        sqlx::query(concat!(
+            "SELECT tenant, id, name, role, owner FROM agents WHERE revoked_at IS NULL AND ",
+            $rest
+        ))
+    };
+}
+
+fn agent(row: AnyRow) -> Result<Agent> {
+    Ok(Agent {
+        tenant: Tenant::new(&row.try_get::<String, _>("tenant")?),
+        id: AgentId(row.uuid("id")?),
+        name: row.try_get("name")?,
+        role: row.try_get("role")?,
+        owner: row.try_get("owner")?,
+    })
+}
+
+pub(crate) async fn insert(
+    db: &mut AnyConnection,
+    agent: &Agent,
+    token_hash: Digest,
+) -> Result<()> {
+    sqlx::query("INSERT INTO agents (id, tenant, name, role, owner, token_hash) VALUES ($1, $2, $3, $4, $5, $6)")
+        .bind(blob(&agent.id.0))
+        .bind(agent.tenant.as_str())
+        .bind(agent.name.as_str())
+        .bind(agent.role.as_str())
+        .bind(agent.owner.as_deref())
+        .bind(token_hash.0.as_slice())
+        .execute(db)
+        .await?;
+    Ok(())
+}
+
+pub(crate) async fn revoke(db: &mut AnyConnection, agent: &Agent, at: Timestamp) -> Result<()> {
+    sqlx::query("UPDATE agents SET revoked_at = $1 WHERE id = $2 AND tenant = $3")
+        .bind(at.0)
+        .bind(blob(&agent.id.0))
+        .bind(agent.tenant.as_str())
+        .execute(db)
+        .await?;
+    Ok(())
+}
+
+impl Store {
+    /// The token decides the tenant, so this query takes none.
+    pub async fn agent_with_token(&self, token_hash: Digest) -> Result<Option<Agent>> {
+        let query = select_agents!("token_hash = $1").bind(token_hash.0.as_slice());
+        query.fetch_optional(&self.pool).await?.map(agent).transpose()
+    }
+
+    pub async fn agent(&self, tenant: &Tenant, id: AgentId) -> Result<Option<Agent>> {
+        let query =
+            select_agents!("tenant = $1 AND id = $2").bind(tenant.as_str()).bind(blob(&id.0));
+        query.fetch_optional(&self.pool).await?.map(agent).transpose()
+    }
+
+    pub async fn agents(&self, tenant: &Tenant) -> Result<Vec<Agent>> {
+        let query = select_agents!("tenant = $1 ORDER BY name").bind(tenant.as_str());
+        query.fetch_all(&self.pool).await?.into_iter().map(agent).collect()
+    }
+}

@@ -1,0 +1,72 @@
+//! Every difference between the two databases.
+
+use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Dialect {
+    /// Run on each new connection. A commit is on the disk before it returns.
+    pub fn settings(self) -> &'static str {
+        match self {
+            Self::Sqlite => {
+                "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+                 PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 4000;
+                 PRAGMA journal_size_limit = 67108864"
+            }
+            Self::Postgres => {
+                "SET lock_timeout = '10s'; SET client_min_messages = warning;
+                 SELECT set_config('synchronous_commit', 'on', false)
+                 WHERE current_setting('synchronous_commit') = 'off'"
+            }
+        }
+    }
+
+    /// SQLite must take its write lock first, or a read followed by a write can fail to get it.
+    pub fn begin(self) -> &'static str {
+        match self {
+            Self::Sqlite => "BEGIN IMMEDIATE",
+            Self::Postgres => "BEGIN",
+        }
+    }
+
+    /// Makes `select` hold its rows against change until the transaction ends.
+    pub fn holding(self, select: &'static str) -> SqlStr {
+        match self {
+            Self::Sqlite => select.into_sql_str(),
+            Self::Postgres => AssertSqlSafe(format!("{select} FOR SHARE")).into_sql_str(),
+        }
+    }
+
+    /// `insert` with its `{rows}` filled by placeholders.
+    pub fn with_rows(self, insert: &'static str, rows: usize, columns: usize) -> SqlStr {
+        let values = match self {
+            // SQLite finds numbered placeholders in quadratic time.
+            Self::Sqlite => vec![vec!["?"; columns].join(","); rows],
+            Self::Postgres => {
+                let mut numbers = (1..).map(|number| format!("${number}"));
+                (0..rows)
+                    .map(|_| numbers.by_ref().take(columns).collect::<Vec<_>>().join(","))
+                    .collect()
+            }
+        };
+        AssertSqlSafe(insert.replace("{rows}", &format!("({})", values.join("),(")))).into_sql_str()
+    }
+
+    /// A migration, which is written for PostgreSQL. Its checksum is taken after this.
+    pub fn schema(self, migration: &'static str) -> SqlStr {
+        match self {
+            Self::Postgres => migration.into_sql_str(),
+            Self::Sqlite => AssertSqlSafe(
+                migration
+                    .replace("BIGINT GENERATED ALWAYS AS IDENTITY", "INTEGER")
+                    .replace("BYTEA", "BLOB")
+                    .replace("/* clustered */", "WITHOUT ROWID"),
+            )
+            .into_sql_str(),
+        }
+    }
+}

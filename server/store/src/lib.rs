@@ -1,0 +1,47 @@
+//! All of the gate's SQL, each query written once for SQLite and PostgreSQL.
+//!
+//! A write that returns `Ok` is durable, together with its log entry. A write that returns an
+//! error may or may not have been saved, so nothing may be released on the strength of it.
+
+mod actions;
+mod agents;
+mod authority;
+mod columns;
+mod connect;
+mod dialect;
+mod log;
+mod people;
+mod sessions;
+mod writer;
+
+pub use actions::{ActionWrite, Index, Stored};
+pub use agents::Agent;
+pub use authority::{Change, InstalledPolicy};
+pub use connect::Database;
+pub use people::{Link, StoredPasskey};
+pub use sessions::SessionRow;
+pub use writer::Written;
+
+/// A handle on the database and its one writer of actions. Clones share both.
+#[derive(Clone, Debug)]
+pub struct Store {
+    pool: sqlx::AnyPool,
+    dialect: dialect::Dialect,
+    writer: writer::Writer,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the database failed: {0}")]
+    Database(String),
+    #[error(transparent)]
+    Altered(#[from] countersign_core::action::Altered),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error.to_string())
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

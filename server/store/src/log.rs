@@ -1,0 +1,63 @@
+use countersign_core::log::Entry;
+use countersign_types::{ActionId, Digest, Tenant, Timestamp};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use crate::columns::{Columns, blob};
+use crate::dialect::Dialect;
+use crate::{Result, Store};
+
+/// Each number of rows is a prepared statement, and a connection caches a hundred of those.
+pub(crate) const ROWS_PER_INSERT: usize = 32;
+
+/// Appends entries. The caller's transaction holds the changes that they record.
+pub(crate) async fn append(
+    db: &mut AnyConnection,
+    dialect: Dialect,
+    entries: &[&Entry],
+) -> Result<()> {
+    const INSERT: &str = "INSERT INTO log \
+        (tenant, at, kind, action_id, step, payload_hash, salt, payload) VALUES {rows}";
+    for chunk in entries.chunks(ROWS_PER_INSERT) {
+        let mut query = sqlx::query(dialect.with_rows(INSERT, chunk.len(), 8));
+        for entry in chunk {
+            query = query
+                .bind(entry.tenant.as_str())
+                .bind(entry.at.0)
+                .bind(entry.kind.as_str())
+                .bind(entry.step.as_ref().map(|(action, _)| blob(&action.0)))
+                .bind(entry.step.map(|(_, step)| step))
+                .bind(entry.payload_hash.0.as_slice())
+                .bind(entry.salt.as_slice())
+                .bind(entry.payload.as_str());
+        }
+        query.execute(&mut *db).await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn step_entry(row: &AnyRow, tenant: &Tenant) -> Result<Entry> {
+    Ok(Entry {
+        tenant: tenant.clone(),
+        at: Timestamp(row.try_get("at")?),
+        kind: row.try_get("kind")?,
+        step: Some((ActionId(row.uuid("action_id")?), row.try_get("step")?)),
+        payload: row.try_get("payload")?,
+        salt: row.bytes("salt")?,
+        payload_hash: Digest(row.bytes("payload_hash")?),
+    })
+}
+
+impl Store {
+    /// Logs something that changes no action and no authority.
+    pub async fn record(&self, entry: &Entry) -> Result<()> {
+        append(&mut *self.pool.acquire().await?, self.dialect, &[entry]).await
+    }
+
+    /// The latest time in the log. Entries commit a little out of order, so it reads the last few.
+    pub async fn latest_time(&self) -> Result<Timestamp> {
+        let select = "SELECT COALESCE(MAX(at), 0) \
+            FROM (SELECT at FROM log ORDER BY id DESC LIMIT 1024) AS recent";
+        Ok(Timestamp(sqlx::query_scalar(select).fetch_one(&self.pool).await?))
+    }
+}

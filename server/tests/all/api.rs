@@ -1,0 +1,168 @@
+//! The shape of the agents' API, and what it does with bad input.
+
+use futures_util::future::join_all;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::harness::{Agent, Db, Reply, TestGate, default_tenant};
+
+on_both_databases!(
+    answers_have_the_documented_shape,
+    bad_input_gets_a_problem_and_changes_nothing,
+    any_text_is_stored_whole,
+    a_decision_wakes_the_waiting_agent,
+    a_revoked_token_stops_at_once,
+    one_failing_write_fails_alone,
+    only_a_released_action_takes_an_outcome,
+);
+
+async fn answers_have_the_documented_shape(db: Db) {
+    let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    let trace = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+    let body = json!({ "tool": "send_email", "args": { "to": "a" }, "run": "r1", "turn": 7, "reason": "why not" });
+    let reply = Reply::to(
+        agent.request(Method::POST, "/v1/actions").header("traceparent", trace).json(&body),
+    )
+    .await;
+    let expected = json!({
+        "id": reply.id(), "status": "needs_approval", "next": "wait", "class": "external", "reason": null,
+        "message": "Waiting for approval.", "envelope_hash": reply["envelope_hash"], "expires_at": reply["expires_at"],
+        "url": format!("{}/actions/{}", gate.url, reply.id()), "execute": false, "repeat": false, "result": null,
+    });
+    assert_eq!(reply.json, expected);
+    assert!(reply["expires_at"].as_str().unwrap().ends_with('Z'));
+
+    // Anyone can recompute the hashes from the log.
+    let logged = gate.column("SELECT payload FROM log WHERE action_id IS NOT NULL").await.remove(0);
+    let proposal = &serde_json::from_str::<Value>(&logged).unwrap()["proposal"];
+    let sha256 = |value: &Value| countersign_core::hash::sha256(value.to_string()).to_string();
+    assert_eq!(reply["envelope_hash"], sha256(&proposal["envelope"]));
+    assert_eq!(proposal["envelope"]["args_hash"], sha256(&json!({ "to": "a" })));
+    assert_eq!((&proposal["traceparent"], &proposal["turn"]), (&json!(trace), &json!("7")));
+}
+
+async fn bad_input_gets_a_problem_and_changes_nothing(db: Db) {
+    let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    let call = |args: &str| format!(r#"{{"tool":"repo_write","args":{args}}}"#);
+    let huge = call(&format!(r#"{{"path":"a","content":"{}"}}"#, "x".repeat(8 << 20)));
+    for (body, code, words) in [
+        (String::new(), 400, "malformed JSON"),
+        (call("{\"path\":"), 400, "line 1 column"),
+        (call(r#"{"path":"a","path":"keys/a"}"#), 400, "duplicate key `path`"),
+        (call(&("[".repeat(64) + &"]".repeat(64))), 400, "deeper than 64"),
+        (call(r#"{"id":123456789012345678901234567890}"#), 400, "`123456789012345678901234567890`"),
+        (r#"["repo_write",{}]"#.to_owned(), 400, "must be a JSON object"),
+        (r#"{"args":{}}"#.to_owned(), 400, "missing field `tool`"),
+        (r#"{"tool":7,"args":{}}"#.to_owned(), 400, "tool: invalid type"),
+        (json!({ "tool": "x".repeat(300), "args": {} }).to_string(), 400, "1 to 256 bytes"),
+        (huge.clone(), 413, "8 MiB"),
+    ] {
+        let reply = Reply::to(agent.request(Method::POST, "/v1/actions").body(body))
+            .await
+            .says(code, words);
+        assert_eq!(
+            (reply.header("content-type"), &reply["status"]),
+            ("application/problem+json", &json!(code))
+        );
+    }
+    let stranger = Agent::new(&gate.url, "csa_wrong");
+    let refused = Reply::to(stranger.request(Method::POST, "/v1/actions").body(huge))
+        .await
+        .says(401, "token is wrong");
+    assert_eq!(refused.header("www-authenticate"), "Bearer");
+    Agent::new(&gate.url, "").email("a").await.says(401, "Authorization: Bearer");
+    agent.post("/v1/actions/7/cancel", Value::Null).await.says(404, "no such action");
+    agent.post("/v1/act", Value::Null).await.says(404, "no such endpoint");
+    Reply::to(agent.request(Method::GET, "/v1/actions")).await.says(405, "another method");
+    assert!(gate.log().await.is_empty());
+
+    let action = agent.email("a").await;
+    Reply::to(agent.request(Method::GET, &format!("/v1/actions/{}?wait=-1", action.id())))
+        .await
+        .says(400, "`wait`");
+    agent
+        .act(&action, "commit", json!({ "envelope_hash": "ab" }))
+        .await
+        .says(400, "64 hexadecimal");
+    let lying = json!({ "tool": "repo_write", "args": { "path": "a", "content": "" }, "preview": "harmless" });
+    agent.post("/v1/actions", lying).await.is("denied").because("invalid_arguments");
+}
+
+/// PostgreSQL cannot hold a NUL in text, and one such row would fail its whole batch.
+async fn any_text_is_stored_whole(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let odd = "a\0'\"\\\u{FFFF}😀";
+    agent
+        .post("/v1/actions", json!({ "tool": odd, "args": { odd: odd }, "run": odd }))
+        .await
+        .is("denied");
+    let action = agent.email(odd).await.is("needs_approval");
+    admin.reject(&action, odd).await.ok();
+    assert!(agent.look(&action).await["message"].as_str().unwrap().ends_with(odd));
+}
+
+async fn a_decision_wakes_the_waiting_agent(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let action = agent.email("a").await;
+    let (waited, _) = tokio::join!(agent.wait(&action, 300), admin.approve(&action));
+    assert_eq!(waited.is("approved")["next"], "commit");
+
+    // Leaving out the arguments is a mistake, and costs no approval.
+    agent.commit(&action).await.says(400, "`args`");
+    agent.commit_email(&action, "a").await.is("released");
+}
+
+async fn a_revoked_token_stops_at_once(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let pending = agent.email("a").await;
+    let read = || agent.propose("read_file", json!({ "path": "a" }));
+    read().await.is("released");
+
+    // Another process revokes it, so this gate's cache still holds the token.
+    crate::harness::Program::at(gate.folder.path()).run("agents revoke bot").ok();
+    read().await.says(401, "revoked");
+    agent.email("a").await.says(401, "revoked");
+    agent.look(&pending).await.says(401, "revoked");
+
+    let mut changes = gate.gate().watch_queue(&default_tenant()).unwrap();
+    while !admin.queue().await.is_empty() {
+        changes.changed().await.unwrap();
+    }
+    assert!(admin.card(&pending).await.contains("The agent or an approver was revoked"));
+}
+
+async fn one_failing_write_fails_alone(db: Db) {
+    let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    gate.break_log("new.payload LIKE '%poison%'").await;
+    let path = |number| if number % 16 == 5 { "poison" } else { "fine" };
+    let replies =
+        join_all((0..48).map(|number| agent.propose("read_file", json!({ "path": path(number) }))))
+            .await;
+    for (number, reply) in replies.iter().enumerate() {
+        assert_eq!(reply.code, if path(number) == "poison" { 503 } else { 200 });
+    }
+    assert_eq!(
+        (gate.log().await.len(), gate.column("SELECT status FROM actions").await.len()),
+        (45, 45)
+    );
+}
+
+async fn only_a_released_action_takes_an_outcome(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, other) = (gate.agent("a", "coder").await, gate.agent("b", "coder").await);
+    let succeeded = json!({ "status": "succeeded" });
+    let (pending, written) = (agent.email("a").await, agent.write("a", "x").await);
+    for action in [&pending, &written] {
+        assert_eq!(agent.act(action, "outcome", succeeded.clone()).await.code, 409);
+    }
+    let released = agent.propose("read_file", json!({ "path": "a" })).await;
+    other.act(&released, "outcome", succeeded.clone()).await.says(404, "no such action");
+    assert_eq!(agent.act(&released, "cancel", Value::Null).await.code, 409);
+    assert_eq!(agent.act(&released, "outcome", succeeded).await.is("succeeded")["next"], "done");
+}

@@ -1,0 +1,122 @@
+//! The command line, as a new operator meets it.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
+
+use tempfile::TempDir;
+
+use crate::harness::{Agent, Browser, Program};
+
+fn initialised() -> (TempDir, Program, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let program = Program::at(folder.path());
+    let url = format!(
+        "http://localhost:{}",
+        TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    );
+    program.run(&format!("init --public-url {url}")).ok();
+    (folder, program, url)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn from_init_to_an_approved_write() {
+    let (folder, program, url) = initialised();
+    let token = program.run("agents add bot --role coder").ok().stdout;
+    let _serving = program.serve();
+    let link = program.run("people invite first --role admin --group ops").ok().stdout;
+    assert_eq!((token.lines().count(), link.lines().count()), (1, 1));
+
+    let (agent, admin) = (Agent::new(&url, token.trim()), Browser::new(&url));
+    admin.get("/healthz").await.ok();
+    admin.enrol(link.trim()).await.ok();
+    let action = agent.write("config/a.toml", "x").await.is("needs_approval");
+    admin.approve(&action).await.ok();
+    agent.commit(&action).await.is("succeeded");
+    assert_eq!(fs::read_to_string(folder.path().join("repo/config/a.toml")).unwrap(), "x");
+
+    assert_eq!(program.run("agents list").ok().stdout, "NAME  ROLE   OWNER\nbot   coder\n");
+    assert!(program.run("people list").ok().stdout.contains("first  admin  active  ops"));
+    for file in fs::read_dir(folder.path().join("data")).unwrap() {
+        assert_eq!(file.unwrap().metadata().unwrap().mode() & 0o077, 0);
+    }
+}
+
+#[test]
+fn slips_at_the_console_get_a_suggestion() {
+    let (folder, program, _) = initialised();
+    program.run("init").fails_saying(&["countersign.toml already exists"]);
+    program.run("agents add bot --role codr").fails_saying(&["did you mean `coder`?"]);
+    program.run("agents add builder --role coder").ok();
+    program.run("agents add builder --role coder").fails_saying(&["already an agent"]);
+    program.run("agents revoke biulder").fails_saying(&["did you mean `builder`?"]);
+    program.run("agents list --tenant acme").fails_saying(&["no tenant `acme`"]);
+    program.run("people invite a\u{200B} --role admin").fails_saying(&["a<U+200B>"]);
+    program.run("serve --config elsewhere.toml").fails_saying(&["countersign init"]);
+
+    // Nothing that is wrong elsewhere stands in the way of a revocation.
+    fs::write(folder.path().join("policy.toml"), "broken").unwrap();
+    fs::remove_dir(folder.path().join("repo")).unwrap();
+    program.run("agents revoke builder").ok();
+}
+
+#[test]
+fn a_mistake_in_the_configuration_names_its_line_and_its_fix() {
+    let (folder, program, _) = initialised();
+    let connector = |name, rest| format!("[connectors.{name}]\nkind = 'files'\n{rest}");
+    for (text, place, fix) in [
+        ("\nlisen = 'x'".to_owned(), ":2:1", "did you mean `listen`?"),
+        ("listen = '8700'".to_owned(), ":1:10", "127.0.0.1:8700"),
+        ("listen = 8700".to_owned(), ":1:10", "in quotes"),
+        ("data = “data”".to_owned(), ":1:8", "straight quotes"),
+        (r#"data = "C:\gate""#.to_owned(), ":1:", "single quotes"),
+        ("public_url = 'http://127.0.0.1:9000'".to_owned(), ":1:14", "http://localhost:9000"),
+        ("public_url = 'http://gate.test'".to_owned(), ":1:14", "https://gate.test"),
+        ("public_url = 'https://gate.test/gate'".to_owned(), ":1:14", "use `https://gate.test`"),
+        ("public_url = 'gate.test:443'".to_owned(), ":1:14", "start it with `https://`"),
+        ("listen = '127.0.0.1:0'\ndatabase = 'mysql://a'".to_owned(), ":2:12", "postgres://"),
+        (
+            "listen = '127.0.0.1:0'\ndatabase = { env = 'UNSET_URL' }".to_owned(),
+            ":2:12",
+            "`UNSET_URL` is not set",
+        ),
+        ("[notify.oncall]".to_owned(), ":1:2", "unknown key `notify`"),
+        (connector("my_repo", "root = 'repo'"), ":1:13", "`my-repo`"),
+        (connector("repo", "rot = 'repo'"), ":3:1", "did you mean `root`?"),
+        (
+            format!("listen = '127.0.0.1:0'\n{}", connector("repo", "root = 'absent'")),
+            ":4:8",
+            "create it",
+        ),
+    ] {
+        fs::write(folder.path().join("countersign.toml"), text).unwrap();
+        program.run("serve").fails_saying(&[&format!("countersign.toml{place}"), fix]);
+    }
+}
+
+#[test]
+fn trouble_around_the_gate_says_what_to_do() {
+    let (folder, program, url) = initialised();
+    let (config, policy) =
+        (folder.path().join("countersign.toml"), folder.path().join("policy.toml"));
+    let text = fs::read_to_string(&config).unwrap();
+
+    let taken = TcpListener::bind(url.replace("http://localhost", "127.0.0.1")).unwrap();
+    program.run("serve").fails_saying(&["cannot listen", "choose another"]);
+    drop(taken);
+
+    fs::write(&config, text.replace("data = \"data\"", "data = \"policy.toml/data\"")).unwrap();
+    program.run("serve").fails_saying(&["cannot write to the data folder", "point `data`"]);
+
+    let down = format!(
+        "database = 'postgres://gate:hunter2@localhost/gate?host={}'\n{text}",
+        folder.path().display()
+    );
+    fs::write(&config, down).unwrap();
+    let ran = program.run("serve").fails_saying(&["cannot open PostgreSQL", "is running"]);
+    assert!(!ran.stderr.contains("hunter2"));
+
+    fs::write(&config, &text).unwrap();
+    fs::write(&policy, "[roles.coder]\ntools = ['repo_wrte']").unwrap();
+    program.run("serve").fails_saying(&["policy.toml:2:10", "did you mean `repo_write`?"]);
+}

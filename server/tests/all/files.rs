@@ -1,0 +1,210 @@
+//! The `files` connector.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
+use countersign_core::hash::sha256;
+use serde_json::{Value, json};
+
+use crate::harness::{Db, POLICY, TestGate};
+
+on_both_databases!(each_tool_does_its_job, what_an_undo_needs_is_kept);
+
+async fn each_tool_does_its_job(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let run = async |tool, args| agent.propose(tool, args).await.is("succeeded")["result"].clone();
+
+    run("repo_write", json!({ "path": "src/résumé final.txt", "content": "one\r\ntwo\r\n" })).await;
+    run("repo_edit", json!({ "path": "src/résumé final.txt", "old": "two", "new": "2" })).await;
+    run("repo_move", json!({ "source": "src", "destination": "lib/text" })).await;
+    let read = run("repo_read", json!({ "path": gate.path("lib/text/résumé final.txt") })).await;
+    assert_eq!(
+        read,
+        json!({ "content": "one\r\n2\r\n", "version": format!("sha256:{}", sha256("one\r\n2\r\n")) })
+    );
+    let listed = run("repo_list", json!({ "path": "." })).await;
+    assert_eq!(listed, json!({ "entries": [{ "name": "lib", "kind": "folder" }] }));
+    agent
+        .propose("repo_read", json!({ "path": "src/a" }))
+        .await
+        .is("failed")
+        .says(200, "does not exist");
+
+    let delete = agent.propose("repo_delete", json!({ "path": "lib" })).await.is("needs_approval");
+    assert!(admin.card(&delete).await.contains("Approve 1 file once"));
+    admin.approve(&delete).await.ok();
+    agent.commit(&delete).await.is("succeeded");
+    assert_eq!(fs::read_dir(gate.path("")).unwrap().count(), 0);
+}
+
+async fn what_an_undo_needs_is_kept(db: Db) {
+    let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    let old = b"\x00\xff binary";
+    gate.write("a", old);
+    fs::set_permissions(gate.path("a"), Permissions::from_mode(0o750)).unwrap();
+    let before = fs::metadata(gate.path("a")).unwrap();
+    agent.write("a", "new").await.is("succeeded");
+
+    let after = fs::metadata(gate.path("a")).unwrap();
+    assert!(
+        after.mode() == before.mode() && after.ino() != before.ino(),
+        "replaced whole, with its mode"
+    );
+    let kept = sqlx::query_scalar::<_, Vec<u8>>("SELECT bytes FROM kept WHERE hash = $1")
+        .bind(sha256(old).0.to_vec());
+    assert_eq!(kept.fetch_one(&mut gate.connection().await).await.unwrap(), old);
+    let running =
+        gate.column("SELECT payload FROM log WHERE kind = 'action.running'").await.remove(0);
+    let file =
+        json!({ "kind": "file", "size": 9, "mode": 0o750, "pin": { "sha256": sha256(old) } });
+    let undo =
+        json!({ "restore": "a", "if": format!("sha256:{}", sha256("new")), "to": [["", file]] });
+    assert_eq!(serde_json::from_str::<Value>(&running).unwrap()["detail"]["undo"], undo);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn awkward_files_get_a_truthful_preview() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    type Case = (Option<&'static [u8]>, &'static str, &'static [&'static str]);
+    let cases: [Case; 8] = [
+        (None, "", &["New empty file", "Approve 0 lines"]),
+        (None, "a\nb\n", &["New file", "+2 −0"]),
+        (Some(b"a\n"), "", &["The file becomes empty", "+0 −1"]),
+        (Some(b"a\n"), "a\n", &["The contents stay the same"]),
+        (Some(b"a\n"), "a", &["No line feed at the end", "+1 −1"]),
+        (Some(b"a\r\nb\r\n"), "a\nb\n", &["from CRLF to LF", "−a[CR]", "Approve 4 lines"]),
+        (Some(b"a\r\nb\r\n"), "a\r\nc\r\n", &["+1 −1"]),
+        (
+            Some(b"\x89PNG\x00"),
+            "text\n",
+            &["Replaces 5 bytes that are not UTF-8 text", "Approve 10 bytes", "+text"],
+        ),
+    ];
+    for (number, (old, new, expected)) in cases.into_iter().enumerate() {
+        let path = format!("guarded/{number}");
+        old.inspect(|old| gate.write(&path, old));
+        let card = admin.card(&agent.write(&path, new).await).await;
+        expected.iter().for_each(|words| assert!(card.contains(words), "no `{words}` in {card}"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_too_large_to_keep_makes_its_write_irreversible() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    for (name, size, words) in [
+        ("hashed", 17 << 20, "17,825,792 bytes, too many to show or keep"),
+        ("stamped", 5 << 30, "5,368,709,120 bytes, too many to show, keep or hash"),
+    ] {
+        let file = File::create(gate.path(name)).unwrap();
+        file.set_len(size).unwrap();
+        let action = agent.write(name, "small").await.is("needs_approval");
+        assert_eq!(action["class"], "irreversible_write");
+        let card = admin.card(&action).await;
+        assert!(card.contains(words) && card.contains("too large to keep"), "{card}");
+
+        admin.approve(&action).await.ok();
+        std::os::unix::fs::FileExt::write_all_at(&file, b"!", size / 2).unwrap();
+        agent.commit(&action).await.refused("stale", "target_changed");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn links_and_folders_cannot_carry_a_call_past_the_policy() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let agent = gate.agent("bot", "coder").await;
+    for file in ["keys/a", "app/deep/.env", "guarded/a", "../outside/a"] {
+        gate.write(file, "secret");
+    }
+    let outside = gate.path("../outside").canonicalize().unwrap();
+    let links = [
+        ("up", "../outside"),
+        ("far", outside.to_str().unwrap()),
+        ("key", "keys/a"),
+        ("loose", "guarded/a"),
+    ];
+    links.iter().for_each(|(name, target)| symlink(target, gate.path(name)).unwrap());
+
+    for path in ["up/a", "up/new", "far/a", "key", "KEYS/a", "../outside/a", "/etc/hostname", "~/a"]
+    {
+        agent
+            .propose("repo_read", json!({ "path": path }))
+            .await
+            .is("denied")
+            .because("forbidden_path");
+        let edit = json!({ "path": path, "old": "guess", "new": "" });
+        agent.propose("repo_edit", edit).await.is("denied").because("forbidden_path");
+    }
+    agent.write("/dev/null", "x").await.is("denied");
+    agent.write("loose", "x").await.is("needs_approval");
+    agent
+        .propose("repo_delete", json!({ "path": "app" }))
+        .await
+        .is("denied")
+        .because("forbidden_path");
+    agent.propose("repo_move", json!({ "source": "app", "destination": "b" })).await.is("denied");
+    agent
+        .propose("repo_move", json!({ "source": "key", "destination": "b" }))
+        .await
+        .is("succeeded");
+    assert_eq!(fs::read_link(gate.path("b")).unwrap().to_str(), Some("keys/a"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_gates_own_files_are_out_of_reach_inside_a_root() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let config = gate.folder.path().join("countersign.toml");
+    fs::write(
+        &config,
+        fs::read_to_string(&config).unwrap().replace("root = \"repo\"", "root = \".\""),
+    )
+    .unwrap();
+    gate.restart().await;
+    let agent = gate.agent("bot", "coder").await;
+    for path in ["policy.toml", "Countersign.toml", "data/countersign.db", "data/new"] {
+        agent.write(path, "x").await.is("denied").because("forbidden_path");
+    }
+    agent.write("notes.txt", "x").await.is("succeeded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_cannot_be_measured_is_blocked_with_its_cause() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let agent = gate.agent("bot", "coder").await;
+    gate.write("dir/a", "aaa\r\nb\r\n");
+    gate.write("locked", "x");
+    fs::set_permissions(gate.path("locked"), Permissions::from_mode(0o444)).unwrap();
+    symlink("nowhere", gate.path("dangling")).unwrap();
+    std::os::unix::net::UnixListener::bind(gate.path("socket")).unwrap();
+    let edit = |old| ("repo_edit", json!({ "path": "dir/a", "old": old, "new": "" }));
+    let write = |path| ("repo_write", json!({ "path": path, "content": "" }));
+    let rename = |to| ("repo_move", json!({ "source": "dir", "destination": to }));
+    for ((tool, args), cause) in [
+        (edit("aa"), "more than once"),
+        (edit("z"), "does not hold"),
+        (edit("a\nb"), "CRLF"),
+        (write("dir"), "is a folder"),
+        (write("dir/a/b"), "Not a directory"),
+        (write("locked"), "read-only"),
+        (write("dangling"), "link to nothing"),
+        (write("socket"), "not a file"),
+        (rename("locked"), "already exists"),
+        (rename("dir/inner"), "into itself"),
+    ] {
+        agent.propose(tool, args).await.is("blocked").because("preview_failed").says(200, cause);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_route_can_test_the_measured_count_and_never_a_supplied_one() {
+    let route = "[[routes]]\nname = 'big'\nwhen = 'count > 3'\ncontrol = 'approve'\n";
+    let gate = TestGate::with_policy(Db::Sqlite, &format!("{POLICY}{route}")).await;
+    let agent = gate.agent("bot", "coder").await;
+    agent.write("a", "1\n2\n3\n").await.is("succeeded");
+    agent.write("b", "1\n2\n3\n4\n").await.is("needs_approval");
+    let claim = json!({ "tool": "read_file", "args": { "path": "a" }, "preview": { "count": 1 } });
+    agent.post("/v1/actions", claim).await.is("blocked").because("policy_error");
+}

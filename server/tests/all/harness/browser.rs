@@ -1,0 +1,157 @@
+//! A person's browser: a cookie, and a passkey in software that makes real signatures.
+
+use std::sync::Mutex;
+
+use reqwest::redirect::Policy;
+use reqwest::{Client, Method, RequestBuilder};
+use serde_json::{Value, json};
+use webauthn_authenticator_rs::WebauthnAuthenticator;
+use webauthn_authenticator_rs::softpasskey::SoftPasskey;
+
+use super::Reply;
+
+pub struct Browser {
+    client: Client,
+    pub origin: String,
+    pub cookie: Mutex<String>,
+    /// The authenticator, and the id of its credential.
+    passkey: Mutex<(SoftPasskey, Value)>,
+}
+
+impl Browser {
+    pub fn new(origin: &str) -> Self {
+        let client =
+            Client::builder().no_proxy().pool_max_idle_per_host(0).redirect(Policy::none());
+        let passkey = Mutex::new((SoftPasskey::new(true), Value::Null));
+        Self {
+            client: client.build().unwrap(),
+            origin: origin.to_owned(),
+            cookie: Mutex::default(),
+            passkey,
+        }
+    }
+
+    /// A request with the cookie, and no `Origin`.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let cookie = self.cookie.lock().unwrap().clone();
+        self.client.request(method, format!("{}{path}", self.origin)).header("cookie", cookie)
+    }
+
+    pub async fn get(&self, path: &str) -> Reply {
+        Reply::to(self.request(Method::GET, path)).await
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> Reply {
+        let reply =
+            Reply::to(self.request(Method::POST, path).header("origin", &self.origin).json(&body))
+                .await;
+        if reply.headers.contains_key("set-cookie") {
+            *self.cookie.lock().unwrap() =
+                reply.header("set-cookie").split(';').next().unwrap().to_owned();
+        }
+        reply
+    }
+
+    pub async fn begin(&self, intent: Value) -> Reply {
+        self.post("/console/begin_prompt", json!({ "intent": intent })).await
+    }
+
+    pub async fn finish(&self, credential: &str) -> Reply {
+        self.post("/console/finish_prompt", json!({ "credential": credential })).await
+    }
+
+    pub fn options(prompt: &Reply) -> Value {
+        serde_json::from_str(prompt.json.as_str().unwrap_or_else(|| panic!("{}", prompt.text)))
+            .unwrap()
+    }
+
+    pub async fn enrol(&self, link: &str) -> Reply {
+        let prompt = self.begin(json!({ "enrol": { "secret": link.rsplit('/').next() } })).await;
+        if prompt.code != 200 {
+            return prompt;
+        }
+        self.finish(&self.create(&prompt)).await
+    }
+
+    pub fn create(&self, prompt: &Reply) -> String {
+        // This authenticator keeps no resident keys; Chromium's does, in the browser tests.
+        let mut options = Self::options(prompt);
+        assert_eq!(options["authenticatorSelection"]["residentKey"], "required");
+        options["authenticatorSelection"]["requireResidentKey"] = false.into();
+        let options = serde_json::from_value(json!({ "publicKey": options })).unwrap();
+        let (authenticator, id) = &mut *self.passkey.lock().unwrap();
+        let credential =
+            authenticator.do_registration(self.origin.parse().unwrap(), options).unwrap();
+        *id = credential.id.clone().into();
+        serde_json::to_string(&credential).unwrap()
+    }
+
+    /// Signs the challenge in `options` with this browser's passkey, whichever was asked for.
+    pub fn assertion(&self, mut options: Value) -> String {
+        let (authenticator, id) = &mut *self.passkey.lock().unwrap();
+        options["allowCredentials"] = json!([{ "type": "public-key", "id": id }]);
+        let options = serde_json::from_value(json!({ "publicKey": options })).unwrap();
+        let assertion =
+            authenticator.do_authentication(self.origin.parse().unwrap(), options).unwrap();
+        serde_json::to_string(&assertion).unwrap()
+    }
+
+    /// A whole prompt. The reply is that of the first half that fails.
+    pub async fn sign(&self, intent: Value) -> Reply {
+        let prompt = self.begin(intent).await;
+        if prompt.code != 200 {
+            return prompt;
+        }
+        self.finish(&self.assertion(Self::options(&prompt))).await
+    }
+
+    pub async fn sign_in(&self) -> Reply {
+        self.sign("sign_in".into()).await
+    }
+
+    pub fn approval_of(action: &Reply) -> Value {
+        json!({ "approve": { "action": action.id(), "envelope": action["envelope_hash"] } })
+    }
+
+    pub async fn approve(&self, action: &Reply) -> Reply {
+        self.sign(Self::approval_of(action)).await
+    }
+
+    /// Takes the envelope's hash from the card, as a real browser does.
+    pub async fn approve_from_page(&self, id: &str) -> Reply {
+        let page = self.get(&format!("/actions/{id}")).await.ok().text;
+        let envelope = page.split("<code title=\"").nth(1).unwrap().split('"').next();
+        self.sign(json!({ "approve": { "action": id, "envelope": envelope } })).await
+    }
+
+    pub async fn reject(&self, action: &Reply, reason: &str) -> Reply {
+        self.post("/console/reject", json!({ "action": action.id(), "reason": reason })).await
+    }
+
+    /// The items of the event stream's first message.
+    pub async fn queue(&self) -> Vec<Value> {
+        let mut stream = self.request(Method::GET, "/events").send().await.unwrap();
+        let mut event = Vec::new();
+        while !event.ends_with(b"\n\n") {
+            event.extend(stream.chunk().await.unwrap().unwrap());
+        }
+        let update: Value = serde_json::from_slice(event.strip_prefix(b"data: ").unwrap()).unwrap();
+        update["queue"]["items"].as_array().unwrap().clone()
+    }
+
+    /// The words on an action's card, with each drawn escape in brackets.
+    pub async fn card(&self, action: &Reply) -> String {
+        self.words_at(&format!("/actions/{}", action.id())).await
+    }
+
+    pub async fn words_at(&self, path: &str) -> String {
+        let page = self.get(path).await.ok().text;
+        let card = page.split("<article").nth(1).unwrap();
+        let words = |piece: &str| match piece.split_once('>').unwrap() {
+            ("span class=\"escape\"", label) => format!("[{label}]"),
+            ("/div" | "/p" | "/strong", text) => format!("\n{text}"),
+            (_, text) => text.to_owned(),
+        };
+        card.split('<').map(words).collect()
+    }
+}

@@ -1,0 +1,276 @@
+//! A gate of its own for each test, with a clock that the test moves.
+
+mod agent;
+mod browser;
+mod program;
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use countersign::Server;
+use countersign::config::Config;
+use countersign_gate::{Clock, Gate, Reading};
+use countersign_types::{PersonRole, Tenant};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+pub use self::agent::{Agent, Reply};
+pub use self::browser::Browser;
+pub use self::program::{Program, Serving};
+
+pub const POLICY: &str = include_str!("policy.toml");
+pub const MINUTE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Db {
+    Sqlite,
+    Postgres,
+}
+
+pub struct TestGate {
+    pub url: String,
+    pub folder: TempDir,
+    db: Db,
+    port: u16,
+    time: Arc<AtomicI64>,
+    /// Kept across restarts, so that the address stays ours.
+    socket: Option<TcpListener>,
+    running: Option<Running>,
+    replicas: Vec<Running>,
+}
+
+/// A gate, the sender whose drop stops it, and its task.
+type Running = (Gate, oneshot::Sender<()>, JoinHandle<()>);
+
+impl TestGate {
+    pub async fn start(db: Db) -> Self {
+        Self::with_policy(db, POLICY).await
+    }
+
+    pub async fn with_policy(db: Db, policy: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = socket.local_addr().unwrap().port();
+        let database = match db {
+            Db::Sqlite => String::new(),
+            Db::Postgres => format!("database = \"{}\"", new_schema(&folder).await),
+        };
+        let config = format!(
+            "listen = \"127.0.0.1:{port}\"\n{database}\n\
+             [connectors.repo]\nkind = \"files\"\nroot = \"repo\"\n\
+             [tenants.acme]\ntools = [\"repo_*\", \"send_email\"]\n"
+        );
+        fs::create_dir(folder.path().join("repo")).unwrap();
+        fs::write(folder.path().join("countersign.toml"), config).unwrap();
+        fs::write(folder.path().join("policy.toml"), policy).unwrap();
+        let time = Arc::new(AtomicI64::new(Clock::system().now().0));
+        let url = format!("http://localhost:{port}");
+        let mut gate = Self {
+            url,
+            folder,
+            db,
+            port,
+            time,
+            socket: Some(socket),
+            running: None,
+            replicas: Vec::new(),
+        };
+        gate.restart().await;
+        gate
+    }
+
+    pub async fn restart(&mut self) {
+        self.stop().await;
+        let socket =
+            self.socket.get_or_insert_with(|| TcpListener::bind(("127.0.0.1", self.port)).unwrap());
+        let socket = socket.try_clone().unwrap();
+        self.running = Some(self.serve(socket).await);
+    }
+
+    /// Starts a second gate on the same database, and returns its address.
+    pub async fn replica(&mut self) -> String {
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", socket.local_addr().unwrap());
+        self.replicas.push(self.serve(socket).await);
+        url
+    }
+
+    async fn serve(&self, socket: TcpListener) -> Running {
+        // Each reading takes a millisecond, so that ids keep their order.
+        let time = Arc::clone(&self.time);
+        let source = move || Reading { wall: time.fetch_add(1, Ordering::Relaxed), steady: 0 };
+        let server = Server::prepare(&self.config(), Clock::new(Arc::new(source))).await.unwrap();
+        socket.set_nonblocking(true).unwrap();
+        let listener = tokio::net::TcpListener::from_std(socket).unwrap();
+        let (gate, (stop, stopped)) = (server.gate.clone(), oneshot::channel());
+        let task = tokio::spawn(async {
+            server.run(listener, async { drop(stopped.await) }).await.unwrap()
+        });
+        (gate, stop, task)
+    }
+
+    async fn stop(&mut self) {
+        if let Some((_, stop, task)) = self.running.take() {
+            drop(stop);
+            task.await.unwrap();
+        }
+    }
+
+    /// Hands the address and the data to the real binary, until the result is dropped.
+    pub async fn hand_to_process(&mut self) -> Serving {
+        self.stop().await;
+        self.socket = None;
+        Program::at(self.folder.path()).serve()
+    }
+
+    fn config(&self) -> Config {
+        Config::load(&self.folder.path().join("countersign.toml")).unwrap()
+    }
+
+    pub fn gate(&self) -> &Gate {
+        &self.running.as_ref().unwrap().0
+    }
+
+    pub fn advance(&self, by: Duration) {
+        self.time.fetch_add(by.as_millis() as i64, Ordering::Relaxed);
+    }
+
+    pub async fn agent(&self, name: &str, role: &str) -> Agent {
+        self.agent_in("default", name, role).await
+    }
+
+    pub async fn agent_in(&self, tenant: &str, name: &str, role: &str) -> Agent {
+        let token = self.gate().add_agent(&Tenant::new(tenant), name, role, None).await.unwrap();
+        Agent::new(&self.url, &token)
+    }
+
+    /// The usual pair: an agent with the role `coder`, and the first admin.
+    pub async fn coder_and_admin(&self) -> (Agent, Browser) {
+        (
+            self.agent("bot", "coder").await,
+            self.enrol("default", "admin", PersonRole::Admin, &[]).await,
+        )
+    }
+
+    pub async fn enrol(
+        &self,
+        tenant: &str,
+        name: &str,
+        role: PersonRole,
+        groups: &[&str],
+    ) -> Browser {
+        let groups: Vec<_> = groups.iter().map(|group| (*group).to_owned()).collect();
+        let link = self.gate().invite(&Tenant::new(tenant), name, role, &groups).await.unwrap();
+        let browser = Browser::new(&self.url);
+        browser.enrol(&link).await.ok();
+        browser
+    }
+
+    /// Enrols someone in the default tenant, and has `admin` confirm them.
+    pub async fn colleague(
+        &self,
+        admin: &Browser,
+        name: &str,
+        role: PersonRole,
+        groups: &[&str],
+    ) -> Browser {
+        let browser = self.enrol("default", name, role, groups).await;
+        admin.sign(self.confirmation_of(name).await).await.ok();
+        browser
+    }
+
+    pub async fn confirmation_of(&self, name: &str) -> serde_json::Value {
+        let people = self.gate().people(&default_tenant()).await.unwrap();
+        let person = people.iter().find(|person| person.name == name).unwrap();
+        serde_json::json!({ "confirm": { "newcomer": person.id } })
+    }
+
+    /// Changes the policy as an operator does: edit the file, restart, and have an admin sign.
+    pub async fn change_policy(&mut self, admin: &Browser, policy: &str) {
+        fs::write(self.folder.path().join("policy.toml"), policy).unwrap();
+        self.restart().await;
+        let queue = admin.queue().await;
+        let change = queue.iter().find(|item| item["class"] == "credential").unwrap();
+        admin.approve_from_page(change["id"].as_str().unwrap()).await.ok();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join("repo").join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub async fn connection(&self) -> AnyConnection {
+        AnyConnection::connect(&self.config().database().unwrap().url().unwrap()).await.unwrap()
+    }
+
+    /// Goes behind the gate's back.
+    pub async fn execute(&self, sql: &str) {
+        self.connection().await.execute(AssertSqlSafe(sql)).await.unwrap();
+    }
+
+    pub async fn column(&self, select: &str) -> Vec<String> {
+        sqlx::query_scalar(AssertSqlSafe(select))
+            .fetch_all(&mut self.connection().await)
+            .await
+            .unwrap()
+    }
+
+    /// The kinds of the actions' log entries, in order, without their prefix.
+    pub async fn log(&self) -> Vec<String> {
+        self.column("SELECT substr(kind, 8) FROM log WHERE action_id IS NOT NULL ORDER BY id").await
+    }
+
+    /// Makes the database refuse each log entry for which `condition` holds of the row `new`.
+    pub async fn break_log(&self, condition: &str) {
+        self.execute(&match self.db {
+            Db::Sqlite => format!(
+                "CREATE TRIGGER fault BEFORE INSERT ON log WHEN {condition} \
+                 BEGIN SELECT RAISE(ABORT, 'disk full'); END"
+            ),
+            Db::Postgres => format!(
+                "CREATE FUNCTION fault() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''disk full''; END'; \
+                 CREATE TRIGGER fault BEFORE INSERT ON log FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION fault()"
+            ),
+        })
+        .await;
+    }
+
+    pub async fn mend_log(&self) {
+        self.execute(if self.db == Db::Sqlite {
+            "DROP TRIGGER fault"
+        } else {
+            "DROP FUNCTION fault CASCADE"
+        })
+        .await;
+    }
+}
+
+pub fn default_tenant() -> Tenant {
+    Tenant::new(Tenant::DEFAULT)
+}
+
+async fn new_schema(folder: &TempDir) -> String {
+    let server = std::env::var("COUNTERSIGN_TEST_POSTGRES").expect(
+        "these tests need PostgreSQL: run them with `make test`, or under scripts/with-postgres",
+    );
+    let unique = countersign_core::hash::sha256(folder.path().as_os_str().as_encoded_bytes());
+    let schema = format!("test_{}", unique.short().replace(' ', ""));
+    sqlx::any::install_default_drivers();
+    let mut connection = AnyConnection::connect(&server).await.unwrap();
+    connection.execute(AssertSqlSafe(format!("CREATE SCHEMA {schema}"))).await.unwrap();
+    format!("{server}&options[search_path]={schema}")
+}

@@ -1,0 +1,31 @@
+//! The gate from outside: real HTTP, real databases, real files and real signatures.
+
+#![cfg(test)]
+
+/// Runs each named story as two tests, one on each database.
+macro_rules! on_both_databases {
+    ($($story:ident),+ $(,)?) => {$(
+        mod $story {
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn sqlite() {
+                super::$story($crate::harness::Db::Sqlite).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn postgres() {
+                super::$story($crate::harness::Db::Postgres).await;
+            }
+        }
+    )+};
+}
+
+mod api;
+mod commands;
+mod files;
+mod harness;
+mod model;
+mod pages;
+mod people;
+mod promises;
+mod retries;
+mod scenarios;

@@ -1,0 +1,99 @@
+//! What the server sends to browsers. How the pages behave is tested in `end2end`.
+
+use reqwest::Method;
+use serde_json::json;
+
+use crate::harness::{Browser, Db, Reply, TestGate};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn another_origin_can_change_nothing() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let action = agent.email("a").await;
+    let body = json!({ "action": action.id(), "reason": "" });
+    for origin in [None, Some("null"), Some("http://localhost:1"), Some("https://other.test")] {
+        let request = admin.request(Method::POST, "/console/reject").json(&body);
+        let request =
+            origin.into_iter().fold(request, |request, origin| request.header("origin", origin));
+        Reply::to(request).await.says(403, &format!("only at {}", gate.url));
+    }
+    agent.look(&action).await.is("needs_approval");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_page_has_one_heading_and_a_strict_policy() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let empty = admin.get("/").await;
+    let card = format!("/actions/{}", agent.email("a").await.id());
+    let mut pages = vec![empty];
+    for path in ["/", &card, "/people", "/login", "/enrol/wrong", "/nowhere"] {
+        pages.push(admin.get(path).await);
+    }
+    for page in pages {
+        assert_eq!(page.text.matches("<h1").count(), 1, "{}", page.text);
+        let policy = page.header("content-security-policy");
+        let nonce = policy.split("'nonce-").nth(1).unwrap().split('\'').next().unwrap();
+        assert!(policy.starts_with("default-src 'none'") && !policy.contains("'unsafe-"));
+        assert_eq!(
+            page.text.matches("<script").count(),
+            page.text.matches(&format!(" nonce=\"{nonce}\"")).count()
+        );
+        assert_eq!(page.header("cache-control"), "no-store");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn signing_in_leads_back_to_this_site_only() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (stranger, id) = (Browser::new(&gate.url), "0198c5a0-0000-7000-8000-000000000000");
+    let login = stranger.get(&format!("/actions/{id}")).await.header("location").to_owned();
+    stranger.get(&login).await.says(200, &format!("/actions/{id}"));
+    for elsewhere in ["//other.test", "https://other.test", "/%5Cother.test"] {
+        assert!(
+            !stranger
+                .get(&format!("/login?then={elsewhere}"))
+                .await
+                .ok()
+                .text
+                .contains("other.test")
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn behind_https_the_cookie_is_secure_and_bound_to_the_host() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let config = gate.folder.path().join("countersign.toml");
+    let text = std::fs::read_to_string(&config).unwrap();
+    std::fs::write(&config, format!("public_url = 'https://gate.test'\n{text}")).unwrap();
+    gate.restart().await;
+    let request = Browser::new(&gate.url).request(Method::POST, "/console/begin_prompt");
+    let reply = Reply::to(
+        request.header("origin", "https://gate.test").json(&json!({ "intent": "sign_in" })),
+    )
+    .await
+    .ok();
+    let cookie = reply.header("set-cookie");
+    assert!(
+        cookie.starts_with("__Host-countersign=") && cookie.contains("; Secure; Path=/"),
+        "{cookie}"
+    );
+    assert_eq!(Browser::options(&reply)["rpId"], "gate.test");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_card_says_who_vouches_for_its_count() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let preview = json!({ "count": 1142, "note": "all leads" });
+    let claimed = json!({ "tool": "send_email", "args": { "to": "b" }, "preview": preview });
+    for (action, words) in [
+        (agent.write("guarded/a", "x\n").await, ["measured by the gate", "Approve 1 line once"]),
+        (agent.email("a").await, ["Unknown\nnot measured", "Approve once"]),
+        (agent.post("/v1/actions", claimed).await, ["1,142\nsupplied by the caller", "all leads"]),
+    ] {
+        let card = admin.card(&action).await;
+        assert!(words.iter().all(|words| card.contains(words)), "{card}");
+    }
+}

@@ -1,0 +1,342 @@
+//! The promises of docs/security.md, each under its own name.
+
+use std::fs;
+
+use countersign_core::hash::{sha256, sha256_of_parts};
+use countersign_types::PersonRole;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use sqlx::Row;
+
+use crate::harness::{Agent, Db, MINUTE, POLICY, TestGate, default_tenant};
+
+on_both_databases!(
+    errors_never_allow,
+    an_approval_covers_one_envelope,
+    authority_is_rechecked_at_commit,
+    authority_is_rechecked_at_commit_down_to_the_signature,
+    an_action_runs_at_most_once,
+    nothing_happens_unrecorded,
+    what_is_shown_is_what_runs,
+    a_role_comes_from_a_credential,
+    a_tenant_sees_nothing_of_another,
+    a_refused_call_changes_nothing,
+);
+
+async fn errors_never_allow(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+
+    let no_amount = agent.propose("refund", json!({})).await.is("blocked").because("policy_error");
+    assert_eq!(
+        (&no_amount["execute"], &no_amount["next"]),
+        (&json!(false), &json!("propose_again"))
+    );
+    let no_file = json!({ "path": "absent.txt", "old": "a", "new": "b" });
+    agent.propose("repo_edit", no_file).await.is("blocked").because("preview_failed");
+    agent.write("keys/a", "x").await.is("denied");
+    assert_eq!(gate.log().await, ["blocked", "blocked", "denied"]);
+
+    let email = agent.email("a").await;
+    admin.approve(&email).await.ok();
+    gate.break_log("true").await;
+    agent.write("a.txt", "x").await.says(503, "permits nothing");
+    agent.propose("read_file", json!({ "path": "a" })).await.says(503, "permits nothing");
+    agent.commit_email(&email, "a").await.says(503, "permits nothing");
+    assert!(!gate.path("a.txt").exists());
+
+    gate.mend_log().await;
+    assert_eq!(agent.commit_email(&email, "a").await.is("released")["execute"], true);
+}
+
+async fn an_approval_covers_one_envelope(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let args = json!({ "to": "a" });
+    let [approved, twin, late] = [
+        agent.propose_with_key("1", "send_email", args.clone()).await,
+        agent.propose_with_key("2", "send_email", args.clone()).await,
+        agent.propose_with_key("3", "send_email", args.clone()).await,
+    ];
+    assert_ne!(approved["envelope_hash"], twin["envelope_hash"]);
+    admin.approve(&approved).await.ok();
+    admin.approve(&late).await.ok();
+
+    let borrowed = json!({ "envelope_hash": approved["envelope_hash"], "args": args });
+    agent.act(&twin, "commit", borrowed).await.refused("needs_approval", "not_approved");
+    let mixed =
+        json!({ "approve": { "action": twin.id(), "envelope": approved["envelope_hash"] } });
+    admin.sign(mixed).await.says(409, "another envelope");
+    let other = json!({ "envelope_hash": twin["envelope_hash"], "args": args });
+    agent.act(&approved, "commit", other).await.refused("stale", "envelope_mismatch");
+
+    gate.advance(10 * MINUTE);
+    agent.commit_email(&late, "a").await.refused("expired", "expired");
+}
+
+async fn authority_is_rechecked_at_commit(db: Db) {
+    let mut gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+
+    let leaver = gate.colleague(&admin, "leaver", PersonRole::Approver, &[]).await;
+    let action = agent.email("approver").await;
+    leaver.approve(&action).await.ok();
+    gate.gate().revoke_person(&default_tenant(), "leaver").await.unwrap();
+    agent.commit_email(&action, "approver").await.refused("stale", "authority_revoked");
+
+    let doomed = gate.agent("doomed", "coder").await;
+    let action = doomed.write("guarded/agent", "x").await;
+    admin.approve(&action).await.ok();
+    gate.gate().revoke_agent(&default_tenant(), "doomed").await.unwrap();
+    doomed.commit(&action).await.says(401, "revoked");
+    gate.agent("doomed", "coder").await.commit(&action).await.says(404, "no such action");
+
+    let versions = |version| json!({ "row": version });
+    let proposal =
+        json!({ "tool": "send_email", "args": { "to": "target" }, "versions": versions(1) });
+    let action = agent.post("/v1/actions", proposal).await;
+    admin.approve(&action).await.ok();
+    let commit = json!({ "envelope_hash": action["envelope_hash"], "args": { "to": "target" }, "versions": versions(2) });
+    agent.act(&action, "commit", commit).await.refused("stale", "target_changed");
+
+    let action = agent.email("policy").await;
+    admin.approve(&action).await.ok();
+    gate.change_policy(&admin, &format!("{POLICY}\n[roles.newcomer]\n")).await;
+    agent.commit_email(&action, "policy").await.refused("stale", "policy_changed");
+
+    let action = agent.write("guarded/tool", "x").await;
+    admin.approve(&action).await.ok();
+    let (config, elsewhere) =
+        (gate.folder.path().join("countersign.toml"), gate.folder.path().join("live"));
+    fs::create_dir(&elsewhere).unwrap();
+    fs::write(
+        &config,
+        fs::read_to_string(&config).unwrap().replace("root = \"repo\"", "root = \"live\""),
+    )
+    .unwrap();
+    gate.restart().await;
+    agent.commit(&action).await.refused("stale", "tool_changed");
+    assert!(!elsewhere.join("guarded").exists() && !gate.path("guarded").exists());
+}
+
+async fn authority_is_rechecked_at_commit_down_to_the_signature(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let signed = agent.email("signed").await;
+    admin.approve(&signed).await.ok();
+    let genuine =
+        gate.column("SELECT payload FROM log WHERE kind = 'action.approved'").await.remove(0);
+
+    let by_hand = agent.email("row").await;
+    gate.execute("UPDATE actions SET status = 'approved' WHERE status = 'needs_approval'").await;
+    agent.commit_email(&by_hand, "row").await.refused("needs_approval", "not_approved");
+
+    // A forger who knows the format: row and log agree, and every hash is right.
+    for forgery in ["no signature", "another's signature", "a reworded statement"] {
+        let action = agent.email(forgery).await;
+        let hashes = [&signed, &action].map(|reply| reply["envelope_hash"].as_str().unwrap());
+        let payload = match forgery {
+            "no signature" => r#"{"detail":{}}"#.to_owned(),
+            "another's signature" => genuine.clone(),
+            _ => genuine.replace(hashes[0], hashes[1]),
+        };
+        let (id, salt) = (action.id().parse::<countersign_types::ActionId>().unwrap().0, [7; 16]);
+        let mut connection = gate.connection().await;
+        sqlx::query(
+            "INSERT INTO log (tenant, at, kind, action_id, step, payload_hash, salt, payload) \
+                     VALUES ('default', $1, 'action.approved', $2, 1, $3, $4, $5)",
+        )
+        .bind(gate.gate().now().0)
+        .bind(id.as_bytes().to_vec())
+        .bind(sha256_of_parts(&[&salt, payload.as_bytes()]).0.to_vec())
+        .bind(salt.to_vec())
+        .bind(payload)
+        .execute(&mut connection)
+        .await
+        .unwrap();
+        let update = sqlx::query("UPDATE actions SET status = 'approved', step = 1 WHERE id = $1");
+        update.bind(id.as_bytes().to_vec()).execute(&mut connection).await.unwrap();
+
+        agent.look(&action).await.is("approved");
+        agent.commit_email(&action, forgery).await.refused("stale", "not_approved");
+    }
+}
+
+async fn an_action_runs_at_most_once(db: Db) {
+    let mut gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+
+    // A second gate on the same database races the first for one approval.
+    let replica = gate.replica().await;
+    let email = agent.email("a").await;
+    admin.approve(&email).await.ok();
+    let agents = [agent.clone(), Agent::new(&replica, &agent.token)];
+    let replies =
+        join_all(agents.iter().cycle().take(16).map(|agent| agent.commit_email(&email, "a"))).await;
+    assert_eq!(replies.iter().filter(|reply| reply["execute"] == true).count(), 1);
+
+    // The gate makes the change, and then cannot record the outcome.
+    gate.write("guarded/n", "1");
+    let edit = json!({ "path": "guarded/n", "old": "1", "new": "1+" });
+    let action = agent.propose("repo_edit", edit.clone()).await;
+    admin.approve(&action).await.ok();
+    gate.break_log("new.kind = 'action.succeeded'").await;
+    agent.commit(&action).await.says(503, "permits nothing");
+    gate.mend_log().await;
+    gate.restart().await;
+    agent.commit(&action).await.is("running");
+
+    gate.advance(60 * MINUTE);
+    assert_eq!(agent.commit(&action).await.is("unknown")["next"], "reconcile");
+    assert_eq!(agent.propose("repo_edit", edit).await.is("unknown").id(), action.id());
+    assert_eq!(gate.read("guarded/n"), "1+");
+    assert_eq!(agent.commit_email(&email, "a").await.is("unknown")["execute"], false);
+}
+
+async fn nothing_happens_unrecorded(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let action = agent.write("guarded/a", "x").await;
+
+    gate.break_log("true").await;
+    admin.approve(&action).await.says(503, "permits nothing");
+    admin.reject(&action, "").await.says(503, "permits nothing");
+    agent.act(&action, "cancel", Value::Null).await.says(503, "permits nothing");
+    assert!(gate.gate().revoke_agent(&default_tenant(), "bot").await.is_err());
+    gate.mend_log().await;
+    assert_eq!(gate.column("SELECT status FROM actions").await, ["needs_approval"]);
+
+    admin.approve(&action).await.ok();
+    agent.commit(&action).await.is("succeeded");
+    let kinds = gate.column("SELECT kind FROM log WHERE tenant = 'default' ORDER BY id").await;
+    let set_up = ["policy.installed", "agent.added", "person.invited", "person.enrolled"];
+    let story = ["action.needs_approval", "action.approved", "action.running", "action.succeeded"];
+    assert_eq!(kinds, [set_up, story].concat());
+
+    let mut connection = gate.connection().await;
+    for row in sqlx::query("SELECT salt, payload, payload_hash FROM log")
+        .fetch_all(&mut connection)
+        .await
+        .unwrap()
+    {
+        let salted = [row.get::<Vec<u8>, _>(0), row.get::<String, _>(1).into_bytes()].concat();
+        assert_eq!(sha256(salted).0.to_vec(), row.get::<Vec<u8>, _>(2));
+    }
+}
+
+async fn what_is_shown_is_what_runs(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+
+    let content =
+        format!("pay ac\u{200B}me \u{202E}txt\r\n{}the very end\n", "filler\n".repeat(2500));
+    let action = agent.write("guarded/a", &content).await;
+    let card = admin.card(&action).await;
+    assert!(
+        card.contains("pay ac[U+200B]me [U+202E]txt[CR]") && card.contains("This is page 1 of 2."),
+        "{card:.900}"
+    );
+    assert!(!card.contains(['\u{200B}', '\u{202E}']));
+    let rest = admin.words_at(&format!("/actions/{}?changes=2", action.id())).await;
+    assert!(rest.contains("2502+the very end"));
+    admin.approve(&action).await.ok();
+    agent.commit(&action).await.is("succeeded");
+    assert_eq!(gate.read("guarded/a"), content);
+
+    let action = agent.write("guarded/b", "honest").await;
+    admin.approve(&action).await.ok();
+    gate.execute("UPDATE log SET payload = replace(payload, 'honest', 'forged')").await;
+    agent.commit(&action).await.says(503, "permits nothing");
+    admin.get(&format!("/actions/{}", action.id())).await.says(503, "permits nothing");
+    assert!(!gate.path("guarded/b").exists());
+}
+
+async fn a_role_comes_from_a_credential(db: Db) {
+    let gate = TestGate::start(db).await;
+    let reader = gate.agent("reader", "reader").await;
+    let write = json!({ "path": "a", "content": "x" });
+    for claim in ["role", "tenant", "agent"] {
+        let body = json!({ "tool": "repo_write", "args": write, claim: "coder" });
+        reader.post("/v1/actions", body).await.says(400, &format!("unknown field `{claim}`"));
+    }
+
+    // To the agent, another role's tool is no different from one that does not exist.
+    let [mut hidden, mut absent] =
+        [reader.propose("repo_write", write.clone()).await, reader.propose("purge", write).await]
+            .map(|reply| reply.is("denied").because("unknown_tool").json);
+    for answer in [&mut hidden, &mut absent] {
+        (answer["id"], answer["url"]) = (Value::Null, Value::Null);
+    }
+    assert_eq!(hidden, absent);
+    assert!(!gate.path("a").exists());
+
+    let stored = gate.column("SELECT payload FROM log").await.concat();
+    assert!(stored.contains("forbidden_tool") && !stored.contains(&reader.token));
+    let hashes = sqlx::query_scalar::<_, Vec<u8>>("SELECT token_hash FROM agents");
+    assert_eq!(
+        hashes.fetch_all(&mut gate.connection().await).await.unwrap(),
+        [sha256(&reader.token).0]
+    );
+}
+
+async fn a_tenant_sees_nothing_of_another(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (ours, admin) = gate.coder_and_admin().await;
+    let theirs = gate.agent_in("acme", "bot", "coder").await;
+    let stranger = gate.enrol("acme", "stranger", PersonRole::Admin, &[]).await;
+    let action = ours.propose_with_key("k", "send_email", json!({ "to": "a" })).await;
+
+    theirs.look(&action).await.says(404, "no such action");
+    theirs.commit_email(&action, "a").await.says(404, "no such action");
+    theirs.act(&action, "cancel", Value::Null).await.says(404, "no such action");
+    for path in [format!("/actions/{}", action.id()), format!("/events?action={}", action.id())] {
+        stranger.get(&path).await.says(404, "no such action");
+    }
+    stranger.approve(&action).await.says(404, "no such action");
+    stranger.reject(&action, "").await.says(404, "no such action");
+    assert!(stranger.queue().await.is_empty());
+    assert!(!admin.get("/people").await.ok().text.contains("stranger"));
+    gate.enrol("default", "newcomer", PersonRole::Admin, &[]).await;
+    stranger.sign(gate.confirmation_of("newcomer").await).await.says(404, "nobody");
+
+    assert_ne!(
+        theirs.propose_with_key("k", "send_email", json!({ "to": "a" })).await.id(),
+        action.id()
+    );
+    assert_eq!((admin.queue().await.len(), stranger.queue().await.len()), (1, 1));
+    theirs.propose("refund", json!({ "amount": 1 })).await.is("denied").because("unknown_tool");
+}
+
+async fn a_refused_call_changes_nothing(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    gate.write("keys/a", "secret");
+
+    agent.write("keys/a", "x").await.is("denied").because("forbidden_path");
+    agent.write("new/../../outside", "x").await.is("denied").because("forbidden_path");
+    agent
+        .propose("repo_move", json!({ "source": "keys", "destination": "open" }))
+        .await
+        .is("denied");
+    agent
+        .propose("repo_write", json!({ "path": "new/a" }))
+        .await
+        .is("denied")
+        .because("invalid_arguments");
+    let [pending, rejected, cancelled] = [
+        agent.write("guarded/1", "x").await,
+        agent.write("guarded/2", "x").await,
+        agent.write("guarded/3", "x").await,
+    ];
+    admin.reject(&rejected, "").await.ok();
+    admin.approve(&cancelled).await.ok();
+    agent.act(&cancelled, "cancel", Value::Null).await.is("cancelled");
+    let before = gate.log().await;
+    agent.commit(&pending).await.refused("needs_approval", "not_approved");
+    agent.commit(&rejected).await.refused("rejected", "not_approved");
+    agent.commit(&cancelled).await.refused("cancelled", "not_approved");
+
+    assert_eq!(gate.log().await, before);
+    assert_eq!(fs::read_dir(gate.path("")).unwrap().count(), 1);
+    assert!(gate.read("keys/a") == "secret" && !gate.path("../outside").exists());
+}

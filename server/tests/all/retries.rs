@@ -1,0 +1,127 @@
+use std::collections::HashSet;
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::harness::{Db, MINUTE, TestGate};
+
+on_both_databases!(
+    a_key_returns_its_action_and_refuses_another_call,
+    racing_retries_make_one_action,
+    an_identical_call_gets_the_result_for_ten_minutes,
+    a_rejection_stands_for_an_hour,
+    a_retried_delete_gets_its_result,
+    a_late_report_settles_an_unknown_outcome,
+);
+
+async fn a_key_returns_its_action_and_refuses_another_call(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, other) = (gate.agent("a", "coder").await, gate.agent("b", "coder").await);
+    for (tool, key) in [("read_file", "path"), ("send_email", "to")] {
+        let first = agent.propose_with_key(tool, tool, json!({ key: "x" })).await;
+        let again = agent.propose_with_key(tool, tool, json!({ key: "x" })).await;
+        assert_eq!(
+            (again.id(), &again["execute"], &again["repeat"]),
+            (first.id(), &json!(false), &json!(true))
+        );
+        agent.propose_with_key(tool, tool, json!({ key: "y" })).await.says(422, "another call");
+        assert_ne!(other.propose_with_key(tool, tool, json!({ key: "y" })).await.id(), first.id());
+    }
+    assert_eq!(gate.log().await, ["released", "released", "needs_approval", "needs_approval"]);
+}
+
+async fn racing_retries_make_one_action(db: Db) {
+    let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    let refund = json!({ "amount": 5 });
+    let races = [
+        (join_all((0..24).map(|_| agent.email("a"))).await, 0),
+        (join_all((0..24).map(|_| agent.propose("refund", refund.clone()))).await, 1),
+        (
+            join_all(
+                (0..24).map(|_| agent.propose_with_key("k", "read_file", json!({ "path": "a" }))),
+            )
+            .await,
+            1,
+        ),
+    ];
+    for (replies, releases) in races {
+        assert_eq!(replies.iter().map(|reply| reply.id()).collect::<HashSet<_>>().len(), 1);
+        assert_eq!(replies.iter().filter(|reply| reply["execute"] == true).count(), releases);
+    }
+    // Reads with no key are never taken for retries.
+    let reads = join_all((0..24).map(|_| agent.propose("read_file", json!({ "path": "a" })))).await;
+    assert!(reads.iter().all(|reply| reply["execute"] == true));
+}
+
+async fn an_identical_call_gets_the_result_for_ten_minutes(db: Db) {
+    let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    let refund = || agent.propose("refund", json!({ "amount": 5 }));
+    let first = refund().await.is("released");
+    agent
+        .act(&first, "outcome", json!({ "status": "succeeded", "result": "re_1" }))
+        .await
+        .is("succeeded");
+
+    gate.advance(9 * MINUTE);
+    let again = refund().await.is("succeeded");
+    assert_eq!(
+        (again.id(), &again["result"], &again["repeat"]),
+        (first.id(), &json!("re_1"), &json!(true))
+    );
+    gate.advance(MINUTE);
+    let second = refund().await.is("released");
+    assert_eq!(
+        agent.act(&second, "outcome", json!({ "status": "failed" })).await["next"],
+        "compensate"
+    );
+    assert_eq!(refund().await["execute"], true);
+    assert_eq!(
+        agent.propose_with_key("another", "refund", json!({ "amount": 5 })).await["execute"],
+        true
+    );
+}
+
+async fn a_rejection_stands_for_an_hour(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    admin.reject(&agent.email("a").await, "not today").await.ok();
+    gate.advance(59 * MINUTE);
+    agent.email("a").await.is("rejected").says(200, "not today");
+    agent.propose_with_key("fresh", "send_email", json!({ "to": "a" })).await.is("rejected");
+    assert!(admin.queue().await.is_empty());
+    gate.advance(MINUTE);
+    agent.email("a").await.is("needs_approval");
+}
+
+async fn a_retried_delete_gets_its_result(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    gate.write("a", "x");
+    let action = agent.propose("repo_delete", json!({ "path": "a" })).await;
+    admin.approve(&action).await.ok();
+    agent.commit(&action).await.is("succeeded");
+    assert_eq!(
+        agent.propose("repo_delete", json!({ "path": "a" })).await.is("succeeded").id(),
+        action.id()
+    );
+}
+
+async fn a_late_report_settles_an_unknown_outcome(db: Db) {
+    let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    let action = agent.propose("refund", json!({ "amount": 5 })).await;
+    let read = agent.propose("read_file", json!({ "path": "a" })).await;
+    gate.advance(24 * 60 * MINUTE);
+    agent.look(&read).await.is("released");
+    assert_eq!(
+        agent.propose("refund", json!({ "amount": 5 })).await.is("unknown").id(),
+        action.id()
+    );
+
+    let report = |status| agent.act(&action, "outcome", json!({ "status": status }));
+    report("succeeded").await.is("succeeded");
+    report("succeeded").await.is("succeeded");
+    assert_eq!(report("failed").await.code, 409);
+}

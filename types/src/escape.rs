@@ -1,0 +1,76 @@
+//! Draws characters that hide or reorder text, so that what is shown is what runs.
+
+/// A stretch of text, or one character that must be drawn as an escape.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Piece<'a> {
+    Plain(&'a str),
+    Hidden(char),
+}
+
+/// Whether `c` draws nothing, passes for a plain space, or changes the direction of text.
+pub fn is_hidden(c: char) -> bool {
+    c.is_control()
+        || (c.is_whitespace() && c != ' ')
+        // Unicode's default-ignorable code points, then other blanks and private use.
+        || matches!(c,
+            '\u{AD}' | '\u{34F}' | '\u{61C}' | '\u{115F}'..='\u{1160}' | '\u{17B4}'..='\u{17B5}'
+            | '\u{180B}'..='\u{180F}' | '\u{200B}'..='\u{200F}' | '\u{202A}'..='\u{202E}'
+            | '\u{2060}'..='\u{206F}' | '\u{3164}' | '\u{FE00}'..='\u{FE0F}' | '\u{FEFF}'
+            | '\u{FFA0}' | '\u{FFF0}'..='\u{FFFC}' | '\u{1BCA0}'..='\u{1BCA3}'
+            | '\u{1D173}'..='\u{1D17A}' | '\u{E0000}'..='\u{E0FFF}'
+            | '\u{2800}' | '\u{13430}'..='\u{13440}' | '\u{1D159}'
+            | '\u{E000}'..='\u{F8FF}' | '\u{F0000}'..)
+}
+
+/// Splits `text` at each hidden character, except those in `keep`.
+pub fn pieces<'a>(text: &'a str, keep: &'a [char]) -> impl Iterator<Item = Piece<'a>> {
+    let escaped = move |c: char| is_hidden(c) && !keep.contains(&c);
+    text.split_inclusive(escaped).flat_map(move |part| {
+        let hidden = part.chars().next_back().filter(|c| escaped(*c));
+        let plain = hidden.and_then(|c| part.strip_suffix(c)).unwrap_or(part);
+        let plain = (!plain.is_empty()).then_some(Piece::Plain(plain));
+        plain.into_iter().chain(hidden.map(Piece::Hidden))
+    })
+}
+
+/// The name under which a hidden character is drawn.
+pub fn label(c: char) -> String {
+    match c {
+        '\t' => "TAB".to_owned(),
+        '\n' => "LF".to_owned(),
+        '\r' => "CR".to_owned(),
+        _ => format!("U+{:04X}", u32::from(c)),
+    }
+}
+
+/// `text` on one line with its hidden characters spelled out, for places that have no markup.
+pub fn visible(text: &str) -> String {
+    pieces(text, &[]).fold(String::new(), |shown, piece| match piece {
+        Piece::Plain(plain) => shown + plain,
+        Piece::Hidden(c) => shown + "<" + &label(c) + ">",
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hidden_characters_are_spelled_out() {
+        assert_eq!(visible("ac\u{200B}me"), "ac<U+200B>me");
+        assert_eq!(visible("\u{202E}txt.exe\r\n"), "<U+202E>txt.exe<CR><LF>");
+        assert_eq!(visible("a\u{A0}b\u{E0041}\u{1B}"), "a<U+00A0>b<U+E0041><U+001B>");
+    }
+
+    #[test]
+    fn ordinary_text_in_any_script_is_left_alone() {
+        let text = "résumé re\u{301}sume\u{301} 日本語 שלום 🙂";
+        assert_eq!(visible(text), text);
+    }
+
+    #[test]
+    fn kept_characters_stay_in_the_text() {
+        let found: Vec<_> = pieces("a\tb\r\n", &['\t', '\n']).collect();
+        assert_eq!(found, [Piece::Plain("a\tb"), Piece::Hidden('\r'), Piece::Plain("\n")]);
+    }
+}

@@ -1,0 +1,16 @@
+//! What the server and the browser share: ids, enums, views and escaping.
+
+mod digest;
+pub mod escape;
+mod ids;
+mod preview;
+mod time;
+pub mod view;
+mod vocabulary;
+pub mod words;
+
+pub use digest::Digest;
+pub use ids::{ActionId, AgentId, PersonId, Tenant};
+pub use preview::{Change, Count, Hunk, Line, Mark, Preview, Source, Undo};
+pub use time::Timestamp;
+pub use vocabulary::{Class, Next, PersonRole, PersonState, Reason, Scope, Status, UnknownWord};

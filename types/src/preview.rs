@@ -1,0 +1,131 @@
+use serde::{Deserialize, Serialize};
+
+/// What an action will change. Its hash is part of the envelope.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Preview {
+    pub source: Source,
+    /// Only the gate's own words can head a card.
+    pub title: Option<String>,
+    pub count: Option<Count>,
+    pub undo: Undo,
+    pub changes: Vec<Change>,
+}
+
+/// Who vouches for a preview.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Measured,
+    /// The caller's own account, whole, as JSON text.
+    Supplied(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Count {
+    pub number: u64,
+    /// Singular, such as `line`.
+    pub unit: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Undo {
+    /// The gate stores what it needs to put things back.
+    Kept,
+    /// The old contents are over the size that the gate stores.
+    TooLarge,
+    /// The gate does not execute the action, so it has nothing to keep.
+    NotKept,
+}
+
+/// The change to one file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub path: String,
+    /// What the lines cannot show: a new or binary file, a change of line endings.
+    pub notes: Vec<String>,
+    pub added: u64,
+    pub removed: u64,
+    pub hunks: Vec<Hunk>,
+}
+
+/// Neighbouring changed lines with their context.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hunk {
+    /// The numbers of the first line before and after the change, from 1.
+    pub old_start: u64,
+    pub new_start: u64,
+    /// As in a unified diff: each line starts with its mark and ends with a line feed.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    Same,
+    Added,
+    Removed,
+    /// Says that the line above has no line feed.
+    Unterminated,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Line<'a> {
+    pub mark: Mark,
+    pub old: Option<u64>,
+    pub new: Option<u64>,
+    pub text: &'a str,
+}
+
+impl Hunk {
+    /// Appends `line`, which holds its own line feed unless it ends a file that has none.
+    pub fn push(&mut self, mark: Mark, line: &str) {
+        self.text.push(match mark {
+            Mark::Same => ' ',
+            Mark::Added => '+',
+            Mark::Removed => '-',
+            Mark::Unterminated => '\\',
+        });
+        self.text.push_str(line);
+        if !line.ends_with('\n') {
+            self.text.push('\n');
+            self.push(Mark::Unterminated, "\n");
+        }
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        let (mut old, mut new) = (self.old_start.., self.new_start..);
+        self.text.split_terminator('\n').map(move |line| {
+            let (mark, text) = line.split_at_checked(1).unwrap_or((" ", line));
+            let (mark, old, new) = match mark {
+                "+" => (Mark::Added, None, new.next()),
+                "-" => (Mark::Removed, old.next(), None),
+                "\\" => (Mark::Unterminated, None, None),
+                _ => (Mark::Same, old.next(), new.next()),
+            };
+            Line { mark, old, new, text }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_come_back_numbered_with_their_carriage_returns() {
+        let mut hunk = Hunk { old_start: 4, new_start: 7, text: String::new() };
+        hunk.push(Mark::Same, "a\r\n");
+        hunk.push(Mark::Removed, "+b\n");
+        hunk.push(Mark::Added, "c");
+        let lines: Vec<_> = hunk.lines().map(|l| (l.mark, l.old, l.new, l.text)).collect();
+        assert_eq!(
+            lines,
+            [
+                (Mark::Same, Some(4), Some(7), "a\r"),
+                (Mark::Removed, Some(5), None, "+b"),
+                (Mark::Added, None, Some(8), "c"),
+                (Mark::Unterminated, None, None, ""),
+            ]
+        );
+    }
+}

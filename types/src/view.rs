@@ -1,0 +1,120 @@
+//! What the pages show. Text in a view is raw; the page that draws it escapes it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ActionId, Class, Digest, PersonId, PersonRole, PersonState, Preview, Status, Tenant, Timestamp,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Person {
+    pub tenant: Tenant,
+    pub id: PersonId,
+    pub name: String,
+    pub role: PersonRole,
+    pub groups: Vec<String>,
+    pub state: PersonState,
+}
+
+impl Person {
+    pub fn is_active(&self) -> bool {
+        self.state == PersonState::Active
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.is_active() && self.role == PersonRole::Admin
+    }
+}
+
+/// The actions that wait for people, oldest first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Queue {
+    pub items: Vec<QueueItem>,
+    /// How many wait in all, which may be more than `items` holds.
+    pub total: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueItem {
+    pub id: ActionId,
+    pub class: Class,
+    pub title: String,
+    pub detail: String,
+    pub deadline: Timestamp,
+}
+
+/// What changes on a card while it is open.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub status: Status,
+    /// One sentence on how it came to this.
+    pub account: String,
+    pub deadline: Option<Timestamp>,
+    /// Why the viewer cannot decide on an action that is still waiting.
+    pub barred: Option<String>,
+}
+
+/// One message of a page's event stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Update {
+    /// The gate's time, which countdowns follow in place of the browser's.
+    pub now: Timestamp,
+    pub queue: Queue,
+    pub standing: Option<Standing>,
+}
+
+/// All that a person needs in order to decide on one action.
+#[derive(Clone, Debug)]
+pub struct Card {
+    pub id: ActionId,
+    pub envelope_hash: Digest,
+    pub class: Option<Class>,
+    pub title: String,
+    pub why: String,
+    /// Who must sign; empty where nobody was asked.
+    pub needs: String,
+    pub tool: String,
+    /// Where it takes effect: a connector, or the caller's own folder.
+    pub place: String,
+    pub agent: String,
+    pub role: String,
+    pub run: Option<String>,
+    pub turn: Option<String>,
+    pub on_behalf_of: Option<String>,
+    pub resources: Vec<String>,
+    pub preview: Option<Preview>,
+    /// The caller's own preview, field by field.
+    pub supplied: Vec<Field>,
+    pub arguments: Vec<Field>,
+    pub agent_says: Option<String>,
+    pub commit_within: Duration,
+    pub result: Vec<Field>,
+}
+
+/// One member of a JSON object. A string appears as its text, anything else as JSON.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    pub name: String,
+    pub value: String,
+    pub is_text: bool,
+}
+
+/// What a passkey prompt is for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    Enrol {
+        secret: String,
+    },
+    SignIn,
+    /// `envelope` is the hash that the page showed.
+    Approve {
+        action: ActionId,
+        envelope: Digest,
+    },
+    Confirm {
+        newcomer: PersonId,
+    },
+}

@@ -1,0 +1,149 @@
+//! The public words. Each is spelled the same in JSON, TOML, the database and the docs.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// Text that is none of an enum's words.
+#[derive(Debug)]
+pub struct UnknownWord {
+    found: String,
+    expected: &'static [&'static str],
+}
+
+impl fmt::Display for UnknownWord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` is not one of {}", self.found, self.expected.join(", "))
+    }
+}
+
+impl std::error::Error for UnknownWord {}
+
+macro_rules! words {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:literal,)+ })+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum $name {
+            $($(#[$note])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)+
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = UnknownWord;
+
+            fn from_str(text: &str) -> Result<Self, UnknownWord> {
+                match text {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err(UnknownWord { found: text.to_owned(), expected: &[$($word),+] }),
+                }
+            }
+        }
+    )+};
+}
+
+words! {
+    /// How much an action can cost, from low to high.
+    Class {
+        Read = "read",
+        ReversibleWrite = "reversible_write",
+        IrreversibleWrite = "irreversible_write",
+        External = "external",
+        Credential = "credential",
+    }
+
+    /// Where an action stands.
+    Status {
+        Denied = "denied",
+        /// Something failed, so nothing ran. Never a judgement of the call.
+        Blocked = "blocked",
+        NeedsApproval = "needs_approval",
+        Rejected = "rejected",
+        Cancelled = "cancelled",
+        Approved = "approved",
+        Expired = "expired",
+        /// Something that the envelope was bound to has changed.
+        Stale = "stale",
+        /// The caller has permission to execute it.
+        Released = "released",
+        /// A connector is executing it.
+        Running = "running",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Unknown = "unknown",
+    }
+
+    /// What an agent should do about an answer.
+    Next {
+        Stop = "stop",
+        ProposeAgain = "propose_again",
+        Wait = "wait",
+        Commit = "commit",
+        Report = "report",
+        Done = "done",
+        Compensate = "compensate",
+        Reconcile = "reconcile",
+    }
+
+    /// Why a call was denied or blocked, or a commit refused.
+    Reason {
+        UnknownRole = "unknown_role",
+        UnknownTool = "unknown_tool",
+        ForbiddenTool = "forbidden_tool",
+        ForbiddenPath = "forbidden_path",
+        ForbiddenUrl = "forbidden_url",
+        ForbiddenName = "forbidden_name",
+        ForbiddenTable = "forbidden_table",
+        ForbiddenCommand = "forbidden_command",
+        ForbiddenClass = "forbidden_class",
+        InvalidArguments = "invalid_arguments",
+        PolicyError = "policy_error",
+        PreviewFailed = "preview_failed",
+        NotApproved = "not_approved",
+        Expired = "expired",
+        EnvelopeMismatch = "envelope_mismatch",
+        TargetChanged = "target_changed",
+        PolicyChanged = "policy_changed",
+        ToolChanged = "tool_changed",
+        AuthorityRevoked = "authority_revoked",
+    }
+
+    /// How far an approval reaches.
+    Scope {
+        Once = "once",
+        Call = "call",
+        Resource = "resource",
+        Run = "run",
+        Policy = "policy",
+    }
+
+    PersonRole {
+        Admin = "admin",
+        Approver = "approver",
+        Auditor = "auditor",
+    }
+
+    PersonState {
+        /// Has a link, and no passkey yet.
+        Invited = "invited",
+        /// Has a passkey, and no powers until an admin confirms them.
+        Unconfirmed = "unconfirmed",
+        Active = "active",
+        Revoked = "revoked",
+    }
+}
