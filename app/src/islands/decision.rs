@@ -118,7 +118,7 @@ fn choices(id: ActionId, envelope: Digest, approve: String, scope: String) -> An
                     type="text"
                     maxlength="2000"
                     aria-label="Reason, which the agent will read"
-                    placeholder="Reason for the agent (optional)"
+                    placeholder="Reason (optional)"
                     disabled=move || attempt.is_busy()
                     on:input=move |event| reason.set_value(event_target_value(&event))
                 />
