@@ -26,6 +26,14 @@ CREATE TABLE agents (
 );
 CREATE UNIQUE INDEX agents_by_name ON agents (tenant, name) WHERE revoked_at IS NULL;
 
+-- The project folder that a run's first call named.
+CREATE TABLE run_roots (
+    tenant TEXT NOT NULL,
+    run_hash BYTEA NOT NULL,
+    root TEXT NOT NULL,
+    PRIMARY KEY (tenant, run_hash)
+);
+
 CREATE TABLE people (
     id BYTEA PRIMARY KEY,
     tenant TEXT NOT NULL,
@@ -66,10 +74,13 @@ CREATE TABLE actions (
     retry_key BYTEA,
     call_hash BYTEA,
     call_number BIGINT,
+    retry_until BIGINT,
     queue_item TEXT
 ) /* clustered */;
 CREATE UNIQUE INDEX actions_by_retry_key ON actions (retry_key) WHERE retry_key IS NOT NULL;
 CREATE INDEX actions_by_call ON actions (call_hash, call_number) WHERE call_hash IS NOT NULL;
+CREATE INDEX actions_taking_retries ON actions (call_hash, retry_until)
+    WHERE call_hash IS NOT NULL AND retry_until IS NOT NULL;
 CREATE INDEX actions_by_deadline ON actions (deadline) WHERE deadline IS NOT NULL;
 CREATE INDEX actions_waiting ON actions (tenant, id) WHERE status = 'needs_approval';
 

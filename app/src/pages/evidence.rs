@@ -6,7 +6,7 @@ use countersign_types::{ActionId, Change, Line, Mark};
 use leptos::prelude::*;
 
 use super::Pages;
-use super::paging::{page_of, row_sized};
+use super::paging::{drawn_size, page_of, row_sized};
 use crate::marks::{escaped, text};
 
 enum Row<'a> {
@@ -14,7 +14,7 @@ enum Row<'a> {
     /// Unchanged lines that are left out.
     Gap,
     Line(Line<'a>),
-    /// A field's name, if this is its first row, and a piece of its value.
+    /// A piece of a field's name and of its value.
     Field {
         name: Option<&'a str>,
         value: &'a str,
@@ -71,12 +71,12 @@ fn fields(fields: &[Field]) -> impl Iterator<Item = Row<'_>> {
 }
 
 fn field_rows<'a>(name: &'a str, value: &'a str, is_text: bool) -> impl Iterator<Item = Row<'a>> {
-    let mut name = Some(name);
-    // Quotes tell `"5"` from `5`, and show spaces at the ends.
-    row_sized(value).map(move |piece| Row::Field {
-        name: name.take(),
-        value: piece,
-        is_quoted: is_text && piece.len() == value.len(),
+    let (mut names, mut values) = (row_sized(name), row_sized(value));
+    std::iter::from_fn(move || {
+        let (name, piece) = (names.next(), values.next());
+        // Quotes tell `"5"` from `5`, and show spaces at the ends.
+        let is_quoted = is_text && piece.is_some_and(|piece| piece.len() == value.len());
+        name.or(piece).map(|_| Row::Field { name, value: piece.unwrap_or_default(), is_quoted })
     })
 }
 
@@ -114,10 +114,10 @@ impl Section {
 impl Row<'_> {
     fn size(&self) -> usize {
         match self {
-            Self::File(change) => change.path.len(),
+            Self::File(change) => drawn_size(&change.path),
             Self::Gap => 0,
-            Self::Line(line) => line.text.len(),
-            Self::Field { name, value, .. } => name.map_or(0, str::len) + value.len(),
+            Self::Line(line) => drawn_size(line.text),
+            Self::Field { name, value, .. } => name.map_or(0, drawn_size) + drawn_size(value),
         }
     }
 

@@ -1,10 +1,12 @@
 //! Long evidence comes in pages, so that nothing is cut off and no page is huge.
 
+use countersign_types::escape::is_hidden;
 use serde::Deserialize;
 
 const ROWS_PER_PAGE: usize = 2000;
 const BYTES_PER_PAGE: usize = 200_000;
 const BYTES_PER_ROW: usize = 20_000;
+const BYTES_PER_ESCAPE: usize = 32;
 
 /// The page of each section, from 1, as the address gives it.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -42,4 +44,9 @@ pub fn row_sized(text: &str) -> impl Iterator<Item = &str> {
         (!rest.is_empty()).then(|| split(rest))
     })
     .map(|(piece, _)| piece)
+}
+
+/// About how many bytes of the page `text` takes.
+pub fn drawn_size(text: &str) -> usize {
+    text.len() + BYTES_PER_ESCAPE * text.matches(|c| is_hidden(c) && c != '\n' && c != '\t').count()
 }

@@ -4,7 +4,7 @@ use countersign_types::{ActionId, Digest, Preview, Reason, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, Versions};
 use crate::lifecycle::{self, Event};
 use crate::log::{Entry, Salt};
 use crate::quota::Quota;
@@ -52,6 +52,9 @@ pub struct Detail {
     /// The connector's recipe for putting things back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Box<RawValue>>,
+    /// The versions that the targets will have afterwards, where the connector can tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaves: Option<Versions>,
 }
 
 #[derive(Clone, Debug)]

@@ -70,15 +70,19 @@ pub fn is_spent(status: Status) -> bool {
     matches!(status, Released | Running | Succeeded | Failed | Unknown)
 }
 
-/// Whether an identical call gets this action, `age` after its last change, and no new one.
-pub fn takes_retries(status: Status, envelope: &Envelope, age: Duration) -> bool {
+/// Until when an identical call gets this action, which entered `status` at `at`, and no new one.
+pub fn takes_retries_until(
+    status: Status,
+    envelope: &Envelope,
+    at: Timestamp,
+) -> Option<Timestamp> {
     use Status::*;
     match status {
-        NeedsApproval | Approved | Running | Unknown => true,
-        Released => envelope.is_consequential(),
-        Succeeded => envelope.is_consequential() && age < REPEAT_RESULT_FOR,
-        Rejected => age < REPEAT_REJECTION_FOR,
-        Denied | Blocked | Cancelled | Expired | Stale | Failed => false,
+        NeedsApproval | Approved | Running | Unknown => Some(Timestamp::END),
+        Released => envelope.is_consequential().then_some(Timestamp::END),
+        Succeeded => envelope.is_consequential().then(|| at + REPEAT_RESULT_FOR),
+        Rejected => Some(at + REPEAT_REJECTION_FOR),
+        Denied | Blocked | Cancelled | Expired | Stale | Failed => None,
     }
 }
 

@@ -45,6 +45,7 @@ struct Parts {
     connectors: HashMap<String, Box<dyn connector::Connector>>,
     tenants: HashMap<Tenant, authority::Tenancy>,
     callers: authority::Callers,
+    roots: pipeline::Roots,
     signals: signals::Signals,
 }
 
@@ -64,6 +65,7 @@ impl Gate {
             connectors: settings.open_connectors(),
             tenants,
             callers: authority::Callers::default(),
+            roots: pipeline::Roots::default(),
             signals: signals::Signals::default(),
         })))
     }

@@ -95,20 +95,20 @@ impl Gate {
 
     /// Whom a link invites. Looking does not use it up.
     pub async fn invitee(&self, secret: &str) -> Result<Person> {
-        self.holder_of(sha256(secret)).await
+        self.invited_by(sha256(secret)).await
     }
 
-    async fn holder_of(&self, link: Digest) -> Result<Person> {
+    async fn invited_by(&self, link: Digest) -> Result<Person> {
         self.store().person_with_link(link, self.now()).await?.ok_or_else(|| {
             Error::NotFound("this link has been used, or has expired; ask for a new one".to_owned())
         })
     }
 
     pub(crate) async fn enrol(&self, link: Digest, passkey: &Passkey) -> Result<Person> {
-        let tenant = self.holder_of(link).await?.tenant;
+        let tenant = self.invited_by(link).await?.tenant;
         for _ in 0..ATTEMPTS {
             let epoch = self.epoch(&tenant).await?;
-            let mut person = self.holder_of(link).await?;
+            let mut person = self.invited_by(link).await?;
             let has_admin = self.store().people(&tenant).await?.iter().any(Person::is_admin);
             person.state = if has_admin { PersonState::Unconfirmed } else { PersonState::Active };
             let payload = json!({ "person": person, "passkey": passkey });

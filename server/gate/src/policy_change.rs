@@ -54,7 +54,7 @@ impl Gate {
         let wanted =
             (installed.source != source).then(|| self.proposal(tenant, &installed, source));
         let mut waiting = None;
-        for id in self.store().due_by(tenant, Timestamp(i64::MAX)).await? {
+        for id in self.store().due_by(tenant, Timestamp::END).await? {
             let Ok(mut open) = self.current(tenant, id).await.map(|stored| stored.action) else {
                 continue;
             };

@@ -43,7 +43,7 @@ impl Gate {
     /// Returns the epoch that the open actions have now been checked against.
     async fn tidy(&self, tenant: &Tenant, seen: Option<i64>) -> Result<i64> {
         let authority = &*self.authority(tenant).await?;
-        let horizon = if seen == Some(authority.epoch) { self.now() } else { Timestamp(i64::MAX) };
+        let horizon = if seen == Some(authority.epoch) { self.now() } else { Timestamp::END };
         let open = stream::iter(self.store().due_by(tenant, horizon).await?);
         open.for_each_concurrent(AT_ONCE, |id| async move {
             if let Err(error) = self.review(tenant, id, authority).await {
@@ -57,10 +57,10 @@ impl Gate {
     async fn review(&self, tenant: &Tenant, id: ActionId, authority: &Authority) -> Result<()> {
         let mut action = self.current(tenant, id).await?.action;
         if matches!(action.status(), Status::NeedsApproval | Status::Approved)
-            && let Err(reason) = self.check_bindings(&action, authority).await?
+            && let Err(void) = self.check_bindings(&action, authority).await?
         {
             let epoch = Some(authority.epoch);
-            self.advance(&mut action, Event::Void(reason), Detail::default(), epoch).await?;
+            self.advance(&mut action, Event::Void(void.reason), Detail::default(), epoch).await?;
         }
         Ok(())
     }

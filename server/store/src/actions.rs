@@ -20,6 +20,7 @@ pub struct ActionWrite {
     step: i64,
     status: Status,
     deadline: Option<Timestamp>,
+    retry_until: Option<Timestamp>,
     index: Index,
     kept: Vec<(Digest, Vec<u8>)>,
 }
@@ -60,6 +61,7 @@ impl ActionWrite {
             step: number,
             status: step.status,
             deadline: lifecycle::deadline(step.status, action.envelope(), step.at),
+            retry_until: lifecycle::takes_retries_until(step.status, action.envelope(), step.at),
             index: Index::default(),
             kept: Vec::new(),
         }
@@ -86,11 +88,11 @@ pub(crate) async fn insert(
     writes: &[&ActionWrite],
 ) -> Result<Vec<ActionId>> {
     const INSERT: &str = "INSERT INTO actions \
-        (id, tenant, status, step, deadline, retry_key, call_hash, call_number, queue_item) \
+        (id, tenant, status, step, deadline, retry_until, retry_key, call_hash, call_number, queue_item) \
         VALUES {rows} ON CONFLICT (retry_key) WHERE retry_key IS NOT NULL DO NOTHING";
     let mut beaten = Vec::new();
     for chunk in writes.chunks(ROWS_PER_INSERT) {
-        let mut query = sqlx::query(dialect.with_rows(INSERT, chunk.len(), 9));
+        let mut query = sqlx::query(dialect.with_rows(INSERT, chunk.len(), 10));
         for write in chunk {
             let Index { retry_key, call, queue_item } = &write.index;
             query = query
@@ -99,6 +101,7 @@ pub(crate) async fn insert(
                 .bind(write.status.as_str())
                 .bind(write.step)
                 .bind(write.deadline.map(|deadline| deadline.0))
+                .bind(write.retry_until.map(|until| until.0))
                 .bind(retry_key.as_ref().map(|key| key.0.as_slice()))
                 .bind(call.as_ref().map(|(hash, _)| hash.0.as_slice()))
                 .bind(call.map(|(_, number)| number))
@@ -119,12 +122,13 @@ pub(crate) async fn insert(
 }
 
 pub(crate) async fn advance(db: &mut AnyConnection, write: &ActionWrite) -> Result<bool> {
-    let update = "UPDATE actions SET status = $1, step = $2, deadline = $3 \
-        WHERE id = $4 AND tenant = $5 AND step = $2 - 1";
+    let update = "UPDATE actions SET status = $1, step = $2, deadline = $3, retry_until = $4 \
+        WHERE id = $5 AND tenant = $6 AND step = $2 - 1";
     let query = sqlx::query(update)
         .bind(write.status.as_str())
         .bind(write.step)
         .bind(write.deadline.map(|deadline| deadline.0))
+        .bind(write.retry_until.map(|until| until.0))
         .bind(blob(&write.id.0))
         .bind(write.entry.tenant.as_str());
     Ok(query.execute(db).await?.rows_affected() == 1)
@@ -180,17 +184,27 @@ impl Store {
         row.map(|row| row.uuid("id").map(ActionId)).transpose()
     }
 
-    /// The latest action for an identical call, and its place among them.
-    pub async fn latest_call(
+    /// The place of the next action among those for an identical call.
+    pub async fn next_call_number(&self, tenant: &Tenant, call_hash: Digest) -> Result<i64> {
+        let select = "SELECT call_number + 1 FROM actions WHERE call_hash = $1 AND tenant = $2 \
+            ORDER BY call_number DESC LIMIT 1";
+        let query = sqlx::query_scalar(select).bind(call_hash.0.as_slice()).bind(tenant.as_str());
+        Ok(query.fetch_optional(&self.pool).await?.unwrap_or(0))
+    }
+
+    /// Actions that an identical call could join at `now`: rejections first, then the newest.
+    pub async fn taking_retries(
         &self,
         tenant: &Tenant,
         call_hash: Digest,
-    ) -> Result<Option<(ActionId, i64)>> {
-        let select = "SELECT id, call_number FROM actions WHERE call_hash = $1 AND tenant = $2 \
-            ORDER BY call_number DESC, id DESC LIMIT 1";
-        let query = sqlx::query(select).bind(call_hash.0.as_slice()).bind(tenant.as_str());
-        let row = query.fetch_optional(&self.pool).await?;
-        row.map(|row| Ok((ActionId(row.uuid("id")?), row.try_get("call_number")?))).transpose()
+        now: Timestamp,
+    ) -> Result<Vec<(ActionId, Status)>> {
+        let select = "SELECT id, status FROM actions WHERE call_hash = $1 AND tenant = $2 AND retry_until > $3 \
+            ORDER BY status = 'rejected' DESC, id DESC LIMIT 16";
+        let query =
+            sqlx::query(select).bind(call_hash.0.as_slice()).bind(tenant.as_str()).bind(now.0);
+        let rows = query.fetch_all(&self.pool).await?;
+        rows.iter().map(|row| Ok((ActionId(row.uuid("id")?), row.word("status")?))).collect()
     }
 
     pub async fn queue(&self, tenant: &Tenant, limit: i64) -> Result<Queue> {

@@ -11,6 +11,7 @@ mod connect;
 mod dialect;
 mod log;
 mod people;
+mod runs;
 mod sessions;
 mod writer;
 

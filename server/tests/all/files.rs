@@ -128,8 +128,17 @@ async fn links_and_folders_cannot_carry_a_call_past_the_policy() {
     ];
     links.iter().for_each(|(name, target)| symlink(target, gate.path(name)).unwrap());
 
-    for path in ["up/a", "up/new", "far/a", "key", "KEYS/a", "../outside/a", "/etc/hostname", "~/a"]
-    {
+    for path in [
+        "up/a",
+        "up/new",
+        "far/a",
+        "key",
+        "key/below",
+        "KEYS/a",
+        "../outside/a",
+        "/etc/hostname",
+        "~/a",
+    ] {
         agent
             .propose("repo_read", json!({ "path": path }))
             .await
@@ -179,8 +188,9 @@ async fn what_cannot_be_measured_is_blocked_with_its_cause() {
     fs::set_permissions(gate.path("locked"), Permissions::from_mode(0o444)).unwrap();
     symlink("nowhere", gate.path("dangling")).unwrap();
     std::os::unix::net::UnixListener::bind(gate.path("socket")).unwrap();
+    let long = format!("new/{}", "n".repeat(256));
     let edit = |old| ("repo_edit", json!({ "path": "dir/a", "old": old, "new": "" }));
-    let write = |path| ("repo_write", json!({ "path": path, "content": "" }));
+    let write = |path: &str| ("repo_write", json!({ "path": path, "content": "" }));
     let rename = |to| ("repo_move", json!({ "source": "dir", "destination": to }));
     for ((tool, args), cause) in [
         (edit("aa"), "more than once"),
@@ -189,6 +199,7 @@ async fn what_cannot_be_measured_is_blocked_with_its_cause() {
         (write("dir"), "is a folder"),
         (write("dir/a/b"), "Not a directory"),
         (write("locked"), "read-only"),
+        (write(&long), "255 bytes"),
         (write("dangling"), "link to nothing"),
         (write("socket"), "not a file"),
         (rename("locked"), "already exists"),
@@ -207,4 +218,39 @@ async fn a_route_can_test_the_measured_count_and_never_a_supplied_one() {
     agent.write("b", "1\n2\n3\n4\n").await.is("needs_approval");
     let claim = json!({ "tool": "read_file", "args": { "path": "a" }, "preview": { "count": 1 } });
     agent.post("/v1/actions", claim).await.is("blocked").because("policy_error");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writes_into_one_new_folder_can_race() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let agent = gate.agent("bot", "coder").await;
+    let write =
+        async |n: u32| agent.write(&format!("{}/a/b/c/{n}", n / 8), "x").await.is("succeeded");
+    futures_util::future::join_all((0..64).map(write)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_read_is_answered_whole_and_logged_by_its_hash() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let agent = gate.agent("bot", "coder").await;
+    let content = "x".repeat(100_000);
+    gate.write("a", &content);
+    let read = agent.propose("repo_read", json!({ "path": "a" })).await;
+    assert_eq!(read["result"]["content"], content);
+    let logged = &agent.look(&read).await["result"]["omitted"];
+    assert_eq!(logged["sha256"], sha256(read["result"].to_string()).to_string());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_recheck_that_fails_says_why() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let action = agent.write("guarded/a", "x").await;
+    admin.approve(&action).await.ok();
+    fs::remove_dir(gate.path("")).unwrap();
+    agent
+        .commit(&action)
+        .await
+        .refused("stale", "target_changed")
+        .says(409, "root cannot be opened");
 }

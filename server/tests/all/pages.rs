@@ -97,3 +97,14 @@ async fn a_card_says_who_vouches_for_its_count() {
         assert!(words.iter().all(|words| card.contains(words)), "{card}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_field_can_make_a_page_huge() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let hidden = "\u{7F}".repeat(300_000);
+    let fields = json!({ "to": hidden, &hidden: 1 });
+    let call = json!({ "tool": "send_email", "args": fields, "preview": fields });
+    agent.post("/v1/actions", call).await.is("needs_approval");
+    assert!(admin.get("/").await.says(200, "This is page 1 of").text.len() < 3 << 20);
+}

@@ -175,15 +175,15 @@ async fn an_action_runs_at_most_once(db: Db) {
         join_all(agents.iter().cycle().take(16).map(|agent| agent.commit_email(&email, "a"))).await;
     assert_eq!(replies.iter().filter(|reply| reply["execute"] == true).count(), 1);
 
-    // The gate makes the change, and then cannot record the outcome.
+    // The gate makes the change, and stops before it can record the outcome.
     gate.write("guarded/n", "1");
     let edit = json!({ "path": "guarded/n", "old": "1", "new": "1+" });
     let action = agent.propose("repo_edit", edit.clone()).await;
     admin.approve(&action).await.ok();
     gate.break_log("new.kind = 'action.succeeded'").await;
-    agent.commit(&action).await.says(503, "permits nothing");
-    gate.mend_log().await;
+    agent.commit(&action).await.is("running");
     gate.restart().await;
+    gate.mend_log().await;
     agent.commit(&action).await.is("running");
 
     gate.advance(60 * MINUTE);

@@ -12,6 +12,10 @@ on_both_databases!(
     a_rejection_stands_for_an_hour,
     a_retried_delete_gets_its_result,
     a_late_report_settles_an_unknown_outcome,
+    a_retry_starts_anew_once_the_target_has_moved,
+    a_later_twin_does_not_hide_an_unknown_outcome,
+    an_outcome_is_recorded_once_the_database_is_back,
+    a_run_keeps_its_first_root,
 );
 
 async fn a_key_returns_its_action_and_refuses_another_call(db: Db) {
@@ -124,4 +128,56 @@ async fn a_late_report_settles_an_unknown_outcome(db: Db) {
     report("succeeded").await.is("succeeded");
     report("succeeded").await.is("succeeded");
     assert_eq!(report("failed").await.code, 409);
+}
+
+async fn a_retry_starts_anew_once_the_target_has_moved(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let delete = || agent.propose("repo_delete", json!({ "path": "a" }));
+    gate.write("a", "one");
+    let first = delete().await;
+    gate.write("a", "two");
+    let second = delete().await.is("needs_approval");
+    agent.look(&first).await.is("stale").because("target_changed");
+
+    admin.approve(&second).await.ok();
+    agent.commit(&second).await.is("succeeded");
+    gate.write("a", "two");
+    assert_ne!(delete().await.is("needs_approval").id(), second.id());
+}
+
+async fn a_later_twin_does_not_hide_an_unknown_outcome(db: Db) {
+    let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    for (key, status) in [("first", "unknown"), ("second", "failed")] {
+        let action = agent.propose_with_key(key, "refund", json!({ "amount": 5 })).await;
+        agent.act(&action, "outcome", json!({ "status": status })).await.is(status);
+    }
+    agent.propose("refund", json!({ "amount": 5 })).await.is("unknown");
+}
+
+async fn an_outcome_is_recorded_once_the_database_is_back(db: Db) {
+    let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    gate.break_log("new.kind = 'action.succeeded'").await;
+    let action = agent.write("a", "x").await.is("running");
+    gate.mend_log().await;
+    agent.wait(&action, 60).await.is("succeeded");
+}
+
+async fn a_run_keeps_its_first_root(db: Db) {
+    let mut gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    let read = async |mut call: serde_json::Value, path| {
+        (call["tool"], call["args"]) = (json!("read_file"), json!({ "path": path }));
+        agent.post("/v1/actions", call).await
+    };
+    read(json!({ "run": "r", "root": "/w/app" }), "src/a").await.is("released");
+    gate.restart().await;
+    for path in ["a", "/w/app/keys/a"] {
+        read(json!({ "run": "r", "root": "/w/app/keys" }), path).await.is("denied");
+        read(json!({ "run": "r", "cwd": "/w/app/keys" }), path).await.is("denied");
+    }
+    read(json!({ "run": "r", "root": "/" }), "/etc/passwd").await.is("denied");
+    read(json!({ "run": "other", "root": "/w/lib" }), "/w/lib/a").await.is("released");
 }

@@ -148,7 +148,7 @@ fn place(fixed_root: Option<&Location>, call: &Call<'_>) -> Result<Place, Invali
     let root = match (fixed_root, call.root) {
         (Some(root), _) => root.clone(),
         (None, Some(root)) => sent(root)?,
-        (None, None) => call.cwd.and_then(Location::absolute).unwrap_or_else(Location::unnamed),
+        (None, None) => Location::unnamed(),
     };
     let cwd = call.cwd.map_or_else(|| Ok(root.clone()), |cwd| root.join(cwd))?;
     Ok(Place { root, cwd })

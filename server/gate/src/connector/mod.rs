@@ -3,6 +3,7 @@
 pub(crate) mod diff;
 mod files;
 
+use countersign_core::action::Detail;
 use countersign_core::envelope::Versions;
 use countersign_core::policy::BuiltIn;
 use countersign_core::resource::{Access, Location};
@@ -37,6 +38,7 @@ pub(crate) struct Plan {
     pub preview: Option<Preview>,
     /// The same versions mean the same change.
     pub versions: Versions,
+    pub leaves: Option<Versions>,
     /// How to put things back, and the contents that this names. Both are durable before `effect`.
     pub undo: Option<Box<RawValue>>,
     pub kept: Vec<(Digest, Vec<u8>)>,
@@ -68,7 +70,19 @@ impl Plan {
         F: Future<Output = Outcome> + Send + 'static,
     {
         let effect = Box::new(|permit| effect(permit).boxed());
-        Self { preview: None, versions: Versions::new(), undo: None, kept: Vec::new(), effect }
+        Self {
+            preview: None,
+            versions: Versions::new(),
+            leaves: None,
+            undo: None,
+            kept: Vec::new(),
+            effect,
+        }
+    }
+
+    /// What the step `running` records.
+    pub fn take_intent(&mut self) -> Detail {
+        Detail { undo: self.undo.take(), leaves: self.leaves.take(), ..Detail::default() }
     }
 
     /// For a route's `count`. A read changes nothing.

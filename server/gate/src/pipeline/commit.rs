@@ -6,8 +6,10 @@ use countersign_store::Stored;
 use countersign_types::{ActionId, Reason, Status};
 
 use super::execute::Spent;
+use super::recheck::Void;
 use super::request::{self, Commit};
 use crate::authority::Authority;
+use crate::connector::Plan;
 use crate::error::ATTEMPTS;
 use crate::{Caller, Committed, Error, Gate, Result};
 
@@ -31,7 +33,7 @@ impl Gate {
                 Status::Approved => {
                     check_complete(&action, request)?;
                     match difference(&action, request) {
-                        Some(reason) => self.void(action, reason).await?,
+                        Some(reason) => self.void(action, Void { reason, cause: None }).await?,
                         None => self.carry_out(action, &caller.authority).await?,
                     }
                 }
@@ -59,15 +61,15 @@ impl Gate {
     ) -> Result<Option<Committed>> {
         let (permit, mut plan) = match self.recheck(&action, authority).await? {
             Ok(cleared) => cleared,
-            Err(reason) => return self.void(action, reason).await,
+            Err(void) => return self.void(action, void).await,
         };
         // Measuring again takes time, and the window may have closed during it.
         if action.deadline().is_some_and(|deadline| self.now() >= deadline) {
             return Ok(None);
         }
         let event = if plan.is_some() { Event::Run } else { Event::Release };
-        let undo = plan.as_mut().and_then(|plan| plan.undo.take());
-        let (step, write) = self.next_step(&action, event, Detail { undo, ..Detail::default() })?;
+        let detail = plan.as_mut().map(Plan::take_intent).unwrap_or_default();
+        let (step, write) = self.next_step(&action, event, detail)?;
         action.push(step);
         Ok(
             match self.spend(permit, action, write.under_epoch(Some(authority.epoch)), plan).await?
@@ -81,9 +83,13 @@ impl Gate {
         )
     }
 
-    async fn void(&self, mut action: Action, reason: Reason) -> Result<Option<Committed>> {
-        let is_done =
-            self.advance(&mut action, Event::Void(reason), Detail::default(), None).await?;
+    async fn void(
+        &self,
+        mut action: Action,
+        Void { reason, cause }: Void,
+    ) -> Result<Option<Committed>> {
+        let detail = Detail { message: cause, ..Detail::default() };
+        let is_done = self.advance(&mut action, Event::Void(reason), detail, None).await?;
         Ok(is_done.then(|| self.refusal(&action, reason)))
     }
 }

@@ -1,15 +1,23 @@
 //! Spends a permit: first the durable record, and only then the release or the effect.
 
+use std::time::Duration;
+
 use countersign_core::action::{Action, Detail};
+use countersign_core::envelope::Envelope;
+use countersign_core::hash::sha256;
 use countersign_core::json;
-use countersign_core::lifecycle::Event;
+use countersign_core::lifecycle::{self, Event};
 use countersign_store::{ActionWrite, Written};
-use countersign_types::Reason;
+use countersign_types::{Class, Reason};
+use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::Permit;
 use crate::connector::{Outcome, Plan};
-use crate::error::ATTEMPTS;
 use crate::{Answer, Error, Gate, Result};
+
+const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const MAX_LOGGED_READ_BYTES: usize = 64 * 1024;
 
 pub(super) enum Spent {
     Done(Answer),
@@ -53,21 +61,55 @@ impl Gate {
             written => return Ok(Spent::Not(written)),
         }
         let saying = |message| Detail { message: Some(message), ..Detail::default() };
+        let mut result = None;
         let (event, detail) = match (plan.effect)(permit).await {
-            Outcome::Succeeded(result) => {
-                (Event::Succeed, Detail { result: Some(json::text(&result)), ..Detail::default() })
+            Outcome::Succeeded(value) => {
+                let logged = for_the_log(&action, result.insert(json::text(&value)));
+                (Event::Succeed, Detail { result: Some(logged), ..Detail::default() })
             }
             Outcome::TargetChanged => (Event::Void(Reason::TargetChanged), Detail::default()),
             Outcome::Failed(cause) => (Event::Fail, saying(cause)),
             Outcome::Unknown(cause) => (Event::LoseTrack, saying(cause)),
         };
-        for _ in 0..ATTEMPTS {
-            if self.advance(&mut action, event, detail.clone(), None).await? {
-                return Ok(Spent::Done(self.answer(&action)));
-            }
-            // It took so long that it was marked `unknown`.
-            action = self.current(&action.envelope().tenant, action.id()).await?.action;
+        if let Ok(true) = self.advance(&mut action, event, detail.clone(), None).await {
+            return Ok(Spent::Done(Answer { result, ..self.answer(&action) }));
         }
-        Err(Error::Contended)
+        // An error would say that nothing happened. The log says `running`, so the agent waits.
+        let (gate, answer) = (self.clone(), self.answer(&action));
+        tokio::spawn(async move { gate.record_late(action.envelope(), event, detail).await });
+        Ok(Spent::Done(answer))
+    }
+
+    /// Keeps trying to record an outcome. If the gate stops first, the action becomes `unknown`.
+    async fn record_late(&self, envelope: &Envelope, event: Event, detail: Detail) {
+        loop {
+            let attempt = async {
+                let mut action = self.current(&envelope.tenant, envelope.action).await?.action;
+                let is_recorded = lifecycle::advance(action.status(), event).is_none();
+                Ok::<_, Error>(
+                    is_recorded || self.advance(&mut action, event, detail.clone(), None).await?,
+                )
+            };
+            match attempt.await {
+                Ok(true) => return,
+                Ok(false) => {}
+                Err(error) => {
+                    tracing::error!(action = %envelope.action, "its outcome is not recorded yet: {error}")
+                }
+            }
+            tokio::select! {
+                () = tokio::time::sleep(RECORD_AGAIN_AFTER) => {}
+                () = self.closed() => return,
+            }
+        }
+    }
+}
+
+/// Reads need nobody's leave, so a large one leaves only its hash behind.
+fn for_the_log(action: &Action, result: &RawValue) -> Box<RawValue> {
+    let text = result.get();
+    match action.envelope().class == Some(Class::Read) && text.len() > MAX_LOGGED_READ_BYTES {
+        true => json::text(&json!({ "omitted": { "bytes": text.len(), "sha256": sha256(text) } })),
+        false => result.to_owned(),
     }
 }

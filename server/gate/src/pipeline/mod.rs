@@ -12,8 +12,10 @@ mod propose;
 mod recheck;
 mod request;
 mod retry;
+mod root;
 mod step;
 
 pub(crate) use self::decide::barred;
 pub(crate) use self::recheck::Permit;
 pub use self::request::{Commit, Propose, Report, Reported};
+pub(crate) use self::root::Roots;

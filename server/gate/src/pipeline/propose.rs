@@ -10,7 +10,7 @@ use super::Permit;
 use super::examine::{Examined, call_by};
 use super::execute::Spent;
 use super::request::{self, Propose};
-use super::retry::Retry;
+use super::retry::{Claim, Retry};
 use crate::error::ATTEMPTS;
 use crate::{Answer, Caller, Error, Gate, Result, answer, random, views};
 
@@ -18,8 +18,16 @@ impl Gate {
     /// Judges a call and records it. An allowed action is committed at once.
     pub async fn propose(&self, mut caller: Caller, request: &Propose) -> Result<Answer> {
         request.check_lengths()?;
+        let (mut cwd, mut root) = (request.cwd.as_deref(), request.root.as_deref());
+        let fixed = match request::text(&request.run).zip(root) {
+            Some((run, sent)) => self.root_of_run(&caller.agent, run, sent).await?,
+            None => None,
+        };
+        // A caller that now names another folder has only moved there.
+        if let Some(fixed) = fixed.as_deref().filter(|fixed| Some(*fixed) != root) {
+            (cwd, root) = (cwd.or(root), Some(fixed));
+        }
         for _ in 0..ATTEMPTS {
-            let (cwd, root) = (request.cwd.as_deref(), request.root.as_deref());
             let call = Call { cwd, root, ..call_by(&caller.agent, &request.tool, &request.args) };
             let mut examined = self.examine(&caller.authority, &call);
             if examined.executor != Executor::Caller && request.describes_target() {
@@ -34,7 +42,7 @@ impl Gate {
                 Retry::Of(earlier) => return self.repeat(&caller, &earlier).await,
                 Retry::New(index) => index,
             };
-            let retry_key = index.retry_key;
+            let claim = index.retry_key.map(|key| Claim::new(key, action.envelope()));
             let write = self.first_write(&action, index).under_epoch(Some(caller.authority.epoch));
             let written = match permit {
                 Some(permit) => match self.spend(permit, action, write, plan).await? {
@@ -49,8 +57,8 @@ impl Gate {
                     written => written,
                 },
             };
-            if let (Written::Lost, Some(key)) = (written, retry_key)
-                && let Some(earlier) = self.holder_of_key(&caller, request, key).await?
+            if let (Written::Lost, Some(claim)) = (written, claim)
+                && let Some(earlier) = self.holder_of(&caller, &claim).await?
             {
                 return self.repeat(&caller, &earlier).await;
             }
@@ -91,8 +99,9 @@ impl Gate {
         let (preview, versions) = match (plan, &verdict) {
             (_, Verdict::Denied(_) | Verdict::Blocked { .. }) => Default::default(),
             (Some(plan), _) => {
-                detail.undo =
-                    plan.undo.take().filter(|_| matches!(verdict, Verdict::Allowed { .. }));
+                if let Verdict::Allowed { .. } = verdict {
+                    detail = plan.take_intent();
+                }
                 (plan.preview.take(), std::mem::take(&mut plan.versions))
             }
             (None, _) => {

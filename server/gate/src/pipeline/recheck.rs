@@ -9,6 +9,7 @@ use countersign_types::Reason;
 use countersign_types::view::Person;
 
 use super::examine::call_by;
+use crate::answer::cause_for_agent;
 use crate::authority::Authority;
 use crate::connector::Plan;
 use crate::{Error, Gate, Result, policy_change};
@@ -23,8 +24,18 @@ impl Permit {
     }
 }
 
-/// What a check found, or why the approval is void.
-type Checked<T> = Result<std::result::Result<T, Reason>>;
+/// Why an approval is void.
+pub(crate) struct Void {
+    pub reason: Reason,
+    /// What failed, where something did.
+    pub cause: Option<String>,
+}
+
+type Checked<T> = Result<std::result::Result<T, Void>>;
+
+fn void<T>(reason: Reason) -> Checked<T> {
+    Ok(Err(Void { reason, cause: None }))
+}
 
 impl Gate {
     pub(super) async fn recheck(
@@ -34,32 +45,28 @@ impl Gate {
     ) -> Checked<(Permit, Option<Plan>)> {
         let agent = match self.check_bindings(action, authority).await? {
             Ok(agent) => agent,
-            Err(reason) => return Ok(Err(reason)),
+            Err(void) => return Ok(Err(void)),
         };
         let signers = match self.signers(action).await? {
             Ok(signers) => signers,
-            Err(reason) => return Ok(Err(reason)),
+            Err(void) => return Ok(Err(void)),
         };
         // Who must sign comes from the policy afresh, and not from what the action stores.
         let (quotas, plan) = match &agent {
             Some(agent) => match self.judge_again(action, agent, authority)? {
-                Some(judged) => judged,
-                None => return Ok(Err(Reason::TargetChanged)),
+                Ok(judged) => judged,
+                Err(void) => return Ok(Err(void)),
             },
             None => (policy_change::quotas(), Some(self.policy_plan(action)?)),
         };
         if !quota::all_met(&quotas, &signers) {
             let is_revoked = signers.iter().any(|signer| !signer.is_active());
-            return Ok(Err(if is_revoked {
-                Reason::AuthorityRevoked
-            } else {
-                Reason::NotApproved
-            }));
+            return void(if is_revoked { Reason::AuthorityRevoked } else { Reason::NotApproved });
         }
         // The window counts from the log's time, which the passkey did not sign. This it did.
         let signed_by = action.signatures().map(|signature| signature.statement.expires_at).max();
         if signed_by.is_none_or(|time| self.now() >= time + action.envelope().commit_within()) {
-            return Ok(Err(Reason::Expired));
+            return void(Reason::Expired);
         }
         Ok(Ok((Permit(()), plan)))
     }
@@ -72,22 +79,20 @@ impl Gate {
     ) -> Checked<Option<Agent>> {
         let envelope = action.envelope();
         if envelope.policy_version != authority.policy_version {
-            return Ok(Err(Reason::PolicyChanged));
+            return void(Reason::PolicyChanged);
         }
         if envelope.executor == Executor::Gate {
             return Ok(Ok(None));
         }
-        let Ok(policy) = &*authority.policy else { return Ok(Err(Reason::ToolChanged)) };
+        let Ok(policy) = &*authority.policy else { return void(Reason::ToolChanged) };
         if policy.tool(&envelope.tool).map(|tool| tool.hash) != envelope.tool_hash {
-            return Ok(Err(Reason::ToolChanged));
+            return void(Reason::ToolChanged);
         }
-        let Some(id) = envelope.agent_id else { return Ok(Err(Reason::AuthorityRevoked)) };
-        Ok(self
-            .store()
+        let Some(id) = envelope.agent_id else { return void(Reason::AuthorityRevoked) };
+        self.store()
             .agent(&envelope.tenant, id)
             .await?
-            .map(Some)
-            .ok_or(Reason::AuthorityRevoked))
+            .map_or(void(Reason::AuthorityRevoked), |agent| Ok(Ok(Some(agent))))
     }
 
     /// The people, as they are now, whose stored signatures cover this very envelope.
@@ -97,10 +102,10 @@ impl Gate {
             let passkey = match self.verify(signature).await {
                 Ok(verified) => verified.passkey,
                 Err(error) if error.is_failure() => return Err(error),
-                Err(_) => return Ok(Err(Reason::NotApproved)),
+                Err(_) => return void(Reason::NotApproved),
             };
             if signature.statement.approver_of(action.envelope_hash) != Some(passkey.person) {
-                return Ok(Err(Reason::NotApproved));
+                return void(Reason::NotApproved);
             }
             signers.extend(self.store().person(&action.envelope().tenant, passkey.person).await?);
         }
@@ -113,7 +118,7 @@ impl Gate {
         action: &Action,
         agent: &Agent,
         authority: &Authority,
-    ) -> Result<Option<(Vec<Quota>, Option<Plan>)>> {
+    ) -> Checked<(Vec<Quota>, Option<Plan>)> {
         let envelope = action.envelope();
         let args = serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)?;
         let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
@@ -122,8 +127,10 @@ impl Gate {
         let is_same = examined.executor == envelope.executor
             && examined.plan.as_ref().is_none_or(|plan| plan.versions == envelope.versions);
         Ok(match examined.verdict {
-            Verdict::Ask(ask) if is_same => Some((ask.quotas, examined.plan)),
-            _ => None,
+            Verdict::Ask(ask) if is_same => Ok((ask.quotas, examined.plan)),
+            verdict => {
+                Err(Void { reason: Reason::TargetChanged, cause: cause_for_agent(&verdict) })
+            }
         })
     }
 }

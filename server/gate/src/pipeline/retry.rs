@@ -1,11 +1,11 @@
 //! Tells a retry from a new call.
 
-use countersign_core::action::Action;
-use countersign_core::envelope::{Envelope, Executor};
-use countersign_core::hash::{canonical, sha256, sha256_of_parts};
-use countersign_core::{json, lifecycle};
+use countersign_core::action::{Action, Detail};
+use countersign_core::envelope::{Envelope, Executor, Versions};
+use countersign_core::hash::{canonical, sha256_of_parts};
+use countersign_core::lifecycle::{self, Event};
 use countersign_store::Index;
-use countersign_types::{Class, Digest, Status};
+use countersign_types::{Class, Digest, Reason, Status};
 
 use super::Propose;
 use crate::{Caller, Error, Gate, Result};
@@ -13,6 +13,18 @@ use crate::{Caller, Error, Gate, Result};
 pub(super) enum Retry {
     Of(Box<Action>),
     New(Index),
+}
+
+/// A retry key, and the call that wants it.
+pub(super) struct Claim {
+    key: Digest,
+    call_hash: Digest,
+}
+
+impl Claim {
+    pub fn new(key: Digest, envelope: &Envelope) -> Self {
+        Self { key, call_hash: call_hash(envelope) }
+    }
 }
 
 impl Gate {
@@ -29,26 +41,24 @@ impl Gate {
         if !is_worth_tracking(new) {
             return Ok(Retry::New(Index { retry_key: key, ..Index::default() }));
         }
+        let call_hash = call_hash(new.envelope());
         if let Some(key) = key
-            && let Some(earlier) = self.holder_of_key(caller, request, key).await?
+            && let Some(earlier) = self.holder_of(caller, &Claim { key, call_hash }).await?
         {
             return Ok(Retry::Of(Box::new(earlier)));
         }
 
-        let call_hash = call_hash(new.envelope());
-        let mut number = 0;
-        if let Some((id, latest)) = self.store().latest_call(tenant, call_hash).await? {
-            let earlier = self.current(tenant, id).await?.action;
-            let age = earlier.last().at.until(self.now());
+        // Read first: of two calls that race, the later sees the earlier below, or shares its number.
+        let number = self.store().next_call_number(tenant, call_hash).await?;
+        for (id, status) in self.store().taking_retries(tenant, call_hash, self.now()).await? {
             // A fresh key means a fresh action, but it is no way around a person's rejection.
-            if (key.is_none() || earlier.status() == Status::Rejected)
-                && lifecycle::takes_retries(earlier.status(), earlier.envelope(), age)
+            if (key.is_none() || status == Status::Rejected)
+                && let Some(earlier) =
+                    self.joinable(self.current(tenant, id).await?.action, new).await?
             {
                 return Ok(Retry::Of(Box::new(earlier)));
             }
-            number = latest + 1;
         }
-        // Identical calls that race have seen the same predecessor, so they share this key.
         let key =
             key.unwrap_or_else(|| sha256_of_parts(&[b"call", &call_hash.0, &number.to_be_bytes()]));
         Ok(Retry::New(Index {
@@ -58,23 +68,42 @@ impl Gate {
         }))
     }
 
-    /// The action that has `key`, which must be the same call as `request`.
-    pub(super) async fn holder_of_key(
-        &self,
-        caller: &Caller,
-        request: &Propose,
-        key: Digest,
-    ) -> Result<Option<Action>> {
+    /// `earlier`, unless it is over, or `new` shows that its target has since moved on.
+    async fn joinable(&self, mut earlier: Action, new: &Action) -> Result<Option<Action>> {
+        let until =
+            lifecycle::takes_retries_until(earlier.status(), earlier.envelope(), earlier.last().at);
+        let seen = &new.envelope().versions;
+        let differs = |versions: &Versions| !seen.is_empty() && versions != seen;
+        let is_over = match earlier.status() {
+            _ if until.is_none_or(|until| self.now() >= until) => true,
+            // Nobody should be left to sign what could only go stale.
+            Status::NeedsApproval | Status::Approved if differs(&earlier.envelope().versions) => {
+                self.advance(
+                    &mut earlier,
+                    Event::Void(Reason::TargetChanged),
+                    Detail::default(),
+                    None,
+                )
+                .await?
+            }
+            Status::Succeeded => {
+                earlier.steps().filter_map(|step| step.detail.leaves.as_ref()).any(differs)
+            }
+            _ => false,
+        };
+        Ok((!is_over).then_some(earlier))
+    }
+
+    /// The action that has the key, which must be for the same call.
+    pub(super) async fn holder_of(&self, caller: &Caller, claim: &Claim) -> Result<Option<Action>> {
         let tenant = &caller.agent.tenant;
-        let Some(id) = self.store().action_with_key(tenant, key).await? else { return Ok(None) };
+        let Some(id) = self.store().action_with_key(tenant, claim.key).await? else {
+            return Ok(None);
+        };
         let earlier = self.current(tenant, id).await?.action;
-        let Envelope { tool, args_hash, cwd, .. } = earlier.envelope();
-        if (tool, *args_hash, cwd)
-            != (&request.tool, sha256(json::text(&request.args).get()), &request.cwd)
-        {
-            return Err(Error::KeyReused);
-        }
-        Ok(Some(earlier))
+        (call_hash(earlier.envelope()) == claim.call_hash)
+            .then_some(Some(earlier))
+            .ok_or(Error::KeyReused)
     }
 }
 

@@ -10,7 +10,7 @@ use countersign_core::hash::sha256;
 use serde_json::{Value, json};
 
 use super::root::{Real, Root, sync};
-use super::snapshot::{Depth, Node, Snapshot, names};
+use super::snapshot::{ABSENT, Depth, Node, Snapshot, names};
 use crate::connector::Outcome;
 
 pub(super) fn read(root: &Root, path: &Real) -> Outcome {
@@ -48,7 +48,7 @@ pub(super) fn list(root: &Root, path: &Real) -> Outcome {
 /// Readers see the old file or the new one, whole, whatever happens.
 pub(super) fn write(root: &Root, path: &Real, version: &str, content: String) -> Outcome {
     unless_failed(path, || {
-        let parent = root.parent(path, version == "absent")?;
+        let parent = root.parent(path, version == ABSENT)?;
         let mut file = TempFile::new(&parent)?;
         if let Ok(old) = parent.symlink_metadata(path.name()) {
             // Only a privileged gate can give a file away; any other keeps it, as editors do.

@@ -10,7 +10,7 @@ use countersign_types::Undo;
 use serde_json::json;
 
 use super::root::{Leaf, Real, Root, failed};
-use super::snapshot::{Contents, Depth, KEEP_BYTES, Node, Snapshot};
+use super::snapshot::{ABSENT, Contents, Depth, KEEP_BYTES, Node, Snapshot};
 use super::tools::Operation;
 use super::{apply, preview};
 use crate::connector::{Fault, Outcome, Plan, Target};
@@ -23,6 +23,8 @@ pub(super) struct Located {
     destination: Option<Real>,
     /// Empty for a read, which looks only when it runs.
     snapshot: Snapshot,
+    /// Held back until the policy has passed the path, since it tells what is there.
+    fault: Option<Fault>,
 }
 
 impl Located {
@@ -34,18 +36,22 @@ impl Located {
             Move { source: path, .. } | Delete { path } => (path, Leaf::Keep, Some(Depth::Tree)),
         };
         let path = root.resolve(text, leaf)?;
-        let snapshot = match depth {
-            Some(_) if path.is_root() => return Err(refusal(&path, "is the root itself")),
+        let taken = match depth {
+            Some(_) if path.is_root() => Err(refusal(&path, "is the root itself")),
             Some(depth) => {
-                Snapshot::take(&root, &path, depth).map_err(|error| failed(text, &error))?
+                Snapshot::take(&root, &path, depth).map_err(|error| failed(text, &error))
             }
-            None => Snapshot::default(),
+            None => Ok(Snapshot::default()),
+        };
+        let (snapshot, fault) = match taken {
+            Ok(snapshot) => (snapshot, None),
+            Err(fault) => (Snapshot::default(), Some(fault)),
         };
         let destination = match &operation {
             Move { destination, .. } => Some(root.resolve(destination, Leaf::Keep)?),
             _ => None,
         };
-        Ok(Self { root, operation, path, destination, snapshot })
+        Ok(Self { root, operation, path, destination, snapshot, fault })
     }
 
     fn old_file(&self) -> Result<Option<&Contents>, Fault> {
@@ -93,7 +99,7 @@ impl Located {
     fn delete(self) -> Result<Plan, Fault> {
         self.snapshot.top().ok_or_else(|| refusal(&self.path, "does not exist"))?;
         let preview = preview::of_delete(&self.path, &self.snapshot);
-        Ok(self.restorable(preview, "absent", apply::delete))
+        Ok(self.restorable(preview, ABSENT, apply::delete))
     }
 
     /// A change that leaves the path at version `left`, and is undone by restoring the snapshot.
@@ -108,7 +114,8 @@ impl Located {
         let is_kept = preview.undo == Undo::Kept;
         Plan {
             preview: Some(preview),
-            versions: Versions::from([(path.shown().to_owned(), version.clone())]),
+            versions: versions([(&path, &version)]),
+            leaves: Some(versions([(&path, left)])),
             undo: is_kept.then(|| {
                 json::text(&json!({ "restore": path.shown(), "if": left, "to": snapshot.0 }))
             }),
@@ -130,10 +137,8 @@ impl Located {
         let (from, to, version) = (path.shown(), destination.shown(), snapshot.version());
         Ok(Plan {
             preview: Some(preview::of_move(&path, &destination, &snapshot)),
-            versions: Versions::from([
-                (from.to_owned(), version.clone()),
-                (to.to_owned(), "absent".to_owned()),
-            ]),
+            versions: versions([(&path, &version), (&destination, ABSENT)]),
+            leaves: Some(versions([(&path, ABSENT), (&destination, &version)])),
             undo: Some(json::text(&json!({ "move": to, "if": version, "to": from }))),
             ..blocking(move || apply::rename(&root, &path, &version, &destination))
         })
@@ -156,9 +161,10 @@ impl Target for Located {
     }
 
     fn measure(mut self: Box<Self>) -> Result<Plan, Fault> {
+        self.fault.take().map_or(Ok(()), Err)?;
         let (root, path) = (Arc::clone(&self.root), self.path.clone());
         // A read pins only where its path led, so that a link cannot redirect an approved one.
-        let versions = Versions::from([(path.shown().to_owned(), "any".to_owned())]);
+        let versions = versions([(&path, "any")]);
         match &mut self.operation {
             Operation::Read { .. } => {
                 Ok(Plan { versions, ..blocking(move || apply::read(&root, &path)) })
@@ -181,6 +187,10 @@ impl Target for Located {
             },
         }
     }
+}
+
+fn versions<const N: usize>(of: [(&Real, &str); N]) -> Versions {
+    of.into_iter().map(|(path, version)| (path.shown().to_owned(), version.to_owned())).collect()
 }
 
 fn blocking(effect: impl FnOnce() -> Outcome + Send + 'static) -> Plan {

@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 
 use crate::connector::Fault;
 
+pub(super) const MAX_DEPTH: usize = 128;
+const MAX_NAME_BYTES: usize = 255;
+
 pub(super) struct Root {
     pub location: Location,
     /// Held from the last look at a target until it has been changed.
@@ -45,6 +48,11 @@ impl Root {
             .map_err(|error| Fault::Failed(format!("its root cannot be opened: {error}")))?;
 
         let mut steps: Vec<_> = inner.split_terminator('/').collect();
+        if steps.len() > MAX_DEPTH || steps.iter().any(|step| step.len() > MAX_NAME_BYTES) {
+            return Err(Fault::Failed(
+                "a path has at most 128 levels, of 255 bytes each".to_owned(),
+            ));
+        }
         let mut rest = Vec::new();
         if leaf == Leaf::Keep {
             rest.extend(steps.pop());
@@ -56,10 +64,15 @@ impl Root {
             }
             match root.canonicalize(steps.join("/")) {
                 Ok(real) => break real.into_os_string().into_string().map_err(|_| outside())?,
-                Err(error) if error.kind() == ErrorKind::NotFound => rest.extend(steps.pop()),
                 // The one refusal that comes from the confinement, and not from the system.
-                Err(error) if error.raw_os_error().is_none() => return Err(outside()),
-                Err(error) => return Err(failed(text, &error)),
+                Err(error)
+                    if error.kind() == ErrorKind::PermissionDenied
+                        && error.raw_os_error().is_none() =>
+                {
+                    return Err(outside());
+                }
+                // Any other trouble is told later, once the policy has seen where the path leads.
+                Err(_) => rest.extend(steps.pop()),
             }
         };
         let known = existing.split('/').filter(|step| !matches!(*step, "" | "."));
@@ -70,9 +83,12 @@ impl Root {
     pub fn parent(&self, path: &Real, create: bool) -> io::Result<Dir> {
         let folders = path.0.rsplit_once('/').map(|(folders, _)| folders.split('/'));
         folders.into_iter().flatten().try_fold(self.open()?, |dir, name| {
+            // It may be there already, or another write may make it first. Opening it tells.
             if create && dir.symlink_metadata(name).is_err() {
-                dir.create_dir(name)?;
-                sync(&dir)?;
+                match dir.create_dir(name) {
+                    Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                    _ => sync(&dir)?,
+                }
             }
             dir.open_dir_nofollow(name)
         })

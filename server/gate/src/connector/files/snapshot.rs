@@ -9,14 +9,15 @@ use countersign_types::Digest;
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
-use super::root::{Real, Root};
+use super::root::{MAX_DEPTH, Real, Root};
 
 /// The most that one action reads into memory, shows as a diff and keeps for an undo.
 pub(super) const KEEP_BYTES: u64 = 16 << 20;
 /// Past this, files are pinned by their size, inode and time of change.
 const HASH_BYTES: u64 = 256 << 20;
-pub(super) const MAX_ENTRIES: usize = 10_000;
-const MAX_DEPTH: usize = 128;
+const MAX_ENTRIES: usize = 10_000;
+/// The version of a path with nothing at it.
+pub(super) const ABSENT: &str = "absent";
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -77,7 +78,7 @@ impl Snapshot {
 
     pub fn version(&self) -> String {
         match self.top() {
-            None => "absent".to_owned(),
+            None => ABSENT.to_owned(),
             Some(Node::File(Contents { pin: Pin::Sha256(hash), .. })) => format!("sha256:{hash}"),
             Some(_) => format!("tree:{}", canonical(&self.0)),
         }
