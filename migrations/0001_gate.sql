@@ -26,6 +26,16 @@ CREATE TABLE agents (
 );
 CREATE UNIQUE INDEX agents_by_name ON agents (tenant, name) WHERE revoked_at IS NULL;
 
+-- All that a child run may do is in its signed manifest, so an edit here gains it nothing.
+CREATE TABLE child_runs (
+    id BYTEA PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    origin BYTEA NOT NULL REFERENCES agents (id),
+    token_hash BYTEA NOT NULL UNIQUE,
+    expires_at BIGINT NOT NULL,
+    manifest TEXT NOT NULL
+);
+
 -- The project folder that a run's first call named.
 CREATE TABLE run_roots (
     tenant TEXT NOT NULL,

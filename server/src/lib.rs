@@ -4,6 +4,7 @@ mod auth;
 pub mod cli;
 pub mod config;
 mod console;
+mod data_folder;
 mod endpoint;
 mod http;
 mod server;

@@ -1,10 +1,7 @@
 //! Starts the gate and serves its entrances.
 
-use std::fs::{DirBuilder, File};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -15,7 +12,7 @@ use countersign_store::{Database, Store};
 use tokio::net::TcpListener;
 
 use crate::config::Config;
-use crate::{console, http};
+use crate::{console, data_folder, http};
 
 const DRAIN_FOR: Duration = Duration::from_secs(10);
 
@@ -102,15 +99,8 @@ pub async fn open(config: &Config, clock: Clock) -> Result<(Gate, Store)> {
             config.data.display()
         )
     };
-    DirBuilder::new().recursive(true).mode(0o700).create(&config.data).map_err(unwritable)?;
-    // Two commands may start at once, and only one may set things up.
-    let setting_up = private_file(&config.data.join("setup.lock")).map_err(unwritable)?;
-    tokio::task::block_in_place(|| setting_up.lock()).map_err(unwritable)?;
-    if let Database::Sqlite(path) = &database
-        && !path.exists()
-    {
-        private_file(path).map_err(unwritable)?;
-    }
+    let prepared = tokio::task::block_in_place(|| data_folder::prepare(&config.data, &database));
+    let (key, _setting_up) = prepared.map_err(unwritable)?;
     let store = Store::open(&database).await.map_err(|error| {
         let help = match database {
             Database::Sqlite(_) => {
@@ -120,12 +110,8 @@ pub async fn open(config: &Config, clock: Clock) -> Result<(Gate, Store)> {
         };
         anyhow!("cannot open {database}: {error}\n  help: {help}")
     })?;
-    let gate = Gate::open(&config.settings, store.clone(), clock)
+    let gate = Gate::open(&config.settings, store.clone(), key, clock)
         .await
         .context("cannot start the gate")?;
     Ok((gate, store))
-}
-
-fn private_file(path: &Path) -> std::io::Result<File> {
-    File::options().create(true).append(true).mode(0o600).open(path)
 }

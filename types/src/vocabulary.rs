@@ -111,6 +111,8 @@ words! {
         ForbiddenTable = "forbidden_table",
         ForbiddenCommand = "forbidden_command",
         ForbiddenClass = "forbidden_class",
+        /// A child run that the parent may not start.
+        ForbiddenRole = "forbidden_role",
         InvalidArguments = "invalid_arguments",
         PolicyError = "policy_error",
         PreviewFailed = "preview_failed",

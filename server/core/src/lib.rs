@@ -6,6 +6,7 @@ pub mod hash;
 pub mod json;
 pub mod lifecycle;
 pub mod log;
+pub mod manifest;
 pub mod mistake;
 pub mod policy;
 pub mod quota;

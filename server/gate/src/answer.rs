@@ -103,7 +103,7 @@ pub(crate) fn account(action: &Action) -> String {
     }
 }
 
-fn explain(reason: Reason) -> &'static str {
+pub(crate) fn explain(reason: Reason) -> &'static str {
     match reason {
         Reason::UnknownRole => "This token's role is not in the policy.",
         Reason::UnknownTool | Reason::ForbiddenTool => "There is no such tool.",
@@ -113,6 +113,7 @@ fn explain(reason: Reason) -> &'static str {
         Reason::ForbiddenTable => "This role may not run that SQL.",
         Reason::ForbiddenCommand => "This role may not run that command.",
         Reason::ForbiddenClass => "This role may not take that kind of action.",
+        Reason::ForbiddenRole => "This role may not start such a run.",
         Reason::InvalidArguments => "The arguments are not valid.",
         Reason::PolicyError => "The policy failed to judge this call, so it did not run.",
         Reason::PreviewFailed => "The change could not be measured, so it did not run.",

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use countersign_core::hash::sha256;
 use countersign_core::log::Entry;
 use countersign_core::policy::{Platform, Policy};
-use countersign_store::{Agent, Change, Written};
-use countersign_types::{Digest, Tenant};
+use countersign_store::{Change, Written};
+use countersign_types::{Digest, Tenant, Timestamp};
 use parking_lot::RwLock;
 use serde::Serialize;
 use tokio::sync::watch;
 
+use crate::runs::Actor;
 use crate::{Error, Gate, Result, random};
 
 /// A tenant's policy, as of one epoch.
@@ -37,13 +38,19 @@ impl Tenancy {
 /// An agent whose token held at its authority's epoch.
 #[derive(Clone)]
 pub struct Caller {
-    pub(crate) agent: Arc<Agent>,
+    pub(crate) actor: Arc<Actor>,
     pub(crate) authority: Arc<Authority>,
     token_hash: Digest,
 }
 
 #[derive(Default)]
 pub(crate) struct Callers(RwLock<HashMap<Digest, Caller>>);
+
+impl Callers {
+    pub fn forget_expired(&self, now: Timestamp) {
+        self.0.write().retain(|_, caller| now < caller.actor.expires_at());
+    }
+}
 
 const BAD_TOKEN: Error = Error::Unauthenticated("the token is wrong, revoked or expired");
 
@@ -52,7 +59,7 @@ impl Gate {
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
         let token_hash = sha256(token);
         let cached = self.0.callers.0.read().get(&token_hash).cloned();
-        match cached {
+        match cached.filter(|caller| self.now() < caller.actor.expires_at()) {
             Some(caller) => Ok(caller),
             None => self.look_up(token_hash).await,
         }
@@ -60,8 +67,8 @@ impl Gate {
 
     /// The caller as the database has it now.
     pub(crate) async fn confirm(&self, caller: &Caller) -> Result<Caller> {
-        let (epoch, _) = self.store().epoch(&caller.agent.tenant).await?;
-        if epoch == caller.authority.epoch {
+        let (epoch, _) = self.store().epoch(&caller.actor.agent.tenant).await?;
+        if epoch == caller.authority.epoch && self.now() < caller.actor.expires_at() {
             return Ok(caller.clone());
         }
         self.0.callers.0.write().remove(&caller.token_hash);
@@ -69,12 +76,12 @@ impl Gate {
     }
 
     async fn look_up(&self, token_hash: Digest) -> Result<Caller> {
-        let tenant = self.store().agent_with_token(token_hash).await?.ok_or(BAD_TOKEN)?.tenant;
+        let (tenant, id) = self.store().holder_of_token(token_hash).await?.ok_or(BAD_TOKEN)?;
         self.tenancy(&tenant).map_err(|_| BAD_TOKEN)?;
         let authority = self.authority(&tenant).await?;
-        // Read again after the epoch, so that a revocation in between is not missed.
-        let agent = self.store().agent_with_token(token_hash).await?.ok_or(BAD_TOKEN)?;
-        let caller = Caller { agent: Arc::new(agent), authority, token_hash };
+        // Read after the epoch, so that a revocation in between is not missed.
+        let actor = self.actor(&tenant, id, &authority).await?.ok_or(BAD_TOKEN)?;
+        let caller = Caller { actor: Arc::new(actor), authority, token_hash };
         self.0.callers.0.write().insert(token_hash, caller.clone());
         Ok(caller)
     }
@@ -98,7 +105,7 @@ impl Gate {
                 None => Err("no policy is installed".to_owned()),
             }),
         };
-        self.0.callers.0.write().retain(|_, caller| caller.agent.tenant != *tenant);
+        self.0.callers.0.write().retain(|_, caller| caller.actor.agent.tenant != *tenant);
         Ok(Arc::clone(latest.insert(Arc::new(Authority { epoch, policy_version, policy }))))
     }
 

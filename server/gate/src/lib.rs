@@ -12,6 +12,7 @@ mod people;
 mod pipeline;
 mod policy_change;
 mod random;
+mod runs;
 mod settings;
 mod signals;
 mod upkeep;
@@ -20,6 +21,7 @@ mod views;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use countersign_core::manifest::GateKey;
 use countersign_store::Store;
 use countersign_types::{ActionId, Tenant, Timestamp};
 use url::Url;
@@ -31,6 +33,7 @@ pub use self::clock::{Clock, Reading};
 pub use self::error::{Error, Result};
 pub use self::pipeline::{Commit, Propose, Report, Reported};
 pub use self::policy_change::Offered;
+pub use self::runs::{StartRun, Started};
 pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
 
 /// A handle on the gate. Clones share it.
@@ -40,6 +43,7 @@ pub struct Gate(Arc<Parts>);
 struct Parts {
     store: Store,
     clock: Clock,
+    key: GateKey,
     public_url: Url,
     passkeys: passkeys::Passkeys,
     connectors: HashMap<String, Box<dyn connector::Connector>>,
@@ -50,7 +54,12 @@ struct Parts {
 }
 
 impl Gate {
-    pub async fn open(settings: &Settings, store: Store, clock: Clock) -> Result<Self> {
+    pub async fn open(
+        settings: &Settings,
+        store: Store,
+        key: GateKey,
+        clock: Clock,
+    ) -> Result<Self> {
         clock.not_before(store.latest_time().await?);
         let mut tenants = HashMap::new();
         for tenant in settings.tenants.keys() {
@@ -60,6 +69,7 @@ impl Gate {
         Ok(Self(Arc::new(Parts {
             store,
             clock,
+            key,
             public_url: settings.public_url.clone(),
             passkeys: passkeys::Passkeys::new(&settings.public_url)?,
             connectors: settings.open_connectors(),

@@ -12,7 +12,7 @@ use crate::authority::Authority;
 use crate::{Gate, Result};
 
 const EVERY: Duration = Duration::from_secs(1);
-const ROUNDS_PER_SESSION_SWEEP: u64 = 60;
+const ROUNDS_PER_SWEEP: u64 = 60;
 /// Enough at once to share the writer's batches.
 const AT_ONCE: usize = 16;
 
@@ -28,8 +28,8 @@ impl Gate {
                 }
             }
             self.0.signals.forget_unwatched();
-            if round % ROUNDS_PER_SESSION_SWEEP == 0
-                && let Err(error) = self.store().delete_expired_sessions(self.now()).await
+            if round % ROUNDS_PER_SWEEP == 0
+                && let Err(error) = self.sweep().await
             {
                 tracing::error!("upkeep: {error}");
             }
@@ -38,6 +38,13 @@ impl Gate {
                 () = self.closed() => return,
             }
         }
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        let now = self.now();
+        self.0.callers.forget_expired(now);
+        self.store().delete_expired_runs(now).await?;
+        Ok(self.store().delete_expired_sessions(now).await?)
     }
 
     /// Returns the epoch that the open actions have now been checked against.

@@ -117,6 +117,10 @@ fn title(action: &Action) -> String {
     let first = resources.first().and_then(|name| name.split_once(':'));
     excerpt(&measured.unwrap_or_else(|| match (first, resources.len()) {
         (None, _) => format!("Call {tool}"),
+        (Some(("command", _)), _) => {
+            let commands = resources.iter().filter_map(|name| name.strip_prefix("command:"));
+            format!("Run {}", commands.take(16).collect::<Vec<_>>().join(" · "))
+        }
         (Some((_, name)), 1) => format!("Call {tool} on {name}"),
         (Some((_, name)), all) => format!("Call {tool} on {name} and {} more", all - 1),
     }))

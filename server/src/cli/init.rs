@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 
-use super::CONFIG_FILE;
+use super::{CONFIG_FILE, POLICY_FILE};
 use crate::config::address::{self, DEFAULT_PORT};
-
-const POLICY_FILE: &str = "policy.toml";
 
 #[derive(Args)]
 pub struct Options {
@@ -23,6 +21,10 @@ pub struct Options {
 pub enum Preset {
     /// A folder of files, a role that reads it and a role that writes it
     Starter,
+    /// A coding agent in any of your repositories, with tools named as Claude Code names them
+    Coding,
+    /// Every write needs approval
+    Regulated,
 }
 
 impl Preset {
@@ -30,6 +32,8 @@ impl Preset {
     fn contents(self) -> (&'static str, &'static str, bool) {
         match self {
             Self::Starter => (include_str!("../../presets/starter.toml"), "coder", true),
+            Self::Coding => (include_str!("../../presets/coding.toml"), "coder", false),
+            Self::Regulated => (include_str!("../../presets/regulated.toml"), "coder", true),
         }
     }
 }
@@ -53,7 +57,7 @@ pub fn write(folder: &Path, preset: Preset, public_url: &str) -> Result<PathBuf>
     })?;
     let (policy, _, has_connector) = preset.contents();
     let mut config = format!(
-        include_str!("../../presets/countersign.toml"),
+        include_str!("../../presets/config.template"),
         port = url.port().filter(|_| url.scheme() == "http").unwrap_or(DEFAULT_PORT),
         public_url = url.origin().ascii_serialization()
     );
@@ -63,7 +67,7 @@ pub fn write(folder: &Path, preset: Preset, public_url: &str) -> Result<PathBuf>
         ensure!(!path.exists(), "{} already exists\n  help: {help}", path.display());
     }
     if has_connector {
-        config.push_str(include_str!("../../presets/connector.toml"));
+        config.push_str(include_str!("../../presets/connector.template"));
         fs::create_dir_all(folder.join("repo")).context("cannot create the folder repo")?;
     }
     for (path, text) in [(&config_path, config.as_str()), (&policy_path, policy)] {

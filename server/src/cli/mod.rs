@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout, alone; everything else goes to stderr.
 
 mod agents;
+mod check;
 mod demo;
 mod init;
 mod output;
@@ -20,6 +21,7 @@ use crate::config::Config;
 use crate::server;
 
 const CONFIG_FILE: &str = "countersign.toml";
+const POLICY_FILE: &str = "policy.toml";
 
 /// A gate in the path of AI agents' tool calls.
 ///
@@ -37,6 +39,8 @@ enum Command {
     Demo(demo::Options),
     /// Write a commented countersign.toml and policy.toml here
     Init(init::Options),
+    /// Judge calls against a policy, with no server
+    Check(check::Options),
     /// Run the gate
     Serve {
         #[arg(long, value_name = "FILE", default_value = CONFIG_FILE)]
@@ -82,6 +86,7 @@ pub fn run() -> ExitCode {
     let command = Cli::parse().command;
     start_logging();
     let outcome = match command {
+        Command::Check(options) => return check::run(&options),
         Command::Init(options) => init::run(&options),
         Command::Demo(options) => in_runtime(demo::run(options)),
         Command::Serve { config } => in_runtime(serve::run(&config)),

@@ -3,6 +3,7 @@
 mod actions;
 mod intake;
 mod problem;
+mod runs;
 
 use axum::Router;
 use axum::extract::State;
@@ -20,6 +21,8 @@ pub fn endpoints() -> Vec<Endpoint<Gate>> {
         Endpoint::post("/v1/actions/{id}/commit", actions::commit),
         Endpoint::post("/v1/actions/{id}/outcome", actions::report),
         Endpoint::post("/v1/actions/{id}/cancel", actions::cancel),
+        Endpoint::post("/v1/runs", runs::start),
+        Endpoint::get("/v1/manifest", runs::manifest),
     ]
 }
 

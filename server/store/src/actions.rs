@@ -15,6 +15,8 @@ use crate::{Result, Store, Written};
 pub struct ActionWrite {
     pub(crate) id: ActionId,
     pub(crate) entry: Entry,
+    /// Logged with the step.
+    pub(crate) incident: Option<Entry>,
     /// The authority epoch that the step was judged under, where it depends on one.
     pub(crate) epoch: Option<i64>,
     step: i64,
@@ -57,6 +59,7 @@ impl ActionWrite {
         Self {
             id: action.id(),
             entry,
+            incident: None,
             epoch: None,
             step: number,
             status: step.status,
@@ -69,6 +72,10 @@ impl ActionWrite {
 
     pub fn under_epoch(self, epoch: Option<i64>) -> Self {
         Self { epoch, ..self }
+    }
+
+    pub fn with_incident(self, incident: Option<Entry>) -> Self {
+        Self { incident, ..self }
     }
 
     /// Stores what an undo needs in the same transaction.

@@ -63,12 +63,6 @@ pub(crate) async fn revoke(db: &mut AnyConnection, agent: &Agent, at: Timestamp)
 }
 
 impl Store {
-    /// The token decides the tenant, so this query takes none.
-    pub async fn agent_with_token(&self, token_hash: Digest) -> Result<Option<Agent>> {
-        let query = select_agents!("token_hash = $1").bind(token_hash.0.as_slice());
-        query.fetch_optional(&self.pool).await?.map(agent).transpose()
-    }
-
     pub async fn agent(&self, tenant: &Tenant, id: AgentId) -> Result<Option<Agent>> {
         let query =
             select_agents!("tenant = $1 AND id = $2").bind(tenant.as_str()).bind(blob(&id.0));

@@ -1,9 +1,60 @@
+use countersign_core::json;
 use countersign_core::log::Entry;
-use countersign_types::{Digest, Tenant};
+use countersign_core::manifest::{Run, SignedManifest};
+use countersign_types::{AgentId, Digest, Tenant, Timestamp};
 
+use crate::columns::{Columns, blob};
 use crate::{Result, Store, log};
 
 impl Store {
+    pub async fn add_child_run(
+        &self,
+        run: &Run,
+        manifest: &SignedManifest,
+        token_hash: Digest,
+        entry: &Entry,
+    ) -> Result<()> {
+        let insert = "INSERT INTO child_runs (id, tenant, origin, token_hash, expires_at, manifest) \
+            VALUES ($1, $2, $3, $4, $5, $6)";
+        let mut db = self.pool.begin_with(self.dialect.begin()).await?;
+        sqlx::query(insert)
+            .bind(blob(&run.id.0))
+            .bind(entry.tenant.as_str())
+            .bind(blob(&run.origin.0))
+            .bind(token_hash.0.as_slice())
+            .bind(run.expires_at.0)
+            .bind(json::text(manifest).to_string())
+            .execute(&mut *db)
+            .await?;
+        log::append(&mut db, self.dialect, &[entry]).await?;
+        Ok(db.commit().await?)
+    }
+
+    /// The tenant and id of the agent or child run that has this token, even if it has ended.
+    pub async fn holder_of_token(&self, token_hash: Digest) -> Result<Option<(Tenant, AgentId)>> {
+        let select = "SELECT tenant, id FROM agents WHERE token_hash = $1 \
+            UNION ALL SELECT tenant, id FROM child_runs WHERE token_hash = $1";
+        let row =
+            sqlx::query(select).bind(token_hash.0.as_slice()).fetch_optional(&self.pool).await?;
+        row.map(|row| Ok((Tenant::new(&row.word::<String>("tenant")?), AgentId(row.uuid("id")?))))
+            .transpose()
+    }
+
+    pub async fn child_run(&self, tenant: &Tenant, id: AgentId) -> Result<Option<SignedManifest>> {
+        let query = sqlx::query("SELECT manifest FROM child_runs WHERE tenant = $1 AND id = $2");
+        let row = query.bind(tenant.as_str()).bind(blob(&id.0)).fetch_optional(&self.pool).await?;
+        row.map(|row| row.json("manifest")).transpose()
+    }
+
+    /// The log keeps each one's manifest.
+    pub async fn delete_expired_runs(&self, now: Timestamp) -> Result<()> {
+        sqlx::query("DELETE FROM child_runs WHERE expires_at <= $1")
+            .bind(now.0)
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
     pub async fn run_root(&self, tenant: &Tenant, run_hash: Digest) -> Result<Option<String>> {
         let query =
             sqlx::query_scalar("SELECT root FROM run_roots WHERE tenant = $1 AND run_hash = $2");

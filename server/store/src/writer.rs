@@ -157,7 +157,7 @@ async fn apply(
         };
         if won {
             actions::keep(db, write).await?;
-            entries.push(&write.entry);
+            entries.extend([&write.entry].into_iter().chain(&write.incident));
         }
         results.push(if won { Written::Done } else { Written::Lost });
     }

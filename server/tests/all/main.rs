@@ -19,7 +19,9 @@ macro_rules! on_both_databases {
     )+};
 }
 
+mod access;
 mod api;
+mod check;
 mod commands;
 mod files;
 mod harness;
@@ -28,4 +30,5 @@ mod pages;
 mod people;
 mod promises;
 mod retries;
+mod runs;
 mod scenarios;

@@ -77,8 +77,12 @@ impl Policy {
             for touch in &part.touches {
                 match pattern.hits(touch, root) {
                     Hit::No => {}
-                    Hit::Maybe if lists.asks_when_unsure(Kind::Command) => {
-                        let why = format!("{}, which `{}` may reach", why(), touch.name(shown));
+                    Hit::Maybe
+                        if questions.last().is_some_and(|last| std::ptr::eq(last.part, part))
+                            && role.asks_when_unsure(part, Kind::Command) => {}
+                    Hit::Maybe if role.asks_when_unsure(part, Kind::Command) => {
+                        let why =
+                            format!("{}, which `{}` may reach", why(), excerpt(&touch.name(shown)));
                         questions.push(Question::on(part, why));
                     }
                     Hit::Maybe | Hit::Yes => {
@@ -119,19 +123,24 @@ struct Lists<'a> {
 }
 
 impl Lists<'_> {
-    fn asks_when_unsure(&self, _kind: Kind) -> bool {
-        self.role.asks_otherwise
-    }
-
     fn cover<'a>(&self, part: &'a Part, questions: &mut Vec<Question<'a>>) -> Result<(), Denial> {
         let Self { name, role, root, shown } = self;
         let mut unlisted = |asks: bool, kind: Kind, resource: Option<String>, touch, why| {
             if !asks {
                 return Err(Denial::new(kind.forbidden(), why).about(resource));
             }
-            questions.push(Question { part, touch, why });
+            let is_asked =
+                |last: &Question<'_>| part.command.is_some() && std::ptr::eq(last.part, part);
+            if !questions.last().is_some_and(is_asked) {
+                questions.push(Question { part, touch, why });
+            }
             Ok(())
         };
+        if let Some(command) = part.command.as_ref().filter(|command| !role.may_run(command)) {
+            let why =
+                format!("`{}` is not in the run list of role `{name}`", excerpt(&command.shown));
+            unlisted(role.asks_otherwise, Kind::Command, part.command_name(), None, why)?;
+        }
         for touch in part.touches.iter().filter(|touch| !role.covers(touch, root)) {
             let verb = if touch.access == Access::Write { "write" } else { "read" };
             let resource = touch.name(shown);
@@ -140,7 +149,7 @@ impl Lists<'_> {
             unlisted(role.asks_otherwise, touch.kind, Some(resource), Some(touch), why)?;
         }
         if let Some(doubt) = &part.doubt {
-            let asks = self.asks_when_unsure(doubt.kind);
+            let asks = role.asks_when_unsure(part, doubt.kind);
             unlisted(asks, doubt.kind, part.command_name(), None, doubt.what.clone())?;
         }
         Ok(())

@@ -30,8 +30,7 @@ impl Condition {
         let is_known = |name: &&str| VARIABLES.contains(name) || TYPE_NAMES.contains(name);
         if let Some(name) = references.variables().into_iter().filter(|n| !is_known(n)).min() {
             return Err(Mistake::new(text.span(), format!("unknown variable `{name}`"))
-                .help(format!("did you mean `args.{name}`? Variables: {}", VARIABLES.join(", ")))
-                .suggest(name, VARIABLES));
+                .help(format!("did you mean `args.{name}`? Variables: {}", VARIABLES.join(", "))));
         }
         Ok(Self(program))
     }

@@ -14,6 +14,9 @@ pub(super) type Text = Spanned<String>;
 pub(super) struct PolicyFile {
     #[serde(default)]
     pub tools: BTreeMap<Text, ToolFile>,
+    /// Each is a class, or a table in the catalogue's form.
+    #[serde(default)]
+    pub commands: BTreeMap<Text, Spanned<toml::Value>>,
     #[serde(default)]
     pub roles: BTreeMap<Text, RoleFile>,
     #[serde(default)]
@@ -35,7 +38,9 @@ pub(super) struct RoleFile {
     pub tools: Vec<Text>,
     pub read: Vec<Text>,
     pub write: Vec<Text>,
+    pub run: Vec<Text>,
     pub never: Vec<Text>,
+    pub starts: Vec<Text>,
     pub otherwise: Otherwise,
     pub read_only: bool,
 }

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use countersign_types::{Class, UnknownWord};
+
 use super::file::{PolicyFile, Text};
 use super::role::Role;
 use super::route::Route;
-use super::{Platform, Policy, Tool};
+use super::{Platform, Policy, Tool, lint};
 use crate::mistake::{self, Mistake};
-use crate::resource::{Glob, Globs, Pattern, Stance};
+use crate::resource::{Catalogue, Glob, Globs, Pattern, Stance};
 
 impl Policy {
     pub fn load(source: &str, platform: &Platform) -> Result<Self, Mistake> {
@@ -16,18 +18,22 @@ impl Policy {
         let tools = tools(&file, platform)?;
         let mut loader = Loader {
             globs: Globs::default(),
-            tools: &tools,
+            tool_names: tools.keys().map(String::as_str).collect(),
             role_names: file.roles.keys().map(|name| name.get_ref().as_str()).collect(),
             warnings: Vec::new(),
         };
+
+        loader.tool_names.sort_unstable();
 
         let mut roles = HashMap::new();
         for (name, role) in &file.roles {
             roles.insert(name.get_ref().clone(), Role::new(role, &mut loader)?);
         }
         let mut shared_routes = Vec::new();
+        let mut routes = Vec::new();
         for written in &file.routes {
             let route = Arc::new(Route::new(written, &mut loader)?);
+            routes.push(Arc::clone(&route));
             let Some(names) = &written.get_ref().roles else {
                 shared_routes.push(route);
                 continue;
@@ -36,9 +42,38 @@ impl Policy {
                 roles.entry(name).and_modify(|role| role.routes.push(Arc::clone(&route)));
             }
         }
-        let warnings = loader.warnings;
-        Ok(Self { platform: platform.clone(), tools, roles, shared_routes, warnings })
+        let (catalogue, platform) = (catalogue(&file)?, platform.clone());
+        let mut warnings = std::mem::take(&mut loader.warnings);
+        warnings.extend(lint::dead_rules(&file, &tools, &roles, &routes, &mut loader));
+        warnings.sort_by_key(|warning| warning.offset);
+        Ok(Self { platform, tools, catalogue, roles, shared_routes, warnings })
     }
+}
+
+fn catalogue(file: &PolicyFile) -> Result<Catalogue, Mistake> {
+    let mut catalogue = Catalogue::default();
+    for (name, written) in &file.commands {
+        let wrong =
+            |cause: String| Mistake::new(written.span(), format!("`{name}`: {}", cause.trim_end()));
+        if name.get_ref().trim().is_empty() || name.get_ref().contains('*') {
+            return Err(wrong(
+                "a command is named by the whole words that it starts with".to_owned(),
+            ));
+        }
+        match written.get_ref() {
+            toml::Value::String(word) => {
+                let classes = Class::ALL.iter().map(|class| class.as_str());
+                let unknown = |error: UnknownWord| wrong(error.to_string()).suggest(word, classes);
+                catalogue.classify(name.get_ref(), word.parse().map_err(unknown)?);
+            }
+            table => {
+                let listing =
+                    table.clone().try_into().map_err(|error| wrong(error.message().to_owned()))?;
+                catalogue.describe(name.get_ref(), &listing).map_err(wrong)?;
+            }
+        }
+    }
+    Ok(catalogue)
 }
 
 fn tools(file: &PolicyFile, platform: &Platform) -> Result<HashMap<String, Tool>, Mistake> {
@@ -62,10 +97,10 @@ fn tools(file: &PolicyFile, platform: &Platform) -> Result<HashMap<String, Tool>
 /// What roles and routes need while they are compiled.
 pub(super) struct Loader<'a> {
     globs: Globs,
-    pub tools: &'a HashMap<String, Tool>,
-    /// In order.
+    /// Both in order.
+    tool_names: Vec<&'a str>,
     role_names: Vec<&'a str>,
-    pub warnings: Vec<Mistake>,
+    warnings: Vec<Mistake>,
 }
 
 impl Loader<'_> {
@@ -89,11 +124,11 @@ impl Loader<'_> {
             if self.tools_matching(&glob).next().is_none() {
                 let unknown = Mistake::new(text.span(), format!("`{text}` names no tool"))
                     .help("declare it under [tools], or add its connector to the configuration")
-                    .suggest(text.get_ref(), self.tools.keys().map(String::as_str));
+                    .suggest(text.get_ref(), self.tool_names.iter().copied());
                 match (&glob, stance) {
                     (Glob::Any, _) => {}
-                    (Glob::Wild(_), Stance::Allow) => self.warnings.push(unknown),
-                    _ => return Err(unknown),
+                    (Glob::Literal(_), _) | (_, Stance::Restrict) => return Err(unknown),
+                    (_, Stance::Allow) => self.warnings.push(unknown),
                 }
             }
             globs.push(glob);
@@ -101,27 +136,16 @@ impl Loader<'_> {
         Ok(globs)
     }
 
-    pub fn tools_matching<'a>(&'a self, glob: &'a Glob) -> Box<dyn Iterator<Item = &'a Tool> + 'a> {
-        match glob {
-            Glob::Literal(name) => Box::new(self.tools.get(&**name).into_iter()),
-            _ => Box::new(self.tools.iter().filter(|(name, _)| glob.matches(name)).map(|(_, t)| t)),
-        }
+    pub fn tools_matching(&self, glob: &Glob) -> impl Iterator<Item = &str> {
+        matching(&self.tool_names, glob)
     }
 
-    /// The roles that `texts` name, each once.
+    /// The roles that `texts` name, in order and each once.
     pub fn roles(&mut self, texts: &[Text]) -> Result<Vec<String>, Mistake> {
         let mut found = Vec::new();
         for text in texts {
-            let before = found.len();
-            match self.glob(text)? {
-                Glob::Literal(name) if self.role_names.binary_search(&&*name).is_ok() => {
-                    found.push(name.into());
-                }
-                glob => {
-                    let matching = self.role_names.iter().filter(|name| glob.matches(name));
-                    found.extend(matching.map(|name| (*name).to_owned()));
-                }
-            }
+            let (before, glob) = (found.len(), self.glob(text)?);
+            found.extend(matching(&self.role_names, &glob).map(str::to_owned));
             if found.len() == before {
                 return Err(Mistake::new(text.span(), format!("`{text}` names no role"))
                     .suggest(text.get_ref(), self.role_names.iter().copied()));
@@ -131,6 +155,21 @@ impl Loader<'_> {
         found.dedup();
         Ok(found)
     }
+
+    pub fn commands(&mut self, texts: &[Text]) -> Result<Vec<Pattern>, Mistake> {
+        let parse = |text: &Text| match text.get_ref().strip_prefix("command:") {
+            Some(words) => Err(bad_pattern(text).help(format!("in `run`, write just `{words}`"))),
+            None => Pattern::command(text.get_ref(), &mut self.globs)
+                .map_err(|help| bad_pattern(text).help(help)),
+        };
+        texts.iter().map(parse).collect()
+    }
+}
+
+/// Looks only at the names that start as `glob` does, so that large policies load quickly.
+fn matching<'a>(sorted: &[&'a str], glob: &Glob) -> impl Iterator<Item = &'a str> {
+    let from = sorted.iter().copied().skip(sorted.partition_point(|name| *name < glob.start()));
+    from.take_while(|name| name.starts_with(glob.start())).filter(|name| glob.matches(name))
 }
 
 fn bad_pattern(text: &Text) -> Mistake {

@@ -3,6 +3,8 @@
 mod authorize;
 mod condition;
 mod file;
+mod lineage;
+mod lint;
 mod load;
 mod platform;
 mod reading;
@@ -15,6 +17,7 @@ mod verdict;
 
 use std::collections::HashMap;
 
+pub use self::lineage::Lineage;
 pub use self::platform::{BuiltIn, Platform};
 pub use self::reading::{Call, Reading};
 use self::role::Role;
@@ -22,12 +25,14 @@ use self::route::Route;
 pub use self::tool::Tool;
 pub use self::verdict::{Ask, Denial, Verdict};
 use crate::mistake::Mistake;
+use crate::resource::Catalogue;
 
 /// A policy, checked and compiled against the tools that the platform offers.
 #[derive(Debug)]
 pub struct Policy {
     platform: Platform,
     tools: HashMap<String, Tool>,
+    catalogue: Catalogue,
     roles: HashMap<String, Role>,
     /// The routes that name no role. The others are kept with their roles.
     shared_routes: Vec<std::sync::Arc<Route>>,

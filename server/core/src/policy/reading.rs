@@ -1,5 +1,7 @@
 //! The first stages of judging: manifest, schema, resources and class.
 
+use std::collections::HashSet;
+
 use countersign_types::{Class, Reason};
 use serde_json::Value;
 
@@ -14,6 +16,8 @@ pub struct Call<'a> {
     pub role: &'a str,
     /// More roles whose limits apply: a parent run's, or the acting user's.
     pub limits: &'a [String],
+    /// A child run's tools, in order, as they were signed when it started.
+    pub manifest: Option<&'a [String]>,
     pub agent: &'a str,
     pub owner: Option<&'a str>,
     pub on_behalf_of: Option<&'a str>,
@@ -26,7 +30,18 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     pub fn new(role: &'a str, tool: &'a str, args: &'a Value) -> Self {
         let (owner, on_behalf_of, cwd, root) = (None, None, None, None);
-        Self { role, limits: &[], agent: "", owner, on_behalf_of, tool, args, cwd, root }
+        Self {
+            role,
+            limits: &[],
+            manifest: None,
+            agent: "",
+            owner,
+            on_behalf_of,
+            tool,
+            args,
+            cwd,
+            root,
+        }
     }
 }
 
@@ -48,9 +63,9 @@ impl Reading<'_> {
 
     pub fn resources(&self) -> Vec<String> {
         let mut names: Vec<_> = self.parts.iter().flat_map(|p| p.names(&self.place.root)).collect();
-        names.sort_unstable();
-        names.dedup();
-        names
+        // Commands first, and otherwise in the order of the call.
+        names.sort_by_key(|name| !name.starts_with("command:"));
+        distinct(names)
     }
 
     /// Adds paths that a connector found behind a link or inside a folder.
@@ -82,6 +97,14 @@ impl Policy {
     pub fn read(&self, call: &Call<'_>) -> Result<Reading<'_>, Denial> {
         let roles = self.roles_of(call.role, call.limits)?;
         let tool = self.admit(call.tool, &roles)?;
+        let is_signed =
+            |tools: &[String]| tools.binary_search_by(|name| name.as_str().cmp(call.tool)).is_ok();
+        if tool.is_some_and(|tool| tool.class.is_some()) && !call.manifest.is_none_or(is_signed) {
+            return Err(Denial::new(
+                Reason::ForbiddenTool,
+                format!("`{}` is not in the run's manifest", call.tool),
+            ));
+        }
         let invalid = |invalid: Invalid| Denial::new(Reason::InvalidArguments, invalid.0);
         if !call.args.is_object() {
             return Err(invalid(Invalid::new("`args` must be an object")));
@@ -95,7 +118,8 @@ impl Policy {
 
         let class = tool.and_then(|tool| tool.class).unwrap_or(Class::IrreversibleWrite);
         let bindings = tool.map_or(&[][..], |tool| &tool.bindings);
-        let mut parts = resource::read(bindings, class, call.args, &place).map_err(invalid)?;
+        let mut parts =
+            resource::read(bindings, class, call.args, &place, &self.catalogue).map_err(invalid)?;
         if parts.is_empty() {
             parts.push(Part::of(class, Vec::new()));
         }
@@ -152,4 +176,13 @@ fn place(fixed_root: Option<&Location>, call: &Call<'_>) -> Result<Place, Invali
     };
     let cwd = call.cwd.map_or_else(|| Ok(root.clone()), |cwd| root.join(cwd))?;
     Ok(Place { root, cwd })
+}
+
+/// `names` in their order, each once.
+pub(super) fn distinct(mut names: Vec<String>) -> Vec<String> {
+    if names.len() > 1 {
+        let mut seen = HashSet::new();
+        names.retain(|name| seen.insert(name.clone()));
+    }
+    names
 }

@@ -4,7 +4,7 @@ use super::file::{Otherwise, RoleFile};
 use super::load::Loader;
 use super::route::Route;
 use crate::mistake::Mistake;
-use crate::resource::{Access, Glob, Location, Pattern, Stance, Touch};
+use crate::resource::{Access, Command, Glob, Kind, Location, Part, Pattern, Stance, Touch};
 
 #[derive(Debug)]
 pub(super) struct Role {
@@ -12,7 +12,11 @@ pub(super) struct Role {
     pub tools: Vec<Glob>,
     pub read: Vec<Pattern>,
     pub write: Vec<Pattern>,
+    pub run: Vec<Pattern>,
+    pub runs_anything: bool,
     pub never: Vec<Pattern>,
+    /// The roles that it may start a child run for, in order.
+    pub starts: Vec<String>,
     /// What is unlisted goes to a person, and is not denied.
     pub asks_otherwise: bool,
     pub read_only: bool,
@@ -29,11 +33,20 @@ impl Role {
                     )
             })
         });
+        if let Some(text) =
+            file.read.iter().chain(&file.write).find(|text| text.get_ref().starts_with("command:"))
+        {
+            return Err(Mistake::new(text.span(), "a command is neither read nor written")
+                .help("list it in `run`"));
+        }
         Ok(Self {
             root: root.transpose()?,
             tools: loader.tool_globs(&file.tools, Stance::Allow)?,
             read: loader.patterns(&file.read, Stance::Allow)?,
             write: loader.patterns(&file.write, Stance::Allow)?,
+            run: loader.commands(&file.run)?,
+            runs_anything: file.run.iter().any(|words| words.get_ref() == "*"),
+            starts: loader.roles(&file.starts)?,
             never: loader.patterns(&file.never, Stance::Restrict)?,
             asks_otherwise: file.otherwise == Otherwise::Ask,
             read_only: file.read_only,
@@ -43,6 +56,16 @@ impl Role {
 
     pub fn has_tool(&self, name: &str) -> bool {
         self.tools.iter().any(|glob| glob.matches(name))
+    }
+
+    pub fn may_run(&self, command: &Command) -> bool {
+        command.is_scaffold || self.run.iter().any(|pattern| pattern.covers_command(command))
+    }
+
+    /// Whether what cannot be determined goes to a person, and is not denied.
+    pub fn asks_when_unsure(&self, part: &Part, kind: Kind) -> bool {
+        self.asks_otherwise
+            || (self.runs_anything && kind == Kind::Command && part.command.is_some())
     }
 
     pub fn covers(&self, touch: &Touch, root: &Location) -> bool {

@@ -8,6 +8,7 @@ use countersign_types::{Class, Reason, Scope};
 
 use super::authorize::Question;
 use super::file::Control;
+use super::reading::distinct;
 use super::route::Route;
 use super::verdict::default_scopes;
 use super::{Ask, Call, Denial, Policy, Reading, Verdict, condition};
@@ -136,9 +137,9 @@ fn ask(
         quotas.push(anyone);
     }
 
-    let mut seen = std::collections::HashSet::new();
-    let asks = questions.iter().flat_map(|question| question.asks(&reading.place.root));
-    let asks: Vec<_> = asks.filter(|name| seen.insert(name.clone())).collect();
+    let asks = distinct(
+        questions.iter().flat_map(|question| question.asks(&reading.place.root)).collect(),
+    );
 
     let is_repeatable = |q: &Question<'_>| q.part.command.as_ref().is_none_or(|c| c.is_repeatable);
     let chosen: Vec<_> = routes().filter_map(|route| route.scopes.as_deref()).collect();

@@ -8,7 +8,7 @@ use super::platform::BuiltIn;
 use super::schema::Schema;
 use crate::envelope::Executor;
 use crate::mistake::Mistake;
-use crate::resource::{Binding, Location};
+use crate::resource::{Binding, Kind, Location};
 use crate::{hash, json};
 
 #[derive(Debug)]
@@ -68,7 +68,16 @@ impl Tool {
         })
     }
 
-    pub fn schema(&self) -> Option<&Value> {
+    pub(super) fn yields(&self, kind: Kind) -> bool {
+        self.bindings.iter().any(|binding| binding.yields(kind))
+    }
+
+    /// Whether a call can turn out to have a higher class than the tool.
+    pub(super) fn may_rise(&self) -> bool {
+        self.executor != Executor::Caller || self.yields(Kind::Command) || self.yields(Kind::Table)
+    }
+
+    pub(super) fn schema(&self) -> Option<&Value> {
         self.schema.as_ref().map(|schema| &schema.source)
     }
 }

@@ -3,7 +3,7 @@
 use countersign_types::Class;
 use serde_json::Value;
 
-use super::{Access, Kind, Part, Place, Reach, Touch, url};
+use super::{Access, Catalogue, Kind, Part, Place, Reach, Touch, shell, sql, url};
 use crate::mistake::nearest;
 
 const MAX_RESOURCES: usize = 10_000;
@@ -36,10 +36,18 @@ enum Holds {
     File,
     Url,
     Name,
+    Sql,
+    Command,
 }
 
-const HOLDS: [(&str, Holds); 4] =
-    [("path", Holds::Path), ("file", Holds::File), ("url", Holds::Url), ("name", Holds::Name)];
+const HOLDS: [(&str, Holds); 6] = [
+    ("path", Holds::Path),
+    ("file", Holds::File),
+    ("url", Holds::Url),
+    ("name", Holds::Name),
+    ("sql", Holds::Sql),
+    ("command", Holds::Command),
+];
 
 impl Binding {
     /// Reads one line of a tool's `resources`. The error is the likely fix.
@@ -67,6 +75,8 @@ impl Binding {
             Holds::Path | Holds::File => kind == Kind::Path,
             Holds::Url => kind == Kind::Url,
             Holds::Name => kind == Kind::Name,
+            Holds::Sql => kind == Kind::Table,
+            Holds::Command => matches!(kind, Kind::Command | Kind::Path | Kind::Url),
         }
     }
 
@@ -111,15 +121,13 @@ pub fn read(
     class: Class,
     args: &Value,
     place: &Place,
+    catalogue: &Catalogue,
 ) -> Result<Vec<Part>, Invalid> {
     let access = if class == Class::Read { Access::Read } else { Access::Write };
-    let mut parts = Vec::new();
+    let (mut parts, mut counted, mut touched) = (Vec::new(), 0, 0);
     for binding in bindings {
         let mut values = Vec::new();
         binding.collect(Some(args), &binding.keys, &mut values)?;
-        if parts.len() + values.len() > MAX_RESOURCES {
-            return Err(Invalid::new("a call names at most 10,000 resources"));
-        }
         for value in values {
             let number;
             let text = match (value, binding.holds) {
@@ -133,13 +141,24 @@ pub fn read(
                 (Value::Null, _) => continue,
                 _ => return Err(binding.invalid("must be a string")),
             };
-            let touches = match binding.holds {
-                Holds::Path => place.cwd.touches(text, access, Reach::IfFolder)?,
-                Holds::File => place.cwd.touches(text, access, Reach::Itself)?,
-                Holds::Url => url::touches(text, access)?,
-                Holds::Name => vec![Touch::new(Kind::Name, text.to_owned(), access)],
-            };
-            parts.push(Part::of(class, touches));
+            let one = |touches| vec![Part::of(class, touches)];
+            parts.extend(match binding.holds {
+                Holds::Path => one(place.cwd.touches(text, access, Reach::IfFolder)?),
+                Holds::File => one(place.cwd.touches(text, access, Reach::Itself)?),
+                Holds::Url => one(url::touches(text, access)?),
+                Holds::Name => one(vec![Touch::new(Kind::Name, text.to_owned(), access)]),
+                Holds::Sql => sql::read(text, class)?,
+                Holds::Command => shell::read(text, class, place, catalogue)?,
+            });
+            touched += parts
+                .iter()
+                .skip(counted)
+                .map(|part: &Part| part.touches.len().max(1))
+                .sum::<usize>();
+            counted = parts.len();
+            if touched > MAX_RESOURCES {
+                return Err(Invalid::new("a call names at most 10,000 resources"));
+            }
         }
     }
     Ok(parts)

@@ -15,12 +15,16 @@ const SHELL_WILDCARDS: [char; 3] = ['*', '?', '['];
 pub enum Glob {
     Any,
     Literal(Box<str>),
+    /// What comes before and after its one `*`.
+    Ends(Box<str>, Box<str>),
+    /// The choices that its braces give.
+    OneOf(Arc<[Glob]>),
     Wild(Arc<GlobMatcher>),
 }
 
 /// Compiles globs, sharing those that many roles repeat.
 #[derive(Default)]
-pub struct Globs(HashMap<String, Arc<GlobMatcher>>);
+pub struct Globs(HashMap<String, Glob>);
 
 impl Globs {
     pub fn compile(&mut self, text: &str) -> Result<Glob, String> {
@@ -31,13 +35,39 @@ impl Globs {
             return Ok(Glob::Literal(text.into()));
         }
         if let Some(known) = self.0.get(text) {
-            return Ok(Glob::Wild(Arc::clone(known)));
+            return Ok(known.clone());
         }
-        let glob = GlobBuilder::new(text).backslash_escape(true).empty_alternates(true).build();
-        let matcher = Arc::new(glob.map_err(|error| error.kind().to_string())?.compile_matcher());
-        self.0.insert(text.to_owned(), Arc::clone(&matcher));
-        Ok(Glob::Wild(matcher))
+        let is_plain = |text: &str| !text.contains(WILDCARDS);
+        let glob = match (text.split_once('*'), choices(text)) {
+            (Some((start, end)), _) if is_plain(start) && is_plain(end) => {
+                Glob::Ends(start.into(), end.into())
+            }
+            (_, Some(choices)) => Glob::OneOf(
+                choices.iter().map(|text| self.compile(text)).collect::<Result<_, _>>()?,
+            ),
+            _ => {
+                let glob =
+                    GlobBuilder::new(text).backslash_escape(true).empty_alternates(true).build();
+                Glob::Wild(Arc::new(
+                    glob.map_err(|error| error.kind().to_string())?.compile_matcher(),
+                ))
+            }
+        };
+        self.0.insert(text.to_owned(), glob.clone());
+        Ok(glob)
     }
+}
+
+/// Spells out a single pair of braces, so that each choice can be compared with a shell's glob.
+fn choices(text: &str) -> Option<Vec<String>> {
+    let (start, rest) = text.split_once('{')?;
+    let (inside, end) = rest.split_once('}')?;
+    let is_simple = !rest.contains('{')
+        && !text.contains('\\')
+        && [start, inside]
+            .iter()
+            .all(|part| part.matches('[').count() == part.matches(']').count());
+    is_simple.then(|| inside.split(',').map(|choice| [start, choice, end].concat()).collect())
 }
 
 impl Glob {
@@ -45,19 +75,37 @@ impl Glob {
         match self {
             Self::Any => true,
             Self::Literal(literal) => **literal == *name,
+            Self::Ends(start, end) => {
+                name.strip_prefix(&**start).is_some_and(|rest| rest.ends_with(&**end))
+            }
+            Self::OneOf(choices) => choices.iter().any(|choice| choice.matches(name)),
             Self::Wild(matcher) => matcher.is_match(name),
         }
+    }
+
+    /// The text that every match starts with.
+    pub fn start(&self) -> &str {
+        match self {
+            Self::Any | Self::OneOf(_) => "",
+            Self::Literal(start) | Self::Ends(start, _) => start,
+            Self::Wild(matcher) => fixed_ends(matcher.glob().glob()).0,
+        }
+    }
+
+    pub(super) fn may_expand_to(shell: &str, name: &str) -> bool {
+        is_shell_glob(shell) && Self::Literal(name.into()).meets_expansion(shell)
     }
 
     /// Whether this matches every name that `shell` can expand to.
     pub(super) fn covers_expansion(&self, shell: &str) -> bool {
         match self {
             Self::Any => true,
-            // Brackets and question marks would match their own text, which proves nothing.
-            Self::Wild(matcher) if !matcher.glob().glob().contains(['?', '[', '\\']) => {
-                !shell.contains(['?', '[']) && matcher.is_match(shell)
+            Self::Ends(start, end) => {
+                let (fixed_start, fixed_end) = fixed_ends(shell);
+                fixed_start.starts_with(&**start) && fixed_end.ends_with(&**end)
             }
-            _ => false,
+            Self::OneOf(choices) => choices.iter().any(|choice| choice.covers_expansion(shell)),
+            Self::Literal(_) | Self::Wild(_) => false,
         }
     }
 
@@ -66,6 +114,11 @@ impl Glob {
         let (start, end) = fixed_ends(shell);
         // The shell's wildcards pass over names that start with a dot.
         let skips = |text: &str| text.starts_with('.') && start.is_empty();
+        let ends_agree = |(own_start, own_end): (&str, &str)| {
+            !skips(own_start)
+                && (start.starts_with(own_start) || own_start.starts_with(start))
+                && (end.ends_with(own_end) || own_end.ends_with(end))
+        };
         match self {
             Self::Any => true,
             Self::Literal(name) => {
@@ -75,12 +128,9 @@ impl Glob {
                     && name.ends_with(end)
                     && inner.split(SHELL_WILDCARDS).all(|piece| name.contains(piece))
             }
-            Self::Wild(matcher) => {
-                let (own_start, own_end) = fixed_ends(matcher.glob().glob());
-                !skips(own_start)
-                    && (start.starts_with(own_start) || own_start.starts_with(start))
-                    && (end.ends_with(own_end) || own_end.ends_with(end))
-            }
+            Self::Ends(start, end) => ends_agree((start, end)),
+            Self::OneOf(choices) => choices.iter().any(|choice| choice.meets_expansion(shell)),
+            Self::Wild(matcher) => ends_agree(fixed_ends(matcher.glob().glob())),
         }
     }
 }

@@ -4,6 +4,8 @@ mod arguments;
 mod glob;
 mod path;
 mod pattern;
+mod shell;
+mod sql;
 mod url;
 
 use countersign_types::{Class, Reason};
@@ -12,6 +14,7 @@ pub use self::arguments::{Binding, Invalid, read};
 pub use self::glob::{Glob, Globs};
 pub use self::path::{Location, Place};
 pub use self::pattern::{Hit, Pattern, Stance};
+pub use self::shell::{Catalogue, Listing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -106,6 +109,8 @@ pub struct Command {
     pub shown: String,
     /// Whether the same words would do the same thing again, so that a grant can name them.
     pub is_repeatable: bool,
+    /// It only arranges for other commands, as `cd` and `timeout` do, so no list need name it.
+    pub is_scaffold: bool,
 }
 
 /// Something about a part that cannot be determined.
@@ -133,6 +138,8 @@ impl Part {
     /// The command and the resources that are surely touched.
     pub fn names<'a>(&'a self, root: &'a Location) -> impl Iterator<Item = String> + 'a {
         let touched = self.touches.iter().filter(|touch| touch.access > Access::Mention);
-        self.command_name().into_iter().chain(touched.map(|touch| touch.name(root)))
+        let is_scaffold = self.command.as_ref().is_some_and(|command| command.is_scaffold);
+        let command = self.command_name().filter(|_| !is_scaffold || self.doubt.is_some());
+        command.into_iter().chain(touched.map(|touch| touch.name(root)))
     }
 }

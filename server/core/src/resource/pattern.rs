@@ -21,7 +21,7 @@ pub enum Stance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hit {
     No,
-    /// It depends on what a shell glob expands to.
+    /// It depends on what a shell glob expands to, or only names would be seen.
     Maybe,
     Yes,
 }
@@ -85,6 +85,21 @@ impl Pattern {
         Ok(Self { source: source.into(), kind, above_root, ways, floats })
     }
 
+    /// An entry of a role's `run`: the words that a command starts with.
+    pub fn command(words: &str, globs: &mut Globs) -> Result<Self, String> {
+        Self::parse(&format!("command:{words}"), Stance::Allow, globs)
+    }
+
+    /// Some resource that this pattern is about, with its wildcards taken as names.
+    pub fn example(&self, root: &Location) -> Option<Touch> {
+        let text = self.source.split_once(':')?.1;
+        match self.kind {
+            Kind::Path => root.touches(text, Access::Read, Reach::Itself).ok()?.pop(),
+            Kind::Name | Kind::Table => Some(Touch::new(self.kind, text.to_owned(), Access::Read)),
+            Kind::Url | Kind::Command => None,
+        }
+    }
+
     /// A restriction on exactly this file or folder.
     pub fn protecting(location: &Location) -> Self {
         let literal = |step| Step::One(Glob::Literal(fold(step).into()));
@@ -113,21 +128,30 @@ impl Pattern {
                     false => glob.matches(&step),
                 });
             }
-            positions.at_end()
+            // All of a folder is covered only by a pattern that goes on into it.
+            let is_folder = touch.reach == Reach::Tree
+                && !steps.clone().last().is_some_and(|name| has_extension(&name));
+            positions.at_end() && (!is_folder || matches!(way.last(), Some(Step::AnyDepth)))
         })
     }
 
     /// Whether this restricting pattern meets `touch`, a folder above it, or something inside it.
-    pub fn hits(&self, touch: &Touch, root: &Location) -> Hit {
+    pub fn hits(&self, touch: &Touch, whole_root: &Location) -> Hit {
         if self.kind != touch.kind {
             return Hit::No;
         }
-        let (text, root) = (fold(&touch.text), fold(root.as_str()));
+        let (text, root) = (fold(&touch.text), fold(whole_root.as_str()));
         let meets =
             |expand: bool| self.ways.iter().any(|way| self.meets(way, touch, &text, &root, expand));
         if meets(false) {
-            Hit::Yes
-        } else if touch.is_glob && touch.access >= Access::Read && meets(true) {
+            // Listing a folder above it would show only names.
+            let is_above = || {
+                touch.reach != Reach::Itself
+                    && self.hits(&Touch { reach: Reach::Itself, ..touch.clone() }, whole_root)
+                        != Hit::Yes
+            };
+            if touch.access == Access::List && is_above() { Hit::Maybe } else { Hit::Yes }
+        } else if touch.is_glob && touch.access != Access::List && meets(true) {
             Hit::Maybe
         } else {
             Hit::No
@@ -141,7 +165,7 @@ impl Pattern {
             match steps.next() {
                 None => return holds,
                 Some(step) if expand && is_shell_glob(&step) => {
-                    if !Glob::Literal(base.into()).meets_expansion(&step) {
+                    if !Glob::may_expand_to(&step, base) {
                         return false;
                     }
                 }
@@ -174,8 +198,7 @@ impl Pattern {
             if expands && step == "**" && !self.floats && !positions.is_empty() {
                 return true;
             }
-            // Without a disk to look at, a name with an extension passes for a file.
-            is_folder = named || !step.trim_start_matches('.').contains('.');
+            is_folder = named || !has_extension(&step);
         }
         positions.at_end()
             || (holds && !positions.is_empty() && (is_folder || touch.reach == Reach::Tree))
@@ -220,6 +243,11 @@ impl Pattern {
         let depth = |above| root.split('/').count().saturating_sub(above).max(1);
         root.split('/').take(self.above_root.map_or(0, depth))
     }
+}
+
+/// Without a disk to look at, a name with an extension passes for a file.
+fn has_extension(name: &str) -> bool {
+    name.trim_start_matches('.').contains('.')
 }
 
 /// `-rf` is also `-fr` and `-r -f`; `--force` is also `--force=yes`.

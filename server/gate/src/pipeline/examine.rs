@@ -2,9 +2,7 @@
 
 use countersign_core::envelope::Executor;
 use countersign_core::policy::{Call, Denial, Policy, Reading, Verdict};
-use countersign_store::Agent;
 use countersign_types::{Class, Digest, Reason, Undo};
-use serde_json::Value;
 
 use crate::Gate;
 use crate::authority::Authority;
@@ -25,10 +23,6 @@ impl Examined {
         let executor = Executor::Caller;
         Self { verdict, class: None, executor, tool_hash: None, resources: Vec::new(), plan: None }
     }
-}
-
-pub(super) fn call_by<'a>(agent: &'a Agent, tool: &'a str, args: &'a Value) -> Call<'a> {
-    Call { agent: &agent.name, owner: agent.owner.as_deref(), ..Call::new(&agent.role, tool, args) }
 }
 
 impl Gate {

@@ -1,17 +1,20 @@
 use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
 use countersign_core::envelope::{Envelope, Executor, Windows};
+use countersign_core::log::Entry;
 use countersign_core::policy::{Call, Denial, Verdict};
 use countersign_core::{hash, json};
 use countersign_store::{ActionWrite, Index, Written};
 use countersign_types::{ActionId, Count, Preview, Reason, Source, Status, Undo};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Permit;
-use super::examine::{Examined, call_by};
+use super::examine::Examined;
 use super::execute::Spent;
 use super::request::{self, Propose};
 use super::retry::{Claim, Retry};
+use crate::connector::Plan;
 use crate::error::ATTEMPTS;
+use crate::runs::UNKNOWN_ROLE;
 use crate::{Answer, Caller, Error, Gate, Result, answer, random, views};
 
 impl Gate {
@@ -19,8 +22,8 @@ impl Gate {
     pub async fn propose(&self, mut caller: Caller, request: &Propose) -> Result<Answer> {
         request.check_lengths()?;
         let (mut cwd, mut root) = (request.cwd.as_deref(), request.root.as_deref());
-        let fixed = match request::text(&request.run).zip(root) {
-            Some((run, sent)) => self.root_of_run(&caller.agent, run, sent).await?,
+        let fixed = match run_of(&caller, request).zip(root) {
+            Some((run, sent)) => self.root_of_run(&caller.actor.agent, &run, sent).await?,
             None => None,
         };
         // A caller that now names another folder has only moved there.
@@ -28,7 +31,7 @@ impl Gate {
             (cwd, root) = (cwd.or(root), Some(fixed));
         }
         for _ in 0..ATTEMPTS {
-            let call = Call { cwd, root, ..call_by(&caller.agent, &request.tool, &request.args) };
+            let call = Call { cwd, root, ..caller.actor.call(&request.tool, &request.args) };
             let mut examined = self.examine(&caller.authority, &call);
             if examined.executor != Executor::Caller && request.describes_target() {
                 let why = "the gate executes this tool, so it takes no `cwd`, `root`, `preview` or `versions`";
@@ -43,7 +46,8 @@ impl Gate {
                 Retry::New(index) => index,
             };
             let claim = index.retry_key.map(|key| Claim::new(key, action.envelope()));
-            let write = self.first_write(&action, index).under_epoch(Some(caller.authority.epoch));
+            let write = self.first_write(&action, index).with_incident(incident(&action));
+            let write = write.under_epoch(Some(caller.authority.epoch));
             let written = match permit {
                 Some(permit) => match self.spend(permit, action, write, plan).await? {
                     Spent::Done(answer) => return Ok(answer),
@@ -87,7 +91,7 @@ impl Gate {
         request: &Propose,
         call: &Call<'_>,
         examined: Examined,
-        plan: Option<&mut crate::connector::Plan>,
+        plan: Option<&mut Plan>,
     ) -> Action {
         let Examined { verdict, class, executor, tool_hash, resources, .. } = examined;
         let now = self.now();
@@ -124,11 +128,11 @@ impl Gate {
         let args = json::text(&request.args);
         let envelope = Envelope {
             action: ActionId(random::id(now)),
-            tenant: caller.agent.tenant.clone(),
-            agent_id: Some(caller.agent.id),
+            tenant: caller.actor.agent.tenant.clone(),
+            agent_id: Some(caller.actor.agent.id),
             agent: call.agent.to_owned(),
             role: call.role.to_owned(),
-            run: request::text(&request.run).map(str::to_owned),
+            run: run_of(caller, request),
             on_behalf_of: call.on_behalf_of.map(str::to_owned),
             tool: call.tool.to_owned(),
             executor,
@@ -157,6 +161,21 @@ impl Gate {
         };
         Action::new(proposal, Step { status, at: now, detail })
     }
+}
+
+/// A child run is one run, whatever its calls say.
+fn run_of(caller: &Caller, request: &Propose) -> Option<String> {
+    let own = caller.actor.child.as_ref().map(|child| child.run.id.to_string());
+    own.or_else(|| request::text(&request.run).map(str::to_owned))
+}
+
+/// A token whose role the policy does not have is more than a denial: something is set up wrong.
+fn incident(action: &Action) -> Option<Entry> {
+    let (Envelope { tenant, agent, role, .. }, step) = (action.envelope(), action.last());
+    (step.detail.reason == Some(Reason::UnknownRole)).then(|| {
+        let payload = json!({ "action": action.id(), "agent": agent, "role": role });
+        Entry::new(tenant, step.at, UNKNOWN_ROLE, &payload, random::salt())
+    })
 }
 
 /// The caller's preview is kept whole. Only its count is picked out, and no route sees that.

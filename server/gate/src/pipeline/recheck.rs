@@ -4,14 +4,13 @@ use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::quota::{self, Quota};
-use countersign_store::Agent;
 use countersign_types::Reason;
 use countersign_types::view::Person;
 
-use super::examine::call_by;
 use crate::answer::cause_for_agent;
 use crate::authority::Authority;
 use crate::connector::Plan;
+use crate::runs::Actor;
 use crate::{Error, Gate, Result, policy_change};
 
 /// The right to execute one action. Only this module makes one, and it cannot be cloned.
@@ -43,8 +42,8 @@ impl Gate {
         action: &Action,
         authority: &Authority,
     ) -> Checked<(Permit, Option<Plan>)> {
-        let agent = match self.check_bindings(action, authority).await? {
-            Ok(agent) => agent,
+        let actor = match self.check_bindings(action, authority).await? {
+            Ok(actor) => actor,
             Err(void) => return Ok(Err(void)),
         };
         let signers = match self.signers(action).await? {
@@ -52,8 +51,8 @@ impl Gate {
             Err(void) => return Ok(Err(void)),
         };
         // Who must sign comes from the policy afresh, and not from what the action stores.
-        let (quotas, plan) = match &agent {
-            Some(agent) => match self.judge_again(action, agent, authority)? {
+        let (quotas, plan) = match &actor {
+            Some(actor) => match self.judge_again(action, actor, authority)? {
                 Ok(judged) => judged,
                 Err(void) => return Ok(Err(void)),
             },
@@ -71,12 +70,12 @@ impl Gate {
         Ok(Ok((Permit(()), plan)))
     }
 
-    /// The checks that need neither the target nor a signature. Returns the agent, if there is one.
+    /// The checks that need neither the target nor a signature. Returns who asked, unless the operator did.
     pub(crate) async fn check_bindings(
         &self,
         action: &Action,
         authority: &Authority,
-    ) -> Checked<Option<Agent>> {
+    ) -> Checked<Option<Actor>> {
         let envelope = action.envelope();
         if envelope.policy_version != authority.policy_version {
             return void(Reason::PolicyChanged);
@@ -89,10 +88,9 @@ impl Gate {
             return void(Reason::ToolChanged);
         }
         let Some(id) = envelope.agent_id else { return void(Reason::AuthorityRevoked) };
-        self.store()
-            .agent(&envelope.tenant, id)
+        self.actor(&envelope.tenant, id, authority)
             .await?
-            .map_or(void(Reason::AuthorityRevoked), |agent| Ok(Ok(Some(agent))))
+            .map_or(void(Reason::AuthorityRevoked), |actor| Ok(Ok(Some(actor))))
     }
 
     /// The people, as they are now, whose stored signatures cover this very envelope.
@@ -116,14 +114,14 @@ impl Gate {
     fn judge_again(
         &self,
         action: &Action,
-        agent: &Agent,
+        actor: &Actor,
         authority: &Authority,
     ) -> Checked<(Vec<Quota>, Option<Plan>)> {
         let envelope = action.envelope();
         let args = serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)?;
         let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
         let examined =
-            self.examine(authority, &Call { cwd, root, ..call_by(agent, &envelope.tool, &args) });
+            self.examine(authority, &Call { cwd, root, ..actor.call(&envelope.tool, &args) });
         let is_same = examined.executor == envelope.executor
             && examined.plan.as_ref().is_none_or(|plan| plan.versions == envelope.versions);
         Ok(match examined.verdict {

@@ -34,7 +34,7 @@ impl Gate {
         request: &Propose,
         new: &Action,
     ) -> Result<Retry> {
-        let (agent, tenant) = (caller.agent.id.0, &caller.agent.tenant);
+        let (agent, tenant) = (caller.actor.agent.id.0, &caller.actor.agent.tenant);
         let key = request.idempotency_key.as_ref();
         let key = key.map(|key| sha256_of_parts(&[b"key", agent.as_bytes(), key.as_bytes()]));
         // The common call needs no look-up: if its key is taken, its write loses.
@@ -96,7 +96,7 @@ impl Gate {
 
     /// The action that has the key, which must be for the same call.
     pub(super) async fn holder_of(&self, caller: &Caller, claim: &Claim) -> Result<Option<Action>> {
-        let tenant = &caller.agent.tenant;
+        let tenant = &caller.actor.agent.tenant;
         let Some(id) = self.store().action_with_key(tenant, claim.key).await? else {
             return Ok(None);
         };

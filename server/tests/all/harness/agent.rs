@@ -1,8 +1,14 @@
 use std::ops::Index;
 
 use reqwest::header::HeaderMap;
+use reqwest::redirect::Policy;
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Value, json};
+
+/// Keeps no connection, since gates restart under it, and follows no redirect.
+pub fn client() -> Client {
+    Client::builder().no_proxy().pool_max_idle_per_host(0).redirect(Policy::none()).build().unwrap()
+}
 
 /// An HTTP response, read whole.
 #[derive(Debug)]
@@ -86,7 +92,7 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(url: &str, token: &str) -> Self {
-        let client = Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
+        let client = client();
         Self { client, url: url.to_owned(), token: token.to_owned() }
     }
 

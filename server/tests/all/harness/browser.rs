@@ -2,13 +2,13 @@
 
 use std::sync::Mutex;
 
-use reqwest::redirect::Policy;
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Value, json};
 use webauthn_authenticator_rs::WebauthnAuthenticator;
 use webauthn_authenticator_rs::softpasskey::SoftPasskey;
 
 use super::Reply;
+use super::agent::client;
 
 pub struct Browser {
     client: Client,
@@ -20,15 +20,8 @@ pub struct Browser {
 
 impl Browser {
     pub fn new(origin: &str) -> Self {
-        let client =
-            Client::builder().no_proxy().pool_max_idle_per_host(0).redirect(Policy::none());
         let passkey = Mutex::new((SoftPasskey::new(true), Value::Null));
-        Self {
-            client: client.build().unwrap(),
-            origin: origin.to_owned(),
-            cookie: Mutex::default(),
-            passkey,
-        }
+        Self { client: client(), origin: origin.to_owned(), cookie: Mutex::default(), passkey }
     }
 
     /// A request with the cookie, and no `Origin`.

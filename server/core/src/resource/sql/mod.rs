@@ -1,0 +1,106 @@
+//! The tables that SQL reads and writes, in PostgreSQL's dialect or SQLite's.
+
+mod functions;
+mod statement;
+
+use std::collections::BTreeSet;
+
+use countersign_types::Class;
+use sqlparser::ast::Statement;
+use sqlparser::dialect::{Dialect, PostgreSqlDialect, SQLiteDialect};
+use sqlparser::keywords::Keyword::{FROM, IN, INTO, JOIN, SELECT, TABLE};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use super::{Invalid, Part};
+use crate::mistake::excerpt;
+
+const MAX_SQL_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 100;
+/// `1+1+1…` parses in a loop, and makes a tree as deep as it is long.
+const STACK_PER_BYTE: usize = 256;
+/// The library guards its stack against nested brackets, and not against nested joins.
+const STACK_PER_LEVEL: usize = 256 << 10;
+const MAX_JOINS: usize = 500;
+
+pub(super) fn read(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
+    if text.len() > MAX_SQL_BYTES || text.contains('\0') {
+        return Err(Invalid::new("SQL has at most 1 MiB, and no NUL"));
+    }
+    let joins =
+        text.as_bytes().windows(4).filter(|word| word.eq_ignore_ascii_case(b"join")).count();
+    let levels = 2 + joins.min(MAX_JOINS) + text.matches('(').count().min(MAX_DEPTH);
+    let stack = STACK_PER_LEVEL * levels + STACK_PER_BYTE * text.len();
+    stacker::maybe_grow(stack, stack, || read_both_ways(text, floor))
+}
+
+/// The gate does not know which database will run it, and they quote and comment differently.
+fn read_both_ways(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
+    let mut readings = vec![Reading::new(text, &PostgreSqlDialect {})];
+    let may_differ = text.contains(['$', '[', '`', '\\', '\r']) || text.contains("/*");
+    if may_differ || readings.iter().all(|reading| reading.statements.is_err()) {
+        readings.push(Reading::new(text, &SQLiteDialect {}));
+    }
+    let (parsed, failed): (Vec<_>, Vec<_>) =
+        readings.iter().partition(|reading| reading.statements.is_ok());
+    if let (None, Some(Reading { statements: Err(cause), .. })) = (parsed.first(), failed.first()) {
+        return Err(Invalid(excerpt(&format!("the SQL does not parse: {cause}"))));
+    }
+    let is_seen = |place| parsed.iter().any(|reading| reading.code.contains(place));
+    if text.contains("/*!") || !failed.iter().flat_map(|reading| &reading.code).all(is_seen) {
+        return Err(Invalid::new(
+            "databases disagree on where the strings or comments in this SQL end",
+        ));
+    }
+
+    let statements = parsed.iter().flat_map(|reading| reading.statements.iter().flatten());
+    let parts = statements
+        .map(|statement| statement::read(statement, floor))
+        .collect::<Result<Vec<_>, _>>()?;
+    if parts.is_empty() {
+        return Err(Invalid::new("the SQL has no statement"));
+    }
+    Ok(parts)
+}
+
+struct Reading {
+    statements: Result<Vec<Statement>, String>,
+    /// Where this dialect sees what can bring in a statement, a table or a call.
+    code: BTreeSet<Location>,
+}
+
+impl Reading {
+    fn new(text: &str, dialect: &dyn Dialect) -> Self {
+        let mut tokens = Vec::new();
+        let tokenized = Tokenizer::new(dialect, text).tokenize_with_location_into_buf(&mut tokens);
+        let is_code = |token: &&TokenWithSpan| match &token.token {
+            Token::Word(word) => matches!(word.keyword, SELECT | FROM | JOIN | TABLE | IN | INTO),
+            token => matches!(token, Token::SemiColon | Token::Comma | Token::LParen),
+        };
+        let code = tokens.iter().filter(is_code).map(|token| token.span.start).collect();
+        let statements =
+            tokenized.map_err(|error| error.to_string()).and_then(|()| parse(tokens, dialect));
+        Self { statements, code }
+    }
+}
+
+fn parse(tokens: Vec<TokenWithSpan>, dialect: &dyn Dialect) -> Result<Vec<Statement>, String> {
+    if tokens
+        .iter()
+        .filter(|token| matches!(&token.token, Token::Word(word) if word.keyword == JOIN))
+        .count()
+        > MAX_JOINS
+    {
+        return Err(format!("it has more than {MAX_JOINS} joins"));
+    }
+    let mut parser =
+        Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
+    let statements = parser
+        .parse_statements()
+        .map_err(|error| error.to_string().replace("sql parser error: ", ""))?;
+    // The library stops without a word at a stray `END`.
+    match parser.peek_token().token {
+        Token::EOF => Ok(statements),
+        token => Err(format!("`{token}` follows a whole statement")),
+    }
+}

@@ -1,0 +1,76 @@
+//! A policy that does not load says where and why; a rule that can never match is reported.
+
+use countersign_core::policy::{Platform, Policy};
+
+use crate::load;
+
+const TOOLS: &str = "[tools.write_file]\nclass = 'reversible_write'\nresources = { path = 'path' }\n\
+    [tools.refund]\nclass = 'external'\n[roles.other]\ntools = ['refund']\n";
+const ROLE: &str = "[roles.coder]\ntools = ['write_file']\n";
+const ROUTE: &str = "[[routes]]\nname = 'r'\ncontrol = 'approve'\n";
+
+#[test]
+fn a_mistake_names_its_line_and_the_likely_fix() {
+    for (start, last_line, words) in [
+        ("[roles.coder]\n", "tools = ['write_fle']", "did you mean `write_file`?"),
+        ("[roles.coder]\n", "tools = 'write_file'", "in brackets"),
+        (ROLE, "nevr = []", "did you mean `never`?"),
+        (ROLE, "otherwise = 'asks'", "did you mean `ask`?"),
+        (ROLE, "never = ['keys/**']", "`path:keys/**`"),
+        (ROLE, "never = ['paht:keys']", "did you mean `path:keys`?"),
+        (ROLE, "never = ['path: keys']", "no space"),
+        (ROLE, "never = ['path:$HOME/.ssh']", "write `~`"),
+        (ROLE, "never = ['path:{a,b']", "unclosed"),
+        (ROLE, "read = ['https://docs.test/**']", "`url:https://docs.test/**`"),
+        (ROLE, "read = ['url:docs.test']", "`url:https://docs.test`"),
+        (ROLE, "read = ['command:ls']", "in `run`"),
+        (ROLE, "root = 'app'", "not an absolute path"),
+        (ROLE, "root = \"E:\\work\"", "single quotes"),
+        (ROLE, "starts = ['otehr']", "did you mean `other`?"),
+        (ROUTE, "tools = ['refnd*']", "did you mean `refund`?"),
+        (ROUTE, "roles = ['othr']", "did you mean `other`?"),
+        (ROUTE, "classes = ['extrnal']", "did you mean `external`?"),
+        (ROUTE, "when = 'amount > 5'", "`args.amount`"),
+        (ROUTE, "when = 'args.amount > 5 and true'", "does not parse"),
+        (ROUTE, "answer_within = '60'", "\"10m\""),
+        (ROUTE, "approvers = ['team:a']", "`group:NAME`"),
+        (ROUTE, "validators = ['limits']", "unknown key `validators`"),
+        ("[tools.a]\n", "resources = { p = 'pth' }", "did you mean `path`?"),
+        ("[tools.a]\n", "schema = { properties.a = { maximun = 1 } }", "did you mean `maximum`?"),
+        ("[tools.a]\n", "schema = { type = 'strin' }", "not valid"),
+        ("[commands]\n", "make = 'reed'", "did you mean `read`?"),
+        ("[commands]\n", "render = { operands = 'inptu' }", "did you mean `input`?"),
+        ("", "[[budgets]]", "unknown key `budgets`"),
+    ] {
+        let source = format!("{TOOLS}{start}{last_line}");
+        let report =
+            Policy::load(&source, &Platform::default()).unwrap_err().report("policy.toml", &source);
+        let place = format!("policy.toml:{}:", source.lines().count());
+        assert!(report.starts_with(&place) && report.contains(words), "{last_line}: {report}");
+    }
+}
+
+#[test]
+fn a_rule_that_can_never_match_is_reported() {
+    for (start, rule, words) in [
+        ("[roles.coder]\n", "tools = ['mail_*']", "names no tool"),
+        (ROLE, "read = ['table:leads']", "has a `table`"),
+        (ROLE, "run = ['ls']", "has a `command`"),
+        (
+            ROLE,
+            "write = ['path:keys/a/**']\nnever = ['path:keys/**']",
+            "`never` has `path:keys/**`",
+        ),
+        (ROUTE, "tools = ['write_file']\nroles = ['other']", "none of its tools"),
+        (ROUTE, "tools = ['refund']\nclasses = ['read']", "one of its classes"),
+        (ROUTE, "tools = ['refund']\ntouches = ['path:**']", "has a `path`"),
+        ("[tools.a]\n[roles.coder]\n", "tools = ['a']", "has no class"),
+    ] {
+        let warnings = load(&format!("{TOOLS}{start}{rule}")).warnings;
+        assert!(matches!(&*warnings, [one] if one.message.contains(words)), "{rule}: {warnings:?}");
+    }
+    let sound = format!(
+        "{TOOLS}{ROLE}write = ['path:**']\nnever = ['path:keys/**', 'path:**/.env']\n{ROUTE}"
+    );
+    assert_eq!(load(&sound).warnings, []);
+}

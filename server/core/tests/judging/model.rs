@@ -1,0 +1,244 @@
+//! The engine against a second, simple reading of the rules, and the laws that any policy obeys.
+
+use countersign_core::policy::Verdict;
+use countersign_types::Class;
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use serde_json::{Value, json};
+
+use crate::{judge, load, seeded};
+
+/// One tool of each class, named after it.
+const CLASSES: &[Class] = Class::ALL;
+
+#[derive(Clone, Debug)]
+struct Role {
+    tools: Vec<Class>,
+    read: Vec<String>,
+    write: Vec<String>,
+    never: Vec<String>,
+    asks: bool,
+    read_only: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Route {
+    name: u32,
+    control: &'static str,
+    tool: Option<Class>,
+    touches: Option<String>,
+    over: Option<i64>,
+    quorum: u8,
+}
+
+#[derive(Clone, Debug)]
+struct Call {
+    tool: Class,
+    paths: Vec<String>,
+    amount: Option<i64>,
+}
+
+fn steps(of: &'static [&'static str]) -> impl Strategy<Value = String> {
+    prop::collection::vec(select(of), 1..4).prop_map(|steps| steps.join("/"))
+}
+
+fn pattern() -> impl Strategy<Value = String> {
+    prop_oneof![steps(&["a", "b", "A", "a*", "*", "**"]), Just("**".to_owned())]
+}
+
+fn role() -> impl Strategy<Value = Role> {
+    let list = |most| prop::collection::vec(pattern(), 0..=most);
+    let never = prop::collection::vec(steps(&["a", "b", "ab", "A", "**"]), 0..2);
+    (subsequence(CLASSES, 4..=5), list(2), list(3), never, any::<bool>(), prop::bool::weighted(0.1))
+        .prop_map(|(tools, read, write, never, asks, read_only)| Role {
+            tools,
+            read,
+            write,
+            never,
+            asks,
+            read_only,
+        })
+}
+
+fn route() -> impl Strategy<Value = Route> {
+    let control = select(&["allow", "allow", "approve", "approve", "deny"][..]);
+    let tests = (
+        prop::option::of(select(CLASSES)),
+        prop::option::of(pattern()),
+        prop::option::weighted(0.3, 0..3_i64),
+    );
+    (any::<u32>(), control, tests, 1..3_u8).prop_map(
+        |(name, control, (tool, touches, over), quorum)| Route {
+            name,
+            control,
+            tool,
+            touches,
+            over,
+            quorum,
+        },
+    )
+}
+
+fn routes() -> impl Strategy<Value = Vec<Route>> {
+    prop::collection::vec(route(), 0..4)
+}
+
+fn calls() -> impl Strategy<Value = Vec<Call>> {
+    let paths = prop::collection::vec(steps(&["a", "a", "b", "ab", "A", "..", "."]), 1..3);
+    let call = (select(CLASSES), paths, prop::option::weighted(0.9, 0..4_i64));
+    prop::collection::vec(call.prop_map(|(tool, paths, amount)| Call { tool, paths, amount }), 20)
+}
+
+fn verdicts(role: &Role, routes: &[Route], calls: &[Call]) -> Vec<Verdict> {
+    let paths = |patterns: &[String]| {
+        json!(patterns.iter().map(|p| format!("path:{p}")).collect::<Vec<_>>())
+    };
+    let tool =
+        |class| format!("[tools.{class}]\nclass = '{class}'\nresources = {{ paths = 'file' }}\n");
+    let mut source: String = CLASSES.iter().map(tool).collect();
+    let Role { tools, read, write, never, asks, read_only } = role;
+    let ([read, write, never], otherwise) =
+        ([read, write, never].map(|list| paths(list)), if *asks { "ask" } else { "deny" });
+    source += &format!(
+        "[roles.r]\ntools = {}\nread = {read}\nwrite = {write}\nnever = {never}\notherwise = '{otherwise}'\nread_only = {read_only}\n",
+        json!(tools)
+    );
+    for Route { name, control, tool, touches, over, quorum } in routes {
+        source +=
+            &format!("[[routes]]\nname = '{name}'\ncontrol = '{control}'\nquorum = {quorum}\n");
+        source.extend(tool.map(|tool| format!("tools = ['{tool}']\n")));
+        source.extend(touches.as_ref().map(|touches| format!("touches = ['path:{touches}']\n")));
+        source.extend(over.map(|over| format!("when = 'args.amount > {over}'\n")));
+    }
+    let policy = load(&source);
+    let args = |call: &Call| -> Value {
+        call.amount.map_or(
+            json!({ "paths": call.paths }),
+            |amount| json!({ "paths": call.paths, "amount": amount }),
+        )
+    };
+    calls.iter().map(|call| judge(&policy, "r", call.tool.as_str(), &args(call))).collect()
+}
+
+/// The path's steps below the root, or `None` if it leaves. No test path can come back in.
+fn inside(path: &str) -> Option<Vec<&str>> {
+    path.split('/').try_fold(Vec::new(), |mut steps, step| {
+        match step {
+            "." => {}
+            ".." => drop(steps.pop()?),
+            _ => steps.push(step),
+        }
+        Some(steps)
+    })
+}
+
+fn matches(pattern: &[&str], steps: &[&str]) -> bool {
+    match (pattern, steps) {
+        ([], _) => steps.is_empty(),
+        (["**", rest @ ..], _) => (0..=steps.len()).any(|skipped| matches(rest, &steps[skipped..])),
+        ([one, rest @ ..], [step, more @ ..]) => {
+            one.strip_suffix('*').map_or(one == step, |start| step.starts_with(start))
+                && matches(rest, more)
+        }
+        _ => false,
+    }
+}
+
+fn allows(pattern: &str, path: &str) -> bool {
+    inside(path).is_some_and(|steps| matches(&pattern.split('/').collect::<Vec<_>>(), &steps))
+}
+
+fn restricts(pattern: &str, path: &str) -> bool {
+    allows(&format!("{}/**", pattern.to_lowercase()), &path.to_lowercase())
+}
+
+fn simple_verdict(role: &Role, routes: &[Route], call: &Call) -> &'static str {
+    let lists = if call.tool == Class::Read {
+        [&role.read[..], &role.write].concat()
+    } else {
+        role.write.clone()
+    };
+    let is_listed = call.paths.iter().all(|path| lists.iter().any(|pattern| allows(pattern, path)));
+    if !role.tools.contains(&call.tool)
+        || call.tool == Class::Credential
+        || (role.read_only && call.tool != Class::Read)
+        || call.paths.iter().any(|path| role.never.iter().any(|pattern| restricts(pattern, path)))
+        || (!is_listed && !role.asks)
+    {
+        return "denied";
+    }
+    let is_about = |route: &Route, path: &String| {
+        let meets = if route.control == "allow" { allows } else { restricts };
+        route.tool.is_none_or(|tool| tool == call.tool)
+            && route.touches.as_ref().is_none_or(|pattern| meets(pattern, path))
+    };
+    let holds = |route: &Route| {
+        route.over.map_or(Some(true), |over| call.amount.map(|amount| amount > over))
+    };
+    let says = |control, path| {
+        routes.iter().any(|r| r.control == control && is_about(r, path) && holds(r) == Some(true))
+    };
+    let paths = || call.paths.iter();
+    if paths().any(|path| says("deny", path)) {
+        "denied"
+    } else if routes
+        .iter()
+        .any(|route| holds(route).is_none() && paths().any(|path| is_about(route, path)))
+    {
+        "blocked"
+    } else if !is_listed
+        || paths().any(|path| says("approve", path))
+        || (call.tool >= Class::IrreversibleWrite && !paths().all(|path| says("allow", path)))
+    {
+        "needs_approval"
+    } else {
+        "allowed"
+    }
+}
+
+fn leniency(verdict: &Verdict) -> usize {
+    ["denied", "blocked", "needs_approval", "allowed"]
+        .iter()
+        .position(|word| *word == verdict.word())
+        .unwrap()
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn the_engine_agrees_with_a_simple_model(role in role(), routes in routes(), calls in calls()) {
+        for (call, verdict) in calls.iter().zip(verdicts(&role, &routes, &calls)) {
+            prop_assert_eq!(verdict.word(), simple_verdict(&role, &routes, call), "{:?}: {}", call, verdict.why());
+        }
+    }
+
+    #[test]
+    fn a_never_only_narrows(role in role(), routes in routes(), never in pattern(), calls in calls()) {
+        let narrower = Role { never: [role.never.clone(), vec![never]].concat(), ..role.clone() };
+        for (before, after) in verdicts(&role, &routes, &calls).iter().zip(verdicts(&narrower, &routes, &calls)) {
+            prop_assert!(*before == after || after.word() == "denied");
+        }
+    }
+
+    /// A route that allows can lift a class's default, and nothing else.
+    #[test]
+    fn a_route_never_widens_a_role(role in role(), routes in routes(), extra in route(), calls in calls()) {
+        let more = [routes.clone(), vec![extra.clone()]].concat();
+        for (before, after) in verdicts(&role, &routes, &calls).iter().zip(verdicts(&role, &more, &calls)) {
+            let lifts = extra.control == "allow" && before.why().starts_with("the default for class");
+            prop_assert!(leniency(&after) <= leniency(before) || lifts, "{:?} became {:?}", before, after);
+        }
+    }
+
+    #[test]
+    fn the_order_of_rules_never_matters(
+        (routes, shuffled) in routes().prop_flat_map(|routes| (Just(routes.clone()), Just(routes).prop_shuffle())),
+        role in role(),
+        calls in calls(),
+    ) {
+        let mut reversed = role.clone();
+        [&mut reversed.read, &mut reversed.write, &mut reversed.never].into_iter().for_each(|list| list.reverse());
+        prop_assert_eq!(verdicts(&role, &routes, &calls), verdicts(&reversed, &shuffled, &calls));
+    }
+}

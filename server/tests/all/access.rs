@@ -1,0 +1,133 @@
+//! Tries every route and server function as everyone, and holds the result to docs/access.md.
+
+use countersign_types::PersonRole::{Admin, Approver, Auditor};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::harness::{Agent, Browser, Db, TestGate, default_tenant};
+
+const COMMITTED: &str = include_str!("../../../docs/access.md");
+const INTENTS: [&str; 4] = ["enrol", "sign_in", "approve", "confirm"];
+
+enum Who {
+    Agent(Agent),
+    Person(Box<Browser>),
+}
+
+struct Trial {
+    gate: TestGate,
+    owner: Agent,
+    admin: Browser,
+    link: String,
+    /// Makes each action another.
+    number: u32,
+}
+
+impl Trial {
+    /// A request that would succeed from someone with the right to make it.
+    async fn request(&mut self, path: &str, intent: Option<&str>) -> (String, Value) {
+        self.number += 1;
+        let to = self.number.to_string();
+        let action = self.owner.email(&to).await;
+        let body = match (path, intent) {
+            ("/v1/actions", _) => json!({ "tool": "send_email", "args": { "to": to } }),
+            ("/v1/actions/{id}/commit" | "/v1/actions/{id}/outcome", _) => {
+                self.admin.approve(&action).await.ok();
+                match path.ends_with("commit") {
+                    true => {
+                        json!({ "envelope_hash": action["envelope_hash"], "args": { "to": to } })
+                    }
+                    false => {
+                        self.owner.commit_email(&action, &to).await.is("released");
+                        json!({ "status": "succeeded" })
+                    }
+                }
+            }
+            ("/v1/runs", _) => json!({ "role": "reader" }),
+            ("/console/reject", _) => json!({ "action": action.id(), "reason": "" }),
+            ("/console/finish_prompt", _) => json!({ "credential": "{}" }),
+            (_, Some("enrol")) => json!({ "intent": { "enrol": { "secret": self.link } } }),
+            (_, Some("approve")) => json!({ "intent": Browser::approval_of(&action) }),
+            (_, Some("confirm")) => {
+                json!({ "intent": self.gate.confirmation_of("unconfirmed").await })
+            }
+            (_, intent) => json!({ "intent": intent }),
+        };
+        let asset = format!("{}.css", countersign_assets::STEM);
+        let path = path.replace("/events", "/events?action={id}").replace("{id}", action.id());
+        (path.replace("{secret}", &self.link).replace("{name}", &asset), body)
+    }
+
+    async fn status(&mut self, who: &Who, method: &str, path: &str, intent: Option<&str>) -> u16 {
+        let (url, body) = self.request(path, intent).await;
+        let method = Method::from_bytes(method.as_bytes()).unwrap();
+        let request = match who {
+            Who::Agent(agent) => agent.request(method, &url),
+            Who::Person(browser) => {
+                // Each try starts from a session with no prompt open.
+                browser.finish("{}").await;
+                browser.request(method, &url)
+            }
+        };
+        let status =
+            request.header("origin", &self.gate.url).json(&body).send().await.unwrap().status();
+        status.as_u16()
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn who_can_do_what_is_as_committed() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (owner, admin) = gate.coder_and_admin().await;
+    let person = |browser| Who::Person(Box::new(browser));
+    let everyone = [
+        ("Nobody", person(Browser::new(&gate.url))),
+        ("The agent", Who::Agent(owner.clone())),
+        ("Another agent", Who::Agent(gate.agent("other", "coder").await)),
+        ("Foreign agent", Who::Agent(gate.agent_in("acme", "bot", "coder").await)),
+        ("Unconfirmed", person(gate.enrol("default", "unconfirmed", Admin, &[]).await)),
+        ("Revoked", person(gate.colleague(&admin, "revoked", Admin, &[]).await)),
+        ("Auditor", person(gate.colleague(&admin, "auditor", Auditor, &[]).await)),
+        ("Approver", person(gate.colleague(&admin, "approver", Approver, &[]).await)),
+        ("Admin", person(gate.colleague(&admin, "second", Admin, &[]).await)),
+        ("Foreign admin", person(gate.enrol("acme", "admin", Admin, &[]).await)),
+    ];
+    gate.gate().revoke_person(&default_tenant(), "revoked").await.unwrap();
+    let link = gate.gate().invite(&default_tenant(), "invited", Approver, &[]).await.unwrap();
+    let link = link.rsplit('/').next().unwrap().to_owned();
+    let mut trial = Trial { gate, owner, admin, link, number: 0 };
+
+    let mut endpoints = countersign::endpoints();
+    // Signing out comes last, since it ends the sessions.
+    endpoints.sort_by_key(|(method, path)| {
+        (*path == "/logout", !path.starts_with("/v1"), *path, *method)
+    });
+    let mut table = format!(
+        "| Request |{}\n|---|{}\n",
+        everyone.each_ref().map(|(name, _)| format!(" {name} |")).concat(),
+        "---|".repeat(everyone.len())
+    );
+    for (method, path) in endpoints {
+        let intents =
+            if path.ends_with("begin_prompt") { INTENTS.map(Some).to_vec() } else { vec![None] };
+        for intent in intents {
+            table += &format!(
+                "| `{method} {path}`{} |",
+                intent.map(|intent| format!(" {intent}")).unwrap_or_default()
+            );
+            for (_, who) in &everyone {
+                table += &match trial.status(who, method, path, intent).await {
+                    200 => " **yes** |".to_owned(),
+                    status => format!(" {status} |"),
+                };
+            }
+            table.push('\n');
+        }
+    }
+    let committed: String =
+        COMMITTED.split_inclusive('\n').filter(|line| line.starts_with('|')).collect();
+    assert!(
+        committed == table,
+        "docs/access.md does not have this table; if it is right, put it there:\n{table}"
+    );
+}
