@@ -11,6 +11,7 @@ use super::file::Text;
 use crate::mistake::{Mistake, excerpt};
 
 const VARIABLES: [&str; 5] = ["args", "count", "role", "agent", "root"];
+const COMMON_FUNCTIONS: [&str; 5] = ["contains", "endsWith", "matches", "size", "startsWith"];
 const TYPE_NAMES: [&str; 10] =
     ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
@@ -31,6 +32,13 @@ impl Condition {
         if let Some(name) = references.variables().into_iter().filter(|n| !is_known(n)).min() {
             return Err(Mistake::new(text.span(), format!("unknown variable `{name}`"))
                 .help(format!("did you mean `args.{name}`? Variables: {}", VARIABLES.join(", "))));
+        }
+        let is_unknown = |name: &&str| {
+            name.starts_with(char::is_alphabetic) && STANDARD.function(name).is_none()
+        };
+        if let Some(name) = references.functions().into_iter().filter(is_unknown).min() {
+            return Err(Mistake::new(text.span(), format!("unknown function `{name}`"))
+                .suggest(name, COMMON_FUNCTIONS));
         }
         Ok(Self(program))
     }

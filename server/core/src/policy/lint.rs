@@ -11,7 +11,7 @@ use super::load::Loader;
 use super::role::Role;
 use super::route::Route;
 use crate::mistake::Mistake;
-use crate::resource::{Glob, Hit, Location, Pattern};
+use crate::resource::{Command, Glob, Hit, Location, Pattern};
 
 pub(super) fn dead_rules(
     file: &PolicyFile,
@@ -110,6 +110,14 @@ fn in_role(written: &RoleFile, role: &Role, tools: &Named<'_>, dead: &mut Vec<Mi
             .filter(is_fixed_part)
             .find(|never| never.hits(&example, &root) == Hit::Yes)
         {
+            dead.push(never_matches(text, &format!("`never` has `{}`", never.source)));
+        }
+    }
+    for text in &written.run {
+        let words = text.get_ref().split_whitespace().map(str::to_owned).collect();
+        let command =
+            Command { words, shown: String::new(), is_repeatable: true, is_scaffold: false };
+        if let Some(never) = role.never.iter().find(|never| never.hits_command(&command)) {
             dead.push(never_matches(text, &format!("`never` has `{}`", never.source)));
         }
     }

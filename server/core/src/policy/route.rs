@@ -87,9 +87,19 @@ impl Route {
         let mut touches =
             part.touches.iter().filter(|touch| touch.access > Access::Mention).peekable();
         let touched = match (self.control, &part.command) {
-            (Control::Allow, Some(command)) => patterns.iter().any(|p| p.covers_command(command)),
-            (Control::Allow, None) => {
+            (Control::Allow, Some(command))
+                if patterns.iter().any(|p| p.covers_command(command)) =>
+            {
+                true
+            }
+            (Control::Allow, command) => {
+                // A command's paths speak for it only if writing them is what it does.
+                let writes = || {
+                    part.class <= Class::IrreversibleWrite
+                        && part.touches.iter().any(|t| t.access == Access::Write)
+                };
                 touches.peek().is_some()
+                    && (command.is_none() || writes())
                     && touches.all(|touch| patterns.iter().any(|p| p.covers(touch, root)))
             }
             (_, command) => patterns.iter().any(|pattern| {

@@ -34,15 +34,18 @@ enum Holds {
     Path,
     /// A path that stands for itself alone, even if it is a folder.
     File,
+    /// A glob that picks files out of a search.
+    Filter,
     Url,
     Name,
     Sql,
     Command,
 }
 
-const HOLDS: [(&str, Holds); 6] = [
+const HOLDS: [(&str, Holds); 7] = [
     ("path", Holds::Path),
     ("file", Holds::File),
+    ("filter", Holds::Filter),
     ("url", Holds::Url),
     ("name", Holds::Name),
     ("sql", Holds::Sql),
@@ -72,7 +75,7 @@ impl Binding {
     /// Whether a call can touch resources of `kind` through this argument.
     pub fn yields(&self, kind: Kind) -> bool {
         match self.holds {
-            Holds::Path | Holds::File => kind == Kind::Path,
+            Holds::Path | Holds::File | Holds::Filter => kind == Kind::Path,
             Holds::Url => kind == Kind::Url,
             Holds::Name => kind == Kind::Name,
             Holds::Sql => kind == Kind::Table,
@@ -145,6 +148,7 @@ pub fn read(
             parts.extend(match binding.holds {
                 Holds::Path => one(place.cwd.touches(text, access, Reach::IfFolder)?),
                 Holds::File => one(place.cwd.touches(text, access, Reach::Itself)?),
+                Holds::Filter => one(place.cwd.filtered(text)?),
                 Holds::Url => one(url::touches(text, access)?),
                 Holds::Name => one(vec![Touch::new(Kind::Name, text.to_owned(), access)]),
                 Holds::Sql => sql::read(text, class)?,

@@ -59,7 +59,7 @@ impl Globs {
 }
 
 /// Spells out a single pair of braces, so that each choice can be compared with a shell's glob.
-fn choices(text: &str) -> Option<Vec<String>> {
+pub(super) fn choices(text: &str) -> Option<Vec<String>> {
     let (start, rest) = text.split_once('{')?;
     let (inside, end) = rest.split_once('}')?;
     let is_simple = !rest.contains('{')
@@ -106,6 +106,19 @@ impl Glob {
             }
             Self::OneOf(choices) => choices.iter().any(|choice| choice.covers_expansion(shell)),
             Self::Literal(_) | Self::Wild(_) => false,
+        }
+    }
+
+    /// Whether `shell` takes in such names only as it takes in any: as `*` does, or `*.json` does
+    /// one whole name. Like a folder, it then holds them only if they are really there.
+    pub(super) fn is_swept_by(&self, shell: &str) -> bool {
+        let is_by_extension =
+            shell.strip_prefix("*.").is_some_and(|extension| !is_shell_glob(extension));
+        match self {
+            _ if matches!(shell, "*" | "**") => true,
+            Self::Literal(_) => is_by_extension,
+            Self::OneOf(choices) => choices.iter().all(|choice| choice.is_swept_by(shell)),
+            Self::Any | Self::Ends(..) | Self::Wild(_) => false,
         }
     }
 

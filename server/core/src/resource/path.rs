@@ -2,6 +2,7 @@
 
 use typed_path::{Utf8WindowsComponent, Utf8WindowsPath, Utf8WindowsPrefix};
 
+use super::glob::choices;
 use super::{Access, Invalid, Kind, Reach, Touch};
 
 const MAX_PATH_BYTES: usize = 4096;
@@ -117,6 +118,26 @@ impl Location {
             ("..", None) if !self.0.starts_with(['~', '.']) => {}
             _ => self.0.extend(["/", step]),
         }
+    }
+
+    /// The files that a search's filter aims at. One that excludes aims at none.
+    pub(super) fn filtered(&self, filter: &str) -> Result<Vec<Touch>, Invalid> {
+        let mut touches = Vec::new();
+        for glob in filter.split_whitespace().filter(|glob| !glob.starts_with('!')) {
+            for glob in choices(glob).unwrap_or_else(|| vec![glob.to_owned()]) {
+                if glob.contains('{') || filter.len() > MAX_PATH_BYTES {
+                    return Err(Invalid::new(
+                        "a filter has at most 4,096 bytes and one pair of braces",
+                    ));
+                }
+                touches.extend(self.touches(
+                    &format!("./{glob}"),
+                    Access::Mention,
+                    Reach::Itself,
+                )?);
+            }
+        }
+        Ok(touches.into_iter().map(|touch| Touch { is_glob: true, ..touch }).collect())
     }
 
     /// What `text` touches from this folder: nothing, one path, or two where it can be read two ways.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::glob::{fold, is_shell_glob};
 use super::path::is_windows_absolute;
+use super::shell::program_name;
 use super::{Access, Command, Glob, Globs, Kind, Location, Reach, Touch, url};
 use crate::mistake::nearest;
 
@@ -58,6 +59,14 @@ impl Pattern {
         if text.is_empty() || text.trim() != text || text.starts_with('!') {
             return Err("write the pattern right after the colon, with no space and no `!`".into());
         }
+        if text
+            .split('{')
+            .skip(1)
+            .any(|inside| inside.split_once('}').is_some_and(|(inside, _)| inside.contains('/')))
+            && matches!(kind, Kind::Path | Kind::Url)
+        {
+            return Err("braces stay within one step; write a pattern for each choice".into());
+        }
         let restricts = stance == Stance::Restrict;
         let (above_root, spelled) = match kind {
             Kind::Path => path_ways(text, restricts)?,
@@ -87,7 +96,12 @@ impl Pattern {
 
     /// An entry of a role's `run`: the words that a command starts with.
     pub fn command(words: &str, globs: &mut Globs) -> Result<Self, String> {
-        Self::parse(&format!("command:{words}"), Stance::Allow, globs)
+        let (program, rest) = words.split_once(' ').unwrap_or((words, ""));
+        Self::parse(
+            format!("command:{} {rest}", program_name(program)).trim_end(),
+            Stance::Allow,
+            globs,
+        )
     }
 
     /// Some resource that this pattern is about, with its wildcards taken as names.
@@ -96,7 +110,8 @@ impl Pattern {
         match self.kind {
             Kind::Path => root.touches(text, Access::Read, Reach::Itself).ok()?.pop(),
             Kind::Name | Kind::Table => Some(Touch::new(self.kind, text.to_owned(), Access::Read)),
-            Kind::Url | Kind::Command => None,
+            Kind::Url => url::touches(text, Access::Read).ok()?.pop(),
+            Kind::Command => None,
         }
     }
 
@@ -112,6 +127,9 @@ impl Pattern {
     pub fn covers(&self, touch: &Touch, root: &Location) -> bool {
         if self.kind != touch.kind {
             return false;
+        }
+        if with_schema(touch).is_some_and(|touch| self.covers(&touch, root)) {
+            return true;
         }
         let mut steps = steps_of(touch.kind, &touch.text);
         if !self.base(root.as_str()).all(|step| steps.next().as_deref() == Some(step)) {
@@ -139,6 +157,9 @@ impl Pattern {
     pub fn hits(&self, touch: &Touch, whole_root: &Location) -> Hit {
         if self.kind != touch.kind {
             return Hit::No;
+        }
+        if with_schema(touch).is_some_and(|touch| self.hits(&touch, whole_root) == Hit::Yes) {
+            return Hit::Yes;
         }
         let (text, root) = (fold(&touch.text), fold(whole_root.as_str()));
         let meets =
@@ -185,10 +206,8 @@ impl Pattern {
             let mut named = false;
             positions.advance(|glob| {
                 let meets = match expands {
-                    // Like a folder, a bare `*` holds a floating name only if it is really there.
                     true => {
-                        !(self.floats && matches!(&*step, "*" | "**"))
-                            && glob.meets_expansion(&step)
+                        !(self.floats && glob.is_swept_by(&step)) && glob.meets_expansion(&step)
                     }
                     false => glob.matches(&step) || glob.matches(bare),
                 };
@@ -219,15 +238,18 @@ impl Pattern {
         let mut words = command.words.iter().map(|word| fold(word));
         let program = words.next().unwrap_or_default();
         let (flags, operands): (Vec<_>, Vec<_>) = words.partition(|word| word.starts_with('-'));
-        let mut operands = operands.iter();
-        let mut globs = self.globs();
+        let (mut operands, mut globs, mut is_first) = (operands.iter(), self.globs(), true);
         let named = |glob: &Glob| {
             glob.matches(&program) || program.rsplit('/').next().is_some_and(|p| glob.matches(p))
         };
         globs.next().is_some_and(named)
             && globs.all(|glob| match glob {
                 Glob::Literal(flag) if flag.starts_with('-') => has_flag(&flags, flag),
-                _ => operands.next().is_some_and(|operand| glob.matches(operand)),
+                // The subcommand comes first. A flag's value may stand between the later words.
+                _ if std::mem::take(&mut is_first) => {
+                    operands.next().is_some_and(|word| glob.matches(word))
+                }
+                _ => operands.any(|word| glob.matches(word)),
             })
     }
 
@@ -245,18 +267,33 @@ impl Pattern {
     }
 }
 
+/// A table with no schema is also `public`'s.
+fn with_schema(touch: &Touch) -> Option<Touch> {
+    (touch.kind == Kind::Table && !touch.text.contains('.'))
+        .then(|| Touch { text: format!("public.{}", touch.text), ..touch.clone() })
+}
+
 /// Without a disk to look at, a name with an extension passes for a file.
 fn has_extension(name: &str) -> bool {
     name.trim_start_matches('.').contains('.')
 }
 
-/// `-rf` is also `-fr` and `-r -f`; `--force` is also `--force=yes`.
+/// `-rf` is also `-fr` and `-r -f`. A long flag goes by its first letter or any start of it too.
 fn has_flag(flags: &[Cow<'_, str>], wanted: &str) -> bool {
-    if wanted.starts_with("--") {
-        return flags.iter().any(|flag| flag == wanted || flag.split('=').next() == Some(wanted));
+    let long =
+        || flags.iter().filter_map(|flag| flag.strip_prefix("--")).filter(|name| !name.is_empty());
+    let is_short =
+        |letter| flags.iter().any(|flag| !flag.starts_with("--") && flag.contains(letter));
+    match wanted.strip_prefix("--") {
+        Some(name) => {
+            long().any(|given| name.starts_with(given.split('=').next().unwrap_or(given)))
+                || name.chars().next().is_some_and(is_short)
+        }
+        None => wanted
+            .chars()
+            .skip(1)
+            .all(|letter| is_short(letter) || long().any(|name| name.starts_with(letter))),
     }
-    let short = || flags.iter().filter(|flag| !flag.starts_with("--"));
-    wanted.chars().all(|letter| short().any(|flag| flag.contains(letter)))
 }
 
 fn steps_of(kind: Kind, text: &str) -> impl Iterator<Item = Cow<'_, str>> + Clone {
@@ -275,8 +312,7 @@ fn table_glob(text: &str) -> String {
         0 => piece.to_lowercase(),
         _ => piece.to_owned(),
     };
-    let name: String = text.split('"').enumerate().map(spell).collect();
-    name.strip_prefix("public.").filter(|rest| !rest.contains('*')).unwrap_or(&name).to_owned()
+    text.split('"').enumerate().map(spell).collect()
 }
 
 fn path_ways(text: &str, restricts: bool) -> Result<(Option<usize>, Vec<Vec<String>>), String> {

@@ -1,7 +1,7 @@
 //! URLs as a browser reads them, and as the programs that disagree with browsers do.
 
 use percent_encoding::percent_decode_str;
-use url::{Position, Url};
+use url::{Host, Position, Url};
 
 use super::{Access, Invalid, Kind, Location, Reach, Touch};
 use crate::mistake::excerpt;
@@ -20,8 +20,14 @@ pub(super) fn touches(text: &str, access: Access) -> Result<Vec<Touch>, Invalid>
         text.contains('\\').then(|| Url::parse(&text.replace('\\', "%5C")).ok()).flatten();
     let other_host = literal.filter(|other| other.host() != url.host());
 
+    let mut as_ipv4 = url.clone();
+    let mapped =
+        if let Some(Host::Ipv6(address)) = url.host() { address.to_ipv4_mapped() } else { None };
+    let as_ipv4 =
+        mapped.and_then(|address| as_ipv4.set_ip_host(address.into()).ok().map(|()| as_ipv4));
+
     let mut touches = Vec::new();
-    for url in [url].into_iter().chain(other_host) {
+    for url in [url].into_iter().chain(other_host).chain(as_ipv4) {
         let decoded = percent_decode_str(url.path()).decode_utf8_lossy().into_owned();
         if url.scheme() == "file" {
             touches.extend(Location::unnamed().touches(&decoded, access, Reach::IfFolder)?);

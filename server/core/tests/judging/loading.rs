@@ -32,6 +32,8 @@ fn a_mistake_names_its_line_and_the_likely_fix() {
         (ROUTE, "classes = ['extrnal']", "did you mean `external`?"),
         (ROUTE, "when = 'amount > 5'", "`args.amount`"),
         (ROUTE, "when = 'args.amount > 5 and true'", "does not parse"),
+        (ROUTE, "when = \"args.a.startswith('x')\"", "did you mean `startsWith`?"),
+        (ROLE, "read = ['path:{src/a,docs}/**']", "within one step"),
         (ROUTE, "answer_within = '60'", "\"10m\""),
         (ROUTE, "approvers = ['team:a']", "`group:NAME`"),
         (ROUTE, "validators = ['limits']", "unknown key `validators`"),
@@ -73,4 +75,20 @@ fn a_rule_that_can_never_match_is_reported() {
         "{TOOLS}{ROLE}write = ['path:**']\nnever = ['path:keys/**', 'path:**/.env']\n{ROUTE}"
     );
     assert_eq!(load(&sound).warnings, []);
+}
+
+#[test]
+fn everyday_conditions_load_and_hold() {
+    let args = serde_json::json!({ "to": "a@example.com", "items": [{ "n": 2 }], "amount": 2.5, "id": u64::MAX });
+    for when in [
+        "args.to.endsWith('.com') && args.to.startsWith('a') && args.to.contains('@') && args.to.matches('^a@')",
+        "size(args.items) == 1 && args.items.all(item, item.n + 1 == 3) && !has(args.bcc)",
+        "args.amount > 2 && int(args.amount) == 2 && string(2) == '2' && double(2) < args.amount && args.id > 0",
+        "role in ['other'] && root == '/w/app' && type(args.to) == string",
+    ] {
+        let policy =
+            load(&format!("{TOOLS}[[routes]]\nname = 'r'\ncontrol = 'allow'\nwhen = \"{when}\""));
+        let verdict = crate::judge(&policy, "other", "refund", &args);
+        assert_eq!(verdict.word(), "allowed", "{when}: {}", verdict.why());
+    }
 }

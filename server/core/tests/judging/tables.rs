@@ -105,6 +105,18 @@ fn a_question_names_what_a_grant_would_cover() {
 }
 
 #[test]
+fn a_url_that_is_never_allowed_has_no_other_spelling() {
+    let policy = load(&POLICY.replace("run = [\"*\"]", "otherwise = 'ask'"));
+    for url in ["https://10.9.9.9:8080/a", "http://0x0a090909/", "http://[::ffff:10.9.9.9]/"] {
+        assert_eq!(
+            judge(&policy, "coder", "fetch", &json!({ "it": url })).word(),
+            "denied",
+            "{url}"
+        );
+    }
+}
+
+#[test]
 fn resources_are_found_through_pointers_and_lists() {
     let policy = load(
         "[tools.copy]\nclass = 'read'\nresources = { '/files/from' = 'path', id = 'name?' }\n\

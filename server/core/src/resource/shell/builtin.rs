@@ -13,7 +13,7 @@ const SYSTEM_FOLDERS: [&str; 6] =
     ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"];
 
 /// `/bin/ls` is `ls`. `./ls` is not.
-pub(super) fn program_name(text: &str) -> &str {
+pub(in crate::resource) fn program_name(text: &str) -> &str {
     text.rsplit_once('/')
         .filter(|(folder, _)| SYSTEM_FOLDERS.contains(folder))
         .map_or(text, |(_, name)| name)

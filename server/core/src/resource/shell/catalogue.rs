@@ -75,6 +75,10 @@ pub(super) enum Role {
     Mention,
     /// May be a path, or `revision:path`.
     Revision,
+    /// Read, as git finds it.
+    Pathspec,
+    /// Options of `ps` with no dash, where `e` shows environments.
+    Ps,
     List,
     Read,
     Write,
@@ -101,12 +105,14 @@ pub(super) enum Role {
     Unsure,
 }
 
-const ROLES: [(&str, Role); 20] = [
+const ROLES: [(&str, Role); 22] = [
     ("text", Role::Text),
     ("name", Role::Name),
     ("format", Role::Format),
     ("mention", Role::Mention),
     ("revision", Role::Revision),
+    ("pathspec", Role::Pathspec),
+    ("ps", Role::Ps),
     ("listed", Role::List),
     ("input", Role::Read),
     ("output", Role::Write),

@@ -262,6 +262,11 @@ impl Analysis<'_> {
             return Ok(true);
         }
         scan.unknown();
+        let operation = ["[0]", "[1]", "[2]", "[@]", "[*]"]
+            .iter()
+            .find_map(|index| operation.strip_prefix(index))
+            .unwrap_or(operation);
+        scan.atoms.extend(inside.contains('@').then_some(Atom::Unknown { splits: true }));
         let is_harmless = operation.is_empty()
             || [":-", ":+", "-", "+", "#", "%", "/", "^", ","]
                 .iter()

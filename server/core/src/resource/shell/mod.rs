@@ -20,6 +20,7 @@ mod word;
 
 use countersign_types::Class;
 
+pub(super) use self::builtin::program_name;
 pub use self::catalogue::{Catalogue, Listing};
 use self::state::State;
 use super::{Command, Invalid, Kind, Location, Part, Place};

@@ -94,6 +94,15 @@ impl<'a> Draft<'a> {
             Role::Text | Role::Folder | Role::Destination | Role::Command => {}
             Role::List => self.path(word, Access::List, reach),
             Role::Read if word.known() == Some("-") => {}
+            // Git matches these itself, and some start from the top of the repository.
+            Role::Pathspec if word.text.starts_with(':') || word.text.contains(['*', '?', '[']) => {
+                self.filter(word);
+                self.path(&Word::plain("."), Access::Read, reach);
+                self.part
+                    .touches
+                    .extend(self.root.touches(".", Access::Read, reach).unwrap_or_default());
+            }
+            Role::Pathspec => self.path(word, Access::Read, reach),
             Role::Read if !traits.is_in_place => self.path(word, Access::Read, reach),
             Role::Read | Role::Write => self.path(word, Access::Write, reach),
             Role::Source => self.path(word, Access::Write, Reach::IfFolder),
@@ -111,13 +120,19 @@ impl<'a> Draft<'a> {
             Role::Object | Role::Placeholder if check(|_| true) => {}
             Role::Name if check(|text| !text.contains(['=', '/'])) => self.mention(word),
             Role::Format if word.text.starts_with('+') && !word.splits() => {}
+            Role::Ps if check(|text| !text.contains(['e', 'E'])) => {}
             Role::Sed if check(script::sed_only_filters) => {}
             Role::Awk if check(script::awk_only_filters) => {}
             Role::Jq if check(script::jq_only_filters) => {}
             Role::Sed | Role::Awk | Role::Jq => {
                 self.unsure(word, "may run commands or reach other files")
             }
-            Role::Object | Role::Placeholder | Role::Name | Role::Format | Role::Unsure => {
+            Role::Ps
+            | Role::Object
+            | Role::Placeholder
+            | Role::Name
+            | Role::Format
+            | Role::Unsure => {
                 self.mention(word);
                 self.unsure(word, "has an effect there that the gate cannot tell");
             }
@@ -238,13 +253,9 @@ impl<'a> Draft<'a> {
     }
 
     pub fn filter(&mut self, word: &Word) {
-        match word.form {
-            Form::Unknown { .. } => self.unsure(word, "cannot be known before it runs"),
-            _ => self.path(
-                &Word { text: word.text.trim_start_matches('/').to_owned(), form: Form::Glob },
-                Access::Mention,
-                Reach::Itself,
-            ),
+        match (&word.form, self.root.filtered(&word.text)) {
+            (Form::Plain | Form::Glob, Ok(touches)) => self.part.touches.extend(touches),
+            _ => self.unsure(word, "picks files that cannot be known"),
         }
     }
 

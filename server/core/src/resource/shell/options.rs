@@ -19,9 +19,11 @@ pub(super) struct Sorted<'a> {
     /// The command that a wrapper runs.
     pub inner: &'a [Word],
     pub doubt: Option<String>,
+    /// How many operands follow a long flag that is not listed, and so may be its value.
+    pub maybe_values: usize,
     rest: &'a [Word],
     /// A flag that is not listed may have taken the next word as its value.
-    unlisted: Option<&'a Word>,
+    pub unlisted: Option<&'a Word>,
 }
 
 impl<'a> Sorted<'a> {
@@ -35,6 +37,7 @@ impl<'a> Sorted<'a> {
             others: Vec::new(),
             inner: &[],
             doubt: None,
+            maybe_values: 0,
             rest: arguments,
             unlisted: None,
         };
@@ -133,6 +136,9 @@ impl<'a> Sorted<'a> {
                     self.unsure(word, "may be short for a flag that matters");
                 }
                 self.not_listed(word);
+                let next =
+                    self.rest.first().filter(|next| !has_value && !next.text.starts_with('-'));
+                self.maybe_values += usize::from(next.is_some());
                 self.values.extend(value.map(|value| (Role::Mention, value)));
             }
             _ => self.cluster(word),

@@ -27,7 +27,12 @@ impl Analysis<'_> {
 
         // The policy's word stands, unless the catalogue knows a longer name for sure.
         let mut traits = sorted.entry.traits;
-        if let Some((length, class)) = self.catalogue.class_of(&canonical)
+        let without_flags = || {
+            let operands = sorted.operands.iter().map(|word| word.shown().into_owned());
+            let words: Vec<_> = sorted.name.iter().cloned().chain(operands).collect();
+            self.catalogue.class_of(&words).filter(|_| sorted.unlisted.is_none())
+        };
+        if let Some((length, class)) = self.catalogue.class_of(&canonical).or_else(without_flags)
             && (length >= sorted.name.len() || (traits.is_unsure && traits.class.is_none()))
         {
             (traits.class, traits.is_unsure) = (Some(class), false);
@@ -105,7 +110,7 @@ impl Analysis<'_> {
             draft.raise(Class::ReversibleWrite);
         }
 
-        let has_no_path = operands.len() < roles.len().max(1);
+        let has_no_path = operands.len() < roles.len().max(1) + sorted.maybe_values;
         let here = Word::plain(".");
         if traits.works_here && has_no_path && !(traits.prefers_input && state.is_fed) {
             draft.apply(repeated.unwrap_or(Role::List), &here, traits);

@@ -6,6 +6,7 @@ use brush_parser::ast::{
 };
 use countersign_types::Class;
 
+use super::expansion::split_name;
 use super::operand::Draft;
 use super::state::{Flow, State};
 use super::word::Word;
@@ -43,6 +44,16 @@ impl Analysis<'_> {
                     words.push(Word::plain("/dev/stdin"));
                 }
             }
+        }
+        // `{name}>file` puts the number of a descriptor into that variable.
+        let is_descriptor = |word: &&Word| {
+            word.text
+                .strip_prefix('{')
+                .and_then(split_name)
+                .is_some_and(|(_, rest)| rest == "}" || rest.starts_with('['))
+        };
+        if let Some(word) = words.iter().find(is_descriptor).filter(|_| !redirects.is_empty()) {
+            self.unsure(&word.text, "may set a variable")?;
         }
         // Shells differ on whether a redirection sees the assignments beside it.
         let before = state.clone();

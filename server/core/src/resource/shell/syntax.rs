@@ -10,6 +10,7 @@ use super::{Analysis, Invalid, too_complex};
 /// The tokenizer recurses on each of these, and the parser on each keyword that opens something.
 const MAX_EXPANSIONS: usize = 2000;
 const STACK_PER_EXPANSION: usize = 16 << 10;
+const FUEL_PER_EXPANSION: usize = 64;
 const MAX_OPENERS: usize = 500;
 const STACK_PER_OPENER: usize = 128 << 10;
 const STACK: usize = 256 << 10;
@@ -24,6 +25,7 @@ impl Analysis<'_> {
         if expansions > MAX_EXPANSIONS {
             return Err(too_complex());
         }
+        self.spend(expansions * FUEL_PER_EXPANSION)?;
         let options = ParserOptions {
             sh_mode: self.is_plain_sh,
             enable_extended_globbing: false,

@@ -2,6 +2,7 @@
 
 mod functions;
 mod statement;
+mod tokens;
 
 use std::collections::BTreeSet;
 
@@ -21,7 +22,6 @@ const MAX_DEPTH: usize = 100;
 const STACK_PER_BYTE: usize = 256;
 /// The library guards its stack against nested brackets, and not against nested joins.
 const STACK_PER_LEVEL: usize = 256 << 10;
-const MAX_JOINS: usize = 500;
 
 pub(super) fn read(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
     if text.len() > MAX_SQL_BYTES || text.contains('\0') {
@@ -29,7 +29,7 @@ pub(super) fn read(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
     }
     let joins =
         text.as_bytes().windows(4).filter(|word| word.eq_ignore_ascii_case(b"join")).count();
-    let levels = 2 + joins.min(MAX_JOINS) + text.matches('(').count().min(MAX_DEPTH);
+    let levels = 2 + joins.min(tokens::MAX_JOINS) + text.matches('(').count().min(MAX_DEPTH);
     let stack = STACK_PER_LEVEL * levels + STACK_PER_BYTE * text.len();
     stacker::maybe_grow(stack, stack, || read_both_ways(text, floor))
 }
@@ -47,7 +47,7 @@ fn read_both_ways(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
         return Err(Invalid(excerpt(&format!("the SQL does not parse: {cause}"))));
     }
     let is_seen = |place| parsed.iter().any(|reading| reading.code.contains(place));
-    if text.contains("/*!") || !failed.iter().flat_map(|reading| &reading.code).all(is_seen) {
+    if tokens::is_ambiguous(text) || !failed.iter().flat_map(|reading| &reading.code).all(is_seen) {
         return Err(Invalid::new(
             "databases disagree on where the strings or comments in this SQL end",
         ));
@@ -85,14 +85,7 @@ impl Reading {
 }
 
 fn parse(tokens: Vec<TokenWithSpan>, dialect: &dyn Dialect) -> Result<Vec<Statement>, String> {
-    if tokens
-        .iter()
-        .filter(|token| matches!(&token.token, Token::Word(word) if word.keyword == JOIN))
-        .count()
-        > MAX_JOINS
-    {
-        return Err(format!("it has more than {MAX_JOINS} joins"));
-    }
+    let tokens = tokens::prepare(tokens)?;
     let mut parser =
         Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
     let statements = parser

@@ -1,18 +1,21 @@
 //! One statement's class, and each table in it at any depth.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use countersign_types::Class;
 use sqlparser::ast::{
-    AlterTableOperation, BinaryOperator, CascadeOption, Expr, FromTable, Ident, ObjectName,
-    ObjectType, Query, RenameTableNameKind, Select, SetExpr, Statement, TableFactor, TableObject,
-    Visit, Visitor,
+    AccessExpr, AlterTableOperation, BinaryOperator, CascadeOption, Expr, FromTable, Ident,
+    ObjectName, ObjectType, Query, RenameTableNameKind, Select, SetExpr, Statement, TableAlias,
+    TableFactor, TableObject, Visit, Visitor,
 };
 
 use super::functions;
 use crate::mistake::excerpt;
 use crate::resource::{Access, Invalid, Kind, Part, Touch};
+
+const JSON_COLUMNS: [&str; 9] =
+    ["key", "value", "type", "atom", "id", "parent", "fullkey", "path", "ordinality"];
 
 pub(super) fn read(statement: &Statement, floor: Class) -> Result<Part, Invalid> {
     let mut survey = Survey {
@@ -22,9 +25,18 @@ pub(super) fn read(statement: &Statement, floor: Class) -> Result<Part, Invalid>
         scopes: Vec::new(),
         changes_schema: false,
         is_at_function: false,
+        function_rows: HashSet::new(),
+        columns: JSON_COLUMNS.map(str::to_owned).into(),
+        qualified: Vec::new(),
     };
     if let ControlFlow::Break(invalid) = statement.visit(&mut survey) {
         return Err(invalid);
+    }
+    // To PostgreSQL, `row.name` is also `name(row)`, and a function's row can be any text or number.
+    for (row, name) in std::mem::take(&mut survey.qualified) {
+        if survey.function_rows.contains(&row) && !survey.columns.contains(&name) && row != name {
+            survey.call_named(&name);
+        }
     }
     let Survey { mut part, read, written, .. } = survey;
     let touch = |access| move |name: &String| Touch::new(Kind::Table, name.clone(), access);
@@ -46,6 +58,11 @@ struct Survey {
     changes_schema: bool,
     /// The next name of a relation is that of a function in `FROM`.
     is_at_function: bool,
+    /// The names under which functions stand in `FROM`, and the columns that they are known to have.
+    function_rows: HashSet<String>,
+    columns: HashSet<String>,
+    /// Each `a.b`.
+    qualified: Vec<(String, String)>,
 }
 
 /// A query's CTEs. Unless they are recursive, each name means the real table until its CTE ends.
@@ -78,10 +95,20 @@ impl Survey {
     }
 
     fn call(&mut self, name: &ObjectName) {
-        let name = dotted(name.0.iter().map(|part| part.as_ident()));
-        if !functions::is_pure(name.strip_prefix("pg_catalog.").unwrap_or(&name)) {
-            self.unsure(&format!("the function `{}`", excerpt(&name)));
+        self.call_named(&dotted(name.0.iter().map(|part| part.as_ident())));
+    }
+
+    fn call_named(&mut self, name: &str) {
+        if !functions::is_pure(name.strip_prefix("pg_catalog.").unwrap_or(name)) {
+            self.unsure(&format!("the function `{}`", excerpt(name)));
         }
+    }
+
+    fn rows_from(&mut self, function: Option<&Ident>, alias: Option<&TableAlias>) {
+        let name = alias.map(|alias| &alias.name).or(function);
+        self.function_rows.insert(name.map_or("unnest".to_owned(), |name| dotted([Some(name)])));
+        let columns = alias.iter().flat_map(|alias| &alias.columns);
+        self.columns.extend(columns.map(|column| dotted([Some(&column.name)])));
     }
 
     fn alter(&mut self, operation: &AlterTableOperation) {
@@ -244,15 +271,16 @@ impl Visitor for Survey {
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Invalid> {
         match factor {
-            TableFactor::Table { name, args: Some(_), .. } => {
+            TableFactor::Table { name, args: Some(_), alias, .. }
+            | TableFactor::Function { name, alias, .. } => {
                 self.call(name);
-                self.is_at_function = true;
+                self.rows_from(name.0.last().and_then(|part| part.as_ident()), alias.as_ref());
+                self.is_at_function = matches!(factor, TableFactor::Table { .. });
             }
-            TableFactor::Function { name, .. } => self.call(name),
+            TableFactor::UNNEST { alias, .. } => self.rows_from(None, alias.as_ref()),
             TableFactor::Table { .. }
             | TableFactor::Derived { .. }
-            | TableFactor::NestedJoin { .. }
-            | TableFactor::UNNEST { .. } => {}
+            | TableFactor::NestedJoin { .. } => {}
             _ => self.unsure("this source of rows"),
         }
         ControlFlow::Continue(())
@@ -276,6 +304,31 @@ impl Visitor for Survey {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Invalid> {
         match expr {
             Expr::Function(function) => self.call(&function.name),
+            Expr::CompoundIdentifier(names) => {
+                let names = || names.iter().map(|name| dotted([Some(name)]));
+                self.qualified.extend(names().zip(names().skip(1)));
+            }
+            // `(value).name` may be `name(value)`.
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                let mut row = if let Expr::Identifier(name) = &**root {
+                    Some(dotted([Some(name)]))
+                } else {
+                    None
+                };
+                for access in access_chain {
+                    let name = match access {
+                        AccessExpr::Dot(Expr::Identifier(name)) => Some(dotted([Some(name)])),
+                        _ => None,
+                    };
+                    match (std::mem::replace(&mut row, name.clone()), name) {
+                        (Some(row), Some(name)) => self.qualified.push((row, name)),
+                        (None, Some(name)) if !JSON_COLUMNS.contains(&name.as_str()) => {
+                            self.call_named(&name)
+                        }
+                        _ => {}
+                    }
+                }
+            }
             Expr::BinaryOp { op: BinaryOperator::PGCustomBinaryOperator(_), .. } => {
                 self.unsure("a named operator")
             }
