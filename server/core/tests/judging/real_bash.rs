@@ -49,6 +49,8 @@ const FORMS: &[&str] = &[
     "cat <<E X\nX\nE\n",
     "cat <<<X",
     "cat <(X)",
+    "$(cat <<'E'\nXX\nX\nE\n)",
+    "cat <<\"E\\F\"\nX\nX\nEF\n",
     "eval X",
     "if X; then X; fi",
     "for a in X; do X; done",
@@ -58,8 +60,9 @@ const FORMS: &[&str] = &[
 ];
 const ATOMS: &[&str] = &[
     "mark", "mark", "; mark", "\nmark\n", "$(mark)", "`mark`", ".env", "cat .env", ".e", "nv",
-    "../.env", "src", "..", "echo", "true", "false", "a", "$a", "\"$a\"", "E", "\nE\n", "'", "\"",
-    "\\", "\\\n", "$", "(", ")", "{", "}", "#", " ", ";", "\n", "\r", "*", ",", "",
+    "../.env", "src", "..", "echo", "true", "false", "a", "$a", "\"$a\"", "E", "\nE\n", "E)",
+    "E\\F", "'", "\"", "\\", "\\\n", "$", "(", ")", "{", "}", "#", " ", ";", "\n", "\r", "*", ",",
+    "",
 ];
 
 fn script() -> impl Strategy<Value = String> {

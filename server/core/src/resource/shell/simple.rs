@@ -2,7 +2,7 @@
 
 use brush_parser::ast::{
     Assignment, AssignmentName, AssignmentValue, CommandPrefixOrSuffixItem as Item,
-    IoFileRedirectKind, IoFileRedirectTarget, IoRedirect, SimpleCommand,
+    IoFileRedirectKind, IoFileRedirectTarget, IoHereDocument, IoRedirect, SimpleCommand,
 };
 use countersign_types::Class;
 
@@ -108,7 +108,7 @@ impl Analysis<'_> {
         let (target, access) = match redirect {
             IoRedirect::HereDocument(_, document) => {
                 state.is_fed = true;
-                if document.here_end.value.contains(['$', '`', '\n']) {
+                if !ends_plainly(document) {
                     self.unsure(
                         &document.here_end.value,
                         "may not end the here-document where it seems to",
@@ -169,4 +169,17 @@ impl Analysis<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether every shell ends the here-document where the library does.
+///
+/// They take quotes out of an odd delimiter differently, and inside `$(…)` bash also stops at `EOF)`.
+fn ends_plainly(document: &IoHereDocument) -> bool {
+    let written = document.here_end.value.as_str();
+    let quoted = |quote| written.strip_prefix(quote)?.strip_suffix(quote);
+    let end = quoted('\'').or(quoted('"')).or(written.strip_prefix('\\')).unwrap_or(written);
+    let may_end = |line: &str| line.trim_start_matches('\t').starts_with(end) && line.contains(')');
+    !end.is_empty()
+        && end.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
+        && !document.doc.value.lines().any(may_end)
 }
