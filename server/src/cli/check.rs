@@ -95,6 +95,9 @@ fn judge_all(policy: &Policy, calls: Option<&Path>) -> Result<bool> {
             TextFile::decode(Path::new("stdin"), &bytes)?
         }
     };
+    if calls.text.trim().is_empty() {
+        eprintln!("The policy loads, and {} has no calls to judge.", calls.path.display());
+    }
     let (mut out, mut is_as_expected) = (BufWriter::new(io::stdout().lock()), true);
     for (text, number) in calls.text.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty()) {
         let (shown, faults) = judge_line(policy, text)?;
