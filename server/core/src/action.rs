@@ -19,9 +19,9 @@ pub struct Proposal {
     pub args: Box<RawValue>,
     /// The rule that decided. People see it; agents never do.
     pub why: String,
-    /// The resource that a denial is about.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub denied_resource: Option<String>,
+    /// The resource that was denied, or those that need a person.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub at_issue: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<Preview>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

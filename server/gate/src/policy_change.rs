@@ -45,10 +45,9 @@ impl Gate {
         let source = source.replace("\r\n", "\n");
         let (_, version) = self.store().epoch(tenant).await?;
         let Some(installed) = self.store().policy(tenant, version).await? else {
-            return match self.install(tenant, InstalledPolicy { version: 1, source }).await? {
-                true => Ok(Offered::InForce),
-                false => Err(Error::Contended),
-            };
+            // Whether this gate installs it or another gets there first, there is one now.
+            self.install(tenant, InstalledPolicy { version: 1, source: source.clone() }).await?;
+            return Box::pin(self.offer_policy(tenant, &source)).await;
         };
 
         let wanted =
@@ -159,7 +158,7 @@ impl Gate {
             envelope,
             args,
             why: "the policy file differs from the policy in force".to_owned(),
-            denied_resource: None,
+            at_issue: Vec::new(),
             preview: Some(preview),
             quotas: quotas(),
             turn: None,

@@ -1,6 +1,6 @@
 //! Actions as the pages show them.
 
-use countersign_core::action::Action;
+use countersign_core::action::{Action, Proposal};
 use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::mistake::excerpt;
 use countersign_types::view::{Card, Field, Person, QueueItem, Standing, Update};
@@ -110,20 +110,23 @@ fn standing(viewer: &Person, action: &Action) -> Standing {
     Standing { status: action.status(), account, deadline: action.deadline(), barred }
 }
 
-/// The gate's own words where it measured; otherwise the tool and what it names.
+/// The gate's own words where it measured; otherwise the part of the call that is at issue.
 fn title(action: &Action) -> String {
-    let Envelope { tool, resources, .. } = action.envelope();
-    let measured = action.proposal.preview.as_ref().and_then(|preview| preview.title.clone());
-    let first = resources.first().and_then(|name| name.split_once(':'));
-    excerpt(&measured.unwrap_or_else(|| match (first, resources.len()) {
-        (None, _) => format!("Call {tool}"),
-        (Some(("command", _)), _) => {
-            let commands = resources.iter().filter_map(|name| name.strip_prefix("command:"));
-            format!("Run {}", commands.take(16).collect::<Vec<_>>().join(" · "))
-        }
-        (Some((_, name)), 1) => format!("Call {tool} on {name}"),
-        (Some((_, name)), all) => format!("Call {tool} on {name} and {} more", all - 1),
-    }))
+    let Proposal { envelope: Envelope { tool, resources, .. }, at_issue, preview, .. } =
+        &action.proposal;
+    if let Some(measured) = preview.as_ref().and_then(|preview| preview.title.as_ref()) {
+        return excerpt(measured);
+    }
+    let names = if at_issue.is_empty() { resources } else { at_issue };
+    let lead = match names.first().and_then(|name| name.split_once(':')) {
+        None => format!("Call {tool}"),
+        Some(("command", command)) => format!("Run {command}"),
+        Some((_, name)) => format!("Call {tool} on {name}"),
+    };
+    match names.len() {
+        0 | 1 => excerpt(&lead),
+        all => format!("{} and {} more", excerpt(&lead), all - 1),
+    }
 }
 
 fn place(envelope: &Envelope) -> String {

@@ -108,3 +108,13 @@ async fn no_field_can_make_a_page_huge() {
     agent.post("/v1/actions", call).await.is("needs_approval");
     assert!(admin.get("/").await.says(200, "This is page 1 of").text.len() < 3 << 20);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_command_is_headed_by_the_part_that_needs_a_person() {
+    let policy = "[tools.shell]\nclass = 'read'\nresources = { command = 'command' }\n\
+        [roles.coder]\ntools = ['shell']\nwrite = ['path:**']\nrun = ['*']";
+    let gate = TestGate::with_policy(Db::Sqlite, policy).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    agent.propose("shell", json!({ "command": "ls && cd web && git push | tail; rm a" })).await;
+    assert_eq!(admin.queue().await[0]["title"], "Run git push (in web) and 1 more");
+}

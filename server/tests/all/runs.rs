@@ -176,7 +176,7 @@ async fn a_denial_is_logged_with_its_role_tool_resource_and_reason(db: Db) {
     let found = [
         "/proposal/envelope/role",
         "/proposal/envelope/tool",
-        "/proposal/denied_resource",
+        "/proposal/at_issue/0",
         "/detail/reason",
     ];
     assert_eq!(

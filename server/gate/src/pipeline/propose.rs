@@ -113,16 +113,18 @@ impl Gate {
             }
         };
         let why = verdict.why().to_owned();
-        let (status, windows, quotas, denied_resource) = match verdict {
+        let (status, windows, quotas, at_issue) = match verdict {
             Verdict::Allowed { .. } if executor == Executor::Caller => {
-                (Status::Released, None, vec![], None)
+                (Status::Released, None, vec![], vec![])
             }
-            Verdict::Allowed { .. } => (Status::Running, None, vec![], None),
-            Verdict::Blocked { .. } => (Status::Blocked, None, vec![], None),
-            Verdict::Denied(denial) => (Status::Denied, None, vec![], denial.resource),
+            Verdict::Allowed { .. } => (Status::Running, None, vec![], vec![]),
+            Verdict::Blocked { .. } => (Status::Blocked, None, vec![], vec![]),
+            Verdict::Denied(denial) => {
+                (Status::Denied, None, vec![], Vec::from_iter(denial.resource))
+            }
             Verdict::Ask(ask) => {
                 let windows = Windows::new(now, ask.answer_within, ask.commit_within);
-                (Status::NeedsApproval, Some(windows), ask.quotas, None)
+                (Status::NeedsApproval, Some(windows), ask.quotas, ask.asks)
             }
         };
         let args = json::text(&request.args);
@@ -152,7 +154,7 @@ impl Gate {
             envelope,
             args,
             why,
-            denied_resource,
+            at_issue,
             preview,
             quotas,
             turn: request::text(&request.turn).map(str::to_owned),
