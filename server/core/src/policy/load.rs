@@ -1,6 +1,7 @@
 //! Turns a policy's text into a `Policy`, or says where it is wrong.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use countersign_types::{Class, UnknownWord};
@@ -18,6 +19,7 @@ impl Policy {
         let tools = tools(&file, platform)?;
         let mut loader = Loader {
             globs: Globs::default(),
+            known: HashMap::new(),
             tool_names: tools.keys().map(String::as_str).collect(),
             role_names: file.roles.keys().map(|name| name.get_ref().as_str()).collect(),
             warnings: Vec::new(),
@@ -97,6 +99,8 @@ fn tools(file: &PolicyFile, platform: &Platform) -> Result<HashMap<String, Tool>
 /// What roles and routes need while they are compiled.
 pub(super) struct Loader<'a> {
     globs: Globs,
+    /// Roles repeat most of their patterns. Sharing those keeps them in the processor's cache.
+    known: HashMap<(String, Stance), Pattern>,
     /// Both in order.
     tool_names: Vec<&'a str>,
     role_names: Vec<&'a str>,
@@ -109,9 +113,11 @@ impl Loader<'_> {
     }
 
     pub fn patterns(&mut self, texts: &[Text], stance: Stance) -> Result<Vec<Pattern>, Mistake> {
-        let parse = |text: &Text| {
-            Pattern::parse(text.get_ref(), stance, &mut self.globs)
-                .map_err(|help| bad_pattern(text).help(help))
+        let parse = |text: &Text| match self.known.entry((text.get_ref().clone(), stance)) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(new) => Pattern::parse(text.get_ref(), stance, &mut self.globs)
+                .map(|pattern| new.insert(pattern).clone())
+                .map_err(|help| bad_pattern(text).help(help)),
         };
         texts.iter().map(parse).collect()
     }

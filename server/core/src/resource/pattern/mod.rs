@@ -3,6 +3,8 @@
 mod command;
 mod matching;
 
+use std::sync::Arc;
+
 use super::glob::fold;
 use super::path::is_windows_absolute;
 use super::shell::program_name;
@@ -13,7 +15,7 @@ use crate::mistake::nearest;
 const MAX_STEPS: usize = 62;
 
 /// What restricts is read broadly, and what allows is read narrowly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stance {
     Allow,
     Restrict,
@@ -31,12 +33,12 @@ pub enum Hit {
 #[derive(Clone, Debug)]
 pub struct Pattern {
     /// As the policy spells it.
-    pub source: Box<str>,
+    pub source: Arc<str>,
     pub kind: Kind,
     /// For a relative path, how many folders above the root it starts.
     above_root: Option<usize>,
     /// Each is a way to match. A restricting `~` has one for each place that homes are kept.
-    ways: Vec<Vec<Step>>,
+    ways: Arc<[Vec<Step>]>,
     /// It starts with `**/`, so it says nothing of where such files are.
     floats: bool,
 }
@@ -92,7 +94,7 @@ impl Pattern {
             ways.push(steps.iter().map(compile).collect::<Result<_, _>>()?);
         }
         let floats = text.trim_start_matches(['.', '/']).starts_with("**/");
-        Ok(Self { source: source.into(), kind, above_root, ways, floats })
+        Ok(Self { source: source.into(), kind, above_root, ways: ways.into(), floats })
     }
 
     /// An entry of a role's `run`: the words that a command starts with.
@@ -119,7 +121,7 @@ impl Pattern {
     /// A restriction on exactly this file or folder.
     pub fn protecting(location: &Location) -> Self {
         let literal = |step| Step::One(Glob::Literal(fold(step).into()));
-        let ways = vec![location.as_str().split('/').map(literal).collect()];
+        let ways = [location.as_str().split('/').map(literal).collect()].into();
         let source = format!("path:{}", location.as_str()).into();
         Self { source, kind: Kind::Path, above_root: None, ways, floats: false }
     }
