@@ -18,6 +18,15 @@ for (const [colorScheme, width] of [
       await expect(page.getByRole("heading", { level: 1 })).toHaveCount(1);
       await page.screenshot({ path: info.outputPath(`${name}.png`), fullPage: true });
       expect(await page.evaluate(() => document.documentElement.scrollWidth), name).toBe(width);
+      const spilling = await page.$$eval(
+        ".panel :is(button, input)",
+        (controls) =>
+          controls.filter((control) => {
+            const edge = control.closest(".panel")?.getBoundingClientRect().right ?? 0;
+            return control.getBoundingClientRect().right > edge;
+          }).length,
+      );
+      expect(spilling, name).toBe(0);
       const { violations } = await new AxeBuilder({ page }).analyze();
       const serious = violations.filter(
         ({ impact }) => impact === "serious" || impact === "critical",
