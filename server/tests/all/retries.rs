@@ -176,6 +176,7 @@ async fn a_run_keeps_its_first_root(db: Db) {
     gate.restart().await;
     for path in ["a", "/w/app/keys/a"] {
         read(json!({ "run": "r", "root": "/w/app/keys" }), path).await.is("denied");
+        read(json!({ "run": "r", "root": "/w/app/keys", "cwd": "." }), path).await.is("denied");
         read(json!({ "run": "r", "cwd": "/w/app/keys" }), path).await.is("denied");
     }
     read(json!({ "run": "r", "root": "/" }), "/etc/passwd").await.is("denied");

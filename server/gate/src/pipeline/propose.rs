@@ -2,6 +2,7 @@ use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
 use countersign_core::envelope::{Envelope, Executor, Windows};
 use countersign_core::log::Entry;
 use countersign_core::policy::{Call, Denial, Verdict};
+use countersign_core::resource::Location;
 use countersign_core::{hash, json};
 use countersign_store::{ActionWrite, Index, Written};
 use countersign_types::{ActionId, Count, Preview, Reason, Source, Status, Undo};
@@ -27,8 +28,17 @@ impl Gate {
             None => None,
         };
         // A caller that now names another folder has only moved there.
+        let moved;
         if let Some(fixed) = fixed.as_deref().filter(|fixed| Some(*fixed) != root) {
-            (cwd, root) = (cwd.or(root), Some(fixed));
+            moved = root
+                .and_then(Location::absolute)
+                .zip(cwd)
+                .and_then(|(root, cwd)| root.join(cwd).ok());
+            // The top of a Unix file system is the empty location.
+            let below = moved
+                .as_ref()
+                .map(|folder| if folder.as_str().is_empty() { "/" } else { folder.as_str() });
+            (cwd, root) = (below.or(cwd).or(root), Some(fixed));
         }
         for _ in 0..ATTEMPTS {
             let call = Call { cwd, root, ..caller.actor.call(&request.tool, &request.args) };
