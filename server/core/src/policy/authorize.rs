@@ -77,13 +77,10 @@ impl Policy {
             for touch in &part.touches {
                 match pattern.hits(touch, root) {
                     Hit::No => {}
-                    Hit::Maybe
-                        if questions.last().is_some_and(|last| std::ptr::eq(last.part, part))
-                            && role.asks_when_unsure(part, Kind::Command) => {}
                     Hit::Maybe if role.asks_when_unsure(part, Kind::Command) => {
                         let why =
                             format!("{}, which `{}` may reach", why(), excerpt(&touch.name(shown)));
-                        questions.push(Question::on(part, why));
+                        Question::on(part, why).add_to(questions);
                     }
                     Hit::Maybe | Hit::Yes => {
                         let resource = Some(touch.name(shown));
@@ -99,6 +96,17 @@ impl Policy {
 impl<'a> Question<'a> {
     pub fn on(part: &'a Part, why: String) -> Self {
         Self { part, touch: None, why }
+    }
+
+    /// A part is asked about as a whole only once, so a long command is not copied for each operand.
+    fn add_to(self, questions: &mut Vec<Self>) {
+        let is_whole =
+            |question: &Self| question.part.command.is_some() || question.touch.is_none();
+        let repeats =
+            |last: &Self| std::ptr::eq(last.part, self.part) && is_whole(last) && is_whole(&self);
+        if !questions.last().is_some_and(repeats) {
+            questions.push(self);
+        }
     }
 
     /// What a `resource` grant would cover: the command, or else the resources at stake.
@@ -129,11 +137,7 @@ impl Lists<'_> {
             if !asks {
                 return Err(Denial::new(kind.forbidden(), why).about(resource));
             }
-            let is_asked =
-                |last: &Question<'_>| part.command.is_some() && std::ptr::eq(last.part, part);
-            if !questions.last().is_some_and(is_asked) {
-                questions.push(Question { part, touch, why });
-            }
+            Question { part, touch, why }.add_to(questions);
             Ok(())
         };
         if let Some(command) = part.command.as_ref().filter(|command| !role.may_run(command)) {

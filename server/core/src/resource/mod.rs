@@ -12,7 +12,7 @@ use countersign_types::{Class, Reason};
 
 pub use self::arguments::{Binding, Invalid, read};
 pub use self::glob::{Glob, Globs};
-pub use self::path::{Location, Place};
+pub use self::path::{Location, MAX_PATH_BYTES, Place};
 pub use self::pattern::{Hit, Pattern, Stance};
 pub use self::shell::{Catalogue, Listing};
 

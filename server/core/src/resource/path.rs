@@ -5,7 +5,7 @@ use typed_path::{Utf8WindowsComponent, Utf8WindowsPath, Utf8WindowsPrefix};
 use super::glob::choices;
 use super::{Access, Invalid, Kind, Reach, Touch};
 
-const MAX_PATH_BYTES: usize = 4096;
+pub const MAX_PATH_BYTES: usize = 4096;
 
 /// An anchor and the steps below it, joined by `/`, with no `.` and no avoidable `..`.
 ///

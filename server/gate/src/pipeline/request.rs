@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use countersign_core::envelope::Versions;
+use countersign_core::resource::MAX_PATH_BYTES;
 use countersign_types::Digest;
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,7 +11,6 @@ use serde_json::Value;
 use crate::{Error, Result};
 
 const MAX_LABEL_BYTES: usize = 256;
-const MAX_PATH_BYTES: usize = 4096;
 const MAX_REASON_BYTES: usize = 16 * 1024;
 
 #[derive(Debug, Deserialize)]

@@ -51,7 +51,7 @@ impl Analysis<'_> {
     /// The words that `source` becomes. Commands inside it are analysed on the way.
     pub(super) fn expand(&mut self, source: &str, state: &mut State) -> Result<Vec<Word>, Invalid> {
         let words = Word::from_atoms(self.scan(source, Within::Nothing, state)?, source);
-        self.spend(words.iter().map(|word| word.text.len() + 8).sum())?;
+        self.spend_on(&words)?;
         Ok(words)
     }
 

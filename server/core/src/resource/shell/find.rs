@@ -91,7 +91,8 @@ impl Analysis<'_> {
                 _ => (*word).clone(),
             };
             let inner: Vec<_> = command.iter().map(fill).collect();
-            self.spend(inner.iter().map(|word| word.text.len() + 8).sum::<usize>() + 8)?;
+            self.spend(super::FUEL_PER_WORD)?;
+            self.spend_on(&inner)?;
             let state =
                 if *moves { state.for_child().moved(Vec::new()) } else { state.for_child() };
             self.nested(|this| this.invoke(&inner, state))?;

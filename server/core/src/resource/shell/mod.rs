@@ -23,6 +23,7 @@ use countersign_types::Class;
 pub(super) use self::builtin::program_name;
 pub use self::catalogue::{Catalogue, Listing};
 use self::state::State;
+use self::word::Word;
 use super::{Command, Invalid, Kind, Location, Part, Place};
 use crate::mistake::excerpt;
 
@@ -31,6 +32,7 @@ const MAX_DEPTH: usize = 64;
 /// Loops, variables and nested scripts multiply the work, so all of it draws on one allowance.
 const FUEL: usize = 1 << 20;
 const FUEL_PER_BYTE: usize = 8;
+const FUEL_PER_WORD: usize = 8;
 const FUEL_PER_PART: usize = 256;
 
 pub(super) fn read(
@@ -78,6 +80,10 @@ impl Analysis<'_> {
     fn spend(&mut self, fuel: usize) -> Result<(), Invalid> {
         self.fuel = self.fuel.checked_sub(fuel).ok_or_else(too_complex)?;
         Ok(())
+    }
+
+    fn spend_on(&mut self, words: &[Word]) -> Result<(), Invalid> {
+        self.spend(words.iter().map(|word| FUEL_PER_WORD + word.text.len()).sum())
     }
 
     fn nested<T>(

@@ -137,7 +137,7 @@ impl Analysis<'_> {
         if inner.is_empty() && !sorted.inner.is_empty() {
             self.unsure(&sorted.name.join(" "), "has no command, and may print the environment")?;
         }
-        self.spend(inner.iter().map(|word| word.text.len() + 8).sum())?;
+        self.spend_on(inner)?;
         if !traits.appends || inner.is_empty() {
             return Ok(inner.to_vec());
         }
