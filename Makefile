@@ -4,6 +4,7 @@ CARGO := scripts/with-rust cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 NPM := npm --prefix end2end
 NODE_MODULES := end2end/node_modules/.package-lock.json
+VENV := .venv/.installed
 
 .PHONY: demo test lint test-rust test-browser bench format
 
@@ -13,20 +14,23 @@ demo:
 
 test: lint test-rust test-browser
 
-lint: $(NODE_MODULES)
+lint: $(NODE_MODULES) $(VENV)
 	scripts/install shellcheck:shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) clippy --locked --package countersign-app --features hydrate \
 		--target wasm32-unknown-unknown -- -D warnings
 	$(NPM) run lint
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy --strict recipes
 	shellcheck scripts/* .ci/run
 
 test-rust:
 	scripts/with-postgres $(CARGO) test --locked --workspace
 
 # `cargo test` builds the binary too, so this compiles nothing after test-rust.
-test-browser: $(NODE_MODULES)
+test-browser: $(NODE_MODULES) $(VENV)
 	test -n "$$CHROMIUM" || scripts/install chromium:chromium
 	$(CARGO) test --locked --workspace --no-run --quiet
 	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign $(NPM) test
@@ -34,10 +38,19 @@ test-browser: $(NODE_MODULES)
 bench:
 	$(CARGO) bench --locked --workspace --bench '*'
 
-format: $(NODE_MODULES)
+format: $(NODE_MODULES) $(VENV)
 	$(CARGO) fmt --all
 	$(NPM) run format
+	.venv/bin/ruff check --select I --fix
+	.venv/bin/ruff format
 
 $(NODE_MODULES): end2end/package-lock.json
 	scripts/install node:nodejs npm:npm
 	$(NPM) ci --no-audit --no-fund
+
+# Debian's python3 comes without ensurepip, which has no program to look for.
+$(VENV): requirements.txt
+	python3 -c 'import ensurepip' 2>/dev/null || scripts/install ensurepip:python3-venv
+	python3 -m venv --clear .venv
+	.venv/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
+	touch $@

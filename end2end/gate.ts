@@ -2,7 +2,7 @@
 
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -116,6 +116,8 @@ export async function enrol(page: Page, link: string) {
 }
 
 interface Fixtures {
+  /** Takes the place of the policy that `init` writes. */
+  policy: string | undefined;
   gate: Gate;
   demo: { link: string; files: string; output: () => string };
   setVerified: Awaited<ReturnType<typeof addAuthenticator>>;
@@ -135,8 +137,10 @@ export const test = base.extend<Fixtures>({
     },
     { auto: true },
   ],
-  gate: async ({ page: _ }, use) => {
+  policy: [undefined, { option: true }],
+  gate: async ({ page: _, policy }, use) => {
     const gate = new Gate(`http://localhost:${await freePort()}`);
+    if (policy) writeFileSync(join(gate.folder, "policy.toml"), policy);
     await gate.serve();
     await use(gate);
     await gate.stop();
