@@ -15,6 +15,15 @@ CREATE TABLE policies (
     PRIMARY KEY (tenant, version)
 );
 
+-- An MCP connector's tool definitions: as its server last listed them, and as they were accepted.
+CREATE TABLE upstreams (
+    tenant TEXT NOT NULL,
+    connector TEXT NOT NULL,
+    offered TEXT NOT NULL,
+    accepted TEXT NOT NULL,
+    PRIMARY KEY (tenant, connector)
+);
+
 CREATE TABLE agents (
     id BYTEA PRIMARY KEY,
     tenant TEXT NOT NULL,

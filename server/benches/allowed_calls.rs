@@ -2,12 +2,13 @@
 //!
 //! It runs the real binary on loopback, kills it without warning, and then counts the log.
 
-use std::net::{SocketAddr, TcpListener};
-use std::path::Path;
-use std::process::{Command, Stdio};
+mod common;
+
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use common::{Site, percentile};
 use countersign::config::Config;
 use sqlx::{AnyConnection, Connection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -27,31 +28,19 @@ async fn main() -> Result<()> {
 }
 
 async fn measure(connections: usize) -> Result<()> {
-    // Beside the build, since the system's temporary folder may be in memory.
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    std::fs::write(folder.path().join("countersign.toml"), format!("listen = '{address}'"))?;
-    std::fs::write(folder.path().join("policy.toml"), policy())?;
-    let mut tokens = Vec::new();
-    for number in 0..connections {
-        let (name, role) = (format!("agent{number}"), format!("role{}", number % ROLES));
-        let added =
-            program(folder.path()).args(["agents", "add", &name, "--role", &role]).output()?;
-        tokens.push(String::from_utf8(added.stdout)?.trim().to_owned());
-    }
+    let site = Site::new("", &policy())?;
+    let token = |number| site.token(&format!("agent{number}"), &format!("role{}", number % ROLES));
+    let tokens: Vec<_> = (0..connections).map(token).collect::<Result<_>>()?;
 
-    let mut gate = program(folder.path()).arg("serve").stderr(Stdio::null()).spawn()?;
+    let gate = site.serve()?;
     let load = futures_util::future::try_join_all(
-        tokens.iter().map(|token| call_for_a_while(address, token)),
+        tokens.iter().map(|token| call_for_a_while(site.address, token)),
     );
-    let times = tokio::time::timeout(3 * RUN_FOR, load).await;
-    gate.kill()?;
-    gate.wait()?;
-    let mut times = times??.concat();
-    times.sort_unstable();
+    let mut times = tokio::time::timeout(3 * RUN_FOR, load).await??.concat();
+    drop(gate);
 
     sqlx::any::install_default_drivers();
-    let database = Config::load(&folder.path().join("countersign.toml"))?.database()?;
+    let database = Config::load(&site.folder.path().join("countersign.toml"))?.database()?;
     let mut database = AnyConnection::connect(&database.url()?).await?;
     let select = "SELECT COUNT(*), (SELECT page_count * page_size FROM pragma_page_count, pragma_page_size) \
         FROM log WHERE kind = 'action.released'";
@@ -62,23 +51,14 @@ async fn measure(connections: usize) -> Result<()> {
         times.len()
     );
 
-    let millis = |percent: usize| {
-        times.get(times.len() * percent / 100).map_or(0.0, |time| time.as_secs_f64() * 1e3)
-    };
     let rate = times.len() as f64 / RUN_FOR.as_secs_f64();
     println!(
         "{connections:>11} {rate:>9.0} {:>8.2} {:>8.2} {:>12}",
-        millis(50),
-        millis(99),
+        percentile(&mut times, 50),
+        percentile(&mut times, 99),
         bytes / logged
     );
     Ok(())
-}
-
-fn program(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_countersign"));
-    command.current_dir(folder);
-    command
 }
 
 fn policy() -> String {
@@ -90,12 +70,7 @@ fn policy() -> String {
 
 /// One connection's calls, one after another, and how long each took.
 async fn call_for_a_while(address: SocketAddr, token: &str) -> Result<Vec<Duration>> {
-    let mut stream = loop {
-        match TcpStream::connect(address).await {
-            Ok(stream) => break stream,
-            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
-        }
-    };
+    let mut stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     let (mut times, mut reply, until) = (Vec::new(), Vec::new(), Instant::now() + RUN_FOR);
     while Instant::now() < until {

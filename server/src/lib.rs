@@ -1,12 +1,16 @@
-//! The entrances to the gate: the agents' API, the people's console and the command line.
+//! The entrances to the gate: the agents' API, MCP, hooks, the people's console and the command line.
 
+mod advice;
 mod auth;
 pub mod cli;
+mod client;
 pub mod config;
 mod console;
 mod data_folder;
 mod endpoint;
+mod hook;
 mod http;
+mod mcp;
 mod server;
 mod text_file;
 

@@ -30,6 +30,7 @@ impl Server {
             tenants.map(|tenant| Ok((tenant, config.policy(tenant)?))).collect();
         let policies = policies?;
         let (gate, store) = open(config, clock).await?;
+        gate.meet_upstreams(false).await?;
         for (tenant, (file, policy)) in policies {
             policy.warnings.iter().for_each(|warning| tracing::warn!("{}", file.report(warning)));
             if let Offered::Proposed(id) = gate.offer_policy(tenant, &file.text).await? {
@@ -66,6 +67,7 @@ impl Server {
             () = overdue => tracing::warn!("some requests were still under way"),
         }
         upkeep.abort();
+        gate.stop_upstreams().await;
         Ok(())
     }
 }

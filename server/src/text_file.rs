@@ -1,5 +1,6 @@
 //! Files that people write.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -36,4 +37,21 @@ impl TextFile {
     pub fn error(&self, mistake: Mistake) -> anyhow::Error {
         anyhow!(self.report(&mistake))
     }
+}
+
+/// Writes `text` whole or not at all, through any link. A new file is private.
+pub fn replace(path: &Path, text: &str) -> Result<()> {
+    let real = countersign_disk::resolve(&std::path::absolute(path)?);
+    let write = || {
+        let folder = real.parent().unwrap_or(&real);
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        if let Ok(old) = real.metadata() {
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(&real).map(drop).map_err(io::Error::from)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }

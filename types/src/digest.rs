@@ -5,7 +5,14 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A SHA-256 hash, written as 64 lowercase hexadecimal digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Digest(pub [u8; 32]);
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Digest(
+    #[cfg_attr(
+        feature = "schema",
+        schemars(with = "String", regex(pattern = "^[0-9a-fA-F]{64}$"))
+    )]
+    pub [u8; 32],
+);
 
 impl Digest {
     /// The first twelve digits in groups of four, for a person to compare.

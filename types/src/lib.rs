@@ -11,6 +11,6 @@ pub mod words;
 
 pub use digest::Digest;
 pub use ids::{ActionId, AgentId, PersonId, Tenant};
-pub use preview::{Change, Count, Hunk, Line, Mark, Preview, Source, Undo};
+pub use preview::{Brief, Change, Count, Hunk, Line, Mark, Preview, Source, Undo};
 pub use time::Timestamp;
 pub use vocabulary::{Class, Next, PersonRole, PersonState, Reason, Scope, Status, UnknownWord};

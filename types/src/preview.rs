@@ -9,6 +9,52 @@ pub struct Preview {
     pub count: Option<Count>,
     pub undo: Undo,
     pub changes: Vec<Change>,
+    /// What the policy has the gate work out, whoever vouches for the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub brief: Option<Brief>,
+}
+
+/// A tool's facts, and the lookup that they come from. Values are JSON text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Brief {
+    pub facts: String,
+    /// The read tool, and its result.
+    pub lookup: Option<(String, String)>,
+}
+
+impl Preview {
+    /// Says nothing yet.
+    pub fn new(source: Source) -> Self {
+        Self {
+            source,
+            title: None,
+            count: None,
+            undo: Undo::NotKept,
+            changes: Vec::new(),
+            brief: None,
+        }
+    }
+
+    pub fn measured(title: String, count: Count, undo: Undo, changes: Vec<Change>) -> Self {
+        Self {
+            title: Some(title),
+            count: Some(count),
+            undo,
+            changes,
+            ..Self::new(Source::Measured)
+        }
+    }
+}
+
+impl Count {
+    pub fn new(number: u64, unit: &str) -> Self {
+        Self { number, unit: unit.to_owned() }
+    }
+
+    /// The lines that `changes` add and remove.
+    pub fn lines<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Self {
+        Self::new(changes.into_iter().map(|change| change.added + change.removed).sum(), "line")
+    }
 }
 
 /// Who vouches for a preview.
@@ -16,7 +62,7 @@ pub struct Preview {
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Measured,
-    /// The caller's own account, whole, as JSON text.
+    /// The caller's own account, as JSON text. Its diff, if it has one, is in `changes`.
     Supplied(String),
 }
 
@@ -34,7 +80,7 @@ pub enum Undo {
     Kept,
     /// The old contents are over the size that the gate stores.
     TooLarge,
-    /// The gate does not execute the action, so it has nothing to keep.
+    /// The gate has no way to take it back.
     NotKept,
 }
 

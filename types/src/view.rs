@@ -87,6 +87,9 @@ pub struct Card {
     pub preview: Option<Preview>,
     /// The caller's own preview, field by field.
     pub supplied: Vec<Field>,
+    pub facts: Vec<Field>,
+    /// The result of the gate's own look at the target.
+    pub lookup: Vec<Field>,
     pub arguments: Vec<Field>,
     pub agent_says: Option<String>,
     pub commit_within: Duration,

@@ -100,7 +100,10 @@ fn size(card: &Card) -> AnyView {
         Some((count, Source::Supplied(_))) => {
             figure(&format!("{}s", count.unit), &grouped(count.number), "supplied by the caller")
         }
-        None => figure("Count", "Unknown", "not measured"),
+        None if !card.lookup.is_empty() => {
+            figure("Target", "Looked up", "and checked again at commit")
+        }
+        None => figure("Effect", "Unknown", "not measured"),
     }
 }
 

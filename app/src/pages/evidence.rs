@@ -2,7 +2,7 @@
 
 use countersign_types::view::{Card, Field};
 use countersign_types::words::grouped;
-use countersign_types::{ActionId, Change, Line, Mark};
+use countersign_types::{ActionId, Change, Line, Mark, Source};
 use leptos::prelude::*;
 
 use super::Pages;
@@ -33,15 +33,21 @@ struct Section {
 pub fn sections(card: &Card, pages: &Pages) -> AnyView {
     let changes = card.preview.as_ref().map_or(&[][..], |preview| &preview.changes);
     // Where the gate measured, the diff is the evidence. Elsewhere the arguments are.
-    let is_unmeasured = changes.is_empty();
+    let is_supplied = card.preview.as_ref().is_some_and(|it| it.source != Source::Measured);
+    let is_unmeasured = changes.is_empty() || is_supplied;
+    let title = if is_supplied { "What changes, as the caller has it" } else { "What changes" };
     let section = |title, key, page, is_open| Section { title, key, page, is_open };
     let resources = card.resources.iter().flat_map(|resource| {
         let (kind, name) = resource.split_once(':').unwrap_or_default();
         field_rows(kind, name, false)
     });
     [
-        section("What changes", "changes", pages.changes, true)
+        section("Facts, worked out by the gate", "facts", pages.facts, true)
+            .draw(card.id, fields(&card.facts)),
+        section(title, "changes", pages.changes, true)
             .draw(card.id, changes.iter().flat_map(change_rows)),
+        section("The target, looked up by the gate", "lookup", pages.lookup, card.facts.is_empty())
+            .draw(card.id, fields(&card.lookup)),
         section("Arguments", "arguments", pages.arguments, is_unmeasured)
             .draw(card.id, fields(&card.arguments)),
         section("Resources", "resources", pages.resources, false).draw(card.id, resources),

@@ -20,7 +20,7 @@ pub enum Page {
         update: Update,
         card: Option<Box<(Card, Standing)>>,
         is_about_card: bool,
-        pages: Pages,
+        pages: Box<Pages>,
     },
     People {
         viewer: Person,

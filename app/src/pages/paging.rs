@@ -11,7 +11,9 @@ const BYTES_PER_ESCAPE: usize = 32;
 /// The page of each section, from 1, as the address gives it.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Pages {
+    pub facts: Option<usize>,
     pub changes: Option<usize>,
+    pub lookup: Option<usize>,
     pub arguments: Option<usize>,
     pub resources: Option<usize>,
     pub supplied: Option<usize>,

@@ -1,6 +1,6 @@
 //! An action is its steps in the log: the proposal, then each change of state.
 
-use countersign_types::{ActionId, Digest, Preview, Reason, Status, Timestamp};
+use countersign_types::{ActionId, Brief, Digest, Preview, Reason, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -127,6 +127,10 @@ impl Action {
 
     pub fn envelope(&self) -> &Envelope {
         &self.proposal.envelope
+    }
+
+    pub fn brief(&self) -> Option<&Brief> {
+        self.proposal.preview.as_ref()?.brief.as_ref()
     }
 
     pub fn status(&self) -> Status {

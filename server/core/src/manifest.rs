@@ -1,7 +1,10 @@
 //! The signed list of a caller's tools.
 
+use std::collections::BTreeMap;
+
 use countersign_types::{AgentId, Class, Digest, Tenant, Timestamp};
 use ed25519_dalek::{Signature, Signer, SigningKey};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -11,7 +14,7 @@ use crate::policy::Lineage;
 /// Keeps a signature on a manifest from serving for anything else that the key signs.
 const DOMAIN: &[u8] = b"countersign manifest\n";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Manifest {
     pub tenant: Tenant,
     pub agent: String,
@@ -22,16 +25,18 @@ pub struct Manifest {
     pub run: Option<Run>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub name: String,
     pub class: Class,
     pub gate_executes: bool,
     pub hash: Digest,
     pub schema: Option<Value>,
+    /// The arguments that name resources, with their kinds.
+    pub resources: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub id: AgentId,
     /// The agent at the top of its line. Revoking that ends the run.
@@ -42,7 +47,7 @@ pub struct Run {
     pub expires_at: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SignedManifest {
     #[serde(flatten)]
     pub manifest: Manifest,
@@ -61,6 +66,11 @@ impl GateKey {
     /// In hexadecimal.
     pub fn public(&self) -> String {
         hex::encode(self.0.verifying_key())
+    }
+
+    /// A secret that every gate with this key shares, and that tells nothing of the key.
+    pub fn derive(&self, purpose: &str) -> Digest {
+        hash::sha256_of_parts(&[self.0.as_bytes(), purpose.as_bytes()])
     }
 
     pub fn sign(&self, manifest: Manifest) -> SignedManifest {

@@ -42,24 +42,26 @@ impl Mistake {
 
 /// Reads TOML into `T`, turning a failure into a mistake with a suggestion.
 pub fn from_toml<T: DeserializeOwned>(source: &str) -> Result<T, Mistake> {
-    toml::from_str(source).map_err(|error| {
-        let span = error.span().unwrap_or_default();
-        let message = error.message().trim_end();
-        let mut quoted = message.split('`').skip(1).step_by(2);
-        if message.starts_with("unknown ")
-            && let Some(found) = quoted.next()
-        {
-            let what = if message.starts_with("unknown field") { "key" } else { "value" };
-            let known: Vec<_> = quoted.collect();
-            return Mistake::new(span, format!("unknown {what} `{found}`"))
-                .help(format!("expected one of: {}", known.join(", ")))
-                .suggest(found, known);
-        }
-        let start = source.get(..span.start).and_then(|text| text.rfind('\n')).map_or(0, |i| i + 1);
-        let line = source.get(start..).and_then(|text| text.lines().next()).unwrap_or_default();
-        let help = syntax_help(message, line).map(str::to_owned);
-        Mistake { help, ..Mistake::new(span, message) }
-    })
+    toml::from_str(source).map_err(|error| of_toml(&error, source))
+}
+
+pub fn of_toml(error: &toml::de::Error, source: &str) -> Mistake {
+    let span = error.span().unwrap_or_default();
+    let message = error.message().trim_end();
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    if message.starts_with("unknown ")
+        && let Some(found) = quoted.next()
+    {
+        let what = if message.starts_with("unknown field") { "key" } else { "value" };
+        let known: Vec<_> = quoted.collect();
+        return Mistake::new(span, format!("unknown {what} `{found}`"))
+            .help(format!("expected one of: {}", known.join(", ")))
+            .suggest(found, known);
+    }
+    let start = source.get(..span.start).and_then(|text| text.rfind('\n')).map_or(0, |i| i + 1);
+    let line = source.get(start..).and_then(|text| text.lines().next()).unwrap_or_default();
+    let help = syntax_help(message, line).map(str::to_owned);
+    Mistake { help, ..Mistake::new(span, message) }
 }
 
 fn syntax_help(message: &str, line: &str) -> Option<&'static str> {

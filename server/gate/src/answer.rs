@@ -7,12 +7,14 @@ use countersign_core::lifecycle;
 use countersign_core::mistake::excerpt;
 use countersign_core::policy::Verdict;
 use countersign_types::{ActionId, Class, Digest, Next, Reason, Status, Timestamp};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::Gate;
 
-#[derive(Debug, Serialize)]
+/// How an action stands, and what to do next.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Answer {
     pub id: ActionId,
     pub status: Status,
@@ -28,6 +30,7 @@ pub struct Answer {
     pub execute: bool,
     /// The call was taken for a retry, and this is the earlier action.
     pub repeat: bool,
+    #[schemars(with = "serde_json::Value")]
     pub result: Option<Box<RawValue>>,
 }
 
@@ -36,6 +39,13 @@ pub struct Answer {
 pub enum Committed {
     Accepted(Answer),
     Refused(Answer),
+}
+
+impl Committed {
+    pub fn into_answer(self) -> Answer {
+        let (Self::Accepted(answer) | Self::Refused(answer)) = self;
+        answer
+    }
 }
 
 impl Gate {

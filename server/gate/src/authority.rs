@@ -6,19 +6,20 @@ use std::sync::Arc;
 use countersign_core::hash::sha256;
 use countersign_core::log::Entry;
 use countersign_core::policy::{Platform, Policy};
-use countersign_store::{Change, Written};
-use countersign_types::{Digest, Tenant, Timestamp};
+use countersign_store::{Change, Upstream, Written};
+use countersign_types::{AgentId, Digest, Tenant, Timestamp};
 use parking_lot::RwLock;
 use serde::Serialize;
 use tokio::sync::watch;
 
 use crate::runs::Actor;
-use crate::{Error, Gate, Result, random};
+use crate::{Error, Gate, Result, governance, random};
 
 /// A tenant's policy, as of one epoch.
 pub(crate) struct Authority {
     pub epoch: i64,
     pub policy_version: i64,
+    pub upstreams: Vec<Upstream>,
     /// Fails where the configuration has lost a tool that the installed policy names.
     pub policy: Arc<std::result::Result<Policy, String>>,
 }
@@ -26,12 +27,15 @@ pub(crate) struct Authority {
 pub(crate) struct Tenancy {
     pub platform: Platform,
     pub queue: watch::Sender<()>,
+    /// Changes when the policy or an upstream's tools do.
+    pub tools: watch::Sender<()>,
     latest: tokio::sync::Mutex<Option<Arc<Authority>>>,
 }
 
 impl Tenancy {
     pub fn new(platform: Platform) -> Self {
-        Self { platform, queue: watch::Sender::default(), latest: tokio::sync::Mutex::default() }
+        let (queue, tools, latest) = Default::default();
+        Self { platform, queue, tools, latest }
     }
 }
 
@@ -41,6 +45,12 @@ pub struct Caller {
     pub(crate) actor: Arc<Actor>,
     pub(crate) authority: Arc<Authority>,
     token_hash: Digest,
+}
+
+impl Caller {
+    pub fn id(&self) -> AgentId {
+        self.actor.agent.id
+    }
 }
 
 #[derive(Default)]
@@ -61,7 +71,7 @@ impl Gate {
         let cached = self.0.callers.0.read().get(&token_hash).cloned();
         match cached.filter(|caller| self.now() < caller.actor.expires_at()) {
             Some(caller) => Ok(caller),
-            None => self.look_up(token_hash).await,
+            None => self.find_caller(token_hash).await,
         }
     }
 
@@ -72,10 +82,10 @@ impl Gate {
             return Ok(caller.clone());
         }
         self.0.callers.0.write().remove(&caller.token_hash);
-        self.look_up(caller.token_hash).await
+        self.find_caller(caller.token_hash).await
     }
 
-    async fn look_up(&self, token_hash: Digest) -> Result<Caller> {
+    async fn find_caller(&self, token_hash: Digest) -> Result<Caller> {
         let (tenant, id) = self.store().holder_of_token(token_hash).await?.ok_or(BAD_TOKEN)?;
         self.tenancy(&tenant).map_err(|_| BAD_TOKEN)?;
         let authority = self.authority(&tenant).await?;
@@ -96,17 +106,37 @@ impl Gate {
         let tenancy = self.tenancy(tenant)?;
         let (epoch, policy_version) = self.store().epoch(tenant).await?;
         let mut latest = tenancy.latest.lock().await;
+        if let Some(known) = latest.as_ref().filter(|known| known.epoch == epoch) {
+            return Ok(Arc::clone(known));
+        }
+        let upstreams = self.store().upstreams(tenant).await?;
         let policy = match &*latest {
-            Some(known) if known.epoch == epoch => return Ok(Arc::clone(known)),
-            Some(known) if known.policy_version == policy_version => Arc::clone(&known.policy),
-            _ => Arc::new(match self.store().policy(tenant, policy_version).await? {
-                Some(installed) => Policy::load(&installed.source, &tenancy.platform)
-                    .map_err(|mistake| mistake.report("the installed policy", &installed.source)),
-                None => Err("no policy is installed".to_owned()),
-            }),
+            Some(known)
+                if known.policy_version == policy_version && known.upstreams == upstreams =>
+            {
+                Arc::clone(&known.policy)
+            }
+            _ => {
+                let installed = self.store().policy(tenant, policy_version).await?;
+                let platform = governance::in_force(&tenancy.platform, &upstreams);
+                tenancy.tools.send_replace(());
+                Arc::new(match installed {
+                    Some(installed) => {
+                        Policy::load(&installed.source, &platform).map_err(|mistake| {
+                            mistake.report("the installed policy", &installed.source)
+                        })
+                    }
+                    None => Err("no policy is installed".to_owned()),
+                })
+            }
         };
         self.0.callers.0.write().retain(|_, caller| caller.actor.agent.tenant != *tenant);
-        Ok(Arc::clone(latest.insert(Arc::new(Authority { epoch, policy_version, policy }))))
+        Ok(Arc::clone(latest.insert(Arc::new(Authority {
+            epoch,
+            policy_version,
+            upstreams,
+            policy,
+        }))))
     }
 
     /// The epoch to read before anything that a change will depend on.

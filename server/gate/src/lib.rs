@@ -7,16 +7,17 @@ mod ceremony;
 mod clock;
 mod connector;
 mod error;
+mod governance;
 mod passkeys;
 mod people;
 mod pipeline;
-mod policy_change;
 mod random;
 mod runs;
 mod settings;
 mod signals;
 mod upkeep;
 mod views;
+pub mod web;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,9 +31,10 @@ pub use self::answer::{Answer, Committed};
 pub use self::authority::Caller;
 pub use self::ceremony::{Ceremony, Prompt};
 pub use self::clock::{Clock, Reading};
+pub use self::connector::{McpSettings, Progress, Relay, Transport, list_tools};
 pub use self::error::{Error, Result};
-pub use self::pipeline::{Commit, Propose, Report, Reported};
-pub use self::policy_change::Offered;
+pub use self::governance::Offered;
+pub use self::pipeline::{Commit, Label, Propose, Report, Reported, Surveyed};
 pub use self::runs::{StartRun, Started};
 pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
 
@@ -46,7 +48,7 @@ struct Parts {
     key: GateKey,
     public_url: Url,
     passkeys: passkeys::Passkeys,
-    connectors: HashMap<String, Box<dyn connector::Connector>>,
+    connectors: settings::Connectors,
     tenants: HashMap<Tenant, authority::Tenancy>,
     callers: authority::Callers,
     roots: pipeline::Roots,
@@ -64,7 +66,9 @@ impl Gate {
         let mut tenants = HashMap::new();
         for tenant in settings.tenants.keys() {
             store.ensure_tenant(tenant).await?;
-            tenants.insert(tenant.clone(), authority::Tenancy::new(settings.platform(tenant)));
+            let mut platform = settings.platform(tenant);
+            platform.salt_targets(&key.derive("targets").0);
+            tenants.insert(tenant.clone(), authority::Tenancy::new(platform));
         }
         Ok(Self(Arc::new(Parts {
             store,

@@ -8,6 +8,7 @@ use countersign_core::manifest::{Manifest, Run, SignedManifest};
 use countersign_core::policy::{Call, Denial, Lineage, Policy};
 use countersign_store::Agent;
 use countersign_types::{AgentId, Next, Reason, Tenant, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -53,7 +54,7 @@ impl Actor {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `role`")]
 pub struct StartRun {
     pub role: String,
@@ -61,7 +62,7 @@ pub struct StartRun {
     pub user_role: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(tag = "status", rename_all = "snake_case")]
 pub enum Started {
     Started {
@@ -105,14 +106,20 @@ impl Gate {
     }
 
     pub async fn manifest(&self, caller: &Caller) -> Result<SignedManifest> {
+        Ok(self.0.key.sign(own_manifest(&self.confirm(caller).await?)?))
+    }
+
+    /// The tools of the manifest that the gate executes, as MCP defines tools.
+    pub async fn listing(&self, caller: &Caller) -> Result<Vec<Value>> {
         let caller = self.confirm(caller).await?;
-        let Actor { agent, child } = &*caller.actor;
-        let mut manifest = manifest(&caller, &agent.role, caller.actor.limits())?;
-        if let Some(child) = child {
-            manifest.tools.retain(|tool| child.tools.contains(&tool.name));
-            manifest.run = Some(child.run.clone());
-        }
-        Ok(self.0.key.sign(manifest))
+        let (policy, tools) = (policy(&caller)?, own_manifest(&caller)?.tools);
+        let executed = tools.iter().filter(|tool| tool.gate_executes);
+        Ok(executed.filter_map(|it| Some(policy.tool(&it.name)?.listing(&it.name))).collect())
+    }
+
+    /// Whether the tool's results are an MCP server's.
+    pub fn is_upstream(&self, tool: &str) -> bool {
+        tool.split_once('_').is_some_and(|(name, _)| self.0.connectors.upstreams.contains_key(name))
     }
 
     /// Starts a child run. The gate stamps its role: the parent only asks.
@@ -181,6 +188,16 @@ pub(crate) const UNKNOWN_ROLE: &str = "incident.unknown_role";
 
 fn policy(caller: &Caller) -> Result<&Policy> {
     (*caller.authority.policy).as_ref().map_err(Error::internal)
+}
+
+fn own_manifest(caller: &Caller) -> Result<Manifest> {
+    let Actor { agent, child } = &*caller.actor;
+    let mut manifest = manifest(caller, &agent.role, caller.actor.limits())?;
+    if let Some(child) = child {
+        manifest.tools.retain(|tool| child.tools.contains(&tool.name));
+        manifest.run = Some(child.run.clone());
+    }
+    Ok(manifest)
 }
 
 fn manifest(caller: &Caller, role: &str, limits: &[String]) -> Result<Manifest> {

@@ -1,13 +1,14 @@
 //! What the operator's configuration tells the gate.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use countersign_core::policy::Platform;
 use countersign_core::resource::{Glob, Location, Pattern};
 use countersign_types::Tenant;
 use url::Url;
 
-use crate::connector::{Connector, Files};
+use crate::connector::{Connector, Files, Mcp, McpSettings};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -22,7 +23,10 @@ pub struct Settings {
 #[derive(Clone, Debug)]
 pub enum ConnectorSettings {
     /// `root` has no link in it.
-    Files { root: Location },
+    Files {
+        root: Location,
+    },
+    Mcp(McpSettings),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -31,26 +35,36 @@ pub struct TenantSettings {
     pub tools: Option<Vec<Glob>>,
 }
 
+/// The connectors by name. Opening one touches nothing yet.
+#[derive(Default)]
+pub(crate) struct Connectors {
+    pub all: HashMap<String, Arc<dyn Connector>>,
+    pub upstreams: HashMap<String, Arc<Mcp>>,
+}
+
 impl Settings {
     pub fn platform(&self, tenant: &Tenant) -> Platform {
+        let connectors = self.open_connectors().all.into_iter();
         Platform {
-            tools: self
-                .open_connectors()
-                .values()
-                .flat_map(|connector| connector.tools())
-                .collect(),
+            connectors: connectors.map(|(name, connector)| (name, connector.describe())).collect(),
             entitled: self.tenants.get(tenant).and_then(|tenant| tenant.tools.clone()),
             protected: self.protected.iter().map(Pattern::protecting).collect(),
         }
     }
 
-    pub(crate) fn open_connectors(&self) -> HashMap<String, Box<dyn Connector>> {
-        let open = |(name, settings): (&String, &ConnectorSettings)| {
-            let connector: Box<dyn Connector> = match settings {
-                ConnectorSettings::Files { root } => Box::new(Files::new(name, root.clone())),
+    pub(crate) fn open_connectors(&self) -> Connectors {
+        let mut connectors = Connectors::default();
+        for (name, settings) in &self.connectors {
+            let connector: Arc<dyn Connector> = match settings.clone() {
+                ConnectorSettings::Files { root } => Arc::new(Files::new(root)),
+                ConnectorSettings::Mcp(settings) => {
+                    let upstream = Arc::new(Mcp::new(name, settings));
+                    connectors.upstreams.insert(name.clone(), Arc::clone(&upstream));
+                    upstream
+                }
             };
-            (name.clone(), connector)
-        };
-        self.connectors.iter().map(open).collect()
+            connectors.all.insert(name.clone(), connector);
+        }
+        connectors
     }
 }

@@ -7,7 +7,7 @@ use countersign_types::{ActionId, Tenant};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::{Gate, Result};
+use crate::{Caller, Gate, Result};
 
 #[derive(Default)]
 pub(crate) struct Signals {
@@ -45,9 +45,18 @@ impl Gate {
         Ok(self.tenancy(tenant)?.queue.subscribe())
     }
 
+    /// Changes whenever the caller's tools may have.
+    pub fn watch_tools(&self, caller: &Caller) -> Result<watch::Receiver<()>> {
+        Ok(self.tenancy(&caller.actor.agent.tenant)?.tools.subscribe())
+    }
+
     /// Ends every wait, so that the server can stop.
     pub fn close(&self) {
         self.0.signals.closing.send_replace(true);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        *self.0.signals.closing.borrow()
     }
 
     pub async fn closed(&self) {

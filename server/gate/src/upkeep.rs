@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use countersign_core::action::Detail;
 use countersign_core::lifecycle::Event;
-use countersign_types::{ActionId, Status, Tenant, Timestamp};
+use countersign_types::{ActionId, Digest, Status, Tenant, Timestamp};
 use futures_util::{StreamExt, stream};
 
 use crate::authority::Authority;
+use crate::pipeline::Halt;
 use crate::{Gate, Result};
 
 const EVERY: Duration = Duration::from_secs(1);
@@ -16,15 +17,31 @@ const ROUNDS_PER_SWEEP: u64 = 60;
 /// Enough at once to share the writer's batches.
 const AT_ONCE: usize = 16;
 
+#[derive(Default)]
+struct Seen {
+    /// What the open actions were last checked against.
+    epoch: Option<i64>,
+    /// The changed tools that an admin was last asked about.
+    tools: Option<Digest>,
+}
+
 impl Gate {
-    /// Lapses what is overdue and voids what has lost its authority, until the gate closes.
+    /// Runs until the gate closes.
     pub async fn keep_up(&self) {
+        tokio::select! {
+            () = self.keep_tidy() => {}
+            () = self.watch_upstreams() => {}
+            () = self.closed() => {}
+        }
+    }
+
+    /// Lapses what is overdue, and voids what has lost its authority.
+    async fn keep_tidy(&self) {
         let mut seen = HashMap::new();
         for round in 0_u64.. {
             for tenant in self.0.tenants.keys() {
-                match self.tidy(tenant, seen.get(tenant).copied()).await {
-                    Ok(epoch) => drop(seen.insert(tenant, epoch)),
-                    Err(error) => tracing::error!(%tenant, "upkeep: {error}"),
+                if let Err(error) = self.tidy(tenant, seen.entry(tenant).or_default()).await {
+                    tracing::error!(%tenant, "upkeep: {error}");
                 }
             }
             self.0.signals.forget_unwatched();
@@ -33,10 +50,7 @@ impl Gate {
             {
                 tracing::error!("upkeep: {error}");
             }
-            tokio::select! {
-                () = tokio::time::sleep(EVERY) => {}
-                () = self.closed() => return,
-            }
+            tokio::time::sleep(EVERY).await;
         }
     }
 
@@ -47,10 +61,10 @@ impl Gate {
         Ok(self.store().delete_expired_sessions(now).await?)
     }
 
-    /// Returns the epoch that the open actions have now been checked against.
-    async fn tidy(&self, tenant: &Tenant, seen: Option<i64>) -> Result<i64> {
+    async fn tidy(&self, tenant: &Tenant, seen: &mut Seen) -> Result<()> {
         let authority = &*self.authority(tenant).await?;
-        let horizon = if seen == Some(authority.epoch) { self.now() } else { Timestamp::END };
+        let is_news = seen.epoch != Some(authority.epoch);
+        let horizon = if is_news { Timestamp::END } else { self.now() };
         let open = stream::iter(self.store().due_by(tenant, horizon).await?);
         open.for_each_concurrent(AT_ONCE, |id| async move {
             if let Err(error) = self.review(tenant, id, authority).await {
@@ -58,17 +72,25 @@ impl Gate {
             }
         })
         .await;
-        Ok(authority.epoch)
+        if is_news {
+            self.offer_tools(tenant, authority, &mut seen.tools).await?;
+        }
+        seen.epoch = Some(authority.epoch);
+        Ok(())
     }
 
     async fn review(&self, tenant: &Tenant, id: ActionId, authority: &Authority) -> Result<()> {
         let mut action = self.current(tenant, id).await?.action;
-        if matches!(action.status(), Status::NeedsApproval | Status::Approved)
-            && let Err(void) = self.check_bindings(&action, authority).await?
-        {
-            let epoch = Some(authority.epoch);
-            self.advance(&mut action, Event::Void(void.reason), Detail::default(), epoch).await?;
+        if !matches!(action.status(), Status::NeedsApproval | Status::Approved) {
+            return Ok(());
         }
-        Ok(())
+        match self.check_bindings(&action, authority).await {
+            Ok(_) => Ok(()),
+            Err(Halt::Error(error)) => Err(error),
+            Err(Halt::Void(void)) => {
+                let (event, epoch) = (Event::Void(void.reason), Some(authority.epoch));
+                self.advance(&mut action, event, Detail::default(), epoch).await.map(drop)
+            }
+        }
     }
 }

@@ -30,6 +30,9 @@ impl Gate {
         let standing = standing(viewer, &action);
         let (title, needs, envelope_hash) = (title(&action), needs(&action), action.envelope_hash);
         let result = action.last().detail.result.as_ref().map(|result| fields(result.get()));
+        let facts = action.brief().map(|brief| fields(&brief.facts)).unwrap_or_default();
+        let lookup =
+            action.brief().and_then(|it| it.lookup.as_ref()).map(|(_, result)| fields(result));
         let proposal = action.proposal;
         let supplied = match proposal.preview.as_ref().map(|preview| &preview.source) {
             Some(Source::Supplied(json)) => fields(json),
@@ -54,6 +57,8 @@ impl Gate {
             resources: envelope.resources,
             preview: proposal.preview,
             supplied,
+            facts,
+            lookup: lookup.unwrap_or_default(),
             arguments: fields(proposal.args.get()),
             agent_says: proposal.agent_says,
             result: result.unwrap_or_default(),

@@ -19,7 +19,7 @@ use crate::text_file::TextFile;
 
 #[derive(Args)]
 pub struct Options {
-    /// JSON Lines of {"role", "tool", "args"}, with optional "cwd", "root" and "expect"; by default, standard input
+    /// JSON Lines of {"role", "tool", "args"}, with optional "cwd", "root", "count", "lookup" and "expect"; by default, standard input
     calls: Option<PathBuf>,
     /// By default the configuration's, or policy.toml
     #[arg(long, value_name = "FILE")]
@@ -40,6 +40,9 @@ struct Line {
     args: Value,
     cwd: Option<String>,
     root: Option<String>,
+    /// What the gate would have measured and looked up.
+    count: Option<u64>,
+    lookup: Option<Value>,
     #[serde(default)]
     expect: Map<String, Value>,
 }
@@ -117,11 +120,15 @@ fn judge_line(policy: &Policy, text: &str) -> Result<(String, Vec<String>)> {
         serde_path_to_error::deserialize::<_, Line>(value).map_err(|error| error.to_string())
     });
     let (class, verdict) = match &line {
-        Ok(Line { role, tool, args, cwd, root, .. }) => {
+        Ok(Line { role, tool, args, cwd, root, count, lookup, .. }) => {
             let call =
                 Call { cwd: cwd.as_deref(), root: root.as_deref(), ..Call::new(role, tool, args) };
             // No line names an owner, and a route that asks for one is sound all the same.
-            let (reading, verdict) = policy.judge(&Call { owner: Some("the owner"), ..call });
+            let (reading, verdict) = policy.judge_given(
+                &Call { owner: Some("the owner"), ..call },
+                *count,
+                lookup.as_ref(),
+            );
             (reading.map(|reading| reading.class()), verdict)
         }
         Err(cause) => (None, Verdict::Denied(Denial::new(Reason::InvalidArguments, cause))),

@@ -3,22 +3,27 @@
 mod agents;
 mod check;
 mod demo;
+mod exec;
+mod hook;
 mod init;
 mod output;
 mod people;
 mod serve;
+mod signals;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use countersign_gate::{Clock, Gate};
 use countersign_types::Tenant;
 
+use crate::client::Connection;
 use crate::config::Config;
-use crate::server;
+use crate::{mcp, server};
 
 const CONFIG_FILE: &str = "countersign.toml";
 const POLICY_FILE: &str = "policy.toml";
@@ -46,6 +51,18 @@ enum Command {
         #[arg(long, value_name = "FILE", default_value = CONFIG_FILE)]
         config: PathBuf,
     },
+    /// Serve the gate's MCP endpoint over stdio
+    Mcp {
+        #[command(flatten)]
+        connection: Connection,
+        /// How long a call waits for a person before it is answered as pending
+        #[arg(long, value_name = "TIME", default_value = "45s", value_parser = hold)]
+        hold: Duration,
+    },
+    /// A coding agent's hook, and its installation
+    Hook(hook::Options),
+    /// Run a command only once the gate releases it
+    Exec(exec::Options),
     /// Add, list and revoke agents
     Agents {
         #[command(flatten)]
@@ -85,19 +102,44 @@ impl Target {
 pub fn run() -> ExitCode {
     let command = Cli::parse().command;
     start_logging();
-    let outcome = match command {
+    output::finish(match command {
         Command::Check(options) => return check::run(&options),
-        Command::Init(options) => init::run(&options),
+        Command::Hook(options) => return hook::run(options),
+        Command::Exec(options) => match as_client(exec::run(options)) {
+            Ok(code) => return code,
+            Err(error) => Err(error),
+        },
+        Command::Mcp { connection, hold } => {
+            as_client(async { mcp::stdio::run(connection.open()?, hold).await }).flatten()
+        }
+        Command::Init(options) => in_runtime(init::run(&options)),
         Command::Demo(options) => in_runtime(demo::run(options)),
         Command::Serve { config } => in_runtime(serve::run(&config)),
         Command::Agents { target, command } => in_runtime(agents::run(&target, command)),
         Command::People { target, command } => in_runtime(people::run(&target, command)),
-    };
-    outcome.map_or_else(|error| output::fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
+    })
 }
 
 fn in_runtime(command: impl Future<Output = Result<()>>) -> Result<()> {
     tokio::runtime::Runtime::new()?.block_on(command)
+}
+
+/// A client does one thing at a time, and starts sooner with no more threads.
+fn as_client<T>(command: impl Future<Output = T>) -> Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command))
+}
+
+/// A number of seconds, or a time such as `10m`.
+fn seconds(text: &str) -> Result<Duration, String> {
+    let plain = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = plain.or_else(|| humantime::parse_duration(text).ok());
+    time.filter(|time| time.as_secs() <= 30 * 24 * 60 * 60)
+        .ok_or_else(|| "write a time of up to 30 days, as in 90s or 10m".to_owned())
+}
+
+fn hold(text: &str) -> Result<Duration, String> {
+    let hold = Some(seconds(text)?).filter(|hold| *hold <= mcp::LONGEST_HOLD);
+    hold.ok_or_else(|| "a call is held for at most 45s".to_owned())
 }
 
 fn start_logging() {

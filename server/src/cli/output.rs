@@ -32,3 +32,7 @@ pub fn table<const N: usize>(
     }
     Ok(())
 }
+
+pub fn finish(outcome: anyhow::Result<()>) -> ExitCode {
+    outcome.map_or_else(|error| fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
+}

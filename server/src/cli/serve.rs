@@ -2,8 +2,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use countersign_gate::Clock;
-use tokio::signal::unix::{SignalKind, signal};
 
+use super::signals::Signals;
 use crate::config::Config;
 use crate::server::{self, Server};
 
@@ -11,6 +11,7 @@ pub async fn run(config: &Path) -> Result<()> {
     let config = Config::load(config)?;
     let listener = server::listen(config.listen).await?;
     let server = Server::prepare(&config, Clock::system()).await?;
+    let signals = Signals::new()?;
     let (address, url) = (listener.local_addr()?, &config.settings.public_url);
     tracing::info!("listening on {address} with {}; people go to {url}", config.database()?);
     if url.scheme() == "http" && url.port_or_known_default() != Some(address.port()) {
@@ -18,16 +19,5 @@ pub async fn run(config: &Path) -> Result<()> {
             "`public_url` has another port than `listen`; its links work only through a proxy or tunnel"
         );
     }
-    server.run(listener, told_to_stop()?).await
-}
-
-pub fn told_to_stop() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
+    server.run(listener, signals.first()).await
 }

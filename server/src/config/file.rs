@@ -1,12 +1,11 @@
 //! `countersign.toml` as it is written.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::text_file::TextFile;
+use super::secret::Secret;
 
 pub(super) type Text = Spanned<String>;
 
@@ -24,17 +23,17 @@ pub(super) struct ConfigFile {
     pub tenants: BTreeMap<Text, TenantFile>,
 }
 
+/// Its other keys depend on its kind.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(super) struct ConnectorFile {
     pub kind: ConnectorKind,
-    pub root: Text,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum ConnectorKind {
     Files,
+    Mcp,
 }
 
 #[derive(Deserialize)]
@@ -42,37 +41,4 @@ pub(super) enum ConnectorKind {
 pub(super) struct TenantFile {
     pub tools: Vec<Text>,
     pub policy: Option<Text>,
-}
-
-#[derive(Deserialize)]
-#[serde(
-    untagged,
-    deny_unknown_fields,
-    expecting = r#"write a string, { env = "NAME" } or { file = "PATH" }"#
-)]
-pub(super) enum Secret {
-    Written(String),
-    Env { env: String },
-    File { file: PathBuf },
-}
-
-impl Secret {
-    pub fn file(&self, folder: &Path) -> Option<PathBuf> {
-        match self {
-            Self::File { file } => Some(folder.join(file)),
-            Self::Written(_) | Self::Env { .. } => None,
-        }
-    }
-
-    pub fn reveal(&self, folder: &Path) -> Result<String, String> {
-        match self {
-            Self::Written(secret) => Ok(secret.clone()),
-            Self::Env { env } => {
-                std::env::var(env).map_err(|_| format!("the variable `{env}` is not set"))
-            }
-            Self::File { file } => TextFile::read(&folder.join(file))
-                .map(|file| file.text.trim().to_owned())
-                .map_err(|error| format!("{error:#}")),
-        }
-    }
 }

@@ -1,7 +1,9 @@
 //! What the platform can do. The operator owns this file; no page can change it.
 
 pub mod address;
+mod connector;
 mod file;
+mod secret;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,13 +13,15 @@ use anyhow::{Context, Result, ensure};
 use countersign_core::mistake::{Mistake, from_toml};
 use countersign_core::policy::Policy;
 use countersign_core::resource::{Globs, Location};
-use countersign_gate::{ConnectorSettings, Settings, TenantSettings};
+use countersign_gate::{Settings, TenantSettings};
 use countersign_store::Database;
 use countersign_types::Tenant;
 use toml::Spanned;
 use url::Url;
 
-use self::file::{ConfigFile, ConnectorKind, Secret, Text};
+use self::connector::Reader;
+use self::file::{ConfigFile, Text};
+use self::secret::Secret;
 use crate::text_file::TextFile;
 
 pub struct Config {
@@ -26,9 +30,9 @@ pub struct Config {
     pub settings: Settings,
     policies: BTreeMap<Tenant, PathBuf>,
     /// These are looked at only when they are needed: `check` has no use for a database, and a
-    /// missing folder must not stand in the way of a revocation.
+    /// missing folder or secret must not stand in the way of a revocation.
     database: Option<Spanned<Secret>>,
-    missing_root: Option<Mistake>,
+    missing: Option<Mistake>,
     file: TextFile,
     folder: PathBuf,
 }
@@ -40,7 +44,12 @@ impl Config {
             "there is no {}\n  help: run `countersign init`, or pass --config",
             path.display()
         );
-        let file = TextFile::read(path)?;
+        Self::parse(path, &TextFile::read(path)?.text)
+    }
+
+    /// As if `text` were at `path`.
+    pub fn parse(path: &Path, text: &str) -> Result<Self> {
+        let file = TextFile { path: path.to_owned(), text: text.to_owned() };
         Self::read(file.clone()).map_err(|mistake| file.error(mistake))
     }
 
@@ -62,22 +71,14 @@ impl Config {
         };
         let (data, policy) = (path(&written.data, "data")?, path(&written.policy, "policy.toml")?);
 
-        let (mut connectors, mut missing_root) = (BTreeMap::new(), None);
+        let mut reader =
+            Reader { source: &file.text, folder: &folder, secret_files: Vec::new(), missing: None };
+        let mut connectors = BTreeMap::new();
         for (name, connector) in &written.connectors {
             check_name(name, "connector", &['-'])?;
-            let root = resolve(&folder, &connector.root)?;
-            let wrong =
-                |what| Mistake::new(connector.root.span(), format!("{} {what}", root.display()));
-            if !root.is_dir() {
-                missing_root = Some(wrong("is not a folder").help("create it, or correct `root`"));
-            }
-            let root =
-                spellings(&root).pop().ok_or_else(|| wrong("has a name that is not UTF-8"))?;
-            let settings = match connector.kind {
-                ConnectorKind::Files => ConnectorSettings::Files { root },
-            };
-            connectors.insert(name.get_ref().clone(), settings);
+            connectors.insert(name.get_ref().clone(), reader.connector(name, &connector.kind)?);
         }
+        let Reader { secret_files, missing, .. } = reader;
 
         let default = Tenant::new(Tenant::DEFAULT);
         let mut tenants = BTreeMap::from([(default.clone(), TenantSettings::default())]);
@@ -97,14 +98,14 @@ impl Config {
 
         let secret = written.database.as_ref().and_then(|secret| secret.get_ref().file(&folder));
         let own = [file.path.clone(), data.clone()].into_iter().chain(policies.values().cloned());
-        let own = own.chain(secret).chain(std::env::current_exe().ok());
+        let own = own.chain(secret).chain(secret_files).chain(std::env::current_exe().ok());
         let mut protected: Vec<_> = own.flat_map(|path| spellings(&path)).collect();
         protected.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         protected.dedup();
 
         let settings = Settings { public_url, connectors, tenants, protected };
         let database = written.database;
-        Ok(Self { listen, data, settings, policies, database, missing_root, file, folder })
+        Ok(Self { listen, data, settings, policies, database, missing, file, folder })
     }
 
     pub fn database(&self) -> Result<Database> {
@@ -123,7 +124,7 @@ impl Config {
     }
 
     pub fn check_connectors(&self) -> Result<()> {
-        self.missing_root.clone().map_or(Ok(()), |mistake| Err(self.file.error(mistake)))
+        self.missing.clone().map_or(Ok(()), |mistake| Err(self.file.error(mistake)))
     }
 
     pub fn policy_path(&self, tenant: &Tenant) -> Result<&Path> {

@@ -128,7 +128,7 @@ impl Site {
             update,
             card: card.map(Box::new),
             is_about_card: named.is_some(),
-            pages,
+            pages: Box::new(pages),
         })
     }
 }

@@ -1,84 +1,116 @@
 use std::time::Duration;
 
-use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
-use axum::http::{HeaderMap, StatusCode};
-use countersign_gate::{Answer, Committed, Gate, Propose};
+use axum::extract::Query;
+use axum::http::HeaderMap;
+use countersign_gate::{Answer, Commit, Committed, Gate, Propose, Relay, Report, Surveyed};
+use schemars::json_schema;
 use serde::Deserialize;
 
 use super::Problem;
-use super::intake::{FromAgent, Named};
+use super::operation::{Asked, Operation, Parameter};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
-type Reply = Result<(StatusCode, Json<Answer>), Problem>;
+const KEY: Parameter = Parameter {
+    name: "Idempotency-Key",
+    place: "header",
+    schema: || json_schema!({ "type": "string", "pattern": "^[!-~]([ -~]*[!-~])?$", "maxLength": 256 }),
+    description: "The same key returns the same action.",
+};
+const TRACE: Parameter = Parameter {
+    name: "traceparent",
+    place: "header",
+    schema: || json_schema!({ "type": "string" }),
+    description: "W3C Trace Context.",
+};
+const WAIT: Parameter = Parameter {
+    name: "wait",
+    place: "query",
+    schema: || json_schema!({ "type": "number", "minimum": 0 }),
+    description: "Seconds. More than 300 counts as 300.",
+};
 
-fn reply(committed: Committed) -> Reply {
-    Ok(match committed {
-        Committed::Accepted(answer) => (StatusCode::OK, Json(answer)),
-        Committed::Refused(answer) => (StatusCode::CONFLICT, Json(answer)),
-    })
+pub fn operations() -> Vec<Operation> {
+    vec![
+        Operation::new(
+            ("POST", "/v1/actions"),
+            propose,
+            ("propose", "Propose a call; an allowed one is committed at once"),
+        )
+        .taking(&[KEY, TRACE]),
+        Operation::new(
+            ("POST", "/v1/survey"),
+            survey,
+            ("survey", "List the paths of a call that its caller should look at"),
+        ),
+        Operation::new(
+            ("GET", "/v1/actions/{id}"),
+            wait,
+            ("wait", "Return as soon as there is no more to wait for"),
+        )
+        .taking(&[WAIT]),
+        Operation::new(
+            ("POST", "/v1/actions/{id}/commit"),
+            commit,
+            ("commit", "Recheck, then execute or release"),
+        ),
+        Operation::new(
+            ("POST", "/v1/actions/{id}/outcome"),
+            report,
+            ("report", "Report what a released action did"),
+        ),
+        Operation::new(
+            ("POST", "/v1/actions/{id}/cancel"),
+            cancel,
+            ("cancel", "Withdraw an action that has not run"),
+        ),
+    ]
 }
 
-pub async fn propose(
-    State(gate): State<Gate>,
-    mut from: FromAgent,
-) -> Result<Json<Answer>, Problem> {
-    let request = Propose {
-        idempotency_key: idempotency_key(&from.headers)?,
-        traceparent: traceparent(&from.headers),
-        ..from.json().await?
-    };
-    Ok(Json(gate.propose(from.caller, &request).await?))
+async fn propose(gate: Gate, asked: Asked<Propose>) -> Result<Answer, Problem> {
+    let traceparent = asked.headers.get(TRACE.name).and_then(|value| value.to_str().ok());
+    let idempotency_key = idempotency_key(&asked.headers)?;
+    let request = Propose { idempotency_key, relay: Relay::traced(traceparent), ..asked.body };
+    Ok(gate.propose(asked.caller, &request).await?)
+}
+
+async fn survey(gate: Gate, asked: Asked<Propose>) -> Result<Surveyed, Problem> {
+    Ok(gate.survey(&asked.caller, &asked.body).await?)
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Patience {
+struct Patience {
     #[serde(default)]
     wait: f64,
 }
 
-pub async fn wait(
-    State(gate): State<Gate>,
-    Named(id): Named,
-    query: Result<Query<Patience>, QueryRejection>,
-    from: FromAgent,
-) -> Result<Json<Answer>, Problem> {
-    let patience = query.ok().and_then(|query| Duration::try_from_secs_f64(query.wait).ok());
+async fn wait(gate: Gate, asked: Asked<()>) -> Result<Answer, Problem> {
+    let seconds = Query::<Patience>::try_from_uri(&asked.uri).ok().map(|query| query.wait);
+    let seconds = seconds.filter(|it| it.is_finite()).map(|it| it.min(LONGEST_WAIT.as_secs_f64()));
+    let patience = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let patience =
         patience.ok_or_else(|| Problem::bad_request("the only parameter is `wait`, in seconds"))?;
-    Ok(Json(gate.wait(&from.caller, id, patience.min(LONGEST_WAIT)).await?))
+    Ok(gate.wait(&asked.caller, asked.action()?, patience).await?)
 }
 
-pub async fn commit(State(gate): State<Gate>, Named(id): Named, mut from: FromAgent) -> Reply {
-    let request = from.json().await?;
-    reply(gate.commit(&from.caller, id, &request).await?)
+async fn commit(gate: Gate, asked: Asked<Commit>) -> Result<Committed, Problem> {
+    Ok(gate.commit(&asked.caller, asked.action()?, &asked.body).await?)
 }
 
-pub async fn report(State(gate): State<Gate>, Named(id): Named, mut from: FromAgent) -> Reply {
-    let request = from.json().await?;
-    reply(gate.report(&from.caller, id, &request).await?)
+async fn report(gate: Gate, asked: Asked<Report>) -> Result<Committed, Problem> {
+    Ok(gate.report(&asked.caller, asked.action()?, &asked.body).await?)
 }
 
-pub async fn cancel(State(gate): State<Gate>, Named(id): Named, from: FromAgent) -> Reply {
-    reply(gate.cancel(&from.caller, id).await?)
+async fn cancel(gate: Gate, asked: Asked<()>) -> Result<Committed, Problem> {
+    Ok(gate.cancel(&asked.caller, asked.action()?).await?)
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Problem> {
-    let mut keys = headers.get_all("idempotency-key").iter().map(|key| key.to_str());
+    let mut keys = headers.get_all(KEY.name).iter().map(|key| key.to_str());
     match (keys.next(), keys.next()) {
         (None, _) => Ok(None),
         (Some(Ok(key)), None) => Ok(Some(key.to_owned())),
         _ => Err(Problem::bad_request("send one `Idempotency-Key`, in ASCII")),
     }
-}
-
-/// W3C Trace Context says to ignore a malformed header.
-fn traceparent(headers: &HeaderMap) -> Option<String> {
-    let text = headers.get("traceparent")?.to_str().ok()?;
-    let is_hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    let lengths = text.split('-').map(|field| if is_hex(field) { field.len() } else { 0 });
-    lengths.eq([2, 32, 16, 2]).then(|| text.to_owned())
 }

@@ -3,36 +3,33 @@
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
-use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, EXPECT};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use countersign_core::json;
 use countersign_core::mistake::excerpt;
 use countersign_gate::{Caller, Error, Gate};
-use countersign_types::ActionId;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
 use super::Problem;
 
-const MAX_BODY_BYTES: usize = 8 << 20;
+pub const MAX_BODY_BYTES: usize = 8 << 20;
 const DISCARD_FOR: Duration = Duration::from_secs(5);
 
 /// A request from an agent whose token is known.
 pub struct FromAgent {
     pub caller: Caller,
-    pub headers: HeaderMap,
+    pub parts: Parts,
     body: Body,
 }
 
-impl FromRequest<Gate> for FromAgent {
-    type Rejection = Problem;
-
-    async fn from_request(request: Request, gate: &Gate) -> Result<Self, Problem> {
-        let (Parts { headers, .. }, body) = request.into_parts();
+impl FromAgent {
+    pub async fn new(request: Request, gate: &Gate) -> Result<Self, Problem> {
+        let (parts, body) = request.into_parts();
         let credentials =
-            headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+            parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let caller = match credentials {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
                 gate.authenticate(token.trim()).await
@@ -42,16 +39,14 @@ impl FromRequest<Gate> for FromAgent {
             )),
         };
         match caller {
-            Ok(caller) => Ok(Self { caller, headers, body }),
+            Ok(caller) => Ok(Self { caller, parts, body }),
             Err(error) => {
-                discard(&headers, body.into_data_stream());
+                discard(&parts.headers, body.into_data_stream());
                 Err(error.into())
             }
         }
     }
-}
 
-impl FromAgent {
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
         let value = json::parse(&self.bytes().await?).map_err(Problem::bad_request)?;
         if !value.is_object() {
@@ -61,7 +56,7 @@ impl FromAgent {
             .map_err(|error| Problem::bad_request(excerpt(&error.to_string())))
     }
 
-    async fn bytes(&mut self) -> Result<Vec<u8>, Problem> {
+    pub async fn bytes(&mut self) -> Result<Vec<u8>, Problem> {
         let declared = usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX);
         let mut stream = std::mem::take(&mut self.body).into_data_stream();
         let mut bytes = Vec::new();
@@ -71,7 +66,7 @@ impl FromAgent {
                 None => return Ok(bytes),
             }
         }
-        discard(&self.headers, stream);
+        discard(&self.parts.headers, stream);
         Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit of 8 MiB"))
     }
 }
@@ -81,17 +76,5 @@ fn discard(headers: &HeaderMap, rest: BodyDataStream) {
     if !headers.contains_key(EXPECT) {
         let reading = rest.take_while(|chunk| std::future::ready(chunk.is_ok())).count();
         tokio::spawn(tokio::time::timeout(DISCARD_FOR, reading));
-    }
-}
-
-/// The action that a path names.
-pub struct Named(pub ActionId);
-
-impl<S: Send + Sync> FromRequestParts<S> for Named {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let id = Path::from_request_parts(parts, state).await;
-        id.map(|Path(id)| Self(id)).map_err(|_| Error::no_such_action().into())
     }
 }

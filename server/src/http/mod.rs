@@ -1,29 +1,33 @@
 //! The HTTP API for agents.
 
 mod actions;
-mod intake;
+pub mod intake;
+mod openapi;
+mod operation;
 mod problem;
 mod runs;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::{Json, Router};
 use countersign_gate::Gate;
 
+use self::operation::Operation;
 pub use self::problem::Problem;
 use crate::endpoint::Endpoint;
+use crate::mcp;
+
+fn operations() -> Vec<Operation> {
+    actions::operations().into_iter().chain(runs::operations()).collect()
+}
 
 pub fn endpoints() -> Vec<Endpoint<Gate>> {
-    vec![
+    let open = [
         Endpoint::get("/healthz", health),
-        Endpoint::post("/v1/actions", actions::propose),
-        Endpoint::get("/v1/actions/{id}", actions::wait),
-        Endpoint::post("/v1/actions/{id}/commit", actions::commit),
-        Endpoint::post("/v1/actions/{id}/outcome", actions::report),
-        Endpoint::post("/v1/actions/{id}/cancel", actions::cancel),
-        Endpoint::post("/v1/runs", runs::start),
-        Endpoint::get("/v1/manifest", runs::manifest),
-    ]
+        Endpoint::get("/v1/openapi.json", async || Json(openapi::document(&operations()))),
+    ];
+    let api = operations().into_iter().map(|operation| operation.endpoint);
+    open.into_iter().chain(api).chain(mcp::endpoints()).collect()
 }
 
 pub fn router(gate: Gate) -> Router {

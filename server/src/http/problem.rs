@@ -1,15 +1,27 @@
 //! Errors as RFC 9457 problem details.
 
+use axum::Json;
 use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use countersign_gate::Error;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 #[derive(Debug)]
 pub struct Problem {
     pub status: StatusCode,
     pub detail: String,
+}
+
+/// RFC 9457 problem details.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Problem")]
+pub(super) struct Details {
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    detail: String,
 }
 
 impl Problem {
@@ -49,10 +61,10 @@ impl From<Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Self { status, detail } = self;
-        let title = status.canonical_reason();
-        let body = json!({ "type": "about:blank", "title": title, "status": status.as_u16(), "detail": detail });
-        let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], body.to_string())
-            .into_response();
+        let title = status.canonical_reason().unwrap_or_default();
+        let body = Details { r#type: "about:blank", title, status: status.as_u16(), detail };
+        let mut response =
+            (status, [(CONTENT_TYPE, "application/problem+json")], Json(body)).into_response();
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

@@ -1,22 +1,20 @@
-use axum::Json;
-use axum::extract::State;
 use countersign_core::manifest::SignedManifest;
-use countersign_gate::{Gate, Started};
+use countersign_gate::{Gate, StartRun, Started};
 
 use super::Problem;
-use super::intake::FromAgent;
+use super::operation::{Asked, Operation};
 
-pub async fn start(
-    State(gate): State<Gate>,
-    mut from: FromAgent,
-) -> Result<Json<Started>, Problem> {
-    let request = from.json().await?;
-    Ok(Json(gate.start_run(&from.caller, &request).await?))
+pub fn operations() -> Vec<Operation> {
+    vec![
+        Operation::new(("POST", "/v1/runs"), start, ("startRun", "Start a child run")),
+        Operation::new(("GET", "/v1/manifest"), manifest, ("manifest", "List the caller's tools")),
+    ]
 }
 
-pub async fn manifest(
-    State(gate): State<Gate>,
-    from: FromAgent,
-) -> Result<Json<SignedManifest>, Problem> {
-    Ok(Json(gate.manifest(&from.caller).await?))
+async fn start(gate: Gate, asked: Asked<StartRun>) -> Result<Started, Problem> {
+    Ok(gate.start_run(&asked.caller, &asked.body).await?)
+}
+
+async fn manifest(gate: Gate, asked: Asked<()>) -> Result<SignedManifest, Problem> {
+    Ok(gate.manifest(&asked.caller).await?)
 }

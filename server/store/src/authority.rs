@@ -5,7 +5,9 @@ use countersign_types::view::Person;
 use countersign_types::{Digest, Tenant};
 use sqlx::Row;
 
-use crate::{Agent, Link, Result, Store, StoredPasskey, Written, agents, log, people};
+use crate::{
+    Agent, Link, Result, Store, StoredPasskey, Upstream, Written, agents, log, people, upstreams,
+};
 
 #[derive(Clone, Debug)]
 pub struct InstalledPolicy {
@@ -19,7 +21,7 @@ pub enum Change {
     RevokeAgent(Agent),
     SavePerson { person: Person, link: Option<Link> },
     Enrol { person: Person, passkey: StoredPasskey },
-    InstallPolicy(InstalledPolicy),
+    Amend { policy: Option<InstalledPolicy>, upstreams: Vec<Upstream> },
 }
 
 impl Store {
@@ -61,12 +63,18 @@ impl Store {
                 people::save(&mut db, person, None).await?;
                 people::insert_passkey(&mut db, passkey).await?;
             }
-            Change::InstallPolicy(policy) => {
-                let insert = sqlx::query(
-                    "INSERT INTO policies (tenant, version, source) VALUES ($1, $2, $3)",
-                );
-                let insert = insert.bind(tenant).bind(policy.version).bind(policy.source.as_str());
-                insert.execute(&mut *db).await?;
+            Change::Amend { policy, upstreams } => {
+                for upstream in upstreams {
+                    upstreams::save(&mut db, tenant, upstream).await?;
+                }
+                if let Some(policy) = policy {
+                    let insert = sqlx::query(
+                        "INSERT INTO policies (tenant, version, source) VALUES ($1, $2, $3)",
+                    );
+                    let insert =
+                        insert.bind(tenant).bind(policy.version).bind(policy.source.as_str());
+                    insert.execute(&mut *db).await?;
+                }
             }
         }
         log::append(&mut db, self.dialect, &[entry]).await?;

@@ -13,6 +13,7 @@ mod log;
 mod people;
 mod runs;
 mod sessions;
+mod upstreams;
 mod writer;
 
 pub use actions::{ActionWrite, Index, Stored};
@@ -21,6 +22,7 @@ pub use authority::{Change, InstalledPolicy};
 pub use connect::Database;
 pub use people::{Link, StoredPasskey};
 pub use sessions::SessionRow;
+pub use upstreams::Upstream;
 pub use writer::Written;
 
 /// A handle on the database and its one writer of actions. Clones share both.

@@ -30,7 +30,9 @@ impl Trial {
         let to = self.number.to_string();
         let action = self.owner.email(&to).await;
         let body = match (path, intent) {
-            ("/v1/actions", _) => json!({ "tool": "send_email", "args": { "to": to } }),
+            ("/v1/actions" | "/v1/survey", _) => {
+                json!({ "tool": "send_email", "args": { "to": to } })
+            }
             ("/v1/actions/{id}/commit" | "/v1/actions/{id}/outcome", _) => {
                 self.admin.approve(&action).await.ok();
                 match path.ends_with("commit") {
@@ -43,6 +45,7 @@ impl Trial {
                     }
                 }
             }
+            ("/mcp", _) => json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" }),
             ("/v1/runs", _) => json!({ "role": "reader" }),
             ("/console/reject", _) => json!({ "action": action.id(), "reason": "" }),
             ("/console/finish_prompt", _) => json!({ "credential": "{}" }),
@@ -62,16 +65,19 @@ impl Trial {
         let (url, body) = self.request(path, intent).await;
         let method = Method::from_bytes(method.as_bytes()).unwrap();
         let request = match who {
-            Who::Agent(agent) => agent.request(method, &url),
+            Who::Agent(agent) => {
+                agent.request(method, &url).header("accept", "application/json, text/event-stream")
+            }
             Who::Person(browser) => {
                 // Each try starts from a session with no prompt open.
                 browser.finish("{}").await;
                 browser.request(method, &url)
             }
         };
-        let status =
-            request.header("origin", &self.gate.url).json(&body).send().await.unwrap().status();
-        status.as_u16()
+        // Only a page sends its origin, and no page may speak MCP.
+        let is_page = matches!(who, Who::Person(_)) || path != "/mcp";
+        let request = if is_page { request.header("origin", &self.gate.url) } else { request };
+        request.json(&body).send().await.unwrap().status().as_u16()
     }
 }
 

@@ -166,3 +166,52 @@ async fn only_a_released_action_takes_an_outcome(db: Db) {
     assert_eq!(agent.act(&released, "cancel", Value::Null).await.code, 409);
     assert_eq!(agent.act(&released, "outcome", succeeded).await.is("succeeded")["next"], "done");
 }
+
+/// Real answers fit the document, and the document refuses what the gate refuses.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_openapi_document_describes_the_real_api() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, _) = gate.coder_and_admin().await;
+    let document = Reply::to(agent.request(Method::GET, "/v1/openapi.json")).await.ok().json;
+    let fits = |content: &Value, value: &Value| {
+        let mut schema = content.as_object().unwrap().values().next().unwrap()["schema"].clone();
+        schema["components"] = document["components"].clone();
+        jsonschema::is_valid(&schema, value)
+    };
+    let action = agent.email("a").await;
+    let call = json!({ "tool": "read_file", "args": { "path": "a" }, "root": "/w", "run": 1 });
+    let mut described = 0;
+    for (method, path, body, code) in [
+        ("post", "/v1/actions", call.clone(), "200"),
+        ("post", "/v1/actions", json!({ "tool": "a", "args": {}, "role": "admin" }), "4XX"),
+        ("post", "/v1/survey", call, "200"),
+        ("get", "/v1/actions/{id}", json!(null), "200"),
+        (
+            "post",
+            "/v1/actions/{id}/commit",
+            json!({ "envelope_hash": action["envelope_hash"] }),
+            "409",
+        ),
+        ("post", "/v1/actions/{id}/outcome", json!({ "status": "failed" }), "409"),
+        ("post", "/v1/actions/{id}/cancel", json!(null), "200"),
+        ("post", "/v1/runs", json!({ "role": "reader" }), "200"),
+        ("get", "/v1/manifest", json!(null), "200"),
+    ] {
+        let operation = &document["paths"][path][method];
+        let request = agent
+            .request(method.to_uppercase().parse().unwrap(), &path.replace("{id}", action.id()));
+        let reply = Reply::to(request.json(&body)).await;
+        assert_eq!(reply.code.to_string(), code.replace("XX", "00"), "{path}");
+        assert!(
+            fits(&operation["responses"][code]["content"], &reply.json),
+            "{path}: {}",
+            reply.text
+        );
+        assert!(!fits(&operation["responses"][code]["content"], &json!({})), "{path}");
+        if !body.is_null() {
+            assert_eq!(fits(&operation["requestBody"]["content"], &body), code != "4XX", "{path}");
+        }
+        described += usize::from(code != "4XX");
+    }
+    assert_eq!(document["paths"].as_object().unwrap().len(), described);
+}

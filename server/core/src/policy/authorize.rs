@@ -113,7 +113,7 @@ impl<'a> Question<'a> {
     pub fn asks(&self, root: &Location) -> Vec<String> {
         let touches = &self.part.touches;
         let strongest = touches.iter().map(|touch| touch.access).max();
-        let at_stake = touches.iter().filter(|touch| Some(touch.access) == strongest);
+        let at_stake = touches.iter().filter(|it| Some(it.access) == strongest && !it.is_swept);
         match (self.part.command_name(), self.touch) {
             (Some(command), _) => vec![command],
             (None, Some(touch)) => vec![touch.name(root)],
@@ -150,7 +150,8 @@ impl Lists<'_> {
             let resource = touch.name(shown);
             let why =
                 format!("`{}` is not in the {verb} list of role `{name}`", excerpt(&resource));
-            unlisted(role.asks_otherwise, touch.kind, Some(resource), Some(touch), why)?;
+            let named = Some(touch).filter(|touch| !touch.is_swept);
+            unlisted(role.asks_otherwise, touch.kind, Some(resource), named, why)?;
         }
         if let Some(doubt) = &part.doubt {
             let asks = role.asks_when_unsure(part, doubt.kind);

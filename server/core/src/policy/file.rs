@@ -7,6 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 
+use super::FileEdit;
+
 pub(super) type Text = Spanned<String>;
 
 #[derive(Deserialize)]
@@ -23,12 +25,24 @@ pub(super) struct PolicyFile {
     pub routes: Vec<Spanned<RouteFile>>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct ToolFile {
     pub class: Option<Class>,
-    pub resources: Option<BTreeMap<String, Text>>,
+    pub resources: BTreeMap<String, Text>,
     pub schema: Option<Spanned<Value>>,
+    pub preview: Option<Spanned<FileEdit>>,
+    pub lookup: Option<LookupFile>,
+    pub facts: BTreeMap<String, Text>,
+    pub title: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LookupFile {
+    pub tool: Text,
+    #[serde(default)]
+    pub args: BTreeMap<String, Text>,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,6 +76,7 @@ pub(super) struct RouteFile {
     pub roles: Option<Vec<Text>>,
     pub classes: Option<Vec<Class>>,
     pub touches: Option<Vec<Text>>,
+    pub swept: Option<bool>,
     pub when: Option<Text>,
     pub approvers: Option<Vec<Text>>,
     pub quorum: Option<Spanned<usize>>,

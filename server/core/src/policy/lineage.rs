@@ -1,6 +1,7 @@
 //! Child runs, and the tools that a caller is left with.
 
 use countersign_types::Reason;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Denial, Policy};
@@ -10,7 +11,7 @@ use crate::manifest::Listed;
 const MAX_GENERATIONS: usize = 8;
 
 /// Where a caller's powers come from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lineage {
     /// The roles that started it, from the agent's own down to its parent's.
     pub parents: Vec<String>,
@@ -61,6 +62,7 @@ impl Policy {
                 gate_executes: tool.executor != Executor::Caller,
                 hash: tool.hash,
                 schema: tool.schema().cloned(),
+                resources: tool.resources(),
             })
         };
         let mut tools: Vec<_> = self.tools.keys().filter_map(list).collect();

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use countersign_types::{Class, UnknownWord};
 
-use super::file::{PolicyFile, Text};
+use super::file::{PolicyFile, Text, ToolFile};
 use super::role::Role;
 use super::route::Route;
 use super::{Platform, Policy, Tool, lint};
+use crate::envelope::Executor;
 use crate::mistake::{self, Mistake};
 use crate::resource::{Catalogue, Glob, Globs, Pattern, Stance};
 
@@ -81,16 +82,23 @@ fn catalogue(file: &PolicyFile) -> Result<Catalogue, Mistake> {
 fn tools(file: &PolicyFile, platform: &Platform) -> Result<HashMap<String, Tool>, Mistake> {
     let mut tools = HashMap::new();
     for (name, written) in &file.tools {
-        let built_in = platform.tools.get(name.get_ref());
-        if built_in.is_none() && platform.reserves(name.get_ref()) {
-            return Err(Mistake::new(name.span(), format!("its connector has no tool `{name}`"))
-                .suggest(name.get_ref(), platform.tools.keys().map(String::as_str)));
-        }
-        tools.insert(name.get_ref().clone(), Tool::new(built_in, Some(written))?);
+        let tool = Tool::new((name.get_ref(), name.span()), platform, written)?;
+        tools.insert(name.get_ref().clone(), tool);
     }
-    for (name, built_in) in &platform.tools {
-        if !tools.contains_key(name) {
-            tools.insert(name.clone(), Tool::new(Some(built_in), None)?);
+    for name in platform.built_in() {
+        if let Entry::Vacant(place) = tools.entry(name) {
+            let tool = Tool::new((place.key(), 0..0), platform, &ToolFile::default())?;
+            place.insert(tool);
+        }
+    }
+    let can_look_up =
+        |tool: &Tool| tool.class == Some(Class::Read) && tool.executor != Executor::Caller;
+    for name in file.tools.values().filter_map(|tool| Some(&tool.lookup.as_ref()?.tool)) {
+        if !tools.get(name.get_ref()).is_some_and(can_look_up) {
+            let fit = tools.iter().filter(|(_, tool)| can_look_up(tool));
+            return Err(Mistake::new(name.span(), format!("`{name}` cannot serve as a lookup"))
+                .help("name a connector's tool of class `read`")
+                .suggest(name.get_ref(), fit.map(|(name, _)| name.as_str())));
         }
     }
     Ok(tools)

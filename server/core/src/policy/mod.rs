@@ -1,8 +1,10 @@
 //! What each role may do: the policy's format, and the judgement of a call under it.
 
 mod authorize;
-mod condition;
+mod briefing;
+mod expression;
 mod file;
+mod file_edit;
 mod lineage;
 mod lint;
 mod load;
@@ -17,8 +19,13 @@ mod verdict;
 
 use std::collections::HashMap;
 
+use countersign_types::Reason;
+use serde_json::Value;
+
+pub use self::briefing::{Brief, Briefing};
+pub use self::file_edit::FileEdit;
 pub use self::lineage::Lineage;
-pub use self::platform::{BuiltIn, Platform};
+pub use self::platform::{BuiltIn, Definitions, Offer, Platform, Tools};
 pub use self::reading::{Call, Reading};
 use self::role::Role;
 use self::route::Route;
@@ -43,13 +50,32 @@ pub struct Policy {
 impl Policy {
     /// Judges a call that nothing has measured.
     pub fn judge(&self, call: &Call<'_>) -> (Option<Reading<'_>>, Verdict) {
-        match self.read(call) {
-            Ok(reading) => {
-                let verdict = self.decide(call, &reading, None);
-                (Some(reading), verdict)
+        self.judge_given(call, None, None)
+    }
+
+    /// Judges a call as if the gate had measured `count`, and its lookup had given `lookup`.
+    pub fn judge_given(
+        &self,
+        call: &Call<'_>,
+        count: Option<u64>,
+        lookup: Option<&Value>,
+    ) -> (Option<Reading<'_>>, Verdict) {
+        let mut reading = match self.read(call) {
+            Ok(reading) => Reading { count, ..reading },
+            Err(denial) => return (None, Verdict::Denied(denial)),
+        };
+        let briefing = reading.tool.map(|tool| &tool.briefing);
+        let briefing = briefing.filter(|it| !it.is_empty() && (lookup.is_some() || !it.looks_up()));
+        let verdict = match briefing.map(|briefing| briefing.brief(call.args, lookup)).transpose() {
+            Ok(brief) => {
+                reading.facts = brief.map(|brief| brief.facts.into());
+                self.decide(call, &reading)
             }
-            Err(denial) => (None, Verdict::Denied(denial)),
-        }
+            Err(why) => self.authorize(&reading).map_or_else(Verdict::Denied, |()| {
+                Verdict::Blocked { reason: Reason::PolicyError, why }
+            }),
+        };
+        (Some(reading), verdict)
     }
 
     pub fn tool(&self, name: &str) -> Option<&Tool> {

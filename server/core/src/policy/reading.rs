@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use countersign_types::{Class, Reason};
 use serde_json::Value;
 
+use super::expression::Variables;
 use super::role::Role;
 use super::{Denial, Policy, Tool};
 use crate::mistake::excerpt;
-use crate::resource::{self, Access, Invalid, Kind, Location, Part, Place, Touch};
+use crate::resource::{self, Findings, Invalid, Location, Part, Place, Survey, Touch};
 
 /// A call, with who makes it. Only `tool`, `args`, `cwd` and `root` come from the agent.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +52,9 @@ pub struct Reading<'a> {
     /// `None` for a tool that the policy does not know, and asks about.
     pub tool: Option<&'a Tool>,
     pub place: Place,
+    /// The records that the gate measured, and the tool's facts. Nothing here is the caller's word.
+    pub count: Option<u64>,
+    pub facts: Option<Value>,
     pub(super) roles: Vec<(&'a str, &'a Role)>,
     /// Never empty: a call with no resources is one part that touches nothing.
     pub(super) parts: Vec<Part>,
@@ -68,10 +72,18 @@ impl Reading<'_> {
         distinct(names)
     }
 
-    /// Adds paths that a connector found behind a link or inside a folder.
-    pub fn also_touches(&mut self, paths: impl IntoIterator<Item = Location>, access: Access) {
-        let touch = |path: Location| Touch::new(Kind::Path, path.as_str().to_owned(), access);
-        let touches: Vec<_> = paths.into_iter().map(touch).collect();
+    /// The paths that whoever has the disk should look at.
+    pub fn survey(&self) -> Survey {
+        resource::survey(&self.parts)
+    }
+
+    /// Takes in what was found at those paths.
+    pub fn take_in(&mut self, findings: &Findings) {
+        resource::take_in(&mut self.parts, findings);
+    }
+
+    /// Adds what a connector found that the call reaches besides, such as a cascade's tables.
+    pub fn also_touches(&mut self, touches: Vec<Touch>) {
         if !touches.is_empty() {
             self.parts.push(Part::of(self.class(), touches));
         }
@@ -80,6 +92,15 @@ impl Reading<'_> {
     /// Raises the class, as when a write turns out to have no undo.
     pub fn raise(&mut self, class: Class) {
         self.parts.iter_mut().for_each(|part| part.class = part.class.max(class));
+    }
+
+    pub(super) fn variables(&self, call: &Call<'_>, role: &str, root: &Location) -> Variables {
+        Variables::new(call.args)
+            .with("role", Some(&role.into()))
+            .with("agent", Some(&call.agent.into()))
+            .with("root", Some(&root.as_str().into()))
+            .with("count", self.count.map(Value::from).as_ref())
+            .with("facts", self.facts.as_ref())
     }
 
     pub(super) fn is_classified(&self) -> bool {
@@ -96,15 +117,36 @@ impl Reading<'_> {
 impl Policy {
     pub fn read(&self, call: &Call<'_>) -> Result<Reading<'_>, Denial> {
         let roles = self.roles_of(call.role, call.limits)?;
-        let tool = self.admit(call.tool, &roles)?;
+        self.read_as(self.tool_of(call, &roles)?, roles, call)
+    }
+
+    /// Reads the policy's own call to a lookup tool, which the role need not have.
+    pub fn read_lookup(&self, call: &Call<'_>) -> Result<Reading<'_>, Denial> {
+        self.read_as(self.admit(call.tool, &[])?, self.roles_of(call.role, &[])?, call)
+    }
+
+    /// The tool of a call, if the caller has it; `None` for one that the policy would ask about.
+    pub fn tool_for(&self, call: &Call<'_>) -> Result<Option<&Tool>, Denial> {
+        self.tool_of(call, &self.roles_of(call.role, call.limits)?)
+    }
+
+    fn tool_of(&self, call: &Call<'_>, roles: &[(&str, &Role)]) -> Result<Option<&Tool>, Denial> {
+        let tool = self.admit(call.tool, roles)?;
         let is_signed =
             |tools: &[String]| tools.binary_search_by(|name| name.as_str().cmp(call.tool)).is_ok();
         if tool.is_some_and(|tool| tool.class.is_some()) && !call.manifest.is_none_or(is_signed) {
-            return Err(Denial::new(
-                Reason::ForbiddenTool,
-                format!("`{}` is not in the run's manifest", call.tool),
-            ));
+            let why = format!("`{}` is not in the run's manifest", call.tool);
+            return Err(Denial::new(Reason::ForbiddenTool, why));
         }
+        Ok(tool)
+    }
+
+    fn read_as<'a>(
+        &'a self,
+        tool: Option<&'a Tool>,
+        roles: Vec<(&'a str, &'a Role)>,
+        call: &Call<'_>,
+    ) -> Result<Reading<'a>, Denial> {
         let invalid = |invalid: Invalid| Denial::new(Reason::InvalidArguments, invalid.0);
         if !call.args.is_object() {
             return Err(invalid(Invalid::new("`args` must be an object")));
@@ -123,7 +165,7 @@ impl Policy {
         if parts.is_empty() {
             parts.push(Part::of(class, Vec::new()));
         }
-        Ok(Reading { tool, place, roles, parts })
+        Ok(Reading { tool, place, count: None, facts: None, roles, parts })
     }
 
     pub(super) fn roles_of(
@@ -148,9 +190,12 @@ impl Policy {
         roles: &[(&str, &Role)],
     ) -> Result<Option<&Tool>, Denial> {
         let tool = self.tools.get(name);
-        if tool.is_none_or(|tool| tool.class.is_none()) {
+        if tool.is_some_and(|tool| tool.is_absent) {
+            let why = format!("the upstream does not offer `{name}` as it was accepted");
+            return Err(Denial::new(Reason::UnknownTool, why));
+        } else if tool.is_none_or(|tool| tool.class.is_none()) {
             let asks = roles.iter().all(|(_, role)| role.asks_otherwise);
-            if !asks || self.platform.reserves(name) {
+            if !asks || self.platform.owner_of(name).is_some() {
                 let why = format!("the policy gives `{}` no class", excerpt(name));
                 return Err(Denial::new(Reason::UnknownTool, why));
             }

@@ -4,12 +4,12 @@ use countersign_types::{Class, Scope};
 use toml::Spanned;
 
 use super::Call;
-use super::condition::Condition;
+use super::expression::Expression;
 use super::file::{Control, RouteFile, Text};
 use super::load::Loader;
 use crate::mistake::Mistake;
 use crate::quota::{Approver, Quota};
-use crate::resource::{Access, Glob, Hit, Location, Part, Pattern, Stance};
+use crate::resource::{Access, Glob, Hit, Location, Part, Pattern, Stance, Touch};
 
 const LONGEST_WINDOW: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -20,7 +20,9 @@ pub(super) struct Route {
     pub tools: Option<Vec<Glob>>,
     pub classes: Option<Vec<Class>>,
     pub touches: Option<Vec<Pattern>>,
-    pub when: Option<Condition>,
+    /// Whether `touches` counts what a search or a glob only reads in passing.
+    counts_swept: bool,
+    pub when: Option<Expression>,
     pub scopes: Option<Vec<Scope>>,
     pub answer_within: Option<Duration>,
     pub commit_within: Option<Duration>,
@@ -62,7 +64,8 @@ impl Route {
             tools: file.tools.as_ref().map(|tools| loader.tool_globs(tools, stance)).transpose()?,
             classes: file.classes.clone(),
             touches: file.touches.as_ref().map(|list| loader.patterns(list, stance)).transpose()?,
-            when: file.when.as_ref().map(Condition::new).transpose()?,
+            counts_swept: file.swept.unwrap_or(true),
+            when: file.when.as_ref().map(condition).transpose()?,
             scopes: file.scopes.clone(),
             answer_within: file.answer_within.as_ref().map(window).transpose()?,
             commit_within: file.commit_within.as_ref().map(window).transpose()?,
@@ -86,6 +89,7 @@ impl Route {
         let Some(patterns) = &self.touches else { return self.names_class(part.class) };
         let mut touches =
             part.touches.iter().filter(|touch| touch.access > Access::Mention).peekable();
+        let counts = |it: &Touch| self.counts_swept || !it.is_swept || it.access == Access::Write;
         let touched = match (self.control, &part.command) {
             (Control::Allow, Some(command))
                 if patterns.iter().any(|p| p.covers_command(command)) =>
@@ -104,7 +108,7 @@ impl Route {
             }
             (_, command) => patterns.iter().any(|pattern| {
                 command.as_ref().is_some_and(|command| pattern.hits_command(command))
-                    || part.touches.iter().any(|touch| pattern.hits(touch, root) > Hit::No)
+                    || part.touches.iter().any(|it| counts(it) && pattern.hits(it, root) > Hit::No)
             }),
         };
         touched && self.names_class(part.class)
@@ -123,6 +127,11 @@ impl Route {
         let excluded = interested.filter(|_| self.four_eyes).map(str::to_owned).collect();
         Some(Quota { approvers, quorum: self.quorum, excluded })
     }
+}
+
+fn condition(text: &Text) -> Result<Expression, Mistake> {
+    let variables = ["args", "facts", "count", "role", "agent", "root"];
+    Expression::new(text.get_ref(), text.span(), &variables)
 }
 
 fn approver(text: &Text) -> Result<Approver, Mistake> {

@@ -11,7 +11,7 @@ use super::file::Control;
 use super::reading::distinct;
 use super::route::Route;
 use super::verdict::default_scopes;
-use super::{Ask, Call, Denial, Policy, Reading, Verdict, condition};
+use super::{Ask, Call, Denial, Policy, Reading, Verdict};
 use crate::quota::Quota;
 use crate::resource::Part;
 
@@ -24,13 +24,12 @@ struct Match<'a> {
 }
 
 impl Policy {
-    /// The verdict on a call. `count` is the number of records that the gate measured.
-    pub fn decide(&self, call: &Call<'_>, reading: &Reading<'_>, count: Option<u64>) -> Verdict {
+    pub fn decide(&self, call: &Call<'_>, reading: &Reading<'_>) -> Verdict {
         let mut questions = match self.questions(reading) {
             Ok(questions) => questions,
             Err(denial) => return Verdict::Denied(denial),
         };
-        let (matches, failure) = self.matches(call, reading, count);
+        let (matches, failure) = self.matches(call, reading);
         let with = |control| matches.iter().filter(move |found| found.route.control == control);
         if let Some(found) = with(Control::Deny).next() {
             return Verdict::Denied(found.denial(reading));
@@ -69,12 +68,11 @@ impl Policy {
         &'a self,
         call: &Call<'_>,
         reading: &'a Reading<'_>,
-        count: Option<u64>,
     ) -> (Vec<Match<'a>>, Option<String>) {
         let (mut matches, mut failures) = (Vec::new(), Vec::new());
         for (name, role) in &reading.roles {
             let root = reading.root_of(role);
-            let facts = LazyCell::new(|| condition::facts(call, name, root.as_str(), count));
+            let variables = LazyCell::new(|| reading.variables(call, name, root));
             let routes = role.routes.iter().chain(&self.shared_routes);
             for route in routes.filter(|route| route.names_tool(call.tool)) {
                 let applies: Vec<_> =
@@ -82,7 +80,7 @@ impl Policy {
                 if !applies.contains(&true) {
                     continue;
                 }
-                match route.when.as_ref().map_or(Ok(true), |when| when.holds(&facts)) {
+                match route.when.as_ref().map_or(Ok(true), |when| when.holds(&variables)) {
                     Ok(true) => matches.push(Match { route, role: name, applies }),
                     Ok(false) => {}
                     Err(cause) => failures

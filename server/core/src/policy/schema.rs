@@ -22,7 +22,7 @@ const PLAIN: &str = "$anchor $comment $dynamicAnchor $dynamicRef $id $ref $schem
 #[derive(Debug)]
 pub(super) struct Schema {
     pub source: Value,
-    validator: Validator,
+    validator: Option<Validator>,
 }
 
 impl Schema {
@@ -40,11 +40,19 @@ impl Schema {
             .with_pattern_options(PatternOptions::regex())
             .build(source)
             .map_err(|error| Mistake::new(span, format!("the schema is not valid: {error}")))?;
-        Ok(Self { source: source.clone(), validator })
+        Ok(Self { source: source.clone(), validator: Some(validator) })
+    }
+
+    /// An upstream's own schema only spares people calls that it would refuse anyway. One that
+    /// cannot be compiled here, as with a pattern that looks ahead, is left to the upstream.
+    pub fn foreign(source: &Value) -> Self {
+        let options = jsonschema::options().should_validate_formats(false);
+        let validator = options.with_pattern_options(PatternOptions::regex()).build(source).ok();
+        Self { source: source.clone(), validator }
     }
 
     pub fn check(&self, args: &Value) -> Result<(), Invalid> {
-        self.validator.validate(args).map_err(|error| {
+        self.validator.iter().try_for_each(|validator| validator.validate(args)).map_err(|error| {
             Invalid(excerpt(&format!("args{}: {}", error.instance_path(), error.masked())))
         })
     }

@@ -1,11 +1,14 @@
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use countersign_types::{Class, Digest};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::briefing::Briefing;
 use super::file::ToolFile;
-use super::platform::BuiltIn;
+use super::platform::{Platform, Tools};
 use super::schema::Schema;
+use super::{BuiltIn, FileEdit};
 use crate::envelope::Executor;
 use crate::mistake::Mistake;
 use crate::resource::{Binding, Kind, Location};
@@ -18,54 +21,79 @@ pub struct Tool {
     pub executor: Executor,
     /// Covers the definition and the connector's target.
     pub hash: Digest,
+    /// As MCP has it: an upstream's, as it was accepted, or a built-in tool's description.
+    pub definition: Option<Value>,
+    pub briefing: Briefing,
+    pub edit: Option<FileEdit>,
+    /// Its upstream does not offer it as it was accepted.
+    pub(super) is_absent: bool,
     pub(super) root: Option<Location>,
     pub(super) bindings: Vec<Binding>,
     pub(super) schema: Option<Schema>,
 }
 
 impl Tool {
-    /// Builds a tool from a connector's defaults, the policy's word on it, or both.
+    /// Builds a tool from what its connector says of it, the policy's word on it, or both.
     pub(super) fn new(
-        built_in: Option<&BuiltIn>,
-        file: Option<&ToolFile>,
+        (name, span): (&str, Range<usize>),
+        platform: &Platform,
+        file: &ToolFile,
     ) -> Result<Self, Mistake> {
-        let class = file.and_then(|file| file.class).or(built_in.map(|tool| tool.class));
-
-        let mut resources = BTreeMap::new();
-        for (argument, kind) in built_in.iter().flat_map(|tool| &tool.resources) {
-            resources.insert(*argument, (*kind, 0..0));
-        }
-        for (argument, kind) in file.iter().flat_map(|file| file.resources.iter().flatten()) {
-            resources.insert(argument, (kind.get_ref(), kind.span()));
-        }
-        let bind = |(argument, (kind, span)): (&&str, &(&str, std::ops::Range<usize>))| {
-            let unknown = Mistake::new(span.clone(), format!("unknown resource kind `{kind}`"));
-            Binding::new(argument, kind).map_err(|help| unknown.help(help))
+        let owner = platform.owner_of(name);
+        let offer = owner.map(|(_, offer)| offer);
+        let (built_in, upstream) = match offer.map(|offer| &offer.tools) {
+            Some(Tools::BuiltIn(tools)) => {
+                let missing = || {
+                    Mistake::new(span.clone(), format!("its connector has no tool `{name}`"))
+                        .suggest(name, platform.built_in().iter().map(String::as_str))
+                };
+                let own = name.split_once('_').and_then(|(_, own)| tools.get(own));
+                (Some(own.ok_or_else(missing)?), None)
+            }
+            Some(Tools::Upstream(accepted)) => (None, Some(accepted.as_ref())),
+            None => (None, None),
         };
-        let bindings = resources.iter().map(bind).collect::<Result<_, _>>()?;
+        let class = file.class.or(built_in.map(|tool| tool.class));
+        let bindings = bindings(built_in, file)?;
+        if let Some(edit) = &file.preview {
+            edit.get_ref().check(upstream.is_some(), &bindings).map_err(|help| {
+                Mistake::new(edit.span(), format!("`{name}` cannot have this `preview`")).help(help)
+            })?;
+        }
 
-        let schema = match file.and_then(|file| file.schema.as_ref()) {
-            Some(schema) => Some(Schema::new(schema.get_ref(), schema.span())?),
-            None => built_in.map(|tool| Schema::new(&tool.schema, 0..0)).transpose()?,
+        let pinned = upstream.flatten().and_then(|accepted| accepted.get(name));
+        let schema = match (&file.schema, built_in) {
+            (Some(schema), _) => Some(Schema::new(schema.get_ref(), schema.span())?),
+            (None, Some(tool)) => Some(Schema::new(&tool.schema, span)?),
+            (None, None) => pinned.and_then(|tool| tool.get("inputSchema")).map(Schema::foreign),
         };
-
-        let kinds: BTreeMap<_, _> =
-            resources.iter().map(|(name, (kind, _))| (name, kind)).collect();
-        let definition = json!({
-            "class": class,
-            "resources": kinds,
-            "schema": schema.as_ref().map(|schema| &schema.source),
-            "target": built_in.map(|tool| &tool.target),
-        });
-        Ok(Self {
+        let described = built_in.map(|tool| json!({ "description": tool.description }));
+        let mut tool = Self {
             class,
-            executor: built_in
-                .map_or(Executor::Caller, |tool| Executor::Connector(tool.connector.clone())),
-            hash: hash::sha256(json::text(&definition).get()),
-            root: built_in.and_then(|tool| tool.root.clone()),
+            executor: owner.map_or(Executor::Caller, |(name, _)| Executor::Connector(name.clone())),
+            hash: Digest([0; 32]),
+            definition: pinned.cloned().or(described),
+            briefing: Briefing::new(file)?,
+            edit: file.preview.as_ref().map(|edit| edit.get_ref().clone()),
+            is_absent: upstream.flatten().is_some() && pinned.is_none(),
+            root: offer.and_then(|offer| offer.root.clone()),
             bindings,
             schema,
-        })
+        };
+        let identity = json!({
+            "class": class,
+            "resources": tool.resources(),
+            "schema": tool.schema(),
+            "target": offer.map(|offer| &offer.target),
+            "upstream": pinned,
+        });
+        tool.hash = hash::sha256(json::text(&identity).get());
+        Ok(tool)
+    }
+
+    /// The arguments that name resources, with their kinds.
+    pub(super) fn resources(&self) -> BTreeMap<String, String> {
+        self.bindings.iter().map(Binding::written).collect()
     }
 
     pub(super) fn yields(&self, kind: Kind) -> bool {
@@ -74,10 +102,44 @@ impl Tool {
 
     /// Whether a call can turn out to have a higher class than the tool.
     pub(super) fn may_rise(&self) -> bool {
-        self.executor != Executor::Caller || self.yields(Kind::Command) || self.yields(Kind::Table)
+        self.executor != Executor::Caller
+            || [Kind::Command, Kind::Table].into_iter().any(|kind| self.yields(kind))
+            || (self.yields(Kind::Path) && self.class > Some(Class::Read))
     }
 
     pub(super) fn schema(&self) -> Option<&Value> {
         self.schema.as_ref().map(|schema| &schema.source)
     }
+
+    /// As `tools/list` gives it. Whether it only reads is the policy's word, and not its server's.
+    pub fn listing(&self, name: &str) -> Value {
+        let object = |value: Option<&Value>| -> Map<_, _> {
+            value.and_then(Value::as_object).cloned().unwrap_or_default()
+        };
+        let mut listing = object(self.definition.as_ref());
+        let mut schema = object(self.schema());
+        schema.entry("type").or_insert("object".into());
+        let mut hints = object(listing.get("annotations"));
+        let only_reads = self.class == Some(Class::Read) && !self.yields(Kind::Command);
+        hints.insert("readOnlyHint".to_owned(), only_reads.into());
+        listing.insert("name".to_owned(), name.into());
+        listing.insert("inputSchema".to_owned(), schema.into());
+        listing.insert("annotations".to_owned(), hints.into());
+        listing.into()
+    }
+}
+
+fn bindings(built_in: Option<&BuiltIn>, file: &ToolFile) -> Result<Vec<Binding>, Mistake> {
+    let mut resources = BTreeMap::new();
+    for (argument, kind) in built_in.iter().flat_map(|tool| &tool.resources) {
+        resources.insert(argument.as_str(), (kind.as_str(), 0..0));
+    }
+    for (argument, kind) in &file.resources {
+        resources.insert(argument, (kind.get_ref(), kind.span()));
+    }
+    let bind = |(argument, (kind, span)): (&str, (&str, Range<usize>))| {
+        let unknown = Mistake::new(span, format!("unknown resource kind `{kind}`"));
+        Binding::new(argument, kind).map_err(|help| unknown.help(help))
+    };
+    resources.into_iter().map(bind).collect()
 }

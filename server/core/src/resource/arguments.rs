@@ -3,7 +3,7 @@
 use countersign_types::Class;
 use serde_json::Value;
 
-use super::{Access, Catalogue, Kind, Part, Place, Reach, Touch, shell, sql, url};
+use super::{Access, Catalogue, Kind, Part, Place, Reach, Touch, patch, shell, sql, url};
 use crate::mistake::nearest;
 
 const MAX_RESOURCES: usize = 10_000;
@@ -34,18 +34,23 @@ enum Holds {
     Path,
     /// A path that stands for itself alone, even if it is a folder.
     File,
+    /// A path that is searched as ripgrep does it.
+    Search,
     /// A glob that picks files out of a search.
     Filter,
+    Patch,
     Url,
     Name,
     Sql,
     Command,
 }
 
-const HOLDS: [(&str, Holds); 7] = [
+const HOLDS: [(&str, Holds); 9] = [
     ("path", Holds::Path),
     ("file", Holds::File),
+    ("search", Holds::Search),
     ("filter", Holds::Filter),
+    ("patch", Holds::Patch),
     ("url", Holds::Url),
     ("name", Holds::Name),
     ("sql", Holds::Sql),
@@ -72,10 +77,19 @@ impl Binding {
         Ok(Self { argument: argument.to_owned(), keys, holds, is_optional: word != kind })
     }
 
+    /// The argument and its kind, as a policy has them.
+    pub fn written(&self) -> (String, String) {
+        let kind =
+            HOLDS.iter().find(|(_, holds)| *holds == self.holds).map_or("", |(name, _)| name);
+        (self.argument.clone(), [kind, if self.is_optional { "?" } else { "" }].concat())
+    }
+
     /// Whether a call can touch resources of `kind` through this argument.
     pub fn yields(&self, kind: Kind) -> bool {
         match self.holds {
-            Holds::Path | Holds::File | Holds::Filter => kind == Kind::Path,
+            Holds::Path | Holds::File | Holds::Search | Holds::Filter | Holds::Patch => {
+                kind == Kind::Path
+            }
             Holds::Url => kind == Kind::Url,
             Holds::Name => kind == Kind::Name,
             Holds::Sql => kind == Kind::Table,
@@ -140,7 +154,7 @@ pub fn read(
                     &number
                 }
                 // A tool with no path works where it stands.
-                (Value::Null, Holds::Path | Holds::File) => ".",
+                (Value::Null, Holds::Path | Holds::File | Holds::Search) => ".",
                 (Value::Null, _) => continue,
                 _ => return Err(binding.invalid("must be a string")),
             };
@@ -148,6 +162,8 @@ pub fn read(
             parts.extend(match binding.holds {
                 Holds::Path => one(place.cwd.touches(text, access, Reach::IfFolder)?),
                 Holds::File => one(place.cwd.touches(text, access, Reach::Itself)?),
+                Holds::Search => one(place.cwd.touches(text, access, Reach::Search)?),
+                Holds::Patch => patch::read(text, class, place)?,
                 Holds::Filter => one(place.cwd.filtered(text)?),
                 Holds::Url => one(url::touches(text, access)?),
                 Holds::Name => one(vec![Touch::new(Kind::Name, text.to_owned(), access)]),

@@ -2,19 +2,24 @@
 
 mod arguments;
 mod glob;
+mod patch;
 mod path;
 mod pattern;
 mod shell;
 mod sql;
+mod survey;
 mod url;
 
 use countersign_types::{Class, Reason};
 
 pub use self::arguments::{Binding, Invalid, read};
 pub use self::glob::{Glob, Globs};
+pub use self::patch::{FilePatch, Verb, parse_patch};
 pub use self::path::{Location, MAX_PATH_BYTES, Place};
 pub use self::pattern::{Hit, Pattern, Stance};
 pub use self::shell::{Catalogue, Listing};
+pub use self::survey::{Findings, Found, Inside, Sought, Survey};
+pub(crate) use self::survey::{survey, take_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -65,6 +70,8 @@ pub enum Reach {
     Itself,
     /// All that is in it, should it be a folder.
     IfFolder,
+    /// The same, less what ignore files name.
+    Search,
     Tree,
 }
 
@@ -77,11 +84,23 @@ pub struct Touch {
     pub reach: Reach,
     /// The text is a shell glob, and stands for whatever it matches.
     pub is_glob: bool,
+    /// The call does not name it: it was found inside a folder, or by a glob that only reads.
+    pub is_swept: bool,
+    /// The path as it was spelled, if that has `..`, which after a link leads somewhere else.
+    pub climb: Option<String>,
 }
 
 impl Touch {
     pub fn new(kind: Kind, text: String, access: Access) -> Self {
-        Self { kind, text, access, reach: Reach::Itself, is_glob: false }
+        Self {
+            kind,
+            text,
+            access,
+            reach: Reach::Itself,
+            is_glob: false,
+            is_swept: false,
+            climb: None,
+        }
     }
 
     /// As people and the log see it: `path:src/app.py`.
@@ -137,7 +156,7 @@ impl Part {
 
     /// The command and the resources that are surely touched.
     pub fn names<'a>(&'a self, root: &'a Location) -> impl Iterator<Item = String> + 'a {
-        let touched = self.touches.iter().filter(|touch| touch.access > Access::Mention);
+        let touched = self.touches.iter().filter(|it| it.access > Access::Mention && !it.is_swept);
         let is_scaffold = self.command.as_ref().is_some_and(|command| command.is_scaffold);
         let command = self.command_name().filter(|_| !is_scaffold || self.doubt.is_some());
         command.into_iter().chain(touched.map(|touch| touch.name(root)))

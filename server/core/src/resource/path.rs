@@ -130,11 +130,14 @@ impl Location {
                         "a filter has at most 4,096 bytes and one pair of braces",
                     ));
                 }
-                touches.extend(self.touches(
-                    &format!("./{glob}"),
-                    Access::Mention,
-                    Reach::Itself,
-                )?);
+                // Some tools take a comma to part two globs.
+                for glob in glob.split(',') {
+                    touches.extend(self.touches(
+                        &format!("./{glob}"),
+                        Access::Mention,
+                        Reach::Itself,
+                    )?);
+                }
             }
         }
         Ok(touches.into_iter().map(|touch| Touch { is_glob: true, ..touch }).collect())
@@ -147,7 +150,17 @@ impl Location {
             readings.push(self.join(&text.replace('\\', "/"))?);
         }
         let real = readings.into_iter().filter(|location| location.0 != "/dev/null");
-        Ok(real.map(|path| Touch { reach, ..Touch::new(Kind::Path, path.0, access) }).collect())
+        let climb =
+            text.split('/').any(|step| step == "..").then(|| match text.starts_with(['/', '~']) {
+                true => text.to_owned(),
+                false => format!("{}/{text}", self.0),
+            });
+        let touch = |path: Self| Touch {
+            reach,
+            climb: climb.clone(),
+            ..Touch::new(Kind::Path, path.0, access)
+        };
+        Ok(real.map(touch).collect())
     }
 }
 

@@ -92,3 +92,45 @@ fn everyday_conditions_load_and_hold() {
         assert_eq!(verdict.word(), "allowed", "{when}: {}", verdict.why());
     }
 }
+
+#[test]
+fn facts_are_worked_out_offline_from_a_given_lookup() {
+    use countersign_core::policy::{Call, Offer, Tools};
+    use serde_json::json;
+
+    let offer = Offer { target: String::new(), root: None, tools: Tools::Upstream(None) };
+    let platform =
+        Platform { connectors: [("air".to_owned(), offer)].into(), ..Platform::default() };
+    let load = |more: &str| {
+        let start = "roles.a.tools = ['*']\n[[routes]]\nname = 'r'\ncontrol = 'allow'\nwhen = 'facts.due < 1'\n\
+            [tools]\nair_get.class = 'read'\nown.class = 'read'\n[tools.air_cancel]\nclass = 'external'\n";
+        Policy::load(&format!("{start}{more}"), &platform)
+    };
+    let policy =
+        load("lookup = { tool = 'air_get' }\nfacts.due = 'lookup.paid.sum() - double(args.fee)'")
+            .unwrap();
+    let verdict = |lookup: Option<serde_json::Value>| {
+        policy
+            .judge_given(&Call::new("a", "air_cancel", &json!({ "fee": 1 })), None, lookup.as_ref())
+            .1
+            .word()
+    };
+    let lookups = [
+        Some(json!({ "paid": [1, 0.5] })),
+        Some(json!({ "paid": [1, 1.5] })),
+        Some(json!({ "paid": ["1"] })),
+        None,
+    ];
+    assert_eq!(lookups.map(verdict), ["allowed", "needs_approval", "blocked", "blocked"]);
+
+    for (wrong, words) in [
+        ("lookup = { tool = 'air_cancel' }", "cannot serve as a lookup"),
+        ("lookup = { tool = 'own' }", "cannot serve as a lookup"),
+        ("facts.due = 'lookup.total'", "unknown variable `lookup`"),
+        ("title = 'Cancel {args.id'", "is not closed"),
+        ("title = 'Cancel {id}'", "unknown variable `id`"),
+        ("preview = { file = 'path', content = 'text' }", "cannot have this `preview`"),
+    ] {
+        assert!(load(wrong).unwrap_err().message.contains(words), "{wrong}");
+    }
+}

@@ -6,7 +6,7 @@ use countersign_store::Stored;
 use countersign_types::{ActionId, Reason, Status};
 
 use super::execute::Spent;
-use super::recheck::Void;
+use super::recheck::{Halt, Void};
 use super::request::{self, Commit};
 use crate::authority::Authority;
 use crate::connector::Plan;
@@ -34,7 +34,7 @@ impl Gate {
                     check_complete(&action, request)?;
                     match difference(&action, request) {
                         Some(reason) => self.void(action, Void { reason, cause: None }).await?,
-                        None => self.carry_out(action, &caller.authority).await?,
+                        None => self.carry_out(action, &caller.authority, Some(request)).await?,
                     }
                 }
                 _ if lifecycle::is_spent(status) => Some(match difference(&action, request) {
@@ -58,10 +58,12 @@ impl Gate {
         &self,
         mut action: Action,
         authority: &Authority,
+        request: Option<&Commit>,
     ) -> Result<Option<Committed>> {
-        let (permit, mut plan) = match self.recheck(&action, authority).await? {
+        let (permit, mut plan) = match self.recheck(&action, authority, request).await {
             Ok(cleared) => cleared,
-            Err(void) => return self.void(action, void).await,
+            Err(Halt::Void(void)) => return self.void(action, void).await,
+            Err(Halt::Error(error)) => return Err(error),
         };
         // Measuring again takes time, and the window may have closed during it.
         if action.deadline().is_some_and(|deadline| self.now() >= deadline) {

@@ -8,6 +8,7 @@ use countersign_core::statement::{Purpose, Signature};
 use countersign_types::view::Person;
 use countersign_types::{ActionId, Digest, PersonRole, Status};
 
+use super::Halt;
 use crate::error::ATTEMPTS;
 use crate::{Error, Gate, Result, answer, views};
 
@@ -56,7 +57,10 @@ impl Gate {
                 return Err(Error::Forbidden("that passkey is someone else's".to_owned()));
             }
             let by = Some(approver.name.clone());
-            let mut signers = self.signers(&action).await?.unwrap_or_default();
+            let mut signers = match self.signers(&action).await {
+                Err(Halt::Error(error)) => return Err(error),
+                signers => signers.unwrap_or_default(),
+            };
             signers.push(approver);
             let enough = quota::all_met(&action.proposal.quotas, &signers);
             let detail = Detail { by, signature: Some(signature.clone()), ..Detail::default() };
@@ -77,7 +81,7 @@ impl Gate {
             let authority = self.authority(&envelope.tenant).await?;
             let action = self.current(&envelope.tenant, envelope.action).await?.action;
             if action.status() != Status::Approved
-                || self.carry_out(action, &authority).await?.is_some()
+                || self.carry_out(action, &authority, None).await?.is_some()
             {
                 return Ok(());
             }

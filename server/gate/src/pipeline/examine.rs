@@ -1,12 +1,28 @@
 //! Judges a call and measures its change. A proposal and its recheck both come through here.
 
+use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
-use countersign_core::policy::{Call, Denial, Policy, Reading, Verdict};
-use countersign_types::{Class, Digest, Reason, Undo};
+use countersign_core::policy::{Call, Policy, Tool, Verdict};
+use countersign_core::resource::Findings;
+use countersign_types::{Brief, Class, Digest, Reason, Undo};
+use serde_json::Value;
 
+use super::Permit;
 use crate::Gate;
 use crate::authority::Authority;
-use crate::connector::{Fault, Plan};
+use crate::connector::{Connector, Fault, Order, Outcome, Plan, Relay};
+
+/// A result any larger could not be read on a card, and is logged with every call.
+const MAX_LOOKUP_BYTES: usize = 256 << 10;
+
+/// What comes with a call besides its arguments.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    /// What the caller found on its own disk.
+    pub found: Option<&'a Findings>,
+    pub relay: &'a Relay,
+    pub sealed: Option<&'a Action>,
+}
 
 pub(super) struct Examined {
     pub verdict: Verdict,
@@ -16,75 +32,133 @@ pub(super) struct Examined {
     pub resources: Vec<String>,
     /// Present where a connector is ready to execute the call.
     pub plan: Option<Plan>,
+    pub title: Option<String>,
+    pub brief: Option<Brief>,
 }
 
 impl Examined {
-    fn unread(verdict: Verdict) -> Self {
-        let executor = Executor::Caller;
-        Self { verdict, class: None, executor, tool_hash: None, resources: Vec::new(), plan: None }
+    pub fn unread(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            class: None,
+            executor: Executor::Caller,
+            tool_hash: None,
+            resources: Vec::new(),
+            plan: None,
+            title: None,
+            brief: None,
+        }
+    }
+}
+
+fn blocked(reason: Reason) -> impl Fn(String) -> Verdict {
+    move |why| Verdict::Blocked { reason, why }
+}
+
+impl From<Fault> for Verdict {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Denied(denial) => Self::Denied(denial),
+            Fault::Failed(why) => blocked(Reason::PreviewFailed)(why),
+        }
     }
 }
 
 impl Gate {
-    pub(super) fn examine(&self, authority: &Authority, call: &Call<'_>) -> Examined {
+    pub(super) async fn examine(
+        &self,
+        authority: &Authority,
+        call: &Call<'_>,
+        context: Context<'_>,
+    ) -> Examined {
         let policy = match &*authority.policy {
             Ok(policy) => policy,
-            Err(why) => {
-                return Examined::unread(Verdict::Blocked {
-                    reason: Reason::PolicyError,
-                    why: why.clone(),
-                });
-            }
+            Err(why) => return Examined::unread(blocked(Reason::PolicyError)(why.clone())),
         };
         let mut reading = match policy.read(call) {
             Ok(reading) => reading,
             Err(denial) => return Examined::unread(Verdict::Denied(denial)),
         };
-        let resources = reading.resources();
-        let executor = reading.tool.map_or(Executor::Caller, |tool| tool.executor.clone());
-        let measured = match &executor {
-            Executor::Connector(name) => {
-                tokio::task::block_in_place(|| self.measure(name, policy, call, &mut reading))
-                    .map(Some)
-            }
-            Executor::Caller | Executor::Gate => Ok(None),
+        let mut examined = Examined {
+            executor: reading.tool.map_or(Executor::Caller, |tool| tool.executor.clone()),
+            tool_hash: reading.tool.map(|tool| tool.hash),
+            resources: reading.resources(),
+            ..Examined::unread(blocked(Reason::PolicyError)(String::new()))
         };
-        let (verdict, plan) = match measured {
-            Ok(plan) => (policy.decide(call, &reading, plan.as_ref().map(Plan::count)), plan),
-            Err(verdict) => (verdict, None),
-        };
-        let tool_hash = reading.tool.map(|tool| tool.hash);
-        Examined { verdict, class: Some(reading.class()), executor, tool_hash, resources, plan }
+        if let Some(found) = context.found.filter(|_| examined.executor == Executor::Caller) {
+            reading.take_in(found);
+        }
+        let needs_a_look =
+            |tool: &&Tool| tool.executor != Executor::Caller || !tool.briefing.is_empty();
+        let mut failure = None;
+        if let Some(tool) = reading.tool.filter(needs_a_look) {
+            let Context { relay, sealed, .. } = context;
+            let mut order =
+                Order { call: *call, tool, sealed, relay, reading, policy: Some(policy) };
+            failure = Box::pin(self.measure(&mut order, &mut examined)).await.err();
+            reading = order.reading;
+        }
+        let verdict = failure.unwrap_or_else(|| policy.decide(call, &reading));
+        Examined { verdict, class: Some(reading.class()), ..examined }
     }
 
     /// Each step is authorized before the next, so that no error tells of a forbidden target.
-    fn measure(
-        &self,
-        connector: &str,
-        policy: &Policy,
-        call: &Call<'_>,
-        reading: &mut Reading<'_>,
-    ) -> Result<Plan, Verdict> {
-        let refuse = |fault| match fault {
-            Fault::Outside(path) => {
-                let why = "the path leads out of the connector's root";
-                let resource = Some(format!("path:{path}"));
-                Verdict::Denied(Denial { resource, ..Denial::new(Reason::ForbiddenPath, why) })
+    async fn measure(&self, order: &mut Order<'_>, examined: &mut Examined) -> Result<(), Verdict> {
+        order.reaches(|_| ())?;
+        let mut plan = None;
+        if let Executor::Connector(name) = &order.tool.executor {
+            let plan = plan.insert(self.connector(name)?.preview(order).await?);
+            if plan.preview.as_ref().is_some_and(|preview| preview.undo == Undo::TooLarge) {
+                order.reading.raise(Class::IrreversibleWrite);
             }
-            Fault::Failed(why) => Verdict::Blocked { reason: Reason::PreviewFailed, why },
-        };
-        policy.authorize(reading).map_err(Verdict::Denied)?;
-        let gone = || refuse(Fault::Failed("its connector is not configured".to_owned()));
-        let connector = self.0.connectors.get(connector).ok_or_else(gone)?;
-        let target = connector.locate(call.tool, call.args).map_err(refuse)?;
-        let (access, paths) = target.reach();
-        reading.also_touches(paths, access);
-        policy.authorize(reading).map_err(Verdict::Denied)?;
-
-        let plan = target.measure().map_err(refuse)?;
-        if plan.preview.as_ref().is_some_and(|preview| preview.undo != Undo::Kept) {
-            reading.raise(Class::IrreversibleWrite);
+            let changes_nothing = order.reading.class() == Class::Read;
+            order.reading.count = plan.count().or(changes_nothing.then_some(0));
         }
-        Ok(plan)
+        let briefing = &order.tool.briefing;
+        if let Some(policy) = order.policy.filter(|_| !briefing.is_empty()) {
+            let mut lookup = None;
+            if let Some((name, args)) =
+                briefing.lookup(order.call.args).map_err(blocked(Reason::PolicyError))?
+            {
+                let call = Call { tool: name, args: &args, ..order.call };
+                lookup = Some((name, self.look_up(policy, &call).await?));
+            }
+            let brief = briefing.brief(order.call.args, lookup.as_ref().map(|(_, result)| result));
+            let brief = brief.map_err(blocked(Reason::PolicyError))?;
+            let facts = order.reading.facts.insert(brief.facts.into()).to_string();
+            let lookup = lookup.map(|(name, result)| (name.to_owned(), result.to_string()));
+            (examined.title, examined.brief) = (brief.title, Some(Brief { facts, lookup }));
+        }
+        examined.plan = plan;
+        Ok(())
+    }
+
+    /// The agent may not have the lookup's tool, so it is told nothing of what that said.
+    async fn look_up(&self, policy: &Policy, call: &Call<'_>) -> Result<Value, Fault> {
+        let failed = |what: &str| Fault::Failed(format!("the gate's look at its target {what}"));
+        let reading = policy.read_lookup(call).map_err(|_| failed("could not be made"))?;
+        let (Some(tool), Some(permit)) = (reading.tool, Permit::for_lookup(&reading)) else {
+            return Err(failed("would do more than read"));
+        };
+        let Executor::Connector(name) = &tool.executor else {
+            return Err(failed("has no connector"));
+        };
+        let (connector, relay) = (self.connector(name)?, &Relay::default());
+        let mut order = Order { call: *call, tool, sealed: None, relay, reading, policy: None };
+        let plan = connector.preview(&mut order).await.map_err(|_| failed("could not be made"))?;
+        match (plan.effect)(permit).await {
+            Outcome::Succeeded(result) if result.get().len() > MAX_LOOKUP_BYTES => {
+                Err(failed("gave more than 256 KiB"))
+            }
+            Outcome::Succeeded(result) => serde_json::from_str(result.get())
+                .map(|result| connector.as_lookup(result))
+                .map_err(|_| failed("cannot be read")),
+            _ => Err(failed("failed; check that the target exists")),
+        }
+    }
+
+    fn connector(&self, name: &str) -> Result<&dyn Connector, Fault> {
+        let gone = || Fault::Failed("its connector is not configured".to_owned());
+        self.0.connectors.all.get(name).map(AsRef::as_ref).ok_or_else(gone)
     }
 }

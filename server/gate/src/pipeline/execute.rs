@@ -62,11 +62,13 @@ impl Gate {
         }
         let saying = |message| Detail { message: Some(message), ..Detail::default() };
         let mut result = None;
+        let mut giving = |whole: Box<RawValue>| Detail {
+            result: Some(for_the_log(&action, result.insert(whole))),
+            ..Detail::default()
+        };
         let (event, detail) = match (plan.effect)(permit).await {
-            Outcome::Succeeded(value) => {
-                let logged = for_the_log(&action, result.insert(json::text(&value)));
-                (Event::Succeed, Detail { result: Some(logged), ..Detail::default() })
-            }
+            Outcome::Succeeded(whole) => (Event::Succeed, giving(whole)),
+            Outcome::Erred(whole) => (Event::Fail, giving(whole)),
             Outcome::TargetChanged => (Event::Void(Reason::TargetChanged), Detail::default()),
             Outcome::Failed(cause) => (Event::Fail, saying(cause)),
             Outcome::Unknown(cause) => (Event::LoseTrack, saying(cause)),

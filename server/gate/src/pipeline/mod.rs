@@ -1,6 +1,6 @@
 //! From a proposal to its outcome.
 //!
-//! `propose` judges a call (`examine`), seals it, and joins it to an earlier one (`retry`).
+//! `propose` judges a call (`examine`), binds it (`seal`), and joins it to an earlier one (`retry`).
 //! `decide` takes people's answers. `commit` gets a permit (`recheck`) and spends it (`execute`).
 
 mod commit;
@@ -13,9 +13,10 @@ mod recheck;
 mod request;
 mod retry;
 mod root;
+mod seal;
 mod step;
 
 pub(crate) use self::decide::barred;
-pub(crate) use self::recheck::Permit;
-pub use self::request::{Commit, Propose, Report, Reported};
+pub(crate) use self::recheck::{Halt, Permit};
+pub use self::request::{Commit, Label, Propose, Report, Reported, Surveyed};
 pub(crate) use self::root::Roots;

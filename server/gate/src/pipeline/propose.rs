@@ -1,55 +1,51 @@
-use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
-use countersign_core::envelope::{Envelope, Executor, Windows};
+use countersign_core::action::Action;
+use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::log::Entry;
-use countersign_core::policy::{Call, Denial, Verdict};
-use countersign_core::resource::Location;
-use countersign_core::{hash, json};
+use countersign_core::policy::{Denial, Reading, Tool, Verdict};
 use countersign_store::{ActionWrite, Index, Written};
-use countersign_types::{ActionId, Count, Preview, Reason, Source, Status, Undo};
-use serde_json::{Value, json};
+use countersign_types::Reason;
+use serde_json::json;
 
 use super::Permit;
-use super::examine::Examined;
+use super::examine::{Context, Examined};
 use super::execute::Spent;
-use super::request::{self, Propose};
+use super::request::{Propose, Surveyed};
 use super::retry::{Claim, Retry};
-use crate::connector::Plan;
 use crate::error::ATTEMPTS;
 use crate::runs::UNKNOWN_ROLE;
-use crate::{Answer, Caller, Error, Gate, Result, answer, random, views};
+use crate::{Answer, Caller, Error, Gate, Result, random, views};
 
 impl Gate {
+    /// The paths of a call that its caller should look at first. It decides and records nothing.
+    pub async fn survey(&self, caller: &Caller, request: &Propose) -> Result<Surveyed> {
+        request.check_lengths()?;
+        let caller = self.confirm(caller).await?;
+        let place = self.place_of(&caller, request).await?;
+        let call = place.around(caller.actor.call(&request.tool, &request.args));
+        let reading = caller.authority.policy.iter().find_map(|policy| policy.read(&call).ok());
+        let is_callers = |tool: &Tool| tool.executor == Executor::Caller;
+        let reading = reading.filter(|reading| reading.tool.is_some_and(is_callers));
+        let surveyed = |it: Reading<'_>| Surveyed {
+            root: it.place.root.as_str().to_owned(),
+            paths: it.survey(),
+        };
+        Ok(reading.map(surveyed).unwrap_or_default())
+    }
+
     /// Judges a call and records it. An allowed action is committed at once.
     pub async fn propose(&self, mut caller: Caller, request: &Propose) -> Result<Answer> {
         request.check_lengths()?;
-        let (mut cwd, mut root) = (request.cwd.as_deref(), request.root.as_deref());
-        let fixed = match run_of(&caller, request).zip(root) {
-            Some((run, sent)) => self.root_of_run(&caller.actor.agent, &run, sent).await?,
-            None => None,
-        };
-        // A caller that now names another folder has only moved there.
-        let moved;
-        if let Some(fixed) = fixed.as_deref().filter(|fixed| Some(*fixed) != root) {
-            moved = root
-                .and_then(Location::absolute)
-                .zip(cwd)
-                .and_then(|(root, cwd)| root.join(cwd).ok());
-            // The top of a Unix file system is the empty location.
-            let below = moved
-                .as_ref()
-                .map(|folder| if folder.as_str().is_empty() { "/" } else { folder.as_str() });
-            (cwd, root) = (below.or(cwd).or(root), Some(fixed));
-        }
+        let place = self.place_of(&caller, request).await?;
+        let context =
+            Context { found: request.found.as_ref(), relay: &request.relay, sealed: None };
         for _ in 0..ATTEMPTS {
-            let call = Call { cwd, root, ..caller.actor.call(&request.tool, &request.args) };
-            let mut examined = self.examine(&caller.authority, &call);
-            if examined.executor != Executor::Caller && request.describes_target() {
-                let why = "the gate executes this tool, so it takes no `cwd`, `root`, `preview` or `versions`";
-                examined.verdict = Verdict::Denied(Denial::new(Reason::InvalidArguments, why));
-            }
+            let call = place.around(caller.actor.call(&request.tool, &request.args));
+            let examined = match misfit(&caller, request) {
+                Some(denial) => Examined::unread(Verdict::Denied(denial)),
+                None => self.examine(&caller.authority, &call, context).await,
+            };
             let permit = Permit::for_allowed(&examined.verdict);
-            let mut plan = examined.plan.take();
-            let action = self.seal(&caller, request, &call, examined, plan.as_mut());
+            let (action, plan) = self.seal(&caller, request, &call, examined);
 
             let index = match self.match_retry(&caller, request, &action).await? {
                 Retry::Of(earlier) => return self.repeat(&caller, &earlier).await,
@@ -94,91 +90,25 @@ impl Gate {
             random::salt(),
         )
     }
-
-    fn seal(
-        &self,
-        caller: &Caller,
-        request: &Propose,
-        call: &Call<'_>,
-        examined: Examined,
-        plan: Option<&mut Plan>,
-    ) -> Action {
-        let Examined { verdict, class, executor, tool_hash, resources, .. } = examined;
-        let now = self.now();
-        let mut detail = Detail {
-            reason: verdict.reason(),
-            message: answer::cause_for_agent(&verdict),
-            ..Detail::default()
-        };
-        let (preview, versions) = match (plan, &verdict) {
-            (_, Verdict::Denied(_) | Verdict::Blocked { .. }) => Default::default(),
-            (Some(plan), _) => {
-                if let Verdict::Allowed { .. } = verdict {
-                    detail = plan.take_intent();
-                }
-                (plan.preview.take(), std::mem::take(&mut plan.versions))
-            }
-            (None, _) => {
-                (request.preview.as_ref().map(supplied), request::versions(&request.versions))
-            }
-        };
-        let why = verdict.why().to_owned();
-        let (status, windows, quotas, at_issue) = match verdict {
-            Verdict::Allowed { .. } if executor == Executor::Caller => {
-                (Status::Released, None, vec![], vec![])
-            }
-            Verdict::Allowed { .. } => (Status::Running, None, vec![], vec![]),
-            Verdict::Blocked { .. } => (Status::Blocked, None, vec![], vec![]),
-            Verdict::Denied(denial) => {
-                (Status::Denied, None, vec![], Vec::from_iter(denial.resource))
-            }
-            Verdict::Ask(ask) => {
-                let windows = Windows::new(now, ask.answer_within, ask.commit_within);
-                (Status::NeedsApproval, Some(windows), ask.quotas, ask.asks)
-            }
-        };
-        let args = json::text(&request.args);
-        let envelope = Envelope {
-            action: ActionId(random::id(now)),
-            tenant: caller.actor.agent.tenant.clone(),
-            agent_id: Some(caller.actor.agent.id),
-            agent: call.agent.to_owned(),
-            role: call.role.to_owned(),
-            run: run_of(caller, request),
-            on_behalf_of: call.on_behalf_of.map(str::to_owned),
-            tool: call.tool.to_owned(),
-            executor,
-            tool_hash,
-            args_hash: hash::sha256(args.get()),
-            cwd: call.cwd.map(str::to_owned),
-            root: call.root.map(str::to_owned),
-            resources,
-            class,
-            policy_version: caller.authority.policy_version,
-            versions,
-            preview_hash: preview.as_ref().map(preview_hash),
-            windows,
-            nonce: random::nonce(),
-        };
-        let proposal = Proposal {
-            envelope,
-            args,
-            why,
-            at_issue,
-            preview,
-            quotas,
-            turn: request::text(&request.turn).map(str::to_owned),
-            agent_says: request.reason.clone().filter(|reason| !reason.is_empty()),
-            traceparent: request.traceparent.clone(),
-        };
-        Action::new(proposal, Step { status, at: now, detail })
-    }
 }
 
-/// A child run is one run, whatever its calls say.
-fn run_of(caller: &Caller, request: &Propose) -> Option<String> {
-    let own = caller.actor.child.as_ref().map(|child| child.run.id.to_string());
-    own.or_else(|| request::text(&request.run).map(str::to_owned))
+/// Why the request does not suit whoever executes its tool, if the caller has that tool at all.
+fn misfit(caller: &Caller, request: &Propose) -> Option<Denial> {
+    if !request.is_for_gate && !request.describes_target() {
+        return None;
+    }
+    let policy = (*caller.authority.policy).as_ref().ok()?;
+    let tool = policy.tool_for(&caller.actor.call(&request.tool, &request.args)).ok()?;
+    match tool.is_some_and(|tool| tool.executor != Executor::Caller) {
+        false if request.is_for_gate => {
+            Some(Denial::new(Reason::UnknownTool, "MCP has only the tools that the gate executes"))
+        }
+        true if request.describes_target() => Some(Denial::new(
+            Reason::InvalidArguments,
+            "the gate executes this tool, so it takes no `cwd`, `root`, `preview`, `versions` or `found`",
+        )),
+        _ => None,
+    }
 }
 
 /// A token whose role the policy does not have is more than a denial: something is set up wrong.
@@ -188,16 +118,4 @@ fn incident(action: &Action) -> Option<Entry> {
         let payload = json!({ "action": action.id(), "agent": agent, "role": role });
         Entry::new(tenant, step.at, UNKNOWN_ROLE, &payload, random::salt())
     })
-}
-
-/// The caller's preview is kept whole. Only its count is picked out, and no route sees that.
-fn supplied(preview: &Value) -> Preview {
-    let count = preview.get("count").and_then(Value::as_u64);
-    Preview {
-        source: Source::Supplied(json::text(preview).to_string()),
-        title: None,
-        count: count.map(|number| Count { number, unit: "record".to_owned() }),
-        undo: Undo::NotKept,
-        changes: Vec::new(),
-    }
 }

@@ -2,16 +2,18 @@
 
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
-use countersign_core::policy::{Call, Verdict};
+use countersign_core::policy::{Call, Reading, Verdict};
 use countersign_core::quota::{self, Quota};
-use countersign_types::Reason;
 use countersign_types::view::Person;
+use countersign_types::{Class, Reason};
 
+use super::Commit;
+use super::examine::Context;
 use crate::answer::cause_for_agent;
 use crate::authority::Authority;
 use crate::connector::Plan;
 use crate::runs::Actor;
-use crate::{Error, Gate, Result, policy_change};
+use crate::{Error, Gate, Relay, governance};
 
 /// The right to execute one action. Only this module makes one, and it cannot be cloned.
 pub(crate) struct Permit(());
@@ -20,6 +22,11 @@ impl Permit {
     /// An allowed call has just been checked, under the epoch that its write will verify.
     pub(super) fn for_allowed(verdict: &Verdict) -> Option<Self> {
         matches!(verdict, Verdict::Allowed { .. }).then_some(Self(()))
+    }
+
+    /// A lookup is the policy's own call, and may only read.
+    pub(super) fn for_lookup(reading: &Reading<'_>) -> Option<Self> {
+        (reading.class() == Class::Read).then_some(Self(()))
     }
 }
 
@@ -30,10 +37,23 @@ pub(crate) struct Void {
     pub cause: Option<String>,
 }
 
-type Checked<T> = Result<std::result::Result<T, Void>>;
+/// Why a recheck did not pass.
+pub(crate) enum Halt {
+    Void(Void),
+    /// It could not be made, so the approval stands.
+    Error(Error),
+}
+
+impl<E: Into<Error>> From<E> for Halt {
+    fn from(error: E) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+type Checked<T> = Result<T, Halt>;
 
 fn void<T>(reason: Reason) -> Checked<T> {
-    Ok(Err(Void { reason, cause: None }))
+    Err(Halt::Void(Void { reason, cause: None }))
 }
 
 impl Gate {
@@ -41,22 +61,14 @@ impl Gate {
         &self,
         action: &Action,
         authority: &Authority,
+        request: Option<&Commit>,
     ) -> Checked<(Permit, Option<Plan>)> {
-        let actor = match self.check_bindings(action, authority).await? {
-            Ok(actor) => actor,
-            Err(void) => return Ok(Err(void)),
-        };
-        let signers = match self.signers(action).await? {
-            Ok(signers) => signers,
-            Err(void) => return Ok(Err(void)),
-        };
+        let actor = self.check_bindings(action, authority).await?;
+        let signers = self.signers(action).await?;
         // Who must sign comes from the policy afresh, and not from what the action stores.
         let (quotas, plan) = match &actor {
-            Some(actor) => match self.judge_again(action, actor, authority)? {
-                Ok(judged) => judged,
-                Err(void) => return Ok(Err(void)),
-            },
-            None => (policy_change::quotas(), Some(self.policy_plan(action)?)),
+            Some(actor) => self.judge_again(action, actor, authority, request).await?,
+            None => (governance::quotas(), Some(self.amendment_plan(action)?)),
         };
         if !quota::all_met(&quotas, &signers) {
             let is_revoked = signers.iter().any(|signer| !signer.is_active());
@@ -67,7 +79,7 @@ impl Gate {
         if signed_by.is_none_or(|time| self.now() >= time + action.envelope().commit_within()) {
             return void(Reason::Expired);
         }
-        Ok(Ok((Permit(()), plan)))
+        Ok((Permit(()), plan))
     }
 
     /// The checks that need neither the target nor a signature. Returns who asked, unless the operator did.
@@ -81,7 +93,7 @@ impl Gate {
             return void(Reason::PolicyChanged);
         }
         if envelope.executor == Executor::Gate {
-            return Ok(Ok(None));
+            return Ok(None);
         }
         let Ok(policy) = &*authority.policy else { return void(Reason::ToolChanged) };
         if policy.tool(&envelope.tool).map(|tool| tool.hash) != envelope.tool_hash {
@@ -90,7 +102,7 @@ impl Gate {
         let Some(id) = envelope.agent_id else { return void(Reason::AuthorityRevoked) };
         self.actor(&envelope.tenant, id, authority)
             .await?
-            .map_or(void(Reason::AuthorityRevoked), |actor| Ok(Ok(Some(actor))))
+            .map_or(void(Reason::AuthorityRevoked), |actor| Ok(Some(actor)))
     }
 
     /// The people, as they are now, whose stored signatures cover this very envelope.
@@ -99,7 +111,7 @@ impl Gate {
         for signature in action.signatures() {
             let passkey = match self.verify(signature).await {
                 Ok(verified) => verified.passkey,
-                Err(error) if error.is_failure() => return Err(error),
+                Err(error) if error.is_failure() => return Err(error.into()),
                 Err(_) => return void(Reason::NotApproved),
             };
             if signature.statement.approver_of(action.envelope_hash) != Some(passkey.person) {
@@ -107,28 +119,38 @@ impl Gate {
             }
             signers.extend(self.store().person(&action.envelope().tenant, passkey.person).await?);
         }
-        Ok(Ok(signers))
+        Ok(signers)
     }
 
     /// Under the same policy and tool, only a changed target can alter the verdict.
-    fn judge_again(
+    async fn judge_again(
         &self,
         action: &Action,
         actor: &Actor,
         authority: &Authority,
+        request: Option<&Commit>,
     ) -> Checked<(Vec<Quota>, Option<Plan>)> {
         let envelope = action.envelope();
         let args = serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)?;
         let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
+        let call = Call { cwd, root, ..actor.call(&envelope.tool, &args) };
+        let relay = &Relay {
+            traceparent: action.proposal.traceparent.clone(),
+            progress: request.and_then(|request| request.relay.progress.clone()),
+        };
+        let found = request.and_then(|request| request.found.as_ref());
         let examined =
-            self.examine(authority, &Call { cwd, root, ..actor.call(&envelope.tool, &args) });
+            self.examine(authority, &call, Context { found, relay, sealed: Some(action) }).await;
         let is_same = examined.executor == envelope.executor
+            && examined.brief.as_ref() == action.brief()
             && examined.plan.as_ref().is_none_or(|plan| plan.versions == envelope.versions);
-        Ok(match examined.verdict {
+        match examined.verdict {
             Verdict::Ask(ask) if is_same => Ok((ask.quotas, examined.plan)),
-            verdict => {
-                Err(Void { reason: Reason::TargetChanged, cause: cause_for_agent(&verdict) })
-            }
-        })
+            verdict if verdict.reason() == Some(Reason::UnknownTool) => void(Reason::ToolChanged),
+            verdict => Err(Halt::Void(Void {
+                reason: Reason::TargetChanged,
+                cause: cause_for_agent(&verdict),
+            })),
+        }
     }
 }

@@ -3,20 +3,22 @@
 use std::collections::BTreeMap;
 
 use countersign_core::envelope::Versions;
-use countersign_core::resource::MAX_PATH_BYTES;
+use countersign_core::resource::{Findings, MAX_PATH_BYTES, Survey};
 use countersign_types::Digest;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::{Caller, Error, Relay, Result};
 
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_REASON_BYTES: usize = 16 * 1024;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `tool` and `args`")]
 pub struct Propose {
     pub tool: String,
+    #[schemars(extend("type" = "object"))]
     pub args: Value,
     pub run: Option<Label>,
     pub turn: Option<Label>,
@@ -26,28 +28,40 @@ pub struct Propose {
     pub root: Option<String>,
     pub preview: Option<Value>,
     pub versions: Option<BTreeMap<String, Label>>,
+    /// What the caller found at the paths of a survey.
+    pub found: Option<Findings>,
+    /// Even under a new `Idempotency-Key`, join an identical call that is waiting or approved.
+    #[serde(default)]
+    pub resume: bool,
     #[serde(skip)]
     pub idempotency_key: Option<String>,
+    /// The caller can execute nothing itself, as over MCP.
     #[serde(skip)]
-    pub traceparent: Option<String>,
+    pub is_for_gate: bool,
+    #[serde(skip)]
+    pub relay: Relay,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `envelope_hash`")]
 pub struct Commit {
     pub envelope_hash: Digest,
     pub args: Option<Value>,
     pub versions: Option<BTreeMap<String, Label>>,
+    /// What is at the paths of the survey now, if the proposal said what was.
+    pub found: Option<Findings>,
+    #[serde(skip)]
+    pub relay: Relay,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `status`")]
 pub struct Report {
     pub status: Reported,
     pub result: Option<Value>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Reported {
     Succeeded,
@@ -55,9 +69,18 @@ pub enum Reported {
     Unknown,
 }
 
+/// The paths to look at before proposing a call.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Surveyed {
+    /// The project folder, as the paths name it.
+    pub root: String,
+    pub paths: Survey,
+}
+
 /// A name or version, which callers write as a string or a number.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(extend("type" = ["string", "number"]))]
 pub struct Label(pub String);
 
 impl TryFrom<Value> for Label {
@@ -78,6 +101,12 @@ pub(super) fn text(label: &Option<Label>) -> Option<&str> {
 
 pub(super) fn versions(sent: &Option<BTreeMap<String, Label>>) -> Versions {
     sent.iter().flatten().map(|(target, version)| (target.clone(), version.0.clone())).collect()
+}
+
+impl Commit {
+    pub fn new(envelope_hash: Digest) -> Self {
+        Self { envelope_hash, args: None, versions: None, found: None, relay: Relay::default() }
+    }
 }
 
 impl Propose {
@@ -109,5 +138,12 @@ impl Propose {
             || self.root.is_some()
             || self.preview.is_some()
             || self.versions.is_some()
+            || self.found.is_some()
+    }
+
+    /// A child run is one run, whatever its calls say.
+    pub(super) fn run_of(&self, caller: &Caller) -> Option<String> {
+        let own = caller.actor.child.as_ref().map(|child| child.run.id.to_string());
+        own.or_else(|| text(&self.run).map(str::to_owned))
     }
 }

@@ -52,7 +52,9 @@ impl Gate {
         let number = self.store().next_call_number(tenant, call_hash).await?;
         for (id, status) in self.store().taking_retries(tenant, call_hash, self.now()).await? {
             // A fresh key means a fresh action, but it is no way around a person's rejection.
-            if (key.is_none() || status == Status::Rejected)
+            let is_resumed =
+                request.resume && matches!(status, Status::NeedsApproval | Status::Approved);
+            if (key.is_none() || is_resumed || status == Status::Rejected)
                 && let Some(earlier) =
                     self.joinable(self.current(tenant, id).await?.action, new).await?
             {
@@ -74,10 +76,13 @@ impl Gate {
             lifecycle::takes_retries_until(earlier.status(), earlier.envelope(), earlier.last().at);
         let seen = &new.envelope().versions;
         let differs = |versions: &Versions| !seen.is_empty() && versions != seen;
+        let is_rebriefed = new.brief().is_some() && new.brief() != earlier.brief();
         let is_over = match earlier.status() {
             _ if until.is_none_or(|until| self.now() >= until) => true,
             // Nobody should be left to sign what could only go stale.
-            Status::NeedsApproval | Status::Approved if differs(&earlier.envelope().versions) => {
+            Status::NeedsApproval | Status::Approved
+                if differs(&earlier.envelope().versions) || is_rebriefed =>
+            {
                 self.advance(
                     &mut earlier,
                     Event::Void(Reason::TargetChanged),

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use countersign_core::hash::sha256_of_parts;
 use countersign_core::log::Entry;
+use countersign_core::policy::Call;
 use countersign_core::resource::Location;
 use countersign_store::Agent;
 use countersign_types::Digest;
 use parking_lot::RwLock;
 use serde_json::json;
 
-use crate::{Gate, Result, random};
+use super::Propose;
+use crate::{Caller, Gate, Result, random};
 
 const MAX_CACHED: usize = 10_000;
 
@@ -19,14 +21,39 @@ const MAX_CACHED: usize = 10_000;
 #[derive(Default)]
 pub(crate) struct Roots(RwLock<HashMap<Digest, Arc<str>>>);
 
+/// Where a call stands.
+pub(super) struct Place {
+    cwd: Option<String>,
+    root: Option<String>,
+}
+
+impl Place {
+    pub fn around<'a>(&'a self, call: Call<'a>) -> Call<'a> {
+        Call { cwd: self.cwd.as_deref(), root: self.root.as_deref(), ..call }
+    }
+}
+
 impl Gate {
+    pub(super) async fn place_of(&self, caller: &Caller, request: &Propose) -> Result<Place> {
+        let (cwd, root) = (request.cwd.clone(), request.root.clone());
+        let fixed = match root.as_ref().and_then(|sent| Some((request.run_of(caller)?, sent))) {
+            Some((run, sent)) => self.root_of_run(&caller.actor.agent, &run, sent).await?,
+            None => None,
+        };
+        let Some(fixed) = fixed.filter(|fixed| Some(&**fixed) != root.as_deref()) else {
+            return Ok(Place { cwd, root });
+        };
+        // A caller that now names another folder has only moved there.
+        let moved = (root.as_deref().and_then(Location::absolute).zip(cwd.as_deref()))
+            .and_then(|(root, cwd)| root.join(cwd).ok());
+        // The top of a Unix file system is the empty location.
+        let moved =
+            moved.map(|it| if it.as_str().is_empty() { "/" } else { it.as_str() }.to_owned());
+        Ok(Place { cwd: moved.or(cwd).or(root), root: Some(fixed.to_string()) })
+    }
+
     /// The run's root, given that this call names `sent`. `None` if `sent` is no root at all.
-    pub(super) async fn root_of_run(
-        &self,
-        agent: &Agent,
-        run: &str,
-        sent: &str,
-    ) -> Result<Option<Arc<str>>> {
+    async fn root_of_run(&self, agent: &Agent, run: &str, sent: &str) -> Result<Option<Arc<str>>> {
         let run_hash = sha256_of_parts(&[agent.id.0.as_bytes(), run.as_bytes()]);
         if let Some(root) = self.0.roots.0.read().get(&run_hash) {
             return Ok(Some(Arc::clone(root)));

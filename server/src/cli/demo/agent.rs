@@ -3,29 +3,19 @@
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use countersign_types::{ActionId, Digest, Next, Status};
-use reqwest::{Client, RequestBuilder, StatusCode};
-use serde::Deserialize;
+use anyhow::Result;
+use countersign_gate::Answer;
+use countersign_types::{Next, Status};
+use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
 use super::sample::Script;
-
-#[derive(Deserialize)]
-pub struct Answer {
-    id: ActionId,
-    status: Status,
-    next: Next,
-    message: String,
-    envelope_hash: Option<Digest>,
-    execute: bool,
-}
+use crate::client::Client;
 
 pub struct Agent {
     client: Client,
-    actions: String,
-    token: String,
     script: Script,
     /// Where this agent "sends" mail.
     outbox: PathBuf,
@@ -33,14 +23,8 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(gate: SocketAddr, token: String, script: Script, folder: &Path) -> Result<Self> {
-        let client = Client::builder().no_proxy().build()?;
-        Ok(Self {
-            client,
-            actions: format!("http://{gate}/v1/actions"),
-            token,
-            script,
-            outbox: folder.join("outbox.jsonl"),
-        })
+        let client = Client::new(&format!("http://{gate}").parse()?, token)?;
+        Ok(Self { client, script, outbox: folder.join("outbox.jsonl") })
     }
 
     pub async fn propose(&self) -> Result<Answer> {
@@ -60,7 +44,11 @@ impl Agent {
             let id = answer.id;
             answer = match answer.next {
                 Next::Wait => {
-                    self.send(self.client.get(format!("{}/{id}?wait=60", self.actions))).await?
+                    self.send(
+                        self.client
+                            .get(&format!("v1/actions/{id}?wait=60"), Duration::from_secs(60)),
+                    )
+                    .await?
                 }
                 Next::Commit => {
                     let commit =
@@ -80,17 +68,11 @@ impl Agent {
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Answer> {
-        self.send(self.client.post(format!("{}{path}", self.actions)).json(&body)).await
+        self.send(self.client.post(&format!("v1/actions{path}"), &body)).await
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Answer> {
-        let response = request.bearer_auth(&self.token).send().await?;
-        let status = response.status();
-        ensure!(
-            matches!(status, StatusCode::OK | StatusCode::CONFLICT),
-            "the gate answered {status}"
-        );
-        let answer: Answer = response.json().await?;
+        let answer: Answer = self.client.ask(request).await?;
         if answer.next != Next::Wait {
             let Script { agent, tool, .. } = &self.script;
             println!("{agent:<12} {tool:<12} {:<10} {}", answer.status, answer.message);

@@ -11,7 +11,7 @@ use countersign_gate::Clock;
 use countersign_types::{PersonRole, Tenant};
 
 use self::agent::Agent;
-use super::serve::told_to_stop;
+use super::signals::Signals;
 use crate::config::Config;
 use crate::config::address::DEFAULT_PORT;
 use crate::server::{self, Server};
@@ -35,7 +35,7 @@ pub async fn run(options: Options) -> Result<()> {
     let server = Server::prepare(&config, Clock::system()).await?;
 
     let (gate, tenant) = (server.gate.clone(), Tenant::new(Tenant::DEFAULT));
-    let serving = server.run(listener, told_to_stop()?);
+    let serving = server.run(listener, Signals::new()?.first());
     let acting = async {
         let mut agents = Vec::new();
         for script in sample::scripts() {

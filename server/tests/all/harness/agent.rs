@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 /// Keeps no connection, since gates restart under it, and follows no redirect.
 pub fn client() -> Client {
+    // The gate's own client chooses the cryptography for this process.
+    countersign_gate::web::client(&"http://localhost".parse().unwrap()).unwrap();
     Client::builder().no_proxy().pool_max_idle_per_host(0).redirect(Policy::none()).build().unwrap()
 }
 
@@ -26,6 +28,10 @@ impl Reply {
         let (code, headers) = (response.status().as_u16(), response.headers().clone());
         let text = response.text().await.unwrap();
         Self { code, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
+    }
+
+    pub fn of(json: Value, text: String) -> Self {
+        Self { code: 200, headers: HeaderMap::new(), text, json }
     }
 
     pub fn id(&self) -> &str {

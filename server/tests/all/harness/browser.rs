@@ -121,6 +121,21 @@ impl Browser {
         self.post("/console/reject", json!({ "action": action.id(), "reason": reason })).await
     }
 
+    /// The first action in the queue, once there is one.
+    pub async fn first_waiting(&self) -> Reply {
+        super::until(async || !self.queue().await.is_empty()).await;
+        Reply::of(self.queue().await.remove(0), String::new())
+    }
+
+    pub async fn approve_first(&self) {
+        self.approve_from_page(self.first_waiting().await.id()).await.ok();
+    }
+
+    /// The words of an action's card, to make assertions on.
+    pub async fn read(&self, action: &Reply) -> Reply {
+        Reply::of(Value::Null, self.card(action).await)
+    }
+
     /// The items of the event stream's first message.
     pub async fn queue(&self) -> Vec<Value> {
         let mut stream = self.request(Method::GET, "/events").send().await.unwrap();

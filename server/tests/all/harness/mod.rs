@@ -2,11 +2,12 @@
 
 mod agent;
 mod browser;
+pub mod mcp;
 mod program;
 
 use std::fs;
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -22,9 +23,10 @@ use tokio::task::JoinHandle;
 
 pub use self::agent::{Agent, Reply};
 pub use self::browser::Browser;
-pub use self::program::{Program, Serving};
+pub use self::program::{Program, Ran, Serving};
 
 pub const POLICY: &str = include_str!("policy.toml");
+pub const UPSTREAM_POLICY: &str = include_str!("upstream.toml");
 pub const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +56,15 @@ impl TestGate {
     }
 
     pub async fn with_policy(db: Db, policy: &str) -> Self {
+        Self::with_connectors(db, policy, |_| String::new()).await
+    }
+
+    /// `connectors` fills the gate's folder, and returns more of its configuration.
+    pub async fn with_connectors(
+        db: Db,
+        policy: &str,
+        connectors: impl FnOnce(&Path) -> String,
+    ) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let socket = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = socket.local_addr().unwrap().port();
@@ -64,7 +75,8 @@ impl TestGate {
         let config = format!(
             "listen = \"127.0.0.1:{port}\"\n{database}\n\
              [connectors.repo]\nkind = \"files\"\nroot = \"repo\"\n\
-             [tenants.acme]\ntools = [\"repo_*\", \"send_email\"]\n"
+             [tenants.acme]\ntools = [\"repo_*\", \"send_email\"]\n{}",
+            connectors(folder.path())
         );
         fs::create_dir(folder.path().join("repo")).unwrap();
         fs::write(folder.path().join("countersign.toml"), config).unwrap();
@@ -257,6 +269,24 @@ impl TestGate {
         })
         .await;
     }
+}
+
+/// Waits for what happens in the background.
+pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    for _ in 0..6000 {
+        if holds().await {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    panic!("it never came to hold");
+}
+
+/// An address of this test's own, at which nothing listens.
+pub fn closed_url() -> String {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    format!("http://{}", Box::leak(Box::new(socket)).local_addr().unwrap())
 }
 
 pub fn default_tenant() -> Tenant {

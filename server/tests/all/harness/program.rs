@@ -1,10 +1,15 @@
 //! The real binary.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-pub struct Program(PathBuf);
+#[derive(Clone)]
+pub struct Program {
+    folder: PathBuf,
+    env: Vec<(&'static str, OsString)>,
+}
 
 pub struct Ran {
     pub code: i32,
@@ -17,12 +22,27 @@ pub struct Serving(Child);
 
 impl Program {
     pub fn at(folder: &Path) -> Self {
-        Self(folder.to_owned())
+        Self { folder: folder.to_owned(), env: Vec::new() }.at_home(folder)
+    }
+
+    pub fn at_home(mut self, home: &Path) -> Self {
+        self.env.push(("HOME", home.into()));
+        self
+    }
+
+    pub fn for_agent(mut self, url: &str, token: &str) -> Self {
+        self.env.extend([("COUNTERSIGN_URL", url.into()), ("COUNTERSIGN_TOKEN", token.into())]);
+        self
     }
 
     fn spawn(&self, arguments: &str) -> Child {
         let mut command = Command::new(env!("CARGO_BIN_EXE_countersign"));
-        command.current_dir(&self.0).args(arguments.split(' '));
+        // Nothing of the user's own agents or settings may be reached.
+        command
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .envs(self.env.clone());
+        command.current_dir(&self.folder).args(arguments.split(' '));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
@@ -32,7 +52,8 @@ impl Program {
 
     pub fn feed(&self, arguments: &str, input: &[u8]) -> Ran {
         let mut child = self.spawn(arguments);
-        child.stdin.take().unwrap().write_all(input).unwrap();
+        // It may end without reading.
+        drop(child.stdin.take().unwrap().write_all(input));
         let output = child.wait_with_output().unwrap();
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());

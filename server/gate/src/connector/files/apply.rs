@@ -7,15 +7,15 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, MetadataExt};
 use cap_tempfile::TempFile;
 use countersign_core::hash::sha256;
+use countersign_disk::snapshot::{ABSENT, Depth, Node, Snapshot, names};
 use serde_json::{Value, json};
 
 use super::root::{Real, Root, sync};
-use super::snapshot::{ABSENT, Depth, Node, Snapshot, names};
 use crate::connector::Outcome;
 
 pub(super) fn read(root: &Root, path: &Real) -> Outcome {
     unless_failed(path, || {
-        let snapshot = Snapshot::take(root, path, Depth::Itself)?;
+        let snapshot = root.snapshot(path, Depth::Itself)?;
         let text = match snapshot.top() {
             Some(Node::File(contents)) => {
                 contents.text().ok_or("it is not UTF-8 text of at most 16 MiB")
@@ -24,7 +24,7 @@ pub(super) fn read(root: &Root, path: &Real) -> Outcome {
             Some(Node::Link { .. }) | None => Err("it does not exist"),
         };
         let content = text.map_err(io::Error::other)?;
-        Ok(Outcome::Succeeded(json!({ "content": content, "version": snapshot.version() })))
+        Ok(Outcome::success(&json!({ "content": content, "version": snapshot.version() })))
     })
 }
 
@@ -41,7 +41,7 @@ pub(super) fn list(root: &Root, path: &Real) -> Outcome {
                 _ => json!({ "name": name, "kind": "file", "size": metadata.len() }),
             });
         }
-        Ok(Outcome::Succeeded(json!({ "entries": entries })))
+        Ok(Outcome::success(&json!({ "entries": entries })))
     })
 }
 
@@ -115,7 +115,7 @@ fn unless_failed(path: &Real, steps: impl FnOnce() -> io::Result<Outcome>) -> Ou
 /// The change has been made, so an error now leaves it in doubt.
 fn settle(folders: &[&Dir], result: Value) -> Outcome {
     match folders.iter().copied().try_for_each(sync) {
-        Ok(()) => Outcome::Succeeded(result),
+        Ok(()) => Outcome::success(&result),
         Err(error) => {
             Outcome::Unknown(format!("the change may not have reached the disk: {error}"))
         }

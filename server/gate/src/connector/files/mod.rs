@@ -4,37 +4,39 @@ mod apply;
 mod plan;
 mod preview;
 mod root;
-mod snapshot;
 mod tools;
 
 use std::sync::Arc;
 
-use countersign_core::policy::BuiltIn;
+use async_trait::async_trait;
+use countersign_core::policy::{Offer, Tools};
 use countersign_core::resource::Location;
-use serde_json::Value;
 
 use self::plan::Located;
 use self::root::Root;
-use super::{Connector, Fault, Target};
+use super::{Connector, Fault, Order, Plan};
 
-pub(crate) struct Files {
-    name: String,
-    root: Arc<Root>,
-}
+pub(crate) struct Files(Arc<Root>);
 
 impl Files {
-    pub fn new(name: &str, root: Location) -> Self {
-        Self { name: name.to_owned(), root: Arc::new(Root::new(root)) }
+    pub fn new(root: Location) -> Self {
+        Self(Arc::new(Root::new(root)))
     }
 }
 
+#[async_trait]
 impl Connector for Files {
-    fn tools(&self) -> Vec<(String, BuiltIn)> {
-        tools::describe(&self.name, &self.root.location)
+    fn describe(&self) -> Offer {
+        let root = self.0.location.clone();
+        let target = format!("files:{}", root.as_str());
+        Offer { target, root: Some(root), tools: Tools::BuiltIn(tools::describe()) }
     }
 
-    fn locate(&self, tool: &str, args: &Value) -> Result<Box<dyn Target>, Fault> {
-        let verb = tool.split_once('_').map_or(tool, |(_, verb)| verb);
-        Ok(Box::new(Located::find(Arc::clone(&self.root), tools::parse(verb, args)?)?))
+    async fn preview(&self, order: &mut Order<'_>) -> Result<Plan, Fault> {
+        tokio::task::block_in_place(|| {
+            let located = Located::find(Arc::clone(&self.0), tools::parse(order)?)?;
+            order.reaches(|reading| reading.also_touches(located.reach()))?;
+            located.measure()
+        })
     }
 }

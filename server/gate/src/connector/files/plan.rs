@@ -5,15 +5,15 @@ use std::sync::Arc;
 use countersign_core::envelope::Versions;
 use countersign_core::hash::sha256;
 use countersign_core::json;
-use countersign_core::resource::{Access, Location};
+use countersign_core::resource::{Access, Kind, Touch};
+use countersign_disk::snapshot::{ABSENT, Contents, Depth, KEEP_BYTES, Node, Snapshot};
 use countersign_types::Undo;
 use serde_json::json;
 
 use super::root::{Leaf, Real, Root, failed};
-use super::snapshot::{ABSENT, Contents, Depth, KEEP_BYTES, Node, Snapshot};
 use super::tools::Operation;
 use super::{apply, preview};
-use crate::connector::{Fault, Outcome, Plan, Target};
+use crate::connector::{Fault, Outcome, Plan};
 
 /// An operation with its paths resolved, and what is at them.
 pub(super) struct Located {
@@ -38,9 +38,7 @@ impl Located {
         let path = root.resolve(text, leaf)?;
         let taken = match depth {
             Some(_) if path.is_root() => Err(refusal(&path, "is the root itself")),
-            Some(depth) => {
-                Snapshot::take(&root, &path, depth).map_err(|error| failed(text, &error))
-            }
+            Some(depth) => root.snapshot(&path, depth).map_err(|error| failed(text, &error)),
             None => Ok(Snapshot::default()),
         };
         let (snapshot, fault) = match taken {
@@ -120,14 +118,14 @@ impl Located {
                 json::text(&json!({ "restore": path.shown(), "if": left, "to": snapshot.0 }))
             }),
             kept: if is_kept { snapshot.into_kept() } else { Vec::new() },
-            ..blocking(move || change(&root, &path, &version))
+            ..Plan::blocking(move || change(&root, &path, &version))
         }
     }
 
     fn rename(self, destination: Real) -> Result<Plan, Fault> {
         let Self { root, path, snapshot, .. } = self;
         snapshot.top().ok_or_else(|| refusal(&path, "does not exist"))?;
-        let there = Snapshot::take(&root, &destination, Depth::Itself);
+        let there = root.snapshot(&destination, Depth::Itself);
         if there.map_err(|error| failed(destination.shown(), &error))?.top().is_some() {
             return Err(refusal(&destination, "already exists"));
         }
@@ -140,13 +138,12 @@ impl Located {
             versions: versions([(&path, &version), (&destination, ABSENT)]),
             leaves: Some(versions([(&path, ABSENT), (&destination, &version)])),
             undo: Some(json::text(&json!({ "move": to, "if": version, "to": from }))),
-            ..blocking(move || apply::rename(&root, &path, &version, &destination))
+            ..Plan::blocking(move || apply::rename(&root, &path, &version, &destination))
         })
     }
-}
 
-impl Target for Located {
-    fn reach(&self) -> (Access, Vec<Location>) {
+    /// Every path that the call reaches, through links and folders.
+    pub fn reach(&self) -> Vec<Touch> {
         let is_read = matches!(self.operation, Operation::Read { .. } | Operation::List { .. });
         let inside = self.snapshot.0.iter().skip(1).map(|(below, _)| below.as_str());
         let ends = || [&self.path].into_iter().chain(&self.destination);
@@ -154,23 +151,23 @@ impl Target for Located {
             .into_iter()
             .chain(inside)
             .flat_map(|below| ends().map(move |end| end.below(below)));
-        (
-            if is_read { Access::Read } else { Access::Write },
-            paths.map(|path| self.root.locate(&path)).collect(),
-        )
+        let access = if is_read { Access::Read } else { Access::Write };
+        paths
+            .map(|path| Touch::new(Kind::Path, self.root.locate(&path).as_str().into(), access))
+            .collect()
     }
 
-    fn measure(mut self: Box<Self>) -> Result<Plan, Fault> {
+    pub fn measure(mut self) -> Result<Plan, Fault> {
         self.fault.take().map_or(Ok(()), Err)?;
         let (root, path) = (Arc::clone(&self.root), self.path.clone());
         // A read pins only where its path led, so that a link cannot redirect an approved one.
         let versions = versions([(&path, "any")]);
         match &mut self.operation {
             Operation::Read { .. } => {
-                Ok(Plan { versions, ..blocking(move || apply::read(&root, &path)) })
+                Ok(Plan { versions, ..Plan::blocking(move || apply::read(&root, &path)) })
             }
             Operation::List { .. } => {
-                Ok(Plan { versions, ..blocking(move || apply::list(&root, &path)) })
+                Ok(Plan { versions, ..Plan::blocking(move || apply::list(&root, &path)) })
             }
             Operation::Write { content, .. } => {
                 let content = std::mem::take(content);
@@ -191,13 +188,6 @@ impl Target for Located {
 
 fn versions<const N: usize>(of: [(&Real, &str); N]) -> Versions {
     of.into_iter().map(|(path, version)| (path.shown().to_owned(), version.to_owned())).collect()
-}
-
-fn blocking(effect: impl FnOnce() -> Outcome + Send + 'static) -> Plan {
-    Plan::unmeasured(|_permit| async {
-        let outcome = tokio::task::spawn_blocking(effect).await;
-        outcome.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))
-    })
 }
 
 fn refusal(path: &Real, what: &str) -> Fault {

@@ -1,16 +1,16 @@
 //! Says truthfully what a write, a move or a delete will do.
 
+use countersign_disk::diff;
+use countersign_disk::snapshot::{Contents, Node, Pin, Snapshot};
 use countersign_types::words::counted;
-use countersign_types::{Change, Count, Preview, Source, Undo};
+use countersign_types::{Change, Count, Preview, Undo};
 
 use super::root::Real;
-use super::snapshot::{Contents, Node, Pin, Snapshot};
-use crate::connector::diff;
 
 pub(super) fn of_write(path: &Real, old: Option<&Contents>, new: &str) -> Preview {
     let mut change =
         diff::between(path.shown(), old.and_then(Contents::text).unwrap_or_default(), new);
-    let mut count = lines(&change);
+    let mut count = Count::lines([&change]);
     let mut note = |note: &str| change.notes.push(note.to_owned());
     let verb = match old.map(|old| (old, old.text())) {
         None => {
@@ -31,7 +31,7 @@ pub(super) fn of_write(path: &Real, old: Option<&Contents>, new: &str) -> Previe
             "Replace"
         }
     };
-    preview(format!("{verb} {}", path.shown()), count, undo(old), vec![change])
+    Preview::measured(format!("{verb} {}", path.shown()), count, undo(old), vec![change])
 }
 
 pub(super) fn of_delete(path: &Real, snapshot: &Snapshot) -> Preview {
@@ -52,11 +52,11 @@ pub(super) fn of_delete(path: &Real, snapshot: &Snapshot) -> Preview {
     };
     let changes: Vec<_> = snapshot.0.iter().map(removal).collect();
     let count = match (snapshot.top(), changes.first()) {
-        (Some(Node::File(old)), Some(change)) if old.text().is_some() => lines(change),
+        (Some(Node::File(old)), Some(change)) if old.text().is_some() => Count::lines([change]),
         (Some(Node::File(old)), _) => Count { number: old.size, unit: "byte".to_owned() },
         _ => files(snapshot),
     };
-    preview(format!("Delete {}", path.shown()), count, undo(snapshot.files()), changes)
+    Preview::measured(format!("Delete {}", path.shown()), count, undo(snapshot.files()), changes)
 }
 
 pub(super) fn of_move(source: &Real, destination: &Real, snapshot: &Snapshot) -> Preview {
@@ -65,15 +65,7 @@ pub(super) fn of_move(source: &Real, destination: &Real, snapshot: &Snapshot) ->
         ..diff::between(source.below(below).shown(), "", "")
     };
     let title = format!("Move {} to {}", source.shown(), destination.shown());
-    preview(title, files(snapshot), Undo::Kept, snapshot.0.iter().map(moved).collect())
-}
-
-fn preview(title: String, count: Count, undo: Undo, changes: Vec<Change>) -> Preview {
-    Preview { source: Source::Measured, title: Some(title), count: Some(count), undo, changes }
-}
-
-fn lines(change: &Change) -> Count {
-    Count { number: change.added + change.removed, unit: "line".to_owned() }
+    Preview::measured(title, files(snapshot), Undo::Kept, snapshot.0.iter().map(moved).collect())
 }
 
 fn files(snapshot: &Snapshot) -> Count {

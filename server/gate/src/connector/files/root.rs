@@ -5,12 +5,14 @@ use std::io::{self, ErrorKind};
 use cap_fs_ext::DirExt;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
+use countersign_core::policy::Denial;
 use countersign_core::resource::Location;
+use countersign_disk::snapshot::{Depth, MAX_DEPTH, Snapshot};
+use countersign_types::Reason;
 use parking_lot::Mutex;
 
 use crate::connector::Fault;
 
-pub(super) const MAX_DEPTH: usize = 128;
 const MAX_NAME_BYTES: usize = 255;
 
 pub(super) struct Root {
@@ -40,7 +42,11 @@ impl Root {
     }
 
     pub fn resolve(&self, text: &str, leaf: Leaf) -> Result<Real, Fault> {
-        let outside = || Fault::Outside(text.to_owned());
+        let outside = || {
+            let denial =
+                Denial::new(Reason::ForbiddenPath, "the path leads out of the connector's root");
+            Fault::Denied(Denial { resource: Some(format!("path:{text}")), ..denial })
+        };
         let location = self.location.join(text).map_err(|invalid| Fault::Failed(invalid.0))?;
         let inner = self.location.inner(location.as_str()).ok_or_else(outside)?;
         let root = self
@@ -92,6 +98,10 @@ impl Root {
             }
             dir.open_dir_nofollow(name)
         })
+    }
+
+    pub fn snapshot(&self, path: &Real, depth: Depth) -> io::Result<Snapshot> {
+        Snapshot::under(self.parent(path, false), path.name(), depth, &mut Snapshot::room())
     }
 
     pub fn locate(&self, path: &Real) -> Location {

@@ -1,9 +1,9 @@
-use countersign_core::policy::BuiltIn;
-use countersign_core::resource::Location;
-use countersign_types::Class;
-use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
 
-use crate::connector::Fault;
+use countersign_core::policy::BuiltIn;
+use countersign_types::Class;
+
+use crate::connector::{Fault, Order};
 
 pub(super) enum Operation {
     Read { path: String },
@@ -14,50 +14,42 @@ pub(super) enum Operation {
     Delete { path: String },
 }
 
-/// Each verb with its class and arguments. An argument that names a resource has its kind.
-type Description = (&'static str, Class, &'static [(&'static str, Option<&'static str>)]);
-
-const TOOLS: [Description; 6] = [
-    ("read", Class::Read, &[("path", Some("file"))]),
-    ("list", Class::Read, &[("path", Some("file"))]),
-    ("write", Class::ReversibleWrite, &[("path", Some("file")), ("content", None)]),
-    ("edit", Class::ReversibleWrite, &[("path", Some("file")), ("old", None), ("new", None)]),
-    ("move", Class::ReversibleWrite, &[("source", Some("path")), ("destination", Some("path"))]),
-    ("delete", Class::IrreversibleWrite, &[("path", Some("path"))]),
-];
-
-pub(super) fn describe(connector: &str, root: &Location) -> Vec<(String, BuiltIn)> {
-    let describe = |(verb, class, arguments): Description| {
-        let names: Vec<_> = arguments.iter().map(|(name, _)| *name).collect();
-        let text = |name: &&str| ((*name).to_owned(), json!({ "type": "string" }));
-        let properties: Map<_, _> = names.iter().map(text).collect();
-        let tool = BuiltIn {
-            connector: connector.to_owned(),
-            target: format!("files:{}", root.as_str()),
-            root: Some(root.clone()),
-            class,
-            schema: json!({
-                "type": "object",
-                "properties": properties,
-                "required": names,
-                "additionalProperties": false,
-            }),
-            resources: arguments
-                .iter()
-                .filter_map(|(name, kind)| Some((*name, (*kind)?)))
-                .collect(),
-        };
-        (format!("{connector}_{verb}"), tool)
-    };
-    TOOLS.map(describe).into()
+pub(super) fn describe() -> BTreeMap<String, BuiltIn> {
+    use Class::*;
+    let (file, text) = (("path", Some("file")), |name| (name, None));
+    let ends = [("source", Some("path")), ("destination", Some("path"))];
+    BTreeMap::from([
+        BuiltIn::of_texts("read", Read, &[file], "Reads a text file."),
+        BuiltIn::of_texts("list", Read, &[file], "Lists a folder. `.` is the top one."),
+        BuiltIn::of_texts(
+            "write",
+            ReversibleWrite,
+            &[file, text("content")],
+            "Creates or replaces a text file.",
+        ),
+        BuiltIn::of_texts(
+            "edit",
+            ReversibleWrite,
+            &[file, text("old"), text("new")],
+            "Replaces `old`, which must be in the file exactly once, with `new`.",
+        ),
+        BuiltIn::of_texts(
+            "move",
+            ReversibleWrite,
+            &ends,
+            "Moves a file or a folder to a path that is free.",
+        ),
+        BuiltIn::of_texts(
+            "delete",
+            IrreversibleWrite,
+            &[("path", Some("path"))],
+            "Deletes a file, or a folder with all that is in it.",
+        ),
+    ])
 }
 
-/// A policy may have replaced the schema, so nothing is taken for granted here.
-pub(super) fn parse(verb: &str, args: &Value) -> Result<Operation, Fault> {
-    let text = |name: &str| match args.get(name) {
-        Some(Value::String(text)) => Ok(text.clone()),
-        _ => Err(Fault::Failed(format!("`{name}` must be a string"))),
-    };
+pub(super) fn parse(order: &Order<'_>) -> Result<Operation, Fault> {
+    let (verb, text) = (order.verb(), |name| order.text(name).map(str::to_owned));
     Ok(match verb {
         "read" => Operation::Read { path: text("path")? },
         "list" => Operation::List { path: text("path")? },

@@ -9,7 +9,7 @@ const CONTEXT_LINES: usize = 3;
 /// Past this the diff is still right, but may not be the shortest.
 const SEARCH_FOR: Duration = Duration::from_millis(500);
 
-pub(crate) fn between(path: &str, old: &str, new: &str) -> Change {
+pub fn between(path: &str, old: &str, new: &str) -> Change {
     // Only a line feed ends a line, so a carriage return is content, and shows.
     let [old_lines, new_lines] =
         [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());

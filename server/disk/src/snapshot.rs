@@ -1,6 +1,7 @@
 //! What is at a path at one moment: its version, and its contents where they fit.
 
 use std::io::{self, ErrorKind, Read};
+use std::path::Path;
 
 use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
 use cap_std::fs::{Dir, File, Metadata, MetadataExt, OpenOptions};
@@ -9,26 +10,25 @@ use countersign_types::Digest;
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
-use super::root::{MAX_DEPTH, Real, Root};
-
 /// The most that one action reads into memory, shows as a diff and keeps for an undo.
-pub(super) const KEEP_BYTES: u64 = 16 << 20;
+pub const KEEP_BYTES: u64 = 16 << 20;
 /// Past this, files are pinned by their size, inode and time of change.
 const HASH_BYTES: u64 = 256 << 20;
+pub const MAX_DEPTH: usize = 128;
 const MAX_ENTRIES: usize = 10_000;
 /// The version of a path with nothing at it.
-pub(super) const ABSENT: &str = "absent";
+pub const ABSENT: &str = "absent";
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub(super) enum Node {
+pub enum Node {
     File(Contents),
     Link { target: String },
     Folder { mode: u32 },
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Contents {
+pub struct Contents {
     pub size: u64,
     pub mode: u32,
     pub pin: Pin,
@@ -38,38 +38,56 @@ pub(super) struct Contents {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Pin {
+pub enum Pin {
     Sha256(Digest),
     Stamp(String),
 }
 
 /// How far a snapshot goes.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Depth {
+pub enum Depth {
     Itself,
     Tree,
 }
 
 /// The thing at a path and, for a tree, all inside it, each by its path below. Empty if absent.
 #[derive(Debug, Default)]
-pub(super) struct Snapshot(pub Vec<(String, Node)>);
+pub struct Snapshot(pub Vec<(String, Node)>);
 
 impl Snapshot {
-    pub fn take(root: &Root, path: &Real, depth: Depth) -> io::Result<Self> {
-        match root.parent(path, false) {
-            Ok(parent) => Self::take_in(&parent, path.name(), depth),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            Err(error) => Err(error),
+    /// What several snapshots of one action may take together.
+    pub fn room() -> Room {
+        Room { keep: KEEP_BYTES, hash: HASH_BYTES }
+    }
+
+    pub fn at(path: &Path, depth: Depth, room: &mut Room) -> io::Result<Self> {
+        let (folder, name) = split(path)?;
+        Self::under(Dir::open_ambient_dir(folder, cap_std::ambient_authority()), name, depth, room)
+    }
+
+    /// With no folder to hold it, there is nothing at `name`.
+    pub fn under(
+        folder: io::Result<Dir>,
+        name: &str,
+        depth: Depth,
+        room: &mut Room,
+    ) -> io::Result<Self> {
+        let mut walk = Walk { depth, room, found: Vec::new() };
+        match folder.and_then(|folder| Ok((folder.symlink_metadata(name)?, folder))) {
+            Ok((metadata, folder)) => walk.visit(&folder, name, &metadata, String::new())?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
         }
+        Ok(Self(walk.found))
     }
 
     pub fn take_in(parent: &Dir, name: &str, depth: Depth) -> io::Result<Self> {
-        let mut walk = Walk { depth, keep: KEEP_BYTES, hash: HASH_BYTES, found: Vec::new() };
-        match parent.symlink_metadata(name) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            metadata => walk.visit(parent, name, &metadata?, String::new())?,
-        }
-        Ok(Self(walk.found))
+        Self::under(parent.try_clone(), name, depth, &mut Self::room())
+    }
+
+    /// Whether it holds the contents of every file in it.
+    pub fn is_whole(&self) -> bool {
+        self.files().all(|contents| contents.bytes.is_some())
     }
 
     pub fn top(&self) -> Option<&Node> {
@@ -110,15 +128,20 @@ impl Contents {
     }
 }
 
-/// A walk in name order, with what is left of each budget.
-struct Walk {
-    depth: Depth,
+/// How many more bytes may be held in memory, and hashed.
+pub struct Room {
     keep: u64,
     hash: u64,
+}
+
+/// A walk in name order.
+struct Walk<'a> {
+    depth: Depth,
+    room: &'a mut Room,
     found: Vec<(String, Node)>,
 }
 
-impl Walk {
+impl Walk<'_> {
     fn visit(
         &mut self,
         parent: &Dir,
@@ -162,13 +185,13 @@ impl Walk {
         let (size, mode) = (metadata.len(), metadata.mode() & 0o7777);
         let mut file = file.take(size);
         let mut bytes = None;
-        let pin = if size <= self.keep {
-            self.keep -= size;
+        let pin = if size <= self.room.keep {
+            self.room.keep -= size;
             let bytes = bytes.insert(Vec::with_capacity(size as usize));
             file.read_to_end(bytes)?;
             Pin::Sha256(sha256(bytes))
-        } else if size <= self.hash {
-            self.hash -= size;
+        } else if size <= self.room.hash {
+            self.room.hash -= size;
             let (mut hasher, mut block) = (Sha256::new(), Vec::new());
             while file.by_ref().take(1 << 20).read_to_end(&mut block)? > 0 {
                 hasher.update(&block);
@@ -183,7 +206,7 @@ impl Walk {
 }
 
 /// The names in a folder, in order.
-pub(super) fn names(dir: &Dir) -> io::Result<Vec<String>> {
+pub fn names(dir: &Dir) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in dir.entries()? {
         let name = entry?.file_name().into_string();
@@ -196,4 +219,9 @@ pub(super) fn names(dir: &Dir) -> io::Result<Vec<String>> {
     }
     names.sort_unstable();
     Ok(names)
+}
+
+pub(crate) fn split(path: &Path) -> io::Result<(&Path, &str)> {
+    let name = path.file_name().and_then(|name| name.to_str());
+    path.parent().zip(name).ok_or_else(|| io::Error::other("it has no name in UTF-8"))
 }

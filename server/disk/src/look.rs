@@ -1,0 +1,163 @@
+//! Answers a survey: follows links, expands globs and lists folders.
+
+use std::path::{Path, PathBuf};
+
+use countersign_core::resource::{Findings, Found, Globs, Inside, Sought, Survey};
+use ignore::WalkBuilder;
+use ignore::overrides::OverrideBuilder;
+
+use crate::{on_disk, resolve};
+
+const MAX_NAMES: usize = 50_000;
+const MAX_NAME_BYTES: usize = 4 << 20;
+
+/// `root` is the project folder as the gate names it. That may itself be through a link.
+pub fn look(survey: &Survey, root: &str) -> Findings {
+    let root = on_disk(root).map(|named| (resolve(&named), named));
+    let mut eye = Eye { root, budget: Budget::default() };
+    let mut findings = Findings::new();
+    for (path, sought) in survey {
+        let found = eye.at(path, sought);
+        if found != Found::default() {
+            findings.insert(path.clone(), found);
+        }
+    }
+    findings
+}
+
+#[derive(Default)]
+pub(crate) struct Budget {
+    names: usize,
+    bytes: usize,
+}
+
+impl Budget {
+    fn admits(&mut self, path: &Path) -> bool {
+        self.names += 1;
+        self.bytes += path.as_os_str().len();
+        !self.is_spent()
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.names > MAX_NAMES || self.bytes > MAX_NAME_BYTES
+    }
+}
+
+struct Eye {
+    /// Where it really is, and its name.
+    root: Option<(PathBuf, PathBuf)>,
+    budget: Budget,
+}
+
+impl Eye {
+    fn at(&mut self, path: &str, sought: &Sought) -> Found {
+        let mut found = Found::default();
+        for (place, is_climb) in places(path, sought, &mut self.budget) {
+            let mut names = vec![self.name(&resolve(&place))];
+            // A path with `..` in it means only where it leads.
+            if !is_climb && !names.contains(&place) {
+                names.push(place.clone());
+            }
+            if sought.inside != Inside::Nothing && place.is_dir() {
+                self.list(&place, &names, &sought.inside, &mut found);
+            }
+            let own = on_disk(path);
+            found
+                .also
+                .extend(names.iter().filter(|it| own.as_ref() != Some(it)).map(|it| text(it)));
+        }
+        let needs_listing = sought.is_glob || sought.inside != Inside::Nothing;
+        found.is_partial |= needs_listing && self.budget.is_spent();
+        found
+    }
+
+    /// A real path, as it is named from the root.
+    fn name(&self, real: &Path) -> PathBuf {
+        let below = |(root, named): &(PathBuf, PathBuf)| {
+            Some(named.components().chain(real.strip_prefix(root).ok()?.components()).collect())
+        };
+        self.root.as_ref().and_then(below).unwrap_or_else(|| real.to_owned())
+    }
+
+    fn list(&mut self, folder: &Path, names: &[PathBuf], inside: &Inside, found: &mut Found) {
+        let mut walk = WalkBuilder::new(folder);
+        walk.standard_filters(false);
+        if let Inside::Unignored(globs) = inside {
+            let mut picks = OverrideBuilder::new(folder);
+            let added = picks.case_insensitive(true).map(drop);
+            let added =
+                added.and_then(|()| globs.iter().try_for_each(|it| picks.add(it).map(drop)));
+            // With a glob that cannot be read here, anything may be searched.
+            if let Ok(picks) = added.and_then(|()| picks.build()) {
+                walk.standard_filters(true).hidden(false).overrides(picks);
+                walk.filter_entry(|entry| entry.file_name() != ".git");
+            }
+        }
+        // What this user cannot open, the call cannot either.
+        for entry in walk.build().flatten().filter(|entry| entry.depth() > 0) {
+            let below = entry.path().strip_prefix(folder).unwrap_or(entry.path());
+            if !names.iter().all(|_| self.budget.admits(entry.path())) {
+                return;
+            }
+            found.inside.extend(names.iter().map(|name| text(&name.join(below))));
+            if entry.path_is_symlink() {
+                found.links.push(text(&self.name(&resolve(entry.path()))));
+            }
+        }
+    }
+}
+
+/// The paths on this disk that `path` stands for, each with whether it climbs by `..`.
+pub(crate) fn places(path: &str, sought: &Sought, budget: &mut Budget) -> Vec<(PathBuf, bool)> {
+    let spellings = sought.climbs.iter().map(|spelling| (spelling.as_str(), true));
+    let mut places = Vec::new();
+    for (spelling, is_climb) in [(path, false)].into_iter().chain(spellings) {
+        let Some(place) = on_disk(spelling) else { continue };
+        let matches = if sought.is_glob { expand(&place, budget) } else { vec![place] };
+        places.extend(matches.into_iter().map(|place| (place, is_climb)));
+    }
+    places
+}
+
+/// No less than a shell would match. A step may also be a name that only looks like a glob.
+fn expand(pattern: &Path, budget: &mut Budget) -> Vec<PathBuf> {
+    let mut places = vec![PathBuf::new()];
+    for step in pattern.iter().map(|step| step.to_string_lossy()) {
+        let mut next: Vec<_> = places.iter().map(|place| place.join(&*step)).collect();
+        next.retain(|place| place.symlink_metadata().is_ok());
+        if step.contains(['*', '?', '[']) {
+            let is_deep = step == "**";
+            let glob = Globs::default().compile(&simplified(&step));
+            for place in places {
+                let mut walk = WalkBuilder::new(&place);
+                walk.standard_filters(false).hidden(!step.starts_with('.'));
+                for entry in walk.max_depth((!is_deep).then_some(1)).build().flatten() {
+                    let name = entry.file_name().to_string_lossy();
+                    let matches = entry.depth() > 0 && glob.iter().all(|glob| glob.matches(&name));
+                    if !budget.admits(Path::new(&*name)) {
+                        break;
+                    } else if is_deep || matches {
+                        next.push(entry.into_path());
+                    }
+                }
+            }
+        }
+        places = next;
+    }
+    places
+}
+
+/// Shells differ over brackets, so all from the first of them to the last counts as `*`.
+fn simplified(step: &str) -> String {
+    const UNCLEAR: [char; 5] = ['[', ']', '{', '}', '\\'];
+    match step.split_once(UNCLEAR) {
+        Some((start, rest)) => {
+            format!("{start}*{}", rest.rsplit(UNCLEAR).next().unwrap_or_default())
+        }
+        None => step.to_owned(),
+    }
+}
+
+pub(crate) fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}

@@ -1,0 +1,104 @@
+//! Sends one call upstream, once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_core::json;
+use countersign_types::Class;
+use rmcp::model::{
+    CallToolRequest, CallToolRequestParams, ClientRequest, RequestMetaObject, ServerResult,
+};
+use rmcp::service::{PeerRequestOptions, ServiceError};
+use rmcp::transport::streamable_http_client::StreamableHttpError;
+use serde_json::json;
+
+use super::Session;
+use crate::connector::{Order, Outcome, Relay};
+
+pub(super) struct Call {
+    session: Arc<Session>,
+    params: CallToolRequestParams,
+    relay: Relay,
+    timeout: Duration,
+    is_read: bool,
+}
+
+impl Call {
+    pub fn new(session: Arc<Session>, order: &Order<'_>, timeout: Duration) -> Self {
+        let params = CallToolRequestParams::new(order.verb().to_owned())
+            .with_arguments(order.call.args.as_object().cloned().unwrap_or_default());
+        let is_read = order.reading.class() == Class::Read;
+        Self { session, params, relay: order.relay.clone(), timeout, is_read }
+    }
+
+    pub async fn send(self) -> Outcome {
+        let Self { session, params, relay, timeout, is_read } = self;
+        let lost = |cause: &str| match is_read {
+            true => Outcome::Failed(cause.to_owned()),
+            false => Outcome::Unknown(cause.to_owned()),
+        };
+        let not_taken =
+            || Outcome::Failed("its server did not take the call; try again".to_owned());
+        if session.peer.is_transport_closed() {
+            return not_taken();
+        }
+        match exchange(&session, params, relay, timeout).await {
+            Ok(ServerResult::CallToolResult(result)) if result.is_error == Some(true) => {
+                Outcome::Erred(json::text(&result))
+            }
+            Ok(ServerResult::CallToolResult(result)) => Outcome::success(&result),
+            Ok(ServerResult::EmptyResult(_)) => Outcome::success(&json!({ "content": [] })),
+            Ok(ServerResult::InputRequiredResult(_)) => Outcome::Failed(
+                "its server asks for input, which the gate does not pass on".to_owned(),
+            ),
+            Ok(_) => lost("its server's answer cannot be read"),
+            Err(ServiceError::McpError(error)) => {
+                Outcome::Erred(json::text(&json!({ "error": error })))
+            }
+            Err(ServiceError::Timeout { .. }) => lost("its server did not answer in time"),
+            Err(ServiceError::ResponseTooLarge { .. }) => {
+                lost("its server's answer is over 32 MiB")
+            }
+            Err(error) => {
+                session.retire();
+                if was_not_taken(&error) {
+                    not_taken()
+                } else {
+                    lost("its server stopped during the call")
+                }
+            }
+        }
+    }
+}
+
+async fn exchange(
+    session: &Session,
+    params: CallToolRequestParams,
+    relay: Relay,
+    timeout: Duration,
+) -> Result<ServerResult, ServiceError> {
+    let mut meta = RequestMetaObject::new();
+    if let Some(traceparent) = relay.traceparent {
+        meta.set_traceparent(traceparent);
+    }
+    let options = PeerRequestOptions::with_timeout(timeout).with_meta(meta);
+    let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
+    let sent = session.peer.send_request_with_option(request, options).await?;
+    let Some(listener) = relay.progress else { return sent.await_response().await };
+    let token = sent.progress_token.clone();
+    session.ear.listeners.lock().insert(token.clone(), listener);
+    let result = sent.await_response().await;
+    session.ear.listeners.lock().remove(&token);
+    result
+}
+
+/// Whether the failure shows that the server did not act on the request.
+fn was_not_taken(error: &ServiceError) -> bool {
+    use StreamableHttpError::*;
+    let ServiceError::TransportSend(sending) = error else { return false };
+    match sending.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(Client(error)) => error.is_connect(),
+        Some(SessionExpired | AuthRequired(_) | InsufficientScope(_)) => true,
+        _ => false,
+    }
+}

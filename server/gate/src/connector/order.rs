@@ -1,0 +1,56 @@
+//! A call as a connector gets it.
+
+use countersign_core::action::Action;
+use countersign_core::policy::{Call, Policy, Reading, Tool};
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use super::{Fault, Progress};
+
+pub(crate) struct Order<'a> {
+    pub call: Call<'a>,
+    pub tool: &'a Tool,
+    /// The approved action, when this is its recheck.
+    pub sealed: Option<&'a Action>,
+    pub relay: &'a Relay,
+    pub reading: Reading<'a>,
+    /// `None` for a lookup, which is the policy's own call.
+    pub policy: Option<&'a Policy>,
+}
+
+/// What passes between a caller and an upstream while an action runs.
+#[derive(Clone, Debug, Default)]
+pub struct Relay {
+    pub traceparent: Option<String>,
+    pub progress: Option<mpsc::Sender<Progress>>,
+}
+
+impl Relay {
+    /// W3C Trace Context says to ignore a malformed value.
+    pub fn traced(traceparent: Option<&str>) -> Self {
+        let is_hex =
+            |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        let length = |field: &str| if is_hex(field) { field.len() } else { 0 };
+        let sound = traceparent.filter(|text| text.split('-').map(length).eq([2, 32, 16, 2]));
+        Self { traceparent: sound.map(str::to_owned), progress: None }
+    }
+}
+
+impl<'a> Order<'a> {
+    /// The tool's name within its connector.
+    pub fn verb(&self) -> &'a str {
+        self.call.tool.split_once('_').map_or(self.call.tool, |(_, verb)| verb)
+    }
+
+    /// A policy may have replaced the schema, so nothing is taken for granted.
+    pub fn text(&self, name: &str) -> Result<&'a str, Fault> {
+        let text = self.call.args.get(name).and_then(Value::as_str);
+        text.ok_or_else(|| Fault::Failed(format!("`{name}` must be a string")))
+    }
+
+    /// Judges what the call is found to reach. Do it before any error can tell of what is there.
+    pub fn reaches(&mut self, add: impl FnOnce(&mut Reading<'a>)) -> Result<(), Fault> {
+        add(&mut self.reading);
+        self.policy.map_or(Ok(()), |policy| policy.authorize(&self.reading)).map_err(Fault::Denied)
+    }
+}

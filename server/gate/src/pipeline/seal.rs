@@ -1,0 +1,121 @@
+//! Binds a judged call, and all that was measured of it, into an envelope.
+
+use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
+use countersign_core::envelope::{Envelope, Executor, Windows};
+use countersign_core::policy::{Call, Verdict};
+use countersign_core::{hash, json};
+use countersign_types::{ActionId, Change, Count, Mark, Preview, Source, Status};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::examine::Examined;
+use super::request::{self, Propose};
+use crate::connector::Plan;
+use crate::{Caller, Gate, answer, random};
+
+impl Gate {
+    pub(super) fn seal(
+        &self,
+        caller: &Caller,
+        request: &Propose,
+        call: &Call<'_>,
+        examined: Examined,
+    ) -> (Action, Option<Plan>) {
+        let Examined { verdict, class, executor, tool_hash, resources, mut plan, title, brief } =
+            examined;
+        let now = self.now();
+        let mut detail = Detail {
+            reason: verdict.reason(),
+            message: answer::cause_for_agent(&verdict),
+            ..Detail::default()
+        };
+        let (mut preview, versions) = match (&mut plan, &verdict) {
+            (_, Verdict::Denied(_) | Verdict::Blocked { .. }) => Default::default(),
+            (Some(plan), _) => {
+                if let Verdict::Allowed { .. } = verdict {
+                    detail = plan.take_intent();
+                }
+                (plan.preview.take(), std::mem::take(&mut plan.versions))
+            }
+            (None, _) => {
+                (request.preview.as_ref().map(supplied), request::versions(&request.versions))
+            }
+        };
+        if brief.is_some() {
+            let preview = preview.get_or_insert_with(|| Preview::new(Source::Measured));
+            (preview.title, preview.brief) = (title.or(preview.title.take()), brief);
+        }
+        let why = verdict.why().to_owned();
+        let (status, windows, quotas, at_issue) = match verdict {
+            Verdict::Allowed { .. } if executor == Executor::Caller => {
+                (Status::Released, None, vec![], vec![])
+            }
+            Verdict::Allowed { .. } => (Status::Running, None, vec![], vec![]),
+            Verdict::Blocked { .. } => (Status::Blocked, None, vec![], vec![]),
+            Verdict::Denied(denial) => {
+                (Status::Denied, None, vec![], Vec::from_iter(denial.resource))
+            }
+            Verdict::Ask(ask) => {
+                let windows = Windows::new(now, ask.answer_within, ask.commit_within);
+                (Status::NeedsApproval, Some(windows), ask.quotas, ask.asks)
+            }
+        };
+        let args = json::text(&request.args);
+        let envelope = Envelope {
+            action: ActionId(random::id(now)),
+            tenant: caller.actor.agent.tenant.clone(),
+            agent_id: Some(caller.actor.agent.id),
+            agent: call.agent.to_owned(),
+            role: call.role.to_owned(),
+            run: request.run_of(caller),
+            on_behalf_of: call.on_behalf_of.map(str::to_owned),
+            tool: call.tool.to_owned(),
+            executor,
+            tool_hash,
+            args_hash: hash::sha256(args.get()),
+            cwd: call.cwd.map(str::to_owned),
+            root: call.root.map(str::to_owned),
+            resources,
+            class,
+            policy_version: caller.authority.policy_version,
+            versions,
+            preview_hash: preview.as_ref().map(preview_hash),
+            windows,
+            nonce: random::nonce(),
+        };
+        let proposal = Proposal {
+            envelope,
+            args,
+            why,
+            at_issue,
+            preview,
+            quotas,
+            turn: request::text(&request.turn).map(str::to_owned),
+            agent_says: request.reason.clone().filter(|reason| !reason.is_empty()),
+            traceparent: request.relay.traceparent.clone(),
+        };
+        (Action::new(proposal, Step { status, at: now, detail }), plan)
+    }
+}
+
+/// The caller's preview is kept whole. Its count and diff are picked out, and no route sees them.
+fn supplied(preview: &Value) -> Preview {
+    let changes = preview.get("changes").and_then(|it| Vec::<Change>::deserialize(it).ok());
+    let changes = changes.filter(|changes| changes.iter().all(adds_up)).unwrap_or_default();
+    let mut rest = preview.clone();
+    if let Some(members) = rest.as_object_mut().filter(|_| !changes.is_empty()) {
+        members.remove("changes");
+    }
+    let records = preview.get("count").and_then(Value::as_u64).map(|it| Count::new(it, "record"));
+    let count = records.or_else(|| (!changes.is_empty()).then(|| Count::lines(&changes)));
+    Preview { count, changes, ..Preview::new(Source::Supplied(rest.to_string())) }
+}
+
+fn adds_up(change: &Change) -> bool {
+    let marked = |mark| {
+        change.hunks.iter().flat_map(|hunk| hunk.lines()).filter(|it| it.mark == mark).count()
+            as u64
+    };
+    change.hunks.iter().all(|hunk| u32::try_from(hunk.old_start.max(hunk.new_start)).is_ok())
+        && (marked(Mark::Added), marked(Mark::Removed)) == (change.added, change.removed)
+}

@@ -1,0 +1,139 @@
+//! Drafts a policy for upstreams' tools, for a person to review.
+//!
+//! A server's hints can make a tool stricter. They never, by themselves, make it run unasked.
+
+use std::fmt::Write;
+
+use countersign_core::mistake::excerpt;
+use countersign_core::policy::Definitions;
+use countersign_types::Class;
+use countersign_types::escape::visible;
+use serde_json::Value;
+
+use super::connectors::Draft;
+
+const READING: &str =
+    "describe diff fetch find get info list log lookup read search show status tree view";
+const WRITING: &str = "add apply cancel checkout clear commit create delete drop edit exec execute insert merge move \
+    post purge push put remove rename replace reset run send set toggle trigger update upload write";
+const SECRET: &str = "credential credentials env password passwords secret secrets token tokens";
+/// These reach all that is in a folder.
+const DEEP: &str = "archive copy delete grep move remove rename";
+const PATHS: &str =
+    "destination dir directory file file_path filename filepath path paths repo_path source";
+
+pub fn policy(connectors: &[(&Draft, Definitions)]) -> String {
+    let mut tools = String::new();
+    for (draft, definitions) in connectors {
+        for (name, definition) in definitions {
+            if definition
+                .get("name")
+                .and_then(Value::as_str)
+                .is_some_and(|it| draft.server.allows(it))
+            {
+                tools += &tool(name, definition, !draft.folders.is_empty());
+            }
+        }
+    }
+    let list = |items: Vec<String>| toml::Value::from(items).to_string();
+    let listed = connectors.iter().filter(|(_, tools)| !tools.is_empty());
+    let mut role =
+        format!("tools = {}\n", list(listed.map(|(it, _)| format!("{}_*", it.name)).collect()));
+    if tools.contains("= \"file") || tools.contains("= \"path") {
+        let others = connectors.iter().flat_map(|(draft, _)| &draft.folders);
+        let escaped = |folder: &String| {
+            folder
+                .chars()
+                .flat_map(|c| "*?[]{}".contains(c).then_some('\\').into_iter().chain([c]))
+                .collect::<String>()
+        };
+        let paths =
+            others.map(|folder| format!("path:{}/**", escaped(folder).trim_end_matches('/')));
+        let _ = writeln!(
+            role,
+            "write = {}",
+            list(["path:**".to_owned()].into_iter().chain(paths).collect())
+        );
+        role += include_str!("../../../presets/mcp-never.template");
+    }
+    format!(include_str!("../../../presets/mcp.template"), tools = tools, role = role)
+}
+
+fn tool(name: &str, definition: &Value, is_local: bool) -> String {
+    let text = |pointer| definition.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    let words = words(text("/name"));
+    let has = |list: &str| list.split_whitespace().any(|word| words.iter().any(|own| own == word));
+    let hint = |name: &str| definition.get("annotations").and_then(|it| it.get(name)?.as_bool());
+    let takes = |argument: &str| {
+        definition.pointer(&format!("/inputSchema/properties/{argument}")).is_some()
+    };
+
+    let mut resources = Vec::new();
+    let required = definition.pointer("/inputSchema/required").and_then(Value::as_array);
+    let arguments = definition.pointer("/inputSchema/properties").and_then(Value::as_object);
+    for argument in arguments.into_iter().flat_map(|arguments| arguments.keys()) {
+        let kind = match argument.as_str() {
+            "url" => "url",
+            "sql" => "sql",
+            "query" if text("/description").contains("SQL") => "sql",
+            name if is_local && PATHS.split(' ').any(|it| it == name) => {
+                if has(DEEP) {
+                    "path"
+                } else {
+                    "file"
+                }
+            }
+            _ => continue,
+        };
+        let optional = if required.is_some_and(|it| it.contains(&argument.as_str().into())) {
+            ""
+        } else {
+            "?"
+        };
+        resources.push(format!("{argument} = \"{kind}{optional}\""));
+    }
+    let preview = match text("/name") {
+        _ if !is_local || !takes("path") => None,
+        "write_file" if takes("content") => Some(r#"{ file = "path", content = "content" }"#),
+        "edit_file" if takes("edits/items/properties/oldText") => {
+            Some(r#"{ file = "path", edits = "edits", old = "oldText", new = "newText" }"#)
+        }
+        _ => None,
+    };
+    let class = match () {
+        () if has(SECRET) => Class::Credential,
+        () if has(READING) && !has(WRITING) && hint("readOnlyHint") != Some(false) => Class::Read,
+        () if preview.is_some() => Class::ReversibleWrite,
+        () if hint("openWorldHint") == Some(false) => Class::IrreversibleWrite,
+        () => Class::External,
+    };
+
+    let says = text("/description")
+        .split(['\n', '.'])
+        .find(|it| !it.trim().is_empty())
+        .unwrap_or("Nothing");
+    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let key = if is_bare { name.to_owned() } else { Value::from(name).to_string() };
+    let mut lines =
+        vec![format!("\n# It says: {}", visible(&excerpt(says.trim()))), format!("[tools.{key}]")];
+    let doubt = class != Class::Read && hint("readOnlyHint") == Some(true);
+    lines.push(format!(
+        "class = \"{class}\"{}",
+        if doubt { "    # it claims only to read" } else { "" }
+    ));
+    lines.extend(
+        (!resources.is_empty()).then(|| format!("resources = {{ {} }}", resources.join(", "))),
+    );
+    lines.extend(preview.map(|preview| format!("preview = {preview}")));
+    lines.join("\n") + "\n"
+}
+
+/// The words of `get_user`, `get-user` or `getUser`.
+fn words(name: &str) -> Vec<String> {
+    let is_camel = name.contains(char::is_lowercase);
+    let spaced: String = name
+        .chars()
+        .flat_map(|c| (is_camel && c.is_uppercase()).then_some(' ').into_iter().chain([c]))
+        .collect();
+    spaced.to_lowercase().split(|c: char| !c.is_alphanumeric()).map(str::to_owned).collect()
+}

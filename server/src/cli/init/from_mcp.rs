@@ -1,0 +1,64 @@
+//! `init --from-mcp`: a connector for each of a client's servers, and a class for each of their tools.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use countersign_gate::{ConnectorSettings, list_tools};
+use countersign_types::escape::visible;
+use countersign_types::words::counted;
+use futures_util::future::join_all;
+
+use super::connectors::{self, Draft, SECRETS};
+use super::{CONFIG_FILE, POLICY_FILE, classes, client_file};
+use crate::config::Config;
+use crate::text_file;
+
+/// `config` is the start of the configuration.
+pub async fn write(client_file: &Path, mut config: String) -> Result<()> {
+    let mut drafts: Vec<Draft> = Vec::new();
+    for server in client_file::read(client_file)? {
+        let (name, taken) = (visible(&server.name), drafts.iter().map(|it| it.name.as_str()));
+        let why = server.why_left_out().map(str::to_owned);
+        match why.map_or_else(|| connectors::draft(server, &taken.collect::<Vec<_>>()), Err) {
+            Ok(draft) => drafts.push(draft),
+            Err(why) => eprintln!("Left out `{name}`: {}.", visible(&why)),
+        }
+    }
+    ensure!(!drafts.is_empty(), "{} has no server to put behind the gate", client_file.display());
+    config.extend(drafts.iter().map(|draft| draft.table.as_str()));
+    Config::parse(Path::new(CONFIG_FILE), &config)?;
+
+    let secrets: Vec<_> = drafts.iter().flat_map(|draft| &draft.secrets).collect();
+    secrets.iter().try_for_each(|(path, _)| super::refuse_to_overwrite(path))?;
+    secrets.iter().try_for_each(|(path, secret)| text_file::replace(path, secret))?;
+    let ignore = Path::new(SECRETS).join(".gitignore");
+    if !secrets.is_empty() && !ignore.exists() {
+        text_file::replace(&ignore, "*\n")?;
+    }
+
+    let loaded = Config::parse(Path::new(CONFIG_FILE), &config)?;
+    let list = async |draft: &Draft| {
+        let Some(ConnectorSettings::Mcp(settings)) = loaded.settings.connectors.get(&draft.name)
+        else {
+            return Default::default();
+        };
+        let tools = list_tools(&draft.name, settings.clone()).await;
+        match &tools {
+            Ok(tools) => eprintln!("`{}` has {}.", draft.name, counted(tools.len() as u64, "tool")),
+            Err(why) => eprintln!(
+                "`{}` did not start, so none of its tools is in the policy: {why}",
+                draft.name
+            ),
+        }
+        tools.unwrap_or_default()
+    };
+    let listed: Vec<_> = drafts.iter().zip(join_all(drafts.iter().map(list)).await).collect();
+    super::save(Path::new(""), &config, &classes::policy(&listed))?;
+    if let Err(missing) = loaded.check_connectors() {
+        eprintln!("Before the gate can start: {missing}");
+    }
+    eprintln!(
+        "\nThe classes in {POLICY_FILE} are guesses from the tools' names. Review them before the first start."
+    );
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Values that may come from the environment or a file.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::text_file::TextFile;
+
+pub(super) type Secrets = BTreeMap<String, Spanned<Secret>>;
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = r#"write a string, { env = "NAME" } or { file = "PATH" }"#
+)]
+pub(super) enum Secret {
+    Written(String),
+    Env {
+        env: String,
+        /// Such as `Bearer `.
+        #[serde(default)]
+        prefix: String,
+    },
+    File {
+        file: PathBuf,
+        #[serde(default)]
+        prefix: String,
+    },
+}
+
+impl Secret {
+    pub fn file(&self, folder: &Path) -> Option<PathBuf> {
+        match self {
+            Self::File { file, .. } => Some(folder.join(file)),
+            Self::Written(_) | Self::Env { .. } => None,
+        }
+    }
+
+    pub fn reveal(&self, folder: &Path) -> Result<String, String> {
+        match self {
+            Self::Written(secret) => Ok(secret.clone()),
+            Self::Env { env, prefix } => std::env::var(env)
+                .map(|value| format!("{prefix}{value}"))
+                .map_err(|_| format!("the variable `{env}` is not set")),
+            Self::File { file, prefix } => TextFile::read(&folder.join(file))
+                .map(|file| format!("{prefix}{}", file.text.trim()))
+                .map_err(|error| format!("{error:#}")),
+        }
+    }
+}

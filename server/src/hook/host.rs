@@ -1,0 +1,90 @@
+//! How the three hosts differ.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+/// The shortest that any host has by default.
+pub const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Host {
+    ClaudeCode,
+    Codex,
+    Gemini,
+}
+
+impl Host {
+    /// As the command line has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ClaudeCode => "claude-code",
+            Self::Codex => "codex",
+            Self::Gemini => "gemini",
+        }
+    }
+
+    pub(super) fn before(self) -> &'static str {
+        if self == Self::Gemini { "BeforeTool" } else { "PreToolUse" }
+    }
+
+    pub(super) fn after(self) -> &'static [&'static str] {
+        match self {
+            Self::ClaudeCode => &["PostToolUse", "PostToolUseFailure"],
+            Self::Codex => &["PostToolUse"],
+            Self::Gemini => &["AfterTool"],
+        }
+    }
+
+    /// What a hook's `timeout` counts.
+    pub(super) fn tick(self) -> Duration {
+        if self == Self::Gemini { Duration::from_millis(1) } else { Duration::from_secs(1) }
+    }
+
+    /// The project folder, where the host puts it in the environment.
+    pub(super) fn project(self) -> Option<String> {
+        let variable = match self {
+            Self::ClaudeCode => "CLAUDE_PROJECT_DIR",
+            Self::Gemini => "GEMINI_PROJECT_DIR",
+            Self::Codex => return None,
+        };
+        std::env::var(variable).ok().filter(|folder| !folder.is_empty())
+    }
+
+    /// The settings file, from a home or a project folder.
+    pub(super) fn settings(self) -> &'static str {
+        match self {
+            Self::ClaudeCode => ".claude/settings.json",
+            Self::Codex => ".codex/hooks.json",
+            Self::Gemini => ".gemini/settings.json",
+        }
+    }
+
+    pub(super) fn user_settings(self) -> Result<PathBuf> {
+        let (variable, below) = match self {
+            Self::ClaudeCode => ("CLAUDE_CONFIG_DIR", "settings.json"),
+            Self::Codex => ("CODEX_HOME", "hooks.json"),
+            Self::Gemini => ("GEMINI_CLI_HOME", self.settings()),
+        };
+        folder_in(variable)
+            .map_or_else(|| Ok(home()?.join(self.settings())), |it| Ok(it.join(below)))
+    }
+}
+
+fn folder_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
+fn home() -> Result<PathBuf> {
+    std::env::home_dir().context("there is no home folder; set HOME")
+}
+
+/// Where hooks keep what they must remember. `kind` is `CONFIG` or `STATE`, as XDG has them.
+pub fn own_folder(kind: &str) -> Result<PathBuf> {
+    let usual = if kind == "CONFIG" { ".config" } else { ".local/state" };
+    let base = folder_in(&format!("XDG_{kind}_HOME"))
+        .map_or_else(|| home().map(|it| it.join(usual)), Ok)?;
+    Ok(base.join("countersign"))
+}

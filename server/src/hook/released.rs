@@ -1,0 +1,79 @@
+//! What the hook before a tool leaves for the hook after it: one small file for each released call.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use countersign_core::hash::sha256;
+use countersign_core::json;
+use countersign_types::{ActionId, Digest};
+use serde::{Deserialize, Serialize};
+
+use super::event::Event;
+use super::host::own_folder;
+
+const KEEP_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// The host itself adds the person's answers to these tools' input.
+const FILLED_IN: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
+
+#[derive(Serialize, Deserialize)]
+pub struct Released {
+    pub action: ActionId,
+    call_id: Option<String>,
+    tool: String,
+    input_hash: Digest,
+}
+
+impl Released {
+    pub fn record(event: &Event, action: ActionId) -> Result<()> {
+        let folder = folder(event)?;
+        if !folder.exists() {
+            folder.parent().into_iter().for_each(forget_old);
+        }
+        let (call_id, tool) = (event.call_id.clone(), event.tool.clone());
+        let record = json::text(&Self { action, call_id, tool, input_hash: input_hash(event) });
+        (DirBuilder::new().recursive(true).mode(0o700).create(&folder))
+            .and_then(|()| fs::write(folder.join(action.to_string()), record.get()))
+            .with_context(|| format!("its hook cannot write in {}", folder.display()))
+    }
+
+    /// With no call id, it is the latest with the same input, or else the latest of the same tool.
+    pub fn take(event: &Event) -> Result<Option<Self>> {
+        let folder = folder(event)?;
+        let read = |entry: fs::DirEntry| {
+            serde_json::from_slice::<Self>(&fs::read(entry.path()).ok()?).ok()
+        };
+        let records = fs::read_dir(&folder).into_iter().flatten().flatten().filter_map(read);
+        let fitting = records.filter(|it| it.call_id == event.call_id && it.tool == event.tool);
+        let input = input_hash(event);
+        let found = fitting.max_by_key(|it| (it.input_hash == input, it.action));
+        if let Some(found) = &found {
+            fs::remove_file(folder.join(found.action.to_string()))?;
+        }
+        Ok(found)
+    }
+
+    pub fn is_of(&self, event: &Event) -> bool {
+        self.input_hash == input_hash(event) || FILLED_IN.contains(&self.tool.as_str())
+    }
+}
+
+fn input_hash(event: &Event) -> Digest {
+    sha256(json::text(&event.input).get())
+}
+
+fn folder(event: &Event) -> Result<PathBuf> {
+    Ok(own_folder("STATE")?.join("runs").join(sha256(&event.session).to_string()))
+}
+
+/// A call that the host then refused leaves its file behind.
+fn forget_old(runs: &Path) {
+    for run in fs::read_dir(runs).into_iter().flatten().flatten() {
+        let age = run.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+        if age.is_some_and(|age| age > KEEP_FOR) {
+            drop(fs::remove_dir_all(run.path()));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! One operation of the API: its route, its handler, and its part of the OpenAPI document.
+//!
+//! The schemas come from the handler's own signature, so the two cannot drift apart.
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use countersign_core::manifest::SignedManifest;
+use countersign_gate::{Answer, Caller, Committed, Error, Gate, Started, Surveyed};
+use countersign_types::ActionId;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Problem;
+use super::intake::FromAgent;
+use crate::endpoint::Endpoint;
+
+pub struct Operation {
+    pub endpoint: Endpoint<Gate>,
+    pub id: &'static str,
+    pub summary: &'static str,
+    pub parameters: &'static [Parameter],
+    pub body: Option<fn(&mut SchemaGenerator) -> Schema>,
+    pub reply: fn(&mut SchemaGenerator) -> Schema,
+    pub may_refuse: bool,
+}
+
+pub struct Parameter {
+    pub name: &'static str,
+    /// `header` or `query`.
+    pub place: &'static str,
+    pub schema: fn() -> Schema,
+    pub description: &'static str,
+}
+
+/// A request from a known agent. With `()` for a body, none is read.
+pub struct Asked<B> {
+    pub caller: Caller,
+    pub headers: HeaderMap,
+    pub uri: Uri,
+    pub body: B,
+}
+
+/// What a handler answers with.
+pub trait Reply {
+    type Body: Serialize + JsonSchema;
+    const MAY_REFUSE: bool = false;
+
+    fn parts(self) -> (StatusCode, Self::Body);
+}
+
+macro_rules! plain_replies {
+    ($($body:ty),+) => {$(
+        impl Reply for $body {
+            type Body = Self;
+
+            fn parts(self) -> (StatusCode, Self) {
+                (StatusCode::OK, self)
+            }
+        }
+    )+};
+}
+
+plain_replies!(Answer, Started, SignedManifest, Surveyed);
+
+impl Reply for Committed {
+    type Body = Answer;
+    const MAY_REFUSE: bool = true;
+
+    fn parts(self) -> (StatusCode, Answer) {
+        match self {
+            Self::Accepted(answer) => (StatusCode::OK, answer),
+            Self::Refused(answer) => (StatusCode::CONFLICT, answer),
+        }
+    }
+}
+
+impl Operation {
+    pub fn new<B, R, F>(
+        (method, path): (&'static str, &'static str),
+        handler: fn(Gate, Asked<B>) -> F,
+        (id, summary): (&'static str, &'static str),
+    ) -> Self
+    where
+        B: DeserializeOwned + JsonSchema + Send + 'static,
+        R: Reply + 'static,
+        F: Future<Output = Result<R, Problem>> + Send + 'static,
+    {
+        let has_body = B::schema_id() != <()>::schema_id();
+        let serve = move |State(gate): State<Gate>, request: Request| async move {
+            let mut from = FromAgent::new(request, &gate).await?;
+            let body = match has_body {
+                true => from.json().await?,
+                false => B::deserialize(serde_json::Value::Null).map_err(Problem::failure)?,
+            };
+            let asked = Asked {
+                caller: from.caller,
+                headers: from.parts.headers,
+                uri: from.parts.uri,
+                body,
+            };
+            let (status, body) = handler(gate, asked).await?.parts();
+            Ok::<Response, Problem>((status, Json(body)).into_response())
+        };
+        Self {
+            endpoint: if method == "GET" {
+                Endpoint::get(path, serve)
+            } else {
+                Endpoint::post(path, serve)
+            },
+            id,
+            summary,
+            parameters: &[],
+            body: has_body.then_some(SchemaGenerator::subschema_for::<B>),
+            reply: SchemaGenerator::subschema_for::<R::Body>,
+            may_refuse: R::MAY_REFUSE,
+        }
+    }
+
+    pub fn taking(self, parameters: &'static [Parameter]) -> Self {
+        Self { parameters, ..self }
+    }
+}
+
+impl<B> Asked<B> {
+    /// The action in a path that starts `/v1/actions/{id}`.
+    pub fn action(&self) -> Result<ActionId, Error> {
+        self.uri
+            .path()
+            .split('/')
+            .nth(3)
+            .and_then(|id| id.parse().ok())
+            .ok_or_else(Error::no_such_action)
+    }
+}

@@ -1,0 +1,113 @@
+//! Takes a call through the pipeline, and holds it while a person decides.
+//!
+//! Only a caller who is still there gets a commit. One who has gone leaves the action waiting, since
+//! clients also cancel when their own time runs out, and their retry should find it.
+
+use std::time::Duration;
+
+use countersign_gate::{Answer, Commit, Label, Progress, Propose, Relay, Result};
+use countersign_types::{Next, Status};
+use rmcp::RoleServer;
+use rmcp::model::{CallToolRequestParams, ProgressToken};
+use rmcp::service::RequestContext;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::visit::Visit;
+
+const TELL_EVERY: Duration = Duration::from_secs(5);
+const KEY: &str = "countersign/idempotency-key";
+
+pub async fn call(
+    visit: &Visit,
+    call: CallToolRequestParams,
+    context: &RequestContext<RoleServer>,
+) -> Result<Answer> {
+    let (gate, caller, until) = (&visit.gate, &visit.caller, Instant::now() + visit.hold);
+    let (mut teller, progress) = Teller::new(context);
+    let request = Propose {
+        tool: call.name.into_owned(),
+        args: call.arguments.unwrap_or_default().into(),
+        run: visit.run.clone().map(Label),
+        idempotency_key: context.meta.get(KEY).and_then(Value::as_str).map(str::to_owned),
+        is_for_gate: true,
+        relay: Relay { progress, ..Relay::traced(context.meta.get_traceparent()) },
+        ..Propose::default()
+    };
+    let mut answer = teller.relaying(gate.propose(caller.clone(), &request)).await?;
+    let is_repeat =
+        answer.repeat && !matches!(answer.status, Status::NeedsApproval | Status::Approved);
+    loop {
+        let left = until.saturating_duration_since(Instant::now());
+        let next = async {
+            match (answer.next, answer.envelope_hash) {
+                (Next::Wait, _) if !left.is_zero() && !gate.is_closed() => {
+                    teller.tell(format!("{} {}", answer.message, answer.url)).await;
+                    gate.wait(caller, answer.id, left.min(TELL_EVERY)).await.map(Some)
+                }
+                (Next::Commit, Some(envelope_hash)) => {
+                    let commit =
+                        Commit { relay: request.relay.clone(), ..Commit::new(envelope_hash) };
+                    let committed =
+                        teller.relaying(gate.commit(caller, answer.id, &commit)).await?;
+                    Ok(Some(committed.into_answer()).filter(|it| it.next != Next::Commit))
+                }
+                _ => Ok(None),
+            }
+        };
+        let next = tokio::select! {
+            biased;
+            () = context.ct.cancelled() => None,
+            () = visit.cancelled() => None,
+            next = next => next?,
+        };
+        match next {
+            Some(next) => answer = next,
+            None => return Ok(Answer { repeat: is_repeat, ..answer }),
+        }
+    }
+}
+
+/// Sends progress to a client that asked for it: the gate's while it waits, then the upstream's.
+struct Teller<'a> {
+    context: &'a RequestContext<RoleServer>,
+    listening: Option<(ProgressToken, mpsc::Receiver<Progress>)>,
+    /// Progress must rise, so the upstream's starts from here.
+    told: f64,
+}
+
+impl<'a> Teller<'a> {
+    fn new(context: &'a RequestContext<RoleServer>) -> (Self, Option<mpsc::Sender<Progress>>) {
+        let channel = |token| {
+            let (sender, receiver) = mpsc::channel(64);
+            ((token, receiver), sender)
+        };
+        let (listening, sender) = context.meta.get_progress_token().map(channel).unzip();
+        (Self { context, listening, told: 0.0 }, sender)
+    }
+
+    async fn tell(&mut self, message: String) {
+        if let Some((token, _)) = &self.listening {
+            let progress = Progress::new(token.clone(), self.told).with_message(message);
+            self.told += 1.0;
+            drop(self.context.peer.notify_progress(progress).await);
+        }
+    }
+
+    async fn relaying<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let Some((token, upstream)) = &mut self.listening else { return work.await };
+        let mut work = std::pin::pin!(work);
+        loop {
+            let mut progress = tokio::select! {
+                biased;
+                Some(progress) = upstream.recv() => progress,
+                done = &mut work => return done,
+            };
+            progress.progress_token = token.clone();
+            progress.progress += self.told;
+            progress.total = progress.total.map(|total| total + self.told);
+            drop(self.context.peer.notify_progress(progress).await);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! `countersign mcp`: carries messages between stdio and the gate's `/mcp`, byte for byte.
+
+use std::collections::HashMap;
+use std::io::BufRead;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use reqwest::{Method, RequestBuilder, Response};
+use rmcp::model::ErrorCode;
+use rmcp::transport::common::http_header::{
+    BASE64_HEADER_PREFIX, BASE64_HEADER_SUFFIX, HEADER_MCP_METHOD, HEADER_MCP_NAME,
+    HEADER_MCP_PROTOCOL_VERSION,
+};
+use serde::Deserialize;
+use serde_json::Value;
+use sse_stream::SseStream;
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::client::{Client, trouble};
+use crate::http::intake::MAX_BODY_BYTES;
+
+/// Once input has ended, quick calls may still finish. A held one must not run for nobody.
+const LINGER: Duration = Duration::from_secs(2);
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(2);
+
+/// As much of a message as its HTTP headers need.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Head {
+    id: Option<Value>,
+    method: String,
+    params: Option<Params>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Params {
+    name: Option<String>,
+    uri: Option<String>,
+    request_id: Option<Value>,
+    #[serde(rename = "_meta")]
+    meta: HashMap<String, Value>,
+}
+
+struct Bridge {
+    client: Client,
+    query: [(&'static str, String); 2],
+    /// What `initialize` settled on, in the older era.
+    version: Mutex<Option<String>>,
+}
+
+pub async fn run(client: Client, hold: Duration) -> Result<()> {
+    let query = [("run", super::new_run()), ("hold", hold.as_secs_f64().to_string())];
+    let bridge = Arc::new(Bridge { client, query, version: Mutex::default() });
+    let (mut lines, mut calls) = (lines(), JoinSet::new());
+    let mut open: HashMap<String, AbortHandle> = HashMap::new();
+    let mut listening = None;
+    while let Some(line) = lines.recv().await {
+        let head: Head = serde_json::from_slice(&line).unwrap_or_default();
+        while calls.try_join_next().is_some() {}
+        open.retain(|_, call| !call.is_finished());
+        match (head.method.as_str(), head.params.as_ref().and_then(|it| it.request_id.as_ref())) {
+            // Hanging up tells whichever replica holds the call.
+            ("notifications/cancelled", Some(id)) => {
+                open.remove(&id.to_string()).iter().for_each(AbortHandle::abort)
+            }
+            ("notifications/initialized", _) => {
+                listening.get_or_insert_with(|| tokio::spawn(Arc::clone(&bridge).listen()));
+            }
+            // What follows depends on its answer.
+            ("initialize", _) => Arc::clone(&bridge).carry(head, line).await,
+            _ => {
+                let id = head.id.as_ref().map(Value::to_string);
+                let call = calls.spawn(Arc::clone(&bridge).carry(head, line));
+                open.extend(id.map(|id| (id, call)));
+            }
+        }
+    }
+    drop(tokio::time::timeout(LINGER, calls.join_all()).await);
+    Ok(())
+}
+
+/// Read on a thread of their own, which need not end for the program to.
+fn lines() -> mpsc::Receiver<Vec<u8>> {
+    let (sender, receiver) = mpsc::channel(16);
+    std::thread::spawn(move || {
+        for mut line in std::io::stdin().lock().split(b'\n').map_while(Result::ok) {
+            if line.len() > MAX_BODY_BYTES {
+                let id = super::id_of(&line).unwrap_or_default();
+                let cause = "the message is over the limit of 8 MiB";
+                say(super::error(&id, ErrorCode::INVALID_REQUEST, cause).to_string().as_bytes());
+                line.clear();
+            }
+            if !line.trim_ascii().is_empty() && sender.blocking_send(line).is_err() {
+                return;
+            }
+        }
+    });
+    receiver
+}
+
+fn say(message: &[u8]) {
+    use std::io::Write;
+    let mut out = std::io::stdout().lock();
+    // A client that has gone also closes our input, which ends this program.
+    drop(out.write_all(message).and_then(|()| out.write_all(b"\n")).and_then(|()| out.flush()));
+}
+
+impl Bridge {
+    fn request(&self, method: Method) -> RequestBuilder {
+        let request = self.client.request(method, "mcp").query(&self.query);
+        request.header(ACCEPT, "application/json, text/event-stream")
+    }
+
+    async fn carry(self: Arc<Self>, head: Head, line: Vec<u8>) {
+        let params = head.params.unwrap_or_default();
+        let own =
+            params.meta.get("io.modelcontextprotocol/protocolVersion").and_then(Value::as_str);
+        let settled = self.version.lock().clone().filter(|_| head.method != "initialize");
+        let name = params.name.or(params.uri).map(|name| {
+            format!("{BASE64_HEADER_PREFIX}{}{BASE64_HEADER_SUFFIX}", BASE64_STANDARD.encode(name))
+        });
+        let headers = [
+            (HEADER_MCP_PROTOCOL_VERSION, own.map(str::to_owned).or(settled)),
+            (HEADER_MCP_METHOD, Some(head.method.clone()).filter(|method| !method.is_empty())),
+            (HEADER_MCP_NAME, name),
+        ];
+        let mut request = self.request(Method::POST).header(CONTENT_TYPE, "application/json");
+        for (name, value) in headers.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+            request = request.header(name, value);
+        }
+        let mut is_answered = false;
+        let passed = self.pass_on(request.body(line), |message| {
+            is_answered |= super::id_of(message).is_some();
+            if head.method == "initialize" {
+                let reply: Value = serde_json::from_slice(message).unwrap_or_default();
+                let version = reply.pointer("/result/protocolVersion").and_then(Value::as_str);
+                *self.version.lock() = version.map(str::to_owned);
+            }
+        });
+        let cause =
+            passed.await.err().unwrap_or_else(|| anyhow!("the gate hung up before it answered"));
+        if let Some(id) = head.id.filter(|_| !is_answered) {
+            say(super::error(&id, ErrorCode::INTERNAL_ERROR, &format!("{cause:#}"))
+                .to_string()
+                .as_bytes());
+        }
+    }
+
+    async fn listen(self: Arc<Self>) {
+        loop {
+            drop(self.pass_on(self.request(Method::GET), |_| ()).await);
+            tokio::time::sleep(LISTEN_AGAIN_AFTER).await;
+        }
+    }
+
+    /// Writes out each message of the response.
+    async fn pass_on(&self, request: RequestBuilder, mut note: impl FnMut(&[u8])) -> Result<()> {
+        let response: Response = self.client.send(request).await?;
+        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        match kind.and_then(|kind| kind.split(';').next()) {
+            Some("text/event-stream") => {
+                let mut events = SseStream::from_bytes_stream(response.bytes_stream());
+                while let Some(event) = events.next().await {
+                    if let Some(message) = event?.data.filter(|data| !data.is_empty()) {
+                        say(message.as_bytes());
+                        note(message.as_bytes());
+                    }
+                }
+            }
+            Some("application/json") => {
+                let message = response.bytes().await?;
+                say(&message);
+                note(&message);
+            }
+            _ if response.status() == reqwest::StatusCode::ACCEPTED => {}
+            _ => bail!(trouble(response).await),
+        }
+        Ok(())
+    }
+}

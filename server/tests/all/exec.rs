@@ -1,0 +1,53 @@
+//! `countersign exec`.
+
+use std::fs;
+
+use crate::harness::{Db, Program, Ran, TestGate, closed_url};
+
+async fn exec(program: &Program, arguments: &str) -> Ran {
+    let (program, arguments) = (program.clone(), format!("exec {arguments}"));
+    tokio::task::spawn_blocking(move || program.feed(&arguments, b"piped\n")).await.unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_command_runs_only_once_released_and_each_refusal_has_its_status() {
+    let gate = TestGate::with_policy(Db::Sqlite, include_str!("../../presets/coding.toml")).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let program = Program::at(&gate.path("")).for_agent(&gate.url, &agent.token);
+    assert_eq!(exec(&program, "-- cat").await.ok().stdout, "piped\n");
+    assert_eq!(exec(&program, "-- echo $HOME;a>b").await.ok().stdout, "$HOME;a>b\n");
+    assert_eq!(exec(&program, "-- ls missing").await.code, 2);
+    assert_eq!(gate.log().await[4..], ["released", "failed"]);
+    assert_eq!(exec(&program, "-- cat .env").await.fails_saying(&["forbidden_path"]).code, 120);
+    assert_eq!(exec(&program.clone().for_agent(&closed_url(), "x"), "-- ls").await.code, 125);
+    assert_eq!(exec(&program, "--key k -- true").await.code, 0);
+    assert_eq!(exec(&program, "--key k -- true").await.code, 124);
+
+    gate.write("a", "one");
+    assert_eq!(exec(&program, "--timeout 0 -- rm a").await.fails_saying(&["/actions/"]).code, 122);
+    admin.approve_first().await;
+    assert_eq!(gate.read("a"), "one");
+    exec(&program, "--timeout 0 -- rm a").await.ok();
+    assert!(!gate.path("a").exists());
+
+    gate.write("b", "one");
+    let (ran, ()) = tokio::join!(exec(&program, "-- rm b"), async {
+        let waiting = admin.first_waiting().await;
+        gate.write("b", "two");
+        admin.approve_from_page(waiting.id()).await.ok();
+    });
+    assert_eq!(ran.code, 123);
+    let (ran, _) = tokio::join!(exec(&program, "-- rm b"), async {
+        admin.reject(&admin.first_waiting().await, "Keep it").await.ok()
+    });
+    assert_eq!((ran.fails_saying(&["Keep it"]).code, gate.read("b")), (121, "two".to_owned()));
+
+    fs::write(gate.path("die.sh"), "test -z \"$COUNTERSIGN_TOKEN\" && kill -TERM $$").unwrap();
+    for (command, code) in
+        [("-- sh die.sh", 143), ("-- no-such-program", 127), ("-- ./die.sh", 126)]
+    {
+        let (ran, ()) =
+            tokio::join!(exec(&program, command), async { admin.approve_first().await });
+        assert_eq!(ran.code, code, "{command}: {}", ran.stderr);
+    }
+}

@@ -1,0 +1,127 @@
+//! `countersign init --from-mcp`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::harness::Program;
+
+/// Returns the configuration and the policy, and what was said, for a client's file.
+fn draft(name: &str, saved: impl AsRef<[u8]>) -> (tempfile::TempDir, String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let tool = |name: &str, properties: Value| json!({ "name": name, "description": "Does it.\n[roles.x]", "annotations": { "readOnlyHint": true }, "inputSchema": { "type": "object", "properties": properties, "required": ["path"] } });
+    let tools = [
+        tool("read_file", json!({ "path": {} })),
+        tool("purge", json!({})),
+        tool("get.env", json!({})),
+        tool("write_file", json!({ "path": {}, "content": {} })),
+    ];
+    fs::create_dir_all(folder.path().join("work")).unwrap();
+    fs::write(folder.path().join("work/tools.json"), json!(tools).to_string()).unwrap();
+    fs::write(folder.path().join("upstream.py"), include_str!("harness/upstream.py")).unwrap();
+    fs::write(folder.path().join(name), saved).unwrap();
+    let said = Program::at(folder.path()).run(&format!("init --from-mcp {name}")).ok().stderr;
+    let config = fs::read_to_string(folder.path().join("countersign.toml")).unwrap();
+    (folder, config, said)
+}
+
+#[test]
+fn each_clients_form_gives_the_same_connector() {
+    let (args, env) = (r#"["upstream.py", "./work"]"#, r#"{"API_KEY": "k-123456789"}"#);
+    let server =
+        format!(r#"{{"my_files": {{"command": "python3", "args": {args}, "env": {env}}}}}"#);
+    let utf16 = |text: String| {
+        ["\u{FEFF}", &text].concat().encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()
+    };
+    let forms = [
+        ("a.json", format!(r#"{{"mcpServers": {server}}}"#).into_bytes()),
+        ("a.json", utf16(format!(r#"{{"mcp": {{"servers": {server}}}}}"#))),
+        ("a.json", format!("\u{FEFF}// Mine\r\n{{\"servers\": {server}, /* more */ \"inputs\": [],}}\r\n").into_bytes()),
+        ("a.json", format!(r#"{{"context_servers": {{"my_files": {{"command": {{"path": "python3", "args": {args}, "env": {env}}}}}}}}}"#).into_bytes()),
+        ("a.jsonc", format!(r#"{{"mcp": {{"my_files": {{"type": "local", "command": ["python3", "upstream.py", "./work"], "environment": {env}}}}}}}"#).into_bytes()),
+        ("a.toml", format!("[mcp_servers.my_files]\ncommand = 'python3'\nargs = {args}\nenv.API_KEY = 'k-123456789'").into_bytes()),
+    ];
+    for (name, saved) in forms {
+        let (folder, config, said) = draft(name, saved);
+        assert!(
+            said.contains("`my-files` has 4 tools") && !config.contains("k-123456789"),
+            "{said}{config}"
+        );
+        let secret = folder.path().join("secrets/my-files-env-API_KEY");
+        assert_eq!(
+            (
+                fs::read_to_string(&secret).unwrap().as_str(),
+                secret.metadata().unwrap().permissions().mode() & 0o77
+            ),
+            ("k-123456789", 0)
+        );
+
+        let calls = [
+            ("read_file", "a.txt", "allowed"),
+            ("read_file", ".env", "denied"),
+            ("read_file", "../secrets/my-files-env-API_KEY", "denied"),
+            ("write_file", "a.txt", "allowed"),
+            ("purge", "", "needs_approval"),
+            ("get.env", "", "denied"),
+        ];
+        let line = |(tool, path, status)| {
+            json!({ "role": "agent", "tool": format!("my-files_{tool}"), "args": { "path": path }, "expect": { "status": status } }).to_string()
+        };
+        let checked =
+            Program::at(folder.path()).feed("check", calls.map(line).join("\n").as_bytes()).ok();
+        assert_eq!(checked.stderr, "");
+    }
+}
+
+#[test]
+fn variables_stay_variables_and_what_is_left_out_is_named() {
+    let url = crate::harness::closed_url();
+    let servers = json!({
+        "web": { "type": "http", "url": url, "headers": { "Authorization": "Bearer ${env:NOT_SET}" } },
+        "db": { "command": "no-such-program", "args": ["postgres://me:hunter2@localhost/x", "--api-key", "abc"] },
+        "off": { "command": "x", "disabled": true },
+        "old": { "type": "sse", "url": url },
+        "gate": { "command": "countersign", "args": ["mcp"] },
+    });
+    let (_folder, config, said) = draft(
+        "a.json",
+        json!({ "projects": { "/a": { "mcpServers": servers }, "/b": { "mcpServers": servers } } })
+            .to_string(),
+    );
+    assert!(
+        config.contains(r#"headers.Authorization = { env = "NOT_SET", prefix = "Bearer " }"#),
+        "{config}"
+    );
+    assert_eq!(
+        (
+            config.matches("[connectors.").count(),
+            config.contains("hunter2"),
+            config.contains("abc")
+        ),
+        (2, false, false)
+    );
+    for words in [
+        "`off`: it is switched off",
+        "`old`: it uses the SSE",
+        "`gate`: it is this gate",
+        "`db` did not start",
+        "`NOT_SET` is not set",
+    ] {
+        assert!(said.contains(words), "{words}: {said}");
+    }
+}
+
+#[test]
+fn a_file_with_no_server_writes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    for (text, cause) in [
+        ("{\"mcpServers\": {", "line 1"),
+        ("{}", "names no MCP server"),
+        (r#"{"mcpServers": {"a": {"args": "b"}}}"#, "server `a`"),
+    ] {
+        fs::write(folder.path().join("a.json"), text).unwrap();
+        Program::at(folder.path()).run("init --from-mcp a.json").fails_saying(&[cause]);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

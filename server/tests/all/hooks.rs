@@ -1,0 +1,437 @@
+//! Each hook, fed events as its host writes them.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::{Browser, Db, Program, Ran, TestGate, closed_url};
+
+const HOSTS: [&str; 3] = ["claude-code", "codex", "gemini"];
+
+#[derive(Clone)]
+struct Host {
+    name: &'static str,
+    project: PathBuf,
+    program: Program,
+}
+
+struct Desk {
+    gate: TestGate,
+    admin: Browser,
+    token: String,
+    home: TempDir,
+}
+
+impl Desk {
+    async fn new() -> Self {
+        let gate =
+            TestGate::with_policy(Db::Sqlite, include_str!("../../presets/coding.toml")).await;
+        let (agent, admin) = gate.coder_and_admin().await;
+        Self { gate, admin, token: agent.token, home: tempfile::tempdir().unwrap() }
+    }
+
+    fn host(&self, name: &'static str) -> Host {
+        self.host_at(name, &self.gate.url)
+    }
+
+    fn host_at(&self, name: &'static str, url: &str) -> Host {
+        let project = self.home.path().join(name);
+        fs::create_dir_all(project.join(".git")).unwrap();
+        let program = Program::at(&project).for_agent(url, &self.token).at_home(self.home.path());
+        Host { name, project, program }
+    }
+}
+
+impl Host {
+    fn event(&self, tool: &str, input: Value) -> Value {
+        let mut event = json!({
+            "session_id": self.name, "transcript_path": "/dev/null", "cwd": self.project,
+            "hook_event_name": "PreToolUse", "tool_name": tool, "tool_input": input,
+        });
+        match self.name {
+            "gemini" => event["hook_event_name"] = json!("BeforeTool"),
+            _ => event["tool_use_id"] = json!(format!("call_{}", rand::random::<u32>())),
+        }
+        event
+    }
+
+    fn shell(&self, command: &str) -> Value {
+        self.event(
+            if self.name == "gemini" { "run_shell_command" } else { "Bash" },
+            json!({ "command": command }),
+        )
+    }
+
+    /// Replaces the line `one` with `two`.
+    fn edit(&self, path: &str) -> Value {
+        let replace = json!({ "file_path": self.project.join(path), "old_string": "one", "new_string": "two" });
+        let patch =
+            format!("*** Begin Patch\n*** Update File: {path}\n@@\n-one\n+two\n*** End Patch\n");
+        match self.name {
+            "claude-code" => self.event("Edit", replace),
+            "codex" => self.event("apply_patch", json!({ "command": patch })),
+            _ => self.event("replace", replace),
+        }
+    }
+
+    fn after(&self, before: &Value, more: Value) -> Value {
+        let mut event = before.clone();
+        event["hook_event_name"] =
+            json!(if self.name == "gemini" { "AfterTool" } else { "PostToolUse" });
+        event.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        event
+    }
+
+    async fn hook(&self, options: &str, event: impl ToString) -> Ran {
+        let (program, event) = (self.program.clone(), event.to_string());
+        let arguments = format!("hook {}{options}", self.name);
+        tokio::task::spawn_blocking(move || program.feed(&arguments, event.as_bytes()))
+            .await
+            .unwrap()
+    }
+
+    async fn allows(&self, event: &Value) {
+        let ran = self.hook("", event).await.ok();
+        assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("", ""));
+    }
+
+    async fn denies(&self, event: Value, resource: &str) {
+        blocked(self.hook(" --timeout 5", event).await, &["status: denied", resource]);
+    }
+
+    fn write(&self, path: &str, contents: &str) {
+        fs::create_dir_all(self.project.join(path).parent().unwrap()).unwrap();
+        fs::write(self.project.join(path), contents).unwrap();
+    }
+}
+
+/// The one form that all three hosts take for a block.
+#[track_caller]
+fn blocked(ran: Ran, words: &[&str]) {
+    assert_eq!((ran.code, ran.stdout.as_str()), (2, ""), "{}", ran.stderr);
+    ran.fails_saying(words);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_is_released_or_blocked_and_its_outcome_is_reported() {
+    let desk = Desk::new().await;
+    let failures = [
+        json!({ "hook_event_name": "PostToolUseFailure", "error": "Exit code 3\nsecret output" }),
+        json!({ "tool_response": { "isError": true } }),
+        json!({ "tool_response": { "llmContent": "Output: secret output\nExit Code: 3\n" } }),
+    ];
+    for (name, failure) in HOSTS.into_iter().zip(failures) {
+        let host = desk.host(name);
+        for outcome in [json!({ "tool_response": "secret output" }), failure] {
+            let event = host.shell("ls src");
+            host.allows(&event).await;
+            host.allows(&host.after(&event, outcome)).await;
+        }
+        host.denies(host.shell("cat .env"), "path:.env").await;
+
+        let event = host.shell("echo hello");
+        host.allows(&event).await;
+        let rewritten = host.after(&event, json!({ "tool_input": { "command": "rm -r ." } }));
+        blocked(host.hook("", rewritten).await, &["other input"]);
+    }
+    let each = ["released", "succeeded", "released", "failed", "denied", "released", "unknown"];
+    assert_eq!(desk.gate.log().await, [each; 3].concat());
+    assert!(!desk.gate.column("SELECT payload FROM log").await.concat().contains("secret output"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_shows_its_diff_and_is_rechecked_after_approval() {
+    let desk = Desk::new().await;
+    for host in HOSTS.map(|name| desk.host(name)) {
+        for meddles in [true, false] {
+            host.write("AGENTS.md", "zero\none\n");
+            let (ran, ()) = tokio::join!(host.hook("", host.edit("AGENTS.md")), async {
+                let waiting = desk.admin.first_waiting().await;
+                let card = desk.admin.read(&waiting).await;
+                card.says(200, "as the caller has it").says(200, "+1 −1").says(200, "zero");
+                if meddles {
+                    host.write("AGENTS.md", "mine\none\n");
+                }
+                desk.admin.approve_from_page(waiting.id()).await.ok();
+            });
+            if meddles { blocked(ran, &["target_changed"]) } else { drop(ran.ok()) }
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_script_that_changes_after_approval_does_not_run() {
+    let desk = Desk::new().await;
+    let host = desk.host("claude-code");
+    for command in ["./deploy.sh", "python3 deploy.sh", "bash deploy.sh"] {
+        host.write("deploy.sh", "true");
+        let (ran, ()) = tokio::join!(host.hook("", host.shell(command)), async {
+            let waiting = desk.admin.first_waiting().await;
+            host.write("deploy.sh", "rm -r ~");
+            desk.admin.approve_from_page(waiting.id()).await.ok();
+        });
+        blocked(ran, &["target_changed"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn links_globs_and_folders_are_judged_by_what_is_really_there() {
+    let desk = Desk::new().await;
+    let host = desk.host("claude-code");
+    for path in [
+        ".env",
+        "src/a.rs",
+        "deep/er/b.txt",
+        "deep/server.key",
+        ".claude/settings.json",
+        ".env.example",
+        ".git/config",
+    ] {
+        host.write(path, "one\n");
+    }
+    host.write(".gitignore", ".env\n*.key\n");
+    symlink(".env", host.project.join("notes")).unwrap();
+    symlink("deep/er", host.project.join("down")).unwrap();
+    symlink("../.ssh/new", host.project.join("src/dangling")).unwrap();
+    symlink("../.env", host.project.join("deep/up")).unwrap();
+
+    host.denies(
+        host.event("Read", json!({ "file_path": host.project.join("notes") })),
+        "path:.env",
+    )
+    .await;
+    host.denies(host.edit("notes"), "path:.env").await;
+    host.denies(host.shell("echo x > src/dangling"), ".ssh/new").await;
+    host.denies(host.shell("cat down/../up"), "path:.env").await;
+    host.denies(host.shell("cat deep/s*"), "deep/s").await;
+    fs::remove_file(host.project.join("deep/up")).unwrap();
+    host.denies(host.shell("cat deep/*"), "deep/server.key").await;
+    host.denies(host.shell("rm -r deep"), "deep/server.key").await;
+    host.denies(host.shell("cat .claude/settings.json"), "settings.json").await;
+    for path in ["notes", "src/dangling"] {
+        fs::remove_file(host.project.join(path)).unwrap();
+    }
+
+    let grep = |more: Value| host.event("Grep", more);
+    for event in [
+        grep(json!({ "pattern": "x" })),
+        grep(json!({ "glob": "*.rs" })),
+        host.shell("rg x"),
+        host.shell("grep -r x src"),
+    ] {
+        host.allows(&event).await;
+    }
+    for event in [
+        grep(json!({ "glob": "*" })),
+        grep(json!({ "glob": "a,.env" })),
+        host.shell("rg -uu x"),
+        host.shell("grep -r x ."),
+    ] {
+        host.denies(event, "path:").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_project_behind_a_link_is_still_the_project() {
+    let desk = Desk::new().await;
+    let real = desk.host("claude-code");
+    real.write("src/a.rs", "one\n");
+    let host = Host { project: desk.home.path().join("linked"), ..real.clone() };
+    symlink(&real.project, &host.project).unwrap();
+    host.allows(&host.edit("src/a.rs")).await;
+    host.allows(&host.shell("grep -r x src")).await;
+}
+
+/// The host's settings give the hook two seconds, and nobody answers.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_hook_blocks_before_its_host_would_kill_it_and_the_retry_joins() {
+    let desk = Desk::new().await;
+    for (host, file, ticks) in [
+        ("claude-code", ".claude/settings.json", "2"),
+        ("codex", ".codex/hooks.json", "2"),
+        ("gemini", ".gemini/settings.json", "2000"),
+    ] {
+        let (host, file) = (desk.host(host), desk.home.path().join(file));
+        host.program.run(&format!("hook install {}", host.name)).ok();
+        let mut settings: Value =
+            serde_json::from_str(&fs::read_to_string(&file).unwrap()).unwrap();
+        let before = host.shell("")["hook_event_name"].as_str().unwrap().to_owned();
+        settings["hooks"][before][0]["hooks"][0]["timeout"] = ticks.parse().unwrap();
+        fs::write(&file, settings.to_string()).unwrap();
+
+        // Had it not read the settings, it would wait for ten minutes.
+        blocked(host.hook(" --timeout 600", host.shell("git push")).await, &["Countersign"]);
+        let waiting = desk.admin.first_waiting().await;
+        desk.admin.approve_from_page(waiting.id()).await.ok();
+        fs::remove_file(file).unwrap();
+        host.allows(&host.shell("git push")).await;
+        assert_eq!(desk.admin.queue().await.len(), 0);
+    }
+}
+
+/// Answers each request with the next of `replies`, and then keeps silent.
+fn impostor(replies: Vec<String>) -> String {
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut replies, mut open) = (replies.into_iter(), Vec::new());
+        for mut stream in socket.incoming().flatten() {
+            assert!(stream.read(&mut [0; 65536]).unwrap() > 0);
+            stream.write_all(replies.next().unwrap_or_default().as_bytes()).unwrap();
+            open.push(stream);
+        }
+    });
+    url
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_failure_blocks() {
+    let desk = Desk::new().await;
+    let http = |status: &str, kind: &str, body: &str| {
+        format!(
+            "HTTP/1.1 {status}\r\ncontent-type: {kind}\r\nconnection: close\r\nlocation: {}/v1/actions\r\ncontent-length: {}\r\n\r\n{body}",
+            desk.gate.url,
+            body.len()
+        )
+    };
+    let ok = |body: &str| http("200 OK", "application/json", body);
+    let mut denial = desk
+        .gate
+        .agent("other", "coder")
+        .await
+        .propose("Bash", json!({ "command": "cat .env" }))
+        .await
+        .json;
+    denial["execute"] = json!(true);
+    let nonsense = [
+        ok("{}"),
+        ok(r#"{"execute":true}"#),
+        ok(&denial.to_string()),
+        ok("{\"status\":\"rele"),
+        http("200 OK", "text/html", "<p>Sign in to the network"),
+        http("307 Temporary Redirect", "text/plain", ""),
+        http("500 Internal Server Error", "application/json", "{}"),
+        "SSH-2.0\r\n".to_owned(),
+    ];
+    for name in HOSTS {
+        let survey = ok(r#"{"root":"/","paths":{}}"#);
+        let mut urls =
+            vec![closed_url(), "gate".to_owned(), impostor(vec![]), impostor(vec![survey.clone()])];
+        urls.extend(nonsense.iter().flat_map(|reply| {
+            [vec![reply.clone()], vec![survey.clone(), reply.clone()]].map(impostor)
+        }));
+        for url in urls {
+            let host = desk.host_at(name, &url);
+            blocked(host.hook(" --timeout 1", host.shell("ls")).await, &["Countersign blocked"]);
+        }
+        let host = desk.host(name);
+        let twice = host
+            .shell("ls")
+            .to_string()
+            .replace(r#""command":"ls""#, r#""command":"rm -r .","command":"ls""#);
+        let mut other = host.shell("ls");
+        other["hook_event_name"] = json!("SessionStart");
+        for event in [String::new(), "{".to_owned(), "{}".to_owned(), twice, other.to_string()] {
+            blocked(host.hook("", event).await, &["its event cannot be read"]);
+        }
+        for token in ["", "csa_wrong"] {
+            let host = Host {
+                program: host.program.clone().for_agent(&desk.gate.url, token),
+                ..host.clone()
+            };
+            blocked(host.hook("", host.shell("ls")).await, &["token"]);
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn gemini_is_judged_on_what_it_will_really_do() {
+    let desk = Desk::new().await;
+    let host = desk.host("gemini");
+    host.write("sub/.env", "one");
+    host.denies(
+        host.event("run_shell_command", json!({ "command": "cat config", "dir_path": ".git" })),
+        "config",
+    )
+    .await;
+    host.denies(
+        host.event("grep_search", json!({ "pattern": "x", "dir_path": "sub" })),
+        "sub/.env",
+    )
+    .await;
+    blocked(
+        host.hook("", host.event("grep_search", json!({ "pattern": "x", "path": "src" }))).await,
+        &["dir_path"],
+    );
+    blocked(host.hook("", host.edit("elsewhere.txt")).await, &["does not exist"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn installing_loses_nothing_and_has_an_inverse() {
+    let desk = Desk::new().await;
+    let theirs = "{\n    \"model\": \"m\",\n    \"hooks\": {\n        \"PreToolUse\": [\n            {\"matcher\": \"Bash\", \"hooks\": [{\"type\": \"command\", \"command\": \"lint\"}]}\n        ]\n    },\n    \"big\": 12345678901234567890123\n}\n";
+    let commented = "// Mine.\r\n{\r\n\t\"theme\": \"dark\" // Keep.\r\n}\r\n";
+    for (name, file, text) in [
+        ("claude-code", ".claude/settings.json", theirs),
+        ("codex", ".codex/hooks.json", theirs),
+        ("gemini", ".gemini/settings.json", commented),
+    ] {
+        let (host, file, real) =
+            (desk.host(name), desk.home.path().join(file), desk.home.path().join("dotfile"));
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&real, text).unwrap();
+        symlink(&real, &file).unwrap();
+
+        let shown = host.program.run(&format!("hook install {name}")).ok().stdout;
+        let installed = fs::read_to_string(&real).unwrap();
+        assert!(
+            shown
+                .lines()
+                .any(|line| line.starts_with('+') && line.contains(&format!("hook {name}"))),
+            "{shown}"
+        );
+        assert!(file.is_symlink() && !installed.contains(&desk.token));
+        assert_eq!(installed.contains("\"onFailure\": \"block\""), name != "gemini");
+        host.program.run(&format!("hook install {name}")).ok();
+        assert_eq!(fs::read_to_string(&real).unwrap(), installed);
+
+        // The command works as it is written, with none of our variables.
+        let command = installed.lines().find_map(|line| {
+            line.trim().strip_prefix("\"command\": \"").filter(|it| it.contains("exit 2"))
+        });
+        let command = command.unwrap().trim_end_matches([',', '"']);
+        host.write("event", &host.shell("ls").to_string());
+        let run = |command: &str| {
+            let mut shell = std::process::Command::new("/bin/sh");
+            shell
+                .args(["-c", &format!("exec <event; {command}")])
+                .env_clear()
+                .env("HOME", desk.home.path());
+            shell.current_dir(&host.project).output().unwrap().status.code()
+        };
+        assert_eq!((run(command), run(&format!("/gone{command}"))), (Some(0), Some(2)));
+
+        host.program.run(&format!("hook uninstall {name}")).ok();
+        assert_eq!(fs::read_to_string(&real).unwrap(), text);
+    }
+    assert_eq!(fs::read_dir(desk.home.path().join(".config/countersign")).unwrap().count(), 0);
+
+    let (host, file) = (desk.host("claude-code"), desk.home.path().join("dotfile"));
+    for (text, cause) in [
+        ("{\"a\": 1,}", "line 1"),
+        (commented, "line 1"),
+        ("[]", "not a JSON object"),
+        ("{\"hooks\": 1}", "not an object"),
+        ("{\"hooks\": {}, \"hooks\": {}}", "twice"),
+        ("{\"disableAllHooks\": true}", "turns all hooks off"),
+    ] {
+        fs::write(&file, text).unwrap();
+        host.program.run("hook install claude-code").fails_saying(&[cause]);
+        assert_eq!(fs::read_to_string(&file).unwrap(), text);
+    }
+}
