@@ -1,14 +1,16 @@
 // Fixtures: the real binary, and Chromium with a virtual authenticator.
 
-import { type ChildProcess, execFileSync, spawn } from "node:child_process";
+import { type ChildProcess, execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { promisify } from "node:util";
 import { test as base, expect, type Page } from "@playwright/test";
 
-const binary = process.env.COUNTERSIGN ?? join(import.meta.dirname, "../target/debug/countersign");
+export const binary =
+  process.env.COUNTERSIGN ?? join(import.meta.dirname, "../target/debug/countersign");
 
 export interface Answer {
   id: string;
@@ -51,13 +53,26 @@ async function freePort() {
 
 /** A gate from `countersign init`, with one agent. */
 export class Gate {
-  readonly folder = mkdtempSync(join(tmpdir(), "countersign-browser-"));
   readonly token: string;
   #server?: ChildProcess;
 
-  constructor(readonly url: string) {
-    this.run("init", "--public-url", url);
-    this.token = this.run("agents", "add", "bot", "--role", "coder");
+  private constructor(
+    readonly url: string,
+    readonly folder: string,
+    role: string,
+  ) {
+    this.token = this.run("agents", "add", "bot", "--role", role);
+  }
+
+  /** With `mcpServers`, it is drafted from a client's file that has them. */
+  static async init(mcpServers?: object) {
+    const url = `http://localhost:${await freePort()}`;
+    const cwd = mkdtempSync(join(tmpdir(), "countersign-browser-"));
+    if (mcpServers) writeFileSync(join(cwd, "client.json"), JSON.stringify({ mcpServers }));
+    const from = mcpServers ? ["--from-mcp", "client.json"] : [];
+    // It must not block, since those servers may be in this process.
+    await promisify(execFile)(binary, ["init", "--public-url", url, ...from], { cwd });
+    return new Gate(url, cwd, mcpServers ? "agent" : "coder");
   }
 
   run(...command: string[]) {
@@ -71,6 +86,11 @@ export class Gate {
   async stop() {
     if (this.#server) await stop(this.#server);
     this.#server = undefined;
+  }
+
+  async remove() {
+    await this.stop();
+    rmSync(this.folder, { recursive: true });
   }
 
   async enrol(page: Page, name: string, role: string) {
@@ -139,12 +159,11 @@ export const test = base.extend<Fixtures>({
   ],
   policy: [undefined, { option: true }],
   gate: async ({ page: _, policy }, use) => {
-    const gate = new Gate(`http://localhost:${await freePort()}`);
+    const gate = await Gate.init();
     if (policy) writeFileSync(join(gate.folder, "policy.toml"), policy);
     await gate.serve();
     await use(gate);
-    await gate.stop();
-    rmSync(gate.folder, { recursive: true });
+    await gate.remove();
   },
   demo: async ({ page: _ }, use) => {
     const { child, output } = await start(tmpdir(), ["demo", "--port", "0"], /Ctrl-C/);
