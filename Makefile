@@ -6,7 +6,7 @@ NPM := npm --prefix end2end
 NODE_MODULES := end2end/node_modules/.package-lock.json
 VENV := .venv/.installed
 
-.PHONY: demo test lint test-rust test-browser bench format
+.PHONY: demo test lint test-rust test-browser conformance bench format
 
 demo:
 	$(CARGO) build --locked --workspace
@@ -23,7 +23,7 @@ lint: $(NODE_MODULES) $(VENV)
 	$(NPM) run lint
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy --strict recipes
+	.venv/bin/mypy --strict recipes end2end/mcp_client.py
 	shellcheck scripts/* .ci/run
 
 test-rust:
@@ -34,6 +34,11 @@ test-browser: $(NODE_MODULES) $(VENV)
 	test -n "$$CHROMIUM" || scripts/install chromium:chromium
 	$(CARGO) test --locked --workspace --no-run --quiet
 	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign $(NPM) test
+
+# Apart from `test`, since the suite needs a newer Node than Debian's.
+conformance: $(NODE_MODULES)
+	$(CARGO) build --locked --workspace
+	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign scripts/with-node $(NPM) run conformance
 
 bench:
 	$(CARGO) bench --locked --workspace --bench '*'
