@@ -41,7 +41,7 @@ conformance: $(NODE_MODULES)
 	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign scripts/with-node $(NPM) run conformance
 
 bench:
-	$(CARGO) bench --locked --workspace --bench '*'
+	scripts/with-postgres $(CARGO) bench --locked --workspace --bench '*'
 
 format: $(NODE_MODULES) $(VENV)
 	$(CARGO) fmt --all

@@ -38,3 +38,29 @@ test("a file that changed after it was shown is left alone", async ({ page, demo
   await page.getByRole("link", { name: "Change config/deploy.toml" }).click();
   await expect(page.locator(".line.removed").last()).toContainText("# added by a person");
 });
+
+test("every row of a large update can be read before it is signed", async ({ page, demo }) => {
+  await enrol(page, demo.link);
+  await page.getByRole("link", { name: "rows in customers" }).click();
+  const card = page.getByRole("article");
+  await expect(card.getByRole("columnheader").last()).toContainText("made at commit");
+  await card.getByRole("link", { name: "Read them all" }).click();
+  await expect(card.getByRole("row")).toHaveCount(501);
+  await card.getByRole("link", { name: "Last" }).click();
+  await expect(card).toContainText(/rows [\d,]+ to ([\d,]+) of \1\./);
+
+  await card.getByRole("button", { name: /Approve [\d,]+ rows once/ }).click();
+  await expect(card.getByRole("status")).toContainText("It ran, and succeeded.");
+});
+
+test("the demo's refund and push really run", async ({ page, demo }) => {
+  await enrol(page, demo.link);
+  const home = page.url();
+  for (const name of ["Refund 640", "Push 2 commits"]) {
+    await page.goto(home);
+    await page.getByRole("link", { name }).click();
+    await expect(page.getByRole("heading", { level: 1 })).toContainText(name);
+    await page.getByRole("button", { name: "Approve" }).click();
+    await expect(page.getByRole("article").getByRole("status")).toContainText("and succeeded");
+  }
+});

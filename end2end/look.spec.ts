@@ -4,6 +4,15 @@ import { AxeBuilder } from "@axe-core/playwright";
 import { expect } from "@playwright/test";
 import { enrol, test } from "./gate.js";
 
+const cards = {
+  write: "Change config",
+  update: "rows in customers",
+  delete: "rows from customers",
+  refund: "Refund 640",
+  push: "Push 2 commits",
+  email: "send_email",
+};
+
 for (const [colorScheme, width] of [
   ["light", 1440],
   ["dark", 1440],
@@ -39,7 +48,7 @@ for (const [colorScheme, width] of [
     await enrol(page, demo.link);
     await check("queue");
     const home = page.url();
-    for (const [name, title] of Object.entries({ write: "Change config", email: "send_email" })) {
+    for (const [name, title] of Object.entries(cards)) {
       await page.goto(home);
       await page.getByRole("link", { name: title }).click();
       await expect(page.getByRole("heading", { level: 1 })).toContainText(title);

@@ -27,8 +27,8 @@ export async function listen(listener: RequestListener, port = 0) {
   return { port: taken, url: `http://127.0.0.1:${taken}`, close };
 }
 
-/** The older era alone. */
-export function withSessions(build: () => McpServer) {
+/** The older era alone. A session that it does not know gets the status `lost`. */
+export function withSessions(build: () => McpServer, lost = 404) {
   const sessions = new Map<string, NodeStreamableHTTPServerTransport>();
   return async (request: IncomingMessage, response: ServerResponse, body?: unknown) => {
     const id = request.headers["mcp-session-id"];
@@ -36,7 +36,7 @@ export function withSessions(build: () => McpServer) {
       const known = sessions.get(String(id));
       if (known) return known.handleRequest(request, response, body);
       const error = { code: -32000, message: "No valid session" };
-      response.writeHead(404, { "content-type": "application/json" });
+      response.writeHead(lost, { "content-type": "application/json" });
       response.end(JSON.stringify({ jsonrpc: "2.0", id: null, error }));
       return;
     }

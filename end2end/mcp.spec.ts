@@ -280,6 +280,8 @@ for (const [name, connect] of Object.entries(clients)) {
             expect([result.isError, answer.status]).toEqual([true, status]);
             expect(textOf(result)).toContain(status === "denied" ? answer.message : answer.url);
             expect(result.structuredContent).toEqual(hasSchema ? undefined : answer);
+            // While it waits, it holds its path against the other clients' runs.
+            await gate.post(`/${answer.id}/cancel`, {});
           }
           expect(git(work, "branch", "--list", label) + git(work, "status", "-s", label)).toBe("");
         });
@@ -392,7 +394,7 @@ for (const [title, before, args] of changes) {
 }
 
 /** A server in the older era behind a gate of its own. It notes each call that reaches its port. */
-async function ledger() {
+async function ledger(lost = 404) {
   const [arrived, ran]: [string[], string[]] = [[], []];
   function build() {
     const server = new McpServer({ name: "ledger", version: "1" });
@@ -408,7 +410,7 @@ async function ledger() {
     return server;
   }
   function start(port?: number) {
-    const handle = withSessions(build);
+    const handle = withSessions(build, lost);
     return listen(async (request, response) => {
       const body = request.method === "POST" ? await json(request) : undefined;
       const { method, params } = (body ?? {}) as { method?: string; params?: { arguments: Args } };
@@ -440,21 +442,23 @@ async function ledger() {
   };
 }
 
-test("a server with sessions restarts between calls, and the gate recovers", async () => {
-  const { arrived, ran, restart, close, book } = await ledger();
-  try {
-    expect(textOf(await book("a"))).toBe("Booked a");
-    await restart();
-    // The gate may learn of the restart only from this call.
-    const first = await book("b");
-    if (first.isError) expect(answerOf(first), textOf(first)).toMatchObject({ status: "failed" });
-    expect(textOf(await book("c"))).toBe("Booked c");
-    expect(ran).toEqual(first.isError ? ["a", "c"] : ["a", "b", "c"]);
-    expect(arrived).toEqual([...new Set(arrived)]);
-  } finally {
-    await close();
-  }
-});
+for (const lost of [404, 400]) {
+  test(`a server with sessions restarts between calls, and answers ${lost}`, async () => {
+    const { arrived, ran, restart, close, book } = await ledger(lost);
+    try {
+      expect(textOf(await book("a"))).toBe("Booked a");
+      await restart();
+      // The gate may learn of the restart only from this call.
+      const first = await book("b");
+      if (first.isError) expect(answerOf(first), textOf(first)).toMatchObject({ status: "failed" });
+      expect(textOf(await book("c"))).toBe("Booked c");
+      expect(ran).toEqual(first.isError ? ["a", "c"] : ["a", "b", "c"]);
+      expect(arrived).toEqual([...new Set(arrived)]);
+    } finally {
+      await close();
+    }
+  });
+}
 
 test("a server with sessions restarts during a call, which is never sent again", async () => {
   const { arrived, close, book } = await ledger();
@@ -466,5 +470,25 @@ test("a server with sessions restarts during a call, which is never sent again",
     expect(arrived).toEqual(["crash", "a"]);
   } finally {
     await close();
+  }
+});
+
+test("the progress that comes just before a result is not lost", async ({ gate }) => {
+  // By hand, since the clients themselves may drop it.
+  const headers = {
+    authorization: `Bearer ${gate.token}`,
+    accept: "application/json, text/event-stream",
+    "content-type": "application/json",
+    connection: "close",
+  };
+  for (let id = 0; id < 20; id++) {
+    const params = {
+      name: SLOW,
+      arguments: { duration: 0, steps: 3, salt: id },
+      _meta: { progressToken: id },
+    };
+    const body = JSON.stringify({ jsonrpc: "2.0", id, method: "tools/call", params });
+    const answer = await fetch(`${gate.url}/mcp`, { method: "POST", headers, body });
+    expect((await answer.text()).match(/(?<="progress":)\d/g)).toEqual(["1", "2", "3"]);
   }
 });

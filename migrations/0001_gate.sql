@@ -101,7 +101,31 @@ CREATE INDEX actions_by_call ON actions (call_hash, call_number) WHERE call_hash
 CREATE INDEX actions_taking_retries ON actions (call_hash, retry_until)
     WHERE call_hash IS NOT NULL AND retry_until IS NOT NULL;
 CREATE INDEX actions_by_deadline ON actions (deadline) WHERE deadline IS NOT NULL;
-CREATE INDEX actions_waiting ON actions (tenant, id) WHERE status = 'needs_approval';
+CREATE INDEX actions_waiting ON actions (tenant, status, id)
+    WHERE status IN ('needs_approval', 'unknown');
+
+-- The records that open writes have. `slot` is the holder with its members, so that a run which
+-- writes one record again and again has one row.
+CREATE TABLE holds (
+    tenant TEXT NOT NULL,
+    scope BYTEA NOT NULL,
+    slot BYTEA NOT NULL,
+    holder BYTEA NOT NULL,
+    members BYTEA NOT NULL,
+    action_id BYTEA NOT NULL,
+    until BIGINT NOT NULL,
+    PRIMARY KEY (scope, tenant, slot)
+);
+CREATE INDEX holds_by_action ON holds (action_id);
+
+-- What was taken from each budget's account in each slot of time, in millionths.
+CREATE TABLE spends (
+    tenant TEXT NOT NULL,
+    account BYTEA NOT NULL,
+    slot BIGINT NOT NULL,
+    amount BIGINT NOT NULL,
+    PRIMARY KEY (tenant, account, slot)
+) /* clustered */;
 
 CREATE TABLE log (
     id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -116,7 +140,7 @@ CREATE TABLE log (
 );
 CREATE UNIQUE INDEX log_by_action ON log (action_id, step);
 
--- What an undo needs, such as a file's old contents, by its SHA-256.
+-- What an undo or a card needs, such as a file's old contents or a page of rows, by its SHA-256.
 CREATE TABLE kept (
     tenant TEXT NOT NULL,
     hash BYTEA NOT NULL,

@@ -13,6 +13,7 @@ pub trait Console: Send + Sync {
     async fn begin_prompt(&self, intent: Intent) -> Result<String, String>;
     async fn finish_prompt(&self, credential: String) -> Result<(), String>;
     async fn reject(&self, action: ActionId, reason: String) -> Result<(), String>;
+    async fn settle(&self, action: ActionId, took_effect: bool) -> Result<(), String>;
 }
 
 #[cfg(feature = "ssr")]
@@ -33,6 +34,11 @@ pub async fn finish_prompt(credential: String) -> Result<(), ServerFnError> {
 #[server(prefix = "/console", endpoint = "reject", input = Json)]
 pub async fn reject(action: ActionId, reason: String) -> Result<(), ServerFnError> {
     console()?.reject(action, reason).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "settle", input = Json)]
+pub async fn settle(action: ActionId, took_effect: bool) -> Result<(), ServerFnError> {
+    console()?.settle(action, took_effect).await.map_err(ServerFnError::new)
 }
 
 /// What to tell a person about a call that failed.

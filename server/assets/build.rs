@@ -12,7 +12,7 @@ use flate2::write::GzEncoder;
 use sha2::{Digest, Sha256};
 
 const TARGET: &str = "wasm32-unknown-unknown";
-const SHEETS: [&str; 6] = ["tokens", "base", "layout", "queue", "card", "evidence"];
+const SHEETS: [&str; 7] = ["tokens", "base", "layout", "queue", "card", "evidence", "records"];
 
 fn main() -> Result<()> {
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");

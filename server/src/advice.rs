@@ -17,6 +17,10 @@ pub fn for_model(answer: &Answer) -> String {
             "It has had its one run, so do not send it again.".to_owned()
         }
         _ if answer.reason == Some(Reason::InvalidArguments) => "Correct the arguments.".to_owned(),
+        _ if answer.reason == Some(Reason::Held) => {
+            "Do something else first. Then look at the target again, and send the call anew."
+                .to_owned()
+        }
         (Status::Denied, _) => {
             "Do not try to reach the same thing another way. Do without it, or tell the user."
                 .to_owned()

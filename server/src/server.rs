@@ -30,6 +30,7 @@ impl Server {
             tenants.map(|tenant| Ok((tenant, config.policy(tenant)?))).collect();
         let policies = policies?;
         let (gate, store) = open(config, clock).await?;
+        gate.recover().await?;
         gate.meet_upstreams(false).await?;
         for (tenant, (file, policy)) in policies {
             policy.warnings.iter().for_each(|warning| tracing::warn!("{}", file.report(warning)));

@@ -4,6 +4,7 @@ mod digest;
 pub mod escape;
 mod ids;
 mod preview;
+mod records;
 mod time;
 pub mod view;
 mod vocabulary;
@@ -11,6 +12,7 @@ pub mod words;
 
 pub use digest::Digest;
 pub use ids::{ActionId, AgentId, PersonId, Tenant};
-pub use preview::{Brief, Change, Count, Hunk, Line, Mark, Preview, Source, Undo};
+pub use preview::{Brief, Change, Count, Hunk, Line, List, Mark, Preview, Source, Undo};
+pub use records::{Column, Records, Row, RowVerb};
 pub use time::Timestamp;
 pub use vocabulary::{Class, Next, PersonRole, PersonState, Reason, Scope, Status, UnknownWord};

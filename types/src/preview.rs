@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+use crate::Records;
+
 /// What an action will change. Its hash is part of the envelope.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Preview {
@@ -12,6 +14,20 @@ pub struct Preview {
     /// What the policy has the gate work out, whoever vouches for the rest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub brief: Option<Brief>,
+    /// What a person should know that the rest does not show.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cautions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lists: Vec<List>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub records: Vec<Records>,
+}
+
+/// Named values under a heading, such as a request or some commits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct List {
+    pub title: String,
+    pub items: Vec<(String, String)>,
 }
 
 /// A tool's facts, and the lookup that they come from. Values are JSON text.
@@ -32,6 +48,9 @@ impl Preview {
             undo: Undo::NotKept,
             changes: Vec::new(),
             brief: None,
+            cautions: Vec::new(),
+            lists: Vec::new(),
+            records: Vec::new(),
         }
     }
 
@@ -76,8 +95,10 @@ pub struct Count {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Undo {
-    /// The gate stores what it needs to put things back.
+    /// Whoever executes it stores what it needs to put things back.
     Kept,
+    /// Another request can make up for it, though it cannot be unsent.
+    Compensable,
     /// The old contents are over the size that the gate stores.
     TooLarge,
     /// The gate has no way to take it back.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ActionId, Class, Digest, PersonId, PersonRole, PersonState, Preview, Status, Tenant, Timestamp,
+    ActionId, Class, Digest, PersonId, PersonRole, PersonState, Preview, Row, Status, Tenant,
+    Timestamp,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +43,8 @@ pub struct QueueItem {
     pub class: Class,
     pub title: String,
     pub detail: String,
-    pub deadline: Timestamp,
+    /// `None` where it is its outcome that is in question.
+    pub deadline: Option<Timestamp>,
 }
 
 /// What changes on a card while it is open.
@@ -52,7 +54,7 @@ pub struct Standing {
     /// One sentence on how it came to this.
     pub account: String,
     pub deadline: Option<Timestamp>,
-    /// Why the viewer cannot decide on an action that is still waiting.
+    /// Why the viewer cannot decide on an action that is waiting, or `unknown`.
     pub barred: Option<String>,
 }
 
@@ -85,6 +87,10 @@ pub struct Card {
     pub on_behalf_of: Option<String>,
     pub resources: Vec<String>,
     pub preview: Option<Preview>,
+    /// For each of the preview's `records`, the rows in view.
+    pub rows: Vec<Rows>,
+    /// The action that it reverses.
+    pub undoes: Option<ActionId>,
     /// The caller's own preview, field by field.
     pub supplied: Vec<Field>,
     pub facts: Vec<Field>,
@@ -94,6 +100,13 @@ pub struct Card {
     pub agent_says: Option<String>,
     pub commit_within: Duration,
     pub result: Vec<Field>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Rows {
+    pub shown: Vec<Row>,
+    /// The number of the page that was asked for, counted over all of the records from 1.
+    pub page: Option<usize>,
 }
 
 /// One member of a JSON object. A string appears as its text, anything else as JSON.

@@ -117,6 +117,9 @@ words! {
         InvalidArguments = "invalid_arguments",
         PolicyError = "policy_error",
         PreviewFailed = "preview_failed",
+        OverBudget = "over_budget",
+        /// Another run has a write open on the same record.
+        Held = "held",
         NotApproved = "not_approved",
         Expired = "expired",
         EnvelopeMismatch = "envelope_mismatch",

@@ -5,7 +5,7 @@ use leptos::prelude::*;
 
 use super::passkey_button::Attempt;
 use crate::browser::{live, passkey};
-use crate::console::{explain, reject};
+use crate::console::{explain, reject, settle};
 use crate::marks::{alert, text};
 
 fn follow(drawn: Standing) -> Memo<Standing> {
@@ -42,6 +42,7 @@ pub fn TimeLeft(standing: Standing, now: Timestamp) -> impl IntoView {
         match (status, left) {
             (Status::NeedsApproval, Some(left)) => ("Expires in", left, "if nobody answers"),
             (Status::Approved, Some(left)) => ("Expires in", left, "if it is not committed"),
+            (Status::Unknown, _) => ("Status", "Unknown".to_owned(), "someone must check"),
             _ => ("Status", heading(status).to_owned(), "nothing to decide"),
         }
     });
@@ -65,6 +66,8 @@ pub fn Decision(
     let is_open = Memo::new(move |_| {
         standing.with(|s| s.status == Status::NeedsApproval && s.barred.is_none())
     });
+    let is_in_doubt =
+        Memo::new(move |_| standing.with(|s| s.status == Status::Unknown && s.barred.is_none()));
     let next = move || {
         let other =
             live::latest(|update| update.queue.items.iter().map(|i| i.id).find(|i| *i != id));
@@ -89,6 +92,7 @@ pub fn Decision(
     view! {
         {move || is_open.get().then(|| choices(id, envelope, approve.clone(), scope.clone()))}
         <div role="status">{outcome}</div>
+        {move || is_in_doubt.get().then(|| settling(id))}
     }
 }
 
@@ -127,6 +131,23 @@ fn choices(id: ActionId, envelope: Digest, approve: String, scope: String) -> An
                 <span class="note">"Your passkey signs envelope " <code title=envelope.to_string()>{envelope.short()}</code></span>
                 <button type="button" class="primary" disabled=move || attempt.is_busy() on:click=on_approve>{approve}</button>
             </div>
+        </div>
+        {alert(attempt.error)}
+    }
+    .into_any()
+}
+
+fn settling(id: ActionId) -> AnyView {
+    let attempt = Attempt::new();
+    let button = move |label: &'static str, took_effect| {
+        let on_click =
+            move |_| attempt.start(async move { settle(id, took_effect).await.map_err(explain) });
+        view! { <button type="button" disabled=move || attempt.is_busy() on:click=on_click>{label}</button> }
+    };
+    view! {
+        <div class="buttons">
+            <span class="note">"Look at the target, and say what you find. If it did not happen, the agent may send it again."</span>
+            <div>{button("It did not happen", false)} {button("It took effect", true)}</div>
         </div>
         {alert(attempt.error)}
     }

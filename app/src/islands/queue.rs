@@ -18,8 +18,9 @@ pub fn QueueList(queue: Queue, open: Option<ActionId>, now: Timestamp) -> impl I
         let is_watched = live::link() != Link::Resting && !waiting.is_empty();
         let mut rows = before.filter(|_| is_watched).cloned().unwrap_or_default();
         for item in waiting {
-            if rows.iter().all(|row| row.id != item.id) {
-                rows.push(item);
+            match rows.iter_mut().find(|row| row.id == item.id) {
+                Some(row) => *row = item,
+                None => rows.push(item),
             }
         }
         rows
@@ -37,7 +38,7 @@ pub fn QueueList(queue: Queue, open: Option<ActionId>, now: Timestamp) -> impl I
     };
     view! {
         <ol>
-            <For each=move || rows.get() key=|item| item.id children=move |item| row(item, queue, open, now) />
+            <For each=move || rows.get() key=|item| (item.id, item.deadline.is_some()) children=move |item| row(item, queue, open, now) />
         </ol>
         <p class="note" role="status">{note}</p>
     }
@@ -51,9 +52,12 @@ fn row(
 ) -> impl IntoView {
     let QueueItem { id, class, title, detail, deadline } = item;
     let waits = move || queue.with(|queue| queue.items.iter().any(|item| item.id == id));
-    let time = move || match waits() {
-        true => format!("{} left", span(live::now().unwrap_or(now).until(deadline))),
-        false => "No longer waiting".to_owned(),
+    let time = move || match (waits(), deadline) {
+        (true, Some(deadline)) => {
+            format!("{} left", span(live::now().unwrap_or(now).until(deadline)))
+        }
+        (true, None) => "Outcome unknown".to_owned(),
+        (false, _) => "No longer waiting".to_owned(),
     };
     view! {
         <li>

@@ -36,6 +36,8 @@ pub fn card(
         }
         _ => "Approve once".to_owned(),
     };
+    let cautions = card.preview.iter().flat_map(|preview| &preview.cautions);
+    let undone = card.undoes.map(|id| view! { <li>"reverses " <a href=format!("/actions/{id}")>"an earlier action"</a></li> });
     let scope = format!("Only this action, committed within {}", span(card.commit_within));
     let (id, envelope, for_time, standing) =
         (card.id, card.envelope_hash, standing.clone(), standing.clone());
@@ -44,11 +46,12 @@ pub fn card(
             <div class="body">
                 <p class="why">{card.class.map(class_badge)} <span>{with_code(&why)}</span></p>
                 {heading(is_main, text(&card.title))}
-                <ul class="who">{who(card)}</ul>
+                <ul class="who">{who(card)} {undone}</ul>
                 <div class="figures">
                     {size(card)} {touched(card)} {undo(card)}
                     <div><TimeLeft standing=for_time now /></div>
                 </div>
+                {cautions.map(|caution| view! { <p class="caution">{with_code(caution)}</p> }).collect_view()}
                 {evidence::sections(card, pages)}
                 {says}
             </div>
@@ -108,6 +111,16 @@ fn size(card: &Card) -> AnyView {
 }
 
 fn touched(card: &Card) -> AnyView {
+    let records = || card.preview.iter().flat_map(|preview| &preview.records);
+    let tables: std::collections::BTreeSet<_> = records().map(|records| &records.table).collect();
+    if !tables.is_empty() {
+        let indirect = records().filter(|it| it.is_indirect).map(|it| it.count).sum();
+        return figure(
+            "Tables",
+            &grouped(tables.len() as u64),
+            &format!("{} by cascade or trigger", counted(indirect, "row")),
+        );
+    }
     let changes = card.preview.iter().flat_map(|preview| &preview.changes);
     match changes.fold((0, 0), |(added, removed), c| (added + c.added, removed + c.removed)) {
         (0, 0) => figure("Resources", &grouped(card.resources.len() as u64), "named in the call"),
@@ -122,8 +135,14 @@ fn touched(card: &Card) -> AnyView {
 fn undo(card: &Card) -> AnyView {
     let (value, note) = match card.preview.as_ref().map(|preview| preview.undo) {
         _ if card.class == Some(Class::Read) => ("Not needed", "it only reads"),
+        Some(Undo::Kept)
+            if card.preview.as_ref().is_some_and(|it| it.source != Source::Measured) =>
+        {
+            ("Kept", "by the caller, on its machine")
+        }
+        Some(Undo::Compensable) => ("Afterwards", "it can be reversed, and not unsent"),
         Some(Undo::Kept) => ("Kept", "the gate saves what was there"),
-        Some(Undo::TooLarge) => ("None", "the old contents are too large to keep"),
+        Some(Undo::TooLarge) => ("None", "what it replaces is too large to keep"),
         Some(Undo::NotKept) | None => ("None", "the gate cannot take this back"),
     };
     figure("Undo", value, note)

@@ -2,11 +2,11 @@
 
 use countersign_types::view::{Card, Field};
 use countersign_types::words::grouped;
-use countersign_types::{ActionId, Change, Line, Mark, Source};
+use countersign_types::{ActionId, Change, Line, List, Mark, Source};
 use leptos::prelude::*;
 
-use super::Pages;
 use super::paging::{drawn_size, page_of, row_sized};
+use super::{Pages, records};
 use crate::marks::{escaped, text};
 
 enum Row<'a> {
@@ -22,8 +22,8 @@ enum Row<'a> {
     },
 }
 
-struct Section {
-    title: &'static str,
+struct Section<'a> {
+    title: &'a str,
     /// Its name in the address.
     key: &'static str,
     page: Option<usize>,
@@ -34,16 +34,24 @@ pub fn sections(card: &Card, pages: &Pages) -> AnyView {
     let changes = card.preview.as_ref().map_or(&[][..], |preview| &preview.changes);
     // Where the gate measured, the diff is the evidence. Elsewhere the arguments are.
     let is_supplied = card.preview.as_ref().is_some_and(|it| it.source != Source::Measured);
-    let is_unmeasured = changes.is_empty() || is_supplied;
+    let lists = card.preview.as_ref().map_or(&[][..], |preview| &preview.lists);
+    let is_unmeasured = (changes.is_empty() && lists.is_empty()) || is_supplied;
     let title = if is_supplied { "What changes, as the caller has it" } else { "What changes" };
     let section = |title, key, page, is_open| Section { title, key, page, is_open };
     let resources = card.resources.iter().flat_map(|resource| {
         let (kind, name) = resource.split_once(':').unwrap_or_default();
         field_rows(kind, name, false)
     });
+    let list = |list: &List| {
+        let items = list.items.iter().flat_map(|(name, value)| field_rows(name, value, false));
+        Section { title: &list.title, key: "lists", page: pages.lists, is_open: true }
+            .draw(card.id, items)
+    };
     [
         section("Facts, worked out by the gate", "facts", pages.facts, true)
             .draw(card.id, fields(&card.facts)),
+        Some(lists.iter().filter_map(list).collect_view().into_any()),
+        Some(records::sections(card)),
         section(title, "changes", pages.changes, true)
             .draw(card.id, changes.iter().flat_map(change_rows)),
         section("The target, looked up by the gate", "lookup", pages.lookup, card.facts.is_empty())
@@ -86,17 +94,19 @@ fn field_rows<'a>(name: &'a str, value: &'a str, is_text: bool) -> impl Iterator
     })
 }
 
-impl Section {
+impl Section<'_> {
     fn draw<'a>(&self, id: ActionId, rows: impl Iterator<Item = Row<'a>>) -> Option<AnyView> {
         let mut rows = rows.peekable();
         rows.peek()?;
         let (key, page) = (self.key, self.page.unwrap_or(1));
         let (shown, last) = page_of(rows, Row::size, page);
+        // Lists share a number, and a short one has only its first page.
+        let page = page.clamp(1, last);
         let link = |label: &'static str, to: usize| {
             ((1..=last).contains(&to) && to != page)
                 .then(|| view! { <a href=format!("/actions/{id}?{key}={to}#{key}")>{label}</a> })
         };
-        let pager = (last > 1 || page != 1).then(|| {
+        let pager = (last > 1).then(|| {
             view! {
                 <p class="pager">
                     <strong>{format!("This is page {} of {}.", grouped(page as u64), grouped(last as u64))}</strong>
@@ -107,8 +117,8 @@ impl Section {
         });
         let rows = shown.iter().map(Row::draw).collect_view();
         let section = view! {
-            <details class="evidence" id=key open=self.is_open || self.page.is_some()>
-                <summary>{self.title}</summary>
+            <details class="evidence" id=(key != "lists").then_some(key) open=self.is_open || self.page.is_some()>
+                <summary>{self.title.to_owned()}</summary>
                 {rows}
                 {pager}
             </details>

@@ -6,6 +6,7 @@ mod evidence;
 mod paging;
 mod people;
 mod queue;
+mod records;
 mod shell;
 
 use countersign_types::view::{Card, Person, Standing, Update};

@@ -13,6 +13,9 @@ const BYTES_PER_ESCAPE: usize = 32;
 pub struct Pages {
     pub facts: Option<usize>,
     pub changes: Option<usize>,
+    pub rows: Option<usize>,
+    /// The preview's lists share one number.
+    pub lists: Option<usize>,
     pub lookup: Option<usize>,
     pub arguments: Option<usize>,
     pub resources: Option<usize>,
@@ -20,7 +23,7 @@ pub struct Pages {
     pub result: Option<usize>,
 }
 
-/// The rows of page `wanted`, and how many pages there are.
+/// The rows of page `wanted` or, past the end, of the last, and how many pages there are.
 pub fn page_of<T>(
     rows: impl Iterator<Item = T>,
     size: impl Fn(&T) -> usize,
@@ -30,9 +33,10 @@ pub fn page_of<T>(
     for row in rows {
         if count == ROWS_PER_PAGE || bytes >= BYTES_PER_PAGE {
             (page, count, bytes) = (page + 1, 0, 0);
+            shown.truncate(if page <= wanted { 0 } else { usize::MAX });
         }
         (count, bytes) = (count + 1, bytes + size(&row));
-        if page == wanted {
+        if page <= wanted.max(1) {
             shown.push(row);
         }
     }

@@ -4,7 +4,8 @@ use countersign_types::{ActionId, Brief, Digest, Preview, Reason, Status, Timest
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::envelope::{Envelope, Versions};
+use crate::claim::Spent;
+use crate::envelope::{Envelope, Executor, Versions};
 use crate::lifecycle::{self, Event};
 use crate::log::{Entry, Salt};
 use crate::quota::Quota;
@@ -26,6 +27,9 @@ pub struct Proposal {
     pub preview: Option<Preview>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quotas: Vec<Quota>,
+    /// The place in the policy of the budget that had no room for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overspent: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,6 +59,14 @@ pub struct Detail {
     /// The versions that the targets will have afterwards, where the connector can tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leaves: Option<Versions>,
+    /// What the target itself will know the change by, such as a transaction's id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spent: Vec<Spent>,
+    /// Which of the gates on this database is running it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub station: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -148,6 +160,18 @@ impl Action {
 
     pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
         self.earlier.iter().chain([&self.last])
+    }
+
+    /// What the last step that has it recorded.
+    pub fn latest<'a, T>(&'a self, of: impl Fn(&'a Detail) -> Option<T>) -> Option<T> {
+        self.steps().rev().find_map(|step| of(&step.detail))
+    }
+
+    /// What `step` gives back to budgets. A caller's own word that it failed gives back nothing.
+    pub fn refunds(&self, step: &Step) -> Vec<Spent> {
+        let is_sure = self.envelope().executor != Executor::Caller || step.detail.by.is_some();
+        let did_nothing = is_sure && matches!(step.status, Status::Failed | Status::Stale);
+        self.steps().filter(|_| did_nothing).flat_map(|step| step.detail.spent.clone()).collect()
     }
 
     pub fn signatures(&self) -> impl Iterator<Item = &Signature> {

@@ -15,7 +15,7 @@ pub type Versions = BTreeMap<String, String>;
 pub struct Envelope {
     pub action: ActionId,
     pub tenant: Tenant,
-    /// Absent where the operator asks, as for a change of policy.
+    /// Absent where the operator asks, as for a change of policy or an undo.
     pub agent_id: Option<AgentId>,
     pub agent: String,
     pub role: String,
@@ -35,6 +35,9 @@ pub struct Envelope {
     pub preview_hash: Option<Digest>,
     /// Present when a person is asked.
     pub windows: Option<Windows>,
+    /// The action that this one reverses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<ActionId>,
     pub nonce: String,
 }
 

@@ -1,6 +1,7 @@
 //! The rules of the gate. Nothing here does I/O, reads a clock or draws a random number.
 
 pub mod action;
+pub mod claim;
 pub mod envelope;
 pub mod hash;
 pub mod json;

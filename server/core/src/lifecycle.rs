@@ -9,6 +9,7 @@ use crate::envelope::{Envelope, Executor};
 /// How long an outcome may take before it counts as unknown.
 const RUN_WITHIN: Duration = Duration::from_secs(5 * 60);
 const REPORT_WITHIN: Duration = Duration::from_secs(60 * 60);
+const HOLD_UNHEARD_FOR: Duration = Duration::from_secs(2 * 60);
 /// How long an identical call gets the earlier answer.
 const REPEAT_RESULT_FOR: Duration = Duration::from_secs(10 * 60);
 const REPEAT_REJECTION_FOR: Duration = Duration::from_secs(60 * 60);
@@ -27,6 +28,8 @@ pub enum Event {
     Void(Reason),
     Release,
     Run,
+    /// A connector records more, such as its undo, before it makes the change final.
+    Note,
     Succeed,
     Fail,
     LoseTrack,
@@ -42,11 +45,12 @@ pub fn advance(from: Status, event: Event) -> Option<Status> {
         (NeedsApproval | Approved, Event::Cancel) => Cancelled,
         (NeedsApproval | Approved, Event::Lapse) => Expired,
         // A connector looks at its target once more, just before it acts.
-        (NeedsApproval | Approved | Running, Event::Void(_)) => Stale,
+        (NeedsApproval | Approved | Running | Unknown, Event::Void(_)) => Stale,
         (Approved, Event::Release) => Released,
         (Approved, Event::Run) => Running,
+        (Running, Event::Note) => Running,
         (Released | Running, Event::Lapse | Event::LoseTrack) => Unknown,
-        // Only the executor's late word settles an unknown outcome; nothing sends it again.
+        // The executor, the target's record or a person settles an unknown outcome. Nothing resends it.
         (Released | Running | Unknown, Event::Succeed) => Succeeded,
         (Released | Running | Unknown, Event::Fail) => Failed,
         _ => return None,
@@ -61,6 +65,14 @@ pub fn deadline(status: Status, envelope: &Envelope, now: Timestamp) -> Option<T
         Status::Running => Some(now + RUN_WITHIN),
         Status::Released if envelope.is_consequential() => Some(now + REPORT_WITHIN),
         _ => None,
+    }
+}
+
+/// Until when an action that entered `status` at `now` keeps other runs from its records.
+pub fn holds_until(status: Status, envelope: &Envelope, now: Timestamp) -> Option<Timestamp> {
+    match status {
+        Status::Released | Status::Unknown => Some(now + HOLD_UNHEARD_FOR),
+        _ => deadline(status, envelope, now),
     }
 }
 
@@ -80,6 +92,7 @@ pub fn takes_retries_until(
     match status {
         NeedsApproval | Approved | Running | Unknown => Some(Timestamp::END),
         Released => envelope.is_consequential().then_some(Timestamp::END),
+        Succeeded if envelope.undoes.is_some() => Some(Timestamp::END),
         Succeeded => envelope.is_consequential().then(|| at + REPEAT_RESULT_FOR),
         Rejected => Some(at + REPEAT_REJECTION_FOR),
         Denied | Blocked | Cancelled | Expired | Stale | Failed => None,
@@ -107,7 +120,7 @@ pub fn next(status: Status, envelope: &Envelope) -> Next {
 mod tests {
     use super::*;
 
-    const EVENTS: [Event; 11] = [
+    const EVENTS: [Event; 12] = [
         Event::Sign { enough: false },
         Event::Sign { enough: true },
         Event::Reject,
@@ -116,6 +129,7 @@ mod tests {
         Event::Void(Reason::TargetChanged),
         Event::Release,
         Event::Run,
+        Event::Note,
         Event::Succeed,
         Event::Fail,
         Event::LoseTrack,
@@ -129,7 +143,10 @@ mod tests {
     #[test]
     fn there_is_one_way_to_execution_and_no_way_back() {
         assert_eq!(ways_into(Status::Released), [(Status::Approved, Event::Release)]);
-        assert_eq!(ways_into(Status::Running), [(Status::Approved, Event::Run)]);
+        assert_eq!(
+            ways_into(Status::Running),
+            [(Status::Approved, Event::Run), (Status::Running, Event::Note)]
+        );
         let signed = |enough| [(Status::NeedsApproval, Event::Sign { enough })];
         assert_eq!(ways_into(Status::Approved), signed(true));
         assert_eq!(ways_into(Status::NeedsApproval), signed(false));

@@ -5,6 +5,7 @@ mod look;
 pub mod patch;
 mod pin;
 mod place;
+pub mod restore;
 pub mod snapshot;
 
 pub use self::look::look;

@@ -1,6 +1,9 @@
 //! Answers a survey: follows links, expands globs and lists folders.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use countersign_core::resource::{Findings, Found, Globs, Inside, Sought, Survey};
 use ignore::WalkBuilder;
@@ -14,7 +17,10 @@ const MAX_NAME_BYTES: usize = 4 << 20;
 /// `root` is the project folder as the gate names it. That may itself be through a link.
 pub fn look(survey: &Survey, root: &str) -> Findings {
     let root = on_disk(root).map(|named| (resolve(&named), named));
-    let mut eye = Eye { root, budget: Budget::default() };
+    let mut home: Vec<_> =
+        std::env::home_dir().into_iter().flat_map(|home| [resolve(&home), home]).collect();
+    home.dedup();
+    let mut eye = Eye { root, home, budget: Budget::default() };
     let mut findings = Findings::new();
     for (path, sought) in survey {
         let found = eye.at(path, sought);
@@ -46,6 +52,8 @@ impl Budget {
 struct Eye {
     /// Where it really is, and its name.
     root: Option<(PathBuf, PathBuf)>,
+    /// Both of its spellings.
+    home: Vec<PathBuf>,
     budget: Budget,
 }
 
@@ -61,6 +69,11 @@ impl Eye {
             if sought.inside != Inside::Nothing && place.is_dir() {
                 self.list(&place, &names, &sought.inside, &mut found);
             }
+            let home = self
+                .home
+                .iter()
+                .flat_map(|home| names.iter().filter_map(move |name| name.strip_prefix(home).ok()));
+            found.at_home.extend(home.map(|below| text(&Path::new("~").join(below))));
             let own = on_disk(path);
             found
                 .also
@@ -80,31 +93,61 @@ impl Eye {
     }
 
     fn list(&mut self, folder: &Path, names: &[PathBuf], inside: &Inside, found: &mut Found) {
-        let mut walk = WalkBuilder::new(folder);
-        walk.standard_filters(false);
-        if let Inside::Unignored(globs) = inside {
+        for (path, is_link) in entries(folder, inside) {
+            if !names.iter().all(|_| self.budget.admits(&path)) {
+                return;
+            }
+            let below = path.strip_prefix(folder).unwrap_or(&path);
+            found.inside.extend(names.iter().map(|name| text(&name.join(below))));
+            found.links.extend(is_link.then(|| text(&self.name(&resolve(&path)))));
+        }
+    }
+}
+
+/// What is in `folder`, each with whether it is a link.
+fn entries(folder: &Path, inside: &Inside) -> Box<dyn Iterator<Item = (PathBuf, bool)>> {
+    let mut walk = WalkBuilder::new(folder);
+    walk.standard_filters(false);
+    match inside {
+        Inside::Tracked => {
+            let mut git = Command::new("git");
+            git.args(["-c", "core.fsmonitor=", "ls-files", "-z"])
+                .current_dir(folder)
+                .stdin(Stdio::null());
+            if let Some(listed) = git.output().ok().filter(|output| output.status.success()) {
+                let names = listed.stdout.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+                let files: Vec<_> =
+                    names.map(|name| (folder.join(OsStr::from_bytes(name)), false)).collect();
+                return Box::new(files.into_iter());
+            }
+        }
+        Inside::Unignored(globs) | Inside::Matching(globs) => {
             let mut picks = OverrideBuilder::new(folder);
             let added = picks.case_insensitive(true).map(drop);
             let added =
                 added.and_then(|()| globs.iter().try_for_each(|it| picks.add(it).map(drop)));
-            // With a glob that cannot be read here, anything may be searched.
-            if let Ok(picks) = added.and_then(|()| picks.build()) {
-                walk.standard_filters(true).hidden(false).overrides(picks);
-                walk.filter_entry(|entry| entry.file_name() != ".git");
+            // A glob may name the folder itself, or one above it, from where the search stands.
+            let is_in_doubt = globs.iter().any(|glob| {
+                let mut steps = glob.split('/').rev().skip(1).filter(|step| *step != "**");
+                steps.any(|step| {
+                    step.contains(['*', '?', '['])
+                        || folder.iter().any(|own| own.eq_ignore_ascii_case(step))
+                })
+            });
+            if let Some(picks) = added.and_then(|()| picks.build()).ok().filter(|_| !is_in_doubt) {
+                walk.overrides(picks);
+                if let Inside::Unignored(_) = inside {
+                    walk.standard_filters(true)
+                        .hidden(false)
+                        .filter_entry(|entry| entry.file_name() != ".git");
+                }
             }
         }
-        // What this user cannot open, the call cannot either.
-        for entry in walk.build().flatten().filter(|entry| entry.depth() > 0) {
-            let below = entry.path().strip_prefix(folder).unwrap_or(entry.path());
-            if !names.iter().all(|_| self.budget.admits(entry.path())) {
-                return;
-            }
-            found.inside.extend(names.iter().map(|name| text(&name.join(below))));
-            if entry.path_is_symlink() {
-                found.links.push(text(&self.name(&resolve(entry.path()))));
-            }
-        }
+        Inside::Nothing | Inside::Everything => {}
     }
+    // What this user cannot open, the call cannot either.
+    let entries = walk.build().flatten().filter(|entry| entry.depth() > 0);
+    Box::new(entries.map(|entry| (entry.path().to_owned(), entry.path_is_symlink())))
 }
 
 /// The paths on this disk that `path` stands for, each with whether it climbs by `..`.

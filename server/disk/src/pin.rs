@@ -1,14 +1,14 @@
 //! The versions of the files that a call changes or may run, and what it would overwrite.
 
-use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use countersign_core::envelope::Versions;
 use countersign_core::resource::{Inside, Survey};
 
 use crate::look::{Budget, places, text};
 use crate::place::{resolve, resolve_folder};
+use crate::restore::Saved;
 use crate::snapshot::{Depth, Snapshot};
 
 #[derive(Debug, Default)]
@@ -16,7 +16,7 @@ pub struct Pinned {
     /// By real path, so a link that leads elsewhere makes other versions.
     pub versions: Versions,
     /// What is at each path that the call writes.
-    pub written: BTreeMap<PathBuf, Snapshot>,
+    pub written: Saved,
     /// The call writes in a folder, and nothing says what there.
     pub writes_in_folder: bool,
     /// Something that it writes is too large to hold, or cannot be read.
@@ -44,7 +44,7 @@ pub fn pin(survey: &Survey, depth: Depth) -> Pinned {
                 } else if let Ok(snapshot) = Snapshot::at(&place, Depth::Tree, &mut room) {
                     pinned.is_incomplete |= !snapshot.is_whole();
                     pinned.versions.insert(text(&place), snapshot.version());
-                    pinned.written.insert(place, snapshot);
+                    pinned.written.insert(text(&place), snapshot);
                 } else {
                     pinned.is_incomplete = true;
                     pinned.stamp(&place);
@@ -57,6 +57,11 @@ pub fn pin(survey: &Survey, depth: Depth) -> Pinned {
 }
 
 impl Pinned {
+    /// What is at the end of `path`, if the call writes it.
+    pub fn at(&self, path: &Path) -> Option<&Snapshot> {
+        self.written.get(&text(&resolve(path)))
+    }
+
     /// Reads nothing of the file, whatever its size. Any write to it moves its time of change.
     fn stamp(&mut self, path: &Path) {
         if let Some(it) = path.metadata().ok().filter(|it| it.is_file()) {

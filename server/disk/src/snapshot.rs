@@ -7,7 +7,7 @@ use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncEx
 use cap_std::fs::{Dir, File, Metadata, MetadataExt, OpenOptions};
 use countersign_core::hash::{canonical, sha256};
 use countersign_types::Digest;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 /// The most that one action reads into memory, shows as a diff and keeps for an undo.
@@ -19,7 +19,7 @@ const MAX_ENTRIES: usize = 10_000;
 /// The version of a path with nothing at it.
 pub const ABSENT: &str = "absent";
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Node {
     File(Contents),
@@ -27,7 +27,7 @@ pub enum Node {
     Folder { mode: u32 },
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
     pub size: u64,
     pub mode: u32,
@@ -36,7 +36,7 @@ pub struct Contents {
     pub bytes: Option<Vec<u8>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pin {
     Sha256(Digest),
@@ -51,7 +51,7 @@ pub enum Depth {
 }
 
 /// The thing at a path and, for a tree, all inside it, each by its path below. Empty if absent.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot(pub Vec<(String, Node)>);
 
 impl Snapshot {
@@ -109,15 +109,17 @@ impl Snapshot {
         })
     }
 
-    /// The contents that an undo needs, by hash.
-    pub fn into_kept(self) -> Vec<(Digest, Vec<u8>)> {
-        let kept = |(_, node)| match node {
-            Node::File(Contents { pin: Pin::Sha256(hash), bytes: Some(bytes), .. }) => {
-                Some((hash, bytes))
-            }
+    /// Each hashed file's contents, which are stored apart from the snapshot.
+    pub fn contents_mut(&mut self) -> impl Iterator<Item = (Digest, &mut Option<Vec<u8>>)> {
+        self.0.iter_mut().filter_map(|(_, node)| match node {
+            Node::File(Contents { pin: Pin::Sha256(hash), bytes, .. }) => Some((*hash, bytes)),
             _ => None,
-        };
-        self.0.into_iter().filter_map(kept).collect()
+        })
+    }
+
+    /// Takes out the contents that an undo needs, by hash.
+    pub fn take_kept(&mut self) -> Vec<(Digest, Vec<u8>)> {
+        self.contents_mut().filter_map(|(hash, bytes)| Some((hash, bytes.take()?))).collect()
     }
 }
 

@@ -127,6 +127,8 @@ pub(crate) fn explain(reason: Reason) -> &'static str {
         Reason::InvalidArguments => "The arguments are not valid.",
         Reason::PolicyError => "The policy failed to judge this call, so it did not run.",
         Reason::PreviewFailed => "The change could not be measured, so it did not run.",
+        Reason::OverBudget => "It would go over a budget, so it did not run.",
+        Reason::Held => "Another run has a write open on the same record, so it did not run.",
         Reason::NotApproved => "There is no approval to commit.",
         Reason::Expired => "Time ran out.",
         Reason::EnvelopeMismatch => "The commit differs from what was approved.",
@@ -140,9 +142,15 @@ pub(crate) fn explain(reason: Reason) -> &'static str {
 /// The part of a verdict's cause that comes from the agent's own call.
 pub(crate) fn cause_for_agent(verdict: &Verdict) -> Option<String> {
     match (verdict, verdict.reason()) {
-        (_, Some(Reason::InvalidArguments | Reason::PreviewFailed)) => {
-            Some(verdict.why().to_owned())
-        }
+        (
+            _,
+            Some(
+                Reason::InvalidArguments
+                | Reason::PreviewFailed
+                | Reason::TargetChanged
+                | Reason::Held,
+            ),
+        ) => Some(verdict.why().to_owned()),
         (Verdict::Denied(denial), _) => {
             denial.resource.as_deref().map(|name| format!("`{}`", excerpt(name)))
         }

@@ -44,10 +44,19 @@ impl Tenancy {
 pub struct Caller {
     pub(crate) actor: Arc<Actor>,
     pub(crate) authority: Arc<Authority>,
-    token_hash: Digest,
+    /// `None` for the operator.
+    token_hash: Option<Digest>,
 }
 
 impl Caller {
+    pub(crate) fn operator(actor: Actor, authority: Arc<Authority>) -> Self {
+        Self { actor: Arc::new(actor), authority, token_hash: None }
+    }
+
+    pub(crate) fn agent_id(&self) -> Option<AgentId> {
+        self.token_hash.map(|_| self.id())
+    }
+
     pub fn id(&self) -> AgentId {
         self.actor.agent.id
     }
@@ -81,8 +90,12 @@ impl Gate {
         if epoch == caller.authority.epoch && self.now() < caller.actor.expires_at() {
             return Ok(caller.clone());
         }
-        self.0.callers.0.write().remove(&caller.token_hash);
-        self.find_caller(caller.token_hash).await
+        let Some(token_hash) = caller.token_hash else {
+            let authority = self.authority(&caller.actor.agent.tenant).await?;
+            return Ok(Caller { authority, ..caller.clone() });
+        };
+        self.0.callers.0.write().remove(&token_hash);
+        self.find_caller(token_hash).await
     }
 
     async fn find_caller(&self, token_hash: Digest) -> Result<Caller> {
@@ -91,7 +104,7 @@ impl Gate {
         let authority = self.authority(&tenant).await?;
         // Read after the epoch, so that a revocation in between is not missed.
         let actor = self.actor(&tenant, id, &authority).await?.ok_or(BAD_TOKEN)?;
-        let caller = Caller { actor: Arc::new(actor), authority, token_hash };
+        let caller = Caller { actor: Arc::new(actor), authority, token_hash: Some(token_hash) };
         self.0.callers.0.write().insert(token_hash, caller.clone());
         Ok(caller)
     }

@@ -11,8 +11,11 @@ mod governance;
 mod passkeys;
 mod people;
 mod pipeline;
+mod process;
 mod random;
+mod records;
 mod runs;
+mod secrets;
 mod settings;
 mod signals;
 mod upkeep;
@@ -31,10 +34,13 @@ pub use self::answer::{Answer, Committed};
 pub use self::authority::Caller;
 pub use self::ceremony::{Ceremony, Prompt};
 pub use self::clock::{Clock, Reading};
-pub use self::connector::{McpSettings, Progress, Relay, Transport, list_tools};
+pub use self::connector::{
+    GitSettings, HttpSettings, HttpTool, McpSettings, Progress, Relay, Request, SqlSettings,
+    SqlTarget, Template, Transport, list_tools,
+};
 pub use self::error::{Error, Result};
 pub use self::governance::Offered;
-pub use self::pipeline::{Commit, Label, Propose, Report, Reported, Surveyed};
+pub use self::pipeline::{Commit, Label, Propose, Report, Reported, Reverse, Surveyed};
 pub use self::runs::{StartRun, Started};
 pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
 
@@ -47,6 +53,7 @@ struct Parts {
     clock: Clock,
     key: GateKey,
     public_url: Url,
+    station: String,
     passkeys: passkeys::Passkeys,
     connectors: settings::Connectors,
     tenants: HashMap<Tenant, authority::Tenancy>,
@@ -75,6 +82,7 @@ impl Gate {
             clock,
             key,
             public_url: settings.public_url.clone(),
+            station: settings.station.clone(),
             passkeys: passkeys::Passkeys::new(&settings.public_url)?,
             connectors: settings.open_connectors(),
             tenants,

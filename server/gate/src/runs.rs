@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use countersign_core::action::Action;
+use countersign_core::envelope::Envelope;
 use countersign_core::hash::sha256;
 use countersign_core::log::Entry;
 use countersign_core::manifest::{Manifest, Run, SignedManifest};
@@ -103,6 +105,22 @@ impl Gate {
             let tools = tools.into_iter().map(|tool| tool.name).collect();
             Actor { agent: Agent { id, role, ..origin }, child: Some(Child { run, limits, tools }) }
         }))
+    }
+
+    /// The operator, held to the role of the action that they undo.
+    pub(crate) async fn operator_for(&self, original: &Action) -> Result<Actor> {
+        let Envelope { tenant, agent_id, role, .. } = original.envelope();
+        let id = AgentId(uuid::Uuid::nil());
+        let owner =
+            self.store().agent(tenant, agent_id.unwrap_or(id)).await?.and_then(|agent| agent.owner);
+        let agent = Agent {
+            tenant: tenant.clone(),
+            id,
+            name: "the operator".to_owned(),
+            role: role.clone(),
+            owner,
+        };
+        Ok(Actor { agent, child: None })
     }
 
     pub async fn manifest(&self, caller: &Caller) -> Result<SignedManifest> {

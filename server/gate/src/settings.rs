@@ -8,12 +8,16 @@ use countersign_core::resource::{Glob, Location, Pattern};
 use countersign_types::Tenant;
 use url::Url;
 
-use crate::connector::{Connector, Files, Mcp, McpSettings};
+use crate::connector::{
+    Connector, Files, Git, GitSettings, Http, HttpSettings, Mcp, McpSettings, Sql, SqlSettings,
+};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// An origin, with `/` as its path.
     pub public_url: Url,
+    /// The same after a restart, and another for each gate that runs at the same time.
+    pub station: String,
     pub connectors: BTreeMap<String, ConnectorSettings>,
     pub tenants: BTreeMap<Tenant, TenantSettings>,
     /// The gate's own configuration, data and binary.
@@ -26,7 +30,10 @@ pub enum ConnectorSettings {
     Files {
         root: Location,
     },
+    Git(GitSettings),
+    Http(HttpSettings),
     Mcp(McpSettings),
+    Sql(SqlSettings),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -57,6 +64,9 @@ impl Settings {
         for (name, settings) in &self.connectors {
             let connector: Arc<dyn Connector> = match settings.clone() {
                 ConnectorSettings::Files { root } => Arc::new(Files::new(root)),
+                ConnectorSettings::Git(settings) => Arc::new(Git::new(settings)),
+                ConnectorSettings::Http(settings) => Arc::new(Http::new(settings)),
+                ConnectorSettings::Sql(settings) => Arc::new(Sql::new(settings)),
                 ConnectorSettings::Mcp(settings) => {
                     let upstream = Arc::new(Mcp::new(name, settings));
                     connectors.upstreams.insert(name.clone(), Arc::clone(&upstream));

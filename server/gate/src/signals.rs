@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use countersign_core::action::Action;
-use countersign_types::{ActionId, Tenant};
+use countersign_types::{ActionId, Status, Tenant};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -33,7 +33,8 @@ impl Gate {
         {
             sender.send_replace(());
         }
-        if action.envelope().windows.is_some()
+        if (action.envelope().windows.is_some()
+            || action.steps().any(|step| step.status == Status::Unknown))
             && let Ok(tenancy) = self.tenancy(&action.envelope().tenant)
         {
             tenancy.queue.send_replace(());

@@ -3,15 +3,17 @@
 use countersign_core::action::{Action, Proposal};
 use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::mistake::excerpt;
-use countersign_types::view::{Card, Field, Person, QueueItem, Standing, Update};
+use countersign_types::view::{Card, Field, Person, QueueItem, Rows, Standing, Update};
 use countersign_types::words::counted;
-use countersign_types::{ActionId, Preview, Source, Status};
+use countersign_types::{ActionId, Preview, Records, Source, Status, Timestamp};
 use serde_json::Value;
 
 use crate::pipeline::barred;
-use crate::{Error, Gate, Result, answer};
+use crate::{Error, Gate, Result, answer, records};
 
 const QUEUE_LENGTH: i64 = 100;
+const SAMPLED_RECORDS: usize = 30;
+const SAMPLED_ROWS: usize = 10;
 
 impl Gate {
     /// The queue, and how one action stands, for a page that is open.
@@ -25,8 +27,15 @@ impl Gate {
         Ok(Update { now: self.now(), queue, standing })
     }
 
-    pub async fn card(&self, viewer: &Person, id: ActionId) -> Result<(Card, Standing)> {
+    /// `page` is the page of rows to show whole. Of the other records there are a few rows each.
+    pub async fn card(
+        &self,
+        viewer: &Person,
+        id: ActionId,
+        page: Option<usize>,
+    ) -> Result<(Card, Standing)> {
         let action = self.seen_by(viewer, id).await?;
+        let rows = self.rows(&action, page).await?;
         let standing = standing(viewer, &action);
         let (title, needs, envelope_hash) = (title(&action), needs(&action), action.envelope_hash);
         let result = action.last().detail.result.as_ref().map(|result| fields(result.get()));
@@ -56,6 +65,8 @@ impl Gate {
             on_behalf_of: envelope.on_behalf_of,
             resources: envelope.resources,
             preview: proposal.preview,
+            rows,
+            undoes: envelope.undoes,
             supplied,
             facts,
             lookup: lookup.unwrap_or_default(),
@@ -64,6 +75,28 @@ impl Gate {
             result: result.unwrap_or_default(),
         };
         Ok((card, standing))
+    }
+
+    async fn rows(&self, action: &Action, wanted: Option<usize>) -> Result<Vec<Rows>> {
+        let (mut all, mut first) = (Vec::new(), 1);
+        for Records { pages, .. } in
+            action.proposal.preview.iter().flat_map(|preview| &preview.records)
+        {
+            let own = wanted.filter(|page| (first..first + pages.len()).contains(page));
+            let is_in_view = own.is_some() || all.len() < SAMPLED_RECORDS;
+            let mut shown = Vec::new();
+            if let Some((hash, _)) = pages.get(own.unwrap_or(first) - first).filter(|_| is_in_view)
+            {
+                let stored = self.store().kept(&action.envelope().tenant, *hash).await?;
+                let stored = stored
+                    .ok_or_else(|| Error::internal("a page of rows is missing or altered"))?;
+                shown = records::rows(&stored).map_err(Error::internal)?;
+                shown.truncate(if own.is_some() { usize::MAX } else { SAMPLED_ROWS });
+            }
+            all.push(Rows { shown, page: own });
+            first += pages.len();
+        }
+        Ok(all)
     }
 
     /// A person sees only their own tenant's actions, and none until they are confirmed.
@@ -78,9 +111,8 @@ fn check_may_read(viewer: &Person) -> Result<()> {
     viewer.is_active().then_some(()).ok_or_else(unconfirmed)
 }
 
-pub(crate) fn queue_item(action: &Action) -> Option<QueueItem> {
+pub(crate) fn queue_item(action: &Action, deadline: Option<Timestamp>) -> Option<QueueItem> {
     let envelope = action.envelope();
-    let deadline = envelope.windows?.answer_by;
     let size = match &action.proposal.preview {
         Some(Preview { source: Source::Measured, count: Some(count), .. }) => {
             counted(count.number, &count.unit)
@@ -104,19 +136,33 @@ pub(crate) fn needs(action: &Action) -> String {
 
 fn standing(viewer: &Person, action: &Action) -> Standing {
     let mut account = answer::account(action);
-    let names: Vec<_> = action.steps().filter_map(|step| step.detail.by.as_deref()).collect();
-    match (action.status(), names.last()) {
-        (Status::Rejected, Some(name)) => account = account.replacen("A person", name, 1),
-        (_, Some(_)) => account = format!("{account} Signed by {}.", names.join(" and ")),
-        (_, None) => {}
+    let signed = action.steps().filter(|step| step.detail.signature.is_some());
+    let signers: Vec<_> = signed.filter_map(|step| step.detail.by.as_deref()).collect();
+    match action.last().detail.by.as_ref().filter(|_| action.last().detail.signature.is_none()) {
+        Some(name) => {
+            account = account.replacen("A person", name, 1).replacen(
+                "a person checked",
+                &format!("{name} checked"),
+                1,
+            )
+        }
+        None if !signers.is_empty() => {
+            account = format!("{account} Signed by {}.", signers.join(" and "))
+        }
+        None => {}
     }
-    let is_waiting = action.status() == Status::NeedsApproval;
+    let is_waiting = matches!(action.status(), Status::NeedsApproval | Status::Unknown);
     let barred = barred(viewer, action).filter(|_| is_waiting);
     Standing { status: action.status(), account, deadline: action.deadline(), barred }
 }
 
 /// The gate's own words where it measured; otherwise the part of the call that is at issue.
 fn title(action: &Action) -> String {
+    let own = own_title(action);
+    if action.envelope().undoes.is_some() { format!("Undo: {own}") } else { own }
+}
+
+fn own_title(action: &Action) -> String {
     let Proposal { envelope: Envelope { tool, resources, .. }, at_issue, preview, .. } =
         &action.proposal;
     if let Some(measured) = preview.as_ref().and_then(|preview| preview.title.as_ref()) {

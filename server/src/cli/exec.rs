@@ -1,7 +1,9 @@
 //! Runs a command once the gate releases it.
 
 use std::io::{ErrorKind, IsTerminal};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -17,7 +19,7 @@ use tokio::process::Command;
 
 use super::signals::Signals;
 use super::{output, seconds};
-use crate::client::{Client, Connection, Errand, TOKEN_VARIABLE};
+use crate::client::{Client, Connection, Errand, Keepsake, TOKEN_VARIABLE};
 
 const DENIED: u8 = 120;
 const REJECTED: u8 = 121;
@@ -63,8 +65,11 @@ pub async fn run(options: Options) -> ExitCode {
         .map_or_else(|error| output::fail(&error, NO_VERDICT.into()), ExitCode::from)
 }
 
-async fn attempt(options: Options) -> Result<u8> {
-    let (client, mut signals) = (options.connection.open()?, Signals::new()?);
+async fn attempt(mut options: Options) -> Result<u8> {
+    if let Some(program) = options.command.first_mut() {
+        *program = in_project(program).unwrap_or(program.clone());
+    }
+    let (client, mut signals) = (options.connection.open()?, Signals::new()?.with_hangup()?);
     let mut action = None;
     let seek = async {
         let mut errand = Errand::begin(&client, call(&client, &options).await?).await?;
@@ -73,7 +78,14 @@ async fn attempt(options: Options) -> Result<u8> {
             action = Some(answer.id);
             eprintln!("countersign: waiting for approval at {}", answer.url);
         }
-        errand.follow(answer, options.timeout.map(|timeout| Instant::now() + timeout)).await
+        errand
+            .follow(
+                answer,
+                options.timeout.map(|timeout| Instant::now() + timeout),
+                &options.connection,
+                |_| Ok(()),
+            )
+            .await
     };
     let answer = tokio::select! {
         answer = seek => answer?,
@@ -92,7 +104,8 @@ async fn attempt(options: Options) -> Result<u8> {
     let code = execute(&options.command, &mut signals).await?;
     let status = if code == 0 { Reported::Succeeded } else { Reported::Failed };
     let report = Report { status, result: Some(json!({ "exit_status": code })) };
-    if let Err(error) = client.report(answer.id, &report).await {
+    let kept = Keepsake::close(answer.id);
+    if let Err(error) = client.report(answer.id, &report).await.and(kept) {
         eprintln!("countersign: the command ran, and its outcome is not recorded: {error:#}");
     }
     Ok(code)
@@ -119,9 +132,28 @@ async fn call(client: &Client, options: &Options) -> Result<Propose> {
         reason: options.reason.clone(),
         cwd: Some(folder.clone()),
         root: Some(folder),
+        // A key must belong to its own action, or it could run the command a second time.
+        resume: options.key.is_none(),
         idempotency_key: options.key.clone(),
         ..Propose::default()
     })
+}
+
+/// Where `PATH` finds `program` below this folder. It is then judged, and pinned, as the file that it is.
+fn in_project(program: &str) -> Option<String> {
+    let (here, folders) = (
+        std::env::current_dir().ok()?,
+        std::env::var_os("PATH").filter(|_| !program.contains('/'))?,
+    );
+    let is_program =
+        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+    let found = std::env::split_paths(&folders)
+        .map(|folder| here.join(folder).join(program))
+        .find(is_program)?;
+    Some(format!(
+        "./{}",
+        found.strip_prefix(&here).ok().filter(|_| here.parent().is_some())?.to_str()?
+    ))
 }
 
 /// Text in which a shell would find these very words, and no keyword of its own.

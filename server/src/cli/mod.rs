@@ -10,6 +10,7 @@ mod output;
 mod people;
 mod serve;
 mod signals;
+mod undo;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -19,7 +20,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use countersign_gate::{Clock, Gate};
-use countersign_types::Tenant;
+use countersign_types::{ActionId, Tenant};
 
 use crate::client::Connection;
 use crate::config::Config;
@@ -63,6 +64,13 @@ enum Command {
     Hook(hook::Options),
     /// Run a command only once the gate releases it
     Exec(exec::Options),
+    /// Propose the reverse of an action
+    Undo {
+        #[command(flatten)]
+        target: Target,
+        /// The last part of its card's address
+        id: ActionId,
+    },
     /// Add, list and revoke agents
     Agents {
         #[command(flatten)]
@@ -115,6 +123,7 @@ pub fn run() -> ExitCode {
         Command::Init(options) => in_runtime(init::run(&options)),
         Command::Demo(options) => in_runtime(demo::run(options)),
         Command::Serve { config } => in_runtime(serve::run(&config)),
+        Command::Undo { target, id } => in_runtime(undo::run(&target, id)),
         Command::Agents { target, command } => in_runtime(agents::run(&target, command)),
         Command::People { target, command } => in_runtime(people::run(&target, command)),
     })

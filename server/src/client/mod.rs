@@ -1,32 +1,37 @@
 //! The gate's API from the agent's side, for `hook`, `mcp` and `exec`.
 
 mod errand;
+pub mod folders;
+mod keepsake;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use countersign_core::mistake::excerpt;
-use countersign_gate::{Answer, Report, web};
-use countersign_types::ActionId;
+use countersign_gate::{Answer, Commit, Report, web};
 use countersign_types::escape::visible;
+use countersign_types::{ActionId, Digest, Next, Status};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-pub use self::errand::Errand;
+pub use self::errand::{Errand, labels};
+pub use self::keepsake::Keepsake;
 use crate::config::address::DEFAULT_PORT;
 use crate::text_file::TextFile;
 
 pub const TOKEN_VARIABLE: &str = "COUNTERSIGN_TOKEN";
 /// For any request, beyond the time that it asks the gate to wait.
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+/// Proxies end a request that stays silent for a minute.
+const LONGEST_POLL: Duration = Duration::from_secs(50);
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Serialize, Deserialize)]
 pub struct Connection {
     /// Where the gate is
     #[arg(long, global = true, env = "COUNTERSIGN_URL", default_value_t = format!("http://localhost:{DEFAULT_PORT}"))]
@@ -70,8 +75,11 @@ impl Connection {
 
 impl Client {
     pub fn new(url: &Url, token: String) -> Result<Self> {
+        let mut url = url.clone();
+        // The token is the only credential, and the address appears in messages.
+        let _ = url.set_password(None).and(url.set_username(""));
         let base = url.as_str().trim_end_matches('/').trim_end_matches("/mcp").to_owned();
-        Ok(Self { http: web::client(url)?, base, token })
+        Ok(Self { http: web::client(&url)?, base, token })
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -102,6 +110,34 @@ impl Client {
             bail!(trouble(response).await);
         }
         response.json().await.map_err(|_| anyhow!("the answer from {} cannot be read", self.base))
+    }
+
+    /// Waits for people until `deadline`, and commits what they approve.
+    pub async fn follow(
+        &self,
+        mut answer: Answer,
+        deadline: Option<Instant>,
+        commit: impl FnOnce(Digest) -> Commit,
+    ) -> Result<Answer> {
+        let path = format!("v1/actions/{}", answer.id);
+        while answer.next == Next::Wait {
+            let left =
+                deadline.map_or(LONGEST_POLL, |it| it.saturating_duration_since(Instant::now()));
+            if left.is_zero() {
+                break;
+            }
+            let patience = left.min(LONGEST_POLL);
+            let request = self.get(&path, patience).query(&[("wait", patience.as_secs_f64())]);
+            answer = Answer { execute: false, ..self.ask(request).await? };
+        }
+        if let (Next::Commit, Some(envelope_hash)) = (answer.next, answer.envelope_hash) {
+            answer = self.ask(self.post(&format!("{path}/commit"), &commit(envelope_hash))).await?;
+        }
+        ensure!(
+            !answer.execute || answer.status == Status::Released,
+            "the gate's answer contradicts itself"
+        );
+        Ok(answer)
     }
 
     pub async fn report(&self, action: ActionId, report: &Report) -> Result<Answer> {

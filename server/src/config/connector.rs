@@ -47,8 +47,9 @@ struct McpFile {
 pub(super) struct Reader<'a> {
     pub source: &'a str,
     pub folder: &'a Path,
-    /// The files that secrets come from.
-    pub secret_files: Vec<PathBuf>,
+    pub data: &'a Path,
+    /// The files that secrets come from, and the databases that connectors guard.
+    pub own_files: Vec<PathBuf>,
     /// The first thing that is missing from this machine. It matters only once a connector is used.
     pub missing: Option<Mistake>,
 }
@@ -63,6 +64,11 @@ impl Reader<'_> {
             ConnectorKind::Files => {
                 ConnectorSettings::Files { root: self.root(&self.table::<FilesFile>(name)?.root)? }
             }
+            ConnectorKind::Git => ConnectorSettings::Git(
+                self.git(&self.table(name)?, &self.data.join("git").join(name.get_ref()))?,
+            ),
+            ConnectorKind::Http => ConnectorSettings::Http(self.http(&self.table(name)?)?),
+            ConnectorKind::Sql => ConnectorSettings::Sql(self.sql(&self.table(name)?)?),
             ConnectorKind::Mcp => ConnectorSettings::Mcp(self.mcp(name, &self.table(name)?)?),
         })
     }
@@ -95,7 +101,12 @@ impl Reader<'_> {
                     .chain(arguments.iter().map(|it| self.secret(it)))
                     .collect();
                 let folder = root.as_ref().map_or(own, |root| format!("{}/", root.as_str()).into());
-                Transport::Command { words, env: self.secrets(&file.env), folder }
+                let secret_words = arguments
+                    .iter()
+                    .filter(|it| !it.get_ref().is_written())
+                    .map(|it| self.secret(it))
+                    .collect();
+                Transport::Command { words, secret_words, env: self.secrets(&file.env), folder }
             }
             (None, Some(url)) if file.env.is_empty() => {
                 Transport::Url { url: self.web_url(url)?, headers: self.headers(&file.headers)? }
@@ -121,7 +132,7 @@ impl Reader<'_> {
 
     /// Empty if it is missing.
     pub fn secret(&mut self, secret: &Spanned<Secret>) -> SecretString {
-        self.secret_files.extend(secret.get_ref().file(self.folder));
+        self.own_files.extend(secret.get_ref().file(self.folder));
         let revealed = secret.get_ref().reveal(self.folder);
         if let Err(cause) = &revealed {
             self.missing.get_or_insert(Mistake::new(secret.span(), cause));
@@ -129,7 +140,7 @@ impl Reader<'_> {
         revealed.unwrap_or_default().into()
     }
 
-    fn secrets(&mut self, secrets: &Secrets) -> BTreeMap<String, SecretString> {
+    pub fn secrets(&mut self, secrets: &Secrets) -> BTreeMap<String, SecretString> {
         secrets.iter().map(|(name, secret)| (name.clone(), self.secret(secret))).collect()
     }
 

@@ -33,7 +33,10 @@ pub(super) struct ConnectorFile {
 #[serde(rename_all = "snake_case")]
 pub(super) enum ConnectorKind {
     Files,
+    Git,
+    Http,
     Mcp,
+    Sql,
 }
 
 #[derive(Deserialize)]

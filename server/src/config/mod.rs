@@ -4,6 +4,7 @@ pub mod address;
 mod connector;
 mod file;
 mod secret;
+mod services;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -71,14 +72,19 @@ impl Config {
         };
         let (data, policy) = (path(&written.data, "data")?, path(&written.policy, "policy.toml")?);
 
-        let mut reader =
-            Reader { source: &file.text, folder: &folder, secret_files: Vec::new(), missing: None };
+        let mut reader = Reader {
+            source: &file.text,
+            folder: &folder,
+            data: &data,
+            own_files: Vec::new(),
+            missing: None,
+        };
         let mut connectors = BTreeMap::new();
         for (name, connector) in &written.connectors {
             check_name(name, "connector", &['-'])?;
             connectors.insert(name.get_ref().clone(), reader.connector(name, &connector.kind)?);
         }
-        let Reader { secret_files, missing, .. } = reader;
+        let Reader { own_files, missing, .. } = reader;
 
         let default = Tenant::new(Tenant::DEFAULT);
         let mut tenants = BTreeMap::from([(default.clone(), TenantSettings::default())]);
@@ -98,12 +104,15 @@ impl Config {
 
         let secret = written.database.as_ref().and_then(|secret| secret.get_ref().file(&folder));
         let own = [file.path.clone(), data.clone()].into_iter().chain(policies.values().cloned());
-        let own = own.chain(secret).chain(secret_files).chain(std::env::current_exe().ok());
+        let own = own.chain(secret).chain(own_files).chain(std::env::current_exe().ok());
         let mut protected: Vec<_> = own.flat_map(|path| spellings(&path)).collect();
         protected.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         protected.dedup();
 
-        let settings = Settings { public_url, connectors, tenants, protected };
+        // No two gates can listen at one address of one machine.
+        let station = format!("{} {listen}", rustix::system::uname().nodename().to_string_lossy());
+        let station = countersign_core::hash::sha256(station).short().replace(' ', "");
+        let settings = Settings { public_url, station, connectors, tenants, protected };
         let database = written.database;
         Ok(Self { listen, data, settings, policies, database, missing, file, folder })
     }

@@ -32,6 +32,10 @@ pub(super) enum Secret {
 }
 
 impl Secret {
+    pub fn is_written(&self) -> bool {
+        matches!(self, Self::Written(_))
+    }
+
     pub fn file(&self, folder: &Path) -> Option<PathBuf> {
         match self {
             Self::File { file, .. } => Some(folder.join(file)),

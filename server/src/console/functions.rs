@@ -63,6 +63,11 @@ impl Console for Desk {
         let viewer = self.visit.viewer.as_ref().ok_or_else(|| refuse(Error::SIGN_IN_FIRST))?;
         self.gate.reject(viewer, action, &reason).await.map_err(refuse)
     }
+
+    async fn settle(&self, action: ActionId, took_effect: bool) -> Result<(), String> {
+        let viewer = self.visit.viewer.as_ref().ok_or_else(|| refuse(Error::SIGN_IN_FIRST))?;
+        self.gate.settle(viewer, action, took_effect).await.map_err(refuse)
+    }
 }
 
 /// Sets the response's status, which Leptos would otherwise make 500.

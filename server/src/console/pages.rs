@@ -118,9 +118,9 @@ impl Site {
     ) -> Result<Page> {
         let update = self.gate.update(&viewer, None).await?;
         let card = match (named, update.queue.items.first()) {
-            (Some(id), _) => Some(self.gate.card(&viewer, id).await?),
+            (Some(id), _) => Some(self.gate.card(&viewer, id, pages.rows).await?),
             // One unreadable action must not take the queue down with it.
-            (None, Some(first)) => self.gate.card(&viewer, first.id).await.ok(),
+            (None, Some(first)) => self.gate.card(&viewer, first.id, None).await.ok(),
             (None, None) => None,
         };
         Ok(Page::Queue {

@@ -19,7 +19,7 @@ pub fn diff(event: &Event, pinned: &Pinned, root: &str) -> Vec<Change> {
     let change = |path: &str, after: &dyn Fn(&str) -> Option<String>| {
         let named = Path::new(&event.cwd).join(path);
         let real = resolve(&named);
-        let (before, mut notes) = match pinned.written.get(&real)?.top() {
+        let (before, mut notes) = match pinned.at(&named)?.top() {
             None => ("", vec!["New file".to_owned()]),
             Some(Node::File(contents)) => (contents.text()?, Vec::new()),
             Some(_) => return None,
@@ -34,7 +34,8 @@ pub fn diff(event: &Event, pinned: &Pinned, root: &str) -> Vec<Change> {
     };
     let changes = match (event.tool.as_str(), event.text("file_path")) {
         ("Write", Some(path)) => {
-            change(path, &|_| event.text("content").map(str::to_owned)).map(|it| vec![it])
+            change(path, &|before| Some(written(event.host, before, event.text("content")?)))
+                .map(|it| vec![it])
         }
         ("Edit" | "MultiEdit", Some(path)) => {
             change(path, &|before| edited(event, before)).map(|it| vec![it])
@@ -54,7 +55,16 @@ pub fn diff(event: &Event, pinned: &Pinned, root: &str) -> Vec<Change> {
                     .extend((file.verb == Verb::Delete).then(|| "Deletes the file".to_owned()));
                 Some(change)
             };
-            files.iter().map(of_file).collect()
+            let is_taken = |to: &&str| {
+                pinned.at(&Path::new(&event.cwd).join(to)).is_none_or(|it| it.top().is_some())
+            };
+            let overwritten = |to| {
+                change(to, &|_| Some(String::new()))
+                    .map(|it| Change { notes: vec!["Is replaced by a move".to_owned()], ..it })
+            };
+            let lost =
+                files.iter().filter_map(|file| file.move_to).filter(is_taken).map(overwritten);
+            files.iter().map(of_file).chain(lost).collect()
         }),
         _ => None,
     };
@@ -62,6 +72,20 @@ pub fn diff(event: &Event, pinned: &Pinned, root: &str) -> Vec<Change> {
         all.iter().flat_map(|it| &it.hunks).map(|it| it.text.len()).sum::<usize>()
     };
     changes.filter(|changes| size(changes) <= MAX_DIFF_BYTES).unwrap_or_default()
+}
+
+/// Gemini keeps a file's CRLF, and Claude Code its byte order mark.
+fn written(host: Host, before: &str, content: &str) -> String {
+    const MARK: char = '\u{FEFF}';
+    match host {
+        Host::Gemini if before.contains("\r\n") => {
+            content.replace("\r\n", "\n").replace('\n', "\r\n")
+        }
+        Host::ClaudeCode if before.starts_with(MARK) && !content.starts_with(MARK) => {
+            format!("{MARK}{content}")
+        }
+        _ => content.to_owned(),
+    }
 }
 
 /// Both hosts match in a file with CRLF as if it had LF, and then put its endings back.
@@ -95,5 +119,15 @@ fn edited(event: &Event, before: &str) -> Option<String> {
         let old = if takes_line { &line } else { old };
         rule.apply(&json!({ "old": old, "new": new, "all": edit.get("replace_all") }), &file)
     })?;
+    // Gemini leaves the end of a file as it was.
+    let after = match (
+        event.host == Host::Gemini && !before.is_empty(),
+        before.ends_with('\n'),
+        after.strip_suffix('\n'),
+    ) {
+        (true, true, None) => after + "\n",
+        (true, false, Some(bare)) => bare.to_owned(),
+        _ => after,
+    };
     Some(if has_crlf { after.replace('\n', "\r\n") } else { after })
 }

@@ -1,5 +1,7 @@
 //! A host's event, and the call that it stands for. Tools are named as Claude Code names them.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -45,7 +47,7 @@ struct Sent<'a> {
     hook_event_name: String,
     session_id: String,
     cwd: String,
-    workspace_cwd: Option<String>,
+    transcript_path: Option<String>,
     #[serde(alias = "prompt_id")]
     turn_id: Option<String>,
     tool_name: String,
@@ -86,7 +88,10 @@ impl Event {
             bail!("`tool_input` is not an object");
         };
         let tool = translate(host, &sent.tool_name, &mut input)?;
-        let root = host.project().or(sent.workspace_cwd).unwrap_or(sent.cwd.clone());
+        let started_in = || {
+            sent.transcript_path.as_deref().filter(|_| host == Host::Codex).and_then(session_folder)
+        };
+        let root = host.project().or_else(started_in).unwrap_or(sent.cwd.clone());
         let cwd = match (host, tool.as_str(), input.get("dir_path").and_then(Value::as_str)) {
             (Host::Gemini, "Bash", Some(folder)) if !folder.is_empty() => {
                 Path::new(&sent.cwd).join(folder).to_string_lossy().into_owned()
@@ -102,6 +107,26 @@ impl Event {
     }
 
     pub fn call(&self) -> Result<Propose> {
+        // Hosts tidy a path after the hook has seen it, and may then open another file.
+        for path in ["file_path", "notebook_path", "path", "dir_path"]
+            .iter()
+            .filter_map(|name| self.text(name))
+        {
+            let is_escaped = path
+                .split('%')
+                .skip(1)
+                .any(|rest| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2);
+            let gemini_tidies =
+                is_escaped || path.starts_with(['@', '"', '\'']) || path.starts_with("file:");
+            let is_plain =
+                path.trim_matches(|c: char| c.is_whitespace() || c == '\u{FEFF}') == path;
+            ensure!(
+                is_plain && !(self.host == Host::Gemini && gemini_tidies),
+                "{} would take `{}` for another path; give the plain, whole path",
+                self.host.name(),
+                excerpt(path)
+            );
+        }
         if self.host == Host::Gemini && self.tool == "Edit" && self.text("old_string") != Some("") {
             // Gemini would look for another file of that name, and edit that.
             let path = self.text("file_path").context("the edit names no file")?;
@@ -123,10 +148,18 @@ impl Event {
             turn: self.turn.clone().map(Label),
             cwd: Some(self.cwd.clone()),
             root: Some(self.root.clone()),
+            resume: true,
             idempotency_key: self.call_id.as_ref().map(key),
             ..Propose::default()
         })
     }
+}
+
+/// Codex's `cwd` is the model's choice for each command. Its transcript starts with the session's own.
+fn session_folder(transcript: &str) -> Option<String> {
+    let mut first = String::new();
+    BufReader::new(File::open(transcript).ok()?.take(4 << 20)).read_line(&mut first).ok()?;
+    Some(serde_json::from_str::<Value>(&first).ok()?.pointer("/payload/cwd")?.as_str()?.to_owned())
 }
 
 fn translate(host: Host, tool: &str, input: &mut Map<String, Value>) -> Result<String> {

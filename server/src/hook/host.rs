@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
+
+use crate::client::folders::{home, named_by};
 
 /// The shortest that any host has by default.
 pub const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -68,23 +70,7 @@ impl Host {
             Self::Codex => ("CODEX_HOME", "hooks.json"),
             Self::Gemini => ("GEMINI_CLI_HOME", self.settings()),
         };
-        folder_in(variable)
+        named_by(variable)
             .map_or_else(|| Ok(home()?.join(self.settings())), |it| Ok(it.join(below)))
     }
-}
-
-fn folder_in(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from)
-}
-
-fn home() -> Result<PathBuf> {
-    std::env::home_dir().context("there is no home folder; set HOME")
-}
-
-/// Where hooks keep what they must remember. `kind` is `CONFIG` or `STATE`, as XDG has them.
-pub fn own_folder(kind: &str) -> Result<PathBuf> {
-    let usual = if kind == "CONFIG" { ".config" } else { ".local/state" };
-    let base = folder_in(&format!("XDG_{kind}_HOME"))
-        .map_or_else(|| home().map(|it| it.join(usual)), Ok)?;
-    Ok(base.join("countersign"))
 }

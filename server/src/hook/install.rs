@@ -1,20 +1,17 @@
 //! `hook install` and `hook uninstall`.
 
-use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use countersign_core::hash::sha256;
 use countersign_disk::diff;
 use jsonc_parser::cst::CstInputValue;
 
 use super::Host;
-use super::host::own_folder;
-use super::settings::Settings;
-use crate::client::{Connection, TOKEN_VARIABLE};
+use super::settings::{self, Settings};
+use crate::client::{Connection, TOKEN_VARIABLE, folders};
 use crate::text_file::{self, TextFile};
 
 /// How long a call may wait for a person, before the agent is told to ask again.
@@ -41,12 +38,22 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
         "{} turns all hooks off; turn them on first",
         file.path.display()
     );
+    let real =
+        |path: &Path| std::path::absolute(path).map(|path| countersign_disk::resolve(&path)).ok();
+    if let Some((other, _)) =
+        settings::installed(host).into_iter().find(|(it, _)| real(it) != real(&file.path))
+    {
+        bail!(
+            "{} has the hook already, and a second one would block each call\n  help: uninstall that first",
+            other.display()
+        );
+    }
     let program = std::env::current_exe()?.to_string_lossy().into_owned();
     let mut words =
         vec![program, "hook".into(), host.name().into(), "--url".into(), connection.url()?.into()];
     // Hosts may keep variables from a hook, and would show them to the agent's own commands.
     let token = connection.token().ok().filter(|_| connection.token_file.is_none());
-    let own_file = token.as_ref().map(|_| token_file(&file.path)).transpose()?;
+    let own_file = token.as_deref().map(token_file).transpose()?;
     if let Some(path) = connection.token_file.as_ref().or(own_file.as_ref()) {
         words.extend([
             "--token-file".into(),
@@ -108,12 +115,8 @@ pub fn uninstall(target: &Target) -> Result<()> {
     let (file, settings) = target.read()?;
     settings.remove();
     save(&file, &settings)?;
-    match fs::remove_file(token_file(&file.path)?) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            Err(error).context("cannot remove the hook's token")
-        }
-        _ => Ok(()),
-    }
+    eprintln!("To end its token too, run `countersign agents revoke NAME`.");
+    Ok(())
 }
 
 impl Target {
@@ -139,12 +142,9 @@ impl Target {
     }
 }
 
-/// One for each settings file, so that two projects can be two agents.
-fn token_file(settings: &Path) -> Result<PathBuf> {
-    let name = sha256(std::path::absolute(settings)?.as_os_str().as_encoded_bytes())
-        .short()
-        .replace(' ', "");
-    Ok(own_folder("CONFIG")?.join(format!("{name}.token")))
+/// One for each token, so that two installs have the same command, which a host then runs once.
+fn token_file(token: &str) -> Result<PathBuf> {
+    Ok(folders::config()?.join(format!("{}.token", sha256(token).short().replace(' ', ""))))
 }
 
 fn save(file: &TextFile, settings: &Settings) -> Result<()> {

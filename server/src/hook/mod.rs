@@ -14,7 +14,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use countersign_gate::{Report, Reported};
+use countersign_gate::{Answer, Report, Reported};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -22,7 +22,7 @@ use self::event::Event;
 pub use self::host::Host;
 use self::released::Released;
 use crate::advice;
-use crate::client::{Client, Connection, Errand};
+use crate::client::{Connection, Errand, Keepsake};
 
 const BLOCK: u8 = 2;
 const MAX_EVENT_BYTES: u64 = 64 << 20;
@@ -78,7 +78,7 @@ fn work(host: Host, connection: &Connection, stop_waiting: Instant) -> Result<En
                 Ending::Warn(format!("Countersign could not record this call's outcome: {cause:#}"))
             })),
             None => tokio::select! {
-                ending = before(connection.open()?, &event, stop_waiting) => ending,
+                ending = before(connection, &event, stop_waiting) => ending,
                 _ = terminate.recv() => Err(anyhow!("its hook was told to stop")),
             },
         }
@@ -87,27 +87,20 @@ fn work(host: Host, connection: &Connection, stop_waiting: Instant) -> Result<En
     ending
 }
 
-async fn before(client: Client, event: &Event, stop_waiting: Instant) -> Result<Ending> {
+async fn before(connection: &Connection, event: &Event, stop_waiting: Instant) -> Result<Ending> {
+    let client = connection.open()?;
     let mut errand = Errand::begin(&client, event.call()?).await?;
     let answer = errand.propose(|pinned, root| edits::diff(event, pinned, root)).await?;
-    let answer = errand.follow(answer, Some(stop_waiting)).await?;
-    if !answer.execute {
-        return Ok(Ending::Block(advice::for_model(&answer)));
-    }
-    if let Err(cause) = Released::record(event, answer.id) {
-        let result =
-            Some(json!({ "error": "the hook blocked it after its release, so it did not run" }));
-        drop(client.report(answer.id, &Report { status: Reported::Failed, result }).await);
-        return Err(cause);
-    }
-    Ok(Ending::Proceed)
+    let record = |answer: &Answer| Released::record(event, answer.id);
+    let answer = errand.follow(answer, Some(stop_waiting), connection, record).await?;
+    Ok(if answer.execute { Ending::Proceed } else { Ending::Block(advice::for_model(&answer)) })
 }
 
 async fn after(connection: &Connection, event: &Event, report: &Report) -> Result<Ending> {
     let released = Released::take(event)?.context("its hook did not release it")?;
-    let client = connection.open()?;
+    let (client, kept) = (connection.open()?, Keepsake::close(released.action));
     if released.is_of(event) {
-        return client.report(released.action, report).await.map(|_| Ending::Proceed);
+        return client.report(released.action, report).await.and(kept).map(|()| Ending::Proceed);
     }
     let result =
         Some(json!({ "error": "its input was changed after its release", "ran": event.input }));

@@ -1,9 +1,7 @@
 //! What the hook before a tool leaves for the hook after it: one small file for each released call.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use countersign_core::hash::sha256;
@@ -12,9 +10,8 @@ use countersign_types::{ActionId, Digest};
 use serde::{Deserialize, Serialize};
 
 use super::event::Event;
-use super::host::own_folder;
+use crate::client::folders;
 
-const KEEP_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// The host itself adds the person's answers to these tools' input.
 const FILLED_IN: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
 
@@ -29,12 +26,11 @@ pub struct Released {
 impl Released {
     pub fn record(event: &Event, action: ActionId) -> Result<()> {
         let folder = folder(event)?;
-        if !folder.exists() {
-            folder.parent().into_iter().for_each(forget_old);
-        }
+        // A call that the host then refused leaves its file behind.
+        folder.parent().into_iter().for_each(folders::forget_old);
         let (call_id, tool) = (event.call_id.clone(), event.tool.clone());
         let record = json::text(&Self { action, call_id, tool, input_hash: input_hash(event) });
-        (DirBuilder::new().recursive(true).mode(0o700).create(&folder))
+        folders::create_private(&folder)
             .and_then(|()| fs::write(folder.join(action.to_string()), record.get()))
             .with_context(|| format!("its hook cannot write in {}", folder.display()))
     }
@@ -65,15 +61,5 @@ fn input_hash(event: &Event) -> Digest {
 }
 
 fn folder(event: &Event) -> Result<PathBuf> {
-    Ok(own_folder("STATE")?.join("runs").join(sha256(&event.session).to_string()))
-}
-
-/// A call that the host then refused leaves its file behind.
-fn forget_old(runs: &Path) {
-    for run in fs::read_dir(runs).into_iter().flatten().flatten() {
-        let age = run.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
-        if age.is_some_and(|age| age > KEEP_FOR) {
-            drop(fs::remove_dir_all(run.path()));
-        }
-    }
+    Ok(folders::state("runs")?.join(sha256(&event.session).to_string()))
 }

@@ -107,9 +107,10 @@ impl Settings {
                 .get("command")
                 .and_then(|it| it.value()?.as_string_lit()?.decoded_value().ok());
             let words = command.and_then(|command| shlex::split(&command)).unwrap_or_default();
-            words.windows(3).any(|words| {
-                matches!(words, [program, hook, host] if program.contains("countersign") && hook == "hook" && host == self.host.name())
-            })
+            // A command that does anything else is the user's own.
+            let words: Vec<_> = words.iter().map(String::as_str).collect();
+            let words = words.strip_suffix(&["||", "exit", "2"]).unwrap_or(&words);
+            matches!(words, [_, "hook", host, rest @ ..] if *host == self.host.name() && rest.iter().all(|it| !it.contains(['&', '|', ';'])))
         };
         let mut found = Vec::new();
         for group in objects(groups.clone()) {
@@ -134,9 +135,18 @@ impl Settings {
 
 /// The shortest time that any of the host's settings gives our hook, since people edit those.
 pub fn timeout(host: Host) -> Option<Duration> {
+    installed(host).into_iter().map(|(_, timeout)| timeout).min()
+}
+
+/// The settings files that apply here and have our hook, each with its time-out.
+pub fn installed(host: Host) -> Vec<(PathBuf, Duration)> {
     let project = host.project().map(PathBuf::from).unwrap_or_default().join(host.settings());
     let local = project.with_file_name("settings.local.json");
     let read =
         |path: &Path| Settings::parse(host, &TextFile::read(path).ok()?.text).ok()?.timeout();
-    host.user_settings().into_iter().chain([project, local]).filter_map(|path| read(&path)).min()
+    host.user_settings()
+        .into_iter()
+        .chain([project, local])
+        .filter_map(|path| read(&path).map(|timeout| (path, timeout)))
+        .collect()
 }

@@ -2,7 +2,9 @@ use std::time::Duration;
 
 use axum::extract::Query;
 use axum::http::HeaderMap;
-use countersign_gate::{Answer, Commit, Committed, Gate, Propose, Relay, Report, Surveyed};
+use countersign_gate::{
+    Answer, Commit, Committed, Gate, Propose, Relay, Report, Reverse, Surveyed,
+};
 use schemars::json_schema;
 use serde::Deserialize;
 
@@ -64,6 +66,11 @@ pub fn operations() -> Vec<Operation> {
             cancel,
             ("cancel", "Withdraw an action that has not run"),
         ),
+        Operation::new(
+            ("POST", "/v1/actions/{id}/undo"),
+            undo,
+            ("undo", "Propose the reverse of an action"),
+        ),
     ]
 }
 
@@ -104,6 +111,11 @@ async fn report(gate: Gate, asked: Asked<Report>) -> Result<Committed, Problem> 
 
 async fn cancel(gate: Gate, asked: Asked<()>) -> Result<Committed, Problem> {
     Ok(gate.cancel(&asked.caller, asked.action()?).await?)
+}
+
+async fn undo(gate: Gate, asked: Asked<Reverse>) -> Result<Answer, Problem> {
+    let id = asked.action()?;
+    Ok(gate.undo(asked.caller, id, asked.body).await?)
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Problem> {

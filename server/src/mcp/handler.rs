@@ -7,7 +7,8 @@ use countersign_gate::{Caller, Error, Gate};
 use futures_util::{Stream, StreamExt, stream};
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, ErrorCode, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
+    SubscriptionFilter,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -68,7 +69,10 @@ impl ServerHandler for Handler {
     ) -> Result<CallToolResponse, ErrorData> {
         let (visit, tool) = (visit(&context)?, call.name.to_string());
         let answer = hold::call(&visit, call, &context).await.map_err(refusal)?;
-        result::of(&visit, &tool, answer).await.map(Into::into)
+        let is_newer = context
+            .protocol_version()
+            .is_some_and(|it| it.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
+        result::of(&visit, &tool, answer, is_newer).await.map(Into::into)
     }
 
     fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {

@@ -6,6 +6,7 @@
 mod handler;
 mod hold;
 mod result;
+mod splice;
 pub mod stdio;
 mod visit;
 
@@ -70,7 +71,8 @@ impl Entrance {
             ("notifications/cancelled", _, Some(id)) => self.cancellations.cancel(&visit, id),
             _ => {}
         }
-        let starts_session = method == "initialize";
+        let (starts_session, splice) =
+            (method == "initialize", (method == "tools/call").then(|| visit.splice.clone()));
         drop(message);
         from.parts.extensions.insert(Arc::new(visit));
         let mut response =
@@ -78,7 +80,9 @@ impl Entrance {
         if starts_session && let Ok(id) = HeaderValue::from_str(&new_run()) {
             response.headers_mut().insert(HEADER_SESSION_ID, id);
         }
-        Ok(response.into_response())
+        Ok(splice
+            .into_iter()
+            .fold(response.into_response(), |response, splice| splice.apply(response)))
     }
 }
 

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use super::splice::Splice;
 use crate::http::Problem;
 
 pub const LONGEST_HOLD: Duration = Duration::from_secs(45);
@@ -23,6 +24,7 @@ pub struct Visit {
     pub caller: Caller,
     pub run: Option<String>,
     pub hold: Duration,
+    pub splice: Splice,
     cancelled: Option<(Arc<CancellationToken>, Arc<Cancellations>, Key)>,
 }
 
@@ -48,7 +50,7 @@ impl Visit {
         let hold = hold.ok().filter(|hold| *hold <= LONGEST_HOLD).ok_or_else(wrong)?;
         let session = parts.headers.get(HEADER_SESSION_ID).and_then(|id| id.to_str().ok());
         let run = options.run.or(session.map(str::to_owned));
-        Ok(Self { gate, caller, run, hold, cancelled: None })
+        Ok(Self { gate, caller, run, hold, splice: Splice::default(), cancelled: None })
     }
 
     pub async fn cancelled(&self) {

@@ -1,14 +1,15 @@
 use countersign_core::action::{Action, Step};
+use countersign_core::claim::Spent;
 use countersign_core::log::{Entry, Salt};
 use countersign_core::{json, lifecycle};
 use countersign_types::view::{Queue, QueueItem};
-use countersign_types::{ActionId, Digest, Status, Tenant, Timestamp};
+use countersign_types::{ActionId, Class, Digest, Status, Tenant, Timestamp};
 use sqlx::{AnyConnection, Row};
 
 use crate::columns::{Columns, blob};
 use crate::dialect::Dialect;
 use crate::log::{self, ROWS_PER_INSERT};
-use crate::{Result, Store, Written};
+use crate::{Claims, Result, Store, Written};
 
 /// One step of an action, with its log entry.
 #[derive(Debug)]
@@ -19,6 +20,11 @@ pub struct ActionWrite {
     pub(crate) incident: Option<Entry>,
     /// The authority epoch that the step was judged under, where it depends on one.
     pub(crate) epoch: Option<i64>,
+    pub(crate) claims: Claims,
+    /// What it takes from budgets or, if negative, gives back.
+    pub(crate) spent: Vec<Spent>,
+    pub(crate) holds_until: Option<Timestamp>,
+    pub(crate) may_hold: bool,
     step: i64,
     status: Status,
     deadline: Option<Timestamp>,
@@ -52,7 +58,12 @@ impl ActionWrite {
 
     /// Loses unless `action` is still at the step that it was read at.
     pub fn next(action: &Action, step: &Step, salt: Salt) -> Self {
-        Self::new(action, step, action.version() + 1, action.next_entry(step, salt))
+        let mut write =
+            Self::new(action, step, action.version() + 1, action.next_entry(step, salt));
+        write
+            .spent
+            .extend(action.refunds(step).into_iter().map(|it| Spent { amount: -it.amount, ..it }));
+        write
     }
 
     fn new(action: &Action, step: &Step, number: i64, entry: Entry) -> Self {
@@ -61,6 +72,10 @@ impl ActionWrite {
             entry,
             incident: None,
             epoch: None,
+            claims: Claims::default(),
+            spent: step.detail.spent.clone(),
+            holds_until: lifecycle::holds_until(step.status, action.envelope(), step.at),
+            may_hold: action.envelope().class > Some(Class::Read),
             step: number,
             status: step.status,
             deadline: lifecycle::deadline(step.status, action.envelope(), step.at),
@@ -78,9 +93,20 @@ impl ActionWrite {
         Self { incident, ..self }
     }
 
-    /// Stores what an undo needs in the same transaction.
-    pub fn keeping(self, kept: Vec<(Digest, Vec<u8>)>) -> Self {
-        Self { kept, ..self }
+    pub fn claiming(self, claims: Claims) -> Self {
+        Self { claims, ..self }
+    }
+
+    /// For an action that only now needs a person.
+    pub fn queued_as(mut self, item: Option<QueueItem>) -> Self {
+        self.index.queue_item = item;
+        self
+    }
+
+    /// Stores what an undo or a card needs in the same transaction.
+    pub fn keeping(mut self, kept: Vec<(Digest, Vec<u8>)>) -> Self {
+        self.kept.extend(kept);
+        self
     }
 
     pub(crate) fn is_first(&self) -> bool {
@@ -129,16 +155,23 @@ pub(crate) async fn insert(
 }
 
 pub(crate) async fn advance(db: &mut AnyConnection, write: &ActionWrite) -> Result<bool> {
-    let update = "UPDATE actions SET status = $1, step = $2, deadline = $3, retry_until = $4 \
-        WHERE id = $5 AND tenant = $6 AND step = $2 - 1";
+    let update = "UPDATE actions SET status = $1, step = $2, deadline = $3, retry_until = $4, \
+        queue_item = COALESCE($7, queue_item) WHERE id = $5 AND tenant = $6 AND step = $2 - 1";
     let query = sqlx::query(update)
         .bind(write.status.as_str())
         .bind(write.step)
         .bind(write.deadline.map(|deadline| deadline.0))
         .bind(write.retry_until.map(|until| until.0))
         .bind(blob(&write.id.0))
-        .bind(write.entry.tenant.as_str());
+        .bind(write.entry.tenant.as_str())
+        .bind(write.index.queue_item.as_ref().map(|item| json::text(item).to_string()));
     Ok(query.execute(db).await?.rows_affected() == 1)
+}
+
+/// Takes back the row of a new action whose claims were refused.
+pub(crate) async fn withdraw(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
+    sqlx::query("DELETE FROM actions WHERE id = $1").bind(blob(&write.id.0)).execute(db).await?;
+    Ok(())
 }
 
 pub(crate) async fn keep(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
@@ -216,14 +249,37 @@ impl Store {
 
     pub async fn queue(&self, tenant: &Tenant, limit: i64) -> Result<Queue> {
         let select = "SELECT queue_item, \
-                (SELECT COUNT(*) FROM actions WHERE tenant = $1 AND status = 'needs_approval') AS total \
-            FROM actions WHERE tenant = $1 AND status = 'needs_approval' AND queue_item IS NOT NULL \
-            ORDER BY id LIMIT $2";
+                (SELECT COUNT(*) FROM actions WHERE tenant = $1 AND status IN ('needs_approval', 'unknown')) AS total \
+            FROM actions WHERE tenant = $1 AND status IN ('needs_approval', 'unknown') AND queue_item IS NOT NULL \
+            ORDER BY status, id LIMIT $2";
         let rows =
             sqlx::query(select).bind(tenant.as_str()).bind(limit).fetch_all(&self.pool).await?;
         let total = rows.first().map_or(Ok(0), |row| row.try_get::<i64, _>("total"))?;
         let items = rows.iter().map(|row| row.json("queue_item")).collect::<Result<_>>()?;
         Ok(Queue { items, total: total.unsigned_abs() })
+    }
+
+    pub async fn running(&self, tenant: &Tenant) -> Result<Vec<ActionId>> {
+        let select = "SELECT id FROM actions WHERE deadline IS NOT NULL AND tenant = $1 AND status = 'running'";
+        let rows = sqlx::query(select).bind(tenant.as_str()).fetch_all(&self.pool).await?;
+        rows.iter().map(|row| row.uuid("id").map(ActionId)).collect()
+    }
+
+    /// The latest actions whose outcome is not known.
+    pub async fn unknown(&self, tenant: &Tenant, limit: i64) -> Result<Vec<ActionId>> {
+        let select = "SELECT id FROM actions WHERE tenant = $1 AND status IN ('needs_approval', 'unknown') \
+            AND status = 'unknown' ORDER BY id DESC LIMIT $2";
+        let rows =
+            sqlx::query(select).bind(tenant.as_str()).bind(limit).fetch_all(&self.pool).await?;
+        rows.iter().map(|row| row.uuid("id").map(ActionId)).collect()
+    }
+
+    /// `None` if there are no such contents, or they are not what the hash says.
+    pub async fn kept(&self, tenant: &Tenant, hash: Digest) -> Result<Option<Vec<u8>>> {
+        let query = sqlx::query_scalar("SELECT bytes FROM kept WHERE tenant = $1 AND hash = $2");
+        let bytes: Option<Vec<u8>> =
+            query.bind(tenant.as_str()).bind(hash.0.as_slice()).fetch_optional(&self.pool).await?;
+        Ok(bytes.filter(|bytes| countersign_core::hash::sha256(bytes) == hash))
     }
 
     /// The actions whose present state lapses at or before `time`, soonest first.

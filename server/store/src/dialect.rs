@@ -41,6 +41,12 @@ impl Dialect {
         }
     }
 
+    /// Run in a transaction, it waits for every other that has. SQLite has one writer anyway.
+    pub fn exclude_other_writers(self) -> Option<&'static str> {
+        let lock = "SELECT 1 FROM pg_advisory_xact_lock(CAST(CAST('holds' AS regclass) AS BIGINT))";
+        (self == Self::Postgres).then_some(lock)
+    }
+
     /// `insert` with its `{rows}` filled by placeholders.
     pub fn with_rows(self, insert: &'static str, rows: usize, columns: usize) -> SqlStr {
         let values = match self {

@@ -6,6 +6,7 @@
 mod actions;
 mod agents;
 mod authority;
+mod claims;
 mod columns;
 mod connect;
 mod dialect;
@@ -19,6 +20,7 @@ mod writer;
 pub use actions::{ActionWrite, Index, Stored};
 pub use agents::Agent;
 pub use authority::{Change, InstalledPolicy};
+pub use claims::Claims;
 pub use connect::Database;
 pub use people::{Link, StoredPasskey};
 pub use sessions::SessionRow;

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use countersign_types::Timestamp;
 use sqlx::pool::PoolConnection;
 use sqlx::{Any, AnyConnection, AnyPool, Connection};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::actions::{self, ActionWrite};
+use crate::claims::{self, Ledger};
 use crate::dialect::Dialect;
 use crate::{Error, Result, log};
 
@@ -22,6 +24,10 @@ pub enum Written {
     Lost,
     /// Agents, people or policy changed after it was judged. Nothing was saved.
     OldEpoch,
+    /// Another run holds one of its records until then. Nothing was saved.
+    Held(Timestamp),
+    /// The budget at this place in the policy has no room. Nothing was saved.
+    Over(usize),
 }
 
 struct Job {
@@ -128,6 +134,7 @@ async fn apply(
     dialect: Dialect,
     writes: &[&ActionWrite],
 ) -> Result<Vec<Written>> {
+    let mut ledger = Ledger::open(db, dialect, writes).await?;
     let mut epochs = HashMap::new();
     for write in writes.iter().filter(|write| write.epoch.is_some()) {
         let tenant = &write.entry.tenant;
@@ -151,16 +158,24 @@ async fn apply(
             results.push(Written::OldEpoch);
             continue;
         }
-        let won = match write.is_first() {
-            true => !beaten.contains(&write.id),
-            false => actions::advance(db, write).await?,
+        let written = match (write.is_first(), ledger.refusal(write)) {
+            (true, _) if beaten.contains(&write.id) => Written::Lost,
+            (true, Some(refusal)) => actions::withdraw(db, write).await.map(|()| refusal)?,
+            (false, Some(refusal)) => refusal,
+            (false, None) if !actions::advance(db, write).await? => Written::Lost,
+            (_, None) => Written::Done,
         };
-        if won {
+        if written == Written::Done {
+            if write.may_hold && !write.is_first() {
+                claims::follow(db, write).await?;
+            }
+            ledger.take(write);
             actions::keep(db, write).await?;
             entries.extend([&write.entry].into_iter().chain(&write.incident));
         }
-        results.push(if won { Written::Done } else { Written::Lost });
+        results.push(written);
     }
+    ledger.save(db, dialect).await?;
     log::append(db, dialect, &entries).await?;
     Ok(results)
 }

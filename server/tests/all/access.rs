@@ -28,7 +28,10 @@ impl Trial {
     async fn request(&mut self, path: &str, intent: Option<&str>) -> (String, Value) {
         self.number += 1;
         let to = self.number.to_string();
-        let action = self.owner.email(&to).await;
+        let action = match path.ends_with("undo") {
+            true => self.owner.write(&to, "x").await,
+            false => self.owner.email(&to).await,
+        };
         let body = match (path, intent) {
             ("/v1/actions" | "/v1/survey", _) => {
                 json!({ "tool": "send_email", "args": { "to": to } })
@@ -44,6 +47,16 @@ impl Trial {
                         json!({ "status": "succeeded" })
                     }
                 }
+            }
+            ("/v1/actions/{id}/undo", _) => json!({}),
+            ("/console/settle", _) => {
+                self.admin.approve(&action).await.ok();
+                self.owner.commit_email(&action, &to).await.is("released");
+                self.owner
+                    .act(&action, "outcome", json!({ "status": "unknown" }))
+                    .await
+                    .is("unknown");
+                json!({ "action": action.id(), "took_effect": true })
             }
             ("/mcp", _) => json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" }),
             ("/v1/runs", _) => json!({ "role": "reader" }),

@@ -178,7 +178,7 @@ async fn the_openapi_document_describes_the_real_api() {
         schema["components"] = document["components"].clone();
         jsonschema::is_valid(&schema, value)
     };
-    let action = agent.email("a").await;
+    let (action, written) = (agent.email("a").await, agent.write("b", "x").await);
     let call = json!({ "tool": "read_file", "args": { "path": "a" }, "root": "/w", "run": 1 });
     let mut described = 0;
     for (method, path, body, code) in [
@@ -194,12 +194,14 @@ async fn the_openapi_document_describes_the_real_api() {
         ),
         ("post", "/v1/actions/{id}/outcome", json!({ "status": "failed" }), "409"),
         ("post", "/v1/actions/{id}/cancel", json!(null), "200"),
+        ("post", "/v1/actions/{id}/undo", json!({}), "200"),
         ("post", "/v1/runs", json!({ "role": "reader" }), "200"),
         ("get", "/v1/manifest", json!(null), "200"),
     ] {
         let operation = &document["paths"][path][method];
-        let request = agent
-            .request(method.to_uppercase().parse().unwrap(), &path.replace("{id}", action.id()));
+        let id = if path.ends_with("undo") { written.id() } else { action.id() };
+        let request =
+            agent.request(method.to_uppercase().parse().unwrap(), &path.replace("{id}", id));
         let reply = Reply::to(request.json(&body)).await;
         assert_eq!(reply.code.to_string(), code.replace("XX", "00"), "{path}");
         assert!(

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Db, Program, TestGate};
+use crate::harness::{Db, MINUTE, Program, TestGate};
 
 const POLICY: &str = include_str!("cases/policy.toml");
 const CALLS: &str = include_str!("cases/calls.jsonl");
@@ -40,6 +40,8 @@ async fn the_gate_gives_the_same_verdicts() {
             )
             .await;
         answer.is(&verdict["status"].as_str().unwrap().replace("allowed", "released"));
+        // Its hold must not stand in the way of the next.
+        gate.advance(60 * MINUTE);
     }
 }
 

@@ -4,11 +4,11 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 use countersign_core::hash::sha256;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::{Db, POLICY, TestGate};
+use crate::harness::{Db, POLICY, Program, TestGate, until};
 
-on_both_databases!(each_tool_does_its_job, what_an_undo_needs_is_kept);
+on_both_databases!(each_tool_does_its_job, a_write_is_undone_unless_its_file_has_moved_on);
 
 async fn each_tool_does_its_job(db: Db) {
     let gate = TestGate::start(db).await;
@@ -38,30 +38,34 @@ async fn each_tool_does_its_job(db: Db) {
     assert_eq!(fs::read_dir(gate.path("")).unwrap().count(), 0);
 }
 
-async fn what_an_undo_needs_is_kept(db: Db) {
+async fn a_write_is_undone_unless_its_file_has_moved_on(db: Db) {
     let gate = TestGate::start(db).await;
-    let agent = gate.agent("bot", "coder").await;
+    let (agent, admin) = gate.coder_and_admin().await;
     let old = b"\x00\xff binary";
     gate.write("a", old);
     fs::set_permissions(gate.path("a"), Permissions::from_mode(0o750)).unwrap();
     let before = fs::metadata(gate.path("a")).unwrap();
-    agent.write("a", "new").await.is("succeeded");
+    let action = agent.write("a", "new").await.is("succeeded");
 
     let after = fs::metadata(gate.path("a")).unwrap();
     assert!(
         after.mode() == before.mode() && after.ino() != before.ino(),
         "replaced whole, with its mode"
     );
-    let kept = sqlx::query_scalar::<_, Vec<u8>>("SELECT bytes FROM kept WHERE hash = $1")
-        .bind(sha256(old).0.to_vec());
-    assert_eq!(kept.fetch_one(&mut gate.connection().await).await.unwrap(), old);
-    let running =
-        gate.column("SELECT payload FROM log WHERE kind = 'action.running'").await.remove(0);
-    let file =
-        json!({ "kind": "file", "size": 9, "mode": 0o750, "pin": { "sha256": sha256(old) } });
-    let undo =
-        json!({ "restore": "a", "if": format!("sha256:{}", sha256("new")), "to": [["", file]] });
-    assert_eq!(serde_json::from_str::<Value>(&running).unwrap()["detail"]["undo"], undo);
+
+    let undo = agent.undo(&action).await.is("needs_approval");
+    admin.approve(&undo).await.ok();
+    agent.commit(&undo).await.is("succeeded");
+    assert_eq!(fs::read(gate.path("a")).unwrap(), old);
+    assert_eq!(fs::metadata(gate.path("a")).unwrap().mode(), before.mode());
+
+    let action = agent.write("b", "new").await;
+    gate.write("b", "mine");
+    agent.undo(&action).await.is("blocked").says(200, "changed since");
+    gate.write("b", "new");
+    let link = Program::at(gate.folder.path()).run(&format!("undo {}", action.id())).ok().stdout;
+    admin.approve_from_page(link.trim().rsplit('/').next().unwrap()).await.ok();
+    until(async || !gate.path("b").exists()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

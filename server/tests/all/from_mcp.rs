@@ -118,7 +118,7 @@ fn a_file_with_no_server_writes_nothing() {
     for (text, cause) in [
         ("{\"mcpServers\": {", "line 1"),
         ("{}", "names no MCP server"),
-        (r#"{"mcpServers": {"a": {"args": "b"}}}"#, "server `a`"),
+        (r#"{"mcpServers": {"a": {"args": "b"}}}"#, "Left out `a`: it cannot be read: args"),
     ] {
         fs::write(folder.path().join("a.json"), text).unwrap();
         Program::at(folder.path()).run("init --from-mcp a.json").fails_saying(&[cause]);

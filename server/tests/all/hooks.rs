@@ -211,7 +211,8 @@ async fn links_globs_and_folders_are_judged_by_what_is_really_there() {
     host.denies(host.shell("cat deep/s*"), "deep/s").await;
     fs::remove_file(host.project.join("deep/up")).unwrap();
     host.denies(host.shell("cat deep/*"), "deep/server.key").await;
-    host.denies(host.shell("rm -r deep"), "deep/server.key").await;
+    host.denies(host.shell("cp -r deep copy"), "deep/server.key").await;
+    blocked(host.hook(" --timeout 1", host.shell("rm -r deep")).await, &["needs_approval"]);
     host.denies(host.shell("cat .claude/settings.json"), "settings.json").await;
     for path in ["notes", "src/dangling"] {
         fs::remove_file(host.project.join(path)).unwrap();
@@ -419,7 +420,6 @@ async fn installing_loses_nothing_and_has_an_inverse() {
         host.program.run(&format!("hook uninstall {name}")).ok();
         assert_eq!(fs::read_to_string(&real).unwrap(), text);
     }
-    assert_eq!(fs::read_dir(desk.home.path().join(".config/countersign")).unwrap().count(), 0);
 
     let (host, file) = (desk.host("claude-code"), desk.home.path().join("dotfile"));
     for (text, cause) in [

@@ -142,7 +142,7 @@ impl Story<'_> {
                 "repo_edit",
                 json!({ "path": self.path(), "old": "^", "new": format!("^{mark},") }),
             ),
-            false => ("send_email", json!({ "to": mark.to_string() })),
+            false => ("send_email", json!({ "to": format!("{}-{mark}", self.name) })),
         };
         let reply = self.agent.propose(tool, args.clone()).await;
         if self.is_agent_revoked {

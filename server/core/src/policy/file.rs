@@ -23,6 +23,8 @@ pub(super) struct PolicyFile {
     pub roles: BTreeMap<Text, RoleFile>,
     #[serde(default)]
     pub routes: Vec<Spanned<RouteFile>>,
+    #[serde(default)]
+    pub budgets: Vec<Spanned<BudgetFile>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,6 +93,28 @@ pub(super) struct RouteFile {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Control {
     Allow,
+    Approve,
+    Deny,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BudgetFile {
+    pub name: Option<String>,
+    pub tools: Vec<Text>,
+    pub roles: Option<Vec<Text>>,
+    pub sum: Option<Text>,
+    pub per: Option<Text>,
+    pub max: Spanned<f64>,
+    pub window: Text,
+    #[serde(default)]
+    pub over: Over,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Over {
+    #[default]
     Approve,
     Deny,
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use countersign_types::{Class, UnknownWord};
 
+use super::budget::Budget;
 use super::file::{PolicyFile, Text, ToolFile};
 use super::role::Role;
 use super::route::Route;
@@ -45,11 +46,13 @@ impl Policy {
                 roles.entry(name).and_modify(|role| role.routes.push(Arc::clone(&route)));
             }
         }
+        let budgets =
+            file.budgets.iter().map(|it| Budget::new(it, &mut loader)).collect::<Result<_, _>>()?;
         let (catalogue, platform) = (catalogue(&file)?, platform.clone());
         let mut warnings = std::mem::take(&mut loader.warnings);
         warnings.extend(lint::dead_rules(&file, &tools, &roles, &routes, &mut loader));
         warnings.sort_by_key(|warning| warning.offset);
-        Ok(Self { platform, tools, catalogue, roles, shared_routes, warnings })
+        Ok(Self { platform, tools, catalogue, roles, shared_routes, budgets, warnings })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod authorize;
 mod briefing;
+mod budget;
 mod expression;
 mod file;
 mod file_edit;
@@ -29,6 +30,7 @@ pub use self::platform::{BuiltIn, Definitions, Offer, Platform, Tools};
 pub use self::reading::{Call, Reading};
 use self::role::Role;
 use self::route::Route;
+pub use self::schema::check_schema;
 pub use self::tool::Tool;
 pub use self::verdict::{Ask, Denial, Verdict};
 use crate::mistake::Mistake;
@@ -43,6 +45,7 @@ pub struct Policy {
     roles: HashMap<String, Role>,
     /// The routes that name no role. The others are kept with their roles.
     shared_routes: Vec<std::sync::Arc<Route>>,
+    budgets: Vec<budget::Budget>,
     /// Rules that load, and can never match.
     pub warnings: Vec<Mistake>,
 }

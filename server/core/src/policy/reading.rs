@@ -8,8 +8,11 @@ use serde_json::Value;
 use super::expression::Variables;
 use super::role::Role;
 use super::{Denial, Policy, Tool};
+use crate::claim::Hold;
 use crate::mistake::excerpt;
-use crate::resource::{self, Findings, Invalid, Location, Part, Place, Survey, Touch};
+use crate::resource::{
+    self, Access, Findings, Invalid, Kind, Location, Part, Place, Survey, Touch,
+};
 
 /// A call, with who makes it. Only `tool`, `args`, `cwd` and `root` come from the agent.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +58,12 @@ pub struct Reading<'a> {
     /// The records that the gate measured, and the tool's facts. Nothing here is the caller's word.
     pub count: Option<u64>,
     pub facts: Option<Value>,
+    /// A reason to ask a person that no route can lift.
+    pub insists: Option<String>,
+    /// The place of a budget that has no room for it.
+    pub overspent: Option<usize>,
+    /// It is the reverse of the call that was read, and spends no budget.
+    pub is_undo: bool,
     pub(super) roles: Vec<(&'a str, &'a Role)>,
     /// Never empty: a call with no resources is one part that touches nothing.
     pub(super) parts: Vec<Part>,
@@ -74,7 +83,7 @@ impl Reading<'_> {
 
     /// The paths that whoever has the disk should look at.
     pub fn survey(&self) -> Survey {
-        resource::survey(&self.parts)
+        resource::survey(&self.parts, &self.place)
     }
 
     /// Takes in what was found at those paths.
@@ -87,6 +96,18 @@ impl Reading<'_> {
         if !touches.is_empty() {
             self.parts.push(Part::of(self.class(), touches));
         }
+    }
+
+    /// The records that the call names, and would change. A table is more than one.
+    pub fn holds(&self, connector: &str) -> Vec<Hold> {
+        let touches = self.parts.iter().flat_map(|part| &part.touches);
+        let written = touches
+            .filter(|it| it.access == Access::Write && !it.is_swept && it.kind != Kind::Table);
+        // A path or a URL is the same record whoever writes it.
+        let hold = |it: &Touch| {
+            Hold::on(if it.kind == Kind::Name { connector } else { it.kind.as_str() }, &it.text)
+        };
+        written.map(hold).collect()
     }
 
     /// Raises the class, as when a write turns out to have no undo.
@@ -165,7 +186,17 @@ impl Policy {
         if parts.is_empty() {
             parts.push(Part::of(class, Vec::new()));
         }
-        Ok(Reading { tool, place, count: None, facts: None, roles, parts })
+        Ok(Reading {
+            tool,
+            place,
+            count: None,
+            facts: None,
+            insists: None,
+            overspent: None,
+            is_undo: false,
+            roles,
+            parts,
+        })
     }
 
     pub(super) fn roles_of(

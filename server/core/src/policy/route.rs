@@ -11,7 +11,7 @@ use crate::mistake::Mistake;
 use crate::quota::{Approver, Quota};
 use crate::resource::{Access, Glob, Hit, Location, Part, Pattern, Stance, Touch};
 
-const LONGEST_WINDOW: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const LONGEST_WINDOW: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
 #[derive(Debug)]
 pub(super) struct Route {
@@ -20,7 +20,7 @@ pub(super) struct Route {
     pub tools: Option<Vec<Glob>>,
     pub classes: Option<Vec<Class>>,
     pub touches: Option<Vec<Pattern>>,
-    /// Whether `touches` counts what a search or a glob only reads in passing.
+    /// Whether `touches` counts what is read in passing, or goes with a folder that is deleted.
     counts_swept: bool,
     pub when: Option<Expression>,
     pub scopes: Option<Vec<Scope>>,
@@ -89,7 +89,11 @@ impl Route {
         let Some(patterns) = &self.touches else { return self.names_class(part.class) };
         let mut touches =
             part.touches.iter().filter(|touch| touch.access > Access::Mention).peekable();
-        let counts = |it: &Touch| self.counts_swept || !it.is_swept || it.access == Access::Write;
+        let counts = |it: &Touch| {
+            self.counts_swept
+                || !it.is_swept
+                || (it.access == Access::Write && part.class < Class::IrreversibleWrite)
+        };
         let touched = match (self.control, &part.command) {
             (Control::Allow, Some(command))
                 if patterns.iter().any(|p| p.covers_command(command)) =>
@@ -129,7 +133,7 @@ impl Route {
     }
 }
 
-fn condition(text: &Text) -> Result<Expression, Mistake> {
+pub(super) fn condition(text: &Text) -> Result<Expression, Mistake> {
     let variables = ["args", "facts", "count", "role", "agent", "root"];
     Expression::new(text.get_ref(), text.span(), &variables)
 }
@@ -145,11 +149,11 @@ fn approver(text: &Text) -> Result<Approver, Mistake> {
     }
 }
 
-fn window(text: &Text) -> Result<Duration, Mistake> {
+pub(super) fn window(text: &Text) -> Result<Duration, Mistake> {
     let allowed = Duration::from_secs(1)..=LONGEST_WINDOW;
     humantime::parse_duration(text.get_ref()).ok().filter(|span| allowed.contains(span)).ok_or_else(
         || {
-            Mistake::new(text.span(), format!("`{text}` is not a time from 1 second to 30 days"))
+            Mistake::new(text.span(), format!("`{text}` is not a time from 1 second to 31 days"))
                 .help(r#"write it as "90s", "10m" or "8h""#)
         },
     )

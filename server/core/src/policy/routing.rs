@@ -13,7 +13,7 @@ use super::route::Route;
 use super::verdict::default_scopes;
 use super::{Ask, Call, Denial, Policy, Reading, Verdict};
 use crate::quota::Quota;
-use crate::resource::Part;
+use crate::resource::{Hit, Part, Touch};
 
 /// A route whose every test holds, and the parts that it is about.
 struct Match<'a> {
@@ -34,10 +34,23 @@ impl Policy {
         if let Some(found) = with(Control::Deny).next() {
             return Verdict::Denied(found.denial(reading));
         }
-        if let Some(why) = failure {
+        let overspent = reading.overspent.and_then(|index| self.budgets.get(index));
+        if let Some(budget) = overspent.filter(|budget| budget.is_hard) {
+            return Verdict::Denied(Denial::new(
+                Reason::OverBudget,
+                format!("over {}", budget.title),
+            ));
+        }
+        if let Some(why) = failure.or_else(|| self.charges(call, reading).err()) {
             return Verdict::Blocked { reason: Reason::PolicyError, why };
         }
 
+        let over = overspent.map(|budget| format!("over {}", budget.title));
+        let insisting = over.into_iter().chain(reading.insists.clone());
+        let whole =
+            |why: String| reading.parts.iter().map(move |part| Question::on(part, why.clone()));
+        let is_insisted = overspent.is_some() || reading.insists.is_some();
+        questions.splice(..0, insisting.flat_map(whole));
         for found in with(Control::Approve) {
             let why = format!("route `{}`", found.route.name);
             questions.extend(found.parts(reading).map(|part| Question::on(part, why.clone())));
@@ -54,7 +67,7 @@ impl Policy {
             }
         }
         if !questions.is_empty() {
-            return ask(call, reading, &matches, &questions);
+            return ask(call, reading, &matches, &questions, is_insisted);
         }
         let why = match with(Control::Allow).next() {
             Some(found) => format!("route `{}`", found.route.name),
@@ -106,7 +119,14 @@ impl Match<'_> {
     fn denial(&self, reading: &Reading<'_>) -> Denial {
         let first = self.route.touches.iter().flatten().next();
         let reason = first.map_or(Reason::ForbiddenClass, |pattern| pattern.kind.forbidden());
-        let resource = self.parts(reading).find_map(|part| part.names(&reading.place.root).next());
+        let root = &reading.place.root;
+        let is_hit = |touch: &&Touch| {
+            self.route.touches.iter().flatten().any(|it| it.hits(touch, root) > Hit::No)
+        };
+        let hit = self.parts(reading).flat_map(|part| &part.touches).find(is_hit);
+        let resource = hit
+            .map(|touch| touch.name(root))
+            .or_else(|| self.parts(reading).find_map(|part| part.names(root).next()));
         Denial::new(reason, format!("route `{}`", self.route.name)).about(resource)
     }
 }
@@ -116,6 +136,7 @@ fn ask(
     reading: &Reading<'_>,
     matches: &[Match<'_>],
     questions: &[Question<'_>],
+    is_once: bool,
 ) -> Verdict {
     let routes = || matches.iter().map(|found| found.route);
     let mut quotas = Vec::new();
@@ -143,7 +164,7 @@ fn ask(
     let chosen: Vec<_> = routes().filter_map(|route| route.scopes.as_deref()).collect();
     let is_offered = |scope: &Scope| match scope {
         Scope::Once => true,
-        _ if !questions.iter().all(is_repeatable) => false,
+        _ if is_once || !questions.iter().all(is_repeatable) => false,
         Scope::Resource if asks.is_empty() => false,
         _ if chosen.is_empty() => default_scopes(reading.class()).contains(scope),
         _ => chosen.iter().all(|scopes| scopes.contains(scope)),

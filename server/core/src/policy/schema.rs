@@ -58,6 +58,10 @@ impl Schema {
     }
 }
 
+pub fn check_schema(source: &Value, span: Range<usize>) -> Result<(), Mistake> {
+    Schema::new(source, span).map(drop)
+}
+
 fn unknown_keyword(schema: &Value) -> Option<&str> {
     let among = |list: &str, keyword: &str| list.split_whitespace().any(|known| known == keyword);
     match schema {

@@ -6,7 +6,7 @@ mod patch;
 mod path;
 mod pattern;
 mod shell;
-mod sql;
+pub mod sql;
 mod survey;
 mod url;
 
@@ -86,6 +86,8 @@ pub struct Touch {
     pub is_glob: bool,
     /// The call does not name it: it was found inside a folder, or by a glob that only reads.
     pub is_swept: bool,
+    /// Its folder is among the touches too, so only its own name can add a restriction.
+    pub is_child: bool,
     /// The path as it was spelled, if that has `..`, which after a link leads somewhere else.
     pub climb: Option<String>,
 }
@@ -99,6 +101,7 @@ impl Touch {
             reach: Reach::Itself,
             is_glob: false,
             is_swept: false,
+            is_child: false,
             climb: None,
         }
     }

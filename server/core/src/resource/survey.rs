@@ -2,12 +2,12 @@
 //!
 //! The gate says which paths to look at. A hook or a connector looks, and both sides are judged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Command, Kind, Location, Part, Reach, Touch};
+use super::{Access, Command, Kind, Location, Part, Place, Reach, Touch};
 
 /// The ways to look at each path of a call.
 pub type Survey = BTreeMap<String, Sought>;
@@ -35,6 +35,10 @@ pub enum Inside {
     Nothing,
     /// What ripgrep searches, given these globs: no `.git`, and nothing that an ignore file names.
     Unignored(Vec<String>),
+    /// The files that match these globs.
+    Matching(Vec<String>),
+    /// The files that git tracks.
+    Tracked,
     Everything,
 }
 
@@ -50,11 +54,14 @@ pub struct Found {
     /// Where the links that it holds lead.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<String>,
+    /// Any of these paths as it is named from `~`, if it is in the home folder.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub at_home: Vec<String>,
     /// There was too much to list.
     pub is_partial: bool,
 }
 
-pub fn survey(parts: &[Part]) -> Survey {
+pub fn survey(parts: &[Part], place: &Place) -> Survey {
     let mut survey = Survey::new();
     for part in parts {
         // A tool's filter is an argument of its own; a command's is among its words.
@@ -66,11 +73,18 @@ pub fn survey(parts: &[Part]) -> Survey {
             sought.writes |= touch.access == Access::Write;
             // A mention may be the script that runs. What is only read may well grow meanwhile.
             sought.pins |= sought.writes || (touch.access == Access::Mention && !touch.is_glob);
-            let skips = touch.reach == Reach::Search || part.command.as_ref().is_some_and(skips);
-            let inside = match reaches_inside(touch) {
-                false => continue,
-                true if skips && touch.access == Access::Read => Inside::Unignored(filters(beside)),
-                true => Inside::Everything,
+            if !reaches_inside(touch) {
+                continue;
+            }
+            // A command's filters start at the root, and a tool's where it stands.
+            let inside = match (&part.command, touch.access, touch.reach) {
+                (Some(command), Access::Read, _) => {
+                    searched_by(command, filters(beside, &place.root))
+                }
+                (None, Access::Read, Reach::Search) => {
+                    Inside::Unignored(filters(beside, &place.cwd))
+                }
+                _ => Inside::Everything,
             };
             let is_first = sought.inside == Inside::Nothing || sought.inside == inside;
             sought.inside = if is_first { inside } else { Inside::Everything };
@@ -93,12 +107,23 @@ pub fn take_in(parts: &mut [Part], findings: &Findings) {
             let is_swept = touch.is_glob && touch.access != Access::Write;
             if touch.access > Access::List || !touch.is_glob {
                 add(&found.also, Touch { reach: touch.reach, is_swept, ..like(touch.access) });
+                let reach = if reaches_inside(touch) { touch.reach } else { Reach::Itself };
+                add(&found.at_home, Touch { reach, is_swept, ..like(Access::Mention) });
                 is_partial |= found.is_partial && touch.is_glob;
             }
             if reaches_inside(touch) {
-                add(&found.inside, Touch { is_swept: true, ..like(touch.access) });
                 add(&found.links, Touch { is_swept: true, ..like(Access::Mention) });
                 is_partial |= found.is_partial;
+                let mut folders: HashSet<&str> = found.inside.iter().map(String::as_str).collect();
+                folders.insert(&touch.text);
+                for path in &found.inside {
+                    let is_child =
+                        path.rsplit_once('/').is_some_and(|(folder, _)| folders.contains(folder));
+                    add(
+                        std::slice::from_ref(path),
+                        Touch { is_swept: true, is_child, ..like(touch.access) },
+                    );
+                }
             }
         }
         part.touches.append(&mut added);
@@ -113,26 +138,48 @@ fn reaches_inside(touch: &Touch) -> bool {
     touch.reach != Reach::Itself && touch.access >= Access::Read
 }
 
-/// Whether the command passes over ignored files.
-fn skips(command: &Command) -> bool {
-    const WIDENING: [&str; 7] =
-        ["no-ignore", "unrestricted", "hidden", "ignore-file", "follow", "no-index", "untracked"];
-    let widens = |word: &String| match (word.strip_prefix("--"), word.strip_prefix('-')) {
-        (Some(""), _) | (None, None) => false,
-        // Git takes any start of a long flag for the whole.
-        (Some(long), _) => WIDENING.iter().any(|it| long.starts_with(it) || it.starts_with(long)),
-        (None, Some(letters)) => letters.contains(['u', '.', 'L']),
+/// How much of a folder a command reads. In doubt, all of it.
+fn searched_by(command: &Command, filters: Vec<String>) -> Inside {
+    let has = |flags: &[&str], letters: &str| {
+        command.words.iter().any(|word| match (word.strip_prefix("--"), word.strip_prefix('-')) {
+            (Some(""), _) | (None, None) => false,
+            // A long flag may be cut short.
+            (Some(long), _) => {
+                flags.iter().any(|flag| long.starts_with(flag) || flag.starts_with(long))
+            }
+            (None, Some(own)) => own.contains(|letter| letters.contains(letter)),
+        })
     };
-    let is_search = match command.words.as_slice() {
-        [git, grep, ..] if git == "git" => grep == "grep",
-        words => words.first().is_some_and(|program| program == "rg"),
-    };
-    is_search && !command.words.iter().any(widens)
+    match command.words.iter().map(String::as_str).take(2).collect::<Vec<_>>().as_slice() {
+        ["git", "grep"] if !has(&["no-index", "untracked", "recurse-submodules"], "") => {
+            Inside::Tracked
+        }
+        ["rg", ..]
+            if !has(&["no-ignore", "unrestricted", "hidden", "ignore-file", "follow"], "u.L") =>
+        {
+            Inside::Unignored(filters)
+        }
+        // An exclusion that comes first lets in all that no filter names.
+        ["grep", ..]
+            if !filters.is_empty()
+                && command
+                    .words
+                    .iter()
+                    .all(|it| !it.starts_with("--ex") || it.starts_with("--exclude-dir")) =>
+        {
+            Inside::Matching(filters)
+        }
+        _ => Inside::Everything,
+    }
 }
 
-/// The last step of each filter, which picks out no less than the whole of it.
-fn filters(parts: &[Part]) -> Vec<String> {
+/// Each filter at any depth, which picks out no less than it does.
+fn filters(parts: &[Part], from: &Location) -> Vec<String> {
     let touches = parts.iter().flat_map(|part| &part.touches);
     let globs = touches.filter(|touch| touch.is_glob && touch.access == Access::Mention);
-    globs.filter_map(|touch| touch.text.rsplit('/').next()).map(str::to_owned).collect()
+    globs
+        .map(|touch| {
+            format!("**/{}", from.inner(&touch.text).filter(|it| !it.is_empty()).unwrap_or("*"))
+        })
+        .collect()
 }

@@ -42,7 +42,7 @@ fn a_mistake_names_its_line_and_the_likely_fix() {
         ("[tools.a]\n", "schema = { type = 'strin' }", "not valid"),
         ("[commands]\n", "make = 'reed'", "did you mean `read`?"),
         ("[commands]\n", "render = { operands = 'inptu' }", "did you mean `input`?"),
-        ("", "[[budgets]]", "unknown key `budgets`"),
+        ("", "[[budgets]]", "missing field `tools`"),
     ] {
         let source = format!("{TOOLS}{start}{last_line}");
         let report =

@@ -1,20 +1,36 @@
 //! Connectors hold the access, measure the change and make it. Only the pipeline reaches them.
 
 mod files;
+mod git;
+mod http;
 mod mcp;
 mod order;
+mod past;
 mod plan;
+mod restoring;
+mod sql;
 
 use async_trait::async_trait;
 use countersign_core::policy::{Denial, Offer};
+use countersign_types::Reason;
 use serde_json::Value;
 
+/// The version that says what a call writes, where its arguments do not.
+pub(crate) const CONTENT: &str = "commit";
+
 pub(crate) use self::files::Files;
+pub(crate) use self::git::Git;
+pub use self::git::GitSettings;
+pub(crate) use self::http::Http;
+pub use self::http::{HttpSettings, HttpTool, Request, Template};
 pub(crate) use self::mcp::Mcp;
 pub use self::mcp::{McpSettings, Progress, Transport, list_tools};
 pub(crate) use self::order::Order;
 pub use self::order::Relay;
-pub(crate) use self::plan::{Outcome, Plan};
+pub(crate) use self::past::Past;
+pub(crate) use self::plan::{Execution, Intent, Kept, Outcome, Plan};
+pub(crate) use self::sql::Sql;
+pub use self::sql::{SqlSettings, SqlTarget};
 
 #[async_trait]
 pub(crate) trait Connector: Send + Sync {
@@ -24,6 +40,12 @@ pub(crate) trait Connector: Send + Sync {
     /// Measures a call, and changes nothing. The plan's effect then executes it.
     async fn preview(&self, order: &mut Order<'_>) -> Result<Plan, Fault>;
 
+    /// The same for the reverse of `past`, whose call is in `order`. Fails if the target has moved on.
+    async fn compensate(&self, order: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault>;
+
+    /// Whether an action with no outcome took effect, if the target's own record tells.
+    async fn reconcile(&self, past: &Past<'_>) -> Option<bool>;
+
     /// A read's result, as a policy's `lookup` sees it.
     fn as_lookup(&self, result: Value) -> Value {
         result
@@ -32,8 +54,31 @@ pub(crate) trait Connector: Send + Sync {
 
 #[derive(Debug)]
 pub(crate) enum Fault {
-    /// The call turns out to reach something that it may not.
+    /// The call turns out to be malformed, or to reach something that it may not.
     Denied(Denial),
     /// The agent may read the cause.
     Failed(String),
+    /// The target is no longer as the action to undo left it.
+    Moved(String),
+}
+
+impl Fault {
+    fn failed(cause: impl ToString) -> Self {
+        Self::Failed(cause.to_string())
+    }
+
+    fn invalid(cause: impl ToString) -> Self {
+        Self::Denied(Denial::new(Reason::InvalidArguments, cause.to_string()))
+    }
+}
+
+/// An effect's fault comes before any change.
+impl From<Fault> for Outcome {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Denied(denial) => Self::Failed(denial.why),
+            Fault::Failed(cause) => Self::Failed(cause),
+            Fault::Moved(_) => Self::TargetChanged,
+        }
+    }
 }

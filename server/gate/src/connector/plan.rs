@@ -1,27 +1,55 @@
 //! A measured change, and what comes of making it.
 
 use countersign_core::action::Detail;
+use countersign_core::claim::Hold;
 use countersign_core::envelope::Versions;
 use countersign_core::json;
-use countersign_types::{Digest, Preview};
+use countersign_types::{ActionId, Digest, Preview};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::pipeline::Permit;
+
+/// Contents by their SHA-256.
+pub(crate) type Kept = Vec<(Digest, Vec<u8>)>;
 
 pub(crate) struct Plan {
     /// `None` for a read, and where nothing can be measured.
     pub preview: Option<Preview>,
+    /// The pages of rows that the preview names.
+    pub pages: Kept,
     /// The same versions mean the same change.
     pub versions: Versions,
-    pub leaves: Option<Versions>,
-    /// How to put things back, and the contents that this names. Both are durable before `effect`.
-    pub undo: Option<Box<RawValue>>,
-    pub kept: Vec<(Digest, Vec<u8>)>,
-    pub effect: Box<dyn FnOnce(Permit) -> BoxFuture<'static, Outcome> + Send>,
+    /// The records that it changes, beyond those that the call names.
+    pub holds: Vec<Hold>,
+    /// Durable before `effect`.
+    pub intent: Intent,
+    pub effect: Box<dyn FnOnce(Execution) -> BoxFuture<'static, Outcome> + Send>,
 }
+
+/// What it takes to undo a change, or to find out later whether it was made.
+#[derive(Default)]
+pub(crate) struct Intent {
+    pub undo: Option<Box<RawValue>>,
+    /// The contents that `undo` names.
+    pub kept: Kept,
+    pub leaves: Option<Versions>,
+    pub trace: Option<String>,
+}
+
+/// An effect's permit, and its line to the log.
+pub(crate) struct Execution {
+    /// `None` for a lookup.
+    pub action: Option<ActionId>,
+    notes: mpsc::Sender<Note>,
+    _permit: Permit,
+}
+
+/// An intent, and where to say whether it is durable.
+pub(crate) type Note = (Intent, oneshot::Sender<bool>);
 
 pub(crate) enum Outcome {
     /// The change is durable in the target.
@@ -42,32 +70,46 @@ impl Outcome {
     }
 }
 
+impl Execution {
+    pub fn new(permit: Permit, action: Option<ActionId>) -> (Self, mpsc::Receiver<Note>) {
+        let (notes, receiver) = mpsc::channel(1);
+        (Self { action, notes, _permit: permit }, receiver)
+    }
+
+    /// True once `intent` is durable, in an action that is still running.
+    pub async fn record(&self, intent: Intent) -> bool {
+        let (sender, is_durable) = oneshot::channel();
+        self.notes.send((intent, sender)).await.is_ok() && is_durable.await == Ok(true)
+    }
+}
+
+impl Intent {
+    pub fn split(self) -> (Detail, Kept) {
+        let Self { undo, kept, leaves, trace } = self;
+        (Detail { undo, leaves, trace, ..Detail::default() }, kept)
+    }
+}
+
 impl Plan {
-    pub fn unmeasured<F>(effect: impl FnOnce(Permit) -> F + Send + 'static) -> Self
+    pub fn unmeasured<F>(effect: impl FnOnce(Execution) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        let effect = Box::new(|permit| effect(permit).boxed());
         Self {
             preview: None,
+            pages: Vec::new(),
             versions: Versions::new(),
-            leaves: None,
-            undo: None,
-            kept: Vec::new(),
-            effect,
+            holds: Vec::new(),
+            intent: Intent::default(),
+            effect: Box::new(|execution| effect(execution).boxed()),
         }
     }
 
     pub fn blocking(effect: impl FnOnce() -> Outcome + Send + 'static) -> Self {
-        Self::unmeasured(|_permit| async {
+        Self::unmeasured(|_| async {
             let outcome = tokio::task::spawn_blocking(effect).await;
             outcome.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))
         })
-    }
-
-    /// What the step `running` records.
-    pub fn take_intent(&mut self) -> Detail {
-        Detail { undo: self.undo.take(), leaves: self.leaves.take(), ..Detail::default() }
     }
 
     /// For a route's `count`.

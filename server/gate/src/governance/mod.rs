@@ -58,7 +58,7 @@ impl Gate {
             serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)?;
         let (gate, tenant) = (self.clone(), action.envelope().tenant.clone());
         let version = action.envelope().policy_version;
-        Ok(Plan::unmeasured(move |_permit| async move {
+        Ok(Plan::unmeasured(move |_| async move {
             match gate.amend(&tenant, version, &amendment).await {
                 Ok(Some(version)) => Outcome::success(&json!({ "version": version })),
                 Ok(None) => Outcome::TargetChanged,
@@ -154,6 +154,7 @@ impl Gate {
             versions: Versions::new(),
             preview_hash: Some(preview_hash(&preview)),
             windows: Some(Windows::new(now, ANSWER_WITHIN, Ask::COMMIT_WITHIN)),
+            undoes: None,
             nonce: random::nonce(),
         };
         let proposal = Proposal {
@@ -163,6 +164,7 @@ impl Gate {
             at_issue: Vec::new(),
             preview: Some(preview),
             quotas: quotas(),
+            overspent: None,
             turn: None,
             agent_says: None,
             traceparent: None,

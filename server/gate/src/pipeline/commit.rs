@@ -2,14 +2,13 @@ use countersign_core::action::{Action, Detail};
 use countersign_core::envelope::Executor;
 use countersign_core::lifecycle::{self, Event};
 use countersign_core::{hash, json};
-use countersign_store::Stored;
+use countersign_store::{Claims, Stored, Written};
 use countersign_types::{ActionId, Reason, Status};
 
 use super::execute::Spent;
-use super::recheck::{Halt, Void};
+use super::recheck::{Cleared, Halt, Void};
 use super::request::{self, Commit};
 use crate::authority::Authority;
-use crate::connector::Plan;
 use crate::error::ATTEMPTS;
 use crate::{Caller, Committed, Error, Gate, Result};
 
@@ -60,29 +59,35 @@ impl Gate {
         authority: &Authority,
         request: Option<&Commit>,
     ) -> Result<Option<Committed>> {
-        let (permit, mut plan) = match self.recheck(&action, authority, request).await {
-            Ok(cleared) => cleared,
-            Err(Halt::Void(void)) => return self.void(action, void).await,
-            Err(Halt::Error(error)) => return Err(error),
-        };
+        let Cleared { permit, mut plan, mut charges } =
+            match self.recheck(&action, authority, request).await {
+                Ok(cleared) => cleared,
+                Err(Halt::Void(void)) => return self.void(action, void).await,
+                Err(Halt::Error(error)) => return Err(error),
+            };
         // Measuring again takes time, and the window may have closed during it.
         if action.deadline().is_some_and(|deadline| self.now() >= deadline) {
             return Ok(None);
         }
         let event = if plan.is_some() { Event::Run } else { Event::Release };
-        let detail = plan.as_mut().map(Plan::take_intent).unwrap_or_default();
+        let (detail, kept) = self.intent(plan.as_mut(), &charges, self.now());
         let (step, write) = self.next_step(&action, event, detail)?;
+        // A person has let it past any budget that a person can.
+        charges.retain(|charge| charge.is_hard);
+        let write = write.claiming(Claims { holds: None, limits: charges }).keeping(kept);
+        let (tenant, id) = (action.envelope().tenant.clone(), action.id());
         action.push(step);
-        Ok(
-            match self.spend(permit, action, write.under_epoch(Some(authority.epoch)), plan).await?
-            {
-                Spent::Done(answer) if answer.status == Status::Stale => {
-                    Some(Committed::Refused(answer))
-                }
-                Spent::Done(answer) => Some(Committed::Accepted(answer)),
-                Spent::Not(_) => None,
+        match self.spend(permit, action, write.under_epoch(Some(authority.epoch)), plan).await? {
+            Spent::Done(answer) if answer.status == Status::Stale => {
+                Ok(Some(Committed::Refused(answer)))
+            }
+            Spent::Done(answer) => Ok(Some(Committed::Accepted(answer))),
+            Spent::Not(_, Written::Over(_)) => match self.current(&tenant, id).await?.action {
+                action if action.status() != Status::Approved => Ok(None),
+                action => self.void(action, Void { reason: Reason::OverBudget, cause: None }).await,
             },
-        )
+            Spent::Not(..) => Ok(None),
+        }
     }
 
     async fn void(

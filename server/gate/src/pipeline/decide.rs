@@ -1,7 +1,6 @@
 //! People's answers: a signed approval, or a rejection.
 
 use countersign_core::action::{Action, Detail};
-use countersign_core::envelope::Executor;
 use countersign_core::lifecycle::Event;
 use countersign_core::quota;
 use countersign_core::statement::{Purpose, Signature};
@@ -20,7 +19,13 @@ pub(crate) fn barred(person: &Person, action: &Action) -> Option<String> {
     if person.role == PersonRole::Auditor {
         return Some("Auditors can read, and cannot decide.".to_owned());
     }
-    if action.signatures().any(|s| s.statement.approver_of(action.envelope_hash) == Some(person.id))
+    if action.status() == Status::Unknown && quotas.is_empty() {
+        return None;
+    }
+    if action.status() == Status::NeedsApproval
+        && action
+            .signatures()
+            .any(|s| s.statement.approver_of(action.envelope_hash) == Some(person.id))
     {
         return Some("You have signed. It needs another person.".to_owned());
     }
@@ -71,10 +76,10 @@ impl Gate {
         Err(Error::Contended)
     }
 
-    /// A change to the gate itself has no agent to ask for the commit.
+    /// The operator's own action has no agent to ask for the commit.
     async fn commit_if_own(&self, action: &Action) -> Result<()> {
         let envelope = action.envelope();
-        if envelope.executor != Executor::Gate {
+        if envelope.agent_id.is_some() {
             return Ok(());
         }
         for _ in 0..ATTEMPTS {

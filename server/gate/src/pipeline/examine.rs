@@ -1,6 +1,7 @@
 //! Judges a call and measures its change. A proposal and its recheck both come through here.
 
 use countersign_core::action::Action;
+use countersign_core::claim::{Charge, Hold};
 use countersign_core::envelope::Executor;
 use countersign_core::policy::{Call, Policy, Tool, Verdict};
 use countersign_core::resource::Findings;
@@ -10,7 +11,7 @@ use serde_json::Value;
 use super::Permit;
 use crate::Gate;
 use crate::authority::Authority;
-use crate::connector::{Connector, Fault, Order, Outcome, Plan, Relay};
+use crate::connector::{Connector, Execution, Fault, Order, Outcome, Plan, Relay};
 
 /// A result any larger could not be read on a card, and is logged with every call.
 const MAX_LOOKUP_BYTES: usize = 256 << 10;
@@ -22,6 +23,11 @@ pub(super) struct Context<'a> {
     pub found: Option<&'a Findings>,
     pub relay: &'a Relay,
     pub sealed: Option<&'a Action>,
+    /// The action to reverse. It is its call that is judged.
+    pub undoes: Option<&'a Action>,
+    /// The caller cannot keep what it would overwrite.
+    pub lacks_undo: bool,
+    pub overspent: Option<usize>,
 }
 
 pub(super) struct Examined {
@@ -34,6 +40,8 @@ pub(super) struct Examined {
     pub plan: Option<Plan>,
     pub title: Option<String>,
     pub brief: Option<Brief>,
+    pub holds: Vec<Hold>,
+    pub charges: Vec<Charge>,
 }
 
 impl Examined {
@@ -47,6 +55,8 @@ impl Examined {
             plan: None,
             title: None,
             brief: None,
+            holds: Vec::new(),
+            charges: Vec::new(),
         }
     }
 }
@@ -59,6 +69,7 @@ impl From<Fault> for Verdict {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Denied(denial) => Self::Denied(denial),
+            Fault::Moved(why) => blocked(Reason::TargetChanged)(why),
             Fault::Failed(why) => blocked(Reason::PreviewFailed)(why),
         }
     }
@@ -75,6 +86,9 @@ impl Gate {
             Ok(policy) => policy,
             Err(why) => return Examined::unread(blocked(Reason::PolicyError)(why.clone())),
         };
+        let original =
+            context.undoes.and_then(|it| serde_json::from_str(it.proposal.args.get()).ok());
+        let call = &Call { args: original.as_ref().unwrap_or(call.args), ..*call };
         let mut reading = match policy.read(call) {
             Ok(reading) => reading,
             Err(denial) => return Examined::unread(Verdict::Denied(denial)),
@@ -88,6 +102,23 @@ impl Gate {
         if let Some(found) = context.found.filter(|_| examined.executor == Executor::Caller) {
             reading.take_in(found);
         }
+        reading.overspent = context.overspent;
+        if context.lacks_undo || context.undoes.is_some() {
+            reading.raise(Class::IrreversibleWrite);
+        }
+        if let Some(original) = context.undoes {
+            // The same name may since have come to mean another target.
+            if original.envelope().tool_hash != examined.tool_hash {
+                return Examined::unread(blocked(Reason::ToolChanged)(format!(
+                    "`{}` has changed since",
+                    call.tool
+                )));
+            }
+            reading.facts =
+                original.brief().and_then(|brief| serde_json::from_str(&brief.facts).ok());
+            (reading.is_undo, reading.insists) =
+                (true, Some("an undo always needs a person".to_owned()));
+        }
         let needs_a_look =
             |tool: &&Tool| tool.executor != Executor::Caller || !tool.briefing.is_empty();
         let mut failure = None;
@@ -95,19 +126,35 @@ impl Gate {
             let Context { relay, sealed, .. } = context;
             let mut order =
                 Order { call: *call, tool, sealed, relay, reading, policy: Some(policy) };
-            failure = Box::pin(self.measure(&mut order, &mut examined)).await.err();
+            failure = Box::pin(self.measure(&mut order, context.undoes, &mut examined)).await.err();
             reading = order.reading;
         }
         let verdict = failure.unwrap_or_else(|| policy.decide(call, &reading));
+        if matches!(verdict, Verdict::Allowed { .. } | Verdict::Ask(_)) {
+            let connector =
+                call.tool.split_once('_').filter(|_| examined.plan.is_some()).map_or("", |it| it.0);
+            examined.holds = reading.holds(connector);
+            examined.holds.extend(examined.plan.iter_mut().flat_map(|plan| plan.holds.drain(..)));
+            examined.charges = policy.charges(call, &reading).unwrap_or_default();
+        }
         Examined { verdict, class: Some(reading.class()), ..examined }
     }
 
     /// Each step is authorized before the next, so that no error tells of a forbidden target.
-    async fn measure(&self, order: &mut Order<'_>, examined: &mut Examined) -> Result<(), Verdict> {
+    async fn measure(
+        &self,
+        order: &mut Order<'_>,
+        undoes: Option<&Action>,
+        examined: &mut Examined,
+    ) -> Result<(), Verdict> {
         order.reaches(|_| ())?;
         let mut plan = None;
         if let Executor::Connector(name) = &order.tool.executor {
-            let plan = plan.insert(self.connector(name)?.preview(order).await?);
+            let connector = self.connector(name)?;
+            let plan = plan.insert(match undoes {
+                Some(original) => connector.compensate(order, &self.past(original)).await?,
+                None => connector.preview(order).await?,
+            });
             if plan.preview.as_ref().is_some_and(|preview| preview.undo == Undo::TooLarge) {
                 order.reading.raise(Class::IrreversibleWrite);
             }
@@ -115,7 +162,7 @@ impl Gate {
             order.reading.count = plan.count().or(changes_nothing.then_some(0));
         }
         let briefing = &order.tool.briefing;
-        if let Some(policy) = order.policy.filter(|_| !briefing.is_empty()) {
+        if let Some(policy) = order.policy.filter(|_| !briefing.is_empty() && undoes.is_none()) {
             let mut lookup = None;
             if let Some((name, args)) =
                 briefing.lookup(order.call.args).map_err(blocked(Reason::PolicyError))?
@@ -146,7 +193,8 @@ impl Gate {
         let (connector, relay) = (self.connector(name)?, &Relay::default());
         let mut order = Order { call: *call, tool, sealed: None, relay, reading, policy: None };
         let plan = connector.preview(&mut order).await.map_err(|_| failed("could not be made"))?;
-        match (plan.effect)(permit).await {
+        let (execution, _) = Execution::new(permit, None);
+        match (plan.effect)(execution).await {
             Outcome::Succeeded(result) if result.get().len() > MAX_LOOKUP_BYTES => {
                 Err(failed("gave more than 256 KiB"))
             }

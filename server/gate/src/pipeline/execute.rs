@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use countersign_core::action::{Action, Detail};
+use countersign_core::claim::Charge;
 use countersign_core::envelope::Envelope;
 use countersign_core::hash::sha256;
 use countersign_core::json;
 use countersign_core::lifecycle::{self, Event};
 use countersign_store::{ActionWrite, Written};
-use countersign_types::{Class, Reason};
+use countersign_types::{Class, Reason, Timestamp};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Permit;
-use crate::connector::{Outcome, Plan};
+use crate::connector::{Execution, Intent, Kept, Outcome, Plan};
 use crate::{Answer, Error, Gate, Result};
 
 const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(1);
@@ -22,10 +23,23 @@ const MAX_LOGGED_READ_BYTES: usize = 64 * 1024;
 pub(super) enum Spent {
     Done(Answer),
     /// The write did not go through, so nothing ran.
-    Not(Written),
+    Not(Box<Action>, Written),
 }
 
 impl Gate {
+    /// What the step `released` or `running` records.
+    pub(super) fn intent(
+        &self,
+        plan: Option<&mut Plan>,
+        charges: &[Charge],
+        now: Timestamp,
+    ) -> (Detail, Kept) {
+        let station = plan.as_ref().map(|_| self.0.station.clone());
+        let (detail, kept) =
+            plan.map(|plan| std::mem::take(&mut plan.intent)).unwrap_or_default().split();
+        (Detail { station, spent: Charge::spend_all(charges, now), ..detail }, kept)
+    }
+
     /// `write` records the last step of `action`, which is `released` or `running`.
     pub(super) async fn spend(
         &self,
@@ -40,7 +54,7 @@ impl Gate {
                     self.announce(&action);
                     Spent::Done(Answer { execute: true, ..self.answer(&action) })
                 }
-                written => Spent::Not(written),
+                written => Spent::Not(Box::new(action), written),
             });
         };
         // A task of its own, so that a caller who hangs up cannot cut it short.
@@ -56,17 +70,25 @@ impl Gate {
         write: ActionWrite,
         plan: Plan,
     ) -> Result<Spent> {
-        match self.store().write(write.keeping(plan.kept)).await? {
+        match self.store().write(write).await? {
             Written::Done => self.announce(&action),
-            written => return Ok(Spent::Not(written)),
+            written => return Ok(Spent::Not(Box::new(action), written)),
         }
+        let (execution, mut notes) = Execution::new(permit, Some(action.id()));
+        let mut effect = (plan.effect)(execution);
+        let outcome = loop {
+            tokio::select! {
+                outcome = &mut effect => break outcome,
+                Some((intent, is_durable)) = notes.recv() => { let _ = is_durable.send(self.note(&mut action, intent).await.unwrap_or(false)); }
+            }
+        };
         let saying = |message| Detail { message: Some(message), ..Detail::default() };
         let mut result = None;
         let mut giving = |whole: Box<RawValue>| Detail {
             result: Some(for_the_log(&action, result.insert(whole))),
             ..Detail::default()
         };
-        let (event, detail) = match (plan.effect)(permit).await {
+        let (event, detail) = match outcome {
             Outcome::Succeeded(whole) => (Event::Succeed, giving(whole)),
             Outcome::Erred(whole) => (Event::Fail, giving(whole)),
             Outcome::TargetChanged => (Event::Void(Reason::TargetChanged), Detail::default()),
@@ -80,6 +102,16 @@ impl Gate {
         let (gate, answer) = (self.clone(), self.answer(&action));
         tokio::spawn(async move { gate.record_late(action.envelope(), event, detail).await });
         Ok(Spent::Done(answer))
+    }
+
+    async fn note(&self, action: &mut Action, intent: Intent) -> Result<bool> {
+        let (detail, kept) = intent.split();
+        let (step, write) = self.next_step(action, Event::Note, detail)?;
+        let is_done = self.store().write(write.keeping(kept)).await? == Written::Done;
+        if is_done {
+            action.push(step);
+        }
+        Ok(is_done)
     }
 
     /// Keeps trying to record an outcome. If the gate stops first, the action becomes `unknown`.

@@ -2,6 +2,7 @@
 //!
 //! `propose` judges a call (`examine`), binds it (`seal`), and joins it to an earlier one (`retry`).
 //! `decide` takes people's answers. `commit` gets a permit (`recheck`) and spends it (`execute`).
+//! Afterwards come `settle` and `undo`.
 
 mod commit;
 mod decide;
@@ -14,9 +15,11 @@ mod request;
 mod retry;
 mod root;
 mod seal;
+mod settle;
 mod step;
+mod undo;
 
 pub(crate) use self::decide::barred;
 pub(crate) use self::recheck::{Halt, Permit};
-pub use self::request::{Commit, Label, Propose, Report, Reported, Surveyed};
+pub use self::request::{Commit, Label, Propose, Report, Reported, Reverse, Surveyed};
 pub(crate) use self::root::Roots;

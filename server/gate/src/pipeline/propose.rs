@@ -3,7 +3,7 @@ use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::log::Entry;
 use countersign_core::policy::{Denial, Reading, Tool, Verdict};
 use countersign_store::{ActionWrite, Index, Written};
-use countersign_types::Reason;
+use countersign_types::{Reason, Timestamp};
 use serde_json::json;
 
 use super::Permit;
@@ -11,6 +11,8 @@ use super::examine::{Context, Examined};
 use super::execute::Spent;
 use super::request::{Propose, Surveyed};
 use super::retry::{Claim, Retry};
+use super::seal::Sealed;
+use crate::answer::rfc3339;
 use crate::error::ATTEMPTS;
 use crate::runs::UNKNOWN_ROLE;
 use crate::{Answer, Caller, Error, Gate, Result, random, views};
@@ -36,16 +38,27 @@ impl Gate {
     pub async fn propose(&self, mut caller: Caller, request: &Propose) -> Result<Answer> {
         request.check_lengths()?;
         let place = self.place_of(&caller, request).await?;
-        let context =
-            Context { found: request.found.as_ref(), relay: &request.relay, sealed: None };
+        let mut context = Context {
+            found: request.found.as_ref(),
+            relay: &request.relay,
+            sealed: None,
+            undoes: request.undoes.as_ref(),
+            lacks_undo: request.keeps_undo == Some(false),
+            overspent: None,
+        };
+        let mut refusal = None;
         for _ in 0..ATTEMPTS {
             let call = place.around(caller.actor.call(&request.tool, &request.args));
-            let examined = match misfit(&caller, request) {
-                Some(denial) => Examined::unread(Verdict::Denied(denial)),
+            let examined = match refusal
+                .take()
+                .or_else(|| misfit(&caller, request).map(Verdict::Denied).map(Examined::unread))
+            {
+                Some(refused) => refused,
                 None => self.examine(&caller.authority, &call, context).await,
             };
             let permit = Permit::for_allowed(&examined.verdict);
-            let (action, plan) = self.seal(&caller, request, &call, examined);
+            let Sealed { action, plan, claims, kept } =
+                self.seal(&caller, request, &call, examined, context.overspent);
 
             let index = match self.match_retry(&caller, request, &action).await? {
                 Retry::Of(earlier) => return self.repeat(&caller, &earlier).await,
@@ -53,26 +66,33 @@ impl Gate {
             };
             let claim = index.retry_key.map(|key| Claim::new(key, action.envelope()));
             let write = self.first_write(&action, index).with_incident(incident(&action));
-            let write = write.under_epoch(Some(caller.authority.epoch));
-            let written = match permit {
+            let write =
+                write.claiming(claims).keeping(kept).under_epoch(Some(caller.authority.epoch));
+            let (action, written) = match permit {
                 Some(permit) => match self.spend(permit, action, write, plan).await? {
                     Spent::Done(answer) => return Ok(answer),
-                    Spent::Not(written) => written,
+                    Spent::Not(action, written) => (*action, written),
                 },
-                None => match self.store().write(write).await? {
-                    Written::Done => {
-                        self.announce(&action);
-                        return Ok(self.answer(&action));
-                    }
-                    written => written,
-                },
+                None => (action, self.store().write(write).await?),
             };
-            if let (Written::Lost, Some(claim)) = (written, claim)
-                && let Some(earlier) = self.holder_of(&caller, &claim).await?
-            {
-                return self.repeat(&caller, &earlier).await;
+            match (written, claim) {
+                (Written::Done, _) => {
+                    self.announce(&action);
+                    return Ok(self.answer(&action));
+                }
+                (Written::Held(until), _) => refusal = Some(held(action, until)),
+                (Written::Over(budget), _) => context.overspent = Some(budget),
+                (Written::Lost, Some(claim)) => {
+                    if let Some(earlier) = self.holder_of(&caller, &claim).await? {
+                        return self.repeat(&caller, &earlier).await;
+                    }
+                }
+                (Written::Lost, None) => {}
+                // Another policy may have other budgets.
+                (Written::OldEpoch, _) => {
+                    (caller, context.overspent) = (self.confirm(&caller).await?, None)
+                }
             }
-            caller = self.confirm(&caller).await?;
         }
         Err(Error::Contended)
     }
@@ -86,15 +106,29 @@ impl Gate {
     pub(crate) fn first_write(&self, action: &Action, index: Index) -> ActionWrite {
         ActionWrite::first(
             action,
-            Index { queue_item: views::queue_item(action), ..index },
+            Index {
+                queue_item: action
+                    .envelope()
+                    .windows
+                    .and_then(|it| views::queue_item(action, Some(it.answer_by))),
+                ..index
+            },
             random::salt(),
         )
     }
 }
 
+fn held(action: Action, until: Timestamp) -> Examined {
+    let Envelope { class, executor, tool_hash, resources, .. } = action.proposal.envelope;
+    let why =
+        format!("its hold ends with that write, and by {} unless that moves on", rfc3339(until));
+    let refused = Examined::unread(Verdict::Blocked { reason: Reason::Held, why });
+    Examined { class, executor, tool_hash, resources, ..refused }
+}
+
 /// Why the request does not suit whoever executes its tool, if the caller has that tool at all.
 fn misfit(caller: &Caller, request: &Propose) -> Option<Denial> {
-    if !request.is_for_gate && !request.describes_target() {
+    if request.undoes.is_some() || !(request.is_for_gate || request.describes_target()) {
         return None;
     }
     let policy = (*caller.authority.policy).as_ref().ok()?;
@@ -105,7 +139,7 @@ fn misfit(caller: &Caller, request: &Propose) -> Option<Denial> {
         }
         true if request.describes_target() => Some(Denial::new(
             Reason::InvalidArguments,
-            "the gate executes this tool, so it takes no `cwd`, `root`, `preview`, `versions` or `found`",
+            "the gate executes this tool, so it takes no `cwd`, `root`, `preview`, `versions`, `found` or `keeps_undo`",
         )),
         _ => None,
     }

@@ -1,11 +1,12 @@
 //! Just before an approved action runs, everything that its approval rested on is checked again.
 
 use countersign_core::action::Action;
+use countersign_core::claim::Charge;
 use countersign_core::envelope::Executor;
 use countersign_core::policy::{Call, Reading, Verdict};
 use countersign_core::quota::{self, Quota};
 use countersign_types::view::Person;
-use countersign_types::{Class, Reason};
+use countersign_types::{Class, Reason, Undo};
 
 use super::Commit;
 use super::examine::Context;
@@ -37,6 +38,12 @@ pub(crate) struct Void {
     pub cause: Option<String>,
 }
 
+pub(super) struct Cleared {
+    pub permit: Permit,
+    pub plan: Option<Plan>,
+    pub charges: Vec<Charge>,
+}
+
 /// Why a recheck did not pass.
 pub(crate) enum Halt {
     Void(Void),
@@ -62,13 +69,13 @@ impl Gate {
         action: &Action,
         authority: &Authority,
         request: Option<&Commit>,
-    ) -> Checked<(Permit, Option<Plan>)> {
+    ) -> Checked<Cleared> {
         let actor = self.check_bindings(action, authority).await?;
         let signers = self.signers(action).await?;
         // Who must sign comes from the policy afresh, and not from what the action stores.
-        let (quotas, plan) = match &actor {
+        let (quotas, plan, charges) = match &actor {
             Some(actor) => self.judge_again(action, actor, authority, request).await?,
-            None => (governance::quotas(), Some(self.amendment_plan(action)?)),
+            None => (governance::quotas(), Some(self.amendment_plan(action)?), Vec::new()),
         };
         if !quota::all_met(&quotas, &signers) {
             let is_revoked = signers.iter().any(|signer| !signer.is_active());
@@ -79,7 +86,7 @@ impl Gate {
         if signed_by.is_none_or(|time| self.now() >= time + action.envelope().commit_within()) {
             return void(Reason::Expired);
         }
-        Ok((Permit(()), plan))
+        Ok(Cleared { permit: Permit(()), plan, charges })
     }
 
     /// The checks that need neither the target nor a signature. Returns who asked, unless the operator did.
@@ -99,7 +106,12 @@ impl Gate {
         if policy.tool(&envelope.tool).map(|tool| tool.hash) != envelope.tool_hash {
             return void(Reason::ToolChanged);
         }
-        let Some(id) = envelope.agent_id else { return void(Reason::AuthorityRevoked) };
+        let Some(id) = envelope.agent_id else {
+            let Some(original) = self.original_of(action).await? else {
+                return void(Reason::AuthorityRevoked);
+            };
+            return Ok(Some(self.operator_for(&original).await?));
+        };
         self.actor(&envelope.tenant, id, authority)
             .await?
             .map_or(void(Reason::AuthorityRevoked), |actor| Ok(Some(actor)))
@@ -122,6 +134,11 @@ impl Gate {
         Ok(signers)
     }
 
+    async fn original_of(&self, action: &Action) -> Checked<Option<Action>> {
+        let Some(id) = action.envelope().undoes else { return Ok(None) };
+        Ok(Some(self.current(&action.envelope().tenant, id).await?.action))
+    }
+
     /// Under the same policy and tool, only a changed target can alter the verdict.
     async fn judge_again(
         &self,
@@ -129,7 +146,7 @@ impl Gate {
         actor: &Actor,
         authority: &Authority,
         request: Option<&Commit>,
-    ) -> Checked<(Vec<Quota>, Option<Plan>)> {
+    ) -> Checked<(Vec<Quota>, Option<Plan>, Vec<Charge>)> {
         let envelope = action.envelope();
         let args = serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)?;
         let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
@@ -138,14 +155,25 @@ impl Gate {
             traceparent: action.proposal.traceparent.clone(),
             progress: request.and_then(|request| request.relay.progress.clone()),
         };
-        let found = request.and_then(|request| request.found.as_ref());
-        let examined =
-            self.examine(authority, &call, Context { found, relay, sealed: Some(action) }).await;
+        let original = self.original_of(action).await?;
+        let context = Context {
+            found: request.and_then(|request| request.found.as_ref()),
+            relay,
+            sealed: Some(action),
+            undoes: original.as_ref(),
+            lacks_undo: action
+                .proposal
+                .preview
+                .as_ref()
+                .is_some_and(|it| it.undo == Undo::TooLarge),
+            overspent: action.proposal.overspent,
+        };
+        let examined = self.examine(authority, &call, context).await;
         let is_same = examined.executor == envelope.executor
             && examined.brief.as_ref() == action.brief()
             && examined.plan.as_ref().is_none_or(|plan| plan.versions == envelope.versions);
         match examined.verdict {
-            Verdict::Ask(ask) if is_same => Ok((ask.quotas, examined.plan)),
+            Verdict::Ask(ask) if is_same => Ok((ask.quotas, examined.plan, examined.charges)),
             verdict if verdict.reason() == Some(Reason::UnknownTool) => void(Reason::ToolChanged),
             verdict => Err(Halt::Void(Void {
                 reason: Reason::TargetChanged,

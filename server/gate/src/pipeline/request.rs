@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use countersign_core::action::Action;
 use countersign_core::envelope::Versions;
 use countersign_core::resource::{Findings, MAX_PATH_BYTES, Survey};
 use countersign_types::Digest;
@@ -30,11 +31,15 @@ pub struct Propose {
     pub versions: Option<BTreeMap<String, Label>>,
     /// What the caller found at the paths of a survey.
     pub found: Option<Findings>,
+    /// Whether the caller keeps what the call overwrites. If it cannot, the call is irreversible.
+    pub keeps_undo: Option<bool>,
     /// Even under a new `Idempotency-Key`, join an identical call that is waiting or approved.
     #[serde(default)]
     pub resume: bool,
     #[serde(skip)]
     pub idempotency_key: Option<String>,
+    #[serde(skip)]
+    pub undoes: Option<Action>,
     /// The caller can execute nothing itself, as over MCP.
     #[serde(skip)]
     pub is_for_gate: bool,
@@ -67,6 +72,16 @@ pub enum Reported {
     Succeeded,
     Failed,
     Unknown,
+}
+
+/// Asks for an undo. A caller that will carry it out itself describes it, as in a proposal.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct Reverse {
+    pub run: Option<Label>,
+    pub reason: Option<String>,
+    pub preview: Option<Value>,
+    pub versions: Option<BTreeMap<String, Label>>,
 }
 
 /// The paths to look at before proposing a call.
@@ -139,6 +154,7 @@ impl Propose {
             || self.preview.is_some()
             || self.versions.is_some()
             || self.found.is_some()
+            || self.keeps_undo.is_some()
     }
 
     /// A child run is one run, whatever its calls say.

@@ -8,6 +8,7 @@ use countersign_store::Index;
 use countersign_types::{Class, Digest, Reason, Status};
 
 use super::Propose;
+use crate::connector::CONTENT;
 use crate::{Caller, Error, Gate, Result};
 
 pub(super) enum Retry {
@@ -91,8 +92,9 @@ impl Gate {
                 )
                 .await?
             }
+            Status::Rejected | Status::Succeeded if has_other_content(&earlier, new) => true,
             Status::Succeeded => {
-                earlier.steps().filter_map(|step| step.detail.leaves.as_ref()).any(differs)
+                earlier.latest(|detail| detail.leaves.as_ref()).is_some_and(differs)
             }
             _ => false,
         };
@@ -110,6 +112,16 @@ impl Gate {
             .then_some(Some(earlier))
             .ok_or(Error::KeyReused)
     }
+}
+
+/// The same arguments can stand for another change, as a branch's name does for its latest commit.
+fn has_other_content(earlier: &Action, new: &Action) -> bool {
+    let [before, now] = [earlier, new].map(|action| action.envelope().versions.get(CONTENT));
+    let is_done_already = new.last().detail.reason == Some(Reason::TargetChanged);
+    earlier.envelope().executor != Executor::Caller
+        && before.is_some()
+        && before != now
+        && !is_done_already
 }
 
 /// A blocked call counts: a delete that is retried finds nothing left to measure.

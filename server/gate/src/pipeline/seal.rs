@@ -4,14 +4,22 @@ use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
 use countersign_core::envelope::{Envelope, Executor, Windows};
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::{hash, json};
-use countersign_types::{ActionId, Change, Count, Mark, Preview, Source, Status};
+use countersign_store::Claims;
+use countersign_types::{ActionId, Change, Count, Mark, Preview, Source, Status, Undo};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::examine::Examined;
 use super::request::{self, Propose};
-use crate::connector::Plan;
+use crate::connector::{Kept, Plan};
 use crate::{Caller, Gate, answer, random};
+
+pub(super) struct Sealed {
+    pub action: Action,
+    pub plan: Option<Plan>,
+    pub claims: Claims,
+    pub kept: Kept,
+}
 
 impl Gate {
     pub(super) fn seal(
@@ -20,27 +28,48 @@ impl Gate {
         request: &Propose,
         call: &Call<'_>,
         examined: Examined,
-    ) -> (Action, Option<Plan>) {
-        let Examined { verdict, class, executor, tool_hash, resources, mut plan, title, brief } =
-            examined;
-        let now = self.now();
+        overspent: Option<usize>,
+    ) -> Sealed {
+        let Examined {
+            verdict,
+            class,
+            executor,
+            tool_hash,
+            resources,
+            mut plan,
+            title,
+            brief,
+            holds,
+            charges,
+        } = examined;
+        let (now, mut kept) = (self.now(), Vec::new());
         let mut detail = Detail {
             reason: verdict.reason(),
             message: answer::cause_for_agent(&verdict),
             ..Detail::default()
         };
+        if let Verdict::Allowed { .. } = verdict {
+            (detail, kept) = self.intent(plan.as_mut(), &charges, now);
+        }
         let (mut preview, versions) = match (&mut plan, &verdict) {
             (_, Verdict::Denied(_) | Verdict::Blocked { .. }) => Default::default(),
             (Some(plan), _) => {
-                if let Verdict::Allowed { .. } = verdict {
-                    detail = plan.take_intent();
-                }
+                kept.append(&mut plan.pages);
                 (plan.preview.take(), std::mem::take(&mut plan.versions))
             }
-            (None, _) => {
-                (request.preview.as_ref().map(supplied), request::versions(&request.versions))
-            }
+            (None, _) => (supplied(request), request::versions(&request.versions)),
         };
+        let run = request.run_of(caller);
+        let holder = (!holds.is_empty()).then(|| {
+            hash::sha256_of_parts(&[
+                caller.id().0.as_bytes(),
+                run.as_deref().unwrap_or_default().as_bytes(),
+            ])
+        });
+        // Once a person is asked on account of one budget, only those that deny still matter.
+        let limits =
+            charges.into_iter().filter(|charge| charge.is_hard || overspent.is_none()).collect();
+        let claims = Claims { holds: holder.map(|holder| (holder, holds)), limits };
         if brief.is_some() {
             let preview = preview.get_or_insert_with(|| Preview::new(Source::Measured));
             (preview.title, preview.brief) = (title.or(preview.title.take()), brief);
@@ -64,10 +93,10 @@ impl Gate {
         let envelope = Envelope {
             action: ActionId(random::id(now)),
             tenant: caller.actor.agent.tenant.clone(),
-            agent_id: Some(caller.actor.agent.id),
+            agent_id: caller.agent_id(),
             agent: call.agent.to_owned(),
             role: call.role.to_owned(),
-            run: request.run_of(caller),
+            run,
             on_behalf_of: call.on_behalf_of.map(str::to_owned),
             tool: call.tool.to_owned(),
             executor,
@@ -81,6 +110,7 @@ impl Gate {
             versions,
             preview_hash: preview.as_ref().map(preview_hash),
             windows,
+            undoes: request.undoes.as_ref().map(Action::id),
             nonce: random::nonce(),
         };
         let proposal = Proposal {
@@ -90,16 +120,27 @@ impl Gate {
             at_issue,
             preview,
             quotas,
+            overspent,
             turn: request::text(&request.turn).map(str::to_owned),
             agent_says: request.reason.clone().filter(|reason| !reason.is_empty()),
             traceparent: request.relay.traceparent.clone(),
         };
-        (Action::new(proposal, Step { status, at: now, detail }), plan)
+        Sealed {
+            action: Action::new(proposal, Step { status, at: now, detail }),
+            plan,
+            claims,
+            kept,
+        }
     }
 }
 
 /// The caller's preview is kept whole. Its count and diff are picked out, and no route sees them.
-fn supplied(preview: &Value) -> Preview {
+fn supplied(request: &Propose) -> Option<Preview> {
+    let nothing = request.keeps_undo.map(|_| serde_json::json!({}));
+    let preview = request.preview.as_ref().or(nothing.as_ref())?;
+    let undo = request
+        .keeps_undo
+        .map_or(Undo::NotKept, |keeps| if keeps { Undo::Kept } else { Undo::TooLarge });
     let changes = preview.get("changes").and_then(|it| Vec::<Change>::deserialize(it).ok());
     let changes = changes.filter(|changes| changes.iter().all(adds_up)).unwrap_or_default();
     let mut rest = preview.clone();
@@ -108,7 +149,7 @@ fn supplied(preview: &Value) -> Preview {
     }
     let records = preview.get("count").and_then(Value::as_u64).map(|it| Count::new(it, "record"));
     let count = records.or_else(|| (!changes.is_empty()).then(|| Count::lines(&changes)));
-    Preview { count, changes, ..Preview::new(Source::Supplied(rest.to_string())) }
+    Some(Preview { count, changes, undo, ..Preview::new(Source::Supplied(rest.to_string())) })
 }
 
 fn adds_up(change: &Change) -> bool {

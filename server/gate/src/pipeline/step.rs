@@ -3,10 +3,10 @@
 use countersign_core::action::{Action, Detail, Step};
 use countersign_core::lifecycle::Event;
 use countersign_store::{ActionWrite, Stored, Written};
-use countersign_types::{ActionId, Tenant};
+use countersign_types::{ActionId, Class, Status, Tenant};
 
 use crate::error::ATTEMPTS;
-use crate::{Caller, Error, Gate, Result, random};
+use crate::{Caller, Error, Gate, Result, random, views};
 
 impl Gate {
     /// The action, after any lapse that is due. Nothing relies on a timer having fired.
@@ -54,9 +54,15 @@ impl Gate {
         event: Event,
         detail: Detail,
     ) -> Result<(Step, ActionWrite)> {
+        // A read that the gate lost track of has changed nothing, so nobody need look into it.
+        let is_lost_read = action.status() == Status::Running
+            && action.envelope().class == Some(Class::Read)
+            && matches!(event, Event::Lapse | Event::LoseTrack);
+        let event = if is_lost_read { Event::Fail } else { event };
         let too_late = || Error::Conflict(format!("this action is already {}", action.status()));
         let step = action.step_for(event, self.now(), detail).ok_or_else(too_late)?;
         let write = ActionWrite::next(action, &step, random::salt());
-        Ok((step, write))
+        let item = (step.status == Status::Unknown).then(|| views::queue_item(action, None));
+        Ok((step, write.queued_as(item.flatten())))
     }
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod sample;
+mod services;
 
 use std::net::Ipv4Addr;
 
@@ -31,7 +32,7 @@ pub async fn run(options: Options) -> Result<()> {
     };
     let address = listener.local_addr()?;
     let folder = tempfile::Builder::new().prefix("countersign-demo-").tempdir()?;
-    let config = Config::load(&sample::write(folder.path(), address)?)?;
+    let config = Config::load(&sample::write(folder.path(), address).await?)?;
     let server = Server::prepare(&config, Clock::system()).await?;
 
     let (gate, tenant) = (server.gate.clone(), Tenant::new(Tenant::DEFAULT));
@@ -49,6 +50,7 @@ pub async fn run(options: Options) -> Result<()> {
             "\nOpen this link and create a passkey:\n\n  {link}\n\n\
              The agents work on the files in {}\n\
              Change one before you approve its write, and the commit is refused.\n\
+             Beside them are a customer database, a repository and its remote.\n\
              Ctrl-C stops the demo and deletes them.\n",
             files.display()
         );

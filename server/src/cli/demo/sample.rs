@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 
+use super::services;
 use crate::cli::init::{self, Preset};
 
 const DEPLOY: &str = r#"# Production settings for the storefront.
@@ -54,13 +55,23 @@ pub struct Script {
 }
 
 /// Sets `folder` up as `countersign init` would, with files to work on. Returns the configuration.
-pub fn write(folder: &Path, address: SocketAddr) -> anyhow::Result<PathBuf> {
+pub async fn write(folder: &Path, address: SocketAddr) -> anyhow::Result<PathBuf> {
     let config =
         init::write(folder, Preset::Starter, &format!("http://localhost:{}", address.port()))?;
     for (path, text) in FILES {
         let path = folder.join("repo").join(path);
         fs::create_dir_all(path.parent().ok_or(io::Error::from(io::ErrorKind::NotFound))?)?;
         fs::write(path, text)?;
+    }
+    services::fill_database(&folder.join("crm.db"))?;
+    services::fill_repository(folder)?;
+    let connectors =
+        format!(include_str!("connectors.template"), refunds = services::start_refunds().await?);
+    for (path, more) in [
+        (config.clone(), connectors.as_str()),
+        (folder.join("policy.toml"), include_str!("roles.toml")),
+    ] {
+        fs::write(&path, fs::read_to_string(&path)? + more)?;
     }
     Ok(config)
 }
@@ -96,6 +107,41 @@ pub fn scripts() -> Vec<Script> {
                 "body": "Failed payments are now retried up to three times.\nNo action is needed.",
             }),
             "Support asked to hear of changes to checkout.",
+        ),
+        script(
+            "archiver",
+            "support",
+            "crm_execute",
+            json!({ "sql": "UPDATE customers SET status = 'dormant', updated_at = CURRENT_TIMESTAMP WHERE last_order < '2026-11-01' AND plan <> 'test'" }),
+            "Marking a few customers who have not ordered lately.",
+        ),
+        script(
+            "cleaner",
+            "support",
+            "crm_execute",
+            json!({ "sql": "DELETE FROM customers WHERE plan = 'test'" }),
+            "Removing the test accounts.",
+        ),
+        script(
+            "corrector",
+            "support",
+            "crm_execute",
+            json!({ "sql": "INSERT INTO notes (customer, note) VALUES (42, 'Prefers email')" }),
+            "They asked us not to call.",
+        ),
+        script(
+            "refunder",
+            "support",
+            "pay_refund",
+            json!({ "order": 5120, "amount": 640 }),
+            "The desk arrived broken.",
+        ),
+        script(
+            "releaser",
+            "releaser",
+            "app_push",
+            json!({ "branch": "main" }),
+            "Publishing 1.4.0.",
         ),
         script(
             "scribe",

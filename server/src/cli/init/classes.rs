@@ -2,6 +2,7 @@
 //!
 //! A server's hints can make a tool stricter. They never, by themselves, make it run unasked.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use countersign_core::mistake::excerpt;
@@ -12,11 +13,15 @@ use serde_json::Value;
 
 use super::connectors::Draft;
 
-const READING: &str =
-    "describe diff fetch find get info list log lookup read search show status tree view";
-const WRITING: &str = "add apply cancel checkout clear commit create delete drop edit exec execute insert merge move \
+/// A name that starts with one of these reads.
+const VERBS: &str = "describe fetch find get list lookup read search show view";
+/// These do after `git`, or where the server says so too.
+const NOUNS: &str = "diff info log status tree";
+const WRITING: &str = "add and apply archive change mark modify publish submit \
+ cancel checkout clear commit create delete drop edit exec execute insert merge move \
     post purge push put remove rename replace reset run send set toggle trigger update upload write";
-const SECRET: &str = "credential credentials env password passwords secret secrets token tokens";
+const SECRET: &str =
+    "credential credentials env key keys password passwords secret secrets token tokens";
 /// These reach all that is in a folder.
 const DEEP: &str = "archive copy delete grep move remove rename";
 const PATHS: &str =
@@ -40,7 +45,11 @@ pub fn policy(connectors: &[(&Draft, Definitions)]) -> String {
     let mut role =
         format!("tools = {}\n", list(listed.map(|(it, _)| format!("{}_*", it.name)).collect()));
     if tools.contains("= \"file") || tools.contains("= \"path") {
-        let others = connectors.iter().flat_map(|(draft, _)| &draft.folders);
+        let others = connectors
+            .iter()
+            .flat_map(|(draft, _)| &draft.folders)
+            .collect::<BTreeSet<_>>()
+            .into_iter();
         let escaped = |folder: &String| {
             folder
                 .chars()
@@ -100,9 +109,16 @@ fn tool(name: &str, definition: &Value, is_local: bool) -> String {
         }
         _ => None,
     };
+    let is_git = words.first().is_some_and(|word| word == "git");
+    let starts = |list: &str| {
+        words.get(usize::from(is_git)).is_some_and(|word| list.split(' ').any(|it| it == word))
+    };
+    let reads = starts(VERBS)
+        || (is_git && starts(NOUNS))
+        || (hint("readOnlyHint") == Some(true) && (has(VERBS) || has(NOUNS)));
     let class = match () {
         () if has(SECRET) => Class::Credential,
-        () if has(READING) && !has(WRITING) && hint("readOnlyHint") != Some(false) => Class::Read,
+        () if reads && !has(WRITING) && hint("readOnlyHint") != Some(false) => Class::Read,
         () if preview.is_some() => Class::ReversibleWrite,
         () if hint("openWorldHint") == Some(false) => Class::IrreversibleWrite,
         () => Class::External,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use countersign_core::mistake::from_toml;
 use jsonc_parser::ParseOptions;
 use serde::Deserialize;
@@ -26,6 +26,8 @@ pub struct Server {
     /// The project that relative paths start from.
     #[serde(skip)]
     pub folder: PathBuf,
+    #[serde(skip)]
+    fault: Option<String>,
     command: Option<Value>,
     args: Vec<Value>,
     #[serde(alias = "environment")]
@@ -70,8 +72,15 @@ pub fn read(path: &Path) -> Result<Vec<Server>> {
     for (folder, place) in places {
         let list = LISTS.iter().find_map(|pointer| place.pointer(pointer)?.as_object());
         for (name, entry) in list.into_iter().flatten().filter(|(_, entry)| entry.is_object()) {
-            let server: Server = serde_path_to_error::deserialize(entry)
-                .with_context(|| format!("{}: server `{name}` cannot be read", path.display()))?;
+            let mut members = entry.as_object().cloned().unwrap_or_default();
+            members.retain(|key, value| {
+                !value.is_null() && (key != "url" || entry.get("httpUrl").is_none())
+            });
+            let server = serde_path_to_error::deserialize(Value::from(members));
+            let server = server.unwrap_or_else(|error| Server {
+                fault: Some(format!("it cannot be read: {error}")),
+                ..Server::default()
+            });
             let server = Server { name: name.clone(), folder: folder.clone(), ..server };
             if !servers
                 .iter()
@@ -133,10 +142,17 @@ impl Server {
         self.enabled_tools.as_ref().is_none_or(has) && !has(&self.disabled_tools)
     }
 
-    pub fn why_left_out(&self) -> Option<&'static str> {
+    pub fn why_left_out(&self) -> Option<&str> {
         let words = self.words();
         let is_gate = |pair: &[String]| matches!(pair, [it, mcp] if it.ends_with("countersign") && mcp == "mcp");
         match () {
+            () if self.fault.is_some() => self.fault.as_deref(),
+            () if self.headers().values().any(|value| value.contains("Bearer csa_")) => {
+                Some("it is this gate")
+            }
+            () if self.url.as_ref().is_some_and(|url| url.starts_with("ws")) => {
+                Some("it uses a WebSocket")
+            }
             () if self.disabled || self.enabled == Some(false) => Some("it is switched off"),
             () if words.windows(2).any(is_gate) => Some("it is this gate"),
             () if self.transport.as_deref() == Some("sse") => {

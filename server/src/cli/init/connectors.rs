@@ -8,7 +8,8 @@ use toml::{Table, Value};
 use super::client_file::Server;
 
 pub const SECRETS: &str = "secrets";
-const SECRET_WORDS: [&str; 6] = ["key", "token", "secret", "pass", "auth", "credential"];
+const SECRET_WORDS: [&str; 9] =
+    ["key", "token", "secret", "pass", "pwd", "auth", "bearer", "credential", "cookie"];
 /// After these comes where the server's own code is, and not what it works on.
 const OWN_FOLDER_FLAGS: [&str; 5] = ["--directory", "--project", "--prefix", "--from", "-C"];
 
@@ -36,7 +37,7 @@ pub fn draft(server: Server, taken: &[&str]) -> Result<Draft, String> {
         Draft { name, server, table: String::new(), folders: Vec::new(), secrets: BTreeMap::new() };
     let lines = match draft.server.url.clone().filter(|_| draft.server.words().is_empty()) {
         Some(url) => {
-            let url = draft.value("url", &url, url.contains(['?', '@']))?;
+            let url = draft.value("url", &url, looks_secret(&url))?;
             [vec![format!("url = {url}")], draft.map("headers", draft.server.headers())?].concat()
         }
         None => draft.command()?,
@@ -46,7 +47,16 @@ pub fn draft(server: Server, taken: &[&str]) -> Result<Draft, String> {
 }
 
 fn is_secret_name(text: &str) -> bool {
-    SECRET_WORDS.iter().any(|word| text.to_lowercase().contains(word))
+    let text = text.to_lowercase();
+    SECRET_WORDS.iter().any(|word| text.contains(word)) || text.ends_with("-pat")
+}
+
+/// It names a secret and gives its value, is a URL with more than a place in it, or has a long random run.
+fn looks_secret(text: &str) -> bool {
+    let is_random = |run: &str| run.len() >= 20 && run.contains(|c: char| c.is_ascii_digit());
+    (is_secret_name(text) && text.contains(['=', ':']))
+        || (text.contains("://") && text.contains(['@', '?']))
+        || text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c)).any(is_random)
 }
 
 impl Draft {
@@ -66,10 +76,9 @@ impl Draft {
             {
                 self.folders.push(word.clone());
             }
-            let flag = word.split_once('=').map_or(previous.as_str(), |(flag, _)| flag);
-            let is_named_secret =
-                (flag.starts_with('-') || word.contains('=')) && is_secret_name(flag);
-            let is_secret = is_named_secret || (word.contains("://") && word.contains(['@', '?']));
+            let follows_flag =
+                previous.starts_with('-') && !previous.contains('=') && is_secret_name(&previous);
+            let is_secret = follows_flag || (!place.exists() && looks_secret(&word));
             words.push(self.value(&format!("argument-{index}"), &word, is_secret)?);
             previous = word;
         }
@@ -146,7 +155,10 @@ impl Draft {
         }
         let name = format!("{}-{label}", self.name)
             .replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
-        let file = Path::new(SECRETS).join(name);
+        let mut file = Path::new(SECRETS).join(name);
+        while self.secrets.contains_key(&file) {
+            file.as_mut_os_string().push("-");
+        }
         let table = Table::from_iter([("file".to_owned(), file.to_string_lossy().as_ref().into())]);
         self.secrets.insert(file, done);
         Ok(table.into())

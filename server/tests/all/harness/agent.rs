@@ -141,6 +141,10 @@ impl Agent {
         self.post(&format!("/v1/actions/{}/{verb}", action.id()), body).await
     }
 
+    pub async fn undo(&self, action: &Reply) -> Reply {
+        self.act(action, "undo", json!({})).await
+    }
+
     pub async fn commit(&self, action: &Reply) -> Reply {
         self.act(action, "commit", json!({ "envelope_hash": action["envelope_hash"] })).await
     }

@@ -2,8 +2,10 @@
 
 mod agent;
 mod browser;
+mod database;
 pub mod mcp;
 mod program;
+mod service;
 
 use std::fs;
 use std::net::TcpListener;
@@ -23,7 +25,9 @@ use tokio::task::JoinHandle;
 
 pub use self::agent::{Agent, Reply};
 pub use self::browser::Browser;
+pub use self::database::{Database, Guarded};
 pub use self::program::{Program, Ran, Serving};
+pub use self::service::Service;
 
 pub const POLICY: &str = include_str!("policy.toml");
 pub const UPSTREAM_POLICY: &str = include_str!("upstream.toml");
@@ -293,12 +297,19 @@ pub fn default_tenant() -> Tenant {
     Tenant::new(Tenant::DEFAULT)
 }
 
-async fn new_schema(folder: &TempDir) -> String {
-    let server = std::env::var("COUNTERSIGN_TEST_POSTGRES").expect(
+fn postgres_server() -> String {
+    std::env::var("COUNTERSIGN_TEST_POSTGRES").expect(
         "these tests need PostgreSQL: run them with `make test`, or under scripts/with-postgres",
-    );
+    )
+}
+
+fn unique_name(folder: &TempDir) -> String {
     let unique = countersign_core::hash::sha256(folder.path().as_os_str().as_encoded_bytes());
-    let schema = format!("test_{}", unique.short().replace(' ', ""));
+    format!("test_{}", unique.short().replace(' ', ""))
+}
+
+async fn new_schema(folder: &TempDir) -> String {
+    let (server, schema) = (postgres_server(), unique_name(folder));
     sqlx::any::install_default_drivers();
     let mut connection = AnyConnection::connect(&server).await.unwrap();
     connection.execute(AssertSqlSafe(format!("CREATE SCHEMA {schema}"))).await.unwrap();

@@ -39,7 +39,7 @@ impl Pattern {
 
     /// Whether this restricting pattern meets `touch`, a folder above it, or something inside it.
     pub fn hits(&self, touch: &Touch, whole_root: &Location) -> Hit {
-        if self.kind != touch.kind {
+        if self.kind != touch.kind || (touch.is_child && !self.may_end_at(&touch.text)) {
             return Hit::No;
         }
         if with_schema(touch).is_some_and(|touch| self.hits(&touch, whole_root) == Hit::Yes) {
@@ -61,6 +61,15 @@ impl Pattern {
         } else {
             Hit::No
         }
+    }
+
+    fn may_end_at(&self, path: &str) -> bool {
+        let name = fold(path.rsplit_once('/').map_or(path, |(_, name)| name));
+        let bare = name.trim_end_matches(['.', ' ']);
+        self.ways.iter().any(|way| match way.iter().rfind(|step| matches!(step, Step::One(_))) {
+            Some(Step::One(glob)) => glob.matches(&name) || (bare != name && glob.matches(bare)),
+            _ => true,
+        })
     }
 
     fn meets(&self, way: &[Step], touch: &Touch, text: &str, root: &str, expand: bool) -> bool {

@@ -1,6 +1,8 @@
 //! The tables that SQL reads and writes, in PostgreSQL's dialect or SQLite's.
 
 mod functions;
+mod generated;
+mod outline;
 mod statement;
 mod tokens;
 
@@ -13,6 +15,8 @@ use sqlparser::keywords::Keyword::{FROM, IN, INTO, JOIN, SELECT, TABLE};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+pub use self::generated::{Definition, Generated, NEXT_ID};
+pub use self::outline::{Outline, TableName};
 use super::{Invalid, Part};
 use crate::mistake::excerpt;
 
@@ -24,6 +28,34 @@ const STACK_PER_BYTE: usize = 256;
 const STACK_PER_LEVEL: usize = 256 << 10;
 
 pub(super) fn read(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
+    parsed(text, |readings| {
+        let statements = readings.iter().flat_map(|(_, statements)| *statements);
+        statements.map(|statement| statement::read(statement, floor)).collect()
+    })
+}
+
+/// Each way to read the text must be fit for a trial. The outline is of the database's own way.
+pub fn outline(text: &str, is_sqlite: bool) -> Result<Outline, Invalid> {
+    parsed(text, |readings| {
+        let outlines =
+            readings.iter().map(|(dialect, it)| Ok((*dialect == is_sqlite, outline::of(it)?)));
+        let outlines: Vec<_> = outlines.collect::<Result<_, Invalid>>()?;
+        Ok(outlines
+            .into_iter()
+            .max_by_key(|(is_own, _)| *is_own)
+            .map(|(_, it)| it)
+            .unwrap_or_default())
+    })
+}
+
+/// The statements, after whether they are as SQLite has them.
+type Readings<'a> = [(bool, &'a [Statement])];
+
+/// `then` runs, and the trees are dropped, on a stack that is deep enough for them.
+fn parsed<T>(
+    text: &str,
+    then: impl FnOnce(&Readings<'_>) -> Result<T, Invalid>,
+) -> Result<T, Invalid> {
     if text.len() > MAX_SQL_BYTES || text.contains('\0') {
         return Err(Invalid::new("SQL has at most 1 MiB, and no NUL"));
     }
@@ -31,11 +63,14 @@ pub(super) fn read(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
         text.as_bytes().windows(4).filter(|word| word.eq_ignore_ascii_case(b"join")).count();
     let levels = 2 + joins.min(tokens::MAX_JOINS) + text.matches('(').count().min(MAX_DEPTH);
     let stack = STACK_PER_LEVEL * levels + STACK_PER_BYTE * text.len();
-    stacker::maybe_grow(stack, stack, || read_both_ways(text, floor))
+    stacker::maybe_grow(stack, stack, || read_both_ways(text, then))
 }
 
 /// The gate does not know which database will run it, and they quote and comment differently.
-fn read_both_ways(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
+fn read_both_ways<T>(
+    text: &str,
+    then: impl FnOnce(&Readings<'_>) -> Result<T, Invalid>,
+) -> Result<T, Invalid> {
     let mut readings = vec![Reading::new(text, &PostgreSqlDialect {})];
     let may_differ = text.contains(['$', '[', '`', '\\', '\r']) || text.contains("/*");
     if may_differ || readings.iter().all(|reading| reading.statements.is_err()) {
@@ -53,14 +88,14 @@ fn read_both_ways(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
         ));
     }
 
-    let statements = parsed.iter().flat_map(|reading| reading.statements.iter().flatten());
-    let parts = statements
-        .map(|statement| statement::read(statement, floor))
-        .collect::<Result<Vec<_>, _>>()?;
-    if parts.is_empty() {
+    let dialects = [false, true].into_iter().zip(&readings);
+    let readings: Vec<_> = dialects
+        .filter_map(|(is_sqlite, it)| Some((is_sqlite, it.statements.as_deref().ok()?)))
+        .collect();
+    if readings.iter().all(|(_, statements)| statements.is_empty()) {
         return Err(Invalid::new("the SQL has no statement"));
     }
-    Ok(parts)
+    then(&readings)
 }
 
 struct Reading {

@@ -8,12 +8,11 @@ use countersign_core::json;
 use countersign_core::resource::{Access, Kind, Touch};
 use countersign_disk::snapshot::{ABSENT, Contents, Depth, KEEP_BYTES, Node, Snapshot};
 use countersign_types::Undo;
-use serde_json::json;
 
 use super::root::{Leaf, Real, Root, failed};
 use super::tools::Operation;
-use super::{apply, preview};
-use crate::connector::{Fault, Outcome, Plan};
+use super::{Recipe, apply, preview};
+use crate::connector::{Fault, Intent, Outcome, Plan};
 
 /// An operation with its paths resolved, and what is at them.
 pub(super) struct Located {
@@ -107,19 +106,19 @@ impl Located {
         left: &str,
         change: impl FnOnce(&Root, &Real, &str) -> Outcome + Send + 'static,
     ) -> Plan {
-        let Self { root, path, snapshot, .. } = self;
+        let Self { root, path, mut snapshot, .. } = self;
         let version = snapshot.version();
         let is_kept = preview.undo == Undo::Kept;
-        Plan {
-            preview: Some(preview),
-            versions: versions([(&path, &version)]),
-            leaves: Some(versions([(&path, left)])),
+        let intent = Intent {
+            kept: if is_kept { snapshot.take_kept() } else { Vec::new() },
             undo: is_kept.then(|| {
-                json::text(&json!({ "restore": path.shown(), "if": left, "to": snapshot.0 }))
+                json::text(&Recipe::Restore([(path.shown().to_owned(), snapshot)].into()))
             }),
-            kept: if is_kept { snapshot.into_kept() } else { Vec::new() },
-            ..Plan::blocking(move || change(&root, &path, &version))
-        }
+            leaves: Some(versions([(&path, left)])),
+            trace: None,
+        };
+        let (preview, versions) = (Some(preview), versions([(&path, &version)]));
+        Plan { preview, versions, intent, ..Plan::blocking(move || change(&root, &path, &version)) }
     }
 
     fn rename(self, destination: Real) -> Result<Plan, Fault> {
@@ -136,8 +135,14 @@ impl Located {
         Ok(Plan {
             preview: Some(preview::of_move(&path, &destination, &snapshot)),
             versions: versions([(&path, &version), (&destination, ABSENT)]),
-            leaves: Some(versions([(&path, ABSENT), (&destination, &version)])),
-            undo: Some(json::text(&json!({ "move": to, "if": version, "to": from }))),
+            intent: Intent {
+                leaves: Some(versions([(&path, ABSENT), (&destination, &version)])),
+                undo: Some(json::text(&Recipe::Move {
+                    source: to.to_owned(),
+                    destination: from.to_owned(),
+                })),
+                ..Intent::default()
+            },
             ..Plan::blocking(move || apply::rename(&root, &path, &version, &destination))
         })
     }
@@ -147,13 +152,14 @@ impl Located {
         let is_read = matches!(self.operation, Operation::Read { .. } | Operation::List { .. });
         let inside = self.snapshot.0.iter().skip(1).map(|(below, _)| below.as_str());
         let ends = || [&self.path].into_iter().chain(&self.destination);
-        let paths = [""]
-            .into_iter()
-            .chain(inside)
-            .flat_map(|below| ends().map(move |end| end.below(below)));
         let access = if is_read { Access::Read } else { Access::Write };
-        paths
-            .map(|path| Touch::new(Kind::Path, self.root.locate(&path).as_str().into(), access))
+        let touch = |end: &Real, below: &str| {
+            let path = self.root.locate(&end.below(below)).as_str().to_owned();
+            Touch { is_swept: !below.is_empty(), ..Touch::new(Kind::Path, path, access) }
+        };
+        [""].into_iter()
+            .chain(inside)
+            .flat_map(|below| ends().map(move |end| touch(end, below)))
             .collect()
     }
 

@@ -7,6 +7,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use countersign_core::policy::Denial;
 use countersign_core::resource::Location;
+use countersign_disk::restore::Shelf;
 use countersign_disk::snapshot::{Depth, MAX_DEPTH, Snapshot};
 use countersign_types::Reason;
 use parking_lot::Mutex;
@@ -139,4 +140,13 @@ pub(super) fn sync(dir: &Dir) -> io::Result<()> {
 
 pub(super) fn failed(path: &str, error: &io::Error) -> Fault {
     Fault::Failed(format!("`{path}`: {error}"))
+}
+
+impl Shelf for super::Files {
+    fn folder_of<'a>(&self, path: &'a str, create: bool) -> io::Result<(Dir, &'a str)> {
+        Ok((
+            self.0.parent(&Real(path.to_owned()), create)?,
+            path.rsplit('/').next().unwrap_or(path),
+        ))
+    }
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 use countersign_core::json;
 use countersign_types::Class;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientRequest, RequestMetaObject, ServerResult,
+    CallToolRequest, CallToolRequestParams, ClientRequest, ErrorCode, RequestMetaObject,
+    ServerResult,
 };
 use rmcp::service::{PeerRequestOptions, ServiceError};
 use rmcp::transport::streamable_http_client::StreamableHttpError;
 use serde_json::json;
 
 use super::Session;
-use crate::connector::{Order, Outcome, Relay};
+use crate::connector::{Order, Outcome, Plan, Relay};
 
 pub(super) struct Call {
     session: Arc<Session>,
@@ -31,6 +32,10 @@ impl Call {
         Self { session, params, relay: order.relay.clone(), timeout, is_read }
     }
 
+    pub fn plan(self) -> Plan {
+        Plan::unmeasured(|_| self.send())
+    }
+
     pub async fn send(self) -> Outcome {
         let Self { session, params, relay, timeout, is_read } = self;
         let lost = |cause: &str| match is_read {
@@ -39,57 +44,60 @@ impl Call {
         };
         let not_taken =
             || Outcome::Failed("its server did not take the call; try again".to_owned());
+        let wants_input = || {
+            Outcome::Failed("its server asks for input, which the gate does not pass on".to_owned())
+        };
         if session.peer.is_transport_closed() {
             return not_taken();
         }
-        match exchange(&session, params, relay, timeout).await {
-            Ok(ServerResult::CallToolResult(result)) if result.is_error == Some(true) => {
-                Outcome::Erred(json::text(&result))
+        let mut meta = RequestMetaObject::new();
+        relay.traceparent.into_iter().for_each(|traceparent| meta.set_traceparent(traceparent));
+        let options = PeerRequestOptions::with_timeout(timeout).with_meta(meta);
+        let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
+        let (mut expecting, garbled) = (session.tap.expect(), session.tap.garbled.notified());
+        let exchange = async {
+            let sent = session.peer.send_request_with_option(request, options).await?;
+            relay
+                .progress
+                .into_iter()
+                .for_each(|it| expecting.listen(sent.progress_token.clone(), it));
+            let id = sent.id.clone();
+            sent.await_response().await.map(|read| (expecting.result(&id), read))
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = exchange => answer,
+            () = garbled => Err(ServiceError::UnexpectedResponse),
+        };
+        match answer {
+            Ok((Some((result, true)), _)) => Outcome::Erred(result),
+            Ok((Some((result, false)), _)) => Outcome::Succeeded(result),
+            Ok((None, ServerResult::CallToolResult(_) | ServerResult::EmptyResult(_))) => {
+                Outcome::success(&json!({ "content": [] }))
             }
-            Ok(ServerResult::CallToolResult(result)) => Outcome::success(&result),
-            Ok(ServerResult::EmptyResult(_)) => Outcome::success(&json!({ "content": [] })),
-            Ok(ServerResult::InputRequiredResult(_)) => Outcome::Failed(
-                "its server asks for input, which the gate does not pass on".to_owned(),
-            ),
-            Ok(_) => lost("its server's answer cannot be read"),
+            Ok((None, ServerResult::InputRequiredResult(_))) => wants_input(),
+            Ok(_) | Err(ServiceError::UnexpectedResponse) => {
+                lost("its server's answer cannot be read")
+            }
+            Err(ServiceError::McpError(error))
+                if error.code == ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY =>
+            {
+                wants_input()
+            }
             Err(ServiceError::McpError(error)) => {
                 Outcome::Erred(json::text(&json!({ "error": error })))
             }
             Err(ServiceError::Timeout { .. }) => lost("its server did not answer in time"),
-            Err(ServiceError::ResponseTooLarge { .. }) => {
-                lost("its server's answer is over 32 MiB")
-            }
             Err(error) => {
                 session.retire();
                 if was_not_taken(&error) {
                     not_taken()
                 } else {
-                    lost("its server stopped during the call")
+                    lost("its server stopped, or sent over 32 MiB")
                 }
             }
         }
     }
-}
-
-async fn exchange(
-    session: &Session,
-    params: CallToolRequestParams,
-    relay: Relay,
-    timeout: Duration,
-) -> Result<ServerResult, ServiceError> {
-    let mut meta = RequestMetaObject::new();
-    if let Some(traceparent) = relay.traceparent {
-        meta.set_traceparent(traceparent);
-    }
-    let options = PeerRequestOptions::with_timeout(timeout).with_meta(meta);
-    let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
-    let sent = session.peer.send_request_with_option(request, options).await?;
-    let Some(listener) = relay.progress else { return sent.await_response().await };
-    let token = sent.progress_token.clone();
-    session.ear.listeners.lock().insert(token.clone(), listener);
-    let result = sent.await_response().await;
-    session.ear.listeners.lock().remove(&token);
-    result
 }
 
 /// Whether the failure shows that the server did not act on the request.

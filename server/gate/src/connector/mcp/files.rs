@@ -2,18 +2,20 @@
 
 use std::path::Path;
 
-use countersign_core::policy::Call;
 use countersign_core::resource::{Access, Kind, Touch};
-use countersign_disk::snapshot::{Depth, Node};
-use countersign_disk::{Pinned, diff, look, on_disk, pin, resolve};
-use countersign_types::{Count, Preview, Undo};
+use countersign_core::{json, policy};
+use countersign_disk::restore::{Shelf, WholeDisk};
+use countersign_disk::snapshot::{Depth, Node, Snapshot};
+use countersign_disk::{Pinned, diff, look, on_disk, pin};
+use countersign_types::{Class, Count, Preview, Source, Undo};
 use tokio::task::block_in_place;
 
-use crate::connector::{Fault, Order, Plan};
+use super::call::Call;
+use crate::connector::{Execution, Fault, Intent, Order, Plan};
 
 /// With no root, the server may take a relative path from its own folder, where the gate's files are.
 pub(super) fn mention_from(folder: &Path, order: &mut Order<'_>) -> Result<(), Fault> {
-    let call = Call { cwd: folder.to_str(), ..order.call };
+    let call = policy::Call { cwd: folder.to_str(), ..order.call };
     let Some(Ok(there)) = order.policy.map(|policy| policy.read(&call)) else { return Ok(()) };
     let here = order.reading.survey();
     let others = there.survey().into_keys().filter(|path| !here.contains_key(path));
@@ -21,16 +23,39 @@ pub(super) fn mention_from(folder: &Path, order: &mut Order<'_>) -> Result<(), F
     order.reaches(|reading| reading.also_touches(touches))
 }
 
-pub(super) fn measure(order: &mut Order<'_>, plan: Plan) -> Result<Plan, Fault> {
+pub(super) fn measure(order: &mut Order<'_>, call: Call) -> Result<Plan, Fault> {
     let survey = order.reading.survey();
     if survey.is_empty() {
-        return Ok(plan);
+        return Ok(call.plan());
     }
     block_in_place(|| {
         let findings = look(&survey, order.reading.place.root.as_str());
         order.reaches(|reading| reading.take_in(&findings))?;
         let pinned = pin(&survey, Depth::Itself);
-        Ok(Plan { preview: edited(order, &pinned), versions: pinned.versions, ..plan })
+        let mut preview = edited(order, &pinned);
+        let Pinned { versions, mut written, writes_in_folder, is_incomplete } = pinned;
+        // A tool of a higher class may do more than write the files that it names.
+        let only_writes =
+            order.reading.class() == Class::ReversibleWrite || order.tool.edit.is_some();
+        let undo = match () {
+            () if only_writes && is_incomplete => Undo::TooLarge,
+            () if only_writes && !writes_in_folder && !written.is_empty() => Undo::Kept,
+            () => return Ok(Plan { preview, versions, ..call.plan() }),
+        };
+        preview.get_or_insert_with(|| Preview::new(Source::Measured)).undo = undo;
+        if undo == Undo::TooLarge {
+            return Ok(Plan { preview, versions, ..call.plan() });
+        }
+        let kept = written.values_mut().flat_map(Snapshot::take_kept).collect();
+        let intent = Intent { undo: Some(json::text(&written)), kept, ..Intent::default() };
+        let paths: Vec<_> = written.into_keys().collect();
+        let noting = Plan::unmeasured(|execution: Execution| async move {
+            let (outcome, leaves) =
+                (call.send().await, Some(block_in_place(|| WholeDisk.versions(&paths))));
+            execution.record(Intent { leaves, ..Intent::default() }).await;
+            outcome
+        });
+        Ok(Plan { preview, versions, intent, ..noting })
     })
 }
 
@@ -38,7 +63,7 @@ pub(super) fn measure(order: &mut Order<'_>, plan: Plan) -> Result<Plan, Fault> 
 fn edited(order: &Order<'_>, pinned: &Pinned) -> Option<Preview> {
     let (edit, place) = (order.tool.edit.as_ref()?, &order.reading.place);
     let path = place.cwd.join(edit.path(order.call.args)?).ok()?;
-    let (verb, before) = match pinned.written.get(&resolve(&on_disk(path.as_str())?))?.top() {
+    let (verb, before) = match pinned.at(&on_disk(path.as_str())?)?.top() {
         None => ("Create", ""),
         Some(Node::File(contents)) => ("Change", contents.text()?),
         Some(_) => return None,

@@ -2,7 +2,10 @@
 
 mod call;
 mod files;
+mod pipe;
+mod remote;
 mod session;
+mod tap;
 mod transport;
 
 use std::sync::Arc;
@@ -11,6 +14,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use countersign_core::policy::{Definitions, Denial, Offer, Tools};
 use countersign_core::resource::Location;
+use countersign_disk::restore::WholeDisk;
 use countersign_types::Reason;
 use serde_json::Value;
 use tokio::sync::{Mutex, Notify};
@@ -20,7 +24,7 @@ use self::call::Call;
 pub use self::session::Progress;
 use self::session::Session;
 pub use self::transport::Transport;
-use super::{Connector, Fault, Order, Plan};
+use super::{Connector, Fault, Order, Past, Plan, restoring};
 
 /// Calls do not try to start a server that has only just failed to.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -123,16 +127,24 @@ impl Connector for Mcp {
             return Err(Fault::Denied(Denial::new(Reason::UnknownTool, why)));
         }
         let call = Call::new(session, order, self.settings.timeout);
-        let plan = Plan::unmeasured(|_permit| call.send());
         // A command works on this disk. A server at a URL does if it has been given a root.
         match (&self.settings.transport, &self.settings.root) {
-            (Transport::Url { .. }, None) => Ok(plan),
+            (Transport::Url { .. }, None) => Ok(call.plan()),
             (Transport::Command { folder, .. }, None) => {
                 files::mention_from(folder, order)?;
-                files::measure(order, plan)
+                files::measure(order, call)
             }
-            (_, Some(_)) => files::measure(order, plan),
+            (_, Some(_)) => files::measure(order, call),
         }
+    }
+
+    /// Only files can be put back, and the gate does that itself.
+    async fn compensate(&self, _: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault> {
+        restoring::plan(WholeDisk, past.recipe()?, past).await
+    }
+
+    async fn reconcile(&self, _: &Past<'_>) -> Option<bool> {
+        None
     }
 
     /// Structured content, unless it only wraps the text. Text is read as JSON if it is JSON.

@@ -1,6 +1,5 @@
 //! One connection to an upstream server.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,15 +10,15 @@ use parking_lot::{Mutex, RwLock};
 use rmcp::ClientHandler;
 use rmcp::model::{
     ClientCapabilities, ClientConfig, ClientRequest, Implementation, ListToolsRequest,
-    PaginatedRequestParams, ProgressNotificationParam, ProgressToken, ServerResult,
-    SubscriptionFilter,
+    PaginatedRequestParams, ProgressNotificationParam, ServerResult, SubscriptionFilter,
 };
 use rmcp::service::{NotificationContext, Peer, RoleClient, RunningServiceCancellationToken};
 use serde_json::Value;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use super::Transport;
+use super::tap::Tap;
 
 /// Long enough for a launcher such as `npx` to fetch its package.
 const START_WITHIN: Duration = Duration::from_secs(60);
@@ -31,7 +30,7 @@ pub type Progress = ProgressNotificationParam;
 
 pub(super) struct Session {
     pub peer: Peer<RoleClient>,
-    pub ear: Ear,
+    pub tap: Arc<Tap>,
     connector: String,
     tools: RwLock<Definitions>,
     is_broken: AtomicBool,
@@ -40,9 +39,8 @@ pub(super) struct Session {
 
 /// Hears the server. It declares no capability, so the server gets no roots, sampling or forms.
 #[derive(Clone)]
-pub(super) struct Ear {
+struct Ear {
     news: Arc<Notify>,
-    pub listeners: Arc<Mutex<HashMap<ProgressToken, mpsc::Sender<Progress>>>>,
 }
 
 impl ClientHandler for Ear {
@@ -54,13 +52,6 @@ impl ClientHandler for Ear {
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
         self.news.notify_one();
     }
-
-    async fn on_progress(&self, progress: Progress, _: NotificationContext<RoleClient>) {
-        if let Some(listener) = self.listeners.lock().get(&progress.progress_token) {
-            // A caller that falls behind misses some.
-            let _ = listener.try_send(progress);
-        }
-    }
 }
 
 impl Session {
@@ -69,8 +60,8 @@ impl Session {
         transport: &Transport,
         news: &Arc<Notify>,
     ) -> Result<Arc<Self>, String> {
-        let ear = Ear { news: Arc::clone(news), listeners: Arc::default() };
-        let service = tokio::time::timeout(START_WITHIN, transport.connect(connector, ear.clone()));
+        let (ear, tap) = (Ear { news: Arc::clone(news) }, Arc::default());
+        let service = tokio::time::timeout(START_WITHIN, transport.connect(connector, ear, &tap));
         let service = service.await.map_err(|_| "it did not start within 60 seconds")??;
         let (peer, stop, news) =
             (service.peer().clone(), service.cancellation_token(), Arc::clone(news));
@@ -82,7 +73,7 @@ impl Session {
         });
         let session = Self {
             peer,
-            ear,
+            tap,
             connector: connector.to_owned(),
             tools: RwLock::default(),
             is_broken: AtomicBool::new(false),

@@ -1,0 +1,227 @@
+//! The `http` connector: requests that the configuration declares, with secrets that the gate adds.
+
+mod exchange;
+mod measure;
+mod template;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use countersign_core::claim::Hold;
+use countersign_core::hash::canonical;
+use countersign_core::json;
+use countersign_core::policy::{BuiltIn, Offer, Tools};
+use countersign_types::{Class, Undo};
+use reqwest::Method;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use self::exchange::{Filled, Service};
+use self::measure::{Current, Update};
+pub use self::template::Template;
+use super::{Connector, Fault, Intent, Order, Past, Plan};
+
+#[derive(Clone, Debug)]
+pub struct HttpSettings {
+    /// What each tool's path is added to.
+    pub url: SecretString,
+    /// Its path may be the secret, so cards show only its origin.
+    pub is_url_secret: bool,
+    pub headers: BTreeMap<String, SecretString>,
+    pub timeout: Duration,
+    pub tools: BTreeMap<String, HttpTool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HttpTool {
+    pub description: String,
+    pub request: Request,
+    pub schema: Option<Value>,
+    /// Where to read the resource that it changes.
+    pub current: Option<Template>,
+    /// Where the service has a record of it, by `{action}`.
+    pub record: Option<Template>,
+    /// The request that makes up for it.
+    pub undo: Option<Request>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: Method,
+    pub path: Template,
+}
+
+/// The fields that an update changed, as they were and as it set them.
+#[derive(Serialize, Deserialize)]
+struct Recipe {
+    before: Option<Value>,
+    after: Option<Value>,
+}
+
+pub(crate) struct Http {
+    service: Service,
+    tools: BTreeMap<String, HttpTool>,
+}
+
+impl Http {
+    pub fn new(mut settings: HttpSettings) -> Self {
+        Self { tools: std::mem::take(&mut settings.tools), service: Service::new(settings) }
+    }
+
+    fn tool(&self, name: &str) -> Result<&HttpTool, Fault> {
+        let verb = name.split_once('_').map_or(name, |(_, verb)| verb);
+        self.tools.get(verb).ok_or_else(|| Fault::failed("the connector has no such tool"))
+    }
+
+    /// The arguments that the path does not take are the body or, where there is none, the query.
+    fn fill(&self, Request { method, path }: &Request, args: &Value) -> Result<Filled, Fault> {
+        let mut rest: Map<_, _> = args.as_object().cloned().unwrap_or_default();
+        rest.retain(|name, _| !path.names().any(|taken| taken == name));
+        let has_body = [Method::POST, Method::PUT, Method::PATCH].contains(method);
+        let query = if has_body { Map::new() } else { std::mem::take(&mut rest) };
+        let path = path.fill(args, &query).map_err(Fault::invalid)?;
+        Ok(Filled {
+            method: method.clone(),
+            path,
+            body: has_body.then(|| rest.into()),
+            condition: None,
+        })
+    }
+
+    async fn current(&self, tool: &HttpTool, args: &Value) -> Result<Option<Current>, Fault> {
+        let Some(template) = &tool.current else { return Ok(None) };
+        let path = template.fill(args, &Map::new()).map_err(Fault::invalid)?;
+        Current::read(&self.service, path).await.map(Some)
+    }
+
+    fn plan(
+        &self,
+        order: &Order<'_>,
+        mut request: Filled,
+        current: Option<Current>,
+        undo: Undo,
+    ) -> Plan {
+        request.condition =
+            current.as_ref().filter(|it| it.is_of(&request)).and_then(Current::condition);
+        let preview = Some(measure::preview(&self.service, &request, current.as_ref(), undo));
+        let mut versions: BTreeMap<_, _> =
+            current.iter().map(|it| (it.path.clone(), it.version())).collect();
+        versions.insert(
+            "request".to_owned(),
+            canonical(&json::text(&(&request.path, &request.body)).get()).to_string(),
+        );
+        let holds = current
+            .iter()
+            .map(|it| Hold::on(self.service.settings.url.expose_secret(), &it.path))
+            .collect();
+        let (service, traceparent) = (self.service.clone(), order.relay.traceparent.clone());
+        let send = Plan::unmeasured(move |execution| async move {
+            service.execute(&request, execution.action, traceparent).await
+        });
+        Plan { preview, versions, holds, ..send }
+    }
+}
+
+#[async_trait]
+impl Connector for Http {
+    fn describe(&self) -> Offer {
+        let describe = |(name, tool): (&String, &HttpTool)| {
+            let class =
+                if tool.request.method == Method::GET { Class::Read } else { Class::External };
+            // With no schema, it takes what its path does and no more.
+            let names: Vec<_> = tool.request.path.names().map(|name| (name, None)).collect();
+            let (name, plain) = BuiltIn::of_texts(name, class, &names, &tool.description);
+            (name, BuiltIn { schema: tool.schema.clone().unwrap_or(plain.schema.clone()), ..plain })
+        };
+        let HttpSettings { url, headers, .. } = &*self.service.settings;
+        let headers: Vec<_> =
+            headers.iter().map(|(name, value)| (name, value.expose_secret())).collect();
+        let request = |it: &Request| format!("{} {}", it.method, it.path);
+        let tools: Vec<_> = self
+            .tools
+            .iter()
+            .map(|(name, it)| (name, request(&it.request), it.undo.as_ref().map(request)))
+            .collect();
+        let target = format!("http:{}", json!([url.expose_secret(), headers, tools]));
+        Offer {
+            target,
+            root: None,
+            tools: Tools::BuiltIn(self.tools.iter().map(describe).collect()),
+        }
+    }
+
+    async fn preview(&self, order: &mut Order<'_>) -> Result<Plan, Fault> {
+        let (tool, args) = (self.tool(order.call.tool)?, order.call.args);
+        let request = self.fill(&tool.request, args)?;
+        let current = self.current(tool, args).await?;
+        let update = current.as_ref().and_then(|current| Update::of(&request, current));
+        let reverse = update.and_then(|update| update.reverse()).filter(|_| tool.undo.is_none());
+        let undo = match (&tool.undo, &reverse) {
+            (Some(_), _) => Undo::Compensable,
+            (_, Some(_)) => Undo::Kept,
+            _ => Undo::NotKept,
+        };
+        if undo == Undo::NotKept && order.reading.class() == Class::ReversibleWrite {
+            order.reading.raise(Class::IrreversibleWrite);
+        }
+        let recipe = (undo != Undo::NotKept)
+            .then(|| json::text(&Recipe { after: request.body.clone(), before: reverse }));
+        let is_read = request.method == Method::GET;
+        let plan = self.plan(order, request, current, undo);
+        Ok(Plan {
+            preview: plan.preview.filter(|_| !is_read),
+            intent: Intent { undo: recipe, ..Intent::default() },
+            ..plan
+        })
+    }
+
+    async fn compensate(&self, order: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault> {
+        let (tool, args, recipe) =
+            (self.tool(order.call.tool)?, order.call.args, past.recipe::<Recipe>()?);
+        if let Some(Request { method, path }) = &tool.undo {
+            let result = past
+                .action
+                .latest(|detail| serde_json::from_str::<Value>(detail.result.as_ref()?.get()).ok());
+            let path = path
+                .fill(&known(past, result.and_then(|it| it.get("body").cloned())), &Map::new())
+                .map_err(Fault::failed)?;
+            let request = Filled { method: method.clone(), path, body: None, condition: None };
+            return Ok(self.plan(order, request, None, Undo::NotKept));
+        }
+        let (sent, current) = (self.fill(&tool.request, args)?, self.current(tool, args).await?);
+        let is_as_left =
+            |current: &&Current| recipe.after.as_ref().is_some_and(|after| current.has(after));
+        let current = current
+            .filter(|it| is_as_left(&it))
+            .ok_or_else(|| Fault::Moved("the resource has changed since".to_owned()))?;
+        let request = Filled { body: recipe.before, ..sent };
+        Ok(self.plan(order, request, Some(current), Undo::NotKept))
+    }
+
+    /// A service with no record of it may simply not have one yet, or keep none of failures.
+    async fn reconcile(&self, past: &Past<'_>) -> Option<bool> {
+        let envelope = past.action.envelope();
+        let record = self
+            .tool(&envelope.tool)
+            .ok()?
+            .record
+            .as_ref()
+            .filter(|_| envelope.undoes.is_none())?;
+        let found =
+            Current::read(&self.service, record.fill(&known(past, None), &Map::new()).ok()?)
+                .await
+                .ok()?;
+        found.body.is_some_and(|body| body != json!([]) && !body.is_null()).then_some(true)
+    }
+}
+
+/// What a path may name after the call: its arguments, `action`, and the body of its `result`.
+fn known(past: &Past<'_>, result: Option<Value>) -> Value {
+    let mut known: Map<_, _> =
+        serde_json::from_str(past.action.proposal.args.get()).unwrap_or_default();
+    known.insert("action".to_owned(), past.action.id().to_string().into());
+    known.insert("result".to_owned(), result.unwrap_or_default());
+    known.into()
+}

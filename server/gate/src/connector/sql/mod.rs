@@ -1,0 +1,221 @@
+//! The `sql` connector. A preview runs the SQL and rolls it back. A commit runs it again, and
+//! keeps it only if it changed the very same rows in the very same way.
+
+mod postgres;
+mod preview;
+mod query;
+mod reverse;
+mod sqlite;
+mod tally;
+mod trial;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use countersign_core::envelope::Versions;
+use countersign_core::json;
+use countersign_core::policy::{BuiltIn, Offer, Tools};
+use countersign_core::resource::sql::outline;
+use countersign_core::resource::{Access, Kind, Touch};
+use countersign_types::{Class, Undo};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use self::reverse::Recipe;
+use self::trial::{Database, Script, Trial};
+use super::{Connector, Execution, Fault, Intent, Order, Outcome, Past, Plan};
+
+/// Each takes up to two connections.
+const AT_ONCE: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct SqlSettings {
+    pub target: SqlTarget,
+    pub lock_timeout: Duration,
+    pub statement_timeout: Duration,
+    /// For a query's answer.
+    pub max_rows: u64,
+    /// For one change.
+    pub max_changes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub enum SqlTarget {
+    Sqlite(PathBuf),
+    Postgres(SecretString),
+}
+
+#[derive(Clone)]
+pub(crate) struct Sql {
+    settings: SqlSettings,
+    database: Arc<dyn Database>,
+    turns: Arc<Semaphore>,
+}
+
+impl Sql {
+    pub fn new(settings: SqlSettings) -> Self {
+        // SQLite has one writer, and those that wait for it here do not time out.
+        let (database, turns): (Arc<dyn Database>, _) = match &settings.target {
+            SqlTarget::Sqlite(path) => (Arc::new(sqlite::Sqlite::new(path, &settings)), 1),
+            SqlTarget::Postgres(url) => {
+                (Arc::new(postgres::Postgres::new(url, &settings)), AT_ONCE)
+            }
+        };
+        Self { settings, database, turns: Arc::new(Semaphore::new(turns)) }
+    }
+
+    fn target(&self) -> String {
+        match &self.settings.target {
+            SqlTarget::Sqlite(path) => format!("sqlite:{}", path.display()),
+            SqlTarget::Postgres(url) => url.expose_secret().to_owned(),
+        }
+    }
+
+    fn is_sqlite(&self) -> bool {
+        matches!(self.settings.target, SqlTarget::Sqlite(_))
+    }
+
+    /// Runs `script` and rolls it back.
+    async fn rehearse(&self, script: &Arc<Script>) -> Result<Trial, Fault> {
+        let _turn = self.turns.acquire().await.map_err(Fault::failed)?;
+        let (trial, open) = self.database.attempt(Arc::clone(script), true).await?;
+        open.roll_back().await;
+        Ok(trial)
+    }
+
+    async fn plan(&self, order: &mut Order<'_>, script: Script) -> Result<Plan, Fault> {
+        let script = Arc::new(script);
+        let (preview, versions, holds, pages) = match order.sealed {
+            // The commit compares what it really does, which says more than another rehearsal could.
+            Some(sealed) => (
+                sealed.proposal.preview.clone(),
+                sealed.envelope().versions.clone(),
+                vec![],
+                vec![],
+            ),
+            None => {
+                let mut trial = self.rehearse(&script).await?;
+                let (versions, holds) = (trial.versions(), trial.holds(&self.target()));
+                let pages = std::mem::take(&mut trial.rows.pages);
+                (Some(preview::of(trial, &script)), versions, holds, pages)
+            }
+        };
+        // SQLite's names ignore case even in quotes, so a table that the call names is judged as it does.
+        let named = order.reading.resources();
+        let is_named = |name: &&String| {
+            named.iter().any(|it| self.is_sqlite() && it.eq_ignore_ascii_case(name))
+        };
+        let tables = versions
+            .keys()
+            .filter(|name| !is_named(name))
+            .filter_map(|name| name.strip_prefix("table:"));
+        let touches =
+            tables.map(|name| Touch::new(Kind::Table, name.to_owned(), Access::Write)).collect();
+        order.reaches(|reading| reading.also_touches(touches))?;
+        if script.outline.changes_schema {
+            order.reading.insists = Some("a change of schema always needs a person".to_owned());
+        }
+        let keeps_undo = preview.as_ref().is_some_and(|preview| preview.undo == Undo::Kept);
+        let (sql, approved) = (self.clone(), versions.clone());
+        let commit = move |execution| async move {
+            sql.commit(execution, script, &approved, keeps_undo).await.unwrap_or_else(Outcome::from)
+        };
+        Ok(Plan { preview, versions, holds, pages, ..Plan::unmeasured(commit) })
+    }
+
+    async fn commit(
+        &self,
+        execution: Execution,
+        script: Arc<Script>,
+        approved: &Versions,
+        keeps_undo: bool,
+    ) -> Result<Outcome, Fault> {
+        let _turn = self.turns.acquire().await.map_err(Fault::failed)?;
+        let (mut trial, open) = self.database.attempt(script, keeps_undo).await?;
+        let is_same = trial.versions() == *approved;
+        let intent = Intent {
+            undo: keeps_undo.then(|| json::text(&Recipe::of(&trial))),
+            kept: std::mem::take(&mut trial.rows.pages),
+            trace: Some(open.trace()),
+            leaves: None,
+        };
+        if !is_same || !execution.record(intent).await {
+            open.roll_back().await;
+            let unrecorded =
+                || Outcome::Failed("it could not be recorded, so it was rolled back".to_owned());
+            return Ok(if is_same { unrecorded() } else { Outcome::TargetChanged });
+        }
+        let counts = trial
+            .rows
+            .records
+            .iter()
+            .map(|it| json!({ "table": it.table, "verb": it.verb, "count": it.count }));
+        let result = json!({ "count": trial.count(), "changes": counts.collect::<Vec<_>>() });
+        Ok(open.commit().await.map_or_else(|outcome| outcome, |()| Outcome::success(&result)))
+    }
+}
+
+#[async_trait]
+impl Connector for Sql {
+    fn describe(&self) -> Offer {
+        let (sql, rows) = ([("sql", Some("sql"))], self.settings.max_rows);
+        let dialect = if self.is_sqlite() { "SQLite" } else { "PostgreSQL" };
+        let query = format!("Runs one read-only {dialect} query, and returns at most {rows} rows.");
+        let execute = format!(
+            "Runs {dialect} statements that change rows or tables, all or none. Leave out BEGIN and COMMIT."
+        );
+        let tools = [
+            BuiltIn::of_texts("query", Class::Read, &sql, &query),
+            BuiltIn::of_texts("execute", Class::IrreversibleWrite, &sql, &execute),
+        ];
+        Offer {
+            target: format!("sql:{}", self.target()),
+            root: None,
+            tools: Tools::BuiltIn(tools.into()),
+        }
+    }
+
+    async fn preview(&self, order: &mut Order<'_>) -> Result<Plan, Fault> {
+        let text = order.text("sql")?.to_owned();
+        let outline = outline(&text, self.is_sqlite()).map_err(Fault::invalid)?;
+        match (order.verb(), outline.is_query) {
+            ("query", true) if outline.statements == 1 => {
+                let database = Arc::clone(&self.database);
+                let answer = |rows| Outcome::success(&rows);
+                Ok(Plan::unmeasured(move |_| async move {
+                    database.query(text).await.map_or_else(Outcome::from, answer)
+                }))
+            }
+            ("query", _) => Err(Fault::invalid("a query is one statement that only reads")),
+            (_, true) => Err(Fault::invalid("this only reads, so send it as a query")),
+            (_, false) => self.plan(order, Script::of(text, outline)).await,
+        }
+    }
+
+    async fn compensate(&self, order: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault> {
+        let rows = past.recipe::<Recipe>()?.load(past, self.is_sqlite()).await?;
+        self.plan(order, rows.undo()).await
+    }
+
+    async fn reconcile(&self, past: &Past<'_>) -> Option<bool> {
+        // Nothing is committed until this is recorded, and that is refused once an action is `unknown`.
+        let Some(trace) = past.action.latest(|detail| detail.trace.as_ref()) else {
+            return Some(false);
+        };
+        if !self.is_sqlite() {
+            return self.database.was_committed(trace).await;
+        }
+        let rows = past.recipe::<Recipe>().ok()?.load(past, true).await.ok()?;
+        let holds = async |script| match self.rehearse(&Arc::new(script)).await {
+            Ok(_) => Some(true),
+            Err(Fault::Moved(_)) => Some(false),
+            Err(_) => None,
+        };
+        let (is_after, is_before) =
+            (holds(rows.check(true)).await?, holds(rows.check(false)).await?);
+        (is_after != is_before).then_some(is_after)
+    }
+}

@@ -1,0 +1,257 @@
+//! PostgreSQL as a target. Each call has connections of its own, so that it leaves nothing behind.
+
+mod capture;
+mod catalogue;
+mod query;
+
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use secrecy::{ExposeSecret, SecretString};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use self::capture::Pair;
+use super::query::Rows;
+use super::tally::Tally;
+use super::trial::{Database, Open, Script, Step, Trial, text_literal, too_many};
+use super::{AT_ONCE, SqlSettings};
+use crate::connector::{Fault, Outcome};
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+
+pub(super) struct Postgres {
+    url: SecretString,
+    settings: SqlSettings,
+    queries: Semaphore,
+}
+
+struct Transaction {
+    db: PgConnection,
+    id: String,
+    commit_within: Duration,
+}
+
+/// A database's detail may quote rows, so only its message goes on.
+impl From<sqlx::Error> for Fault {
+    fn from(error: sqlx::Error) -> Self {
+        let Some(said) = error.as_database_error() else {
+            tracing::error!("an `sql` connector: {error}");
+            return Self::failed("its database does not answer; the gate's log has the cause");
+        };
+        match said.code().as_deref() {
+            Some("40001") => {
+                Self::Moved("another transaction changed one of its rows meanwhile".to_owned())
+            }
+            _ => Self::failed(said.message()),
+        }
+    }
+}
+
+/// Sends text that may have several statements, and drops whatever rows they give.
+async fn run(db: &mut PgConnection, sql: impl Into<String>) -> Result<(), Fault> {
+    let mut results = sqlx::raw_sql(AssertSqlSafe(sql.into())).fetch_many(db);
+    while results.try_next().await?.is_some() {}
+    Ok(())
+}
+
+fn late<T>(_: T) -> Fault {
+    Fault::failed("it ran past the statement time-out")
+}
+
+impl Postgres {
+    pub fn new(url: &SecretString, settings: &SqlSettings) -> Self {
+        Self { url: url.clone(), settings: settings.clone(), queries: Semaphore::new(AT_ONCE) }
+    }
+
+    async fn connect(&self) -> Result<PgConnection, Fault> {
+        let options =
+            PgConnectOptions::from_str(self.url.expose_secret())?.application_name("countersign");
+        let connecting = timeout(CONNECT_WITHIN, PgConnection::connect_with(&options)).await;
+        connecting.map_err(|_| Fault::failed("its database does not answer"))?.map_err(Fault::from)
+    }
+
+    /// The settings last only for the transaction, so they are safe behind a pooler.
+    fn begin(&self, mode: &str) -> String {
+        let [lock, statement] =
+            [self.settings.lock_timeout, self.settings.statement_timeout].map(|it| it.as_millis());
+        format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ {mode};
+             SET LOCAL lock_timeout = {lock}; SET LOCAL statement_timeout = {statement};
+             SET LOCAL idle_in_transaction_session_timeout = {};
+             SET LOCAL client_connection_check_interval = 1000; SET LOCAL jit = off;
+             SET LOCAL standard_conforming_strings = on; SET LOCAL extra_float_digits = 3;
+             SET LOCAL DateStyle = ISO; SET LOCAL bytea_output = hex; SET LOCAL client_min_messages = error;",
+            self.whole_trial().as_millis(),
+        )
+    }
+
+    /// Reading the changed rows takes some times longer than changing them.
+    fn whole_trial(&self) -> Duration {
+        CONNECT_WITHIN + self.settings.statement_timeout * 4
+    }
+
+    async fn try_out(
+        &self,
+        script: &Script,
+        keeps_rows: bool,
+    ) -> Result<(Trial, Transaction), Fault> {
+        let (mut writer, mut witness) = tokio::try_join!(self.connect(), self.connect())?;
+        let (outline, mut trial) = (&script.outline, Trial::default());
+        let mut losing = Vec::new();
+        for (name, how) in &outline.losses {
+            losing
+                .extend(catalogue::find(&mut witness, &name.sql).await?.map(|table| (table, how)));
+        }
+        // Before the snapshot, so that no row gets in between the count and the loss.
+        let locks = losing
+            .iter()
+            .filter(|(table, _)| table.can_lock)
+            .map(|(it, _)| format!("LOCK TABLE {} IN SHARE MODE;", it.sql));
+        run(&mut writer, self.begin("READ WRITE") + &locks.collect::<String>()).await?;
+        let select = "SELECT pg_export_snapshot(), current_setting('track_counts') = 'on'";
+        let (snapshot, counts): (String, bool) =
+            sqlx::query_as(select).fetch_one(&mut writer).await?;
+        if !counts {
+            return Err(Fault::failed(
+                "its database has `track_counts` off, so no change can be measured",
+            ));
+        }
+        let join = format!(
+            "SET TRANSACTION SNAPSHOT {}; SET LOCAL row_security = off",
+            text_literal(&snapshot)
+        );
+        run(&mut witness, self.begin("READ ONLY") + &join).await?;
+        catalogue::refuse_outside_effects(&mut writer, &script.targets()).await?;
+        for (table, how) in losing {
+            trial.losses.push(table.loss(&mut writer, how).await?);
+        }
+        let before = match outline.changes_schema {
+            true => Some(catalogue::schema(&mut writer).await?),
+            false => None,
+        };
+
+        timeout(
+            self.settings.statement_timeout + Duration::from_secs(1),
+            steps(&mut writer, script),
+        )
+        .await
+        .map_err(late)??;
+        // Deferred triggers would otherwise run unseen, at the commit. A hidden row is an error, and no miscount.
+        run(&mut writer, "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL row_security = off").await?;
+        if let Some(before) = before {
+            trial.compare(&before, &catalogue::schema(&mut writer).await?);
+        }
+
+        let (tables, leaves) =
+            catalogue::touched(&mut writer, outline.changes_schema, &mut trial).await?;
+        if leaves.iter().map(|leaf| leaf.inserted + leaf.updated + leaf.deleted).sum::<u64>()
+            > self.settings.max_changes
+        {
+            return Err(too_many(self.settings.max_changes));
+        }
+        let mut tally = Tally::new(tables, script, keeps_rows, self.settings.max_changes);
+        let mut pair = Pair { writer: &mut writer, witness: &mut witness, tally: &mut tally };
+        for leaf in &leaves {
+            pair.read(leaf, outline).await?;
+        }
+        drop(witness.close().await);
+        let id = sqlx::query_scalar("SELECT CAST(pg_current_xact_id() AS text)")
+            .fetch_one(&mut writer)
+            .await?;
+        let open = Transaction { db: writer, id, commit_within: self.whole_trial() };
+        Ok((Trial { rows: tally.finish()?, ..trial }, open))
+    }
+}
+
+async fn steps(db: &mut PgConnection, script: &Script) -> Result<(), Fault> {
+    for step in &script.steps {
+        match step {
+            Step::Run(sql) => run(db, sql).await?,
+            Step::Check(query, meaning) => {
+                if sqlx::raw_sql(AssertSqlSafe(query.as_str()))
+                    .fetch_all(&mut *db)
+                    .await?
+                    .is_empty()
+                {
+                    return Err(Fault::Moved((*meaning).to_owned()));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl Database for Postgres {
+    async fn query(&self, sql: String) -> Result<Rows, Fault> {
+        let _turn = self.queries.acquire().await.map_err(Fault::failed)?;
+        let mut db = self.connect().await?;
+        let reading = async {
+            run(&mut db, self.begin("READ ONLY")).await?;
+            query::read(&mut db, sql, self.settings.max_rows).await
+        };
+        let rows = timeout(self.whole_trial(), reading).await.map_err(late)?;
+        // It is not read to its end, so that the database stops at the cap too.
+        drop(db.close().await);
+        rows
+    }
+
+    async fn attempt(
+        &self,
+        script: Arc<Script>,
+        keeps_rows: bool,
+    ) -> Result<(Trial, Box<dyn Open>), Fault> {
+        let (trial, open) = timeout(self.whole_trial(), self.try_out(&script, keeps_rows))
+            .await
+            .map_err(late)??;
+        Ok((trial, Box::new(open)))
+    }
+
+    async fn was_committed(&self, trace: &str) -> Option<bool> {
+        let asking = async {
+            let query = sqlx::query_scalar::<_, Option<String>>(
+                "SELECT pg_xact_status(CAST(CAST($1 AS text) AS xid8))",
+            )
+            .bind(trace);
+            query.fetch_one(&mut self.connect().await.ok()?).await.ok()?
+        };
+        let status = timeout(self.whole_trial(), asking).await.ok()??;
+        (status != "in progress").then(|| status == "committed")
+    }
+}
+
+#[async_trait]
+impl Open for Transaction {
+    fn trace(&self) -> String {
+        self.id.clone()
+    }
+
+    async fn roll_back(mut self: Box<Self>) {
+        drop(timeout(CONNECT_WITHIN, run(&mut self.db, "ROLLBACK")).await);
+        drop(self.db.close().await);
+    }
+
+    async fn commit(mut self: Box<Self>) -> Result<(), Outcome> {
+        let lost = || Outcome::Unknown("its database did not answer the commit".to_owned());
+        let committing = sqlx::raw_sql("COMMIT").execute(&mut self.db);
+        match timeout(self.commit_within, committing).await.map_err(|_| lost())? {
+            Ok(_) => {
+                drop(self.db.close().await);
+                Ok(())
+            }
+            // Only a broken constraint or a conflict is sure to have been rolled back.
+            Err(error) => match error.as_database_error().and_then(|said| said.code()) {
+                Some(code) if code.starts_with("23") || code.starts_with("40") => {
+                    Err(Fault::from(error).into())
+                }
+                _ => Err(lost()),
+            },
+        }
+    }
+}

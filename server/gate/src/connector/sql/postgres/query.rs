@@ -1,0 +1,38 @@
+use futures_util::TryStreamExt;
+use serde_json::Value;
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, Column, Executor, PgConnection, Row, SqlSafeStr, Statement, TypeInfo};
+
+use crate::connector::Fault;
+use crate::connector::sql::query::Rows;
+
+/// With no parameters the values come as text, whatever their type.
+pub(super) async fn read(db: &mut PgConnection, sql: String, max_rows: u64) -> Result<Rows, Fault> {
+    let mut answer = Rows::new(max_rows);
+    // The database itself refuses to prepare more than one statement.
+    let prepared = db.prepare(AssertSqlSafe(sql.as_str()).into_sql_str()).await?;
+    answer.columns = prepared.columns().iter().map(|column| column.name().to_owned()).collect();
+    let kinds: Vec<_> = prepared.columns().iter().map(|column| column.type_info().name()).collect();
+    let mut rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(db);
+    while let Some(row) = rows.try_next().await?
+        && answer.push(values(&row, &kinds)?)
+    {}
+    Ok(answer)
+}
+
+/// A decimal stays text, so that it stays exact.
+fn values(row: &PgRow, kinds: &[&str]) -> Result<Vec<Value>, Fault> {
+    let value = |(at, kind): (usize, &&str)| {
+        let Some(text) = row.try_get_unchecked::<Option<&str>, _>(at)? else {
+            return Ok(Value::Null);
+        };
+        Ok(match *kind {
+            "BOOL" => (text == "t").into(),
+            "INT2" | "INT4" | "INT8" | "OID" | "FLOAT4" | "FLOAT8" | "JSON" | "JSONB" => {
+                countersign_core::json::parse(text.as_bytes()).unwrap_or_else(|_| text.into())
+            }
+            _ => text.into(),
+        })
+    };
+    kinds.iter().enumerate().map(value).collect()
+}

@@ -1,0 +1,250 @@
+//! The statements that put rows back, from what a commit recorded of them.
+
+use std::collections::BTreeMap;
+
+use countersign_types::{Column, Records, Row, RowVerb};
+use serde::{Deserialize, Serialize};
+
+use super::trial::{Script, Step, Trial, quoted, text_literal};
+use crate::connector::{Fault, Past};
+use crate::records;
+
+const PER_STEP: usize = 100;
+const MOVED: &str = "a row has changed since";
+const INEXACT: &str = "its rows cannot be put back as they were";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Recipe {
+    /// Each table's name in SQL, and its bare one.
+    tables: BTreeMap<String, (String, String)>,
+    records: Vec<Records>,
+}
+
+/// A recipe with its rows.
+pub(super) struct Changes {
+    groups: Vec<Group>,
+    is_sqlite: bool,
+}
+
+struct Group {
+    table: String,
+    bare: String,
+    records: Records,
+    rows: Vec<Row>,
+}
+
+impl Recipe {
+    pub fn of(trial: &Trial) -> Self {
+        let names = trial.rows.tables.iter().map(|it| &it.table);
+        let tables = names
+            .map(|it| (it.name.clone(), (it.sql.clone(), it.definition.bare.clone())))
+            .collect();
+        Self { tables, records: trial.rows.records.clone() }
+    }
+
+    pub async fn load(self, past: &Past<'_>, is_sqlite: bool) -> Result<Changes, Fault> {
+        let mut groups = Vec::new();
+        for records in self.records {
+            let mut rows = Vec::new();
+            for (hash, _) in &records.pages {
+                rows.extend(records::rows(&past.kept(*hash).await?).map_err(Fault::failed)?);
+            }
+            let (table, bare) = self.tables.get(&records.table).cloned().unwrap_or_default();
+            groups.push(Group { table, bare, records, rows });
+        }
+        Ok(Changes { groups, is_sqlite })
+    }
+}
+
+impl Changes {
+    /// Passes only if the rows are as the action left them or, without `is_after`, as it found them.
+    pub fn check(&self, is_after: bool) -> Script {
+        let mut tests = Vec::new();
+        for group in self.groups.iter().filter(|group| !group.records.is_indirect) {
+            let is_absent =
+                group.records.verb == if is_after { RowVerb::Delete } else { RowVerb::Insert };
+            let not = if is_absent { "NOT " } else { "" };
+            tests.extend(
+                group
+                    .rows
+                    .iter()
+                    .map(|row| format!("{not}{}", self.exists(group, row, is_after, |_| true))),
+            );
+        }
+        Script {
+            steps: checks(&tests, MOVED).collect(),
+            undoes: Some(Vec::new()),
+            ..Script::default()
+        }
+    }
+
+    /// What triggers added, such as an audit trail, stays.
+    pub fn undo(&self) -> Script {
+        let is_trail =
+            |group: &&Group| group.records.is_indirect && group.records.verb == RowVerb::Insert;
+        let (trail, groups): (Vec<_>, Vec<_>) = self.groups.iter().partition(is_trail);
+        let rows = |verb, is_indirect: Option<bool>| {
+            let groups = groups.iter().filter(move |it| {
+                it.records.verb == verb && is_indirect.is_none_or(|is| is == it.records.is_indirect)
+            });
+            groups.flat_map(|group| group.rows.iter().map(move |row| (*group, row)))
+        };
+        let left = rows(RowVerb::Insert, None).chain(rows(RowVerb::Update, None));
+        let left: Vec<_> =
+            left.map(|(group, row)| self.exists(group, row, true, |_| true)).collect();
+        let taken = rows(RowVerb::Delete, None).filter(|(group, _)| self.is_only_deleted(group));
+        let free: Vec<_> = taken
+            .map(|(group, row)| format!("NOT {}", self.exists(group, row, false, |it| it.is_key)))
+            .collect();
+        let found = rows(RowVerb::Update, None).chain(rows(RowVerb::Delete, None));
+        let found: Vec<_> = found
+            .map(|(group, row)| self.exists(group, row, false, |it| it.formula.is_none()))
+            .collect();
+
+        let deletes = rows(RowVerb::Insert, None).rev().map(|(group, row)| {
+            format!("DELETE FROM {} WHERE {}", group.table, self.finds(group, row))
+        });
+        let updates = |is_indirect| {
+            rows(RowVerb::Update, Some(is_indirect))
+                .rev()
+                .filter_map(|(group, row)| self.update(group, row))
+        };
+        // Last come rows that a cascade or a trigger changed, since the others' triggers change them again.
+        let writes: Vec<_> = deletes
+            .chain(updates(false))
+            .chain(self.inserts(&groups))
+            .chain(updates(true))
+            .collect();
+
+        let writes = writes.chunks(PER_STEP).map(|writes| Step::Run(writes.join(";\n")));
+        let steps = checks(&left, MOVED)
+            .chain(checks(&free, MOVED))
+            .chain(writes)
+            .chain(checks(&found, INEXACT));
+        let stays = |group: &Group| {
+            format!("What triggers added to `{}` stays there.", group.records.table)
+        };
+        Script {
+            steps: steps.collect(),
+            undoes: Some(
+                groups
+                    .iter()
+                    .filter(|it| !it.records.is_indirect)
+                    .map(|it| it.bare.clone())
+                    .collect(),
+            ),
+            cautions: trail.into_iter().map(stays).collect(),
+            ..Script::default()
+        }
+    }
+
+    /// Whether it has a key that no other change of the same action could have taken.
+    fn is_only_deleted(&self, group: &Group) -> bool {
+        let mut others = self.groups.iter().filter(|other| other.table == group.table);
+        has_key(group) && others.all(|other| other.records.verb == RowVerb::Delete)
+    }
+
+    fn update(&self, group: &Group, row: &Row) -> Option<String> {
+        let changed = group.records.cells(row).filter(|(_, before, after)| before != after);
+        let set: Vec<_> = changed
+            .map(|(column, before, _)| format!("{} = {before}", quoted(&column.name)))
+            .collect();
+        (!set.is_empty()).then(|| {
+            format!(
+                "UPDATE {} SET {} WHERE {}",
+                group.table,
+                set.join(", "),
+                self.finds(group, row)
+            )
+        })
+    }
+
+    /// PostgreSQL checks foreign keys at the end of each statement, so there they are all one.
+    fn inserts(&self, groups: &[&Group]) -> Vec<String> {
+        let insert = |group: &&Group| {
+            let names: Vec<_> =
+                group.records.columns.iter().map(|column| quoted(&column.name)).collect();
+            let values: Vec<_> =
+                group.rows.iter().map(|row| format!("({})", row.join(", "))).collect();
+            let overriding = if self.is_sqlite { "" } else { "OVERRIDING SYSTEM VALUE " };
+            format!(
+                "INSERT INTO {} ({}) {overriding}VALUES {}",
+                group.table,
+                names.join(", "),
+                values.join(", ")
+            )
+        };
+        let inserts: Vec<_> =
+            groups.iter().filter(|it| it.records.verb == RowVerb::Delete).map(insert).collect();
+        if self.is_sqlite || inserts.len() < 2 {
+            return inserts;
+        }
+        let parts: Vec<_> = inserts
+            .iter()
+            .enumerate()
+            .map(|(n, insert)| format!("undo_{n} AS ({insert})"))
+            .collect();
+        vec![format!("WITH {} SELECT 1", parts.join(", "))]
+    }
+
+    /// Picks the row as the action left it. With no key, that is any one of its equals.
+    fn finds(&self, group: &Group, row: &Row) -> String {
+        if has_key(group) {
+            return self.equal(group, row, true, |column| column.is_key);
+        }
+        let id = if self.is_sqlite { "_rowid_" } else { "tableoid, ctid" };
+        format!(
+            "({id}) = (SELECT {id} FROM {} WHERE {} LIMIT 1)",
+            group.table,
+            self.equal(group, row, true, |_| true)
+        )
+    }
+
+    fn exists(
+        &self,
+        group: &Group,
+        row: &Row,
+        is_after: bool,
+        counts: fn(&Column) -> bool,
+    ) -> String {
+        format!(
+            "EXISTS (SELECT 1 FROM {} WHERE {})",
+            group.table,
+            self.equal(group, row, is_after, counts)
+        )
+    }
+
+    /// A key is compared so that its index serves. Other values are compared exactly, whatever their type.
+    fn equal(
+        &self,
+        group: &Group,
+        row: &Row,
+        is_after: bool,
+        counts: fn(&Column) -> bool,
+    ) -> String {
+        let test = |(column, before, after): (&Column, &str, &str)| {
+            let (name, value) = (quoted(&column.name), if is_after { after } else { before });
+            let text =
+                || if value.starts_with('\'') { value.to_owned() } else { text_literal(value) };
+            match (value, self.is_sqlite, column.is_key) {
+                ("NULL", ..) => format!("{name} IS NULL"),
+                (_, true, true) => format!("{name} = {value}"),
+                (_, true, false) => format!("{name} = {value} COLLATE BINARY"),
+                (_, false, true) => format!("{name} = {}", text()),
+                (_, false, false) => format!("CAST({name} AS text) = {}", text()),
+            }
+        };
+        let cells = group.records.cells(row).filter(|(column, ..)| column.is_key || counts(column));
+        cells.map(test).chain(["1 = 1".to_owned()]).collect::<Vec<_>>().join(" AND ")
+    }
+}
+
+fn has_key(group: &Group) -> bool {
+    group.records.columns.iter().any(|column| column.is_key)
+}
+
+fn checks(tests: &[String], meaning: &'static str) -> impl Iterator<Item = Step> {
+    tests
+        .chunks(PER_STEP)
+        .map(move |tests| Step::Check(format!("SELECT 1 WHERE {}", tests.join(" AND ")), meaning))
+}

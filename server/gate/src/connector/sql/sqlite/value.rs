@@ -1,0 +1,34 @@
+use std::ops::Range;
+
+use rusqlite::Row;
+use rusqlite::types::ValueRef;
+use serde_json::{Value, json};
+
+use crate::connector::sql::trial::text_literal;
+
+/// Each reads back as the very same value, of the same type.
+pub(super) fn literals(row: &Row<'_>, columns: Range<usize>) -> rusqlite::Result<Vec<String>> {
+    let literal = |value| match value {
+        ValueRef::Null => "NULL".to_owned(),
+        ValueRef::Integer(number) => number.to_string(),
+        ValueRef::Real(number) => format!("{number:?}").replace("inf", "9e999"),
+        ValueRef::Text(bytes) => match str::from_utf8(bytes) {
+            Ok(text) if !text.contains('\0') => text_literal(text),
+            _ => format!("CAST(X'{}' AS TEXT)", hex::encode_upper(bytes)),
+        },
+        ValueRef::Blob(bytes) => format!("X'{}'", hex::encode_upper(bytes)),
+    };
+    columns.map(|at| row.get_ref(at).map(literal)).collect()
+}
+
+/// Bytes are written as PostgreSQL writes them.
+pub(super) fn json(value: ValueRef<'_>) -> Value {
+    match value {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(number) => number.into(),
+        ValueRef::Real(number) if number.is_finite() => number.into(),
+        ValueRef::Real(number) => number.to_string().into(),
+        ValueRef::Text(bytes) => String::from_utf8_lossy(bytes).into(),
+        ValueRef::Blob(bytes) => json!(format!("\\x{}", hex::encode(bytes))),
+    }
+}

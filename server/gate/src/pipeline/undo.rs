@@ -1,0 +1,72 @@
+//! An undo is a new action. It is judged as the call that it reverses, and always asks a person.
+
+use countersign_core::action::Action;
+use countersign_core::envelope::Executor;
+use countersign_types::{ActionId, Status, Tenant, Undo};
+use serde_json::json;
+
+use super::request::{Propose, Reverse};
+use crate::{Answer, Caller, Error, Gate, Result};
+
+impl Gate {
+    /// An agent proposes the reverse of its own action, and commits that like any other.
+    pub async fn undo(&self, caller: Caller, id: ActionId, request: Reverse) -> Result<Answer> {
+        let original = self.own(&self.confirm(&caller).await?, id).await?.action;
+        self.propose_undo(caller, original, request).await
+    }
+
+    /// The operator does, even if its agent has been revoked. The gate commits it once it is signed.
+    pub async fn undo_as_operator(&self, tenant: &Tenant, id: ActionId) -> Result<Answer> {
+        let original = self.current(tenant, id).await?.action;
+        if original.envelope().executor == Executor::Caller {
+            let cause =
+                "its agent ran it, so only the machine where its hook or `exec` ran can undo it";
+            return Err(Error::Conflict(cause.to_owned()));
+        }
+        let actor = self.operator_for(&original).await?;
+        let caller = Caller::operator(actor, self.authority(tenant).await?);
+        self.propose_undo(caller, original, Reverse::default()).await
+    }
+
+    async fn propose_undo(
+        &self,
+        caller: Caller,
+        original: Action,
+        request: Reverse,
+    ) -> Result<Answer> {
+        let envelope = original.envelope();
+        // A caller's command may have done part of its work before it failed.
+        let has_run = original.status() == Status::Succeeded
+            || (original.status() == Status::Failed && envelope.executor == Executor::Caller);
+        let undo = original.proposal.preview.as_ref().map(|preview| preview.undo);
+        let refusal = match () {
+            () if !has_run => {
+                Some(format!("it is {}, so there is nothing to undo", original.status()))
+            }
+            () if envelope.executor == Executor::Gate => {
+                Some("to change the policy back, change its file".to_owned())
+            }
+            () if !matches!(undo, Some(Undo::Kept | Undo::Compensable)) => {
+                Some("it kept no undo".to_owned())
+            }
+            () => None,
+        };
+        if let Some(cause) = refusal {
+            return Err(Error::Conflict(cause));
+        }
+        let Reverse { run, reason, preview, versions } = request;
+        let request = Propose {
+            tool: envelope.tool.clone(),
+            args: json!({ "undo": original.id() }),
+            cwd: envelope.cwd.clone(),
+            root: envelope.root.clone(),
+            run,
+            reason,
+            preview,
+            versions,
+            undoes: Some(original),
+            ..Propose::default()
+        };
+        self.propose(caller, &request).await
+    }
+}

@@ -1,0 +1,170 @@
+//! The `git` connector, with real repositories.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Agent, Browser, Db, Reply, TestGate};
+
+on_both_databases!(only_the_approved_commit_is_published);
+
+const POLICY: &str = "
+[roles.coder]
+tools = ['app_*']
+write = ['name:main', 'name:topic', 'name:v*']
+never = ['path:**/.env']
+
+[[routes]]
+name = 'topics'
+tools = ['app_push']
+when = 'args.branch == \"topic\"'
+control = 'allow'
+";
+
+fn git(folder: &Path, words: &str) -> String {
+    let mut command = Command::new("git");
+    command.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(folder);
+    command.args(["-c", "user.name=Agent", "-c", "user.email=agent@example.com"]);
+    let output = command.args(words.split(' ')).output().unwrap();
+    assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+struct Project {
+    gate: TestGate,
+    agent: Agent,
+    admin: Browser,
+}
+
+impl Project {
+    async fn new(db: Db) -> Self {
+        let connector = |folder: &Path| {
+            git(folder, "init --bare -b main origin.git");
+            git(folder, "init -b main work");
+            let check = format!(
+                "cat app.txt; ! grep -q bug app.txt && test ! -e {}/flaky",
+                folder.display()
+            );
+            format!(
+                "[connectors.app]\nkind = 'git'\nrepository = 'work'\nremote = 'origin.git'\nchecks.tests = ['sh', '-c', '{check}']"
+            )
+        };
+        let gate = TestGate::with_connectors(db, POLICY, connector).await;
+        let (agent, admin) = gate.coder_and_admin().await;
+        let project = Self { gate, agent, admin };
+        project.commit("app.txt", "one");
+        project.git("push ../origin.git main");
+        project
+    }
+
+    fn git(&self, words: &str) -> String {
+        git(&self.gate.folder.path().join("work"), words)
+    }
+
+    fn commit(&self, path: &str, text: &str) -> String {
+        fs::write(self.gate.folder.path().join("work").join(path), format!("{text}\n")).unwrap();
+        self.git("add -f .");
+        self.git(&format!("commit -m Say-{text}"));
+        self.git("rev-parse HEAD")
+    }
+
+    fn published(&self, name: &str) -> String {
+        git(
+            &self.gate.folder.path().join("origin.git"),
+            &format!("for-each-ref --format=%(objectname) {name}"),
+        )
+    }
+
+    async fn push(&self, args: Value) -> Reply {
+        self.agent.propose("app_push", args).await
+    }
+
+    async fn sign_and_commit(&self, action: &Reply) -> Reply {
+        self.admin.approve(action).await.ok();
+        self.agent.commit(action).await
+    }
+}
+
+async fn only_the_approved_commit_is_published(db: Db) {
+    let project = Project::new(db).await;
+    let (first, approved) =
+        (project.published("refs/heads/main"), project.commit("app.txt", "two"));
+    let push = project.push(json!({ "branch": "main" })).await.is("needs_approval");
+    let card = project.admin.read(&push).await.says(200, "Push 1 commit to main");
+    card.says(200, "Say-two").says(200, "app.txt").says(200, "Passed");
+    project.admin.approve(&push).await.ok();
+    project.commit("app.txt", "three");
+    project.agent.commit(&push).await.is("succeeded");
+    assert_eq!(project.published("refs/heads/main"), approved);
+
+    let undo = project.agent.undo(&push).await.is("needs_approval");
+    project.admin.read(&undo).await.says(200, "Commits that would be lost");
+    project.sign_and_commit(&undo).await.is("succeeded");
+    assert_eq!(project.published("refs/heads/main"), first);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_approval_binds_the_remote_head_and_the_checks() {
+    let project = Project::new(Db::Sqlite).await;
+    let between = project.commit("app.txt", "two");
+    project.commit("app.txt", "three");
+    let push = project.push(json!({ "branch": "main" })).await;
+    project.git("push ../origin.git HEAD~:refs/heads/main");
+    project.sign_and_commit(&push).await.refused("stale", "target_changed");
+
+    let push = project.push(json!({ "branch": "main" })).await;
+    fs::write(project.gate.folder.path().join("flaky"), "").unwrap();
+    project.sign_and_commit(&push).await.refused("stale", "target_changed");
+    assert_eq!(project.published("refs/heads/main"), between);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_forced_push_or_a_failing_check_asks_where_a_plain_push_would_not() {
+    let project = Project::new(Db::Sqlite).await;
+    project.git("switch -c topic");
+    let kept = project.commit("app.txt", "two");
+    let first = project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    assert_eq!(project.push(json!({ "branch": "topic" })).await.id(), first.id());
+    project.commit("app.txt", "bug");
+    let failing = project.push(json!({ "branch": "topic" })).await.is("needs_approval");
+    project.admin.read(&failing).await.says(200, "The check tests fails");
+    project.admin.reject(&failing, "no").await.ok();
+    project.push(json!({ "branch": "topic" })).await.is("rejected");
+
+    project.git("reset --hard main");
+    let other = project.commit("app.txt", "other");
+    project.push(json!({ "branch": "topic" })).await.is("blocked").says(200, "force");
+    let forced =
+        project.push(json!({ "branch": "topic", "force": true })).await.is("needs_approval");
+    project.admin.read(&forced).await.says(200, "loses 1 commit").says(200, "Say-two");
+    assert_eq!(project.published("refs/heads/topic"), kept);
+    project.sign_and_commit(&forced).await.is("succeeded");
+    assert_eq!(project.published("refs/heads/topic"), other);
+    project.agent.undo(&first).await.says(200, "has moved since");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tags_are_published_and_a_repository_cannot_hide_or_redirect_a_push() {
+    let project = Project::new(Db::Sqlite).await;
+    project.git("tag -a v1 -m First");
+    project.git("config url.nowhere.insteadOf /");
+    let tag = project.agent.propose("app_tag", json!({ "tag": "v1" })).await;
+    project.admin.read(&tag).await.says(200, "Publish the tag v1").says(200, "First");
+    project.sign_and_commit(&tag).await.is("succeeded");
+    assert_eq!(project.published("refs/tags/v1"), project.git("rev-parse v1"));
+    for tag in ["v1:refs/heads/main", "v*", "v1^"] {
+        project.agent.propose("app_tag", json!({ "tag": tag })).await.is("denied");
+    }
+
+    project.commit(".gitattributes", "*\t-diff");
+    project.commit("app.txt", "hidden");
+    let push = project.push(json!({ "branch": "main" })).await;
+    assert!(project.admin.card(&push).await.matches("hidden").count() >= 3);
+    project.admin.reject(&push, "no").await.ok();
+    project.commit(".env", "KEY=1");
+    project.git("rm .env");
+    project.git("commit -m Tidy");
+    project.push(json!({ "branch": "main" })).await.is("denied").because("forbidden_path");
+}

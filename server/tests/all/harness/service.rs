@@ -1,0 +1,96 @@
+//! A small shop's API for the `http` connector, which writes down each request.
+
+use std::sync::{Arc, Mutex};
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+#[derive(Clone)]
+pub struct Service {
+    pub url: String,
+    pub shop: Arc<Mutex<Shop>>,
+}
+
+#[derive(Default)]
+pub struct Shop {
+    pub order: Value,
+    pub version: u32,
+    /// Someone else changes the order just before each write arrives.
+    pub is_raced: bool,
+    /// Writes are taken, and never answered.
+    pub hangs: bool,
+    pub requests: Vec<(String, HeaderMap, Value)>,
+}
+
+impl Service {
+    pub async fn start() -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let order = json!({ "status": "open", "total": 90, "address": { "city": "Leeds" } });
+        let shop = Arc::new(Mutex::new(Shop { order, ..Shop::default() }));
+        let router = axum::Router::new().fallback(serve).with_state(Arc::clone(&shop));
+        tokio::spawn(async { axum::serve(listener, router).await });
+        Self { url, shop }
+    }
+
+    pub fn writes(&self) -> Vec<(String, HeaderMap, Value)> {
+        let requests = self.shop.lock().unwrap().requests.clone();
+        requests.into_iter().filter(|(line, ..)| !line.starts_with("GET")).collect()
+    }
+}
+
+async fn serve(
+    State(shop): State<Arc<Mutex<Shop>>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let body = serde_json::from_slice(&body).unwrap_or_default();
+    let (response, hangs) = {
+        let mut shop = shop.lock().unwrap();
+        let response = shop.answer(method.as_str(), uri.path(), &headers, &body);
+        shop.requests.push((format!("{method} {uri}"), headers, body));
+        (response, shop.hangs && method != Method::GET)
+    };
+    if hangs { std::future::pending().await } else { response }
+}
+
+impl Shop {
+    fn answer(&mut self, method: &str, path: &str, headers: &HeaderMap, body: &Value) -> Response {
+        self.version += u32::from(self.is_raced && method != "GET");
+        let etag = format!("\"v{}\"", self.version);
+        let has_key = |key: &str| {
+            let mut keys = self.requests.iter().filter_map(|it| it.1.get("idempotency-key"));
+            keys.any(|sent| sent == key)
+        };
+        match (method, path.split('/').collect::<Vec<_>>().as_slice()) {
+            (_, ["", "api", "orders", "7"])
+                if headers.get("if-match").is_some_and(|it| *it != etag) =>
+            {
+                StatusCode::PRECONDITION_FAILED.into_response()
+            }
+            ("GET", ["", "api", "orders", "7"]) => {
+                ([("etag", etag)], self.order.to_string()).into_response()
+            }
+            ("PATCH", ["", "api", "orders", "7"]) => {
+                self.order.as_object_mut().unwrap().extend(body.as_object().unwrap().clone());
+                self.version += 1;
+                self.order.to_string().into_response()
+            }
+            ("POST", ["", "api", "refunds", ..]) => {
+                json!({ "id": "re_1" }).to_string().into_response()
+            }
+            ("GET", ["", "api", "receipts", key]) if has_key(key) => "{}".into_response(),
+            (_, ["", "api", "moved"]) => {
+                (StatusCode::TEMPORARY_REDIRECT, [("location", "/api/refunds")]).into_response()
+            }
+            (_, ["", "api", "broken"]) => StatusCode::BAD_GATEWAY.into_response(),
+            (_, ["", "api", "echo"]) => format!("{headers:?}").into_response(),
+            _ => StatusCode::NOT_FOUND.into_response(),
+        }
+    }
+}

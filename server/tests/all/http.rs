@@ -1,0 +1,182 @@
+//! The `http` connector, and budgets.
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use crate::harness::{Agent, Browser, Db, MINUTE, Service, TestGate, until};
+
+on_both_databases!(
+    a_call_in_flight_at_a_kill_is_unknown_and_never_resent,
+    two_hundred_refunds_race_for_one_budget,
+    a_budget_is_kept_for_each_account_and_may_deny,
+);
+
+const TOOLS: &str = r#"
+headers.Authorization = "Bearer sk-very-secret"
+[connectors.shop.tools]
+order = { method = "GET", path = "/orders/{id}?view=full", schema = { type = "object" } }
+echo = { method = "GET", path = "/echo" }
+change = { method = "PATCH", path = "/orders/{id}", schema = { type = "object" } }
+moved = { method = "POST", path = "/moved" }
+broken = { method = "POST", path = "/broken" }
+refund = { method = "POST", path = "/refunds", schema = { type = "object" }, undo = { method = "POST", path = "/refunds/{result.id}/cancel" } }
+recorded = { method = "POST", path = "/refunds", record = "/receipts/{action}" }
+"#;
+const ALLOWED: &str = "[[routes]]\nname = 'small'\ntools = ['shop_refund']\ncontrol = 'allow'\n";
+
+async fn start(db: Db, policy: &str) -> (TestGate, Service, Agent, Browser) {
+    let service = Service::start().await;
+    let connector = format!("[connectors.shop]\nkind = 'http'\nurl = '{}/api'{TOOLS}", service.url);
+    let policy = format!("roles.coder.tools = ['shop_*']\n{policy}");
+    let gate = TestGate::with_connectors(db, &policy, |_| connector).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    (gate, service, agent, admin)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_update_shows_its_fields_and_is_pinned_by_etag() {
+    let (_gate, service, agent, admin) = start(Db::Sqlite, "").await;
+    let change = async |status: &str| {
+        let action = agent.propose("shop_change", json!({ "id": 7, "status": status })).await;
+        admin.approve(&action).await.ok();
+        action
+    };
+    let action = change("closed").await;
+    let card =
+        admin.read(&action).await.says(200, "PATCH http://127.0.0.1").says(200, "status: \"open\"");
+    assert!(!card.says(200, "status: \"closed\"").text.contains("sk-very"));
+    assert!(service.writes().is_empty());
+    agent.commit(&action).await.is("succeeded");
+    let (line, headers, body) = service.writes().remove(0);
+    assert_eq!((line.as_str(), body), ("PATCH /api/orders/7", json!({ "status": "closed" })));
+    let sent = ["authorization", "if-match", "idempotency-key"]
+        .map(|name| headers[name].to_str().unwrap());
+    assert_eq!(sent, ["Bearer sk-very-secret", "\"v0\"", action.id()]);
+
+    let undo = agent.undo(&action).await.is("needs_approval");
+    admin.approve(&undo).await.ok();
+    agent.commit(&undo).await.is("succeeded");
+    assert_eq!(service.shop.lock().unwrap().order["status"], "open");
+
+    let action = change("lost").await;
+    service.shop.lock().unwrap().version += 1;
+    agent.commit(&action).await.refused("stale", "target_changed");
+    let action = change("raced").await;
+    service.shop.lock().unwrap().is_raced = true;
+    agent.commit(&action).await.refused("stale", "target_changed");
+    assert_eq!(service.shop.lock().unwrap().order["status"], "open");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn arguments_stay_in_their_place_and_secrets_stay_in_the_gate() {
+    let (_gate, service, agent, admin) = start(Db::Sqlite, "").await;
+    let order = async |args: Value| agent.propose("shop_order", args).await;
+    for id in ["..", ".", "", "../echo", "%2e%2e", "7;x", "a\\b", "7\r\nx: y", "//example.test"] {
+        order(json!({ "id": id })).await.is("denied").says(200, "one step of a path");
+    }
+    order(json!({ "id": 7, "View": "all" })).await.is("denied").says(200, "set by the tool");
+    assert!(service.shop.lock().unwrap().requests.is_empty());
+    order(json!({ "id": "7?a=#@", "q": "x&view=all" })).await.is("failed").says(200, "404");
+    let line = service.shop.lock().unwrap().requests.remove(0).0;
+    assert_eq!(line, "GET /api/orders/7%3Fa%3D%23%40?view=full&q=x%26view%3Dall");
+
+    let echo =
+        agent.propose("shop_echo", json!({})).await.is("succeeded").says(200, "authorization");
+    assert!(!echo.text.contains("sk-very"));
+    let moved = agent.propose("shop_moved", json!({})).await;
+    admin.approve(&moved).await.ok();
+    agent.commit(&moved).await.is("failed").says(200, "307");
+    assert_eq!(service.writes().len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_compensation_uses_the_result_and_happens_once() {
+    let (_gate, service, agent, admin) = start(Db::Sqlite, ALLOWED).await;
+    let refund = agent.propose("shop_refund", json!({ "amount": 5 })).await.is("succeeded");
+    let undo = agent.undo(&refund).await.is("needs_approval");
+    admin.read(&undo).await.says(200, "/api/refunds/re_1/cancel");
+    admin.approve(&undo).await.ok();
+    agent.commit(&undo).await.is("succeeded");
+    assert_eq!(agent.undo(&refund).await.id(), undo.id());
+    agent.undo(&undo).await.says(409, "kept no undo");
+    assert_eq!(service.writes().len(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_person_settles_what_no_record_does() {
+    let (_gate, _service, agent, admin) = start(Db::Sqlite, "").await;
+    let action = agent.propose("shop_broken", json!({})).await;
+    let settle = async || {
+        admin.post("/console/settle", json!({ "action": action.id(), "took_effect": false })).await
+    };
+    assert!(settle().await.text.contains("not in doubt"));
+    admin.approve(&action).await.ok();
+    agent.commit(&action).await.is("unknown");
+    assert_eq!(admin.first_waiting().await.id(), action.id());
+    assert_eq!(agent.propose("shop_broken", json!({})).await.is("unknown").id(), action.id());
+    settle().await.ok();
+    agent.look(&action).await.is("failed").says(200, "a person checked");
+    agent.propose("shop_broken", json!({})).await.is("needs_approval");
+}
+
+async fn a_call_in_flight_at_a_kill_is_unknown_and_never_resent(db: Db) {
+    let (mut gate, service, agent, admin) = start(db, "").await;
+    service.shop.lock().unwrap().hangs = true;
+    let plain = agent.propose("shop_refund", json!({ "amount": 5 })).await;
+    let recorded = agent.propose("shop_recorded", json!({})).await;
+    admin.approve(&plain).await.ok();
+    admin.approve(&recorded).await.ok();
+    let process = gate.hand_to_process().await;
+    tokio::select! {
+        replies = join_all([agent.commit(&plain), agent.commit(&recorded)]) => panic!("{replies:?}"),
+        () = until(async || service.writes().len() == 2) => drop(process),
+    }
+    gate.restart().await;
+    agent.look(&plain).await.is("unknown");
+    assert_eq!(agent.commit(&plain).await["status"], "unknown");
+    agent.propose("shop_refund", json!({ "amount": 5 })).await.is("unknown");
+    until(async || agent.look(&recorded).await["status"] == "succeeded").await;
+    assert_eq!(service.writes().len(), 2);
+}
+
+async fn two_hundred_refunds_race_for_one_budget(db: Db) {
+    let budget =
+        "[[budgets]]\ntools = ['shop_refund']\nsum = 'args.amount'\nmax = 2000\nwindow = '24h'";
+    let (mut gate, service, agent, admin) = start(db, &[ALLOWED, budget].concat()).await;
+    let agents = [Agent::new(&gate.replica().await, &agent.token), agent];
+    let refund = |order: usize| {
+        agents[order % 2].propose("shop_refund", json!({ "order": order, "amount": 20 }))
+    };
+    let replies = join_all((0..200).map(refund)).await;
+    let with =
+        |status: &str| replies.iter().filter(|it| it["status"] == status).collect::<Vec<_>>();
+    assert_eq!(
+        (with("succeeded").len(), with("needs_approval").len(), service.writes().len()),
+        (100, 100, 100)
+    );
+
+    let asking = with("needs_approval")[0];
+    admin.read(asking).await.says(200, "budget");
+    admin.approve(asking).await.ok();
+    agents[1].commit(asking).await.is("succeeded");
+    gate.advance(MINUTE * 60 * 23);
+    refund(201).await.is("needs_approval");
+    gate.advance(MINUTE * 62);
+    refund(203).await.is("succeeded");
+}
+
+async fn a_budget_is_kept_for_each_account_and_may_deny(db: Db) {
+    let budget = "[[budgets]]\ntools = ['shop_refund']\nsum = 'args.amount'\nper = 'args.to'\nmax = 0.3\nwindow = '1h'\nover = 'deny'";
+    let (_gate, service, agent, _) = start(db, &[ALLOWED, budget].concat()).await;
+    let refund = |to: &str, amount: Value| {
+        agent.propose("shop_refund", json!({ "to": to, "amount": amount }))
+    };
+    refund("a", json!(0.1)).await.is("succeeded");
+    refund("a", json!(0.2)).await.is("succeeded");
+    refund(" A", json!(0.01)).await.is("denied").because("over_budget");
+    refund("b", json!(0.3)).await.is("succeeded");
+    for amount in [json!(-5), json!("1"), Value::Null] {
+        refund("a", amount).await.is("blocked");
+    }
+    assert_eq!(service.writes().len(), 3);
+}
