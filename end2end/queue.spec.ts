@@ -71,3 +71,17 @@ test("an agent's text stays text", async ({ page, gate }) => {
   await expect(page.locator("img")).toHaveCount(0);
   await expect(page.locator("h1")).toHaveCount(1);
 });
+
+test("a person settles an outcome that nobody knows", async ({ page, gate }, info) => {
+  const args = { to: "list@example.com", subject: "Notice", body: "Text" };
+  const action = await gate.post("", { tool: "send_email", args });
+  await page.goto(action.url);
+  await page.getByRole("button", { name: "Approve" }).click();
+  await expect(page.getByRole("article").getByRole("status")).toContainText("Approved");
+  await gate.post(`/${action.id}/commit`, { envelope_hash: action.envelope_hash, args });
+  await gate.post(`/${action.id}/outcome`, { status: "unknown" });
+  await expect(page.getByRole("button", { name: "It took effect" })).toBeEnabled();
+  await page.screenshot({ path: info.outputPath("unknown.png") });
+  await page.getByRole("button", { name: "It took effect" }).click();
+  await expect(page.getByRole("article").getByRole("status")).toContainText("a person checked");
+});

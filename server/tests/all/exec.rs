@@ -51,3 +51,13 @@ async fn a_command_runs_only_once_released_and_each_refusal_has_its_status() {
         assert_eq!(ran.code, code, "{command}: {}", ran.stderr);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_never_takes_over_an_action_that_has_another() {
+    let gate = TestGate::with_policy(Db::Sqlite, include_str!("../../presets/coding.toml")).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let program = Program::at(&gate.path("")).for_agent(&gate.url, &agent.token);
+    assert_eq!(exec(&program, "--timeout 0 -- rm a").await.code, 122);
+    admin.approve_first().await;
+    assert_eq!(exec(&program, "--timeout 0 --key k -- rm a").await.code, 122);
+}

@@ -14,6 +14,7 @@ fn draft(name: &str, saved: impl AsRef<[u8]>) -> (tempfile::TempDir, String, Str
     let tools = [
         tool("read_file", json!({ "path": {} })),
         tool("purge", json!({})),
+        tool("archive_list", json!({})),
         tool("get.env", json!({})),
         tool("write_file", json!({ "path": {}, "content": {} })),
     ];
@@ -45,7 +46,7 @@ fn each_clients_form_gives_the_same_connector() {
     for (name, saved) in forms {
         let (folder, config, said) = draft(name, saved);
         assert!(
-            said.contains("`my-files` has 4 tools") && !config.contains("k-123456789"),
+            said.contains("`my-files` has 5 tools") && !config.contains("k-123456789"),
             "{said}{config}"
         );
         let secret = folder.path().join("secrets/my-files-env-API_KEY");
@@ -63,6 +64,7 @@ fn each_clients_form_gives_the_same_connector() {
             ("read_file", "../secrets/my-files-env-API_KEY", "denied"),
             ("write_file", "a.txt", "allowed"),
             ("purge", "", "needs_approval"),
+            ("archive_list", "", "needs_approval"),
             ("get.env", "", "denied"),
         ];
         let line = |(tool, path, status)| {
@@ -79,7 +81,7 @@ fn variables_stay_variables_and_what_is_left_out_is_named() {
     let url = crate::harness::closed_url();
     let servers = json!({
         "web": { "type": "http", "url": url, "headers": { "Authorization": "Bearer ${env:NOT_SET}" } },
-        "db": { "command": "no-such-program", "args": ["postgres://me:hunter2@localhost/x", "--api-key", "abc"] },
+        "db": { "command": "no-such-program", "args": ["postgres://me:hunter2@localhost/x", "--api-key", "abc", "X-Token: abc", "abc0123456789012345678"] },
         "off": { "command": "x", "disabled": true },
         "old": { "type": "sse", "url": url },
         "gate": { "command": "countersign", "args": ["mcp"] },

@@ -4,118 +4,11 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::harness::{Browser, Db, Program, Ran, TestGate, closed_url};
-
-const HOSTS: [&str; 3] = ["claude-code", "codex", "gemini"];
-
-#[derive(Clone)]
-struct Host {
-    name: &'static str,
-    project: PathBuf,
-    program: Program,
-}
-
-struct Desk {
-    gate: TestGate,
-    admin: Browser,
-    token: String,
-    home: TempDir,
-}
-
-impl Desk {
-    async fn new() -> Self {
-        let gate =
-            TestGate::with_policy(Db::Sqlite, include_str!("../../presets/coding.toml")).await;
-        let (agent, admin) = gate.coder_and_admin().await;
-        Self { gate, admin, token: agent.token, home: tempfile::tempdir().unwrap() }
-    }
-
-    fn host(&self, name: &'static str) -> Host {
-        self.host_at(name, &self.gate.url)
-    }
-
-    fn host_at(&self, name: &'static str, url: &str) -> Host {
-        let project = self.home.path().join(name);
-        fs::create_dir_all(project.join(".git")).unwrap();
-        let program = Program::at(&project).for_agent(url, &self.token).at_home(self.home.path());
-        Host { name, project, program }
-    }
-}
-
-impl Host {
-    fn event(&self, tool: &str, input: Value) -> Value {
-        let mut event = json!({
-            "session_id": self.name, "transcript_path": "/dev/null", "cwd": self.project,
-            "hook_event_name": "PreToolUse", "tool_name": tool, "tool_input": input,
-        });
-        match self.name {
-            "gemini" => event["hook_event_name"] = json!("BeforeTool"),
-            _ => event["tool_use_id"] = json!(format!("call_{}", rand::random::<u32>())),
-        }
-        event
-    }
-
-    fn shell(&self, command: &str) -> Value {
-        self.event(
-            if self.name == "gemini" { "run_shell_command" } else { "Bash" },
-            json!({ "command": command }),
-        )
-    }
-
-    /// Replaces the line `one` with `two`.
-    fn edit(&self, path: &str) -> Value {
-        let replace = json!({ "file_path": self.project.join(path), "old_string": "one", "new_string": "two" });
-        let patch =
-            format!("*** Begin Patch\n*** Update File: {path}\n@@\n-one\n+two\n*** End Patch\n");
-        match self.name {
-            "claude-code" => self.event("Edit", replace),
-            "codex" => self.event("apply_patch", json!({ "command": patch })),
-            _ => self.event("replace", replace),
-        }
-    }
-
-    fn after(&self, before: &Value, more: Value) -> Value {
-        let mut event = before.clone();
-        event["hook_event_name"] =
-            json!(if self.name == "gemini" { "AfterTool" } else { "PostToolUse" });
-        event.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        event
-    }
-
-    async fn hook(&self, options: &str, event: impl ToString) -> Ran {
-        let (program, event) = (self.program.clone(), event.to_string());
-        let arguments = format!("hook {}{options}", self.name);
-        tokio::task::spawn_blocking(move || program.feed(&arguments, event.as_bytes()))
-            .await
-            .unwrap()
-    }
-
-    async fn allows(&self, event: &Value) {
-        let ran = self.hook("", event).await.ok();
-        assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("", ""));
-    }
-
-    async fn denies(&self, event: Value, resource: &str) {
-        blocked(self.hook(" --timeout 5", event).await, &["status: denied", resource]);
-    }
-
-    fn write(&self, path: &str, contents: &str) {
-        fs::create_dir_all(self.project.join(path).parent().unwrap()).unwrap();
-        fs::write(self.project.join(path), contents).unwrap();
-    }
-}
-
-/// The one form that all three hosts take for a block.
-#[track_caller]
-fn blocked(ran: Ran, words: &[&str]) {
-    assert_eq!((ran.code, ran.stdout.as_str()), (2, ""), "{}", ran.stderr);
-    ran.fails_saying(words);
-}
+use crate::harness::closed_url;
+use crate::harness::hook::{Desk, HOSTS, Host, blocked};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_call_is_released_or_blocked_and_its_outcome_is_reported() {
@@ -224,6 +117,7 @@ async fn links_globs_and_folders_are_judged_by_what_is_really_there() {
         grep(json!({ "glob": "*.rs" })),
         host.shell("rg x"),
         host.shell("grep -r x src"),
+        host.shell("grep -r --include=*.rs x ."),
     ] {
         host.allows(&event).await;
     }
@@ -370,6 +264,47 @@ async fn gemini_is_judged_on_what_it_will_really_do() {
         &["dir_path"],
     );
     blocked(host.hook("", host.edit("elsewhere.txt")).await, &["does not exist"]);
+    for path in ["@sub/.env", "sub/%2Eenv", "sub/.env "] {
+        let read = host.event("read_file", json!({ "file_path": path }));
+        blocked(host.hook("", read).await, &["for another path"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_codex_command_cannot_choose_its_project_or_hide_what_a_move_replaces() {
+    let desk = Desk::new().await;
+    let host = desk.host("codex");
+    let transcript = desk.home.path().join("transcript");
+    fs::write(&transcript, json!({ "payload": { "cwd": host.project } }).to_string()).unwrap();
+    let mut outside = host.shell("cat hosts");
+    (outside["cwd"], outside["transcript_path"]) = (json!("/etc"), json!(transcript));
+    blocked(host.hook(" --timeout 1", outside).await, &["needs_approval"]);
+    desk.admin.reject(&desk.admin.first_waiting().await, "").await.ok();
+
+    host.write("a", "one\n");
+    host.write("AGENTS.md", "precious\n");
+    let patch = "*** Begin Patch\n*** Update File: a\n*** Move to: AGENTS.md\n@@\n-one\n+two\n*** End Patch\n";
+    let event = host.event("apply_patch", json!({ "command": patch }));
+    blocked(host.hook(" --timeout 1", event).await, &["needs_approval"]);
+    let card = desk.admin.read(&desk.admin.first_waiting().await).await;
+    card.says(200, "Is replaced by a move").says(200, "−precious");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_second_install_is_refused_and_a_command_that_only_mentions_the_hook_is_left() {
+    let desk = Desk::new().await;
+    let host = desk.host("claude-code");
+    let theirs = json!({ "hooks": { "PreToolUse": [{ "hooks": [{ "type": "command", "command": "audit && countersign hook claude-code" }] }] } });
+    host.write(".claude/settings.json", &theirs.to_string());
+    host.program.run("hook uninstall claude-code --project");
+    assert_eq!(
+        fs::read_to_string(host.project.join(".claude/settings.json")).unwrap(),
+        theirs.to_string()
+    );
+
+    host.write(".claude/settings.json", "{}");
+    host.program.run("hook install claude-code").ok();
+    host.program.run("hook install claude-code --project").fails_saying(&["has the hook already"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

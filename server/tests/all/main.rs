@@ -41,3 +41,4 @@ mod runs;
 mod scenarios;
 mod sql;
 mod sql_property;
+mod undo;

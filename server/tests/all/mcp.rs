@@ -36,7 +36,7 @@ async fn results_pass_through_whole(db: Db) {
         let image = json!({ "type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png" });
         assert_eq!(
             result,
-            json!({ "content": [image], "structuredContent": args, "_meta": { "a": 1 } })
+            json!({ "content": [image, { "type": "hologram" }], "structuredContent": args, "_meta": { "a": 1 }, "own": [1e30] })
         );
 
         let failed = client.call("up_fail", json!({})).await;

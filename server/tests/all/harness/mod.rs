@@ -3,6 +3,7 @@
 mod agent;
 mod browser;
 mod database;
+pub mod hook;
 pub mod mcp;
 mod program;
 mod service;

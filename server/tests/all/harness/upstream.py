@@ -26,7 +26,8 @@ def call(params):
     time.sleep(args.get("sleep", 0))
     match name:
         case "picture":
-            return {"result": {"content": [PIXEL], "structuredContent": args, "_meta": {"a": 1}}}
+            more = {"structuredContent": args, "_meta": {"a": 1}, "own": [10**30]}
+            return {"result": {"content": [PIXEL, {"type": "hologram"}], **more}}
         case "fail":
             return text("no such order", isError=True)
         case "throw":

@@ -189,13 +189,12 @@ pub(super) fn preview(
             ));
         }
         None => {
-            let items = vec![(
-                service.shown(&current.path),
-                current
-                    .body
-                    .as_ref()
-                    .map_or("It does not exist".to_owned(), |it| format!("{it:#}")),
-            )];
+            let body = current
+                .body
+                .as_ref()
+                .map_or("It does not exist".to_owned(), |it| format!("{it:#}"));
+            let items =
+                vec![("GET".to_owned(), service.shown(&current.path)), ("body".to_owned(), body)];
             preview.lists.push(List { title: "The resource now".to_owned(), items });
         }
     }

@@ -1,0 +1,90 @@
+//! Undoing writes to files that a hook, `exec` or an MCP server made.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::harness::hook::{Desk, Host, blocked};
+use crate::harness::mcp::Era;
+use crate::harness::{Db, Ran, Reply, TestGate, UPSTREAM_POLICY};
+
+/// Runs `command` between its hooks, and returns its action's id.
+async fn run(desk: &Desk, host: &Host, command: &str) -> String {
+    let event = host.shell(command);
+    host.allows(&event).await;
+    assert!(
+        Command::new("sh")
+            .args(["-c", command])
+            .current_dir(&host.project)
+            .status()
+            .unwrap()
+            .success()
+    );
+    host.allows(&host.after(&event, json!({ "tool_response": "" }))).await;
+    latest(&desk.gate).await
+}
+
+async fn latest(gate: &TestGate) -> String {
+    let select =
+        "SELECT lower(hex(action_id)) FROM log WHERE kind = 'action.succeeded' ORDER BY id";
+    gate.column(select).await.pop().unwrap()
+}
+
+async fn undo(host: &Host, id: &str) -> Ran {
+    let (program, arguments) = (host.program.clone(), format!("undo {id}"));
+    tokio::task::spawn_blocking(move || program.run(&arguments)).await.unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_a_hooked_command_overwrites_comes_back() {
+    let desk = Desk::new().await;
+    let host = desk.host("claude-code");
+    let files =
+        || ["a", "b", "new", "sub/a"].map(|name| fs::read_to_string(host.project.join(name)).ok());
+    for (name, text) in [("a", "one\n"), ("b", "two\n"), ("sub/a", "three\n")] {
+        host.write(name, text);
+    }
+    let before = files();
+    for command in
+        ["echo x > a", "echo x > new", "cp a b", "mv a b", "mv a sub", "sed -i s/o/0/ a b"]
+    {
+        let id = run(&desk, &host, command).await;
+        assert_ne!(files(), before);
+        let (ran, ()) = tokio::join!(undo(&host, &id), desk.admin.approve_first());
+        assert_eq!((ran.code, files()), (0, before.clone()), "{command}: {}", ran.stderr);
+    }
+
+    let id = run(&desk, &host, "echo y > a").await;
+    let (ran, ()) = tokio::join!(undo(&host, &id), async {
+        let waiting = desk.admin.first_waiting().await;
+        desk.admin.read(&waiting).await.says(200, "+one");
+        host.write("a", "later work");
+        desk.admin.approve_from_page(waiting.id()).await.ok();
+    });
+    ran.fails_saying(&["stale"]);
+    undo(&host, &id).await.fails_saying(&["changed since"]);
+    assert_eq!(files()[0].as_deref(), Some("later work"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_whose_undo_cannot_be_kept_asks() {
+    let desk = Desk::new().await;
+    let host = desk.host("claude-code");
+    fs::File::create(host.project.join("large")).unwrap().set_len(17 << 20).unwrap();
+    blocked(host.hook(" --timeout 2", host.shell("echo x > large")).await, &["needs_approval"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_upstreams_write_comes_back() {
+    let gate = TestGate::with_upstream(Db::Sqlite, UPSTREAM_POLICY).await;
+    let ((_, admin), client) = (gate.coder_and_admin().await, gate.mcp("coder", Era::Newer).await);
+    gate.write("a", "one");
+    client.call("up_write", json!({ "path": gate.path("a"), "content": "two" })).await;
+    assert_eq!(gate.read("a"), "two");
+    let undo =
+        client.agent.undo(&Reply::of(json!({ "id": latest(&gate).await }), String::new())).await;
+    admin.approve(&undo).await.ok();
+    client.agent.commit(&undo).await.is("succeeded");
+    assert_eq!(gate.read("a"), "one");
+}
