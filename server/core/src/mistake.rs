@@ -73,6 +73,8 @@ fn syntax_help(message: &str, line: &str) -> Option<&'static str> {
         Some(r"put a Windows path in single quotes: 'C:\work'")
     } else if message.contains("expected a sequence") {
         Some(r#"a list goes in brackets, even with one item: ["…"]"#)
+    } else if message.contains("invalid type: string") && message.ends_with("64") {
+        Some("write a plain number, with no quotes")
     } else if message.contains("expected a string") {
         Some("put the value in quotes")
     } else {

@@ -35,8 +35,11 @@ fn is_loopback(url: &Url) -> bool {
 /// The error does not repeat the value, which may be a secret.
 pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
     let parsed = name.parse().map_err(|_| format!("`{name}` cannot name a header"))?;
-    let mut value = HeaderValue::from_str(value)
-        .map_err(|_| format!("the header `{name}` has a line break or a control character"))?;
+    let mut value = HeaderValue::from_str(value).map_err(|_| {
+        format!(
+            "the header `{name}` has a line break, or another character that is not printable ASCII"
+        )
+    })?;
     value.set_sensitive(true);
     Ok((parsed, value))
 }

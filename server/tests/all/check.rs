@@ -132,3 +132,17 @@ fn each_preset_loads_clean_and_does_what_it_says() {
         assert_eq!(program.feed("check", call.to_string().as_bytes()).ok().stderr, "");
     }
 }
+
+#[test]
+fn a_call_that_alone_is_over_a_budget_is_not_allowed() {
+    let folder = tempfile::tempdir().unwrap();
+    let policy = "tools.pay.class = 'reversible_write'\nroles.a.tools = ['pay']\n\
+        [[budgets]]\ntools = ['pay']\nsum = 'args.n'\nmax = 10\nwindow = '1h'";
+    fs::write(folder.path().join("policy.toml"), policy).unwrap();
+    let line = |(n, status)| {
+        json!({ "role": "a", "tool": "pay", "args": { "n": n }, "expect": { "status": status } })
+            .to_string()
+    };
+    let calls = [(10, "allowed"), (11, "needs_approval"), (-1, "blocked")].map(line).join("\n");
+    Program::at(folder.path()).feed("check", calls.as_bytes()).ok();
+}

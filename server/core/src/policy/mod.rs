@@ -72,6 +72,9 @@ impl Policy {
         let verdict = match briefing.map(|briefing| briefing.brief(call.args, lookup)).transpose() {
             Ok(brief) => {
                 reading.facts = brief.map(|brief| brief.facts.into());
+                let charges = self.charges(call, &reading).unwrap_or_default();
+                reading.overspent =
+                    charges.iter().find(|it| it.amount > it.max).map(|it| it.budget);
                 self.decide(call, &reading)
             }
             Err(why) => self.authorize(&reading).map_or_else(Verdict::Denied, |()| {
