@@ -13,7 +13,9 @@ test("a person signs a measured write, and the file changes once", async ({ page
   await expect(card.locator(".line.removed").nth(1)).toContainText("replicas = 2");
   await expect(card.locator(".line.added").nth(1)).toContainText("replicas = 6");
   await expect(card).toContainText("measured by the gate");
-  await expect(card.getByRole("radiogroup", { name: "Scope" }).getByRole("radio")).toBeChecked();
+  await expect(
+    card.getByRole("radiogroup", { name: "Scope" }).getByRole("radio").first(),
+  ).toBeChecked();
   expect(readFileSync(file, "utf8")).toBe(before);
 
   await card.getByRole("button", { name: "Approve 7 lines once" }).click();
@@ -49,7 +51,11 @@ test("every row of a large update can be read before it is signed", async ({ pag
   await card.getByRole("link", { name: "Last" }).click();
   await expect(card).toContainText(/rows [\d,]+ to ([\d,]+) of \1\./);
 
-  await card.getByRole("button", { name: /Approve [\d,]+ rows once/ }).click();
+  const approve = card.getByRole("button", { name: "Approve 10,996 rows once" });
+  await approve.click();
+  await expect(card.getByRole("alert")).toContainText("Confirm count");
+  await card.getByRole("textbox", { name: "Confirm count" }).fill("10,996");
+  await approve.click();
   await expect(card.getByRole("status")).toContainText("It ran, and succeeded.");
 });
 

@@ -57,7 +57,13 @@ for (const [colorScheme, width] of [
     await page.getByRole("button", { name: "Approve" }).click();
     await expect(page.getByRole("article").getByRole("status")).toContainText("succeeded");
     await check("outcome");
-    for (const name of ["people", "login"]) {
+    await page.goto(home);
+    await page.getByRole("link", { name: cards.write }).click();
+    await page.getByRole("radio", { name: "This file" }).check();
+    await page.getByRole("button", { name: "Approve" }).click();
+    await expect(page.getByRole("button", { name: "Undo" })).toBeVisible();
+    await check("granted");
+    for (const name of ["grants", "people", "login"]) {
       await page.goto(home + name);
       await check(name);
     }

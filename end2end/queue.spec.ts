@@ -83,5 +83,5 @@ test("a person settles an outcome that nobody knows", async ({ page, gate }, inf
   await expect(page.getByRole("button", { name: "It took effect" })).toBeEnabled();
   await page.screenshot({ path: info.outputPath("unknown.png") });
   await page.getByRole("button", { name: "It took effect" }).click();
-  await expect(page.getByRole("article").getByRole("status")).toContainText("a person checked");
+  await expect(page.getByRole("article").getByRole("status")).toContainText("first checked");
 });

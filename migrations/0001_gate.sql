@@ -1,7 +1,8 @@
 -- Written for PostgreSQL. server/store/src/dialect.rs respells the types for SQLite.
 -- Times are milliseconds since the Unix epoch.
 
--- The epoch rises with every change to agents, people or policy. A write that was judged under
+-- The epoch rises with every change to agents, people or policy, and when a grant is revoked.
+-- A write that was judged under
 -- an older epoch is refused.
 CREATE TABLE tenants (
     tenant TEXT PRIMARY KEY,
@@ -94,7 +95,8 @@ CREATE TABLE actions (
     call_hash BYTEA,
     call_number BIGINT,
     retry_until BIGINT,
-    queue_item TEXT
+    queue_item TEXT,
+    queue_words TEXT
 ) /* clustered */;
 CREATE UNIQUE INDEX actions_by_retry_key ON actions (retry_key) WHERE retry_key IS NOT NULL;
 CREATE INDEX actions_by_call ON actions (call_hash, call_number) WHERE call_hash IS NOT NULL;
@@ -125,6 +127,22 @@ CREATE TABLE spends (
     slot BIGINT NOT NULL,
     amount BIGINT NOT NULL,
     PRIMARY KEY (tenant, account, slot)
+) /* clustered */;
+
+-- A row only finds a grant. Its terms and signatures are in its action's log.
+CREATE TABLE grants (
+    action_id BYTEA PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    holder BYTEA NOT NULL,
+    until BIGINT NOT NULL
+);
+CREATE INDEX grants_by_holder ON grants (holder);
+
+CREATE TABLE grant_uses (
+    tenant TEXT NOT NULL,
+    grant_id BYTEA NOT NULL,
+    action_id BYTEA NOT NULL,
+    PRIMARY KEY (tenant, grant_id, action_id)
 ) /* clustered */;
 
 CREATE TABLE log (

@@ -2,6 +2,8 @@
 
 use countersign_types::ActionId;
 use countersign_types::view::Intent;
+#[cfg(feature = "ssr")]
+use countersign_types::view::Reply;
 use leptos::prelude::*;
 use leptos::server_fn::codec::Json;
 
@@ -12,7 +14,10 @@ pub trait Console: Send + Sync {
     /// Returns the options for `navigator.credentials`, as JSON.
     async fn begin_prompt(&self, intent: Intent) -> Result<String, String>;
     async fn finish_prompt(&self, credential: String) -> Result<(), String>;
-    async fn reject(&self, action: ActionId, reason: String) -> Result<(), String>;
+    async fn reply(&self, action: ActionId, reply: Reply, words: String) -> Result<(), String>;
+    /// Returns the new action.
+    async fn undo(&self, action: ActionId) -> Result<ActionId, String>;
+    async fn revoke_grant(&self, action: ActionId) -> Result<(), String>;
     async fn settle(&self, action: ActionId, took_effect: bool) -> Result<(), String>;
 }
 
@@ -33,7 +38,27 @@ pub async fn finish_prompt(credential: String) -> Result<(), ServerFnError> {
 
 #[server(prefix = "/console", endpoint = "reject", input = Json)]
 pub async fn reject(action: ActionId, reason: String) -> Result<(), ServerFnError> {
-    console()?.reject(action, reason).await.map_err(ServerFnError::new)
+    console()?.reply(action, Reply::Reject, reason).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "send_back", input = Json)]
+pub async fn send_back(action: ActionId, feedback: String) -> Result<(), ServerFnError> {
+    console()?.reply(action, Reply::SendBack, feedback).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "escalate", input = Json)]
+pub async fn escalate(action: ActionId, note: String) -> Result<(), ServerFnError> {
+    console()?.reply(action, Reply::Escalate, note).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "undo", input = Json)]
+pub async fn undo(action: ActionId) -> Result<ActionId, ServerFnError> {
+    console()?.undo(action).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "revoke_grant", input = Json)]
+pub async fn revoke_grant(action: ActionId) -> Result<(), ServerFnError> {
+    console()?.revoke_grant(action).await.map_err(ServerFnError::new)
 }
 
 #[server(prefix = "/console", endpoint = "settle", input = Json)]

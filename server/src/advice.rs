@@ -28,6 +28,7 @@ pub fn for_model(answer: &Answer) -> String {
         (Status::Rejected, _) => {
             "Do not send it again, or do it another way. Ask the user what they want.".to_owned()
         }
+        (_, Next::Revise) => "Change the call as they say, and send that.".to_owned(),
         (_, Next::ProposeAgain) => {
             "Look at the target again, and send the call anew if it is still right.".to_owned()
         }

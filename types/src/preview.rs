@@ -54,6 +54,11 @@ impl Preview {
         }
     }
 
+    /// Its count, unless that is only the size of a text.
+    pub fn records(&self) -> Option<&Count> {
+        self.count.as_ref().filter(|count| !matches!(count.unit.as_str(), "line" | "byte"))
+    }
+
     pub fn measured(title: String, count: Count, undo: Undo, changes: Vec<Change>) -> Self {
         Self {
             title: Some(title),

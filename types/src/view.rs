@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ActionId, Class, Digest, PersonId, PersonRole, PersonState, Preview, Row, Status, Tenant,
-    Timestamp,
+    ActionId, Class, Digest, PersonId, PersonRole, PersonState, Preview, Row, Scope, Status,
+    Tenant, Timestamp,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,8 +33,9 @@ impl Person {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Queue {
     pub items: Vec<QueueItem>,
-    /// How many wait in all, which may be more than `items` holds.
+    /// How many wait in all, and how many of them the search finds. `items` may hold fewer.
     pub total: u64,
+    pub found: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +44,7 @@ pub struct QueueItem {
     pub class: Class,
     pub title: String,
     pub detail: String,
+    pub is_escalated: bool,
     /// `None` where it is its outcome that is in question.
     pub deadline: Option<Timestamp>,
 }
@@ -56,6 +58,52 @@ pub struct Standing {
     pub deadline: Option<Timestamp>,
     /// Why the viewer cannot decide on an action that is waiting, or `unknown`.
     pub barred: Option<String>,
+    /// While it waits: who has signed, and who escalated it and why.
+    pub so_far: Option<String>,
+    pub is_escalated: bool,
+    pub can_undo: bool,
+}
+
+/// What it takes to approve an action.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answering {
+    pub envelope: Digest,
+    /// The gate's own count after a space, or nothing.
+    pub size: String,
+    pub choices: Vec<Choice>,
+    /// The number that must be typed first.
+    pub confirm_count: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Choice {
+    pub scope: Scope,
+    pub label: String,
+    /// What, and until when.
+    pub covers: String,
+}
+
+/// The answers that take no passkey.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reply {
+    Reject,
+    SendBack,
+    Escalate,
+}
+
+/// A grant in force. Its id is that of the action whose approval made it.
+#[derive(Clone, Debug)]
+pub struct Granted {
+    pub id: ActionId,
+    pub choice: Choice,
+    pub title: String,
+    pub agent: String,
+    pub run: String,
+    pub signers: Vec<String>,
+    pub left: Duration,
+    pub used: u64,
+    /// The latest, each with its title.
+    pub uses: Vec<(ActionId, String)>,
 }
 
 /// One message of a page's event stream.
@@ -71,7 +119,7 @@ pub struct Update {
 #[derive(Clone, Debug)]
 pub struct Card {
     pub id: ActionId,
-    pub envelope_hash: Digest,
+    pub answering: Answering,
     pub class: Option<Class>,
     pub title: String,
     pub why: String,
@@ -85,7 +133,13 @@ pub struct Card {
     pub run: Option<String>,
     pub turn: Option<String>,
     pub on_behalf_of: Option<String>,
+    /// The address of the queue with only this run in it.
+    pub run_link: String,
     pub resources: Vec<String>,
+    /// Those of them that need a person, where that is not plain from the title.
+    pub at_issue: Vec<String>,
+    /// The actions whose grants let it through.
+    pub grants: Vec<ActionId>,
     pub preview: Option<Preview>,
     /// For each of the preview's `records`, the rows in view.
     pub rows: Vec<Rows>,
@@ -98,7 +152,6 @@ pub struct Card {
     pub lookup: Vec<Field>,
     pub arguments: Vec<Field>,
     pub agent_says: Option<String>,
-    pub commit_within: Duration,
     pub result: Vec<Field>,
 }
 
@@ -129,8 +182,16 @@ pub enum Intent {
     Approve {
         action: ActionId,
         envelope: Digest,
+        #[serde(default = "once")]
+        scope: Scope,
+        /// What the person typed to confirm it.
+        count: Option<u64>,
     },
     Confirm {
         newcomer: PersonId,
     },
+}
+
+fn once() -> Scope {
+    Scope::Once
 }

@@ -74,6 +74,8 @@ words! {
         /// Something failed, so nothing ran. Never a judgement of the call.
         Blocked = "blocked",
         NeedsApproval = "needs_approval",
+        /// A person sent it back with feedback.
+        NeedsRevision = "needs_revision",
         Rejected = "rejected",
         Cancelled = "cancelled",
         Approved = "approved",
@@ -93,6 +95,7 @@ words! {
     Next {
         Stop = "stop",
         ProposeAgain = "propose_again",
+        Revise = "revise",
         Wait = "wait",
         Commit = "commit",
         Report = "report",

@@ -10,6 +10,8 @@ use leptos::prelude::*;
 use wasm_bindgen::prelude::*;
 use web_sys::{EventSource, MessageEvent};
 
+const REST_MILLIS: i64 = 20_000;
+
 /// On the server these stay empty, and islands draw what they were given.
 static LATEST: LazyLock<ArcRwSignal<Option<Update>>> = LazyLock::new(ArcRwSignal::default);
 static NOW: LazyLock<ArcRwSignal<Option<Timestamp>>> = LazyLock::new(ArcRwSignal::default);
@@ -37,8 +39,10 @@ pub fn link() -> Link {
 }
 
 /// Follows the queue, and `action`, for as long as the page lives.
-pub fn follow(action: Option<ActionId>, drawn_at: Timestamp) {
-    let url = action.map_or("/events".to_owned(), |id| format!("/events?action={id}"));
+pub fn follow(action: Option<ActionId>, search: &str, drawn_at: Timestamp) {
+    let url =
+        format!("/events?{search}{}", action.map(|id| format!("&action={id}")).unwrap_or_default());
+    let heard_at = StoredValue::new(browser_time());
     // How far the gate's clock is ahead of the browser's.
     let lead = StoredValue::new(drawn_at.0 - browser_time());
     let on_message = Closure::<dyn Fn(MessageEvent)>::new(move |event: MessageEvent| {
@@ -47,7 +51,8 @@ pub fn follow(action: Option<ActionId>, drawn_at: Timestamp) {
             lead.set_value(update.now.0 - browser_time());
             NOW.set(Some(update.now));
             LATEST.set(Some(update));
-            LINK.set(Link::Up);
+            LINK.set(if document().hidden() { Link::Resting } else { Link::Up });
+            heard_at.set_value(browser_time());
         }
     })
     .into_js_value();
@@ -56,8 +61,8 @@ pub fn follow(action: Option<ActionId>, drawn_at: Timestamp) {
     let tend = move || {
         NOW.set(Some(Timestamp(browser_time() + lead.get_value())));
         stream.update_value(|stream| {
-            // A browser has only six connections to a host, so hidden tabs give theirs back.
-            if document().hidden() {
+            // A browser has only six connections to a host, so a hidden tab only looks in now and then.
+            if document().hidden() && browser_time() - heard_at.get_value() < REST_MILLIS {
                 stream.take().inspect(|stream| stream.close());
                 return LINK.set(Link::Resting);
             }

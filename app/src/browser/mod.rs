@@ -1,4 +1,5 @@
 //! The browser's own interfaces. Nothing here runs on the server.
 
+pub mod keys;
 pub mod live;
 pub mod passkey;

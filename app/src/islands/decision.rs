@@ -1,11 +1,12 @@
-use countersign_types::view::{Intent, Standing};
+use countersign_types::view::{Answering, Standing};
 use countersign_types::words::span;
-use countersign_types::{ActionId, Digest, Status, Timestamp};
+use countersign_types::{ActionId, Status, Timestamp};
 use leptos::prelude::*;
 
-use super::passkey_button::Attempt;
-use crate::browser::{live, passkey};
-use crate::console::{explain, reject, settle};
+use super::choices::choices;
+use super::passkey_button::{Attempt, go_to};
+use crate::browser::live;
+use crate::console::{explain, settle, undo};
 use crate::marks::{alert, text};
 
 fn follow(drawn: Standing) -> Memo<Standing> {
@@ -19,6 +20,7 @@ fn heading(status: Status) -> &'static str {
         Status::Denied => "Denied",
         Status::Blocked => "Blocked",
         Status::NeedsApproval => "Waiting",
+        Status::NeedsRevision => "Sent back",
         Status::Rejected => "Rejected",
         Status::Cancelled => "Cancelled",
         Status::Approved => "Approved",
@@ -55,13 +57,7 @@ pub fn TimeLeft(standing: Standing, now: Timestamp) -> impl IntoView {
 
 /// Approve and Reject while the viewer has a say, and what came of it afterwards.
 #[island]
-pub fn Decision(
-    id: ActionId,
-    envelope: Digest,
-    approve: String,
-    scope: String,
-    standing: Standing,
-) -> impl IntoView {
+pub fn Decision(id: ActionId, answering: Answering, standing: Standing) -> impl IntoView {
     let standing = follow(standing);
     let is_open = Memo::new(move |_| {
         standing.with(|s| s.status == Status::NeedsApproval && s.barred.is_none())
@@ -89,48 +85,29 @@ pub fn Decision(
             }
         })
     };
+    let (is_escalated, can_undo) = (
+        Memo::new(move |_| standing.get().is_escalated),
+        Memo::new(move |_| standing.get().can_undo),
+    );
     view! {
-        {move || is_open.get().then(|| choices(id, envelope, approve.clone(), scope.clone()))}
+        {move || standing.get().so_far.map(|so_far| view! { <p class="caution">{text(&so_far)}</p> })}
+        {move || is_open.get().then(|| choices(id, answering.clone(), is_escalated))}
         <div role="status">{outcome}</div>
         {move || is_in_doubt.get().then(|| settling(id))}
+        {move || can_undo.get().then(|| undoing(id))}
     }
 }
 
-/// There is no form here, so a stray Enter submits nothing.
-fn choices(id: ActionId, envelope: Digest, approve: String, scope: String) -> AnyView {
+fn undoing(id: ActionId) -> AnyView {
     let attempt = Attempt::new();
-    let reason = StoredValue::new(String::new());
-    let on_approve =
-        move |_| attempt.start(passkey::prompt(Intent::Approve { action: id, envelope }));
-    let on_reject = move |_| {
-        attempt.start(async move { reject(id, reason.get_value()).await.map_err(explain) })
+    let on_click = move |_| {
+        attempt
+            .start(async move { go_to(&format!("/actions/{}", undo(id).await.map_err(explain)?)) })
     };
     view! {
-        <fieldset role="radiogroup">
-            <legend>"Scope"</legend>
-            <label class="scope">
-                <input type="radio" name="scope" value="once" checked />
-                <strong>"Once"</strong>
-                " "
-                <span>{scope}</span>
-            </label>
-        </fieldset>
         <div class="buttons">
-            <div class="refuse">
-                <button type="button" disabled=move || attempt.is_busy() on:click=on_reject>"Reject"</button>
-                <input
-                    type="text"
-                    maxlength="2000"
-                    aria-label="Reason, which the agent will read"
-                    placeholder="Reason (optional)"
-                    disabled=move || attempt.is_busy()
-                    on:input=move |event| reason.set_value(event_target_value(&event))
-                />
-            </div>
-            <div class="sign">
-                <span class="note">"Your passkey signs envelope " <code title=envelope.to_string()>{envelope.short()}</code></span>
-                <button type="button" class="primary" disabled=move || attempt.is_busy() on:click=on_approve>{approve}</button>
-            </div>
+            <span class="note">"An undo is a new action. You will see what it changes before anyone signs it."</span>
+            <button type="button" disabled=move || attempt.is_busy() on:click=on_click>"Undo"</button>
         </div>
         {alert(attempt.error)}
     }

@@ -24,6 +24,10 @@ impl Attempt {
         !self.is_idle.get()
     }
 
+    pub fn rest(self) {
+        self.is_idle.set(true);
+    }
+
     /// After a success the buttons stay off: what they were for is done.
     pub fn start(self, request: impl Future<Output = Result<(), String>> + 'static) {
         self.is_idle.set(false);
@@ -37,6 +41,10 @@ impl Attempt {
     }
 }
 
+pub fn go_to(path: &str) -> Result<(), String> {
+    window().location().replace(path).map_err(|_| "reload the page".to_owned())
+}
+
 /// Starts a passkey prompt, and goes to `then` once the gate has accepted it.
 #[island]
 pub fn PasskeyButton(intent: Intent, label: String, then: String) -> impl IntoView {
@@ -45,7 +53,7 @@ pub fn PasskeyButton(intent: Intent, label: String, then: String) -> impl IntoVi
         let (intent, then) = (intent.clone(), then.clone());
         attempt.start(async move {
             passkey::prompt(intent).await?;
-            window().location().replace(&then).map_err(|_| "reload the page".to_owned())
+            go_to(&then)
         });
     };
     view! {

@@ -3,14 +3,24 @@ use countersign_types::words::{grouped, span};
 use countersign_types::{ActionId, Timestamp};
 use leptos::prelude::*;
 
+use crate::browser::keys;
 use crate::browser::live::{self, Link};
 use crate::marks::{class_badge, text};
 
 /// The waiting actions. New ones join at the end, and one that leaves keeps its place, greyed,
-/// so that nothing moves under a finger.
+/// so that nothing moves under a finger. `search` is as an address has it.
 #[island]
-pub fn QueueList(queue: Queue, open: Option<ActionId>, now: Timestamp) -> impl IntoView {
-    Effect::new(move || live::follow(open, now));
+pub fn QueueList(
+    queue: Queue,
+    open: Option<ActionId>,
+    search: String,
+    now: Timestamp,
+) -> impl IntoView {
+    let search = StoredValue::new(search);
+    Effect::new(move || {
+        live::follow(open, &search.get_value(), now);
+        keys::listen();
+    });
     let queue =
         Memo::new(move |_| live::latest(|update| update.queue.clone()).unwrap_or(queue.clone()));
     let rows = Memo::new(move |before: Option<&Vec<QueueItem>>| {
@@ -26,11 +36,12 @@ pub fn QueueList(queue: Queue, open: Option<ActionId>, now: Timestamp) -> impl I
         rows
     });
     let note = move || {
-        let (total, shown) = queue.with(|queue| (queue.total, queue.items.len() as u64));
+        let (total, shown) = queue.with(|queue| (queue.found, queue.items.len() as u64));
         match total {
             _ if live::link() == Link::Down => {
                 Some("Reconnecting. This list may be behind.".to_owned())
             }
+            0 if !search.get_value().is_empty() => Some("Nothing that waits matches.".to_owned()),
             0 => Some("Nothing is waiting.".to_owned()),
             _ => (total > shown)
                 .then(|| format!("{} more join as these are decided.", grouped(total - shown))),
@@ -38,7 +49,7 @@ pub fn QueueList(queue: Queue, open: Option<ActionId>, now: Timestamp) -> impl I
     };
     view! {
         <ol>
-            <For each=move || rows.get() key=|item| (item.id, item.deadline.is_some()) children=move |item| row(item, queue, open, now) />
+            <For each=move || rows.get() key=|item| (item.id, item.deadline.is_some(), item.is_escalated) children=move |item| row(item, queue, open, search, now) />
         </ol>
         <p class="note" role="status">{note}</p>
     }
@@ -48,9 +59,12 @@ fn row(
     item: QueueItem,
     queue: Memo<Queue>,
     open: Option<ActionId>,
+    search: StoredValue<String>,
     now: Timestamp,
 ) -> impl IntoView {
-    let QueueItem { id, class, title, detail, deadline } = item;
+    let QueueItem { id, class, title, detail, is_escalated, deadline } = item;
+    let address = format!("/actions/{id}?{}", search.get_value()).trim_end_matches('?').to_owned();
+    let detail = if is_escalated { format!("Escalated · {detail}") } else { detail };
     let waits = move || queue.with(|queue| queue.items.iter().any(|item| item.id == id));
     let time = move || match (waits(), deadline) {
         (true, Some(deadline)) => {
@@ -62,7 +76,7 @@ fn row(
     view! {
         <li>
             <a
-                href=move || waits().then(|| format!("/actions/{id}"))
+                href=move || waits().then(|| address.clone())
                 aria-current=(open == Some(id)).then_some("true")
             >
                 <strong>{text(&title)}</strong>
@@ -80,6 +94,15 @@ fn waiting(drawn: u64) -> u64 {
 
 #[island]
 pub fn QueueCount(total: u64) -> impl IntoView {
+    Effect::new(move |title: Option<String>| {
+        let (title, count) = (title.unwrap_or_else(|| document().title()), waiting(total));
+        document().set_title(&if count == 0 {
+            title.clone()
+        } else {
+            format!("({count}) {title}")
+        });
+        title
+    });
     view! { <span class="count" hidden=move || waiting(total) == 0>{move || grouped(waiting(total))}</span> }
 }
 
@@ -89,7 +112,7 @@ pub fn NothingOpen() -> impl IntoView {
     let is_empty = move || waiting(0) == 0;
     view! {
         <h2>{move || if is_empty() { "All clear" } else { "An action is waiting" }}</h2>
-        <p hidden=is_empty>"Choose it from the list to see what it will change."</p>
+        <p hidden=is_empty>"Choose it from the list, or widen the search, to see what it will change."</p>
         <p hidden=move || !is_empty()>
             "An action that needs a person appears here the moment it is proposed. To connect an agent, run "
             <code>"countersign agents add NAME --role ROLE"</code>

@@ -2,8 +2,8 @@
 //! needs a person and how long they have. Then the evidence, and last the agent's own words.
 
 use countersign_types::view::{Card, Standing};
-use countersign_types::words::{counted, grouped, span};
-use countersign_types::{Class, Preview, Source, Timestamp, Undo};
+use countersign_types::words::{counted, grouped};
+use countersign_types::{Class, Source, Timestamp, Undo};
 use leptos::prelude::*;
 
 use super::queue::heading;
@@ -30,23 +30,23 @@ pub fn card(
             </section>
         }
     });
-    let approve = match &card.preview {
-        Some(Preview { source: Source::Measured, count: Some(count), .. }) => {
-            format!("Approve {} once", counted(count.number, &count.unit))
-        }
-        _ => "Approve once".to_owned(),
-    };
     let cautions = card.preview.iter().flat_map(|preview| &preview.cautions);
     let undone = card.undoes.map(|id| view! { <li>"reverses " <a href=format!("/actions/{id}")>"an earlier action"</a></li> });
-    let scope = format!("Only this action, committed within {}", span(card.commit_within));
-    let (id, envelope, for_time, standing) =
-        (card.id, card.envelope_hash, standing.clone(), standing.clone());
+    let grants = card
+        .grants
+        .iter()
+        .map(|id| view! { <li>"under " <a href=format!("/actions/{id}")>"a grant"</a></li> });
+    let others = card.run.as_ref().map(
+        |_| view! { <li><a href=card.run_link.clone()>"what else this run waits for"</a></li> },
+    );
+    let (id, answering, for_time, standing) =
+        (card.id, card.answering.clone(), standing.clone(), standing.clone());
     view! {
         <article class="panel card">
             <div class="body">
                 <p class="why">{card.class.map(class_badge)} <span>{with_code(&why)}</span></p>
                 {heading(is_main, text(&card.title))}
-                <ul class="who">{who(card)} {undone}</ul>
+                <ul class="who">{who(card)} {undone} {grants.collect_view()} {others}</ul>
                 <div class="figures">
                     {size(card)} {touched(card)} {undo(card)}
                     <div><TimeLeft standing=for_time now /></div>
@@ -55,7 +55,7 @@ pub fn card(
                 {evidence::sections(card, pages)}
                 {says}
             </div>
-            <footer class="decision"><Decision id envelope approve scope standing /></footer>
+            <footer class="decision"><Decision id answering standing /></footer>
         </article>
     }
     .into_any()

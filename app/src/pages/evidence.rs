@@ -1,19 +1,22 @@
 //! The diff, the arguments and all else that a card offers to read.
 
+use std::ops::Range;
+
 use countersign_types::view::{Card, Field};
 use countersign_types::words::grouped;
 use countersign_types::{ActionId, Change, Line, List, Mark, Source};
 use leptos::prelude::*;
 
 use super::paging::{drawn_size, page_of, row_sized};
-use super::{Pages, records};
+use super::{Pages, records, words};
 use crate::marks::{escaped, text};
 
 enum Row<'a> {
     File(&'a Change),
     /// Unchanged lines that are left out.
     Gap,
-    Line(Line<'a>),
+    /// With the bytes that differ from its counterpart.
+    Line(Line<'a>, Range<usize>),
     /// A piece of a field's name and of its value.
     Field {
         name: Option<&'a str>,
@@ -38,16 +41,14 @@ pub fn sections(card: &Card, pages: &Pages) -> AnyView {
     let is_unmeasured = (changes.is_empty() && lists.is_empty()) || is_supplied;
     let title = if is_supplied { "What changes, as the caller has it" } else { "What changes" };
     let section = |title, key, page, is_open| Section { title, key, page, is_open };
-    let resources = card.resources.iter().flat_map(|resource| {
-        let (kind, name) = resource.split_once(':').unwrap_or_default();
-        field_rows(kind, name, false)
-    });
     let list = |list: &List| {
         let items = list.items.iter().flat_map(|(name, value)| field_rows(name, value, false));
         Section { title: &list.title, key: "lists", page: pages.lists, is_open: true }
             .draw(card.id, items)
     };
     [
+        section("What needs approval", "asks", pages.asks, true)
+            .draw(card.id, resources(&card.at_issue)),
         section("Facts, worked out by the gate", "facts", pages.facts, true)
             .draw(card.id, fields(&card.facts)),
         Some(lists.iter().filter_map(list).collect_view().into_any()),
@@ -58,7 +59,8 @@ pub fn sections(card: &Card, pages: &Pages) -> AnyView {
             .draw(card.id, fields(&card.lookup)),
         section("Arguments", "arguments", pages.arguments, is_unmeasured)
             .draw(card.id, fields(&card.arguments)),
-        section("Resources", "resources", pages.resources, false).draw(card.id, resources),
+        section("Resources", "resources", pages.resources, false)
+            .draw(card.id, resources(&card.resources)),
         section("Preview supplied by the caller, unverified", "supplied", pages.supplied, true)
             .draw(card.id, fields(&card.supplied)),
         section("Result", "result", pages.result, false).draw(card.id, fields(&card.result)),
@@ -71,13 +73,24 @@ pub fn sections(card: &Card, pages: &Pages) -> AnyView {
 
 fn change_rows(change: &Change) -> impl Iterator<Item = Row<'_>> {
     let hunks = change.hunks.iter().flat_map(|hunk| {
-        let lines = hunk.lines().flat_map(|Line { mark, mut old, mut new, text }| {
-            row_sized(text)
-                .map(move |text| Row::Line(Line { mark, old: old.take(), new: new.take(), text }))
-        });
+        let lines: Vec<_> = hunk.lines().collect();
+        let marks = words::changed(&lines);
+        let lines = lines.into_iter().zip(marks).flat_map(
+            |(Line { mark, mut old, mut new, text: whole }, changed)| {
+                row_sized(whole).map(move |text| {
+                    let changed = if text.len() == whole.len() { changed.clone() } else { 0..0 };
+                    Row::Line(Line { mark, old: old.take(), new: new.take(), text }, changed)
+                })
+            },
+        );
         (hunk.old_start > 1).then_some(Row::Gap).into_iter().chain(lines)
     });
     [Row::File(change)].into_iter().chain(hunks)
+}
+
+fn resources(names: &[String]) -> impl Iterator<Item = Row<'_>> {
+    let named = names.iter().map(|name| name.split_once(':').unwrap_or_default());
+    named.flat_map(|(kind, name)| field_rows(kind, name, false))
 }
 
 fn fields(fields: &[Field]) -> impl Iterator<Item = Row<'_>> {
@@ -132,7 +145,7 @@ impl Row<'_> {
         match self {
             Self::File(change) => drawn_size(&change.path),
             Self::Gap => 0,
-            Self::Line(line) => drawn_size(line.text),
+            Self::Line(line, _) => drawn_size(line.text),
             Self::Field { name, value, .. } => name.map_or(0, drawn_size) + drawn_size(value),
         }
     }
@@ -147,7 +160,7 @@ impl Row<'_> {
                 view! { <div class="file"><code>{text(&change.path)}</code> {notes.collect_view()}</div> }.into_any()
             }
             Self::Gap => view! { <div class="line gap">"Unchanged lines"</div> }.into_any(),
-            Self::Line(line) => draw_line(line),
+            Self::Line(line, changed) => draw_line(line, changed),
             Self::Field { name, value, is_quoted } => view! {
                 <div class="field">
                     <span>{name.map(text)}</span>
@@ -159,7 +172,7 @@ impl Row<'_> {
     }
 }
 
-fn draw_line(line: &Line<'_>) -> AnyView {
+fn draw_line(line: &Line<'_>, changed: &Range<usize>) -> AnyView {
     let (class, sign) = match line.mark {
         Mark::Same => ("line", " "),
         Mark::Added => ("line added", "+"),
@@ -173,12 +186,18 @@ fn draw_line(line: &Line<'_>) -> AnyView {
         if line.mark == Mark::Same { line.text } else { line.text.trim_end_matches([' ', '\t']) };
     let trailing = line.text.strip_prefix(body).filter(|blank| !blank.is_empty());
     let trailing = trailing.map(|blank| view! { <span class="trailing">{blank.to_owned()}</span> });
+    let (rest, after) = body.split_at(changed.end.min(body.len()));
+    let (before, words) = rest.split_at(changed.start.min(rest.len()));
+    let body = match words {
+        "" => escaped(body, &['\t']),
+        _ => view! { {escaped(before, &['\t'])}<mark>{escaped(words, &['\t'])}</mark>{escaped(after, &['\t'])} }.into_any(),
+    };
     view! {
         <div class=class>
             <span class="number">{line.old}</span>
             <span class="number">{line.new}</span>
             <span class="mark">{sign}</span>
-            <code>{escaped(body, &['\t'])} {trailing}</code>
+            <code>{body} {trailing}</code>
         </div>
     }
     .into_any()

@@ -3,13 +3,15 @@
 mod card;
 mod entry;
 mod evidence;
+mod grants;
 mod paging;
 mod people;
 mod queue;
 mod records;
 mod shell;
+mod words;
 
-use countersign_types::view::{Card, Person, Standing, Update};
+use countersign_types::view::{Card, Granted, Person, Standing, Update};
 
 pub use self::paging::Pages;
 pub use self::shell::document;
@@ -22,6 +24,13 @@ pub enum Page {
         card: Option<Box<(Card, Standing)>>,
         is_about_card: bool,
         pages: Box<Pages>,
+        /// As an address has it, without the `?`.
+        search: String,
+    },
+    Grants {
+        viewer: Person,
+        grants: Vec<Granted>,
+        waiting: u64,
     },
     People {
         viewer: Person,

@@ -8,9 +8,12 @@ const BYTES_PER_PAGE: usize = 200_000;
 const BYTES_PER_ROW: usize = 20_000;
 const BYTES_PER_ESCAPE: usize = 32;
 
-/// The page of each section, from 1, as the address gives it.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+/// The queue's search, and the page of each section from 1, as the address gives them.
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Pages {
+    #[serde(default)]
+    pub q: String,
+    pub asks: Option<usize>,
     pub facts: Option<usize>,
     pub changes: Option<usize>,
     pub rows: Option<usize>,

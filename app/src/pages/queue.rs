@@ -9,6 +9,7 @@ pub fn page(
     open: Option<&(Card, Standing)>,
     is_about_card: bool,
     pages: &Pages,
+    search: String,
 ) -> AnyView {
     let (queue, now, id) = (update.queue.clone(), update.now, open.map(|(card, _)| card.id));
     let beside = match open {
@@ -19,7 +20,11 @@ pub fn page(
         <main class="split" class:about-card=is_about_card>
             <section class="panel queue" aria-label="Queue">
                 {heading(!is_about_card, "Waiting for a decision".into_any())}
-                <QueueList queue open=id now />
+                <form role="search" action="/">
+                    <input type="search" name="q" value=pages.q.clone() aria-label="Search the queue" placeholder="Search, or role:NAME run:NAME" />
+                </form>
+                <QueueList queue open=id search now />
+                <p class="note keys">"j and k move · Enter opens · / searches"</p>
             </section>
             {beside}
         </main>

@@ -4,7 +4,7 @@ use countersign_types::escape::visible;
 use countersign_types::view::Person;
 use leptos::prelude::*;
 
-use super::{Page, entry, people, queue};
+use super::{Page, entry, grants, people, queue};
 use crate::islands::QueueCount;
 use crate::marks::text;
 
@@ -15,11 +15,16 @@ pub fn document(page: &Page, options: &LeptosOptions) -> AnyView {
     // Before any island is built, since it tells Leptos that the rest of the page is inert.
     let scripts = view! { <HydrationScripts options=options.clone() islands=true /> }.into_any();
     let (title, account, body) = match page {
-        Page::Queue { viewer, update, card, is_about_card, pages } => {
+        Page::Queue { viewer, update, card, is_about_card, pages, search } => {
             let title = card.as_ref().filter(|_| *is_about_card).map(|card| visible(&card.0.title));
-            let body = queue::page(update, card.as_deref(), *is_about_card, pages);
+            let body = queue::page(update, card.as_deref(), *is_about_card, pages, search.clone());
             (title.unwrap_or("Queue".into()), Some(account(viewer, "/", update.queue.total)), body)
         }
+        Page::Grants { viewer, grants, waiting } => (
+            "Grants".into(),
+            Some(account(viewer, "/grants", *waiting)),
+            grants::page(viewer, grants),
+        ),
         Page::People { viewer, people, waiting } => (
             "People".into(),
             Some(account(viewer, "/people", *waiting)),
@@ -64,6 +69,7 @@ fn account(viewer: &Person, here: &str, waiting: u64) -> AnyView {
         view! {
             <nav aria-label="Pages">
                 <a href="/" aria-current=current("/")>"Queue " <QueueCount total=waiting /></a>
+                <a href="/grants" aria-current=current("/grants")>"Grants"</a>
                 <a href="/people" aria-current=current("/people")>"People"</a>
             </nav>
         }

@@ -27,6 +27,11 @@ pub struct Proposal {
     pub preview: Option<Preview>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quotas: Vec<Quota>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub escalate_at: Option<Timestamp>,
+    /// The count that an approver must type.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirm_count: Option<u64>,
     /// The place in the policy of the budget that had no room for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overspent: Option<usize>,
@@ -53,6 +58,12 @@ pub struct Detail {
     pub signature: Option<Signature>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<Box<RawValue>>,
+    /// The grants that stood in for a person, by the actions that made them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<ActionId>,
+    /// The note with which it was escalated. Only people read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub escalation: Option<String>,
     /// The connector's recipe for putting things back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Box<RawValue>>,
@@ -176,6 +187,29 @@ impl Action {
 
     pub fn signatures(&self) -> impl Iterator<Item = &Signature> {
         self.steps().filter_map(|step| step.detail.signature.as_ref())
+    }
+
+    pub fn is_escalated(&self) -> bool {
+        self.steps().any(|step| step.detail.escalation.is_some())
+    }
+
+    /// When it escalates by itself, if it still will after `step`.
+    pub fn escalates_at(&self, step: &Step) -> Option<Timestamp> {
+        let is_done = self.is_escalated() || step.detail.escalation.is_some();
+        self.proposal.escalate_at.filter(|_| step.status == Status::NeedsApproval && !is_done)
+    }
+
+    /// Who must sign it now.
+    pub fn quotas(&self) -> Vec<Quota> {
+        self.in_force(&self.proposal.quotas)
+    }
+
+    /// `quotas`, with those whom an escalation has brought in.
+    pub fn in_force(&self, quotas: &[Quota]) -> Vec<Quota> {
+        quotas
+            .iter()
+            .map(if self.is_escalated() { Quota::escalated } else { Quota::clone })
+            .collect()
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {

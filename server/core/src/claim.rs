@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use countersign_types::{Digest, Timestamp};
+use countersign_types::{AgentId, Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::hash::sha256_of_parts;
 
 /// A window is counted in this many slots, so a spend may count for one slot longer than the window.
 const SLOTS: u32 = 1440;
+
+/// Who has a hold or a grant: one run of one agent.
+pub fn holder(agent: AgentId, run: Option<&str>) -> Digest {
+    sha256_of_parts(&[agent.0.as_bytes(), run.unwrap_or_default().as_bytes()])
+}
 
 /// A record, or some rows of a table, that only one run may have open.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,7 +4,8 @@ use std::time::Duration;
 use countersign_types::{ActionId, AgentId, Class, Digest, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::hash;
+use crate::grant::Terms;
+use crate::{claim, hash};
 
 /// The version of each target, such as a file's hash, by the target's name.
 pub type Versions = BTreeMap<String, String>;
@@ -35,6 +36,9 @@ pub struct Envelope {
     pub preview_hash: Option<Digest>,
     /// Present when a person is asked.
     pub windows: Option<Windows>,
+    /// Present when a scope wider than `once` is offered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Terms>,
     /// The action that this one reverses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<ActionId>,
@@ -67,6 +71,10 @@ impl Windows {
 impl Envelope {
     pub fn hash(&self) -> Digest {
         hash::canonical(self)
+    }
+
+    pub fn holder(&self) -> Option<Digest> {
+        self.agent_id.map(|agent| claim::holder(agent, self.run.as_deref()))
     }
 
     pub fn commit_within(&self) -> Duration {

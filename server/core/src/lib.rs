@@ -3,6 +3,7 @@
 pub mod action;
 pub mod claim;
 pub mod envelope;
+pub mod grant;
 pub mod hash;
 pub mod json;
 pub mod lifecycle;

@@ -21,6 +21,9 @@ pub enum Event {
         enough: bool,
     },
     Reject,
+    /// A person gave feedback.
+    SendBack,
+    Escalate,
     Cancel,
     /// The deadline of the present state passed.
     Lapse,
@@ -39,9 +42,10 @@ pub enum Event {
 pub fn advance(from: Status, event: Event) -> Option<Status> {
     use Status::*;
     Some(match (from, event) {
-        (NeedsApproval, Event::Sign { enough: false }) => NeedsApproval,
+        (NeedsApproval, Event::Sign { enough: false } | Event::Escalate) => NeedsApproval,
         (NeedsApproval, Event::Sign { enough: true }) => Approved,
         (NeedsApproval, Event::Reject) => Rejected,
+        (NeedsApproval, Event::SendBack) => NeedsRevision,
         (NeedsApproval | Approved, Event::Cancel) => Cancelled,
         (NeedsApproval | Approved, Event::Lapse) => Expired,
         // A connector looks at its target once more, just before it acts.
@@ -94,7 +98,7 @@ pub fn takes_retries_until(
         Released => envelope.is_consequential().then_some(Timestamp::END),
         Succeeded if envelope.undoes.is_some() => Some(Timestamp::END),
         Succeeded => envelope.is_consequential().then(|| at + REPEAT_RESULT_FOR),
-        Rejected => Some(at + REPEAT_REJECTION_FOR),
+        Rejected | NeedsRevision => Some(at + REPEAT_REJECTION_FOR),
         Denied | Blocked | Cancelled | Expired | Stale | Failed => None,
     }
 }
@@ -109,6 +113,7 @@ pub fn next(status: Status, envelope: &Envelope) -> Next {
         Denied | Rejected | Cancelled | Failed => Next::Stop,
         Blocked | Expired | Stale => Next::ProposeAgain,
         NeedsApproval | Running => Next::Wait,
+        NeedsRevision => Next::Revise,
         Approved => Next::Commit,
         Released => Next::Report,
         Succeeded => Next::Done,
@@ -120,10 +125,12 @@ pub fn next(status: Status, envelope: &Envelope) -> Next {
 mod tests {
     use super::*;
 
-    const EVENTS: [Event; 12] = [
+    const EVENTS: [Event; 14] = [
         Event::Sign { enough: false },
         Event::Sign { enough: true },
         Event::Reject,
+        Event::SendBack,
+        Event::Escalate,
         Event::Cancel,
         Event::Lapse,
         Event::Void(Reason::TargetChanged),
@@ -149,7 +156,10 @@ mod tests {
         );
         let signed = |enough| [(Status::NeedsApproval, Event::Sign { enough })];
         assert_eq!(ways_into(Status::Approved), signed(true));
-        assert_eq!(ways_into(Status::NeedsApproval), signed(false));
+        assert_eq!(
+            ways_into(Status::NeedsApproval),
+            [signed(false), [(Status::NeedsApproval, Event::Escalate)]].concat()
+        );
     }
 
     #[test]

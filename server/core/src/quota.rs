@@ -14,6 +14,9 @@ pub struct Quota {
     pub quorum: usize,
     /// The agent's owner and the acting user, where they may not sign.
     pub excluded: Vec<String>,
+    /// Who may sign too, once it has been escalated.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub escalate_to: Vec<Approver>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,7 +29,12 @@ pub enum Approver {
 
 impl Quota {
     pub fn one_of(approvers: Vec<Approver>) -> Self {
-        Self { approvers, quorum: 1, excluded: Vec::new() }
+        Self { approvers, quorum: 1, excluded: Vec::new(), escalate_to: Vec::new() }
+    }
+
+    pub fn escalated(&self) -> Self {
+        let more = self.escalate_to.iter().filter(|_| !self.approvers.is_empty());
+        Self { approvers: self.approvers.iter().chain(more).cloned().collect(), ..self.clone() }
     }
 
     pub fn admits(&self, person: &Person) -> bool {

@@ -43,8 +43,8 @@ pub struct Signature {
 }
 
 impl Purpose {
-    pub fn approve_once(tenant: &Tenant, approver: PersonId, envelope: Digest) -> Self {
-        let decision = Decision { envelope, decision: Ruling::Approve, scope: Scope::Once };
+    pub fn approve(tenant: &Tenant, approver: PersonId, envelope: Digest, scope: Scope) -> Self {
+        let decision = Decision { envelope, decision: Ruling::Approve, scope };
         Self::Decide { tenant: tenant.clone(), approver, decisions: vec![decision] }
     }
 }
@@ -52,6 +52,11 @@ impl Purpose {
 impl Statement {
     pub fn challenge(&self) -> Digest {
         hash::canonical(self)
+    }
+
+    pub fn scope_of(&self, envelope: Digest) -> Option<Scope> {
+        let Purpose::Decide { decisions, .. } = &self.purpose else { return None };
+        decisions.iter().find(|it| it.envelope == envelope).map(|it| it.scope)
     }
 
     /// The person in whose name this statement approves `envelope`, if it does.

@@ -156,7 +156,14 @@ pub(crate) fn places(path: &str, sought: &Sought, budget: &mut Budget) -> Vec<(P
     let mut places = Vec::new();
     for (spelling, is_climb) in [(path, false)].into_iter().chain(spellings) {
         let Some(place) = on_disk(spelling) else { continue };
-        let matches = if sought.is_glob { expand(&place, budget) } else { vec![place] };
+        let mut matches = if sought.is_glob { expand(&place, budget) } else { vec![place.clone()] };
+        // What a glob copies need not be there yet.
+        for source in sought.copies.iter().filter(|_| sought.is_glob).filter_map(|it| on_disk(it)) {
+            let names = expand(&source, budget).into_iter();
+            matches.extend(names.filter_map(|it| Some(place.with_file_name(it.file_name()?))));
+        }
+        matches.sort_unstable();
+        matches.dedup();
         places.extend(matches.into_iter().map(|place| (place, is_climb)));
     }
     places

@@ -30,7 +30,10 @@ pub fn pin(survey: &Survey, depth: Depth) -> Pinned {
     for (path, sought) in survey.iter().filter(|(_, sought)| sought.pins) {
         for (place, _) in places(path, sought, &mut budget) {
             let real = resolve(&place);
-            if !sought.writes {
+            let is_kept = |folder: &Path| pinned.written.contains_key(&text(&resolve(folder)));
+            let is_copy = !sought.copies.is_empty()
+                && place.parent().is_some_and(|it| it.is_dir() && !is_kept(it));
+            if !sought.writes && !is_copy {
                 pinned.stamp(&real);
                 continue;
             }

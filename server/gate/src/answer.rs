@@ -95,10 +95,14 @@ pub(crate) fn account(action: &Action) -> String {
     let lead = match (action.status(), detail.reason) {
         (Status::Expired, _) if was_approved => "It was approved, and not committed in time.",
         (Status::Expired, _) => "Nobody answered in time. That is not a refusal.",
+        (Status::Blocked, Some(Reason::TargetChanged)) => {
+            "The target has moved on, so nothing ran."
+        }
         (_, Some(reason)) => explain(reason),
         (Status::NeedsApproval, _) => "Waiting for approval.",
         (Status::Approved, _) => "Approved. It runs once the agent commits it.",
         (Status::Rejected, _) => "A person rejected it.",
+        (Status::NeedsRevision, _) => "A person sent it back.",
         (Status::Cancelled, _) => "It was withdrawn.",
         (Status::Released, _) => "Released, once, for the agent to run and report.",
         (Status::Running, _) => "The gate is running it.",
@@ -151,6 +155,7 @@ pub(crate) fn cause_for_agent(verdict: &Verdict) -> Option<String> {
                 | Reason::Held,
             ),
         ) => Some(verdict.why().to_owned()),
+        (Verdict::Denied(denial), _) if denial.is_doubt => Some(denial.why.clone()),
         (Verdict::Denied(denial), _) => {
             denial.resource.as_deref().map(|name| format!("`{}`", excerpt(name)))
         }

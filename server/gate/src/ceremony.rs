@@ -44,8 +44,9 @@ impl Gate {
                 let statement = self.statement(Purpose::SignIn);
                 (self.0.passkeys.options(&statement, &[])?, Stage::SignIn(statement))
             }
-            (Intent::Approve { action, envelope }, Some(approver)) => {
-                let statement = self.statement(self.approval(approver, action, envelope).await?);
+            (Intent::Approve { action, envelope, scope, count }, Some(approver)) => {
+                let statement =
+                    self.statement(self.approval(approver, action, envelope, scope, count).await?);
                 (self.options_for(approver, &statement).await?, Stage::Approve(action, statement))
             }
             (Intent::Confirm { newcomer }, Some(admin)) => {

@@ -24,6 +24,11 @@ pub(crate) fn redact<'a>(
             hidden.extend(parts.into_iter().flatten().map(str::to_owned));
         }
     }
+    let spelt = |piece: &String| {
+        let encoded: String = url::form_urlencoded::byte_serialize(piece.as_bytes()).collect();
+        [encoded.replace("%2F", "/"), encoded, piece.replace('\\', "\\\\").replace('"', "\\\"")]
+    };
+    hidden.extend(hidden.iter().flat_map(spelt).collect::<Vec<_>>());
     hidden.retain(|piece| piece.len() >= MIN_SECRET_BYTES);
     hidden.iter().fold(text.to_owned(), |text, piece| text.replace(piece, "[hidden]"))
 }

@@ -62,6 +62,7 @@ impl Gate {
         self.0.callers.forget_expired(now);
         self.store().delete_old_claims(now, Timestamp(now.0 - SPENDS_KEPT_MILLIS)).await?;
         self.store().delete_expired_runs(now).await?;
+        self.store().delete_expired_grants(now).await?;
         Ok(self.store().delete_expired_sessions(now).await?)
     }
 

@@ -2,31 +2,20 @@
 
 use countersign_core::action::{Action, Proposal};
 use countersign_core::envelope::{Envelope, Executor};
+use countersign_core::grant::Grant;
 use countersign_core::mistake::excerpt;
-use countersign_types::view::{Card, Field, Person, QueueItem, Rows, Standing, Update};
+use countersign_types::view::{Answering, Card, Field, Person, Rows, Standing};
 use countersign_types::words::counted;
-use countersign_types::{ActionId, Preview, Records, Source, Status, Timestamp};
+use countersign_types::{ActionId, PersonRole, Records, Source, Status, Undo};
 use serde_json::Value;
 
 use crate::pipeline::barred;
-use crate::{Error, Gate, Result, answer, records};
+use crate::{Error, Gate, Result, answer, queue, records, scopes};
 
-const QUEUE_LENGTH: i64 = 100;
 const SAMPLED_RECORDS: usize = 30;
 const SAMPLED_ROWS: usize = 10;
 
 impl Gate {
-    /// The queue, and how one action stands, for a page that is open.
-    pub async fn update(&self, viewer: &Person, action: Option<ActionId>) -> Result<Update> {
-        check_may_read(viewer)?;
-        let standing = match action {
-            Some(id) => Some(standing(viewer, &self.seen_by(viewer, id).await?)),
-            None => None,
-        };
-        let queue = self.store().queue(&viewer.tenant, QUEUE_LENGTH).await?;
-        Ok(Update { now: self.now(), queue, standing })
-    }
-
     /// `page` is the page of rows to show whole. Of the other records there are a few rows each.
     pub async fn card(
         &self,
@@ -37,7 +26,17 @@ impl Gate {
         let action = self.seen_by(viewer, id).await?;
         let rows = self.rows(&action, page).await?;
         let standing = standing(viewer, &action);
-        let (title, needs, envelope_hash) = (title(&action), needs(&action), action.envelope_hash);
+        let (title, needs) = (title(&action), needs(&action));
+        let answering = Answering {
+            envelope: action.envelope_hash,
+            size: measured_size(&action).map(|size| format!(" {size}")).unwrap_or_default(),
+            choices: scopes::choices(action.envelope()),
+            confirm_count: action.proposal.confirm_count,
+        };
+        let grants = action.steps().flat_map(|step| step.detail.grants.clone()).collect();
+        let is_in_title =
+            |name: &String| name.split_once(':').is_some_and(|(_, it)| title.contains(it));
+        let is_plain = needs.is_empty() || action.proposal.at_issue.iter().all(is_in_title);
         let result = action.last().detail.result.as_ref().map(|result| fields(result.get()));
         let facts = action.brief().map(|brief| fields(&brief.facts)).unwrap_or_default();
         let lookup =
@@ -50,13 +49,15 @@ impl Gate {
         let envelope = proposal.envelope;
         let card = Card {
             id,
-            envelope_hash,
+            answering,
             class: envelope.class,
             title,
             why: proposal.why,
             needs,
             place: place(&envelope),
-            commit_within: envelope.commit_within(),
+            run_link: queue::link_to_run(envelope.run.as_deref().unwrap_or_default()),
+            at_issue: if is_plain { Vec::new() } else { proposal.at_issue },
+            grants,
             tool: envelope.tool,
             agent: envelope.agent,
             role: envelope.role,
@@ -106,58 +107,69 @@ impl Gate {
     }
 }
 
-fn check_may_read(viewer: &Person) -> Result<()> {
+pub(crate) fn check_may_read(viewer: &Person) -> Result<()> {
     let unconfirmed = || Error::Forbidden("an admin has yet to confirm you".to_owned());
     viewer.is_active().then_some(()).ok_or_else(unconfirmed)
 }
 
-pub(crate) fn queue_item(action: &Action, deadline: Option<Timestamp>) -> Option<QueueItem> {
-    let envelope = action.envelope();
-    let size = match &action.proposal.preview {
-        Some(Preview { source: Source::Measured, count: Some(count), .. }) => {
-            counted(count.number, &count.unit)
-        }
-        _ => envelope.tool.clone(),
-    };
-    let detail = format!("{} · {size}", envelope.role);
-    Some(QueueItem {
-        id: action.id(),
-        class: envelope.class?,
-        title: title(action),
-        detail,
-        deadline,
-    })
+pub(crate) fn measured_size(action: &Action) -> Option<String> {
+    let preview = action.proposal.preview.as_ref().filter(|it| it.source == Source::Measured)?;
+    preview.count.as_ref().map(|count| counted(count.number, &count.unit))
 }
 
 pub(crate) fn needs(action: &Action) -> String {
-    let quotas: Vec<_> = action.proposal.quotas.iter().map(ToString::to_string).collect();
+    let quotas: Vec<_> = action.quotas().iter().map(ToString::to_string).collect();
     quotas.join(", and ")
 }
 
-fn standing(viewer: &Person, action: &Action) -> Standing {
-    let mut account = answer::account(action);
+pub(crate) fn standing(viewer: &Person, action: &Action) -> Standing {
+    let (status, last) = (action.status(), &action.last().detail);
     let signed = action.steps().filter(|step| step.detail.signature.is_some());
     let signers: Vec<_> = signed.filter_map(|step| step.detail.by.as_deref()).collect();
-    match action.last().detail.by.as_ref().filter(|_| action.last().detail.signature.is_none()) {
-        Some(name) => {
-            account = account.replacen("A person", name, 1).replacen(
-                "a person checked",
-                &format!("{name} checked"),
-                1,
-            )
-        }
-        None if !signers.is_empty() => {
-            account = format!("{account} Signed by {}.", signers.join(" and "))
-        }
-        None => {}
+    let signed = (!signers.is_empty()).then(|| format!("Signed by {}.", signers.join(" and ")));
+    let granted = Grant::of(action)
+        .map(|it| format!("Granted: {}.", scopes::choice(action.envelope(), it.scope).covers));
+    let escalated = action.latest(|detail| {
+        let who =
+            detail.by.as_ref().map_or("It waited too long, and was escalated".to_owned(), |by| {
+                format!("{by} escalated it")
+            });
+        let note = detail
+            .escalation
+            .as_ref()
+            .map(|note| if note.is_empty() { String::new() } else { format!(": “{note}”") })?;
+        Some(format!("{who}{note}. It needs {}.", needs(action)))
+    });
+    let sentences = |all: &[&Option<String>]| {
+        all.iter().filter_map(|it| it.as_deref()).collect::<Vec<_>>().join(" ")
+    };
+    let is_waiting = status == Status::NeedsApproval;
+    let account = match (answer::account(action), &last.by) {
+        (account, _) if is_waiting => account,
+        (account, Some(name)) if last.signature.is_none() => account.replacen(
+            if account.starts_with("A person") { "A person" } else { "a person" },
+            name,
+            1,
+        ),
+        (account, _) => sentences(&[&Some(account), &signed, &granted]),
+    };
+    let undo = action.proposal.preview.as_ref().map(|preview| preview.undo);
+    Standing {
+        status,
+        account,
+        deadline: action.deadline(),
+        barred: barred(viewer, action).filter(|_| is_waiting || status == Status::Unknown),
+        so_far: Some(sentences(&[&signed, &escalated])).filter(|it| is_waiting && !it.is_empty()),
+        is_escalated: escalated.is_some(),
+        can_undo: status == Status::Succeeded
+            && viewer.role != PersonRole::Auditor
+            && matches!(action.envelope().executor, Executor::Connector(_))
+            && matches!(undo, Some(Undo::Kept | Undo::Compensable)),
     }
-    let is_waiting = matches!(action.status(), Status::NeedsApproval | Status::Unknown);
-    let barred = barred(viewer, action).filter(|_| is_waiting);
-    Standing { status: action.status(), account, deadline: action.deadline(), barred }
 }
 
 /// The gate's own words where it measured; otherwise the part of the call that is at issue.
-fn title(action: &Action) -> String {
+pub(crate) fn title(action: &Action) -> String {
     let own = own_title(action);
     if action.envelope().undoes.is_some() { format!("Undo: {own}") } else { own }
 }

@@ -200,7 +200,7 @@ fn status_of_refusal(status: Status) -> u8 {
     use Status::*;
     match status {
         Denied => DENIED,
-        Rejected | Cancelled => REJECTED,
+        Rejected | NeedsRevision | Cancelled => REJECTED,
         NeedsApproval | Expired => UNANSWERED,
         Stale => STALE,
         Released | Running | Succeeded | Failed | Unknown => SPENT,

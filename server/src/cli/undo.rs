@@ -14,9 +14,12 @@ pub(super) async fn run(target: &Target, id: ActionId) -> Result<()> {
     if let Some(keepsake) = Keepsake::of(id)? {
         return restore_here(id, keepsake).await;
     }
-    let (config, gate, tenant) = target.open().await?;
+    let (config, gate, tenant) = target
+        .open()
+        .await
+        .context("no hook or `exec` kept an undo of it here, and this is not a gate's folder")?;
     config.check_connectors()?;
-    let answer = gate.undo_as_operator(&tenant, id).await.context("it cannot be undone")?;
+    let answer = gate.undo_as_operator(&tenant, id, None).await.context("it cannot be undone")?;
     check_waits(&answer)?;
     println!("{}", answer.url);
     eprintln!("The undo runs once it is approved there.");

@@ -25,6 +25,8 @@ const LONGEST_GAP: Duration = Duration::from_secs(15);
 #[derive(Deserialize)]
 pub struct Open {
     action: Option<ActionId>,
+    #[serde(default)]
+    q: String,
 }
 
 pub async fn stream(
@@ -34,8 +36,8 @@ pub async fn stream(
 ) -> Result<impl IntoResponse, Problem> {
     let viewer = visit.viewer.as_ref().ok_or(Error::SIGN_IN_FIRST)?;
     let changes = site.gate.watch_queue(&viewer.tenant)?;
-    let first = site.gate.update(viewer, open.action).await?;
-    let follower = Follower { gate: site.gate, visit, action: open.action, changes };
+    let first = site.gate.update(viewer, open.action, &open.q).await?;
+    let follower = Follower { gate: site.gate, visit, open, changes };
     let later =
         stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
     let events =
@@ -46,7 +48,7 @@ pub async fn stream(
 struct Follower {
     gate: Gate,
     visit: Visit,
-    action: Option<ActionId>,
+    open: Open,
     changes: watch::Receiver<()>,
 }
 
@@ -60,6 +62,6 @@ impl Follower {
         }
         self.changes.mark_unchanged();
         self.visit.refresh(&self.gate).await.ok()?;
-        self.gate.update(self.visit.viewer.as_ref()?, self.action).await.ok()
+        self.gate.update(self.visit.viewer.as_ref()?, self.open.action, &self.open.q).await.ok()
     }
 }

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use countersign_app::console::Console;
 use countersign_gate::{Error, Gate};
 use countersign_types::ActionId;
-use countersign_types::view::Intent;
+use countersign_types::view::{Intent, Person, Reply};
 use leptos::prelude::{provide_context, use_context};
 use leptos_axum::ResponseOptions;
 
@@ -59,14 +59,26 @@ impl Console for Desk {
         }
     }
 
-    async fn reject(&self, action: ActionId, reason: String) -> Result<(), String> {
-        let viewer = self.visit.viewer.as_ref().ok_or_else(|| refuse(Error::SIGN_IN_FIRST))?;
-        self.gate.reject(viewer, action, &reason).await.map_err(refuse)
+    async fn reply(&self, action: ActionId, reply: Reply, words: String) -> Result<(), String> {
+        self.gate.reply(self.viewer()?, action, reply, &words).await.map_err(refuse)
     }
 
     async fn settle(&self, action: ActionId, took_effect: bool) -> Result<(), String> {
-        let viewer = self.visit.viewer.as_ref().ok_or_else(|| refuse(Error::SIGN_IN_FIRST))?;
-        self.gate.settle(viewer, action, took_effect).await.map_err(refuse)
+        self.gate.settle(self.viewer()?, action, took_effect).await.map_err(refuse)
+    }
+
+    async fn undo(&self, action: ActionId) -> Result<ActionId, String> {
+        self.gate.undo_for(self.viewer()?, action).await.map_err(refuse)
+    }
+
+    async fn revoke_grant(&self, action: ActionId) -> Result<(), String> {
+        self.gate.revoke_grant(self.viewer()?, action).await.map_err(refuse)
+    }
+}
+
+impl Desk {
+    fn viewer(&self) -> Result<&Person, String> {
+        self.visit.viewer.as_ref().ok_or_else(|| refuse(Error::SIGN_IN_FIRST))
     }
 }
 

@@ -30,6 +30,7 @@ pub fn endpoints() -> Vec<Endpoint<Site>> {
     let mut endpoints = vec![
         Endpoint::get("/", pages::queue),
         Endpoint::get("/actions/{id}", pages::action),
+        Endpoint::get("/grants", pages::grants),
         Endpoint::get("/people", pages::people),
         Endpoint::get("/login", pages::sign_in),
         Endpoint::post("/logout", pages::sign_out),

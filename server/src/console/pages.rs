@@ -8,13 +8,14 @@ use countersign_gate::{Error, Result};
 use countersign_types::ActionId;
 use countersign_types::view::Person;
 use serde::Deserialize;
+use url::form_urlencoded::Serializer;
 
 use super::Site;
 use crate::auth::Visit;
 use crate::http::Problem;
 
-pub async fn queue(State(site): State<Site>, visit: Visit) -> Response {
-    site.for_viewer(visit, "/", |viewer| site.queue_page(viewer, None, Pages::default())).await
+pub async fn queue(State(site): State<Site>, Query(pages): Query<Pages>, visit: Visit) -> Response {
+    site.for_viewer(visit, "/", |viewer| site.queue_page(viewer, None, pages)).await
 }
 
 pub async fn action(
@@ -34,10 +35,19 @@ pub async fn action(
     }
 }
 
+pub async fn grants(State(site): State<Site>, visit: Visit) -> Response {
+    let gate = &site.gate;
+    let load = |viewer: Person| async move {
+        let waiting = gate.update(&viewer, None, "").await?.queue.total;
+        Ok(Page::Grants { grants: gate.grants(&viewer).await?, waiting, viewer })
+    };
+    site.for_viewer(visit, "/grants", load).await
+}
+
 pub async fn people(State(site): State<Site>, visit: Visit) -> Response {
     let gate = &site.gate;
     let load = |viewer: Person| async move {
-        let waiting = gate.update(&viewer, None).await?.queue.total;
+        let waiting = gate.update(&viewer, None, "").await?.queue.total;
         Ok(Page::People { people: gate.people(&viewer.tenant).await?, waiting, viewer })
     };
     site.for_viewer(visit, "/people", load).await
@@ -116,7 +126,10 @@ impl Site {
         named: Option<ActionId>,
         pages: Pages,
     ) -> Result<Page> {
-        let update = self.gate.update(&viewer, None).await?;
+        let update = self.gate.update(&viewer, None, &pages.q).await?;
+        let search = Serializer::new(String::new())
+            .extend_pairs((!pages.q.is_empty()).then_some(("q", &pages.q)))
+            .finish();
         let card = match (named, update.queue.items.first()) {
             (Some(id), _) => Some(self.gate.card(&viewer, id, pages.rows).await?),
             // One unreadable action must not take the queue down with it.
@@ -129,6 +142,7 @@ impl Site {
             card: card.map(Box::new),
             is_about_card: named.is_some(),
             pages: Box::new(pages),
+            search,
         })
     }
 }

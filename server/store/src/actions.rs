@@ -3,8 +3,8 @@ use countersign_core::claim::Spent;
 use countersign_core::log::{Entry, Salt};
 use countersign_core::{json, lifecycle};
 use countersign_types::view::{Queue, QueueItem};
-use countersign_types::{ActionId, Class, Digest, Status, Tenant, Timestamp};
-use sqlx::{AnyConnection, Row};
+use countersign_types::{ActionId, Class, Digest, Scope, Status, Tenant, Timestamp};
+use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use crate::columns::{Columns, blob};
 use crate::dialect::Dialect;
@@ -25,6 +25,9 @@ pub struct ActionWrite {
     pub(crate) spent: Vec<Spent>,
     pub(crate) holds_until: Option<Timestamp>,
     pub(crate) may_hold: bool,
+    /// For whom, and until when at the latest.
+    pub(crate) makes_grant: Option<(Digest, Timestamp)>,
+    pub(crate) uses_grants: Vec<ActionId>,
     step: i64,
     status: Status,
     deadline: Option<Timestamp>,
@@ -40,7 +43,14 @@ pub struct Index {
     pub retry_key: Option<Digest>,
     /// Shared by identical calls, with this one's place among them.
     pub call: Option<(Digest, i64)>,
-    pub queue_item: Option<QueueItem>,
+    pub queued: Option<Queued>,
+}
+
+#[derive(Debug)]
+pub struct Queued {
+    pub item: QueueItem,
+    /// What a search of the queue looks in.
+    pub words: String,
 }
 
 #[derive(Debug)]
@@ -67,6 +77,17 @@ impl ActionWrite {
     }
 
     fn new(action: &Action, step: &Step, number: i64, entry: Entry) -> Self {
+        let envelope = action.envelope();
+        let scope = step
+            .detail
+            .signature
+            .as_ref()
+            .and_then(|it| it.statement.scope_of(action.envelope_hash));
+        let terms = envelope
+            .terms
+            .as_ref()
+            .filter(|_| step.status == Status::Approved && scope > Some(Scope::Once));
+        let deadline = lifecycle::deadline(step.status, envelope, step.at);
         Self {
             id: action.id(),
             entry,
@@ -78,7 +99,10 @@ impl ActionWrite {
             may_hold: action.envelope().class > Some(Class::Read),
             step: number,
             status: step.status,
-            deadline: lifecycle::deadline(step.status, action.envelope(), step.at),
+            makes_grant: terms
+                .and_then(|terms| Some((envelope.holder()?, step.at + terms.lasts()))),
+            uses_grants: step.detail.grants.clone(),
+            deadline: deadline.into_iter().chain(action.escalates_at(step)).min(),
             retry_until: lifecycle::takes_retries_until(step.status, action.envelope(), step.at),
             index: Index::default(),
             kept: Vec::new(),
@@ -97,9 +121,9 @@ impl ActionWrite {
         Self { claims, ..self }
     }
 
-    /// For an action that only now needs a person.
-    pub fn queued_as(mut self, item: Option<QueueItem>) -> Self {
-        self.index.queue_item = item;
+    /// For an action that only now needs a person, or needs others.
+    pub fn queued_as(mut self, queued: Option<Queued>) -> Self {
+        self.index.queued = queued;
         self
     }
 
@@ -121,13 +145,13 @@ pub(crate) async fn insert(
     writes: &[&ActionWrite],
 ) -> Result<Vec<ActionId>> {
     const INSERT: &str = "INSERT INTO actions \
-        (id, tenant, status, step, deadline, retry_until, retry_key, call_hash, call_number, queue_item) \
+        (id, tenant, status, step, deadline, retry_until, retry_key, call_hash, call_number, queue_item, queue_words) \
         VALUES {rows} ON CONFLICT (retry_key) WHERE retry_key IS NOT NULL DO NOTHING";
     let mut beaten = Vec::new();
     for chunk in writes.chunks(ROWS_PER_INSERT) {
-        let mut query = sqlx::query(dialect.with_rows(INSERT, chunk.len(), 10));
+        let mut query = sqlx::query(dialect.with_rows(INSERT, chunk.len(), 11));
         for write in chunk {
-            let Index { retry_key, call, queue_item } = &write.index;
+            let Index { retry_key, call, queued } = &write.index;
             query = query
                 .bind(blob(&write.id.0))
                 .bind(write.entry.tenant.as_str())
@@ -138,7 +162,8 @@ pub(crate) async fn insert(
                 .bind(retry_key.as_ref().map(|key| key.0.as_slice()))
                 .bind(call.as_ref().map(|(hash, _)| hash.0.as_slice()))
                 .bind(call.map(|(_, number)| number))
-                .bind(queue_item.as_ref().map(|item| json::text(item).to_string()));
+                .bind(queued.as_ref().map(|it| json::text(&it.item).to_string()))
+                .bind(queued.as_ref().map(|it| it.words.as_str()));
         }
         if query.execute(&mut *db).await?.rows_affected() == chunk.len() as u64 {
             continue;
@@ -156,7 +181,8 @@ pub(crate) async fn insert(
 
 pub(crate) async fn advance(db: &mut AnyConnection, write: &ActionWrite) -> Result<bool> {
     let update = "UPDATE actions SET status = $1, step = $2, deadline = $3, retry_until = $4, \
-        queue_item = COALESCE($7, queue_item) WHERE id = $5 AND tenant = $6 AND step = $2 - 1";
+        queue_item = COALESCE($7, queue_item), queue_words = COALESCE($8, queue_words) \
+        WHERE id = $5 AND tenant = $6 AND step = $2 - 1";
     let query = sqlx::query(update)
         .bind(write.status.as_str())
         .bind(write.step)
@@ -164,7 +190,8 @@ pub(crate) async fn advance(db: &mut AnyConnection, write: &ActionWrite) -> Resu
         .bind(write.retry_until.map(|until| until.0))
         .bind(blob(&write.id.0))
         .bind(write.entry.tenant.as_str())
-        .bind(write.index.queue_item.as_ref().map(|item| json::text(item).to_string()));
+        .bind(write.index.queued.as_ref().map(|it| json::text(&it.item).to_string()))
+        .bind(write.index.queued.as_ref().map(|it| it.words.as_str()));
     Ok(query.execute(db).await?.rows_affected() == 1)
 }
 
@@ -247,16 +274,32 @@ impl Store {
         rows.iter().map(|row| Ok((ActionId(row.uuid("id")?), row.word("status")?))).collect()
     }
 
-    pub async fn queue(&self, tenant: &Tenant, limit: i64) -> Result<Queue> {
-        let select = "SELECT queue_item, \
-                (SELECT COUNT(*) FROM actions WHERE tenant = $1 AND status IN ('needs_approval', 'unknown')) AS total \
-            FROM actions WHERE tenant = $1 AND status IN ('needs_approval', 'unknown') AND queue_item IS NOT NULL \
-            ORDER BY status, id LIMIT $2";
-        let rows =
-            sqlx::query(select).bind(tenant.as_str()).bind(limit).fetch_all(&self.pool).await?;
-        let total = rows.first().map_or(Ok(0), |row| row.try_get::<i64, _>("total"))?;
-        let items = rows.iter().map(|row| row.json("queue_item")).collect::<Result<_>>()?;
-        Ok(Queue { items, total: total.unsigned_abs() })
+    /// Those whose words have every one of `terms` in them.
+    pub async fn queue(&self, tenant: &Tenant, terms: &[String], limit: i64) -> Result<Queue> {
+        const WAITING: &str =
+            "FROM actions WHERE tenant = $1 AND status IN ('needs_approval', 'unknown')";
+        let test = |n| format!(" AND queue_words LIKE ${} ESCAPE '!'", n + 3);
+        let tests: String = (0..terms.len()).map(test).collect();
+        // The counts make a row even when nothing is found.
+        let select = format!(
+            "SELECT queue_item, total, found FROM \
+             (SELECT (SELECT COUNT(*) {WAITING}) AS total, (SELECT COUNT(*) {WAITING}{tests}) AS found) AS counts \
+             LEFT JOIN (SELECT queue_item, status, id {WAITING}{tests} ORDER BY status, id LIMIT $2) AS items ON 1 = 1 \
+             ORDER BY status, id"
+        );
+        let mut query = sqlx::query(AssertSqlSafe(select)).bind(tenant.as_str()).bind(limit);
+        for term in terms {
+            query = query.bind(format!(
+                "%{}%",
+                term.replace('!', "!!").replace('%', "!%").replace('_', "!_")
+            ));
+        }
+        let rows = query.fetch_all(&self.pool).await?;
+        let count =
+            |name| rows.first().map_or(Ok(0), |row| row.try_get(name).map(i64::unsigned_abs));
+        let (total, found) = (count("total")?, count("found")?);
+        let items = rows.iter().filter(|_| found > 0).map(|row| row.json("queue_item"));
+        Ok(Queue { items: items.collect::<Result<_>>()?, total, found })
     }
 
     pub async fn running(&self, tenant: &Tenant) -> Result<Vec<ActionId>> {
@@ -282,7 +325,7 @@ impl Store {
         Ok(bytes.filter(|bytes| countersign_core::hash::sha256(bytes) == hash))
     }
 
-    /// The actions whose present state lapses at or before `time`, soonest first.
+    /// The actions that lapse or escalate at or before `time`, soonest first.
     pub async fn due_by(&self, tenant: &Tenant, time: Timestamp) -> Result<Vec<ActionId>> {
         let select =
             "SELECT id FROM actions WHERE deadline <= $1 AND tenant = $2 ORDER BY deadline";

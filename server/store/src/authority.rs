@@ -2,11 +2,12 @@
 
 use countersign_core::log::Entry;
 use countersign_types::view::Person;
-use countersign_types::{Digest, Tenant};
+use countersign_types::{ActionId, Digest, Tenant};
 use sqlx::Row;
 
 use crate::{
-    Agent, Link, Result, Store, StoredPasskey, Upstream, Written, agents, log, people, upstreams,
+    Agent, Link, Result, Store, StoredPasskey, Upstream, Written, agents, grants, log, people,
+    upstreams,
 };
 
 #[derive(Clone, Debug)]
@@ -19,6 +20,7 @@ pub struct InstalledPolicy {
 pub enum Change {
     AddAgent { agent: Agent, token_hash: Digest },
     RevokeAgent(Agent),
+    RevokeGrant(ActionId),
     SavePerson { person: Person, link: Option<Link> },
     Enrol { person: Person, passkey: StoredPasskey },
     Amend { policy: Option<InstalledPolicy>, upstreams: Vec<Upstream> },
@@ -58,6 +60,7 @@ impl Store {
                 agents::insert(&mut db, agent, *token_hash).await?
             }
             Change::RevokeAgent(agent) => agents::revoke(&mut db, agent, entry.at).await?,
+            Change::RevokeGrant(id) => grants::revoke(&mut db, tenant, *id).await?,
             Change::SavePerson { person, link } => people::save(&mut db, person, *link).await?,
             Change::Enrol { person, passkey } => {
                 people::save(&mut db, person, None).await?;

@@ -10,6 +10,7 @@ mod claims;
 mod columns;
 mod connect;
 mod dialect;
+mod grants;
 mod log;
 mod people;
 mod runs;
@@ -17,7 +18,7 @@ mod sessions;
 mod upstreams;
 mod writer;
 
-pub use actions::{ActionWrite, Index, Stored};
+pub use actions::{ActionWrite, Index, Queued, Stored};
 pub use agents::Agent;
 pub use authority::{Change, InstalledPolicy};
 pub use claims::Claims;

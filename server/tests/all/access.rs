@@ -61,6 +61,21 @@ impl Trial {
             ("/mcp", _) => json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" }),
             ("/v1/runs", _) => json!({ "role": "reader" }),
             ("/console/reject", _) => json!({ "action": action.id(), "reason": "" }),
+            ("/console/send_back", _) => json!({ "action": action.id(), "feedback": "Shorter" }),
+            ("/console/escalate", _) => json!({ "action": action.id(), "note": "" }),
+            ("/console/undo", _) => json!({ "action": action.id() }),
+            ("/console/revoke_grant", _) => {
+                let write = self
+                    .owner
+                    .in_run(
+                        &to,
+                        "repo_write",
+                        json!({ "path": format!("guarded/{to}"), "content": "" }),
+                    )
+                    .await;
+                self.admin.grant(&write, "call").await.ok();
+                json!({ "action": write.id() })
+            }
             ("/console/finish_prompt", _) => json!({ "credential": "{}" }),
             (_, Some("enrol")) => json!({ "intent": { "enrol": { "secret": self.link } } }),
             (_, Some("approve")) => json!({ "intent": Browser::approval_of(&action) }),

@@ -258,3 +258,15 @@ async fn a_recheck_that_fails_says_why() {
         .refused("stale", "target_changed")
         .says(409, "root cannot be opened");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_folder_that_is_to_go_holds_what_is_in_it() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (first, second) = (gate.agent("a", "coder").await, gate.agent("b", "coder").await);
+    gate.write("d/f", "x");
+    let delete = first.propose("repo_delete", json!({ "path": "d" })).await.is("needs_approval");
+    second.write("d/f", "y").await.is("blocked").because("held");
+    first.act(&delete, "cancel", json!(null)).await.is("cancelled");
+    first.propose("repo_delete", json!({ "path": "d/f" })).await.is("needs_approval");
+    second.propose("repo_move", json!({ "source": "d", "destination": "e" })).await.because("held");
+}

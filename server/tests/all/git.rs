@@ -167,4 +167,8 @@ async fn tags_are_published_and_a_repository_cannot_hide_or_redirect_a_push() {
     project.git("rm .env");
     project.git("commit -m Tidy");
     project.push(json!({ "branch": "main" })).await.is("denied").because("forbidden_path");
+
+    project.git("push ../origin.git main main~4:refs/heads/topic");
+    project.git("branch topic");
+    project.push(json!({ "branch": "topic" })).await.is("succeeded");
 }

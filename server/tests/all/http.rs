@@ -1,5 +1,7 @@
 //! The `http` connector, and budgets.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
@@ -18,7 +20,7 @@ order = { method = "GET", path = "/orders/{id}?view=full", schema = { type = "ob
 echo = { method = "GET", path = "/echo" }
 change = { method = "PATCH", path = "/orders/{id}", schema = { type = "object" } }
 moved = { method = "POST", path = "/moved" }
-broken = { method = "POST", path = "/broken" }
+broken = { method = "POST", path = "/broken", record = "/search/{action}" }
 refund = { method = "POST", path = "/refunds", schema = { type = "object" }, undo = { method = "POST", path = "/refunds/{result.id}/cancel" } }
 recorded = { method = "POST", path = "/refunds", record = "/receipts/{action}" }
 "#;
@@ -53,6 +55,9 @@ async fn an_update_shows_its_fields_and_is_pinned_by_etag() {
         .map(|name| headers[name].to_str().unwrap());
     assert_eq!(sent, ["Bearer sk-very-secret", "\"v0\"", action.id()]);
 
+    service.shop.lock().unwrap().version += 1;
+    agent.undo(&action).await.is("blocked").because("target_changed");
+    service.shop.lock().unwrap().version -= 1;
     let undo = agent.undo(&action).await.is("needs_approval");
     admin.approve(&undo).await.ok();
     agent.commit(&undo).await.is("succeeded");
@@ -104,7 +109,7 @@ async fn a_compensation_uses_the_result_and_happens_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_person_settles_what_no_record_does() {
-    let (_gate, _service, agent, admin) = start(Db::Sqlite, "").await;
+    let (gate, service, agent, admin) = start(Db::Sqlite, "").await;
     let action = agent.propose("shop_broken", json!({})).await;
     let settle = async || {
         admin.post("/console/settle", json!({ "action": action.id(), "took_effect": false })).await
@@ -112,6 +117,12 @@ async fn a_person_settles_what_no_record_does() {
     assert!(settle().await.text.contains("not in doubt"));
     admin.approve(&action).await.ok();
     agent.commit(&action).await.is("unknown");
+    // The gate looks twice, and a search that finds nothing settles nothing.
+    until(async || {
+        gate.advance(Duration::from_millis(100));
+        service.shop.lock().unwrap().requests.len() >= 3
+    })
+    .await;
     assert_eq!(admin.first_waiting().await.id(), action.id());
     assert_eq!(agent.propose("shop_broken", json!({})).await.is("unknown").id(), action.id());
     settle().await.ok();

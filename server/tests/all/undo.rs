@@ -40,15 +40,27 @@ async fn undo(host: &Host, id: &str) -> Ran {
 async fn what_a_hooked_command_overwrites_comes_back() {
     let desk = Desk::new().await;
     let host = desk.host("claude-code");
-    let files =
-        || ["a", "b", "new", "sub/a"].map(|name| fs::read_to_string(host.project.join(name)).ok());
-    for (name, text) in [("a", "one\n"), ("b", "two\n"), ("sub/a", "three\n")] {
+    let files = || {
+        ["a", "b", "new", "sub/a", "sub/a.bak", "a.bak"]
+            .map(|name| fs::read_to_string(host.project.join(name)).ok())
+    };
+    for (name, text) in [("a", "one\n"), ("b", "two\n"), ("sub/a", "three\n"), ("a.bak", "four\n")]
+    {
         host.write(name, text);
     }
     let before = files();
-    for command in
-        ["echo x > a", "echo x > new", "cp a b", "mv a b", "mv a sub", "sed -i s/o/0/ a b"]
-    {
+    for command in [
+        "echo x > a",
+        "echo x > new",
+        "cp a b",
+        "mv a b",
+        "mv a sub",
+        "sed -i s/o/0/ a b",
+        "cp a sub",
+        "cp ./*.bak sub",
+        "mv ./*.bak sub/",
+        "sed -i.bak s/o/0/ a",
+    ] {
         let id = run(&desk, &host, command).await;
         assert_ne!(files(), before);
         let (ran, ()) = tokio::join!(undo(&host, &id), desk.admin.approve_first());

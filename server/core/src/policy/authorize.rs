@@ -4,6 +4,7 @@ use countersign_types::{Class, Reason};
 
 use super::role::Role;
 use super::{Denial, Policy, Reading};
+use crate::grant::Need;
 use crate::mistake::excerpt;
 use crate::resource::{Access, Hit, Kind, Location, Part, Touch};
 
@@ -14,6 +15,7 @@ pub(super) struct Question<'a> {
     /// The resource in question, where it is not the part as a whole.
     pub touch: Option<&'a Touch>,
     pub why: String,
+    pub route: Option<&'a str>,
 }
 
 impl Policy {
@@ -95,7 +97,7 @@ impl Policy {
 
 impl<'a> Question<'a> {
     pub fn on(part: &'a Part, why: String) -> Self {
-        Self { part, touch: None, why }
+        Self { part, touch: None, why, route: None }
     }
 
     /// A part is asked about as a whole only once, so a long command is not copied for each operand.
@@ -107,6 +109,20 @@ impl<'a> Question<'a> {
         if !questions.last().is_some_and(repeats) {
             questions.push(self);
         }
+    }
+
+    pub fn needs(&self, root: &Location) -> impl Iterator<Item = Need> {
+        let is_write = |touch: &Touch| touch.access == Access::Write;
+        let writes = match self.touch.filter(|_| self.part.command.is_none()) {
+            Some(touch) => is_write(touch),
+            None => self.part.touches.iter().any(is_write),
+        };
+        let names = self.asks(root);
+        let nameless = names.is_empty().then_some(None);
+        let (route, class) = (self.route, self.part.class);
+        let need =
+            move |resource| Need { resource, route: route.map(str::to_owned), class, writes };
+        names.into_iter().map(Some).chain(nameless).map(need)
     }
 
     /// What a `resource` grant would cover: the command, or else the resources at stake.
@@ -137,7 +153,7 @@ impl Lists<'_> {
             if !asks {
                 return Err(Denial::new(kind.forbidden(), why).about(resource));
             }
-            Question { part, touch, why }.add_to(questions);
+            Question { part, touch, why, route: None }.add_to(questions);
             Ok(())
         };
         if let Some(command) = part.command.as_ref().filter(|command| !role.may_run(command)) {
@@ -155,7 +171,8 @@ impl Lists<'_> {
         }
         if let Some(doubt) = &part.doubt {
             let asks = role.asks_when_unsure(part, doubt.kind);
-            unlisted(asks, doubt.kind, part.command_name(), None, doubt.what.clone())?;
+            unlisted(asks, doubt.kind, part.command_name(), None, doubt.what.clone())
+                .map_err(|denial| Denial { is_doubt: true, ..denial })?;
         }
         Ok(())
     }

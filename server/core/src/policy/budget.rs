@@ -77,7 +77,10 @@ impl Budget {
         // A caller must not get a second account by spelling an id another way.
         let per = match self.per.as_ref().map(|per| per.value(variables)).transpose()? {
             None => String::new(),
-            Some(Value::String(text)) => text.trim().to_lowercase(),
+            Some(Value::String(text)) => text
+                .trim()
+                .parse::<i128>()
+                .map_or_else(|_| text.trim().to_lowercase(), |it| it.to_string()),
             Some(Value::Number(number)) => number.as_i128().map_or_else(
                 || number.as_f64().unwrap_or_default().to_string(),
                 |it| it.to_string(),

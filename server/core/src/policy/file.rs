@@ -86,6 +86,10 @@ pub(super) struct RouteFile {
     pub scopes: Option<Vec<Scope>>,
     pub answer_within: Option<Text>,
     pub commit_within: Option<Text>,
+    pub grant_for: Option<Text>,
+    pub escalate_to: Option<Vec<Text>>,
+    pub escalate_after: Option<Text>,
+    pub confirm_above: Option<u64>,
 }
 
 /// From the most lenient to the strictest.

@@ -14,6 +14,9 @@ use crate::resource::{
     self, Access, Findings, Invalid, Kind, Location, Part, Place, Survey, Touch,
 };
 
+/// Of what is in the folders that a call moves or deletes.
+const MAX_HELD_INSIDE: usize = 1000;
+
 /// A call, with who makes it. Only `tool`, `args`, `cwd` and `root` come from the agent.
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
@@ -101,8 +104,10 @@ impl Reading<'_> {
     /// The records that the call names, and would change. A table is more than one.
     pub fn holds(&self, connector: &str) -> Vec<Hold> {
         let touches = self.parts.iter().flat_map(|part| &part.touches);
-        let written = touches
-            .filter(|it| it.access == Access::Write && !it.is_swept && it.kind != Kind::Table);
+        let (inside, named): (Vec<_>, Vec<_>) = touches
+            .filter(|it| it.access == Access::Write && it.kind != Kind::Table)
+            .partition(|it| it.is_swept);
+        let written = named.into_iter().chain(inside.into_iter().take(MAX_HELD_INSIDE));
         // A path or a URL is the same record whoever writes it.
         let hold = |it: &Touch| {
             Hold::on(if it.kind == Kind::Name { connector } else { it.kind.as_str() }, &it.text)

@@ -26,7 +26,11 @@ pub(super) struct Route {
     pub scopes: Option<Vec<Scope>>,
     pub answer_within: Option<Duration>,
     pub commit_within: Option<Duration>,
+    pub grant_for: Option<Duration>,
+    pub escalate_after: Option<Duration>,
+    pub confirm_above: Option<u64>,
     approvers: Vec<Approver>,
+    escalate_to: Vec<Approver>,
     names_owner: bool,
     quorum: usize,
     four_eyes: bool,
@@ -37,7 +41,7 @@ impl Route {
         let file = written.get_ref();
         let wrong =
             |what: &str| Mistake::new(written.span(), format!("route `{}` {what}", file.name));
-        let lists = [&file.tools, &file.roles, &file.touches, &file.approvers];
+        let lists = [&file.tools, &file.roles, &file.touches, &file.approvers, &file.escalate_to];
         if lists.iter().any(|list| list.as_ref().is_some_and(Vec::is_empty))
             || file.classes.as_ref().is_some_and(Vec::is_empty)
         {
@@ -52,6 +56,10 @@ impl Route {
             return Err(
                 wrong("has a quorum of 0").help(r#"to ask nobody, write control = "allow""#)
             );
+        }
+
+        if file.escalate_to.iter().flatten().any(|name| name.get_ref() == "owner") {
+            return Err(wrong("cannot escalate to `owner`").help("name a group or a person"));
         }
 
         let stance = if file.control == Control::Allow { Stance::Allow } else { Stance::Restrict };
@@ -70,6 +78,15 @@ impl Route {
             answer_within: file.answer_within.as_ref().map(window).transpose()?,
             commit_within: file.commit_within.as_ref().map(window).transpose()?,
             approvers: approvers.into_iter().map(approver).collect::<Result<_, _>>()?,
+            grant_for: file.grant_for.as_ref().map(window).transpose()?,
+            escalate_to: file
+                .escalate_to
+                .iter()
+                .flatten()
+                .map(approver)
+                .collect::<Result<_, _>>()?,
+            escalate_after: file.escalate_after.as_ref().map(window).transpose()?,
+            confirm_above: file.confirm_above,
             names_owner: !owner.is_empty(),
             quorum,
             four_eyes: file.four_eyes.unwrap_or(quorum > 1),
@@ -84,8 +101,8 @@ impl Route {
         self.classes.as_ref().is_none_or(|classes| classes.contains(&class))
     }
 
-    /// A route that allows must cover all of a part; one that restricts need only meet it.
-    pub fn applies_to(&self, part: &Part, root: &Location) -> bool {
+    /// A route that allows must cover all of a part; one that restricts need only meet it, by `least`.
+    pub fn applies_to(&self, part: &Part, root: &Location, least: Hit) -> bool {
         let Some(patterns) = &self.touches else { return self.names_class(part.class) };
         let mut touches =
             part.touches.iter().filter(|touch| touch.access > Access::Mention).peekable();
@@ -112,7 +129,7 @@ impl Route {
             }
             (_, command) => patterns.iter().any(|pattern| {
                 command.as_ref().is_some_and(|command| pattern.hits_command(command))
-                    || part.touches.iter().any(|it| counts(it) && pattern.hits(it, root) > Hit::No)
+                    || part.touches.iter().any(|it| counts(it) && pattern.hits(it, root) >= least)
             }),
         };
         touched && self.names_class(part.class)
@@ -129,7 +146,12 @@ impl Route {
         }
         let interested = [call.owner, call.on_behalf_of].into_iter().flatten();
         let excluded = interested.filter(|_| self.four_eyes).map(str::to_owned).collect();
-        Some(Quota { approvers, quorum: self.quorum, excluded })
+        Some(Quota {
+            approvers,
+            quorum: self.quorum,
+            excluded,
+            escalate_to: self.escalate_to.clone(),
+        })
     }
 }
 

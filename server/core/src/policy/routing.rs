@@ -13,12 +13,13 @@ use super::route::Route;
 use super::verdict::default_scopes;
 use super::{Ask, Call, Denial, Policy, Reading, Verdict};
 use crate::quota::Quota;
-use crate::resource::{Hit, Part, Touch};
+use crate::resource::{Hit, Kind, Part, Touch};
 
 /// A route whose every test holds, and the parts that it is about.
 struct Match<'a> {
     route: &'a Route,
     role: &'a str,
+    control: Control,
     /// One flag for each part of the call.
     applies: Vec<bool>,
 }
@@ -30,7 +31,7 @@ impl Policy {
             Err(denial) => return Verdict::Denied(denial),
         };
         let (matches, failure) = self.matches(call, reading);
-        let with = |control| matches.iter().filter(move |found| found.route.control == control);
+        let with = |control| matches.iter().filter(move |found| found.control == control);
         if let Some(found) = with(Control::Deny).next() {
             return Verdict::Denied(found.denial(reading));
         }
@@ -53,7 +54,12 @@ impl Policy {
         questions.splice(..0, insisting.flat_map(whole));
         for found in with(Control::Approve) {
             let why = format!("route `{}`", found.route.name);
-            questions.extend(found.parts(reading).map(|part| Question::on(part, why.clone())));
+            let route = Some(found.route.name.as_str());
+            questions.extend(
+                found
+                    .parts(reading)
+                    .map(|part| Question { route, ..Question::on(part, why.clone()) }),
+            );
         }
         for (index, part) in reading.parts.iter().enumerate() {
             let lifts = |role: &str| {
@@ -89,12 +95,21 @@ impl Policy {
             let routes = role.routes.iter().chain(&self.shared_routes);
             for route in routes.filter(|route| route.names_tool(call.tool)) {
                 let applies: Vec<_> =
-                    reading.parts.iter().map(|p| route.applies_to(p, root)).collect();
+                    reading.parts.iter().map(|p| route.applies_to(p, root, Hit::Maybe)).collect();
                 if !applies.contains(&true) {
                     continue;
                 }
+                // As with `never`, a glob that only may reach what is denied is left to a person.
+                let denies = |(part, applies): (&Part, &bool)| {
+                    *applies
+                        && (!role.asks_when_unsure(part, Kind::Command)
+                            || route.applies_to(part, root, Hit::Yes))
+                };
+                let is_unsure = route.control == Control::Deny
+                    && !reading.parts.iter().zip(&applies).any(denies);
+                let control = if is_unsure { Control::Approve } else { route.control };
                 match route.when.as_ref().map_or(Ok(true), |when| when.holds(&variables)) {
-                    Ok(true) => matches.push(Match { route, role: name, applies }),
+                    Ok(true) => matches.push(Match { route, role: name, control, applies }),
                     Ok(false) => {}
                     Err(cause) => failures
                         .push(format!("the condition of route `{}` failed: {cause}", route.name)),
@@ -161,10 +176,12 @@ fn ask(
     );
 
     let is_repeatable = |q: &Question<'_>| q.part.command.as_ref().is_none_or(|c| c.is_repeatable);
+    let is_once = is_once || !questions.iter().all(is_repeatable);
+    let needs = questions.iter().filter(|_| !is_once).flat_map(|it| it.needs(&reading.place.root));
     let chosen: Vec<_> = routes().filter_map(|route| route.scopes.as_deref()).collect();
     let is_offered = |scope: &Scope| match scope {
         Scope::Once => true,
-        _ if is_once || !questions.iter().all(is_repeatable) => false,
+        _ if is_once => false,
         Scope::Resource if asks.is_empty() => false,
         _ if chosen.is_empty() => default_scopes(reading.class()).contains(scope),
         _ => chosen.iter().all(|scopes| scopes.contains(scope)),
@@ -172,6 +189,10 @@ fn ask(
     Verdict::Ask(Box::new(Ask {
         why: questions.first().map(|question| question.why.clone()).unwrap_or_default(),
         scopes: Scope::ALL.iter().copied().filter(is_offered).collect(),
+        needs: needs.collect(),
+        grant_for: routes().filter_map(|r| r.grant_for).min().unwrap_or(Ask::GRANT_FOR),
+        escalate_after: routes().filter_map(|r| r.escalate_after).min(),
+        confirm_above: routes().filter_map(|r| r.confirm_above).min().unwrap_or(Ask::CONFIRM_ABOVE),
         asks,
         quotas,
         answer_within: routes().filter_map(|r| r.answer_within).min().unwrap_or(Ask::ANSWER_WITHIN),

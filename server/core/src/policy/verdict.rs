@@ -1,7 +1,9 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use countersign_types::{Class, Reason, Scope, Status};
 
+use crate::grant::Need;
 use crate::quota::Quota;
 
 /// What the policy says of a call. `why` names the rule, for people only.
@@ -28,6 +30,12 @@ pub struct Ask {
     pub quotas: Vec<Quota>,
     pub answer_within: Duration,
     pub commit_within: Duration,
+    /// What grants would have to cover. Empty where none could.
+    pub needs: BTreeSet<Need>,
+    pub grant_for: Duration,
+    pub escalate_after: Option<Duration>,
+    /// With more records than this, an approver must type their number.
+    pub confirm_above: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,11 +43,15 @@ pub struct Denial {
     pub reason: Reason,
     pub resource: Option<String>,
     pub why: String,
+    /// `why` is about the call alone, and says nothing of the policy.
+    pub is_doubt: bool,
 }
 
 impl Ask {
     pub const ANSWER_WITHIN: Duration = Duration::from_secs(60 * 60);
     pub const COMMIT_WITHIN: Duration = Duration::from_secs(10 * 60);
+    pub const GRANT_FOR: Duration = Duration::from_secs(8 * 60 * 60);
+    pub const CONFIRM_ABOVE: u64 = 5000;
 }
 
 impl Verdict {
@@ -72,7 +84,7 @@ impl Verdict {
 
 impl Denial {
     pub fn new(reason: Reason, why: impl Into<String>) -> Self {
-        Self { reason, resource: None, why: why.into() }
+        Self { reason, resource: None, why: why.into(), is_doubt: false }
     }
 
     pub(super) fn about(self, resource: Option<String>) -> Self {

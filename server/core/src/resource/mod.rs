@@ -90,6 +90,8 @@ pub struct Touch {
     pub is_child: bool,
     /// The path as it was spelled, if that has `..`, which after a link leads somewhere else.
     pub climb: Option<String>,
+    /// The paths that land here under their own last names, if this one's folder is a folder.
+    pub copies: Vec<String>,
 }
 
 impl Touch {
@@ -103,6 +105,7 @@ impl Touch {
             is_swept: false,
             is_child: false,
             climb: None,
+            copies: Vec::new(),
         }
     }
 

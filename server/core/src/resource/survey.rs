@@ -25,6 +25,8 @@ pub struct Sought {
     pub inside: Inside,
     /// Spellings of it with `..`, which after a link leads somewhere else.
     pub climbs: BTreeSet<String>,
+    /// Paths or globs whose files are written into its folder, if that is one.
+    pub copies: BTreeSet<String>,
 }
 
 /// How much of a folder the call reaches.
@@ -70,9 +72,12 @@ pub fn survey(parts: &[Part], place: &Place) -> Survey {
             let sought = survey.entry(touch.text.clone()).or_default();
             sought.is_glob |= touch.is_glob;
             sought.climbs.extend(touch.climb.clone());
+            sought.copies.extend(touch.copies.iter().cloned());
             sought.writes |= touch.access == Access::Write;
             // A mention may be the script that runs. What is only read may well grow meanwhile.
-            sought.pins |= sought.writes || (touch.access == Access::Mention && !touch.is_glob);
+            sought.pins |= sought.writes
+                || !touch.copies.is_empty()
+                || (touch.access == Access::Mention && !touch.is_glob);
             if !reaches_inside(touch) {
                 continue;
             }

@@ -154,6 +154,7 @@ impl Gate {
             versions: Versions::new(),
             preview_hash: Some(preview_hash(&preview)),
             windows: Some(Windows::new(now, ANSWER_WITHIN, Ask::COMMIT_WITHIN)),
+            terms: None,
             undoes: None,
             nonce: random::nonce(),
         };
@@ -164,6 +165,8 @@ impl Gate {
             at_issue: Vec::new(),
             preview: Some(preview),
             quotas: quotas(),
+            escalate_at: None,
+            confirm_count: None,
             overspent: None,
             turn: None,
             agent_says: None,

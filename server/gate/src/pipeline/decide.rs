@@ -1,21 +1,22 @@
-//! People's answers: a signed approval, or a rejection.
+//! People's answers: a signed approval, a rejection, feedback or an escalation.
 
 use countersign_core::action::{Action, Detail};
 use countersign_core::lifecycle::Event;
 use countersign_core::quota;
 use countersign_core::statement::{Purpose, Signature};
-use countersign_types::view::Person;
-use countersign_types::{ActionId, Digest, PersonRole, Status};
+use countersign_types::view::{Person, Reply};
+use countersign_types::words::grouped;
+use countersign_types::{ActionId, Digest, PersonRole, Scope, Status};
 
 use super::Halt;
 use crate::error::ATTEMPTS;
-use crate::{Error, Gate, Result, answer, views};
+use crate::{Error, Gate, Result, answer, scopes, views};
 
 const MAX_REASON_CHARS: usize = 2000;
 
 /// Why `person` has no say on `action`, if they have none.
 pub(crate) fn barred(person: &Person, action: &Action) -> Option<String> {
-    let quotas = &action.proposal.quotas;
+    let quotas = action.quotas();
     if person.role == PersonRole::Auditor {
         return Some("Auditors can read, and cannot decide.".to_owned());
     }
@@ -40,12 +41,26 @@ impl Gate {
         approver: &Person,
         id: ActionId,
         shown: Digest,
+        scope: Scope,
+        count: Option<u64>,
     ) -> Result<Purpose> {
         let (approver, action) = self.open_to(approver, id).await?;
         if shown != action.envelope_hash {
             return Err(Error::Conflict("the page shows another envelope; reload it".to_owned()));
         }
-        Ok(Purpose::approve_once(&approver.tenant, approver.id, shown))
+        if scopes::choices(action.envelope()).iter().all(|choice| choice.scope != scope) {
+            return Err(Error::Invalid(format!(
+                "the scope `{scope}` is not offered for this action"
+            )));
+        }
+        if let Some(wanted) = action.proposal.confirm_count.filter(|wanted| count != Some(*wanted))
+        {
+            return Err(Error::Invalid(format!(
+                "type {} into Confirm count first",
+                grouped(wanted)
+            )));
+        }
+        Ok(Purpose::approve(&approver.tenant, approver.id, shown, scope))
     }
 
     /// Takes a signature that has just been verified as `approver`'s.
@@ -67,7 +82,7 @@ impl Gate {
                 signers => signers.unwrap_or_default(),
             };
             signers.push(approver);
-            let enough = quota::all_met(&action.proposal.quotas, &signers);
+            let enough = quota::all_met(&action.quotas(), &signers);
             let detail = Detail { by, signature: Some(signature.clone()), ..Detail::default() };
             if self.advance(&mut action, Event::Sign { enough }, detail, Some(epoch)).await? {
                 return self.commit_if_own(&action).await;
@@ -94,18 +109,36 @@ impl Gate {
         Err(Error::Contended)
     }
 
-    /// The agent is told `reason`.
-    pub async fn reject(&self, person: &Person, id: ActionId, reason: &str) -> Result<()> {
-        if reason.chars().count() > MAX_REASON_CHARS {
+    /// The agent is told `words`, unless they go with an escalation.
+    pub async fn reply(
+        &self,
+        person: &Person,
+        id: ActionId,
+        reply: Reply,
+        words: &str,
+    ) -> Result<()> {
+        let words = words.trim().to_owned();
+        if words.chars().count() > MAX_REASON_CHARS {
             return Err(Error::Invalid("a reason has at most 2,000 characters".to_owned()));
         }
-        let message = Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty());
+        let (event, message, escalation) = match reply {
+            Reply::SendBack if words.is_empty() => {
+                return Err(Error::Invalid("say what the agent should change".to_owned()));
+            }
+            Reply::SendBack => (Event::SendBack, Some(words), None),
+            Reply::Reject => (Event::Reject, Some(words).filter(|it| !it.is_empty()), None),
+            Reply::Escalate => (Event::Escalate, None, Some(words)),
+        };
         for _ in 0..ATTEMPTS {
             let epoch = self.epoch(&person.tenant).await?;
             let (person, mut action) = self.open_to(person, id).await?;
-            let detail =
-                Detail { by: Some(person.name), message: message.clone(), ..Detail::default() };
-            if self.advance(&mut action, Event::Reject, detail, Some(epoch)).await? {
+            if event == Event::Escalate && action.is_escalated() {
+                return Err(Error::Conflict("it has been escalated already".to_owned()));
+            }
+            let (by, message, escalation) =
+                (Some(person.name), message.clone(), escalation.clone());
+            let detail = Detail { by, message, escalation, ..Detail::default() };
+            if self.advance(&mut action, event, detail, Some(epoch)).await? {
                 return Ok(());
             }
         }

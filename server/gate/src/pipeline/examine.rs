@@ -3,9 +3,10 @@
 use countersign_core::action::Action;
 use countersign_core::claim::{Charge, Hold};
 use countersign_core::envelope::Executor;
+use countersign_core::grant::Terms;
 use countersign_core::policy::{Call, Policy, Tool, Verdict};
 use countersign_core::resource::Findings;
-use countersign_types::{Brief, Class, Digest, Reason, Undo};
+use countersign_types::{ActionId, Brief, Class, Digest, Reason, Undo};
 use serde_json::Value;
 
 use super::Permit;
@@ -42,6 +43,10 @@ pub(super) struct Examined {
     pub brief: Option<Brief>,
     pub holds: Vec<Hold>,
     pub charges: Vec<Charge>,
+    /// What may be granted with its approval.
+    pub terms: Option<Terms>,
+    /// The grants that allow it.
+    pub grants: Vec<ActionId>,
 }
 
 impl Examined {
@@ -57,6 +62,8 @@ impl Examined {
             brief: None,
             holds: Vec::new(),
             charges: Vec::new(),
+            terms: None,
+            grants: Vec::new(),
         }
     }
 }
@@ -159,7 +166,8 @@ impl Gate {
                 order.reading.raise(Class::IrreversibleWrite);
             }
             let changes_nothing = order.reading.class() == Class::Read;
-            order.reading.count = plan.count().or(changes_nothing.then_some(0));
+            order.reading.count =
+                plan.count().or(order.reading.count).or(changes_nothing.then_some(0));
         }
         let briefing = &order.tool.briefing;
         if let Some(policy) = order.policy.filter(|_| !briefing.is_empty() && undoes.is_none()) {

@@ -9,6 +9,7 @@ mod decide;
 mod examine;
 mod execute;
 mod follow;
+mod grants;
 mod propose;
 mod recheck;
 mod request;

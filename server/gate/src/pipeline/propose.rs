@@ -15,7 +15,7 @@ use super::seal::Sealed;
 use crate::answer::rfc3339;
 use crate::error::ATTEMPTS;
 use crate::runs::UNKNOWN_ROLE;
-use crate::{Answer, Caller, Error, Gate, Result, random, views};
+use crate::{Answer, Caller, Error, Gate, Result, queue, random};
 
 impl Gate {
     /// The paths of a call that its caller should look at first. It decides and records nothing.
@@ -49,13 +49,18 @@ impl Gate {
         let mut refusal = None;
         for _ in 0..ATTEMPTS {
             let call = place.around(caller.actor.call(&request.tool, &request.args));
-            let examined = match refusal
+            let mut examined = match refusal
                 .take()
                 .or_else(|| misfit(&caller, request).map(Verdict::Denied).map(Examined::unread))
             {
                 Some(refused) => refused,
                 None => self.examine(&caller.authority, &call, context).await,
             };
+            if let Verdict::Ask(_) = examined.verdict
+                && let Some(run) = request.run_of(&caller)
+            {
+                Box::pin(self.apply_grants(&caller, &run, &call, &mut examined)).await?;
+            }
             let permit = Permit::for_allowed(&examined.verdict);
             let Sealed { action, plan, claims, kept } =
                 self.seal(&caller, request, &call, examined, context.overspent);
@@ -104,24 +109,15 @@ impl Gate {
     }
 
     pub(crate) fn first_write(&self, action: &Action, index: Index) -> ActionWrite {
-        ActionWrite::first(
-            action,
-            Index {
-                queue_item: action
-                    .envelope()
-                    .windows
-                    .and_then(|it| views::queue_item(action, Some(it.answer_by))),
-                ..index
-            },
-            random::salt(),
-        )
+        let queued = action.envelope().windows.and_then(|_| queue::entry(action, action.last()));
+        ActionWrite::first(action, Index { queued, ..index }, random::salt())
     }
 }
 
 fn held(action: Action, until: Timestamp) -> Examined {
     let Envelope { class, executor, tool_hash, resources, .. } = action.proposal.envelope;
     let why =
-        format!("its hold ends with that write, and by {} unless that moves on", rfc3339(until));
+        format!("the hold ends when that write is done or rejected, or else at {}", rfc3339(until));
     let refused = Examined::unread(Verdict::Blocked { reason: Reason::Held, why });
     Examined { class, executor, tool_hash, resources, ..refused }
 }

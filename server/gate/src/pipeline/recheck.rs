@@ -77,7 +77,7 @@ impl Gate {
             Some(actor) => self.judge_again(action, actor, authority, request).await?,
             None => (governance::quotas(), Some(self.amendment_plan(action)?), Vec::new()),
         };
-        if !quota::all_met(&quotas, &signers) {
+        if !quota::all_met(&action.in_force(&quotas), &signers) {
             let is_revoked = signers.iter().any(|signer| !signer.is_active());
             return void(if is_revoked { Reason::AuthorityRevoked } else { Reason::NotApproved });
         }

@@ -55,7 +55,9 @@ impl Gate {
             // A fresh key means a fresh action, but it is no way around a person's rejection.
             let is_resumed =
                 request.resume && matches!(status, Status::NeedsApproval | Status::Approved);
-            if (key.is_none() || is_resumed || status == Status::Rejected)
+            if (key.is_none()
+                || is_resumed
+                || matches!(status, Status::Rejected | Status::NeedsRevision))
                 && let Some(earlier) =
                     self.joinable(self.current(tenant, id).await?.action, new).await?
             {
@@ -67,7 +69,7 @@ impl Gate {
         Ok(Retry::New(Index {
             retry_key: Some(key),
             call: Some((call_hash, number)),
-            queue_item: None,
+            queued: None,
         }))
     }
 
@@ -92,7 +94,11 @@ impl Gate {
                 )
                 .await?
             }
-            Status::Rejected | Status::Succeeded if has_other_content(&earlier, new) => true,
+            Status::Rejected | Status::NeedsRevision | Status::Succeeded
+                if has_other_content(&earlier, new) =>
+            {
+                true
+            }
             Status::Succeeded => {
                 earlier.latest(|detail| detail.leaves.as_ref()).is_some_and(differs)
             }
@@ -131,6 +137,8 @@ fn is_worth_tracking(action: &Action) -> bool {
     match action.status() {
         Status::Denied => false,
         Status::NeedsApproval => true,
+        // A grant is no way around a later rejection.
+        _ if !action.last().detail.grants.is_empty() => true,
         _ => envelope.is_consequential() || is_gate_write,
     }
 }

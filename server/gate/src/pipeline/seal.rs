@@ -3,7 +3,7 @@
 use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
 use countersign_core::envelope::{Envelope, Executor, Windows};
 use countersign_core::policy::{Call, Verdict};
-use countersign_core::{hash, json};
+use countersign_core::{claim, hash, json};
 use countersign_store::Claims;
 use countersign_types::{ActionId, Change, Count, Mark, Preview, Source, Status, Undo};
 use serde::Deserialize;
@@ -41,6 +41,8 @@ impl Gate {
             brief,
             holds,
             charges,
+            terms,
+            grants,
         } = examined;
         let (now, mut kept) = (self.now(), Vec::new());
         let mut detail = Detail {
@@ -50,6 +52,7 @@ impl Gate {
         };
         if let Verdict::Allowed { .. } = verdict {
             (detail, kept) = self.intent(plan.as_mut(), &charges, now);
+            detail.grants = grants;
         }
         let (mut preview, versions) = match (&mut plan, &verdict) {
             (_, Verdict::Denied(_) | Verdict::Blocked { .. }) => Default::default(),
@@ -60,12 +63,7 @@ impl Gate {
             (None, _) => (supplied(request), request::versions(&request.versions)),
         };
         let run = request.run_of(caller);
-        let holder = (!holds.is_empty()).then(|| {
-            hash::sha256_of_parts(&[
-                caller.id().0.as_bytes(),
-                run.as_deref().unwrap_or_default().as_bytes(),
-            ])
-        });
+        let holder = (!holds.is_empty()).then(|| claim::holder(caller.id(), run.as_deref()));
         // Once a person is asked on account of one budget, only those that deny still matter.
         let limits =
             charges.into_iter().filter(|charge| charge.is_hard || overspent.is_none()).collect();
@@ -74,7 +72,7 @@ impl Gate {
             let preview = preview.get_or_insert_with(|| Preview::new(Source::Measured));
             (preview.title, preview.brief) = (title.or(preview.title.take()), brief);
         }
-        let why = verdict.why().to_owned();
+        let (why, mut escalate_at, mut confirm_count) = (verdict.why().to_owned(), None, None);
         let (status, windows, quotas, at_issue) = match verdict {
             Verdict::Allowed { .. } if executor == Executor::Caller => {
                 (Status::Released, None, vec![], vec![])
@@ -86,6 +84,9 @@ impl Gate {
             }
             Verdict::Ask(ask) => {
                 let windows = Windows::new(now, ask.answer_within, ask.commit_within);
+                let records = preview.as_ref().and_then(Preview::records).map(|it| it.number);
+                confirm_count = records.filter(|records| *records > ask.confirm_above);
+                escalate_at = ask.escalate_after.map(|wait| now + wait);
                 (Status::NeedsApproval, Some(windows), ask.quotas, ask.asks)
             }
         };
@@ -110,6 +111,7 @@ impl Gate {
             versions,
             preview_hash: preview.as_ref().map(preview_hash),
             windows,
+            terms,
             undoes: request.undoes.as_ref().map(Action::id),
             nonce: random::nonce(),
         };
@@ -120,6 +122,8 @@ impl Gate {
             at_issue,
             preview,
             quotas,
+            escalate_at,
+            confirm_count,
             overspent,
             turn: request::text(&request.turn).map(str::to_owned),
             agent_says: request.reason.clone().filter(|reason| !reason.is_empty()),

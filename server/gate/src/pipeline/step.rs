@@ -3,20 +3,27 @@
 use countersign_core::action::{Action, Detail, Step};
 use countersign_core::lifecycle::Event;
 use countersign_store::{ActionWrite, Stored, Written};
-use countersign_types::{ActionId, Class, Status, Tenant};
+use countersign_types::{ActionId, Class, Status, Tenant, Timestamp};
 
 use crate::error::ATTEMPTS;
-use crate::{Caller, Error, Gate, Result, random, views};
+use crate::{Caller, Error, Gate, Result, queue, random};
 
 impl Gate {
-    /// The action, after any lapse that is due. Nothing relies on a timer having fired.
+    /// The action, after any lapse or escalation that is due. Nothing relies on a timer having fired.
     pub(crate) async fn current(&self, tenant: &Tenant, id: ActionId) -> Result<Stored> {
         for _ in 0..ATTEMPTS {
             let mut stored =
                 self.store().action(tenant, id).await?.ok_or_else(Error::no_such_action)?;
             let action = &mut stored.action;
-            if action.deadline().is_none_or(|deadline| self.now() < deadline)
-                || self.advance(action, Event::Lapse, Detail::default(), None).await?
+            let is_due = |time: Option<Timestamp>| time.is_some_and(|time| self.now() >= time);
+            let (event, escalation) = match () {
+                () if is_due(action.deadline()) => (Event::Lapse, None),
+                () if is_due(action.escalates_at(action.last())) => {
+                    (Event::Escalate, Some(String::new()))
+                }
+                () => return Ok(stored),
+            };
+            if self.advance(action, event, Detail { escalation, ..Detail::default() }, None).await?
             {
                 return Ok(stored);
             }
@@ -62,7 +69,8 @@ impl Gate {
         let too_late = || Error::Conflict(format!("this action is already {}", action.status()));
         let step = action.step_for(event, self.now(), detail).ok_or_else(too_late)?;
         let write = ActionWrite::next(action, &step, random::salt());
-        let item = (step.status == Status::Unknown).then(|| views::queue_item(action, None));
+        let item = (step.status == Status::Unknown || event == Event::Escalate)
+            .then(|| queue::entry(action, &step));
         Ok((step, write.queued_as(item.flatten())))
     }
 }

@@ -2,7 +2,8 @@
 
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
-use countersign_types::{ActionId, Status, Tenant, Undo};
+use countersign_types::view::Person;
+use countersign_types::{ActionId, PersonRole, Status, Tenant, Undo};
 use serde_json::json;
 
 use super::request::{Propose, Reverse};
@@ -16,7 +17,12 @@ impl Gate {
     }
 
     /// The operator does, even if its agent has been revoked. The gate commits it once it is signed.
-    pub async fn undo_as_operator(&self, tenant: &Tenant, id: ActionId) -> Result<Answer> {
+    pub async fn undo_as_operator(
+        &self,
+        tenant: &Tenant,
+        id: ActionId,
+        reason: Option<String>,
+    ) -> Result<Answer> {
         let original = self.current(tenant, id).await?.action;
         if original.envelope().executor == Executor::Caller {
             let cause =
@@ -25,7 +31,17 @@ impl Gate {
         }
         let actor = self.operator_for(&original).await?;
         let caller = Caller::operator(actor, self.authority(tenant).await?);
-        self.propose_undo(caller, original, Reverse::default()).await
+        self.propose_undo(caller, original, Reverse { reason, ..Reverse::default() }).await
+    }
+
+    /// A person asks from the card. Returns the undo's id.
+    pub async fn undo_for(&self, person: &Person, id: ActionId) -> Result<ActionId> {
+        self.seen_by(person, id).await?;
+        if person.role == PersonRole::Auditor {
+            return Err(Error::Forbidden("auditors can only read".to_owned()));
+        }
+        let reason = format!("{} asked for this undo.", person.name);
+        Ok(self.undo_as_operator(&person.tenant, id, Some(reason)).await?.id)
     }
 
     async fn propose_undo(

@@ -114,6 +114,10 @@ impl Agent {
         self.post("/v1/actions", json!({ "tool": tool, "args": args })).await
     }
 
+    pub async fn in_run(&self, run: &str, tool: &str, args: Value) -> Reply {
+        self.post("/v1/actions", json!({ "tool": tool, "args": args, "run": run })).await
+    }
+
     pub async fn propose_with_key(&self, key: &str, tool: &str, args: Value) -> Reply {
         let request = self.request(Method::POST, "/v1/actions").header("idempotency-key", key);
         Reply::to(request.json(&json!({ "tool": tool, "args": args }))).await

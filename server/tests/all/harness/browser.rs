@@ -106,6 +106,12 @@ impl Browser {
         json!({ "approve": { "action": action.id(), "envelope": action["envelope_hash"] } })
     }
 
+    pub async fn grant(&self, action: &Reply, scope: &str) -> Reply {
+        let mut intent = Self::approval_of(action);
+        intent["approve"]["scope"] = scope.into();
+        self.sign(intent).await
+    }
+
     pub async fn approve(&self, action: &Reply) -> Reply {
         self.sign(Self::approval_of(action)).await
     }

@@ -84,12 +84,19 @@ impl Shop {
             ("POST", ["", "api", "refunds", ..]) => {
                 json!({ "id": "re_1" }).to_string().into_response()
             }
-            ("GET", ["", "api", "receipts", key]) if has_key(key) => "{}".into_response(),
+            ("GET", ["", "api", "receipts", key]) if has_key(key) => {
+                json!({ "key": key }).to_string().into_response()
+            }
+            ("GET", ["", "api", "search", key]) => {
+                json!({ "key": key, "data": [] }).to_string().into_response()
+            }
             (_, ["", "api", "moved"]) => {
                 (StatusCode::TEMPORARY_REDIRECT, [("location", "/api/refunds")]).into_response()
             }
             (_, ["", "api", "broken"]) => StatusCode::BAD_GATEWAY.into_response(),
-            (_, ["", "api", "echo"]) => format!("{headers:?}").into_response(),
+            (_, ["", "api", "echo"]) => {
+                json!(format!("{headers:?}")).to_string().replace('-', "\\u002d").into_response()
+            }
             _ => StatusCode::NOT_FOUND.into_response(),
         }
     }

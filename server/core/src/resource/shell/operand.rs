@@ -259,6 +259,18 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// The copy that an edit in place leaves beside its file.
+    pub fn backup(&mut self, file: &Word, suffix: &Word) {
+        match suffix.known().filter(|text| !text.contains('*')) {
+            Some(text) => self.path(
+                &Word { text: [&file.text, text].concat(), form: file.form.clone() },
+                Access::Write,
+                Reach::Itself,
+            ),
+            None => self.unsure(suffix, "names a backup that cannot be known"),
+        }
+    }
+
     /// `sources` land at `destination` or, if that is a folder, inside it.
     pub fn destination(
         &mut self,
@@ -286,7 +298,18 @@ impl<'a> Draft<'a> {
                 text: format!("{text}/{}", name.unwrap_or_default()),
                 form: source.form.clone(),
             };
+            let first = self.part.touches.len();
             self.path(&inside, if is_folder { Access::Write } else { Access::Mention }, reach);
+            let found = self
+                .folders
+                .iter()
+                .filter_map(|it| it.touches(&source.text, Access::Read, reach).ok());
+            let copies: Vec<_> = found.flatten().map(|touch| touch.text).collect();
+            self.part
+                .touches
+                .iter_mut()
+                .skip(first)
+                .for_each(|touch| touch.copies = copies.clone());
         }
     }
 }

@@ -94,6 +94,13 @@ impl Analysis<'_> {
         let operand_roles = fixed.chain(std::iter::repeat(repeated.unwrap_or(Role::Unsure)));
         for (role, word) in operand_roles.zip(&operands) {
             draft.apply(role, word, traits);
+            for (_, suffix) in sorted
+                .values
+                .iter()
+                .filter(|(it, _)| traits.is_in_place && (*it, role) == (Role::Name, Role::Read))
+            {
+                draft.backup(word, suffix);
+            }
             // A glob or a split word may fill the later places too.
             if (word.form == Form::Glob || word.splits()) && Some(role) != repeated {
                 draft.apply(repeated.unwrap_or(Role::Unsure), word, traits);

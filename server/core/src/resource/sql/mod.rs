@@ -5,6 +5,7 @@ mod generated;
 mod outline;
 mod statement;
 mod tokens;
+mod writes;
 
 use std::collections::BTreeSet;
 

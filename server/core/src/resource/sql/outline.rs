@@ -4,12 +4,13 @@ use std::ops::ControlFlow;
 
 use countersign_types::Class;
 use sqlparser::ast::{
-    AlterColumnOperation, AlterTableOperation, FromTable, ObjectName, ObjectType, Statement,
-    TableFactor, TableObject, TableWithJoins, UpdateTableFromKind, visit_statements,
+    AlterColumnOperation, AlterTableOperation, FromTable, ObjectName, ObjectType,
+    RenameTableNameKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins,
+    UpdateTableFromKind, visit_statements,
 };
 
-use super::generated::{Write, writes_of};
 use super::statement;
+use super::writes::{Write, writes_of};
 use crate::resource::{Access, Invalid};
 
 #[derive(Debug, Default)]
@@ -28,6 +29,10 @@ pub struct Outline {
     /// statement is likely to change, and nothing relies on its being right.
     pub finders: Vec<(TableName, String, String)>,
     pub(super) writes: Vec<Write>,
+    /// Each `WITH` name that stands for an `INSERT`, and its table.
+    pub(super) returning: Vec<(String, String)>,
+    /// The names that tables have been given so far.
+    renamed: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,7 +95,7 @@ pub(super) fn of(statements: &[Statement]) -> Result<Outline, Invalid> {
     if let Some(name) = outline.written.iter().find(is_altered) {
         let name = &name.sql;
         return Err(Invalid(format!(
-            "`{name}` has both its rows and its definition changed; send those as two calls"
+            "`{name}` has rows written, and is also altered, emptied or dropped; send those as two calls"
         )));
     }
     Ok(outline)
@@ -100,6 +105,17 @@ impl Outline {
     fn rows(&mut self, statement: &Statement) {
         let _ = visit_statements(statement, |statement| {
             self.writes.extend(writes_of(statement));
+            if let Statement::Query(query) = statement {
+                self.returning.extend(
+                    query.with.iter().flat_map(|with| &with.cte_tables).filter_map(|cte| {
+                        let SetExpr::Insert(insert) = &*cte.query.body else { return None };
+                        Some((
+                            cte.alias.name.value.to_lowercase(),
+                            writes_of(insert).first()?.table.clone(),
+                        ))
+                    }),
+                );
+            }
             self.written.extend(match statement {
                 Statement::Insert(insert) => match &insert.table {
                     TableObject::TableName(name) => Some(TableName::new(name)),
@@ -118,6 +134,7 @@ impl Outline {
         statement: &Statement,
         altered: &mut Vec<TableName>,
     ) -> Result<bool, Invalid> {
+        let earlier = self.losses.len();
         let mut lose = |name: &ObjectName, how: String| {
             altered.push(TableName::new(name));
             self.losses.extend((!how.is_empty()).then(|| (TableName::new(name), how)));
@@ -164,6 +181,26 @@ impl Outline {
                 );
             }
             _ => return Ok(false),
+        }
+        // A loss is counted before anything runs, when the name means another table or none.
+        if let Some((name, _)) =
+            self.losses.iter().skip(earlier).find(|(it, _)| self.renamed.contains(&it.bare))
+        {
+            return Err(Invalid(format!(
+                "`{}` is renamed and then loses data; send those as two calls",
+                name.sql
+            )));
+        }
+        if let Statement::AlterTable(alter) = statement {
+            for operation in &alter.operations {
+                if let AlterTableOperation::RenameTable {
+                    table_name: RenameTableNameKind::As(name) | RenameTableNameKind::To(name),
+                } = operation
+                {
+                    self.renamed.push(TableName::new(name).bare);
+                    altered.push(TableName::new(name));
+                }
+            }
         }
         self.changes_schema = true;
         Ok(true)

@@ -22,7 +22,7 @@ pub(super) struct History {
     lost: Vec<(String, String)>,
     /// The commit that the diff starts from. `None` for nothing at all.
     base: Option<String>,
-    /// What any added commit writes, even if a later one takes it out again.
+    /// What any commit that is new to the remote writes, even if a later one takes it out again.
     pub paths: BTreeSet<String>,
     pub is_forced: bool,
 }
@@ -45,7 +45,7 @@ impl History {
                 "--diff-filter=d",
                 "--diff-merges=combined",
             ];
-            let names = mirror.text(&[&list[..], &range].concat()).await?;
+            let names = mirror.text(&[&list[..], &range, &[&published]].concat()).await?;
             paths = names.split('\0').filter(|path| !path.is_empty()).map(str::to_owned).collect();
             if old.is_none() {
                 let edge = mirror

@@ -76,13 +76,14 @@ impl Git {
             let place = settings.repository.below(path).as_str().to_owned();
             Touch { is_swept: true, ..Touch::new(Kind::Path, place, Access::Mention) }
         };
-        order.reaches(|reading| reading.also_touches(history.paths.iter().map(touch).collect()))?;
+        let is_undo = order.reading.is_undo;
+        let shown = history.paths.iter().filter(|_| !is_undo).map(touch).collect();
+        order.reaches(|reading| reading.also_touches(shown))?;
         if history.is_forced && !may_force {
             let cause =
                 "the remote has what this push would replace; bring that in first, or set `force`";
             return Err(Fault::failed(cause));
         }
-        let is_undo = order.reading.is_undo;
         let results = match update.new.as_ref().filter(|_| !is_undo) {
             Some(object) => checks::run(&mirror, object).await?,
             None => Vec::new(),

@@ -139,7 +139,10 @@ impl Service {
             .iter()
             .filter(|(name, _)| !is_plain(name))
             .map(|(_, value)| value);
-        let text = redact(secrets, &String::from_utf8_lossy(&bytes));
+        // Written anew, JSON has no needless escapes to hide one behind.
+        let text = json::parse(&bytes)
+            .map_or_else(|_| String::from_utf8_lossy(&bytes).into_owned(), |it| it.to_string());
+        let text = redact(secrets, &text);
         let body = is_whole.then(|| json::parse(text.as_bytes()).unwrap_or_else(|_| text.into()));
         Ok(Reply { status, etag, body })
     }

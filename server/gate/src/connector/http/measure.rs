@@ -66,13 +66,6 @@ impl Current {
             (None, None) => "absent".to_owned(),
         }
     }
-
-    /// Whether its fields are already as `fields` has them.
-    pub fn has(&self, fields: &Value) -> bool {
-        self.body
-            .as_ref()
-            .is_some_and(|body| without_nulls(&merged(body.clone(), fields)) == without_nulls(body))
-    }
 }
 
 /// A resource before and after a request, by the usual meaning of its method.
@@ -142,11 +135,6 @@ fn lines(value: &Value, path: &str) -> Vec<String> {
                 .collect()
         }
     }
-}
-
-/// Services differ over whether a field that is set to null stays.
-fn without_nulls(value: &Value) -> Vec<String> {
-    lines(value, "").into_iter().filter(|line| !line.ends_with(": null\n")).collect()
 }
 
 pub(super) fn preview(

@@ -21,7 +21,7 @@ use serde_json::{Map, Value, json};
 use self::exchange::{Filled, Service};
 use self::measure::{Current, Update};
 pub use self::template::Template;
-use super::{Connector, Fault, Intent, Order, Past, Plan};
+use super::{Connector, Fault, Intent, Order, Outcome, Past, Plan};
 
 #[derive(Clone, Debug)]
 pub struct HttpSettings {
@@ -53,11 +53,10 @@ pub struct Request {
     pub path: Template,
 }
 
-/// The fields that an update changed, as they were and as it set them.
+/// The fields that an update changed, as they were.
 #[derive(Serialize, Deserialize)]
 struct Recipe {
     before: Option<Value>,
-    after: Option<Value>,
 }
 
 pub(crate) struct Http {
@@ -112,13 +111,24 @@ impl Http {
             "request".to_owned(),
             canonical(&json::text(&(&request.path, &request.body)).get()).to_string(),
         );
-        let holds = current
-            .iter()
-            .map(|it| Hold::on(self.service.settings.url.expose_secret(), &it.path))
+        let is_update = [Method::PUT, Method::PATCH, Method::DELETE].contains(&request.method);
+        let paths = current.iter().map(|it| &it.path).chain(is_update.then_some(&request.path));
+        let url = self.service.settings.url.expose_secret();
+        let holds = paths
+            .filter_map(|path| path.split('?').next())
+            .map(|path| Hold::on(url, path))
             .collect();
         let (service, traceparent) = (self.service.clone(), order.relay.traceparent.clone());
+        let watched = current.map(|it| it.path).filter(|_| undo != Undo::NotKept);
         let send = Plan::unmeasured(move |execution| async move {
-            service.execute(&request, execution.action, traceparent).await
+            let outcome = service.execute(&request, execution.action, traceparent).await;
+            // An undo must find the resource as this left it, which only the service can say.
+            if let (Outcome::Succeeded(_), Some(path)) = (&outcome, watched)
+                && let Ok(left) = Current::read(&service, path).await
+            {
+                execution.record(Intent { trace: Some(left.version()), ..Intent::default() }).await;
+            }
+            outcome
         });
         Plan { preview, versions, holds, ..send }
     }
@@ -166,8 +176,7 @@ impl Connector for Http {
         if undo == Undo::NotKept && order.reading.class() == Class::ReversibleWrite {
             order.reading.raise(Class::IrreversibleWrite);
         }
-        let recipe = (undo != Undo::NotKept)
-            .then(|| json::text(&Recipe { after: request.body.clone(), before: reverse }));
+        let recipe = (undo != Undo::NotKept).then(|| json::text(&Recipe { before: reverse }));
         let is_read = request.method == Method::GET;
         let plan = self.plan(order, request, current, undo);
         Ok(Plan {
@@ -180,24 +189,34 @@ impl Connector for Http {
     async fn compensate(&self, order: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault> {
         let (tool, args, recipe) =
             (self.tool(order.call.tool)?, order.call.args, past.recipe::<Recipe>()?);
-        if let Some(Request { method, path }) = &tool.undo {
-            let result = past
-                .action
-                .latest(|detail| serde_json::from_str::<Value>(detail.result.as_ref()?.get()).ok());
-            let path = path
-                .fill(&known(past, result.and_then(|it| it.get("body").cloned())), &Map::new())
-                .map_err(Fault::failed)?;
-            let request = Filled { method: method.clone(), path, body: None, condition: None };
-            return Ok(self.plan(order, request, None, Undo::NotKept));
+        let (current, left) =
+            (self.current(tool, args).await?, past.action.latest(|it| it.trace.as_ref()));
+        match current.as_ref().map(Current::version) {
+            Some(_) if left.is_none() => {
+                return Err(Fault::failed("how it left the resource was not recorded"));
+            }
+            Some(now) if Some(&now) != left => {
+                return Err(Fault::Moved("the resource has changed since".to_owned()));
+            }
+            _ => {}
         }
-        let (sent, current) = (self.fill(&tool.request, args)?, self.current(tool, args).await?);
-        let is_as_left =
-            |current: &&Current| recipe.after.as_ref().is_some_and(|after| current.has(after));
-        let current = current
-            .filter(|it| is_as_left(&it))
-            .ok_or_else(|| Fault::Moved("the resource has changed since".to_owned()))?;
-        let request = Filled { body: recipe.before, ..sent };
-        Ok(self.plan(order, request, Some(current), Undo::NotKept))
+        let request = match &tool.undo {
+            Some(Request { method, path }) => {
+                let result = past
+                    .action
+                    .latest(|it| serde_json::from_str::<Value>(it.result.as_ref()?.get()).ok());
+                if result.is_none() && path.names().any(|name| name.starts_with("result")) {
+                    return Err(Fault::failed(
+                        "its undo needs the service's answer, which never came",
+                    ));
+                }
+                let values = known(past, result.and_then(|it| it.get("body").cloned()));
+                let path = path.fill(&values, &Map::new()).map_err(Fault::failed)?;
+                Filled { method: method.clone(), path, body: None, condition: None }
+            }
+            None => Filled { body: recipe.before, ..self.fill(&tool.request, args)? },
+        };
+        Ok(self.plan(order, request, current, Undo::NotKept))
     }
 
     /// A service with no record of it may simply not have one yet, or keep none of failures.
@@ -213,8 +232,23 @@ impl Connector for Http {
             Current::read(&self.service, record.fill(&known(past, None), &Map::new()).ok()?)
                 .await
                 .ok()?;
-        found.body.is_some_and(|body| body != json!([]) && !body.is_null()).then_some(true)
+        let key = past.action.id().to_string();
+        found.body.is_some_and(|body| is_record(&body, &key)).then_some(true)
     }
+}
+
+/// It has the key as a value. An empty list may come with the query that found nothing.
+fn is_record(body: &Value, key: &str) -> bool {
+    fn has(value: &Value, key: &str) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(|it| has(it, key)),
+            Value::Object(members) => members.values().any(|it| has(it, key)),
+            value => value == key,
+        }
+    }
+    let members = body.as_object().into_iter().flat_map(Map::values);
+    let lists: Vec<_> = members.filter_map(Value::as_array).collect();
+    has(body, key) && (lists.is_empty() || lists.iter().any(|list| !list.is_empty()))
 }
 
 /// What a path may name after the call: its arguments, `action`, and the body of its `result`.

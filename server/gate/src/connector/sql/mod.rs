@@ -86,18 +86,21 @@ impl Sql {
         Ok(trial)
     }
 
-    async fn plan(&self, order: &mut Order<'_>, script: Script) -> Result<Plan, Fault> {
-        let script = Arc::new(script);
-        let (preview, versions, holds, pages) = match order.sealed {
-            // The commit compares what it really does, which says more than another rehearsal could.
-            Some(sealed) => (
+    fn plan(
+        &self,
+        order: &mut Order<'_>,
+        script: Arc<Script>,
+        trial: Option<Trial>,
+    ) -> Result<Plan, Fault> {
+        let (preview, versions, holds, pages) = match (order.sealed, trial) {
+            (None, None) => return Err(Fault::failed("it has not been measured")),
+            (Some(sealed), _) => (
                 sealed.proposal.preview.clone(),
                 sealed.envelope().versions.clone(),
                 vec![],
                 vec![],
             ),
-            None => {
-                let mut trial = self.rehearse(&script).await?;
+            (None, Some(mut trial)) => {
                 let (versions, holds) = (trial.versions(), trial.holds(&self.target()));
                 let pages = std::mem::take(&mut trial.rows.pages);
                 (Some(preview::of(trial, &script)), versions, holds, pages)
@@ -117,6 +120,10 @@ impl Sql {
         order.reaches(|reading| reading.also_touches(touches))?;
         if script.outline.changes_schema {
             order.reading.insists = Some("a change of schema always needs a person".to_owned());
+        }
+        if preview.as_ref().is_some_and(|preview| preview.count.is_none()) {
+            order.reading.insists = Some("its rows cannot be counted".to_owned());
+            order.reading.count = Some(i64::MAX.unsigned_abs());
         }
         let keeps_undo = preview.as_ref().is_some_and(|preview| preview.undo == Undo::Kept);
         let (sql, approved) = (self.clone(), versions.clone());
@@ -191,13 +198,28 @@ impl Connector for Sql {
             }
             ("query", _) => Err(Fault::invalid("a query is one statement that only reads")),
             (_, true) => Err(Fault::invalid("this only reads, so send it as a query")),
-            (_, false) => self.plan(order, Script::of(text, outline)).await,
+            (_, false) => {
+                let script = Arc::new(Script::of(text, outline));
+                // The commit compares what it really does, which says more than another rehearsal could.
+                let trial =
+                    if order.sealed.is_none() { Some(self.rehearse(&script).await?) } else { None };
+                self.plan(order, script, trial)
+            }
         }
     }
 
     async fn compensate(&self, order: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault> {
         let rows = past.recipe::<Recipe>()?.load(past, self.is_sqlite()).await?;
-        self.plan(order, rows.undo()).await
+        let attempt = async |restores_first| {
+            let script = Arc::new(rows.undo(restores_first));
+            let trial = self.rehearse(&script).await?;
+            rows.bound(&trial).map(|()| (script, trial))
+        };
+        let (script, trial) = match attempt(false).await {
+            Ok(first) => first,
+            Err(fault) => attempt(true).await.map_err(|_| fault)?,
+        };
+        self.plan(order, script, Some(trial))
     }
 
     async fn reconcile(&self, past: &Past<'_>) -> Option<bool> {

@@ -13,6 +13,9 @@ const MAX_UNDONE_ROWS: u64 = 100_000;
 
 pub(super) fn of(trial: Trial, script: &Script) -> Preview {
     let (title, count) = (title(&trial), trial.count());
+    let blind =
+        script.targets().into_iter().find(|name| trial.uncounted.iter().any(|it| it == name));
+    let title = blind.map_or(title, |name| format!("Change rows of {name} that cannot be counted"));
     let Trial { rows, losses, schema, uncounted, mut cautions } = trial;
     let undo = match () {
         () if script.undoes.is_some()
@@ -48,7 +51,13 @@ pub(super) fn of(trial: Trial, script: &Script) -> Preview {
         undo,
         schema.into_iter().map(redefinition).collect(),
     );
-    Preview { cautions, lists: Vec::from_iter(lost), records: rows.records, ..preview }
+    Preview {
+        count: preview.count.filter(|_| blind.is_none()),
+        cautions,
+        lists: Vec::from_iter(lost),
+        records: rows.records,
+        ..preview
+    }
 }
 
 fn title(trial: &Trial) -> String {

@@ -2,22 +2,49 @@
 
 use std::collections::BTreeMap;
 
+use countersign_core::resource::sql::Definition;
 use countersign_types::{Column, Records, Row, RowVerb};
 use serde::{Deserialize, Serialize};
 
-use super::trial::{Script, Step, Trial, quoted, text_literal};
+use super::trial::{Script, Step, Table, Trial, quoted, text_literal};
 use crate::connector::{Fault, Past};
 use crate::records;
 
 const PER_STEP: usize = 100;
-const MOVED: &str = "a row has changed since";
-const INEXACT: &str = "its rows cannot be put back as they were";
+
+fn moved() -> Fault {
+    Fault::Moved("a row has changed since".to_owned())
+}
+
+fn inexact() -> Fault {
+    Fault::failed("its rows cannot be put back as they were")
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Recipe {
-    /// Each table's name in SQL, and its bare one.
-    tables: BTreeMap<String, (String, String)>,
+    tables: BTreeMap<String, Shape>,
     records: Vec<Records>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Shape {
+    sql: String,
+    bare: String,
+    columns: Vec<String>,
+    /// No statement can choose these columns' values.
+    set_by_triggers: Vec<String>,
+}
+
+impl Shape {
+    fn of(table: &Table) -> Self {
+        let Definition { bare, columns, .. } = &table.definition;
+        Self {
+            sql: table.sql.clone(),
+            bare: bare.clone(),
+            columns: columns.iter().map(|(name, _)| name.clone()).collect(),
+            set_by_triggers: table.definition.set_by_triggers(),
+        }
+    }
 }
 
 /// A recipe with its rows.
@@ -27,8 +54,7 @@ pub(super) struct Changes {
 }
 
 struct Group {
-    table: String,
-    bare: String,
+    table: Shape,
     records: Records,
     rows: Vec<Row>,
 }
@@ -36,9 +62,7 @@ struct Group {
 impl Recipe {
     pub fn of(trial: &Trial) -> Self {
         let names = trial.rows.tables.iter().map(|it| &it.table);
-        let tables = names
-            .map(|it| (it.name.clone(), (it.sql.clone(), it.definition.bare.clone())))
-            .collect();
+        let tables = names.map(|it| (it.name.clone(), Shape::of(it))).collect();
         Self { tables, records: trial.rows.records.clone() }
     }
 
@@ -49,8 +73,8 @@ impl Recipe {
             for (hash, _) in &records.pages {
                 rows.extend(records::rows(&past.kept(*hash).await?).map_err(Fault::failed)?);
             }
-            let (table, bare) = self.tables.get(&records.table).cloned().unwrap_or_default();
-            groups.push(Group { table, bare, records, rows });
+            let table = self.tables.get(&records.table).cloned().unwrap_or_default();
+            groups.push(Group { table, records, rows });
         }
         Ok(Changes { groups, is_sqlite })
     }
@@ -68,18 +92,49 @@ impl Changes {
                 group
                     .rows
                     .iter()
-                    .map(|row| format!("{not}{}", self.exists(group, row, is_after, |_| true))),
+                    .map(|row| format!("{not}{}", self.exists(group, row, is_after, &|_| true))),
             );
         }
         Script {
-            steps: checks(&tests, MOVED).collect(),
+            steps: checks(&tests, moved).collect(),
             undoes: Some(Vec::new()),
             ..Script::default()
         }
     }
 
-    /// What triggers added, such as an audit trail, stays.
-    pub fn undo(&self) -> Script {
+    /// Refuses an undo that does more than reverse the action. Triggers may add to other tables.
+    pub fn bound(&self, trial: &Trial) -> Result<(), Fault> {
+        for table in trial.rows.tables.iter().map(|it| &it.table) {
+            let was = self.groups.iter().find(|it| it.records.table == table.name);
+            if was.is_some_and(|it| it.table.columns != Shape::of(table).columns) {
+                return Err(Fault::Moved(format!(
+                    "the columns of `{}` have changed since",
+                    table.name
+                )));
+            }
+            use RowVerb::*;
+            for (verb, reverses) in [(Delete, Insert), (Update, Update), (Insert, Delete)] {
+                let count = |all: &mut dyn Iterator<Item = &Records>, verb| -> u64 {
+                    all.filter(|it| it.table == table.name && it.verb == verb)
+                        .map(|it| it.count)
+                        .sum()
+                };
+                let done = count(&mut self.groups.iter().map(|it| &it.records), reverses);
+                if count(&mut trial.rows.records.iter(), verb) > done && (verb, done) != (Insert, 0)
+                {
+                    return Err(Fault::Moved(format!(
+                        "it would change rows of `{}` that the action did not",
+                        table.name
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What triggers added, such as an audit trail, stays. A unique value wants rows deleted first,
+    /// and a foreign key wants them restored first.
+    pub fn undo(&self, restores_first: bool) -> Script {
         let is_trail =
             |group: &&Group| group.records.is_indirect && group.records.verb == RowVerb::Insert;
         let (trail, groups): (Vec<_>, Vec<_>) = self.groups.iter().partition(is_trail);
@@ -91,18 +146,24 @@ impl Changes {
         };
         let left = rows(RowVerb::Insert, None).chain(rows(RowVerb::Update, None));
         let left: Vec<_> =
-            left.map(|(group, row)| self.exists(group, row, true, |_| true)).collect();
+            left.map(|(group, row)| self.exists(group, row, true, &|_| true)).collect();
         let taken = rows(RowVerb::Delete, None).filter(|(group, _)| self.is_only_deleted(group));
         let free: Vec<_> = taken
-            .map(|(group, row)| format!("NOT {}", self.exists(group, row, false, |it| it.is_key)))
+            .map(|(group, row)| format!("NOT {}", self.exists(group, row, false, &|it| it.is_key)))
             .collect();
         let found = rows(RowVerb::Update, None).chain(rows(RowVerb::Delete, None));
         let found: Vec<_> = found
-            .map(|(group, row)| self.exists(group, row, false, |it| it.formula.is_none()))
+            .map(|(group, row)| {
+                let is_ours = |it: &Column| {
+                    it.formula.is_none()
+                        && !group.table.set_by_triggers.contains(&it.name.to_lowercase())
+                };
+                self.exists(group, row, false, &is_ours)
+            })
             .collect();
 
         let deletes = rows(RowVerb::Insert, None).rev().map(|(group, row)| {
-            format!("DELETE FROM {} WHERE {}", group.table, self.finds(group, row))
+            format!("DELETE FROM {} WHERE {}", group.table.sql, self.finds(group, row))
         });
         let updates = |is_indirect| {
             rows(RowVerb::Update, Some(is_indirect))
@@ -110,17 +171,26 @@ impl Changes {
                 .filter_map(|(group, row)| self.update(group, row))
         };
         // Last come rows that a cascade or a trigger changed, since the others' triggers change them again.
-        let writes: Vec<_> = deletes
-            .chain(updates(false))
-            .chain(self.inserts(&groups))
-            .chain(updates(true))
-            .collect();
+        let writes: Vec<_> = match restores_first {
+            true => self
+                .inserts(&groups)
+                .into_iter()
+                .chain(updates(false))
+                .chain(deletes.rev())
+                .chain(updates(true))
+                .collect(),
+            false => deletes
+                .chain(updates(false))
+                .chain(self.inserts(&groups))
+                .chain(updates(true))
+                .collect(),
+        };
 
         let writes = writes.chunks(PER_STEP).map(|writes| Step::Run(writes.join(";\n")));
-        let steps = checks(&left, MOVED)
-            .chain(checks(&free, MOVED))
+        let steps = checks(&left, moved)
+            .chain(checks(&free, moved))
             .chain(writes)
-            .chain(checks(&found, INEXACT));
+            .chain(checks(&found, inexact));
         let stays = |group: &Group| {
             format!("What triggers added to `{}` stays there.", group.records.table)
         };
@@ -130,7 +200,7 @@ impl Changes {
                 groups
                     .iter()
                     .filter(|it| !it.records.is_indirect)
-                    .map(|it| it.bare.clone())
+                    .map(|it| it.table.bare.clone())
                     .collect(),
             ),
             cautions: trail.into_iter().map(stays).collect(),
@@ -140,7 +210,7 @@ impl Changes {
 
     /// Whether it has a key that no other change of the same action could have taken.
     fn is_only_deleted(&self, group: &Group) -> bool {
-        let mut others = self.groups.iter().filter(|other| other.table == group.table);
+        let mut others = self.groups.iter().filter(|other| other.table.sql == group.table.sql);
         has_key(group) && others.all(|other| other.records.verb == RowVerb::Delete)
     }
 
@@ -152,7 +222,7 @@ impl Changes {
         (!set.is_empty()).then(|| {
             format!(
                 "UPDATE {} SET {} WHERE {}",
-                group.table,
+                group.table.sql,
                 set.join(", "),
                 self.finds(group, row)
             )
@@ -169,7 +239,7 @@ impl Changes {
             let overriding = if self.is_sqlite { "" } else { "OVERRIDING SYSTEM VALUE " };
             format!(
                 "INSERT INTO {} ({}) {overriding}VALUES {}",
-                group.table,
+                group.table.sql,
                 names.join(", "),
                 values.join(", ")
             )
@@ -190,13 +260,13 @@ impl Changes {
     /// Picks the row as the action left it. With no key, that is any one of its equals.
     fn finds(&self, group: &Group, row: &Row) -> String {
         if has_key(group) {
-            return self.equal(group, row, true, |column| column.is_key);
+            return self.equal(group, row, true, &|column| column.is_key);
         }
         let id = if self.is_sqlite { "_rowid_" } else { "tableoid, ctid" };
         format!(
             "({id}) = (SELECT {id} FROM {} WHERE {} LIMIT 1)",
-            group.table,
-            self.equal(group, row, true, |_| true)
+            group.table.sql,
+            self.equal(group, row, true, &|_| true)
         )
     }
 
@@ -205,11 +275,11 @@ impl Changes {
         group: &Group,
         row: &Row,
         is_after: bool,
-        counts: fn(&Column) -> bool,
+        counts: &dyn Fn(&Column) -> bool,
     ) -> String {
         format!(
             "EXISTS (SELECT 1 FROM {} WHERE {})",
-            group.table,
+            group.table.sql,
             self.equal(group, row, is_after, counts)
         )
     }
@@ -220,7 +290,7 @@ impl Changes {
         group: &Group,
         row: &Row,
         is_after: bool,
-        counts: fn(&Column) -> bool,
+        counts: &dyn Fn(&Column) -> bool,
     ) -> String {
         let test = |(column, before, after): (&Column, &str, &str)| {
             let (name, value) = (quoted(&column.name), if is_after { after } else { before });
@@ -243,7 +313,7 @@ fn has_key(group: &Group) -> bool {
     group.records.columns.iter().any(|column| column.is_key)
 }
 
-fn checks(tests: &[String], meaning: &'static str) -> impl Iterator<Item = Step> {
+fn checks(tests: &[String], meaning: fn() -> Fault) -> impl Iterator<Item = Step> {
     tests
         .chunks(PER_STEP)
         .map(move |tests| Step::Check(format!("SELECT 1 WHERE {}", tests.join(" AND ")), meaning))

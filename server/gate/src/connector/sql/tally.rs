@@ -101,7 +101,8 @@ impl Tally {
         tracked.remember(verb, old, new);
         let changes = |((old, new), generated): ((&String, &String), &Option<Generated>)| {
             verb == RowVerb::Update
-                && (old != new || generated.as_ref().is_some_and(|it| it.is_assigned))
+                && (old != new
+                    || generated.as_ref().is_some_and(|it| it.is_assigned && it.on_update))
         };
         let mut shape =
             (verb, old.iter().zip(new).zip(&tracked.generated).map(changes).collect::<Vec<_>>());
@@ -189,7 +190,7 @@ impl Tracked {
         let has_key = self.table.is_key.contains(&true);
         let mut keyed = self.table.is_key.iter().zip(&self.generated);
         let is_fresh = verb == RowVerb::Insert
-            && (!has_key || keyed.any(|(is_key, it)| *is_key && it.is_some()));
+            && (!has_key || keyed.any(|(is_key, it)| *is_key && masks(it, verb).is_some()));
         if let Some(keys) = self.keys.as_mut().filter(|_| !is_fresh) {
             let cells =
                 old.iter().zip(&self.table.is_key).filter(|(_, is_key)| **is_key || !has_key);
@@ -218,9 +219,9 @@ impl Group {
 }
 
 fn masks(generated: &Option<Generated>, verb: RowVerb) -> Option<&Generated> {
-    generated
-        .as_ref()
-        .filter(|it| verb == RowVerb::Insert || (verb == RowVerb::Update && it.on_update))
+    generated.as_ref().filter(|it| {
+        (verb == RowVerb::Insert && it.on_insert) || (verb == RowVerb::Update && it.on_update)
+    })
 }
 
 /// An updated row has its key and what changes. Any other, and one with no key, has every column.

@@ -52,7 +52,7 @@ pub(super) struct Script {
 pub(super) enum Step {
     Run(String),
     /// A query that must give a row, and what it means if it does not.
-    Check(String, &'static str),
+    Check(String, fn() -> Fault),
 }
 
 impl Script {

@@ -60,6 +60,14 @@ impl Relation {
             "SELECT count(*), CAST(coalesce(sum(CAST(CAST('x' || left(md5(CAST(ROW(t.*) AS text)), 16) AS bit(64)) AS bigint)), 0) AS text) FROM {} AS t",
             self.sql
         );
+        let heirs = "SELECT EXISTS (SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid \
+            WHERE inhparent = to_regclass($1) AND NOT c.relispartition)";
+        if sqlx::query_scalar(heirs).bind(&self.sql).fetch_one(&mut *db).await? {
+            return Err(Fault::Failed(format!(
+                "other tables inherit from `{}`, and their loss cannot be shown",
+                self.name
+            )));
+        }
         run(db, "SET LOCAL row_security = off").await?;
         let (rows, fingerprint): (i64, String) =
             sqlx::query_as(AssertSqlSafe(select)).fetch_one(&mut *db).await?;

@@ -179,7 +179,7 @@ async fn steps(db: &mut PgConnection, script: &Script) -> Result<(), Fault> {
                     .await?
                     .is_empty()
                 {
-                    return Err(Fault::Moved((*meaning).to_owned()));
+                    return Err(meaning());
                 }
             }
         }

@@ -98,7 +98,7 @@ impl Sqlite {
         for step in &script.steps {
             match step {
                 Step::Check(query, _) if db.prepare(query)?.exists([])? => {}
-                Step::Check(_, meaning) => return Err(Fault::Moved((*meaning).to_owned())),
+                Step::Check(_, meaning) => return Err(meaning()),
                 Step::Run(sql) => {
                     let mut batch = Batch::new(&db, sql);
                     while let Some(mut statement) = captures.guard.around(|| batch.next())? {

@@ -1,0 +1,141 @@
+//! A grant is an approval with a scope wider than `once`. Its terms are in the envelope, so they are signed.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use countersign_types::{Class, Count, Digest, Preview, RowVerb, Scope, Status, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::action::Action;
+use crate::envelope::Executor;
+use crate::policy::Ask;
+
+/// More than a person could be said to have read.
+const MAX_NEEDS: usize = 50;
+
+/// One thing that a person is asked about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Need {
+    pub resource: Option<String>,
+    /// The route that asks. `None` for a role's lists, or a class's default.
+    pub route: Option<String>,
+    pub class: Class,
+    pub writes: bool,
+}
+
+/// What a call needs, which is also the most that a grant made from it covers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Those on offer besides `once`.
+    pub scopes: Vec<Scope>,
+    pub lasts_s: u64,
+    pub needs: BTreeSet<Need>,
+    pub records: Option<Count>,
+    /// What happens to each table's rows.
+    pub verbs: BTreeSet<(String, RowVerb)>,
+}
+
+/// A call that would ask.
+pub struct Wanted<'a> {
+    pub tool: &'a str,
+    pub executor: &'a Executor,
+    pub args_hash: Digest,
+    pub cwd: Option<&'a str>,
+    pub root: Option<&'a str>,
+    pub terms: &'a Terms,
+}
+
+#[derive(Clone, Copy)]
+pub struct Grant<'a> {
+    action: &'a Action,
+    terms: &'a Terms,
+    pub scope: Scope,
+    pub until: Timestamp,
+}
+
+impl Terms {
+    /// `None` where only `once` can be offered. `measured` is never the caller's own preview.
+    pub fn of(ask: &Ask, measured: Option<&Preview>) -> Option<Self> {
+        let records = measured.and_then(Preview::records).cloned();
+        let is_table =
+            |need: &Need| need.resource.as_ref().is_some_and(|it| it.starts_with("table:"));
+        // Other SQL for the same table could change any number of rows.
+        let is_unbounded =
+            records.is_none() && ask.needs.iter().any(|it| it.writes && is_table(it));
+        let is_offered = |scope: &Scope| match scope {
+            Scope::Call => true,
+            Scope::Resource => !is_unbounded && ask.needs.iter().all(|it| it.resource.is_some()),
+            Scope::Run => !is_unbounded,
+            Scope::Once | Scope::Policy => false,
+        };
+        let scopes: Vec<_> = ask.scopes.iter().copied().filter(is_offered).collect();
+        let changed = measured.iter().flat_map(|preview| &preview.records);
+        (!scopes.is_empty() && (1..=MAX_NEEDS).contains(&ask.needs.len())).then(|| Self {
+            scopes,
+            lasts_s: ask.grant_for.as_secs(),
+            needs: ask.needs.clone(),
+            records,
+            verbs: changed.map(|records| (records.table.clone(), records.verb)).collect(),
+        })
+    }
+
+    pub fn lasts(&self) -> Duration {
+        Duration::from_secs(self.lasts_s)
+    }
+}
+
+impl<'a> Grant<'a> {
+    /// The narrowest scope that any signer chose, if it is more than `once`. No signature is verified here.
+    pub fn of(action: &'a Action) -> Option<Self> {
+        let terms = action.envelope().terms.as_ref()?;
+        let approved = action.steps().find(|step| step.status == Status::Approved)?.at;
+        let statements = || action.signatures().map(|signature| &signature.statement);
+        let scope = statements().map(|it| it.scope_of(action.envelope_hash)).min()??;
+        // The log's time was not signed. A statement's was.
+        let start = statements().map(|it| it.expires_at).max()?.min(approved);
+        terms.scopes.contains(&scope).then(|| Self {
+            action,
+            terms,
+            scope,
+            until: start + terms.lasts(),
+        })
+    }
+
+    /// The call must be of the grant's own run.
+    pub fn covers(&self, wanted: &Wanted<'_>, need: &Need) -> bool {
+        let (own, terms) = (self.action.envelope(), self.terms);
+        let is_same_tool = own.tool == wanted.tool;
+        let is_no_larger = wanted.terms.records.as_ref().is_none_or(|new| {
+            terms
+                .records
+                .as_ref()
+                .is_some_and(|old| old.unit == new.unit && new.number <= old.number)
+        });
+        let reaches = |granted: &Need| match self.scope {
+            Scope::Call => {
+                is_same_tool
+                    && own.args_hash == wanted.args_hash
+                    && own.cwd.as_deref() == wanted.cwd
+                    && granted.resource == need.resource
+            }
+            Scope::Resource => {
+                // Reading, editing and writing a file are alike. What other tools do to their resources is not.
+                let is_file = need.resource.as_ref().is_some_and(|it| it.starts_with("path:"));
+                granted.resource == need.resource
+                    && (is_same_tool || (is_file && need.class <= Class::ReversibleWrite))
+            }
+            Scope::Run => is_same_tool,
+            Scope::Once | Scope::Policy => false,
+        };
+        let is_within = |granted: &Need| {
+            granted.route == need.route
+                && need.class <= granted.class
+                && need.writes <= granted.writes
+        };
+        wanted.terms.scopes.iter().any(|offered| *offered >= self.scope)
+            && (&own.executor, own.root.as_deref()) == (wanted.executor, wanted.root)
+            && is_no_larger
+            && wanted.terms.verbs.is_subset(&terms.verbs)
+            && terms.needs.iter().any(|granted| is_within(granted) && reaches(granted))
+    }
+}

@@ -1,0 +1,88 @@
+//! The actions that wait for people, and searches of them.
+
+use countersign_core::action::{Action, Step};
+use countersign_core::envelope::Envelope;
+use countersign_core::mistake::excerpt;
+use countersign_store::Queued;
+use countersign_types::view::{Person, QueueItem, Update};
+use countersign_types::{ActionId, Status};
+use url::form_urlencoded::Serializer;
+
+use crate::{Error, Gate, Result, views};
+
+const QUEUE_LENGTH: i64 = 100;
+const MAX_TERMS: usize = 8;
+/// A term that starts with one of these must match all of its value.
+const FILTERS: [&str; 6] = ["role", "agent", "run", "tool", "class", "is"];
+
+impl Gate {
+    /// The queue, and how one action stands, for a page that is open.
+    pub async fn update(
+        &self,
+        viewer: &Person,
+        action: Option<ActionId>,
+        search: &str,
+    ) -> Result<Update> {
+        views::check_may_read(viewer)?;
+        let standing = match action {
+            Some(id) => Some(views::standing(viewer, &self.seen_by(viewer, id).await?)),
+            None => None,
+        };
+        let queue = self.store().queue(&viewer.tenant, &terms(search)?, QUEUE_LENGTH).await?;
+        Ok(Update { now: self.now(), queue, standing })
+    }
+}
+
+fn terms(search: &str) -> Result<Vec<String>> {
+    let term = |word: &str| match word.split_once(':') {
+        Some((name, _)) if FILTERS.contains(&name) => format!("\n{word}\n"),
+        _ => word.to_owned(),
+    };
+    let search = search.to_lowercase().replace('\0', " ");
+    let terms: Vec<_> = search.split_whitespace().map(term).collect();
+    (terms.len() <= MAX_TERMS)
+        .then_some(terms)
+        .ok_or(Error::Invalid("a search has at most 8 words".to_owned()))
+}
+
+/// One word, so that no value can pass for another filter.
+fn word(value: &str) -> String {
+    value.replace(|c: char| c.is_whitespace() || c.is_control(), "_")
+}
+
+pub(crate) fn link_to_run(run: &str) -> String {
+    Serializer::for_suffix("/?".to_owned(), 2)
+        .append_pair("q", &format!("run:{}", word(run)))
+        .finish()
+}
+
+/// The action as the queue has it after `step`.
+pub(crate) fn entry(action: &Action, step: &Step) -> Option<Queued> {
+    let Envelope { role, agent, run, tool, class, windows, .. } = action.envelope();
+    let (class, title, run) = ((*class)?, views::title(action), run.as_deref().unwrap_or_default());
+    let (is_unknown, is_escalated) =
+        (step.status == Status::Unknown, step.detail.escalation.is_some());
+    let state = if is_unknown {
+        "unknown"
+    } else if is_escalated {
+        "escalated"
+    } else {
+        "waiting"
+    };
+    let filters = FILTERS.iter().zip([role, agent, run, tool, class.as_str(), state]);
+    let filters: String =
+        filters.map(|(name, value)| format!("\n{name}:{}", word(value))).collect();
+    let size = views::measured_size(action).unwrap_or(tool.clone());
+    let in_run = if run.is_empty() { String::new() } else { format!(" · run {}", excerpt(run)) };
+    Some(Queued {
+        words: format!("{}{filters}\n", word(&title)).to_lowercase(),
+        item: QueueItem {
+            id: action.id(),
+            class,
+            title,
+            detail: format!("{role} · {size}{in_run}"),
+            is_escalated,
+            deadline: windows.filter(|_| !is_unknown).map(|it| it.answer_by),
+        },
+    })
+}

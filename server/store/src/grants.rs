@@ -1,0 +1,80 @@
+//! Finds grants and their uses. What a grant covers is in its action's log.
+
+use countersign_types::{ActionId, Digest, Tenant, Timestamp};
+use sqlx::{AnyConnection, Row};
+
+use crate::actions::ActionWrite;
+use crate::columns::{Columns, blob};
+use crate::{Result, Store};
+
+const AT_MOST: i64 = 200;
+
+/// Saves the grant that a step makes, and its use of others.
+pub(crate) async fn record(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
+    let (tenant, action) = (write.entry.tenant.as_str(), blob(&write.id.0));
+    if let Some((holder, until)) = &write.makes_grant {
+        let insert =
+            "INSERT INTO grants (action_id, tenant, holder, until) VALUES ($1, $2, $3, $4)";
+        let query = sqlx::query(insert).bind(action).bind(tenant);
+        query.bind(holder.0.as_slice()).bind(until.0).execute(&mut *db).await?;
+    }
+    for grant in &write.uses_grants {
+        let insert = "INSERT INTO grant_uses (tenant, grant_id, action_id) VALUES ($1, $2, $3)";
+        sqlx::query(insert)
+            .bind(tenant)
+            .bind(blob(&grant.0))
+            .bind(action)
+            .execute(&mut *db)
+            .await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn revoke(db: &mut AnyConnection, tenant: &str, id: ActionId) -> Result<()> {
+    let delete = sqlx::query("DELETE FROM grants WHERE tenant = $1 AND action_id = $2");
+    delete.bind(tenant).bind(blob(&id.0)).execute(db).await?;
+    Ok(())
+}
+
+impl Store {
+    /// The newest that have not run out or been revoked: one run's, or everyone's.
+    pub async fn grants(
+        &self,
+        tenant: &Tenant,
+        holder: Option<Digest>,
+        now: Timestamp,
+    ) -> Result<Vec<ActionId>> {
+        let query = match &holder {
+            Some(holder) => sqlx::query(
+                "SELECT action_id FROM grants WHERE holder = $1 AND tenant = $2 AND until > $3 ORDER BY action_id DESC LIMIT $4",
+            )
+            .bind(holder.0.as_slice()),
+            None => sqlx::query("SELECT action_id FROM grants WHERE tenant = $1 AND until > $2 ORDER BY action_id DESC"),
+        };
+        let query = query.bind(tenant.as_str()).bind(now.0);
+        let rows =
+            holder.iter().fold(query, |query, _| query.bind(AT_MOST)).fetch_all(&self.pool).await?;
+        rows.iter().map(|row| row.uuid("action_id").map(ActionId)).collect()
+    }
+
+    /// How often it has been used, and the latest uses.
+    pub async fn grant_uses(
+        &self,
+        tenant: &Tenant,
+        grant: ActionId,
+        limit: i64,
+    ) -> Result<(u64, Vec<ActionId>)> {
+        let select = "SELECT action_id, COUNT(*) OVER () AS total FROM grant_uses \
+            WHERE tenant = $1 AND grant_id = $2 ORDER BY action_id DESC LIMIT $3";
+        let query = sqlx::query(select).bind(tenant.as_str()).bind(blob(&grant.0));
+        let rows = query.bind(limit).fetch_all(&self.pool).await?;
+        let total = rows.first().map_or(Ok(0), |row| row.try_get::<i64, _>("total"))?;
+        let uses = rows.iter().map(|row| row.uuid("action_id").map(ActionId));
+        Ok((total.unsigned_abs(), uses.collect::<Result<_>>()?))
+    }
+
+    pub async fn delete_expired_grants(&self, now: Timestamp) -> Result<()> {
+        sqlx::query("DELETE FROM grants WHERE until <= $1").bind(now.0).execute(&self.pool).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! Scopes wider than `once`.
+
+use countersign_types::PersonRole;
+use serde_json::json;
+
+use crate::harness::{Agent, Db, Guarded, MINUTE, POLICY, Reply, TestGate, default_tenant};
+
+on_both_databases!(
+    a_command_grant_covers_that_command_in_that_folder_and_run,
+    a_grant_ends_with_its_time_policy_signer_or_a_click,
+    a_grant_passes_no_other_route_and_no_higher_class,
+    a_table_grant_covers_no_other_verb_and_no_more_rows,
+    the_narrowest_scope_of_a_quorum_holds_and_a_row_alone_grants_nothing,
+);
+
+async fn shell(agent: &Agent, run: &str, cwd: &str, command: &str) -> Reply {
+    let call = json!({ "tool": "Bash", "args": { "command": command }, "run": run, "root": "/w", "cwd": cwd });
+    let request = agent.request(reqwest::Method::POST, "/v1/actions").json(&call);
+    Reply::to(request.header("idempotency-key", rand::random::<u64>())).await
+}
+
+async fn write(agent: &Agent, path: &str) -> Reply {
+    agent
+        .in_run(
+            "r",
+            "repo_write",
+            json!({ "path": path, "content": rand::random::<u64>().to_string() }),
+        )
+        .await
+}
+
+/// It asks, and is withdrawn so that it holds nothing.
+async fn asks(agent: &Agent, action: Reply) {
+    agent.act(&action.is("needs_approval"), "cancel", json!(null)).await.is("cancelled");
+}
+
+async fn a_command_grant_covers_that_command_in_that_folder_and_run(db: Db) {
+    let gate = TestGate::with_policy(db, include_str!("../../presets/coding.toml")).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    for command in ["rm t.log", "rm -r build"] {
+        let action = shell(&agent, "r", "/w", command).await;
+        admin
+            .read(&action)
+            .await
+            .says(200, &format!("Running {command} again, in this run, for 8 h"));
+        admin.grant(&action, "run").await.says(400, "not offered");
+        admin.grant(&action, "resource").await.ok();
+    }
+    let used = shell(&agent, "r", "/w", "ls && rm t.log && rm -r build").await.is("released");
+    admin.read(&used).await.says(200, "a grant by admin");
+    admin.get("/grants").await.says(200, "Used 1 time").says(200, used.id());
+
+    gate.advance(11 * MINUTE);
+    for (run, cwd, command) in [
+        ("r", "/w", "rm db.sqlite"),
+        ("r", "/w", "rm t.log db.sqlite"),
+        ("r", "/w", "rm t.log; rm db.sqlite"),
+        ("r", "/w/sub", "rm -r build"),
+        ("r", "/w", "cd sub && rm -r build"),
+        ("other", "/w", "rm t.log"),
+    ] {
+        asks(&agent, shell(&agent, run, cwd, command).await).await;
+    }
+    let other = gate.agent("other", "coder").await;
+    asks(&other, shell(&other, "r", "/w", "rm t.log").await).await;
+    for action in [
+        shell(&agent, "r", "/w", "rm $X").await,
+        agent.propose("Bash", json!({ "command": "rm y" })).await,
+    ] {
+        admin.grant(&action, "call").await.says(400, "not offered");
+    }
+}
+
+async fn a_grant_ends_with_its_time_policy_signer_or_a_click(db: Db) {
+    let mut gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let colleague = gate.colleague(&admin, "colleague", PersonRole::Approver, &[]).await;
+    for ending in ["click", "signer", "policy", "time"] {
+        let action = write(&agent, "guarded/a").await.is("needs_approval");
+        let signer = if ending == "signer" { &colleague } else { &admin };
+        signer.grant(&action, "resource").await.ok();
+        agent.commit(&action).await.is("succeeded");
+        write(&agent, "guarded/a").await.is("succeeded");
+        match ending {
+            "click" => drop(
+                colleague
+                    .post("/console/revoke_grant", json!({ "action": action.id() }))
+                    .await
+                    .ok(),
+            ),
+            "signer" => gate.gate().revoke_person(&default_tenant(), "colleague").await.unwrap(),
+            "policy" => gate.change_policy(&admin, &format!("{POLICY}\n# Edited.")).await,
+            _ => gate.advance(8 * 60 * MINUTE),
+        }
+        asks(&agent, write(&agent, "guarded/a").await).await;
+        admin.get("/grants").await.says(200, "There are none");
+    }
+}
+
+async fn a_grant_passes_no_other_route_and_no_higher_class(db: Db) {
+    let stricter =
+        "[[routes]]\nname = 'vault'\ntouches = ['path:guarded/vault']\ncontrol = 'approve'";
+    let gate = TestGate::with_policy(db, &[POLICY, stricter].concat()).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let action = write(&agent, "guarded/a").await;
+    admin.grant(&action, "run").await.ok();
+    write(&agent, "guarded/b").await.is("succeeded");
+    asks(&agent, write(&agent, "guarded/vault").await).await;
+    asks(&agent, agent.in_run("r", "repo_delete", json!({ "path": "guarded/b" })).await).await;
+    asks(
+        &agent,
+        agent
+            .in_run("r", "repo_move", json!({ "source": "guarded/b", "destination": "guarded/c" }))
+            .await,
+    )
+    .await;
+}
+
+async fn a_table_grant_covers_no_other_verb_and_no_more_rows(db: Db) {
+    let schema = "CREATE TABLE t (id integer PRIMARY KEY, v text); CREATE TABLE u (v text);
+        INSERT INTO t (id) VALUES (1), (2), (3), (4); INSERT INTO u VALUES ('a')";
+    let shop =
+        Guarded::new(db, schema, "roles.coder = { tools = ['crm_*'], write = ['table:*'] }", "")
+            .await;
+    let send = async |sql: &str| shop.agent.in_run("r", "crm_execute", json!({ "sql": sql })).await;
+    let action = send("UPDATE t SET v = 'a' WHERE id <= 2").await;
+    shop.admin.read(&action).await.says(200, "Updates of t, up to 2 rows each time");
+    shop.admin.grant(&action, "resource").await.ok();
+    send("UPDATE t SET v = 'b' WHERE id > 2").await.is("succeeded");
+    for sql in [
+        "UPDATE t SET v = 'c' WHERE id > 1",
+        "DELETE FROM t WHERE id = 4",
+        "UPDATE u SET v = 'b'",
+        "ALTER TABLE t ADD COLUMN w text",
+    ] {
+        asks(&shop.agent, send(sql).await).await;
+    }
+}
+
+async fn the_narrowest_scope_of_a_quorum_holds_and_a_row_alone_grants_nothing(db: Db) {
+    let two =
+        "[[routes]]\nname = 'two'\ntouches = ['path:guarded/**']\ncontrol = 'approve'\nquorum = 2";
+    let gate = TestGate::with_policy(db, &[POLICY, two].concat()).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let second = gate.colleague(&admin, "second", PersonRole::Approver, &[]).await;
+    for (path, scopes, next) in [
+        ("guarded/a", ["once", "run"], "needs_approval"),
+        ("guarded/b", ["resource", "run"], "succeeded"),
+    ] {
+        let action = write(&agent, path).await.is("needs_approval");
+        admin.grant(&action, scopes[0]).await.ok();
+        asks(&agent, write(&agent, path).await).await;
+        second.grant(&action, scopes[1]).await.ok();
+        assert!(!gate.column("SELECT tenant FROM grants").await.is_empty());
+        write(&agent, path).await.is(next);
+    }
+    asks(&agent, write(&agent, "guarded/c").await).await;
+}

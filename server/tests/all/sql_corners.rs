@@ -1,0 +1,121 @@
+//! SQL whose preview, commit or undo could be other than it seems.
+
+use crate::harness::{Db, Guarded};
+
+on_both_databases!(
+    an_ordinary_value_beside_a_generated_one_is_still_compared,
+    a_rename_cannot_hide_a_loss,
+    an_undo_changes_no_row_that_the_action_did_not,
+    an_undo_finds_an_order_that_its_keys_allow,
+);
+
+const POLICY: &str = "roles.coder = { tools = ['crm_*'], write = ['table:*'] }
+    routes = [{ name = 'small', tools = ['crm_execute'], when = 'count == 0', control = 'allow' }]";
+
+async fn with(db: Db, more: &str) -> Guarded {
+    let id = if db == Db::Sqlite { "INTEGER" } else { "serial" };
+    let schema = format!(
+        "CREATE TABLE t (id {id} PRIMARY KEY, v text, at timestamp);
+         CREATE TABLE c (id integer PRIMARY KEY, t integer REFERENCES t ON DELETE CASCADE);
+         CREATE TABLE p (id integer, v text, at timestamp);
+         INSERT INTO t (v) VALUES ('a'), ('b'); INSERT INTO p VALUES (1, 'good', '2027-02-01'); {more}"
+    );
+    Guarded::new(db, &schema, POLICY, "").await
+}
+
+async fn an_ordinary_value_beside_a_generated_one_is_still_compared(db: Db) {
+    let shop = with(db, "").await;
+    for sql in [
+        "INSERT INTO t (v) VALUES ('note'); INSERT INTO c SELECT 1, p.id FROM p",
+        "UPDATE t SET at = CURRENT_TIMESTAMP WHERE id = 1; UPDATE t SET at = (SELECT at FROM p) WHERE id = 2",
+        "UPDATE t SET v = CASE WHEN CURRENT_DATE > '2020-01-01' THEN p.v END FROM p",
+    ] {
+        shop.crm.execute("UPDATE p SET id = 1, v = 'good', at = '2027-02-01'").await;
+        let action = shop.propose(sql).await;
+        shop.crm.execute("UPDATE p SET id = 2, v = 'other', at = '2099-01-01'").await;
+        shop.sign_and_commit(&action).await.refused("stale", "target_changed");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_masks_only_what_is_generated_and_sees_inheritance() {
+    let shop = with(
+        Db::Postgres,
+        "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.v := gen_random_uuid(); RETURN NEW; END';
+         CREATE TRIGGER stamp BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION stamp();
+         CREATE TABLE heir () INHERITS (p)",
+    )
+    .await;
+    let action = shop.propose("UPDATE t SET v = (SELECT v FROM p)").await;
+    shop.crm.execute("UPDATE p SET v = 'other'").await;
+    shop.sign_and_commit(&action).await.refused("stale", "target_changed");
+    for (id, new) in [(1, "SELECT 1, id FROM n"), (2, "VALUES (2, (SELECT id FROM n))")] {
+        let sql = format!(
+            "WITH n AS (INSERT INTO t (at) VALUES (now()) RETURNING id) INSERT INTO c {new}"
+        );
+        shop.sign_and_commit(&shop.propose(&sql).await).await.is("succeeded");
+        assert_eq!(shop.crm.count("c").await, id);
+    }
+
+    let delete = shop.propose("DELETE FROM t WHERE id = 1").await;
+    shop.sign_and_commit(&delete).await.is("succeeded");
+    shop.sign_and_commit(&shop.agent.undo(&delete).await).await.is("succeeded");
+    shop.propose("TRUNCATE p").await.is("blocked").says(200, "inherit");
+    shop.query("SELECT mystery(1)").await.is("denied").says(200, "mystery");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_that_cannot_be_counted_do_not_pass_for_none() {
+    let shop = with(
+        Db::Sqlite,
+        "CREATE VIRTUAL TABLE words USING fts5(w); INSERT INTO words VALUES ('a')",
+    )
+    .await;
+    let action = shop.propose("DELETE FROM words").await.is("needs_approval");
+    shop.admin.read(&action).await.says(200, "cannot be counted");
+    shop.sign_and_commit(&action).await.is("succeeded");
+}
+
+async fn a_rename_cannot_hide_a_loss(db: Db) {
+    let shop = with(db, "").await;
+    for rest in [
+        "DROP TABLE old",
+        "DROP TABLE IF EXISTS OLD",
+        "ALTER TABLE old DROP COLUMN v",
+        "DELETE FROM old",
+    ] {
+        shop.propose(&format!("ALTER TABLE p RENAME TO old; {rest}"))
+            .await
+            .is("denied")
+            .says(200, "two calls");
+    }
+    let swap = shop.propose("DROP TABLE c; ALTER TABLE p RENAME TO c").await;
+    shop.sign_and_commit(&swap).await.is("succeeded");
+}
+
+async fn an_undo_changes_no_row_that_the_action_did_not(db: Db) {
+    let shop = with(db, "").await;
+    let insert = shop.propose("INSERT INTO t (id) VALUES (9)").await;
+    shop.sign_and_commit(&insert).await.is("succeeded");
+    shop.crm.execute("INSERT INTO c VALUES (1, 9)").await;
+    shop.agent.undo(&insert).await.is("blocked").says(200, "that the action did not");
+    shop.crm.execute("DELETE FROM c; ALTER TABLE t ADD COLUMN later text").await;
+    shop.agent.undo(&insert).await.is("blocked").says(200, "columns");
+}
+
+async fn an_undo_finds_an_order_that_its_keys_allow(db: Db) {
+    let shop = with(db, "INSERT INTO c VALUES (7, 1)").await;
+    for sql in [
+        "INSERT INTO t (id) VALUES (9); UPDATE c SET t = 9",
+        "UPDATE c SET t = 2; DELETE FROM t WHERE id = 1",
+    ] {
+        let action = shop.propose(sql).await;
+        shop.sign_and_commit(&action).await.is("succeeded");
+        shop.sign_and_commit(&shop.agent.undo(&action).await).await.is("succeeded");
+        assert_eq!(
+            (shop.crm.count("c WHERE t = 1").await, shop.crm.count("t").await),
+            (1, 2),
+            "{sql}"
+        );
+    }
+}
