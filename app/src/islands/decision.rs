@@ -124,7 +124,7 @@ fn settling(id: ActionId) -> AnyView {
     view! {
         <div class="buttons">
             <span class="note">"Look at the target, and say what you find. If it did not happen, the agent may send it again."</span>
-            <div>{button("It did not happen", false)} {button("It took effect", true)}</div>
+            <div class="sign">{button("It did not happen", false)} {button("It took effect", true)}</div>
         </div>
         {alert(attempt.error)}
     }

@@ -35,6 +35,18 @@ async fn an_ordinary_value_beside_a_generated_one_is_still_compared(db: Db) {
         shop.crm.execute("UPDATE p SET id = 2, v = 'other', at = '2099-01-01'").await;
         shop.sign_and_commit(&action).await.refused("stale", "target_changed");
     }
+
+    let child = |of| {
+        format!(
+            "INSERT INTO t (v) VALUES ('new'); INSERT INTO c SELECT 1, id FROM t WHERE v = '{of}'"
+        )
+    };
+    let action = shop.propose(&child("a")).await;
+    shop.crm.execute("UPDATE t SET v = CASE id WHEN 2 THEN 'a' END").await;
+    shop.sign_and_commit(&action).await.refused("stale", "target_changed");
+    let action = shop.propose(&child("new")).await;
+    shop.crm.execute("INSERT INTO t (v) VALUES ('takes the id')").await;
+    shop.sign_and_commit(&action).await.is("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -41,6 +41,8 @@ pub struct Generated {
     pub on_update: bool,
     /// The call itself assigns it, so it changes even if the trial's value happens to be the old one.
     pub is_assigned: bool,
+    /// It is read from this table's generated column, so it varies only where it is a new row's.
+    pub looked_up: Option<(String, String)>,
 }
 
 impl Definition {
@@ -109,6 +111,7 @@ impl Outline {
                             on_insert: false,
                             on_update: false,
                             is_assigned: false,
+                            looked_up: None,
                         };
                         let known = found.entry((write.table.clone(), name)).or_insert(new);
                         known.on_insert |= write.is_insert || trigger_of.is_some();
@@ -137,6 +140,25 @@ impl Outline {
                 if let Some(known) = found.get_mut(&(write.table.clone(), name.clone())) {
                     known.on_insert &= !write.is_insert;
                     known.on_update &= write.is_insert;
+                }
+            }
+        }
+        for write in self.writes.iter().filter(|write| write.is_insert) {
+            for (name, formula) in write.assignments(columns(write)) {
+                let tokens = tokens(&formula);
+                let has = |name: &String| tokens.iter().any(|token| word(Some(token)) == *name);
+                let reads = |(table, column): &&(String, String)| {
+                    has(column) && (has(table) || write.source.as_ref() == Some(table))
+                };
+                if let Some(source) = all.keys().find(reads).cloned() {
+                    let new = Generated {
+                        formula,
+                        on_insert: true,
+                        on_update: false,
+                        is_assigned: false,
+                        looked_up: Some(source),
+                    };
+                    found.entry((write.table.clone(), name)).or_insert(new);
                 }
             }
         }

@@ -1,8 +1,8 @@
 //! Counts changed rows as they stream by: groups them, pages them and hashes them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use countersign_core::hash::sha256;
+use countersign_core::hash::{sha256, sha256_of_parts};
 use countersign_core::resource::sql::Generated;
 use countersign_types::{Column, Digest, Records, RowVerb};
 use sha2::{Digest as _, Sha256};
@@ -48,6 +48,11 @@ struct Tracked {
     generated: Vec<Option<Generated>>,
     hashes: Vec<[u8; 16]>,
     keys: Option<Vec<[u8; 8]>>,
+    /// Whether another column is looked up from each, and so its new values go into `made`.
+    is_source: Vec<bool>,
+    made: HashSet<Digest>,
+    /// Each looked-up value as `made` would have it, with its row's hash.
+    looked_up: Vec<(Digest, [u8; 16])>,
     /// By verb, and by which columns change.
     groups: BTreeMap<(RowVerb, Vec<bool>), Group>,
 }
@@ -68,9 +73,16 @@ impl Tally {
             let of = |(name, _): &(String, _)| {
                 generated.get(&(bare.clone(), name.to_lowercase())).cloned()
             };
+            let is_source = |(name, _): &(String, _)| {
+                let own = Some((bare.clone(), name.to_lowercase()));
+                generated.values().any(|it| it.looked_up == own)
+            };
             Tracked {
                 named: targets.iter().position(|target| target == bare),
                 generated: table.definition.columns.iter().map(of).collect(),
+                is_source: table.definition.columns.iter().map(is_source).collect(),
+                made: HashSet::new(),
+                looked_up: Vec::new(),
                 table,
                 hashes: Vec::new(),
                 keys: Some(Vec::new()),
@@ -132,11 +144,19 @@ impl Tally {
 
     pub fn finish(mut self) -> Result<Tallied, Fault> {
         let mut tallied = Tallied { pages: self.pages.unwrap_or_default(), ..Tallied::default() };
+        let made: HashSet<_> =
+            self.tables.iter_mut().flat_map(|it| std::mem::take(&mut it.made)).collect();
+        for Tracked { looked_up, hashes, .. } in &mut self.tables {
+            let ordinary = looked_up.iter().filter(|(value, _)| !made.contains(value));
+            hashes.extend(ordinary.filter_map(|(value, row)| {
+                sha256_of_parts(&[&value.0, row]).0.first_chunk::<16>().copied()
+            }));
+        }
         self.tables.retain(|tracked| !tracked.hashes.is_empty());
         self.tables.sort_by_key(|it| (it.named.unwrap_or(usize::MAX), it.table.name.clone()));
         // A write to a view lands in tables that the call does not name.
         let names_one = self.tables.iter().any(|tracked| tracked.named.is_some());
-        for Tracked { table, named, generated, mut hashes, mut keys, groups } in self.tables {
+        for Tracked { table, named, generated, mut hashes, mut keys, groups, .. } in self.tables {
             let mut groups: Vec<_> = groups.into_iter().collect();
             groups.sort_by_key(|((verb, _), group)| (*verb, std::cmp::Reverse(group.count)));
             for ((verb, changes), mut group) in groups {
@@ -184,7 +204,18 @@ impl Tracked {
             hasher.update((cell.len() as u32).to_le_bytes());
             hasher.update(cell);
         }
-        self.hashes.extend(hasher.finalize().first_chunk::<16>());
+        let hash = hasher.finalize().first_chunk::<16>().copied().unwrap_or_default();
+        self.hashes.push(hash);
+        let tagged = |table: &str, cell: &String| {
+            sha256_of_parts(&[table.as_bytes(), b"\0", cell.as_bytes()])
+        };
+        for ((cell, generated), is_source) in
+            new.iter().zip(&self.generated).zip(&self.is_source).filter(|_| verb == RowVerb::Insert)
+        {
+            self.made.extend(is_source.then(|| tagged(&self.table.definition.bare, cell)));
+            let source = generated.as_ref().and_then(|it| it.looked_up.as_ref());
+            self.looked_up.extend(source.map(|(table, _)| (tagged(table, cell), hash)));
+        }
 
         // A new row is nobody else's yet, unless the call chose its key.
         let has_key = self.table.is_key.contains(&true);
