@@ -32,6 +32,7 @@ test("an action is escalated, and then sent back", async ({ page, gate }) => {
   await page.getByRole("button", { name: "Escalate" }).click();
   await expect(page.getByRole("article")).toContainText("first escalated it: “<b>Unsure</b>”");
   await expect(page.getByRole("region", { name: "Queue" })).toContainText("Escalated");
+  await expect(reason).toHaveValue("");
   await reason.fill("Use 2");
   await page.getByRole("button", { name: "Send back" }).click();
   await expect(page.getByRole("article").getByRole("status")).toContainText("first sent it back");

@@ -145,6 +145,19 @@ CREATE TABLE grant_uses (
     PRIMARY KEY (tenant, grant_id, action_id)
 ) /* clustered */;
 
+-- A notice is written with its step, and deleted once it has been sent. `lease` marks those that a gate has taken.
+CREATE TABLE outbox (
+    channel TEXT NOT NULL,
+    action_id BYTEA NOT NULL,
+    step BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    due BIGINT NOT NULL,
+    lease BIGINT,
+    body TEXT NOT NULL,
+    PRIMARY KEY (channel, action_id, step)
+);
+CREATE INDEX outbox_by_due ON outbox (channel, due);
+
 CREATE TABLE log (
     id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     tenant TEXT NOT NULL,

@@ -13,7 +13,7 @@ use crate::marks::{alert, text};
 pub fn choices(id: ActionId, answering: Answering, is_escalated: Memo<bool>) -> AnyView {
     let Answering { envelope, size, choices, confirm_count } = answering;
     let (attempt, scope) = (Attempt::new(), RwSignal::new(Scope::Once));
-    let (note, typed) = (StoredValue::new(String::new()), StoredValue::new(String::new()));
+    let (note, typed) = (RwSignal::new(String::new()), StoredValue::new(String::new()));
     let on_approve = move |_| {
         let digits: String =
             typed.get_value().chars().filter(|c| !", .'’\u{A0}\u{202F}".contains(*c)).collect();
@@ -23,12 +23,15 @@ pub fn choices(id: ActionId, answering: Answering, is_escalated: Memo<bool>) -> 
     let button = move |label: &'static str, reply: Reply| {
         let on_click = move |_| {
             attempt.start(async move {
-                let words = note.get_value();
+                let words = note.get_untracked();
                 match reply {
                     Reply::Reject => reject(id, words).await,
                     Reply::SendBack => send_back(id, words).await,
-                    // It still waits, so the buttons come back.
-                    Reply::Escalate => escalate(id, words).await.inspect(|()| attempt.rest()),
+                    // It still waits, so the buttons come back. The note must not become a reason.
+                    Reply::Escalate => escalate(id, words).await.inspect(|()| {
+                        note.set(String::new());
+                        attempt.rest()
+                    }),
                 }
                 .map_err(explain)
             })
@@ -87,7 +90,8 @@ pub fn choices(id: ActionId, answering: Answering, is_escalated: Memo<bool>) -> 
                     aria-label="Reason, which the agent will read unless you escalate"
                     placeholder="Reason, feedback or note"
                     disabled=move || attempt.is_busy()
-                    on:input=move |event| note.set_value(event_target_value(&event))
+                    on:input=move |event| note.set(event_target_value(&event))
+                    prop:value=note
                 />
                 {button("Reject", Reply::Reject)}
                 {button("Send back", Reply::SendBack)}

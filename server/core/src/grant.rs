@@ -12,15 +12,32 @@ use crate::policy::Ask;
 
 /// More than a person could be said to have read.
 const MAX_NEEDS: usize = 50;
+const MAX_NAME_BYTES: usize = 500;
 
 /// One thing that a person is asked about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Need {
     pub resource: Option<String>,
-    /// The route that asks. `None` for a role's lists, or a class's default.
-    pub route: Option<String>,
+    pub rule: Rule,
     pub class: Class,
     pub writes: bool,
+    /// A hash of what the name leaves out: a command's environment and where its paths lead, or
+    /// how far into a folder a call goes.
+    pub reach: Digest,
+}
+
+/// What asks.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rule {
+    Route(String),
+    /// A role's list lacks a resource of this kind.
+    Unlisted {
+        kind: String,
+        writes: bool,
+    },
+    /// A class's default, or a doubt.
+    Other,
 }
 
 /// What a call needs, which is also the most that a grant made from it covers.
@@ -64,7 +81,12 @@ impl Terms {
             records.is_none() && ask.needs.iter().any(|it| it.writes && is_table(it));
         let is_offered = |scope: &Scope| match scope {
             Scope::Call => true,
-            Scope::Resource => !is_unbounded && ask.needs.iter().all(|it| it.resource.is_some()),
+            Scope::Resource => {
+                !is_unbounded
+                    && ask.needs.iter().all(|it| {
+                        it.resource.as_ref().is_some_and(|name| name.len() <= MAX_NAME_BYTES)
+                    })
+            }
             Scope::Run => !is_unbounded,
             Scope::Once | Scope::Policy => false,
         };
@@ -112,25 +134,28 @@ impl<'a> Grant<'a> {
                 .is_some_and(|old| old.unit == new.unit && new.number <= old.number)
         });
         let reaches = |granted: &Need| match self.scope {
+            Scope::Call | Scope::Resource
+                if (&granted.resource, granted.reach) != (&need.resource, need.reach) =>
+            {
+                false
+            }
             Scope::Call => {
                 is_same_tool
                     && own.args_hash == wanted.args_hash
                     && own.cwd.as_deref() == wanted.cwd
-                    && granted.resource == need.resource
             }
             Scope::Resource => {
-                // Reading, editing and writing a file are alike. What other tools do to their resources is not.
+                // Editing and writing a file are alike. What other tools do to their resources is not.
                 let is_file = need.resource.as_ref().is_some_and(|it| it.starts_with("path:"));
-                granted.resource == need.resource
-                    && (is_same_tool || (is_file && need.class <= Class::ReversibleWrite))
+                is_same_tool || (is_file && need.class <= Class::ReversibleWrite)
             }
             Scope::Run => is_same_tool,
             Scope::Once | Scope::Policy => false,
         };
         let is_within = |granted: &Need| {
-            granted.route == need.route
+            granted.rule == need.rule
                 && need.class <= granted.class
-                && need.writes <= granted.writes
+                && need.writes == granted.writes
         };
         wanted.terms.scopes.iter().any(|offered| *offered >= self.scope)
             && (&own.executor, own.root.as_deref()) == (wanted.executor, wanted.root)

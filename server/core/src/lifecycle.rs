@@ -98,7 +98,8 @@ pub fn takes_retries_until(
         Released => envelope.is_consequential().then_some(Timestamp::END),
         Succeeded if envelope.undoes.is_some() => Some(Timestamp::END),
         Succeeded => envelope.is_consequential().then(|| at + REPEAT_RESULT_FOR),
-        Rejected | NeedsRevision => Some(at + REPEAT_REJECTION_FOR),
+        // A person may ask again for what an agent may not.
+        Rejected | NeedsRevision => envelope.agent_id.map(|_| at + REPEAT_REJECTION_FOR),
         Denied | Blocked | Cancelled | Expired | Stale | Failed => None,
     }
 }

@@ -8,6 +8,7 @@ mod clock;
 mod connector;
 mod error;
 mod governance;
+mod notify;
 mod passkeys;
 mod people;
 mod pipeline;
@@ -24,7 +25,7 @@ mod upkeep;
 mod views;
 pub mod web;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use countersign_core::manifest::GateKey;
@@ -42,6 +43,7 @@ pub use self::connector::{
 };
 pub use self::error::{Error, Result};
 pub use self::governance::Offered;
+pub use self::notify::{Channel, ESCALATED, Medium};
 pub use self::pipeline::{Commit, Label, Propose, Report, Reported, Reverse, Surveyed};
 pub use self::runs::{StartRun, Started};
 pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
@@ -58,6 +60,7 @@ struct Parts {
     station: String,
     passkeys: passkeys::Passkeys,
     connectors: settings::Connectors,
+    channels: BTreeMap<String, Channel>,
     tenants: HashMap<Tenant, authority::Tenancy>,
     callers: authority::Callers,
     roots: pipeline::Roots,
@@ -87,6 +90,7 @@ impl Gate {
             station: settings.station.clone(),
             passkeys: passkeys::Passkeys::new(&settings.public_url)?,
             connectors: settings.open_connectors(),
+            channels: settings.channels.clone(),
             tenants,
             callers: authority::Callers::default(),
             roots: pipeline::Roots::default(),

@@ -35,14 +35,20 @@ impl Gate {
 
 fn terms(search: &str) -> Result<Vec<String>> {
     let term = |word: &str| match word.split_once(':') {
-        Some((name, _)) if FILTERS.contains(&name) => format!("\n{word}\n"),
+        Some((name, value)) if FILTERS.contains(&name) => tagged(name, value) + "\n",
         _ => word.to_owned(),
     };
-    let search = search.to_lowercase().replace('\0', " ");
+    let search = search.to_lowercase().replace(char::is_control, " ");
     let terms: Vec<_> = search.split_whitespace().map(term).collect();
     (terms.len() <= MAX_TERMS)
         .then_some(terms)
         .ok_or(Error::Invalid("a search has at most 8 words".to_owned()))
+}
+
+/// A filter's name is stored as a control character, so that no plain word finds it.
+fn tagged(name: &str, value: &str) -> String {
+    let tags = FILTERS.iter().zip('\u{1}'..).filter(|(it, _)| **it == name);
+    format!("\n{}{value}", tags.map(|(_, tag)| tag).collect::<String>())
 }
 
 /// One word, so that no value can pass for another filter.
@@ -67,11 +73,10 @@ pub(crate) fn entry(action: &Action, step: &Step) -> Option<Queued> {
     } else if is_escalated {
         "escalated"
     } else {
-        "waiting"
+        ""
     };
     let filters = FILTERS.iter().zip([role, agent, run, tool, class.as_str(), state]);
-    let filters: String =
-        filters.map(|(name, value)| format!("\n{name}:{}", word(value))).collect();
+    let filters: String = filters.map(|(name, value)| tagged(name, &word(value))).collect();
     let size = views::measured_size(action).unwrap_or(tool.clone());
     let in_run = if run.is_empty() { String::new() } else { format!(" · run {}", excerpt(run)) };
     Some(Queued {

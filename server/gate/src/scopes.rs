@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use countersign_core::envelope::Envelope;
-use countersign_core::grant::Terms;
-use countersign_core::mistake::excerpt;
+use countersign_core::grant::{Need, Rule, Terms};
 use countersign_types::view::Choice;
 use countersign_types::words::{counted, span};
 use countersign_types::{Class, RowVerb, Scope};
@@ -22,7 +21,7 @@ pub(crate) fn choice(envelope: &Envelope, scope: Scope) -> Choice {
     };
     let (label, what) = match scope {
         Scope::Resource => resources(terms),
-        Scope::Run => ("run", format!("Any {} call that the same rule asks about", envelope.tool)),
+        Scope::Run => ("run", format!("Any {} call that {}", envelope.tool, rules(terms))),
         _ => ("call", "The same arguments again".to_owned()),
     };
     let most = terms
@@ -34,24 +33,42 @@ pub(crate) fn choice(envelope: &Envelope, scope: Scope) -> Choice {
     Choice { scope, label: format!("This {label}"), covers }
 }
 
-fn resources(terms: &Terms) -> (&'static str, String) {
-    let named: BTreeSet<_> =
-        terms.needs.iter().filter_map(|it| it.resource.as_ref()?.split_once(':')).collect();
-    let names = named.iter().map(|(_, name)| excerpt(name)).collect::<Vec<_>>().join(" and ");
-    let verbs: BTreeSet<_> = terms.verbs.iter().map(|(_, verb)| verb).collect();
-    let is_up_to = |class| terms.needs.iter().all(|need| need.class <= class);
-    let does = match Vec::from_iter(verbs).as_slice() {
-        [RowVerb::Delete] => "Deletes from",
-        [RowVerb::Update] => "Updates of",
-        [RowVerb::Insert] => "Inserts into",
-        [] if terms.needs.iter().all(|need| !need.writes) => "Reads of",
-        [] if is_up_to(Class::ReversibleWrite) => "Reversible writes to",
-        _ => "Changes of this kind to",
+fn rules(terms: &Terms) -> String {
+    let describe = |need: &Need| match &need.rule {
+        Rule::Route(name) => format!("the route “{name}” asks about"),
+        Rule::Unlisted { kind, .. } if kind == "command" => {
+            "runs any command that the role does not list".to_owned()
+        }
+        Rule::Unlisted { kind, writes } => format!(
+            "{} any {kind} that the role does not list",
+            if *writes { "writes" } else { "reads" }
+        ),
+        Rule::Other => format!("asks as this one does, up to the class {}", need.class),
     };
-    match named.first().map(|(kind, _)| *kind) {
-        Some("command") => ("command", format!("Running {names} again")),
-        Some("path") => ("file", format!("{does} {names}")),
-        Some("table") => ("table", format!("{does} {names}")),
-        _ => ("resource", format!("{does} {names}")),
-    }
+    Vec::from_iter(terms.needs.iter().map(describe).collect::<BTreeSet<_>>()).join(", or ")
+}
+
+fn resources(terms: &Terms) -> (&'static str, String) {
+    let describe = |need: &Need| {
+        let (kind, name) = need.resource.as_ref()?.split_once(':')?;
+        let verbs: Vec<_> =
+            terms.verbs.iter().filter(|(table, _)| table == name).map(|(_, verb)| verb).collect();
+        let does = match verbs.as_slice() {
+            _ if kind == "command" => return Some(format!("Running {name} again")),
+            [RowVerb::Delete] => "Deletes from",
+            [RowVerb::Update] => "Updates of",
+            [RowVerb::Insert] => "Inserts into",
+            [] if !need.writes => "Reads of",
+            [] if need.class <= Class::ReversibleWrite => "Reversible writes to",
+            _ => "Changes of this kind to",
+        };
+        Some(format!("{does} {name}{}", if kind == "url" { " with any query" } else { "" }))
+    };
+    let has =
+        |kind: &str| terms.needs.iter().flat_map(|it| &it.resource).any(|it| it.starts_with(kind));
+    let label = [("command:", "command"), ("table:", "table"), ("path:", "file")]
+        .into_iter()
+        .find(|(kind, _)| has(kind));
+    let all: BTreeSet<_> = terms.needs.iter().filter_map(describe).collect();
+    (label.map_or("resource", |(_, label)| label), Vec::from_iter(all).join("; "))
 }

@@ -19,6 +19,7 @@ pub struct Settings {
     /// The same after a restart, and another for each gate that runs at the same time.
     pub station: String,
     pub connectors: BTreeMap<String, ConnectorSettings>,
+    pub channels: BTreeMap<String, crate::Channel>,
     pub tenants: BTreeMap<Tenant, TenantSettings>,
     /// The gate's own configuration, data and binary.
     pub protected: Vec<Location>,

@@ -15,7 +15,7 @@ use crate::{Gate, Result};
 const EVERY: Duration = Duration::from_secs(1);
 const ROUNDS_PER_SWEEP: u64 = 60;
 /// Longer than any budget's window.
-const SPENDS_KEPT_MILLIS: i64 = 32 * 24 * 60 * 60 * 1000;
+const KEPT_MILLIS: i64 = 32 * 24 * 60 * 60 * 1000;
 /// Enough at once to share the writer's batches.
 const AT_ONCE: usize = 16;
 
@@ -34,6 +34,7 @@ impl Gate {
             () = self.keep_tidy() => {}
             () = self.watch_upstreams() => {}
             () = self.keep_reconciling() => {}
+            () = self.keep_notifying() => {}
             () = self.closed() => {}
         }
     }
@@ -60,9 +61,10 @@ impl Gate {
     async fn sweep(&self) -> Result<()> {
         let now = self.now();
         self.0.callers.forget_expired(now);
-        self.store().delete_old_claims(now, Timestamp(now.0 - SPENDS_KEPT_MILLIS)).await?;
+        self.store().delete_old_claims(now, Timestamp(now.0 - KEPT_MILLIS)).await?;
         self.store().delete_expired_runs(now).await?;
         self.store().delete_expired_grants(now).await?;
+        self.store().delete_old_notices(Timestamp(now.0 - KEPT_MILLIS)).await?;
         Ok(self.store().delete_expired_sessions(now).await?)
     }
 

@@ -6,6 +6,7 @@ mod demo;
 mod exec;
 mod hook;
 mod init;
+mod notify;
 mod output;
 mod people;
 mod serve;
@@ -71,6 +72,13 @@ enum Command {
         /// The last part of its card's address
         id: ActionId,
     },
+    /// Try a channel for notifications
+    Notify {
+        #[command(flatten)]
+        target: Target,
+        #[command(subcommand)]
+        command: notify::Command,
+    },
     /// Add, list and revoke agents
     Agents {
         #[command(flatten)]
@@ -124,6 +132,7 @@ pub fn run() -> ExitCode {
         Command::Demo(options) => in_runtime(demo::run(options)),
         Command::Serve { config } => in_runtime(serve::run(&config)),
         Command::Undo { target, id } => in_runtime(undo::run(&target, id)),
+        Command::Notify { target, command } => in_runtime(notify::run(&target, command)),
         Command::Agents { target, command } => in_runtime(agents::run(&target, command)),
         Command::People { target, command } => in_runtime(people::run(&target, command)),
     })

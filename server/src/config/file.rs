@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::notify::NotifyFile;
 use super::secret::Secret;
 
 pub(super) type Text = Spanned<String>;
@@ -19,6 +20,8 @@ pub(super) struct ConfigFile {
     pub policy: Option<Text>,
     #[serde(default)]
     pub connectors: BTreeMap<Text, ConnectorFile>,
+    #[serde(default)]
+    pub notify: BTreeMap<Text, NotifyFile>,
     #[serde(default)]
     pub tenants: BTreeMap<Text, TenantFile>,
 }

@@ -3,6 +3,7 @@
 pub mod address;
 mod connector;
 mod file;
+mod notify;
 mod secret;
 mod services;
 
@@ -84,6 +85,15 @@ impl Config {
             check_name(name, "connector", &['-'])?;
             connectors.insert(name.get_ref().clone(), reader.connector(name, &connector.kind)?);
         }
+        let mut channels = BTreeMap::new();
+        for (name, channel) in &written.notify {
+            let is_unknown =
+                |it: &&Text| it.get_ref() != Tenant::DEFAULT && !written.tenants.contains_key(*it);
+            if let Some(tenant) = channel.tenant.as_ref().filter(is_unknown) {
+                return Err(Mistake::new(tenant.span(), format!("there is no tenant `{tenant}`")));
+            }
+            channels.insert(name.get_ref().clone(), reader.channel(name, channel)?);
+        }
         let Reader { own_files, missing, .. } = reader;
 
         let default = Tenant::new(Tenant::DEFAULT);
@@ -112,7 +122,7 @@ impl Config {
         // No two gates can listen at one address of one machine.
         let station = format!("{} {listen}", rustix::system::uname().nodename().to_string_lossy());
         let station = countersign_core::hash::sha256(station).short().replace(' ', "");
-        let settings = Settings { public_url, station, connectors, tenants, protected };
+        let settings = Settings { public_url, station, connectors, channels, tenants, protected };
         let database = written.database;
         Ok(Self { listen, data, settings, policies, database, missing, file, folder })
     }

@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 use crate::columns::{Columns, blob};
 use crate::dialect::Dialect;
 use crate::log::{self, ROWS_PER_INSERT};
-use crate::{Claims, Result, Store, Written};
+use crate::{Claims, Notice, Result, Store, Written};
 
 /// One step of an action, with its log entry.
 #[derive(Debug)]
@@ -28,7 +28,8 @@ pub struct ActionWrite {
     /// For whom, and until when at the latest.
     pub(crate) makes_grant: Option<(Digest, Timestamp)>,
     pub(crate) uses_grants: Vec<ActionId>,
-    step: i64,
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) step: i64,
     status: Status,
     deadline: Option<Timestamp>,
     retry_until: Option<Timestamp>,
@@ -97,6 +98,7 @@ impl ActionWrite {
             spent: step.detail.spent.clone(),
             holds_until: lifecycle::holds_until(step.status, action.envelope(), step.at),
             may_hold: action.envelope().class > Some(Class::Read),
+            notices: Vec::new(),
             step: number,
             status: step.status,
             makes_grant: terms
@@ -115,6 +117,10 @@ impl ActionWrite {
 
     pub fn with_incident(self, incident: Option<Entry>) -> Self {
         Self { incident, ..self }
+    }
+
+    pub fn with_notices(self, notices: Vec<Notice>) -> Self {
+        Self { notices, ..self }
     }
 
     pub fn claiming(self, claims: Claims) -> Self {

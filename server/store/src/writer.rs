@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::actions::{self, ActionWrite};
 use crate::claims::{self, Ledger};
 use crate::dialect::Dialect;
-use crate::{Error, Result, grants, log};
+use crate::{Error, Result, grants, log, outbox};
 
 const MAX_BATCH: usize = 512;
 const BATCH_WITHIN: Duration = Duration::from_secs(30);
@@ -172,6 +172,7 @@ async fn apply(
             ledger.take(write);
             actions::keep(db, write).await?;
             grants::record(db, write).await?;
+            outbox::add(db, write).await?;
             entries.extend([&write.entry].into_iter().chain(&write.incident));
         }
         results.push(written);

@@ -80,7 +80,7 @@ fn a_mistake_in_the_configuration_names_its_line_and_its_fix() {
             ":2:12",
             "`UNSET_URL` is not set",
         ),
-        ("[notify.oncall]".to_owned(), ":1:2", "unknown key `notify`"),
+        ("[notfy.oncall]".to_owned(), ":1:2", "did you mean `notify`"),
         (connector("my_repo", "root = 'repo'"), ":1:13", "`my-repo`"),
         (connector("repo", "rot = 'repo'"), ":3:1", "did you mean `root`?"),
         (

@@ -89,6 +89,7 @@ async fn a_search_finds_by_words_and_by_filters(db: Db) {
         ("run:r1", [true, false, false]),
         ("role:coder+100", [false, true, false]),
         ("role:code", [false; 3]),
+        ("role", [false; 3]),
         ("%00'--", [false; 3]),
     ] {
         let page = admin.get(&format!("/?q={search}")).await.ok().text;

@@ -58,6 +58,9 @@ async fn a_command_grant_covers_that_command_in_that_folder_and_run(db: Db) {
         ("r", "/w/sub", "rm -r build"),
         ("r", "/w", "cd sub && rm -r build"),
         ("other", "/w", "rm t.log"),
+        ("r", "/w", "NODE_ENV=production rm t.log"),
+        ("r", "/w", "unset NODE_ENV; rm t.log"),
+        ("r", "/w", "env -i rm t.log"),
     ] {
         asks(&agent, shell(&agent, run, cwd, command).await).await;
     }
@@ -155,4 +158,38 @@ async fn the_narrowest_scope_of_a_quorum_holds_and_a_row_alone_grants_nothing(db
         write(&agent, path).await.is(next);
     }
     asks(&agent, write(&agent, "guarded/c").await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_reaches_no_further_than_its_action_did() {
+    let gate = TestGate::with_policy(Db::Sqlite, include_str!("../../presets/coding.toml")).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let bash = |command: &str| json!({ "tool": "Bash", "args": { "command": command } });
+    let mut linked = bash("rm -rf build/");
+    linked["found"] = json!({ "/w/build": { "also": ["/out"] } });
+    let grep = json!({ "tool": "Grep", "args": { "path": "/opt/a", "pattern": "x" } });
+    let cases = [
+        ("resource", bash("rm -rf build/"), linked),
+        ("resource", bash("rm -rf '~/Documents'"), bash("rm -rf ~/Documents")),
+        ("resource", json!({ "tool": "LS", "args": { "path": "/opt/a" } }), grep),
+        ("run", bash("cat /etc/hostname"), bash("curl https://x.test/data")),
+        ("run", bash("mkdir /opt/a"), bash("cp /etc/hosts /opt/b")),
+    ];
+    for (run, (scope, first, wider)) in cases.into_iter().enumerate() {
+        let send = async |call: &serde_json::Value| {
+            let mut call = call.clone();
+            (call["run"], call["root"]) = (json!(run), json!("/w"));
+            let request = agent.request(reqwest::Method::POST, "/v1/actions").json(&call);
+            Reply::to(request.header("idempotency-key", rand::random::<u64>())).await
+        };
+        admin.grant(&send(&first).await, scope).await.ok();
+        send(&first).await.is("released");
+        let wider = send(&wider).await;
+        assert!(
+            matches!(wider["status"].as_str(), Some("needs_approval" | "denied")),
+            "{run}: {}",
+            wider.text
+        );
+        gate.advance(120 * MINUTE);
+    }
 }

@@ -34,6 +34,7 @@ mod hooks;
 mod http;
 mod mcp;
 mod model;
+mod notify;
 mod pages;
 mod people;
 mod pins;

@@ -1,10 +1,13 @@
 //! Holds a call to its roles' lists. No route can widen what is settled here.
 
-use countersign_types::{Class, Reason};
+use std::collections::BTreeSet;
+
+use countersign_types::{Class, Digest, Reason};
 
 use super::role::Role;
 use super::{Denial, Policy, Reading};
-use crate::grant::Need;
+use crate::grant::{Need, Rule};
+use crate::hash::sha256;
 use crate::mistake::excerpt;
 use crate::resource::{Access, Hit, Kind, Location, Part, Touch};
 
@@ -15,7 +18,7 @@ pub(super) struct Question<'a> {
     /// The resource in question, where it is not the part as a whole.
     pub touch: Option<&'a Touch>,
     pub why: String,
-    pub route: Option<&'a str>,
+    pub rule: Rule,
 }
 
 impl Policy {
@@ -97,16 +100,18 @@ impl Policy {
 
 impl<'a> Question<'a> {
     pub fn on(part: &'a Part, why: String) -> Self {
-        Self { part, touch: None, why, route: None }
+        Self { part, touch: None, why, rule: Rule::Other }
     }
 
-    /// A part is asked about as a whole only once, so a long command is not copied for each operand.
+    /// A part is asked about as a whole only once by each rule, so a long command is not copied for each operand.
     fn add_to(self, questions: &mut Vec<Self>) {
         let is_whole =
             |question: &Self| question.part.command.is_some() || question.touch.is_none();
-        let repeats =
-            |last: &Self| std::ptr::eq(last.part, self.part) && is_whole(last) && is_whole(&self);
-        if !questions.last().is_some_and(repeats) {
+        let same_part = questions
+            .iter()
+            .rev()
+            .take_while(|it| std::ptr::eq(it.part, self.part) && is_whole(it));
+        if !(is_whole(&self) && same_part.into_iter().any(|it| it.rule == self.rule)) {
             questions.push(self);
         }
     }
@@ -119,10 +124,26 @@ impl<'a> Question<'a> {
         };
         let names = self.asks(root);
         let nameless = names.is_empty().then_some(None);
-        let (route, class) = (self.route, self.part.class);
-        let need =
-            move |resource| Need { resource, route: route.map(str::to_owned), class, writes };
+        let (rule, class, reach) = (self.rule.clone(), self.part.class, self.reach());
+        let need = move |resource| Need { resource, rule: rule.clone(), class, writes, reach };
         names.into_iter().map(Some).chain(nameless).map(need)
+    }
+
+    fn reach(&self) -> Digest {
+        let own = self.touch.filter(|_| self.part.command.is_none());
+        let touches = own.map_or(self.part.touches.as_slice(), std::slice::from_ref);
+        let named = touches.iter().filter(|touch| !touch.is_swept);
+        sha256(match &self.part.command {
+            Some(command) => named
+                .map(|it| format!("{:?}{:?}", it.text, it.access))
+                .chain([command.environment.to_string()])
+                .collect(),
+            None => named
+                .map(|it| format!("{:?}", (it.access, it.reach)))
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect::<String>(),
+        })
     }
 
     /// What a `resource` grant would cover: the command, or else the resources at stake.
@@ -149,17 +170,25 @@ struct Lists<'a> {
 impl Lists<'_> {
     fn cover<'a>(&self, part: &'a Part, questions: &mut Vec<Question<'a>>) -> Result<(), Denial> {
         let Self { name, role, root, shown } = self;
-        let mut unlisted = |asks: bool, kind: Kind, resource: Option<String>, touch, why| {
+        let mut unlisted = |asks: bool, kind: Kind, resource: Option<String>, touch, rule, why| {
             if !asks {
                 return Err(Denial::new(kind.forbidden(), why).about(resource));
             }
-            Question { part, touch, why, route: None }.add_to(questions);
+            Question { part, touch, why, rule }.add_to(questions);
             Ok(())
         };
+        let lacks = |kind: Kind, writes| Rule::Unlisted { kind: kind.as_str().to_owned(), writes };
         if let Some(command) = part.command.as_ref().filter(|command| !role.may_run(command)) {
             let why =
                 format!("`{}` is not in the run list of role `{name}`", excerpt(&command.shown));
-            unlisted(role.asks_otherwise, Kind::Command, part.command_name(), None, why)?;
+            unlisted(
+                role.asks_otherwise,
+                Kind::Command,
+                part.command_name(),
+                None,
+                lacks(Kind::Command, false),
+                why,
+            )?;
         }
         for touch in part.touches.iter().filter(|touch| !role.covers(touch, root)) {
             let verb = if touch.access == Access::Write { "write" } else { "read" };
@@ -167,11 +196,18 @@ impl Lists<'_> {
             let why =
                 format!("`{}` is not in the {verb} list of role `{name}`", excerpt(&resource));
             let named = Some(touch).filter(|touch| !touch.is_swept);
-            unlisted(role.asks_otherwise, touch.kind, Some(resource), named, why)?;
+            unlisted(
+                role.asks_otherwise,
+                touch.kind,
+                Some(resource),
+                named,
+                lacks(touch.kind, touch.access == Access::Write),
+                why,
+            )?;
         }
         if let Some(doubt) = &part.doubt {
             let asks = role.asks_when_unsure(part, doubt.kind);
-            unlisted(asks, doubt.kind, part.command_name(), None, doubt.what.clone())
+            unlisted(asks, doubt.kind, part.command_name(), None, Rule::Other, doubt.what.clone())
                 .map_err(|denial| Denial { is_doubt: true, ..denial })?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use countersign_types::Class;
+use countersign_types::{Class, Digest};
 
 use super::Tool;
 use super::file::{Control, PolicyFile, RoleFile, RouteFile, Text};
@@ -115,8 +115,13 @@ fn in_role(written: &RoleFile, role: &Role, tools: &Named<'_>, dead: &mut Vec<Mi
     }
     for text in &written.run {
         let words = text.get_ref().split_whitespace().map(str::to_owned).collect();
-        let command =
-            Command { words, shown: String::new(), is_repeatable: true, is_scaffold: false };
+        let command = Command {
+            environment: Digest::default(),
+            words,
+            shown: String::new(),
+            is_repeatable: true,
+            is_scaffold: false,
+        };
         if let Some(never) = role.never.iter().find(|never| never.hits_command(&command)) {
             dead.push(never_matches(text, &format!("`never` has `{}`", never.source)));
         }

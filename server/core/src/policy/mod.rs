@@ -30,6 +30,7 @@ pub use self::platform::{BuiltIn, Definitions, Offer, Platform, Tools};
 pub use self::reading::{Call, Reading};
 use self::role::Role;
 use self::route::Route;
+pub use self::route::approver;
 pub use self::schema::check_schema;
 pub use self::tool::Tool;
 pub use self::verdict::{Ask, Denial, Verdict};

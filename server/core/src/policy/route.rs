@@ -160,7 +160,7 @@ pub(super) fn condition(text: &Text) -> Result<Expression, Mistake> {
     Expression::new(text.get_ref(), text.span(), &variables)
 }
 
-fn approver(text: &Text) -> Result<Approver, Mistake> {
+pub fn approver(text: &Text) -> Result<Approver, Mistake> {
     match text.get_ref().split_once(':') {
         None => Ok(Approver::Person(text.get_ref().clone())),
         Some(("group", group)) if !group.trim().is_empty() => {

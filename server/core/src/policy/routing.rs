@@ -12,6 +12,7 @@ use super::reading::distinct;
 use super::route::Route;
 use super::verdict::default_scopes;
 use super::{Ask, Call, Denial, Policy, Reading, Verdict};
+use crate::grant::Rule;
 use crate::quota::Quota;
 use crate::resource::{Hit, Kind, Part, Touch};
 
@@ -54,11 +55,11 @@ impl Policy {
         questions.splice(..0, insisting.flat_map(whole));
         for found in with(Control::Approve) {
             let why = format!("route `{}`", found.route.name);
-            let route = Some(found.route.name.as_str());
+            let rule = || Rule::Route(found.route.name.clone());
             questions.extend(
                 found
                     .parts(reading)
-                    .map(|part| Question { route, ..Question::on(part, why.clone()) }),
+                    .map(|part| Question { rule: rule(), ..Question::on(part, why.clone()) }),
             );
         }
         for (index, part) in reading.parts.iter().enumerate() {

@@ -10,7 +10,7 @@ pub mod sql;
 mod survey;
 mod url;
 
-use countersign_types::{Class, Reason};
+use countersign_types::{Class, Digest, Reason};
 
 pub use self::arguments::{Binding, Invalid, read};
 pub use self::glob::{Glob, Globs};
@@ -134,6 +134,8 @@ pub struct Command {
     pub shown: String,
     /// Whether the same words would do the same thing again, so that a grant can name them.
     pub is_repeatable: bool,
+    /// A hash of all that the script has done to its variables so far.
+    pub environment: Digest,
     /// It only arranges for other commands, as `cd` and `timeout` do, so no list need name it.
     pub is_scaffold: bool,
 }

@@ -53,6 +53,13 @@ impl Gate {
                 "the scope `{scope}` is not offered for this action"
             )));
         }
+        if scope != Scope::Once
+            && !action.proposal.quotas.iter().any(|quota| quota.admits(&approver))
+        {
+            return Err(Error::Forbidden(
+                "an escalation lets you sign this action only, so choose Once".to_owned(),
+            ));
+        }
         if let Some(wanted) = action.proposal.confirm_count.filter(|wanted| count != Some(*wanted))
         {
             return Err(Error::Invalid(format!(

@@ -49,7 +49,7 @@ impl Gate {
             let Some(grant) = Grant::of(&action).filter(|_| is_own) else { continue };
             if unmet.iter().any(|need| grant.covers(&wanted, need))
                 && let Some(signers) = self.grantors(&action, &caller.authority).await?
-                && quota::all_met(&action.in_force(&ask.quotas), &signers)
+                && quota::all_met(&ask.quotas, &signers)
             {
                 unmet.retain(|need| !grant.covers(&wanted, need));
                 names.extend(signers.into_iter().map(|signer| signer.name));
@@ -79,7 +79,7 @@ impl Gate {
             self.signers(action).await
         };
         match checked.await {
-            Ok(signers) => Ok(quota::all_met(&action.quotas(), &signers).then_some(signers)),
+            Ok(signers) => Ok(quota::all_met(&action.proposal.quotas, &signers).then_some(signers)),
             Err(Halt::Void(_)) => Ok(None),
             Err(Halt::Error(error)) => Err(error),
         }

@@ -111,6 +111,7 @@ impl Gate {
     pub(crate) fn first_write(&self, action: &Action, index: Index) -> ActionWrite {
         let queued = action.envelope().windows.and_then(|_| queue::entry(action, action.last()));
         ActionWrite::first(action, Index { queued, ..index }, random::salt())
+            .with_notices(self.notices(action, action.last()))
     }
 }
 

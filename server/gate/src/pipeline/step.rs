@@ -68,7 +68,8 @@ impl Gate {
         let event = if is_lost_read { Event::Fail } else { event };
         let too_late = || Error::Conflict(format!("this action is already {}", action.status()));
         let step = action.step_for(event, self.now(), detail).ok_or_else(too_late)?;
-        let write = ActionWrite::next(action, &step, random::salt());
+        let write = ActionWrite::next(action, &step, random::salt())
+            .with_notices(self.notices(action, &step));
         let item = (step.status == Status::Unknown || event == Event::Escalate)
             .then(|| queue::entry(action, &step));
         Ok((step, write.queued_as(item.flatten())))

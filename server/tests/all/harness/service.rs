@@ -22,6 +22,8 @@ pub struct Shop {
     pub is_raced: bool,
     /// Writes are taken, and never answered.
     pub hangs: bool,
+    /// It takes no notification.
+    pub is_down: bool,
     pub requests: Vec<(String, HeaderMap, Value)>,
 }
 
@@ -93,6 +95,7 @@ impl Shop {
             (_, ["", "api", "moved"]) => {
                 (StatusCode::TEMPORARY_REDIRECT, [("location", "/api/refunds")]).into_response()
             }
+            ("POST", ["", "hooks", _]) if !self.is_down => StatusCode::OK.into_response(),
             (_, ["", "api", "broken"]) => StatusCode::BAD_GATEWAY.into_response(),
             (_, ["", "api", "echo"]) => {
                 json!(format!("{headers:?}")).to_string().replace('-', "\\u002d").into_response()

@@ -25,6 +25,9 @@ impl Analysis<'_> {
         let Some((program, arguments)) = words.split_first() else { return Ok(state.into()) };
         let name = program.known().unwrap_or_default();
         let is_status = |word: &Word| word.known().is_some_and(|text| text.parse::<u8>().is_ok());
+        if matches!(program_name(name), "env" | "export" | "unset") {
+            words.iter().for_each(|word| self.change_environment(word.known()));
+        }
         let flow = match (name, program_name(name)) {
             ("cd" | "pushd", _) => Some(self.change_folder(arguments, &state)?),
             ("popd", _) => Some(state.clone().moved(Vec::new()).into()),

@@ -18,7 +18,7 @@ mod syntax;
 mod walk;
 mod word;
 
-use countersign_types::Class;
+use countersign_types::{Class, Digest};
 
 pub(super) use self::builtin::program_name;
 pub use self::catalogue::{Catalogue, Listing};
@@ -53,6 +53,7 @@ pub(super) fn read(
         depth: 0,
         is_plain_sh: false,
         jumped: None,
+        environment: Some(Digest::default()),
     };
     analysis.script(text, State::at(place.cwd.clone()))?;
     Ok(analysis.parts)
@@ -70,6 +71,8 @@ struct Analysis<'a> {
     is_plain_sh: bool,
     /// The states in which `break` or `continue` may have left a loop's body.
     jumped: Option<State>,
+    /// `None` once a variable has been given a value that cannot be known.
+    environment: Option<Digest>,
 }
 
 fn too_complex() -> Invalid {
@@ -103,8 +106,18 @@ impl Analysis<'_> {
         let touched: usize = part.touches.iter().map(|touch| 32 + touch.text.len()).sum();
         self.spend(FUEL_PER_PART + touched)?;
         part.class = part.class.max(self.floor);
+        if let Some(command) = &mut part.command {
+            command.is_repeatable &= self.environment.is_some();
+            command.environment = self.environment.unwrap_or(command.environment);
+        }
         self.parts.push(part);
         Ok(())
+    }
+
+    fn change_environment(&mut self, by: Option<&str>) {
+        let so_far = self.environment.zip(by);
+        self.environment =
+            so_far.map(|(hash, by)| crate::hash::sha256_of_parts(&[&hash.0, by.as_bytes()]));
     }
 
     /// Records a piece of syntax whose effect cannot be determined.
@@ -118,6 +131,7 @@ fn unsure_part(text: &str, what: &str) -> Part {
         words: Vec::new(),
         shown: excerpt(text),
         is_repeatable: false,
+        environment: Digest::default(),
         is_scaffold: true,
     };
     let mut part = Part { command: Some(command), ..Part::of(Class::Read, Vec::new()) };

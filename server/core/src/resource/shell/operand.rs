@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use countersign_types::Class;
+use countersign_types::{Class, Digest};
 
 use super::builtin::program_name;
 use super::catalogue::{Role, Traits};
@@ -57,8 +57,13 @@ impl<'a> Draft<'a> {
             if index == 0 { program_name(&word.text).to_owned() } else { word.text.clone() }
         };
         let words = words.iter().enumerate().map(name).collect();
-        self.part.command =
-            Some(Command { words, shown, is_repeatable: !self.is_once, is_scaffold });
+        self.part.command = Some(Command {
+            words,
+            shown,
+            is_repeatable: !self.is_once,
+            environment: Digest::default(),
+            is_scaffold,
+        });
     }
 
     /// The finished part. `words` has the program and its subcommands first.

@@ -30,6 +30,10 @@ impl Analysis<'_> {
                     assignments.push((assignment, word))
                 }
                 Item::AssignmentWord(_, word) | Item::Word(word) => {
+                    // A quoted `~` is judged as the home folder too, but must not share its grants.
+                    if word.value.contains('~') {
+                        self.change_environment(Some(&word.value));
+                    }
                     // To a POSIX shell, `&>` ends the command, and these words are another.
                     if redirects
                         .iter()
@@ -87,6 +91,7 @@ impl Analysis<'_> {
         };
         self.check_variable(name, is_exported)?;
         let value = self.value(&value.value, state)?;
+        self.change_environment(value.as_ref().map(|_| source));
         state.set(name, value.filter(|_| !assignment.append));
         Ok(())
     }

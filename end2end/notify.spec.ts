@@ -1,0 +1,79 @@
+import { execFile } from "node:child_process";
+import { once } from "node:events";
+import { appendFileSync } from "node:fs";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { promisify } from "node:util";
+import { expect } from "@playwright/test";
+import { SMTPServer } from "smtp-server";
+import { Webhook } from "standardwebhooks";
+import { binary, test } from "./gate.js";
+
+const secret = `whsec_${Buffer.alloc(32, 7).toString("base64")}`;
+
+test("each channel gets a link and no argument, and following it decides nothing", async ({
+  page,
+  gate,
+}) => {
+  const got = new Map<string, { body: string; headers: Record<string, string> }>();
+  const web = createServer(async (request, response) => {
+    const headers = request.headers as Record<string, string>;
+    got.set(request.url ?? "", { body: await text(request), headers });
+    response.end();
+  }).listen(0, "127.0.0.1");
+  const smtp = new SMTPServer({
+    authOptional: true,
+    disabledCommands: ["STARTTLS"],
+    disableReverseLookup: true,
+    async onData(stream, { envelope }, done) {
+      const body = (await text(stream)).replaceAll("=\r\n", "");
+      got.set("mail", { body, headers: { to: envelope.rcptTo.map((it) => it.address).join() } });
+      done();
+    },
+  });
+  const mail = smtp.listen(0, "127.0.0.1");
+  await Promise.all([once(web, "listening"), once(mail, "listening")]);
+  const [webPort, mailPort] = [web, mail].map((it) => (it.address() as AddressInfo).port);
+  try {
+    await gate.enrol(page, "first", "admin");
+    await gate.stop();
+    appendFileSync(
+      join(gate.folder, "countersign.toml"),
+      `
+[notify]
+chat = { kind = "slack", url = "http://127.0.0.1:${webPort}/chat" }
+phone = { kind = "ntfy", url = "http://127.0.0.1:${webPort}/phone" }
+backend = { kind = "webhook", url = "http://127.0.0.1:${webPort}/backend", secret = "${secret}" }
+mail = { kind = "email", url = "smtp://127.0.0.1:${mailPort}", from = "gate@example.com", addresses = ["ops@example.com"] }
+`,
+    );
+    await gate.serve();
+    const hostile = "<!channel> HOSTILE\r\nBcc: all@example.com";
+    const action = await gate.write("config/HOSTILE", hostile, { reason: hostile, run: hostile });
+    await expect.poll(() => got.size).toBe(4);
+
+    for (const { body } of got.values()) {
+      expect(body).toContain(action.url);
+      expect(body).not.toContain("HOSTILE");
+    }
+    const { body = "", headers = {} } = got.get("/backend") ?? {};
+    expect(new Webhook(secret).verify(body, headers)).toMatchObject({
+      type: "action.needs_approval",
+    });
+    expect(got.get("/phone")?.headers).toMatchObject({ click: action.url });
+    expect(got.get("mail")?.headers).toEqual({ to: "ops@example.com" });
+
+    // A scanner may well have the reader's session.
+    for (const link of got.get("mail")?.body.match(/http:\S+/g) ?? []) await page.goto(link);
+    await expect(page.getByRole("button", { name: "Approve" })).toBeEnabled();
+    expect((await gate.commit(action)).status).toBe("needs_approval");
+
+    await promisify(execFile)(binary, ["notify", "test", "mail"], { cwd: gate.folder });
+    expect(got.get("mail")?.body).toContain("A test.");
+  } finally {
+    web.close();
+    smtp.close();
+  }
+});

@@ -1,0 +1,157 @@
+//! Tells people and backends what waits or has happened. A notice is queued with the step that it is about.
+
+mod channel;
+
+use std::time::Duration;
+
+use countersign_core::action::{Action, Step};
+use countersign_core::envelope::Envelope;
+use countersign_core::json;
+use countersign_store::{Notice, Outgoing};
+use countersign_types::words::grouped;
+use countersign_types::{Status, Timestamp};
+use serde_json::{Value, json};
+
+pub use self::channel::{Channel, Medium};
+use crate::{Error, Gate, Result, answer, views};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// What comes up within this time of one message to people goes into the next.
+const QUIET_FOR: Duration = Duration::from_secs(10);
+/// Longer than a send may take, so that no other gate sends the same meanwhile.
+const LEASE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+const BUNDLE: i64 = 1000;
+const LISTED: usize = 5;
+
+pub const ESCALATED: &str = "action.escalated";
+
+impl Gate {
+    /// It has nothing that the agent wrote, not even a title.
+    pub(crate) fn notices(&self, action: &Action, step: &Step) -> Vec<Notice> {
+        let Envelope { tenant, agent, role, tool, tool_hash, class, .. } = action.envelope();
+        let is_first = std::ptr::eq(step, action.last());
+        let is_escalation = step.detail.escalation.is_some();
+        if self.0.channels.is_empty()
+            || !(is_first || is_escalation || step.status != action.status())
+        {
+            return Vec::new();
+        }
+        let event =
+            if is_escalation { ESCALATED.to_owned() } else { format!("action.{}", step.status) };
+        let quotas = &action.proposal.quotas;
+        let is_escalated = is_escalation || action.is_escalated();
+        let channels = self.0.channels.iter().filter(|(_, it)| {
+            it.tenant == *tenant && it.events.contains(&event) && it.is_for(quotas, is_escalated)
+        });
+        let notice = |(name, _): (&String, _)| {
+            let data = json!({
+                "id": action.id(), "url": self.url_of(action.id()), "status": step.status, "tenant": tenant,
+                "agent": agent, "role": role, "tool": tool_hash.map(|_| tool), "class": class,
+                "size": views::measured_size(action), "envelope_hash": action.envelope_hash,
+            });
+            let body =
+                json!({ "type": event, "timestamp": answer::rfc3339(step.at), "data": data });
+            Notice { channel: name.clone(), body: json::text(&body).to_string() }
+        };
+        channels.map(notice).collect()
+    }
+
+    /// One channel that hangs delays no other. It never returns.
+    pub(crate) async fn keep_notifying(&self) {
+        let serve = async |(name, channel): (&String, &Channel)| loop {
+            let pause = self.deliver(name, channel).await.unwrap_or_else(|error| {
+                tracing::error!("notifying `{name}`: {error}");
+                QUIET_FOR
+            });
+            tokio::time::sleep(pause).await;
+        };
+        futures_util::future::join_all(self.0.channels.iter().map(serve)).await;
+        std::future::pending().await
+    }
+
+    /// Sends one message, if one is due. Returns how long to wait before the next.
+    async fn deliver(&self, name: &str, channel: &Channel) -> Result<Duration> {
+        let (now, is_for_people) = (self.now(), channel.is_for_people());
+        let taken = self
+            .store()
+            .take_notices(name, now, now + LEASE, if is_for_people { BUNDLE } else { 1 })
+            .await?;
+        let Some(first) = taken.first() else { return Ok(LOOK_EVERY) };
+        let sent = match is_for_people {
+            true => match self.bundle(&taken) {
+                Some(text) => channel.say(&text).await,
+                None => Ok(()),
+            },
+            false => {
+                channel.post(&format!("{}_{}", first.action, first.step), now, &first.body).await
+            }
+        };
+        let again = sent.err().and_then(|cause| {
+            let age = first.at.until(now);
+            tracing::warn!(
+                "notifying `{name}`: {cause}; {}",
+                if age < GIVE_UP_AFTER { "it will be tried again" } else { "giving up" }
+            );
+            (age < GIVE_UP_AFTER)
+                .then(|| self.now() + age.clamp(Duration::from_secs(1), LONGEST_PAUSE))
+        });
+        self.store().settle_notices(name, now + LEASE, again).await?;
+        Ok(if is_for_people && again.is_none() { QUIET_FOR } else { Duration::ZERO })
+    }
+
+    /// `None` if all that they were to be asked about has been decided.
+    fn bundle(&self, taken: &[Outgoing]) -> Option<String> {
+        let line = |notice: &Outgoing| {
+            let body: Value = serde_json::from_str(&notice.body).ok()?;
+            let field = |name| body.get("data")?.get(name)?.as_str();
+            let lead = match (body.get("type")?.as_str()?, field("status")?.parse().ok()?) {
+                (_, status @ (Status::NeedsApproval | Status::Unknown))
+                    if notice.status != status =>
+                {
+                    return None;
+                }
+                (ESCALATED, _) => "Escalated".to_owned(),
+                (_, Status::NeedsApproval) => "Needs approval".to_owned(),
+                (_, Status::Unknown) => "Outcome unknown".to_owned(),
+                (_, status) => format!("Now {status}"),
+            };
+            let size = field("size").map(|size| format!(", {size}")).unwrap_or_default();
+            let tool = field("tool").unwrap_or("a tool that the policy does not know");
+            Some(format!(
+                "{lead}: {tool}{size}, from agent {}\n{}\n",
+                field("agent")?,
+                field("url")?
+            ))
+        };
+        let mut lines: Vec<_> = taken.iter().filter_map(line).collect();
+        let more = lines.len().saturating_sub(LISTED) as u64;
+        lines.truncate(LISTED);
+        lines.extend(
+            (more > 0).then(|| format!("And {} more\n{}\n", grouped(more), self.0.public_url)),
+        );
+        (!lines.is_empty()).then(|| lines.join("\n"))
+    }
+
+    pub async fn test_channel(&self, name: &str) -> Result<()> {
+        let unknown = || Error::NotFound(format!("the configuration has no [notify.{name}]"));
+        let (channel, now) = (self.0.channels.get(name).ok_or_else(unknown)?, self.now());
+        let Timestamp(millis) = now;
+        let sent = match channel.is_for_people() {
+            true => {
+                channel
+                    .say(&format!(
+                        "A test. Actions that need you will be announced here.\n{}\n",
+                        self.0.public_url
+                    ))
+                    .await
+            }
+            false => {
+                let body = json!({ "type": "test", "timestamp": answer::rfc3339(now), "data": {} });
+                channel.post(&format!("test_{millis}"), now, &body.to_string()).await
+            }
+        };
+        sent.map_err(|cause| Error::Conflict(format!("`{name}` did not take it: {cause}")))
+    }
+}
