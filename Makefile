@@ -32,6 +32,7 @@ test-rust:
 # `cargo test` builds the binary too, so this compiles nothing after test-rust.
 test-browser: $(NODE_MODULES) $(VENV)
 	test -n "$$CHROMIUM" || scripts/install chromium:chromium
+	scripts/install openssl:openssl
 	$(CARGO) test --locked --workspace --no-run --quiet
 	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign $(NPM) test
 
@@ -40,8 +41,10 @@ conformance: $(NODE_MODULES)
 	$(CARGO) build --locked --workspace
 	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign scripts/with-node $(NPM) run conformance
 
-bench:
+bench: $(NODE_MODULES)
+	test -n "$$CHROMIUM" || scripts/install chromium:chromium
 	scripts/with-postgres $(CARGO) bench --locked --workspace --bench '*'
+	COUNTERSIGN=$(abspath $(TARGET))/release/countersign $(NPM) run bench
 
 format: $(NODE_MODULES) $(VENV)
 	$(CARGO) fmt --all

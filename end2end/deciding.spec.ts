@@ -1,7 +1,7 @@
-import { readFileSync } from "node:fs";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
-import { test } from "./gate.js";
+import { button, byKeyboard, standing, test, typeInto } from "./gate.js";
 
 test.beforeEach(({ page, gate }) => gate.enrol(page, "first", "admin"));
 
@@ -13,13 +13,13 @@ test("a scope is chosen by keyboard, used, and revoked with one click", async ({
   await page.getByRole("radio", { name: "Once" }).press("ArrowRight");
   await page.keyboard.press("ArrowRight");
   await page.getByRole("button", { name: "Approve 1 line, and grant this file" }).press("Enter");
-  await expect(page.getByRole("article").getByRole("status")).toContainText("Granted");
+  await expect(standing(page)).toContainText("Granted");
   await gate.commit(action);
   expect((await write("2")).status).toBe("succeeded");
 
   await page.getByRole("link", { name: "Grants" }).click();
   await expect(page.getByRole("main")).toContainText("Used 1 time");
-  await page.getByRole("button", { name: "Revoke" }).click();
+  await byKeyboard(button(page, "Revoke"));
   await expect(page.getByRole("main")).toContainText("There are none");
   expect((await write("3")).status).toBe("needs_approval");
 });
@@ -28,24 +28,24 @@ test("an action is escalated, and then sent back", async ({ page, gate }) => {
   const action = await gate.write("config/a", "1");
   await page.goto(action.url);
   const reason = page.getByRole("textbox", { name: "Reason" });
-  await reason.fill("<b>Unsure</b>");
-  await page.getByRole("button", { name: "Escalate" }).click();
+  await typeInto(reason, "<b>Unsure</b>");
+  await byKeyboard(button(page, "Escalate"));
   await expect(page.getByRole("article")).toContainText("first escalated it: “<b>Unsure</b>”");
   await expect(page.getByRole("region", { name: "Queue" })).toContainText("Escalated");
   await expect(reason).toHaveValue("");
-  await reason.fill("Use 2");
-  await page.getByRole("button", { name: "Send back" }).click();
-  await expect(page.getByRole("article").getByRole("status")).toContainText("first sent it back");
+  await typeInto(reason, "Use 2");
+  await byKeyboard(button(page, "Send back"));
+  await expect(standing(page)).toContainText("first sent it back");
   expect((await gate.commit(action)).status).toBe("needs_revision");
 });
 
 test("an undo is asked for on the card, and signed", async ({ page, gate }) => {
   await gate.write("notes", "old\n");
   await page.goto((await gate.write("notes", "new\n")).url);
-  await page.getByRole("button", { name: "Undo" }).click();
+  await byKeyboard(button(page, "Undo"));
   await expect(page.getByRole("heading", { level: 1 })).toContainText("Undo:");
-  await page.getByRole("button", { name: "Approve" }).click();
-  await expect(page.getByRole("article").getByRole("status")).toContainText("and succeeded");
+  await byKeyboard(button(page, "Approve"));
+  await expect(standing(page)).toContainText("and succeeded");
   expect(readFileSync(join(gate.folder, "repo/notes"), "utf8")).toBe("old\n");
 });
 
@@ -59,9 +59,97 @@ test("the queue is searched and walked by keyboard, and the tab counts", async (
   await gate.write("config/c", "1");
   await gate.write("config/a3", "1");
   await expect(page).toHaveTitle(/^\(5\)/);
-  const links = page.getByRole("region", { name: "Queue" }).getByRole("link");
+  const links = page.getByRole("region", { name: "Queue" }).getByRole("list").getByRole("link");
   await expect(links).toHaveText([/a1/, /a2/, /a3/]);
   for (const key of ["j", "j", "k", "Enter"]) await page.keyboard.press(key);
   await expect(page.getByRole("heading", { level: 1 })).toHaveText("Create config/a2");
   await expect(links).toHaveCount(3);
+});
+
+test("several are selected by key, read, and signed with one prompt", async ({ page, gate }) => {
+  const write = (name: string, run: string) => gate.write(`config/${name}`, "1", { run });
+  const actions = [await write("a", "r"), await write("b", "s"), await write("c", "r")];
+  await byKeyboard(page.getByRole("link", { name: "Group by run" }));
+  await expect(page.locator(".item")).toHaveText([/config\/a/, /config\/c/, /config\/b/]);
+  await expect(page.locator(".group")).toHaveText([/run r.*Review 2/, /run s/]);
+  await expect(button(page, "Approve")).toBeEnabled();
+  for (const key of ["x", "j", "x", "r"]) await page.keyboard.press(key);
+  await expect(page.getByRole("heading", { level: 2 })).toHaveText([/config\/a/, /config\/c/]);
+
+  let prompts = 0;
+  page.on("request", (request) => {
+    prompts += Number(request.url().endsWith("begin_prompt"));
+  });
+  await byKeyboard(button(page, "Approve 2 actions once"));
+  await expect(page.locator(".outcome")).toHaveText([/Approved/, /Approved/]);
+  const statuses = await Promise.all(actions.map(async (it) => (await gate.commit(it)).status));
+  expect([prompts, ...statuses]).toEqual([1, "succeeded", "needs_approval", "succeeded"]);
+});
+
+test("arguments are edited, refused, edited again and signed", async ({ page, gate }) => {
+  const content = "\n<b>&amp;</textarea>\nend\n";
+  await page.goto((await gate.write("config/a", content)).url);
+  await byKeyboard(page.getByRole("link", { name: "Edit" }));
+  await typeInto(page.getByLabel("path"), ".env");
+  await byKeyboard(button(page, "Preview the edit"));
+  await expect(page.getByRole("alert")).toContainText("denied");
+  await typeInto(page.getByLabel("path"), "config/b");
+  await byKeyboard(button(page, "Preview the edit"));
+  await expect(page.getByRole("heading", { level: 1 })).toHaveText("Create config/b");
+  await byKeyboard(button(page, "Approve"));
+  await expect(standing(page)).toContainText("Approved");
+  expect((await gate.commit(await gate.write("config/b", content))).status).toBe("succeeded");
+  expect(readFileSync(join(gate.folder, "repo/config/b"), "utf8")).toBe(content);
+});
+
+test("a diff is read side by side, and folded", async ({ page, gate }) => {
+  mkdirSync(join(gate.folder, "repo/config"));
+  writeFileSync(join(gate.folder, "repo/config/a"), `${"same\n".repeat(10)}one\ntwo\nend\n`);
+  await page.goto((await gate.write("config/a", `${"same\n".repeat(10)}three\nend\n`)).url);
+  await byKeyboard(page.getByRole("link", { name: "Side by side" }));
+  await expect(page.locator(".gap")).toHaveText("7 unchanged lines");
+  const [same, rest] = [/same.*same/, [/11.*one.*11.*three/, /^12.*two$/, /13.*end.*12.*end/]];
+  await expect(page.locator(".pair")).toHaveText([same, same, same, ...rest]);
+  await byKeyboard(page.locator("summary.file"));
+  await expect(page.locator(".pair").first()).toBeHidden();
+});
+
+test.describe("under a stricter policy", () => {
+  test.use({
+    policy: `
+      tools.shell = { class = "read", resources = { command = "command" } }
+      tools.rotate = { class = "external", secret = ["password"] }
+      roles.coder = { tools = ["shell", "rotate"], write = ["path:**"], run = ["*"] }
+      routes = [{ name = "two", tools = ["rotate"], control = "approve", quorum = 2 }]`,
+  });
+
+  test("two people sign, and one reveals a secret and types a count", async ({ page, gate }) => {
+    const second = await gate.colleague(page, "second", "approver");
+    const args = { password: "correct horse" };
+    const action = await gate.post("", { tool: "rotate", args, preview: { count: 6000 } });
+    await second.goto(action.url);
+    await page.goto(action.url);
+    expect(await page.content()).not.toContain("horse");
+    await byKeyboard(button(page, "Reveal"));
+    await expect(page.getByRole("article")).toContainText("correct horse");
+    for (const signer of [page, second]) {
+      await typeInto(signer.getByLabel("Confirm count"), "6,000");
+      await byKeyboard(button(signer, "Approve"));
+      await expect(second.getByRole("article")).toContainText("Signed by first");
+    }
+    await expect(standing(page)).toContainText("Signed by first and second");
+  });
+
+  test("on a phone, the end of a long command comes before Approve", async ({ page, gate }) => {
+    await page.setViewportSize({ width: 360, height: 740 });
+    const command = `echo ${"x".repeat(2989)}; rm a`;
+    await page.goto((await gate.post("", { tool: "shell", args: { command } })).url);
+    await expect(page.getByRole("heading", { level: 1 })).toHaveText("Run rm a");
+    const [tail, approve] = [page.locator("mark"), button(page, "Approve")];
+    await expect(tail).toHaveText("rm a");
+    await tail.scrollIntoViewIfNeeded();
+    await expect(tail).toBeInViewport({ ratio: 1 });
+    expect((await tail.boundingBox())?.y).toBeLessThan((await approve.boundingBox())?.y ?? 0);
+    expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(360);
+  });
 });

@@ -1,7 +1,7 @@
 import { appendFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
-import { enrol, test } from "./gate.js";
+import { enrol, standing, test } from "./gate.js";
 
 test("a person signs a measured write, and the file changes once", async ({ page, demo }) => {
   const file = join(demo.files, "config/deploy.toml");
@@ -33,7 +33,7 @@ test("a file that changed after it was shown is left alone", async ({ page, demo
   appendFileSync(file, "# added by a person\n");
 
   await page.getByRole("button", { name: "Approve" }).click();
-  await expect(page.getByRole("article").getByRole("status")).toContainText("The target changed");
+  await expect(standing(page)).toContainText("The target changed");
   expect(readFileSync(file, "utf8")).toMatch(/replicas = 2.*# added by a person\n$/s);
 
   // The agent proposes again, and the new diff shows what would now be lost.
@@ -67,6 +67,6 @@ test("the demo's refund and push really run", async ({ page, demo }) => {
     await page.getByRole("link", { name }).click();
     await expect(page.getByRole("heading", { level: 1 })).toContainText(name);
     await page.getByRole("button", { name: "Approve" }).click();
-    await expect(page.getByRole("article").getByRole("status")).toContainText("and succeeded");
+    await expect(standing(page)).toContainText("and succeeded");
   }
 });

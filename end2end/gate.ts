@@ -7,7 +7,7 @@ import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { test as base, expect, type Page } from "@playwright/test";
+import { test as base, expect, type Locator, type Page } from "@playwright/test";
 
 export const binary =
   process.env.COUNTERSIGN ?? join(import.meta.dirname, "../target/debug/countersign");
@@ -22,8 +22,8 @@ export interface Answer {
 }
 
 /** Starts a command that keeps running, and waits until it has printed `ready`. */
-async function start(folder: string, command: string[], ready: RegExp) {
-  const child = spawn(binary, command, { cwd: folder });
+async function start(folder: string, command: string[], ready: RegExp, env = process.env) {
+  const child = spawn(binary, command, { cwd: folder, env });
   let output = "";
   await new Promise((resolve, reject) => {
     for (const stream of [child.stdout, child.stderr]) {
@@ -53,7 +53,8 @@ async function freePort() {
 
 /** A gate from `countersign init`, with one agent. */
 export class Gate {
-  readonly token: string;
+  token: string;
+  readonly env = { ...process.env };
   #server?: ChildProcess;
 
   private constructor(
@@ -80,7 +81,7 @@ export class Gate {
   }
 
   async serve() {
-    this.#server = (await start(this.folder, ["serve"], /listening on/)).child;
+    this.#server = (await start(this.folder, ["serve"], /listening on/, this.env)).child;
   }
 
   async stop() {
@@ -95,6 +96,16 @@ export class Gate {
 
   async enrol(page: Page, name: string, role: string) {
     await enrol(page, this.run("people", "invite", name, "--role", role));
+  }
+
+  /** Enrols someone at another browser, and has the admin at `admin` confirm them. */
+  async colleague(admin: Page, name: string, role: string) {
+    const page = await another(admin);
+    await this.enrol(page, name, role);
+    await admin.goto(`${this.url}/people`);
+    await byKeyboard(button(admin, `Confirm ${name}`));
+    await expect(admin.getByRole("region", { name })).not.toContainText("Waits");
+    return page;
   }
 
   async post(path: string, body: object): Promise<Answer> {
@@ -129,9 +140,48 @@ export async function addAuthenticator(page: Page) {
     session.send("WebAuthn.setUserVerified", { authenticatorId, isUserVerified });
 }
 
+/** Another person, at a browser of their own. It closes with the test's. */
+export async function another(page: Page) {
+  const context = await page.context().browser()?.newContext();
+  if (!context) throw new Error("the page has no browser");
+  page.on("close", () => context.close());
+  const other = await context.newPage();
+  await addAuthenticator(other);
+  return other;
+}
+
+/** Reaches a control by Tab alone, and presses a key on it. */
+export async function byKeyboard(control: Locator, key = "Enter") {
+  await expect(control).toBeEnabled();
+  for (
+    let presses = 0;
+    !(await control.evaluate((it) => it === document.activeElement));
+    presses++
+  ) {
+    expect(presses, "Tab never reaches it").toBeLessThan(150);
+    await control.page().keyboard.press("Tab");
+  }
+  await control.page().keyboard.press(key);
+}
+
+/** Replaces a field's text by keyboard alone. */
+export async function typeInto(field: Locator, text: string) {
+  await byKeyboard(field, "Control+a");
+  await field.page().keyboard.type(text);
+}
+
+export function button(within: Page | Locator, name: string) {
+  return within.getByRole("button", { name });
+}
+
+/** How the open card's action stands. */
+export function standing(page: Page) {
+  return page.locator(".decision").getByRole("status");
+}
+
 export async function enrol(page: Page, link: string) {
   await page.goto(link);
-  await page.getByRole("button", { name: "Create passkey" }).click();
+  await byKeyboard(button(page, "Create passkey"));
   await expect(page.getByRole("button", { name: "Sign out" })).toBeVisible();
 }
 

@@ -2,7 +2,7 @@
 
 import { AxeBuilder } from "@axe-core/playwright";
 import { expect } from "@playwright/test";
-import { enrol, test } from "./gate.js";
+import { button, enrol, standing, test } from "./gate.js";
 
 const cards = {
   write: "Change config",
@@ -20,10 +20,11 @@ for (const [colorScheme, width] of [
   ["dark", 360],
 ] as const) {
   test(`the pages are sound in ${colorScheme} at ${width} px`, async ({ page, demo }, info) => {
+    test.slow();
     await page.emulateMedia({ colorScheme });
     await page.setViewportSize({ width, height: 860 });
     const check = async (name: string) => {
-      await expect(page.locator("button:disabled")).toHaveCount(0);
+      await expect(page.locator("button:disabled:visible")).toHaveCount(0);
       await expect(page.getByRole("heading", { level: 1 })).toHaveCount(1);
       await page.screenshot({ path: info.outputPath(`${name}.png`), fullPage: true });
       expect(await page.evaluate(() => document.documentElement.scrollWidth), name).toBe(width);
@@ -48,24 +49,39 @@ for (const [colorScheme, width] of [
     await enrol(page, demo.link);
     await check("queue");
     const home = page.url();
+    await page.getByRole("link", { name: "Group by run" }).click();
+    for (const title of [cards.write, cards.email]) {
+      await page.getByRole("checkbox", { name: title }).check();
+    }
+    await check("grouped");
+    await button(page, "Review these").click();
+    await check("review");
+    await page.getByRole("link", { name: "by itself" }).first().click();
+    await page.goto(`${page.url()}?split=true`);
+    await check("split");
+    await page.getByRole("link", { name: "Edit", exact: true }).click();
+    await check("edit");
     for (const [name, title] of Object.entries(cards)) {
       await page.goto(home);
-      await page.getByRole("link", { name: title }).click();
+      await page.locator(".item", { hasText: title }).click();
       await expect(page.getByRole("heading", { level: 1 })).toContainText(title);
       await check(name);
     }
     await page.getByRole("button", { name: "Approve" }).click();
-    await expect(page.getByRole("article").getByRole("status")).toContainText("succeeded");
+    await expect(standing(page)).toContainText("succeeded");
     await check("outcome");
     await page.goto(home);
-    await page.getByRole("link", { name: cards.write }).click();
+    await page.locator(".item", { hasText: cards.write }).click();
     await page.getByRole("radio", { name: "This file" }).check();
     await page.getByRole("button", { name: "Approve" }).click();
     await expect(page.getByRole("button", { name: "Undo" })).toBeVisible();
     await check("granted");
-    for (const name of ["grants", "people", "login"]) {
+    for (const name of ["grants", "agents", "login", "people"]) {
       await page.goto(home + name);
       await check(name);
     }
+    await button(page, "Add a passkey").click();
+    await expect(page.getByRole("img", { name: "QR code" })).toBeVisible();
+    await check("phone");
   });
 }

@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { once } from "node:events";
-import { appendFileSync } from "node:fs";
+import { appendFileSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
@@ -11,12 +11,17 @@ import { SMTPServer } from "smtp-server";
 import { Webhook } from "standardwebhooks";
 import { binary, test } from "./gate.js";
 
+const run = promisify(execFile);
 const secret = `whsec_${Buffer.alloc(32, 7).toString("base64")}`;
 
 test("each channel gets a link and no argument, and following it decides nothing", async ({
   page,
   gate,
 }) => {
+  const [key, cert] = [join(gate.folder, "key.pem"), join(gate.folder, "cert.pem")];
+  const subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"];
+  const leaf = ["-addext", "basicConstraints=CA:FALSE", "-keyout", key, "-out", cert];
+  await run("openssl", ["req", "-x509", "-newkey", "rsa:2048", "-nodes", ...subject, ...leaf]);
   const got = new Map<string, { body: string; headers: Record<string, string> }>();
   const web = createServer(async (request, response) => {
     const headers = request.headers as Record<string, string>;
@@ -24,8 +29,10 @@ test("each channel gets a link and no argument, and following it decides nothing
     response.end();
   }).listen(0, "127.0.0.1");
   const smtp = new SMTPServer({
-    authOptional: true,
-    disabledCommands: ["STARTTLS"],
+    key: readFileSync(key),
+    cert: readFileSync(cert),
+    onAuth: ({ username, password }, _, done) =>
+      done(password === "p@ss" ? null : new Error("wrong password"), { user: username }),
     disableReverseLookup: true,
     async onData(stream, { envelope }, done) {
       const body = (await text(stream)).replaceAll("=\r\n", "");
@@ -33,6 +40,7 @@ test("each channel gets a link and no argument, and following it decides nothing
       done();
     },
   });
+  smtp.on("error", () => {});
   const mail = smtp.listen(0, "127.0.0.1");
   await Promise.all([once(web, "listening"), once(mail, "listening")]);
   const [webPort, mailPort] = [web, mail].map((it) => (it.address() as AddressInfo).port);
@@ -46,9 +54,13 @@ test("each channel gets a link and no argument, and following it decides nothing
 chat = { kind = "slack", url = "http://127.0.0.1:${webPort}/chat" }
 phone = { kind = "ntfy", url = "http://127.0.0.1:${webPort}/phone" }
 backend = { kind = "webhook", url = "http://127.0.0.1:${webPort}/backend", secret = "${secret}" }
-mail = { kind = "email", url = "smtp://127.0.0.1:${mailPort}", from = "gate@example.com", addresses = ["ops@example.com"] }
+mail = { kind = "email", url = "smtp://gate:p%40ss@localhost:${mailPort}?tls=required", from = "gate@example.com", addresses = ["ops@example.com"] }
 `,
     );
+    const tryMail = () =>
+      run(binary, ["notify", "test", "mail"], { cwd: gate.folder, env: gate.env });
+    await expect(tryMail()).rejects.toThrow(/certificate/);
+    gate.env.SSL_CERT_FILE = cert;
     await gate.serve();
     const hostile = "<!channel> HOSTILE\r\nBcc: all@example.com";
     const action = await gate.write("config/HOSTILE", hostile, { reason: hostile, run: hostile });
@@ -70,7 +82,7 @@ mail = { kind = "email", url = "smtp://127.0.0.1:${mailPort}", from = "gate@exam
     await expect(page.getByRole("button", { name: "Approve" })).toBeEnabled();
     expect((await gate.commit(action)).status).toBe("needs_approval");
 
-    await promisify(execFile)(binary, ["notify", "test", "mail"], { cwd: gate.folder });
+    await tryMail();
     expect(got.get("mail")?.body).toContain("A test.");
   } finally {
     web.close();

@@ -1,5 +1,7 @@
 import { expect } from "@playwright/test";
-import { addAuthenticator, test } from "./gate.js";
+import jsQR from "jsqr";
+import { PNG } from "pngjs";
+import { another, button, byKeyboard, enrol, standing, test, typeInto } from "./gate.js";
 
 test("signing in takes no name, and leads back to the action", async ({ page, gate }) => {
   await gate.enrol(page, "first", "admin");
@@ -12,23 +14,109 @@ test("signing in takes no name, and leads back to the action", async ({ page, ga
   await expect(page.getByRole("heading", { level: 1 })).toHaveText("Create config/a");
 });
 
-test("an admin confirms a newcomer, who can then approve", async ({ page, gate, browser }) => {
+test("people are invited, grouped and revoked by keyboard, with two admins", async ({
+  page,
+  gate,
+}) => {
   await gate.enrol(page, "first", "admin");
-  const newcomer = await browser.newPage();
-  await addAuthenticator(newcomer);
-  await gate.enrol(newcomer, "second", "approver");
-  await expect(newcomer.getByRole("heading", { level: 1 })).toHaveText("Almost there");
+  const second = await gate.colleague(page, "second", "admin");
+  const form = page.getByRole("form", { name: "Invite someone" });
+  await typeInto(form.getByLabel("Name"), "third");
+  await typeInto(form.getByLabel("Groups"), "dba, finance");
+  await page.keyboard.press("Enter");
+  const third = await another(page);
+  await enrol(third, await page.locator(".handout code").innerText());
+  await expect(third.getByRole("heading", { level: 1 })).toHaveText("Almost there");
 
-  await page.getByRole("link", { name: "People" }).click();
-  await page.getByRole("button", { name: "Confirm second" }).click();
-  await expect(page.getByRole("row", { name: "second" })).toContainText("Active");
+  await byKeyboard(page.getByRole("link", { name: "Done" }));
+  const member = page.getByRole("region", { name: "third" });
+  await expect(member).toContainText("another admin must confirm");
+  await second.goto(page.url());
+  await byKeyboard(button(second, "Confirm third"));
+  await expect(second.getByRole("region", { name: "third" })).not.toContainText("Waits");
+  await third.goto((await gate.write("config/a", "1")).url);
+  await byKeyboard(button(third, "Approve"));
+  await expect(standing(third)).toContainText("Approved");
 
-  const action = await gate.write("config/a", "1");
-  await newcomer.goto(action.url);
-  await newcomer.getByRole("button", { name: "Approve" }).click();
-  await expect(newcomer.getByRole("article").getByRole("status")).toContainText("Approved");
-  expect((await gate.commit(action)).status).toBe("succeeded");
-  await newcomer.close();
+  await page.reload();
+  await byKeyboard(member.locator("summary"));
+  await typeInto(member.getByLabel("Groups"), "dba");
+  await byKeyboard(button(member, "Save"));
+  await expect(member.getByRole("heading")).toHaveText("third approver, group dba");
+  await byKeyboard(member.locator("summary"));
+  await byKeyboard(button(member, "Revoke"));
+  await expect(member).toHaveCount(0);
+  await third.reload();
+  await expect(third).toHaveURL(/login/);
+});
+
+test("a phone is added by its QR code, and its session and passkey are ended", async ({
+  page,
+  gate,
+}) => {
+  await gate.enrol(page, "first", "admin");
+  await page.goto(`${gate.url}/people`);
+  await byKeyboard(button(page, "Add a passkey"));
+  const { data, width, height } = PNG.sync.read(
+    await page.getByRole("img", { name: "QR code" }).screenshot(),
+  );
+  const link = jsQR.default(new Uint8ClampedArray(data), width, height)?.data ?? "";
+  await expect(page.locator(".handout code")).toHaveText(link);
+
+  // Another passkey on this device would overwrite the one that it has.
+  await page.goto(link);
+  await byKeyboard(button(page, "Create passkey"));
+  await expect(page.getByRole("alert")).toContainText("already has your passkey");
+  const phone = await another(page);
+  await enrol(phone, link);
+  await page.goto(`${gate.url}/people`);
+  await byKeyboard(button(page, "End session").first());
+  await expect(button(page, "End session")).toHaveCount(1);
+  await phone.reload();
+  await byKeyboard(button(phone, "Sign in"));
+  await expect(button(phone, "Sign out")).toBeVisible();
+  await byKeyboard(button(page, "Remove").last());
+  await expect(button(page, "Remove")).toHaveCount(0);
+  await phone.reload();
+  await byKeyboard(button(phone, "Sign in"));
+  await expect(phone.getByRole("alert")).toContainText("revoked");
+});
+
+test("a lost passkey is replaced from the console, and another admin confirms it", async ({
+  page,
+  gate,
+}) => {
+  await gate.enrol(page, "first", "admin");
+  await gate.colleague(page, "second", "admin");
+  const device = await another(page);
+  await device.goto(gate.run("people", "recover", "second"));
+  await byKeyboard(button(device, "Create passkey"));
+  await expect(device.getByRole("status")).toContainText("once another admin has confirmed it");
+
+  await page.goto(gate.url);
+  await byKeyboard(page.getByRole("complementary").getByRole("link"));
+  await byKeyboard(button(page, "Confirm the passkey of second"));
+  await expect(page.getByRole("complementary")).toHaveCount(0);
+  await byKeyboard(device.getByRole("link", { name: "Done" }));
+  await byKeyboard(button(device, "Sign in"));
+  await expect(button(device, "Sign out")).toBeVisible();
+});
+
+test("an agent is added, rotated and revoked by keyboard", async ({ page, gate }) => {
+  await gate.enrol(page, "first", "admin");
+  await byKeyboard(page.getByRole("link", { name: "Agents" }));
+  await typeInto(page.getByLabel("Name"), "nightly");
+  for (const name of ["Add agent", "Rotate the token of nightly"]) {
+    await byKeyboard(button(page, name));
+    const token = await page.locator(".handout code").innerText();
+    expect((await gate.write("a", "1")).status).toBe(name === "Add agent" ? "succeeded" : 401);
+    gate.token = token;
+    expect((await gate.write("b", "1")).status).toBe("succeeded");
+    await byKeyboard(page.getByRole("link", { name: "Done" }));
+  }
+  await byKeyboard(button(page, "Revoke nightly"));
+  await expect(page.getByRole("main")).not.toContainText("nightly");
+  expect((await gate.write("c", "1")).status).toBe(401);
 });
 
 for (const [name, algorithm] of [
@@ -52,7 +140,7 @@ for (const [name, algorithm] of [
     const action = await gate.write("config/a", "1");
     await page.goto(action.url);
     await page.getByRole("button", { name: "Approve" }).click();
-    await expect(page.getByRole("article").getByRole("status")).toContainText("Approved");
+    await expect(standing(page)).toContainText("Approved");
     expect((await gate.commit(action)).status).toBe("succeeded");
   });
 }

@@ -5,7 +5,7 @@ const chromium = process.env.CHROMIUM ?? execSync("command -v chromium").toStrin
 
 export default defineConfig({
   forbidOnly: true,
-  workers: 1,
+  workers: 2,
   reporter: "list",
   timeout: 60_000,
   expect: { timeout: 15_000 },

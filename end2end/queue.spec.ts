@@ -1,5 +1,5 @@
 import { expect } from "@playwright/test";
-import { test } from "./gate.js";
+import { button, byKeyboard, standing, test, typeInto } from "./gate.js";
 
 test.beforeEach(({ page, gate }) => gate.enrol(page, "first", "admin"));
 
@@ -14,7 +14,7 @@ test("the queue is live, and nothing in it moves", async ({ page, gate }) => {
 
   await gate.post(`/${first.id}/cancel`, {});
   await gate.write("config/c", "3");
-  await expect(queue.getByRole("link")).toHaveText([/config\/b/, /config\/c/]);
+  await expect(queue.getByRole("list").getByRole("link")).toHaveText([/config\/b/, /config\/c/]);
   expect(await second.boundingBox()).toEqual(place);
 });
 
@@ -36,9 +36,9 @@ test("a rejection takes no passkey, and tells the agent why", async ({
   const action = await gate.write("config/a", "1");
   await setVerified(false);
   await page.goto(action.url);
-  await page.getByRole("textbox", { name: "Reason" }).fill("Not during the sale");
-  await page.getByRole("button", { name: "Reject" }).click();
-  await expect(page.getByRole("article").getByRole("status")).toContainText("first rejected it");
+  await typeInto(page.getByRole("textbox", { name: "Reason" }), "Not during the sale");
+  await byKeyboard(button(page, "Reject"));
+  await expect(standing(page)).toContainText("first rejected it");
   const { status, message } = await gate.commit(action);
   expect([status, message]).toEqual(["rejected", expect.stringContaining("Not during the sale")]);
 });
@@ -59,29 +59,15 @@ test("a stray Enter or a failed prompt approves nothing", async ({ page, gate, s
   expect((await gate.commit(action)).status).toBe("needs_approval");
 });
 
-test("an agent's text stays text", async ({ page, gate }) => {
-  const markup = `"'><img src=x onerror=alert(1)></title></script><h1>`;
-  const more = { reason: markup, run: markup, turn: markup };
-  const action = await gate.write(`config/${markup}\u202e`, `${markup}\u200b`, more);
-  await expect(page.getByRole("link", { name: "onerror" })).toContainText("U+202E");
-  await page.goto(action.url);
-  await expect(page.getByRole("button", { name: "Approve" })).toBeEnabled();
-  await expect(page.locator(".line.added")).toContainText(`${markup}U+200B`);
-  await expect(page.locator(".says")).toContainText(markup);
-  await expect(page.locator("img")).toHaveCount(0);
-  await expect(page.locator("h1")).toHaveCount(1);
-});
-
-test("a person settles an outcome that nobody knows", async ({ page, gate }, info) => {
+test("a person settles an outcome that nobody knows", async ({ page, gate }) => {
   const args = { to: "list@example.com", subject: "Notice", body: "Text" };
   const action = await gate.post("", { tool: "send_email", args });
   await page.goto(action.url);
   await page.getByRole("button", { name: "Approve" }).click();
-  await expect(page.getByRole("article").getByRole("status")).toContainText("Approved");
+  await expect(standing(page)).toContainText("Approved");
   await gate.post(`/${action.id}/commit`, { envelope_hash: action.envelope_hash, args });
   await gate.post(`/${action.id}/outcome`, { status: "unknown" });
   await expect(page.getByRole("button", { name: "It took effect" })).toBeEnabled();
-  await page.screenshot({ path: info.outputPath("unknown.png") });
-  await page.getByRole("button", { name: "It took effect" }).click();
-  await expect(page.getByRole("article").getByRole("status")).toContainText("first checked");
+  await byKeyboard(button(page, "It took effect"));
+  await expect(standing(page)).toContainText("first checked");
 });

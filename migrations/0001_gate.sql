@@ -1,9 +1,8 @@
 -- Written for PostgreSQL. server/store/src/dialect.rs respells the types for SQLite.
 -- Times are milliseconds since the Unix epoch.
 
--- The epoch rises with every change to agents, people or policy, and when a grant is revoked.
--- A write that was judged under
--- an older epoch is refused.
+-- The epoch rises with every change to who may do what. A write that was judged under an older
+-- epoch is refused.
 CREATE TABLE tenants (
     tenant TEXT PRIMARY KEY,
     epoch BIGINT NOT NULL
@@ -61,28 +60,43 @@ CREATE TABLE people (
     role TEXT NOT NULL,
     group_names TEXT NOT NULL,
     state TEXT NOT NULL,
-    link_hash BYTEA UNIQUE,
-    link_expires_at BIGINT
+    nomination TEXT NOT NULL
 );
 CREATE UNIQUE INDEX people_by_name ON people (tenant, name) WHERE state <> 'revoked';
 
--- `passkey` stays as it was enrolled, so that every stored signature verifies again.
+-- A person has at most one link for making a passkey.
+CREATE TABLE links (
+    person_id BYTEA PRIMARY KEY REFERENCES people (id),
+    hash BYTEA NOT NULL UNIQUE,
+    is_recovery BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+-- `id` is the SHA-256 of the credential's. `passkey` stays as it was enrolled, so that every stored
+-- signature verifies again.
 CREATE TABLE passkeys (
-    credential_id BYTEA PRIMARY KEY,
+    id BYTEA PRIMARY KEY,
     tenant TEXT NOT NULL,
     person_id BYTEA NOT NULL REFERENCES people (id),
     passkey TEXT NOT NULL,
+    host TEXT NOT NULL,
+    device TEXT NOT NULL,
+    state TEXT NOT NULL,
+    added_at BIGINT NOT NULL,
     counter BIGINT NOT NULL
 );
-CREATE INDEX passkeys_by_person ON passkeys (person_id);
+CREATE INDEX passkeys_by_tenant ON passkeys (tenant, state);
 
--- A session has no tenant until someone signs in.
+-- A session has no passkey until someone signs in.
 CREATE TABLE sessions (
     id_hash BYTEA PRIMARY KEY,
-    tenant TEXT,
+    passkey_id BYTEA,
+    device TEXT,
+    started_at BIGINT,
     data TEXT NOT NULL,
     expires_at BIGINT NOT NULL
 );
+CREATE INDEX sessions_by_passkey ON sessions (passkey_id);
 
 -- An action's content and history are in the log. This row locks it and finds it.
 CREATE TABLE actions (
@@ -145,16 +159,17 @@ CREATE TABLE grant_uses (
     PRIMARY KEY (tenant, grant_id, action_id)
 ) /* clustered */;
 
--- A notice is written with its step, and deleted once it has been sent. `lease` marks those that a gate has taken.
+-- A notice is written with its log entry, and deleted once it has been sent. `subject` is its action,
+-- if it has one. `lease` marks those that a gate has taken.
 CREATE TABLE outbox (
     channel TEXT NOT NULL,
-    action_id BYTEA NOT NULL,
+    subject BYTEA NOT NULL,
     step BIGINT NOT NULL,
     at BIGINT NOT NULL,
     due BIGINT NOT NULL,
     lease BIGINT,
     body TEXT NOT NULL,
-    PRIMARY KEY (channel, action_id, step)
+    PRIMARY KEY (channel, subject, step)
 );
 CREATE INDEX outbox_by_due ON outbox (channel, due);
 
@@ -171,10 +186,44 @@ CREATE TABLE log (
 );
 CREATE UNIQUE INDEX log_by_action ON log (action_id, step);
 
--- What an undo or a card needs, such as a file's old contents or a page of rows, by its SHA-256.
-CREATE TABLE kept (
+-- One sequencer gives committed entries their places, in the order of their ids. It has reached this one.
+CREATE TABLE sequencer (last_id BIGINT NOT NULL);
+INSERT INTO sequencer (last_id) VALUES (0);
+
+-- A tenant's latest checkpoint, and the hashes from which its tree goes on.
+CREATE TABLE heads (
+    tenant TEXT PRIMARY KEY,
+    checkpoint TEXT NOT NULL,
+    frontier BYTEA NOT NULL
+);
+
+-- 256 leaves of a tree: their entries' ids, and the hashes that they added.
+CREATE TABLE leaves (
     tenant TEXT NOT NULL,
+    chunk BIGINT NOT NULL,
+    last_id BIGINT NOT NULL,
+    ids BYTEA NOT NULL,
+    hashes BYTEA NOT NULL,
+    PRIMARY KEY (tenant, chunk)
+);
+CREATE INDEX leaves_by_id ON leaves (tenant, last_id);
+
+-- The places that have a term, among the 65,536 of a block, as a Roaring bitmap. An action's place is
+-- that of its first step. New rows all go into the last block, which keeps writing cheap.
+CREATE TABLE postings (
+    tenant TEXT NOT NULL,
+    block BIGINT NOT NULL,
+    term BYTEA NOT NULL,
+    count BIGINT NOT NULL,
+    places BYTEA NOT NULL,
+    PRIMARY KEY (tenant, block, term)
+);
+
+-- What an undo or a card needs, such as a file's old contents or a page of rows, by its SHA-256.
+-- Secret arguments are here too, and not in the log.
+CREATE TABLE kept (
+    action_id BYTEA NOT NULL,
     hash BYTEA NOT NULL,
     bytes BYTEA NOT NULL,
-    PRIMARY KEY (tenant, hash)
+    PRIMARY KEY (action_id, hash)
 );

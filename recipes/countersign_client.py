@@ -25,6 +25,7 @@ LONGEST_RESULT = 10_000
 ADVICE = {
     "stop": "Do not repeat it or work around it. Tell the user.",
     "propose_again": "Call the tool again if it is still needed.",
+    "revise": "Change the call as they say, and send that.",
     "done": "Do not repeat it.",
     "compensate": "Check what it left behind before you try again.",
 }

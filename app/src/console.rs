@@ -1,9 +1,10 @@
 //! What the islands ask of the server. Each function only delegates.
 
 use countersign_types::ActionId;
-use countersign_types::view::Intent;
+use countersign_types::team::Handout;
 #[cfg(feature = "ssr")]
 use countersign_types::view::Reply;
+use countersign_types::view::{Field, Intent};
 use leptos::prelude::*;
 use leptos::server_fn::codec::Json;
 
@@ -13,10 +14,11 @@ use leptos::server_fn::codec::Json;
 pub trait Console: Send + Sync {
     /// Returns the options for `navigator.credentials`, as JSON.
     async fn begin_prompt(&self, intent: Intent) -> Result<String, String>;
-    async fn finish_prompt(&self, credential: String) -> Result<(), String>;
+    async fn finish_prompt(&self, credential: String) -> Result<Option<Handout>, String>;
     async fn reply(&self, action: ActionId, reply: Reply, words: String) -> Result<(), String>;
     /// Returns the new action.
     async fn undo(&self, action: ActionId) -> Result<ActionId, String>;
+    async fn reveal(&self, action: ActionId) -> Result<Vec<Field>, String>;
     async fn revoke_grant(&self, action: ActionId) -> Result<(), String>;
     async fn settle(&self, action: ActionId, took_effect: bool) -> Result<(), String>;
 }
@@ -32,7 +34,7 @@ pub async fn begin_prompt(intent: Intent) -> Result<String, ServerFnError> {
 }
 
 #[server(prefix = "/console", endpoint = "finish_prompt", input = Json)]
-pub async fn finish_prompt(credential: String) -> Result<(), ServerFnError> {
+pub async fn finish_prompt(credential: String) -> Result<Option<Handout>, ServerFnError> {
     console()?.finish_prompt(credential).await.map_err(ServerFnError::new)
 }
 
@@ -64,6 +66,11 @@ pub async fn revoke_grant(action: ActionId) -> Result<(), ServerFnError> {
 #[server(prefix = "/console", endpoint = "settle", input = Json)]
 pub async fn settle(action: ActionId, took_effect: bool) -> Result<(), ServerFnError> {
     console()?.settle(action, took_effect).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "reveal", input = Json)]
+pub async fn reveal(action: ActionId) -> Result<Vec<Field>, ServerFnError> {
+    console()?.reveal(action).await.map_err(ServerFnError::new)
 }
 
 /// What to tell a person about a call that failed.

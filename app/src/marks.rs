@@ -1,7 +1,7 @@
 //! Small pieces that pages and islands share.
 
-use countersign_types::Class;
 use countersign_types::escape::{self, Piece};
+use countersign_types::{Class, Status};
 use leptos::prelude::*;
 
 /// Text from an agent or a person, on one line.
@@ -27,6 +27,25 @@ pub fn class_badge(class: Class) -> impl IntoView {
         Class::Credential => "Credential",
     };
     view! { <span class=format!("badge {class}")>{label}</span> }
+}
+
+pub fn status_name(status: Status) -> &'static str {
+    match status {
+        Status::Denied => "Denied",
+        Status::Blocked => "Blocked",
+        Status::NeedsApproval => "Waiting",
+        Status::NeedsRevision => "Sent back",
+        Status::Rejected => "Rejected",
+        Status::Cancelled => "Cancelled",
+        Status::Approved => "Approved",
+        Status::Expired => "Expired",
+        Status::Stale => "Stale",
+        Status::Released => "Released",
+        Status::Running => "Running",
+        Status::Succeeded => "Succeeded",
+        Status::Failed => "Failed",
+        Status::Unknown => "Unknown",
+    }
 }
 
 /// A line that is read out when it fills.

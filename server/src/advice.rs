@@ -28,6 +28,9 @@ pub fn for_model(answer: &Answer) -> String {
         (Status::Rejected, _) => {
             "Do not send it again, or do it another way. Ask the user what they want.".to_owned()
         }
+        (_, Next::Revise) if answer.revision.is_some() => {
+            "Send the same call with exactly those values.".to_owned()
+        }
         (_, Next::Revise) => "Change the call as they say, and send that.".to_owned(),
         (_, Next::ProposeAgain) => {
             "Look at the target again, and send the call anew if it is still right.".to_owned()
@@ -38,5 +41,12 @@ pub fn for_model(answer: &Answer) -> String {
         _ => "Tell the user.".to_owned(),
     };
     let reason = answer.reason.map(|reason| format!(", reason: {reason}")).unwrap_or_default();
-    format!("Countersign (status: {status}{reason}, next: {next}). {message}\n{advice}")
+    let edit = of_edit(answer).map(|note| format!("\n{note}")).unwrap_or_default();
+    format!("Countersign (status: {status}{reason}, next: {next}). {message}\n{advice}{edit}")
+}
+
+/// Where the answer is that of an edit of the model's call.
+pub fn of_edit(answer: &Answer) -> Option<String> {
+    let changes = &answer.revision.as_ref().filter(|it| it.id == answer.id)?.changes;
+    Some(format!("Countersign: a person edited these arguments of your call: {changes}"))
 }

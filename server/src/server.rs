@@ -34,6 +34,12 @@ impl Server {
         gate.meet_upstreams(false).await?;
         for (tenant, (file, policy)) in policies {
             policy.warnings.iter().for_each(|warning| tracing::warn!("{}", file.report(warning)));
+            if let Some(admin) = gate.stranded_admins(tenant).await?.first() {
+                tracing::warn!(
+                    "no admin of tenant `{tenant}` has a passkey for this `public_url`; make one with \
+                     `countersign people recover {admin} --tenant {tenant}`"
+                );
+            }
             if let Offered::Proposed(id) = gate.offer_policy(tenant, &file.text).await? {
                 tracing::warn!(
                     "{} differs from the policy in force for tenant `{tenant}`. \

@@ -59,3 +59,10 @@ impl fmt::Display for Tenant {
         f.write_str(&self.0)
     }
 }
+
+impl ActionId {
+    /// When it was proposed.
+    pub fn time(self) -> crate::Timestamp {
+        crate::Timestamp((self.0.as_u128() >> 80) as i64)
+    }
+}

@@ -5,6 +5,7 @@ pub mod escape;
 mod ids;
 mod preview;
 mod records;
+pub mod team;
 mod time;
 pub mod view;
 mod vocabulary;
@@ -15,4 +16,6 @@ pub use ids::{ActionId, AgentId, PersonId, Tenant};
 pub use preview::{Brief, Change, Count, Hunk, Line, List, Mark, Preview, Source, Undo};
 pub use records::{Column, Records, Row, RowVerb};
 pub use time::Timestamp;
-pub use vocabulary::{Class, Next, PersonRole, PersonState, Reason, Scope, Status, UnknownWord};
+pub use vocabulary::{
+    Class, Facet, Next, PasskeyState, PersonRole, PersonState, Reason, Scope, Status, UnknownWord,
+};

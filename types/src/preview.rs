@@ -19,6 +19,9 @@ pub struct Preview {
     pub cautions: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lists: Vec<List>,
+    /// The services that a connector sends it to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub records: Vec<Records>,
 }
@@ -50,6 +53,7 @@ impl Preview {
             brief: None,
             cautions: Vec::new(),
             lists: Vec::new(),
+            destinations: Vec::new(),
             records: Vec::new(),
         }
     }
@@ -140,7 +144,7 @@ pub enum Mark {
     Unterminated,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line<'a> {
     pub mark: Mark,
     pub old: Option<u64>,

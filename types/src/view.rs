@@ -4,10 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::team::Directive;
 use crate::{
     ActionId, Class, Digest, PersonId, PersonRole, PersonState, Preview, Row, Scope, Status,
     Tenant, Timestamp,
 };
+
+/// The actions that one prompt may sign: more than anyone reads at a sitting.
+pub const MAX_TOGETHER: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Person {
@@ -29,6 +33,16 @@ impl Person {
     }
 }
 
+/// What stands around every page of someone who is signed in.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub viewer: Person,
+    pub waiting: u64,
+    /// What everyone should know, each with the address where it is dealt with.
+    pub banners: Vec<(String, &'static str)>,
+    pub now: Timestamp,
+}
+
 /// The actions that wait for people, oldest first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Queue {
@@ -44,6 +58,8 @@ pub struct QueueItem {
     pub class: Class,
     pub title: String,
     pub detail: String,
+    /// Its agent and run, in words.
+    pub run: String,
     pub is_escalated: bool,
     /// `None` where it is its outcome that is in question.
     pub deadline: Option<Timestamp>,
@@ -62,17 +78,29 @@ pub struct Standing {
     pub so_far: Option<String>,
     pub is_escalated: bool,
     pub can_undo: bool,
+    /// The action that an edit of its arguments made.
+    pub revision: Option<ActionId>,
 }
 
 /// What it takes to approve an action.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answering {
-    pub envelope: Digest,
+    pub shown: Shown,
+    pub can_edit: bool,
     /// The gate's own count after a space, or nothing.
     pub size: String,
     pub choices: Vec<Choice>,
     /// The number that must be typed first.
     pub confirm_count: Option<u64>,
+}
+
+/// The gate's word that it drew a card for one person.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shown {
+    pub action: ActionId,
+    pub envelope: Digest,
+    pub at: Timestamp,
+    pub proof: Digest,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,11 +168,23 @@ pub struct Card {
     pub at_issue: Vec<String>,
     /// The actions whose grants let it through.
     pub grants: Vec<ActionId>,
+    /// Where it sends something.
+    pub destinations: Vec<String>,
+    /// The commands that need a person, to mark in the arguments.
+    pub commands: Vec<String>,
     pub preview: Option<Preview>,
     /// For each of the preview's `records`, the rows in view.
     pub rows: Vec<Rows>,
     /// The action that it reverses.
     pub undoes: Option<ActionId>,
+    /// The action whose arguments a person edited to make it, and who that was.
+    pub revises: Option<(ActionId, String)>,
+    /// Its run's latest actions before it.
+    pub earlier: Vec<Earlier>,
+    /// Where it has secrets: whether the viewer may reveal them.
+    pub may_reveal: Option<bool>,
+    /// Why it cannot be signed with others.
+    pub stands_alone: Option<String>,
     /// The caller's own preview, field by field.
     pub supplied: Vec<Field>,
     pub facts: Vec<Field>,
@@ -155,6 +195,14 @@ pub struct Card {
     pub result: Vec<Field>,
 }
 
+#[derive(Clone, Debug)]
+pub struct Earlier {
+    pub id: ActionId,
+    pub title: String,
+    pub status: Status,
+    pub at: Timestamp,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Rows {
     pub shown: Vec<Row>,
@@ -163,11 +211,21 @@ pub struct Rows {
 }
 
 /// One member of a JSON object. A string appears as its text, anything else as JSON.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
     pub value: String,
     pub is_text: bool,
+}
+
+/// An action's arguments, as a form has them.
+#[derive(Clone, Debug)]
+pub struct Editing {
+    pub id: ActionId,
+    pub title: String,
+    pub fields: Vec<Field>,
+    /// Why the last edit made no action.
+    pub refusal: Option<String>,
 }
 
 /// What a passkey prompt is for.
@@ -186,10 +244,11 @@ pub enum Intent {
         scope: Scope,
         /// What the person typed to confirm it.
         count: Option<u64>,
+        shown: Option<Shown>,
     },
-    Confirm {
-        newcomer: PersonId,
-    },
+    /// Each is approved once.
+    ApproveAll(Vec<Shown>),
+    Direct(Directive),
 }
 
 fn once() -> Scope {

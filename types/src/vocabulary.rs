@@ -141,10 +141,39 @@ words! {
         Policy = "policy",
     }
 
+    /// What the audit trail can be searched by.
+    Facet {
+        Run = "run",
+        Agent = "agent",
+        Role = "role",
+        Person = "person",
+        Tool = "tool",
+        Resource = "resource",
+        /// A status that an action has had, or the kind of another entry.
+        Event = "event",
+        Reason = "reason",
+        DeniedTool = "denied_tool",
+        /// The resource on which a denial turned.
+        DeniedResource = "denied_resource",
+        /// How long people took to decide.
+        Wait = "wait",
+        /// The id of the person whose passkeys or powers an entry is about.
+        Subject = "subject",
+        /// The number of its quarter of an hour.
+        Time = "time",
+    }
+
     PersonRole {
         Admin = "admin",
         Approver = "approver",
         Auditor = "auditor",
+    }
+
+    PasskeyState {
+        /// It came by recovery, and signs nothing yet.
+        Waiting = "waiting",
+        Active = "active",
+        Removed = "removed",
     }
 
     PersonState {

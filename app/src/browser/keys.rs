@@ -7,18 +7,18 @@ use web_sys::HtmlElement;
 
 pub fn listen() {
     window_event_listener(ev::keydown, |event| {
-        let is_typing = document()
-            .active_element()
-            .is_some_and(|it| it.matches("input[type=text], input[type=search]") == Ok(true));
+        let is_typing = find(":is(input[type=text], input[type=search]):focus").is_some();
         if is_typing || event.ctrl_key() || event.meta_key() || event.alt_key() {
             return;
         }
-        let from = if find(".queue a:focus").is_some() { "a:focus" } else { "a[aria-current]" };
+        let from = if find(".queue li :focus").is_some() { ":focus" } else { "[aria-current]" };
         let target = match event.key().as_str() {
-            "j" => find(&format!(".queue li:has({from}) ~ li a[href]"))
-                .or_else(|| find(".queue li a[href]")),
-            "k" => find(&format!(".queue li:has(+ li {from}) a[href]")),
-            "/" => find(".queue input"),
+            "j" => find(&format!(".queue li:has({from}) ~ li .item[href]"))
+                .or_else(|| find(".item[href]")),
+            "k" => find(&format!(".queue li:has(+ li {from}) .item[href]")),
+            "x" => find(&format!(".queue li:has({from}) input")).inspect(|it| it.click()),
+            "r" => find(".queue form:has(:checked) .together button").inspect(|it| it.click()),
+            "/" => find(".queue input[type=search]"),
             _ => None,
         };
         if target.is_some_and(|it| it.focus().is_ok()) {

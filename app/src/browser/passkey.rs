@@ -1,3 +1,4 @@
+use countersign_types::team::Handout;
 use countersign_types::view::Intent;
 use js_sys::{JSON, Object, Promise, Reflect};
 use wasm_bindgen::prelude::*;
@@ -18,7 +19,7 @@ extern "C" {
 }
 
 /// One passkey prompt, from the gate's challenge to its acceptance of the answer.
-pub async fn prompt(intent: Intent) -> Result<(), String> {
+pub async fn prompt(intent: Intent) -> Result<Option<Handout>, String> {
     let creates = matches!(intent, Intent::Enrol { .. });
     let options = begin_prompt(intent).await.map_err(explain)?;
     let credential = ask_authenticator(&options, creates).await.map_err(describe)?;
@@ -40,6 +41,9 @@ fn describe(error: JsValue) -> String {
     match String::from(error.name()).as_str() {
         "NotAllowedError" | "AbortError" => {
             "the passkey prompt was closed, so nothing was signed".into()
+        }
+        "InvalidStateError" => {
+            "this device already has your passkey; use another, or sign in".into()
         }
         "ReferenceError" | "TypeError" => "this browser cannot use passkeys; update it".into(),
         _ => error.message().into(),

@@ -5,20 +5,22 @@ use countersign_types::words::grouped;
 use countersign_types::{ActionId, Scope};
 use leptos::prelude::*;
 
-use super::passkey_button::Attempt;
+use super::attempt::Attempt;
 use crate::browser::passkey;
 use crate::console::{escalate, explain, reject, send_back};
 use crate::marks::{alert, text};
 
 pub fn choices(id: ActionId, answering: Answering, is_escalated: Memo<bool>) -> AnyView {
-    let Answering { envelope, size, choices, confirm_count } = answering;
+    let Answering { shown, can_edit, size, choices, confirm_count } = answering;
+    let envelope = shown.envelope;
     let (attempt, scope) = (Attempt::new(), RwSignal::new(Scope::Once));
     let (note, typed) = (RwSignal::new(String::new()), StoredValue::new(String::new()));
     let on_approve = move |_| {
         let digits: String =
             typed.get_value().chars().filter(|c| !", .'’\u{A0}\u{202F}".contains(*c)).collect();
         let (scope, count) = (scope.get_untracked(), digits.parse().ok());
-        attempt.start(passkey::prompt(Intent::Approve { action: id, envelope, scope, count }))
+        let intent = Intent::Approve { action: id, envelope, scope, count, shown: Some(shown) };
+        attempt.start(async { passkey::prompt(intent).await.map(drop) })
     };
     let button = move |label: &'static str, reply: Reply| {
         let on_click = move |_| {
@@ -96,6 +98,7 @@ pub fn choices(id: ActionId, answering: Answering, is_escalated: Memo<bool>) -> 
                 {button("Reject", Reply::Reject)}
                 {button("Send back", Reply::SendBack)}
                 {button("Escalate", Reply::Escalate)}
+                {can_edit.then(|| view! { <a class="button" href=format!("/actions/{id}/edit")>"Edit"</a> })}
             </div>
             <div class="sign">
                 {confirm}

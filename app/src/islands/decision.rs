@@ -3,35 +3,16 @@ use countersign_types::words::span;
 use countersign_types::{ActionId, Status, Timestamp};
 use leptos::prelude::*;
 
+use super::attempt::{Attempt, go_to};
 use super::choices::choices;
-use super::passkey_button::{Attempt, go_to};
 use crate::browser::live;
 use crate::console::{explain, settle, undo};
-use crate::marks::{alert, text};
+use crate::marks::{alert, status_name, text};
 
 fn follow(drawn: Standing) -> Memo<Standing> {
     Memo::new(move |_| {
         live::latest(|update| update.standing.clone()).flatten().unwrap_or(drawn.clone())
     })
-}
-
-fn heading(status: Status) -> &'static str {
-    match status {
-        Status::Denied => "Denied",
-        Status::Blocked => "Blocked",
-        Status::NeedsApproval => "Waiting",
-        Status::NeedsRevision => "Sent back",
-        Status::Rejected => "Rejected",
-        Status::Cancelled => "Cancelled",
-        Status::Approved => "Approved",
-        Status::Expired => "Expired",
-        Status::Stale => "Stale",
-        Status::Released => "Released",
-        Status::Running => "Running",
-        Status::Succeeded => "Succeeded",
-        Status::Failed => "Failed",
-        Status::Unknown => "Unknown",
-    }
 }
 
 /// The last of a card's figures: the time that is left, or how it ended.
@@ -45,7 +26,7 @@ pub fn TimeLeft(standing: Standing, now: Timestamp) -> impl IntoView {
             (Status::NeedsApproval, Some(left)) => ("Expires in", left, "if nobody answers"),
             (Status::Approved, Some(left)) => ("Expires in", left, "if it is not committed"),
             (Status::Unknown, _) => ("Status", "Unknown".to_owned(), "someone must check"),
-            _ => ("Status", heading(status).to_owned(), "nothing to decide"),
+            _ => ("Status", status_name(status).to_owned(), "nothing to decide"),
         }
     });
     view! {
@@ -71,20 +52,7 @@ pub fn Decision(id: ActionId, answering: Answering, standing: Standing) -> impl 
             |next| view! { <a class="button" href=format!("/actions/{next}")>"Next action"</a> },
         )
     };
-    let outcome = move || {
-        let Standing { status, account, barred, .. } = standing.get();
-        (!is_open.get()).then(|| {
-            view! {
-                <div class=format!("outcome {status}")>
-                    <div>
-                        <strong>{heading(status)}</strong>
-                        <p>{text(&account)} " " {barred.as_deref().map(text)}</p>
-                    </div>
-                    {next}
-                </div>
-            }
-        })
-    };
+    let outcome = move || (!is_open.get()).then(|| outcome(&standing.get(), next.into_any()));
     let (is_escalated, can_undo) = (
         Memo::new(move |_| standing.get().is_escalated),
         Memo::new(move |_| standing.get().can_undo),
@@ -96,6 +64,28 @@ pub fn Decision(id: ActionId, answering: Answering, standing: Standing) -> impl 
         {move || is_in_doubt.get().then(|| settling(id))}
         {move || can_undo.get().then(|| undoing(id))}
     }
+}
+
+/// How it stands. `onward` is where to go from here, unless an edit of it leads on.
+pub fn outcome(standing: &Standing, onward: AnyView) -> AnyView {
+    let Standing { status, account, barred, revision, .. } = standing;
+    let onward = match revision {
+        Some(id) => {
+            view! { <a class="button" href=format!("/actions/{id}")>"Open the edited action"</a> }
+                .into_any()
+        }
+        None => onward,
+    };
+    view! {
+        <div class=format!("outcome {status}")>
+            <div>
+                <strong>{status_name(*status)}</strong>
+                <p>{text(account)} " " {barred.as_deref().map(text)}</p>
+            </div>
+            {onward}
+        </div>
+    }
+    .into_any()
 }
 
 fn undoing(id: ActionId) -> AnyView {

@@ -1,7 +1,7 @@
 use countersign_types::ActionId;
 use leptos::prelude::*;
 
-use super::passkey_button::{Attempt, go_to};
+use super::attempt::{Attempt, go_to};
 use crate::console::{explain, revoke_grant};
 use crate::marks::alert;
 

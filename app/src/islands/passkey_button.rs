@@ -1,65 +1,102 @@
+use countersign_types::team::{Directive, Handout, Powers};
 use countersign_types::view::Intent;
+use leptos::ev::MouseEvent;
 use leptos::prelude::*;
-use leptos::task::spawn_local;
+use wasm_bindgen::prelude::*;
+use web_sys::{FormData, HtmlButtonElement};
 
+use super::attempt::{Attempt, go_to};
 use crate::browser::passkey;
 use crate::marks::alert;
 
-/// A request to the gate that a click starts, one at a time.
-#[derive(Clone, Copy)]
-pub struct Attempt {
-    /// False until the WASM has loaded, so that no click is lost, and while a request is out.
-    is_idle: RwSignal<bool>,
-    pub error: RwSignal<String>,
+#[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(js_namespace = ["navigator", "clipboard"], js_name = writeText)]
+    fn copy(text: &str);
 }
 
-impl Attempt {
-    pub fn new() -> Self {
-        let attempt = Self { is_idle: RwSignal::new(false), error: RwSignal::default() };
-        Effect::new(move || attempt.is_idle.set(true));
-        attempt
-    }
-
-    pub fn is_busy(self) -> bool {
-        !self.is_idle.get()
-    }
-
-    pub fn rest(self) {
-        self.is_idle.set(true);
-    }
-
-    /// After a success the buttons stay off: what they were for is done.
-    pub fn start(self, request: impl Future<Output = Result<(), String>> + 'static) {
-        self.is_idle.set(false);
-        self.error.set(String::new());
-        spawn_local(async move {
-            if let Err(message) = request.await {
-                self.error.set(message);
-                self.is_idle.set(true);
+/// Starts a passkey prompt, and goes to `then` once the gate has accepted it. In a form, the form's
+/// fields fill in the directive. `about` tells it from its neighbours for a screen reader.
+#[island]
+pub fn PasskeyButton(
+    intent: Intent,
+    label: String,
+    then: String,
+    #[prop(optional)] about: Option<String>,
+) -> impl IntoView {
+    let (attempt, handout, then) = (Attempt::new(), RwSignal::new(None), StoredValue::new(then));
+    let click = move |event: MouseEvent| {
+        event.prevent_default();
+        let form = event_target::<HtmlButtonElement>(&event).form();
+        let mut intent = intent.clone();
+        if let (Intent::Direct(directive), Some(form)) = (&mut intent, form) {
+            if !form.report_validity() {
+                return;
+            }
+            FormData::new_with_form(&form).iter().for_each(|fields| fill(directive, fields));
+        }
+        attempt.start(async move {
+            match passkey::prompt(intent).await? {
+                None => go_to(&then.get_value()),
+                given => {
+                    handout.set(given);
+                    Ok(())
+                }
             }
         });
-    }
-}
-
-pub fn go_to(path: &str) -> Result<(), String> {
-    window().location().replace(path).map_err(|_| "reload the page".to_owned())
-}
-
-/// Starts a passkey prompt, and goes to `then` once the gate has accepted it.
-#[island]
-pub fn PasskeyButton(intent: Intent, label: String, then: String) -> impl IntoView {
-    let attempt = Attempt::new();
-    let click = move |_| {
-        let (intent, then) = (intent.clone(), then.clone());
-        attempt.start(async move {
-            passkey::prompt(intent).await?;
-            go_to(&then)
-        });
     };
+    let name = about.filter(|about| !about.is_empty()).map(|about| format!("{label} {about}"));
     view! {
-        <button type="button" class="primary" disabled=move || attempt.is_busy() on:click=click>
+        <button
+            class:primary=name.is_none()
+            aria-label=name.clone()
+            hidden=move || handout.with(Option::is_some)
+            disabled=move || attempt.is_busy()
+            on:click=click
+        >
             {label}
         </button>
         {alert(attempt.error)}
+        <div class="handout" role="status">{move || handout.get().map(|it| show(it, then.get_value()))}</div>
     }
+}
+
+fn fill(directive: &mut Directive, fields: &FormData) {
+    let field = |name| fields.get(name).as_string().unwrap_or_default().trim().to_owned();
+    let grant = |powers: &mut Powers| {
+        powers.role = field("role").parse().unwrap_or(powers.role);
+        let groups = field("groups");
+        powers.groups = groups
+            .split(',')
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+            .map(str::to_owned)
+            .collect();
+    };
+    match directive {
+        Directive::Invite { name, powers } => {
+            *name = field("name");
+            grant(powers);
+        }
+        Directive::SetPowers { powers, .. } => grant(powers),
+        Directive::AddAgent { name, role, owner } => {
+            (*name, *role, *owner) =
+                (field("name"), field("role"), Some(field("owner")).filter(|it| !it.is_empty()));
+        }
+        _ => {}
+    }
+}
+
+fn show(Handout { note, secret, code }: Handout, then: String) -> AnyView {
+    let code = code.map(|(width, path)| {
+        view! {
+            <svg class="qr" viewBox=format!("0 0 {width} {width}") role="img" aria-label="The link, as a QR code">
+                <path d=path />
+            </svg>
+        }
+    });
+    let secret = secret.map(|secret| {
+        view! { <code>{secret.clone()}</code> <button type="button" on:click=move |_| copy(&secret)>"Copy"</button> }
+    });
+    view! { <p>{note}</p> {code} {secret} <a class="button" href=then>"Done"</a> }.into_any()
 }

@@ -1,4 +1,5 @@
-use countersign_types::view::{Queue, QueueItem};
+use countersign_types::escape::visible;
+use countersign_types::view::{MAX_TOGETHER, Queue, QueueItem};
 use countersign_types::words::{grouped, span};
 use countersign_types::{ActionId, Timestamp};
 use leptos::prelude::*;
@@ -14,6 +15,7 @@ pub fn QueueList(
     queue: Queue,
     open: Option<ActionId>,
     search: String,
+    is_grouped: bool,
     now: Timestamp,
 ) -> impl IntoView {
     let search = StoredValue::new(search);
@@ -23,14 +25,19 @@ pub fn QueueList(
     });
     let queue =
         Memo::new(move |_| live::latest(|update| update.queue.clone()).unwrap_or(queue.clone()));
-    let rows = Memo::new(move |before: Option<&Vec<QueueItem>>| {
+    // Each with whether it starts a group.
+    let rows = Memo::new(move |before: Option<&Vec<(QueueItem, bool)>>| {
         let waiting = queue.get().items;
         let is_watched = live::link() != Link::Resting && !waiting.is_empty();
         let mut rows = before.filter(|_| is_watched).cloned().unwrap_or_default();
+        // Only those that come now may be put between others.
+        let fixed = rows.len().saturating_sub(1);
         for item in waiting {
-            match rows.iter_mut().find(|row| row.id == item.id) {
-                Some(row) => *row = item,
-                None => rows.push(item),
+            let last_of_run = rows.iter().skip(fixed).rposition(|(row, _)| row.run == item.run);
+            match (rows.iter_mut().find(|(row, _)| row.id == item.id), last_of_run) {
+                (Some((row, _)), _) => *row = item,
+                (None, Some(last)) if is_grouped => rows.insert(fixed + last + 1, (item, false)),
+                (None, _) => rows.push((item, is_grouped)),
             }
         }
         rows
@@ -41,28 +48,37 @@ pub fn QueueList(
             _ if live::link() == Link::Down => {
                 Some("Reconnecting. This list may be behind.".to_owned())
             }
-            0 if !search.get_value().is_empty() => Some("Nothing that waits matches.".to_owned()),
+            0 if queue.with(|queue| queue.total) > 0 => {
+                Some("Nothing that waits matches.".to_owned())
+            }
             0 => Some("Nothing is waiting.".to_owned()),
             _ => (total > shown)
                 .then(|| format!("{} more join as these are decided.", grouped(total - shown))),
         }
     };
     view! {
-        <ol>
-            <For each=move || rows.get() key=|item| (item.id, item.deadline.is_some(), item.is_escalated) children=move |item| row(item, queue, open, search, now) />
-        </ol>
+        <form action="/review">
+            <ol>
+                <For
+                    each=move || rows.get()
+                    key=|(item, starts)| (item.id, item.deadline.is_some(), item.is_escalated, *starts)
+                    children=move |item| row(item, queue, open, search, now)
+                />
+            </ol>
+            <div class="together"><button class="primary">"Review these together"</button></div>
+        </form>
         <p class="note" role="status">{note}</p>
     }
 }
 
 fn row(
-    item: QueueItem,
+    (item, starts_group): (QueueItem, bool),
     queue: Memo<Queue>,
     open: Option<ActionId>,
     search: StoredValue<String>,
     now: Timestamp,
 ) -> impl IntoView {
-    let QueueItem { id, class, title, detail, is_escalated, deadline } = item;
+    let QueueItem { id, class, title, detail, run, is_escalated, deadline } = item;
     let address = format!("/actions/{id}?{}", search.get_value()).trim_end_matches('?').to_owned();
     let detail = if is_escalated { format!("Escalated · {detail}") } else { detail };
     let waits = move || queue.with(|queue| queue.items.iter().any(|item| item.id == id));
@@ -75,7 +91,9 @@ fn row(
     };
     view! {
         <li>
+            {starts_group.then(|| group(run, queue))}
             <a
+                class="item"
                 href=move || waits().then(|| address.clone())
                 aria-current=(open == Some(id)).then_some("true")
             >
@@ -84,8 +102,24 @@ fn row(
                 <span class="time">{time}</span>
                 <span class="detail">{text(&detail)}</span>
             </a>
+            {deadline.map(|_| view! {
+                <label class="pick">
+                    <input type="checkbox" name="action" value=id.to_string() autocomplete="off"
+                        aria-label=format!("Select {}", visible(&title)) disabled=move || !waits() />
+                </label>
+            })}
         </li>
     }
+}
+
+fn group(run: String, queue: Memo<Queue>) -> AnyView {
+    let name = text(&run);
+    let review = move || {
+        let all = queue.get().items.into_iter().filter(|it| it.run == run && it.deadline.is_some());
+        let all: Vec<_> = all.take(MAX_TOGETHER).map(|it| format!("action={}", it.id)).collect();
+        (all.len() > 1).then(|| view! { <a href=format!("/review?{}", all.join("&"))>{format!("Review {}", all.len())}</a> })
+    };
+    view! { <p class="group">{name} {review}</p> }.into_any()
 }
 
 fn waiting(drawn: u64) -> u64 {

@@ -1,22 +1,33 @@
 //! One action: what will change, how much, where, whether it can be undone, who asks, why it
 //! needs a person and how long they have. Then the evidence, and last the agent's own words.
 
-use countersign_types::view::{Card, Standing};
+use countersign_types::view::{Card, Earlier, Standing};
 use countersign_types::words::{counted, grouped};
 use countersign_types::{Class, Source, Timestamp, Undo};
 use leptos::prelude::*;
 
+use super::parts::{ago, status, with_code};
 use super::queue::heading;
 use super::{Pages, evidence};
-use crate::islands::{Decision, TimeLeft};
+use crate::islands::{Reveal, TimeLeft};
 use crate::marks::{class_badge, escaped, text};
+
+const SHOWN_DESTINATIONS: usize = 20;
+
+/// What a card is to its page.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Setting {
+    Subject,
+    BesideQueue,
+    Among,
+}
 
 pub fn card(
     card: &Card,
     standing: &Standing,
     now: Timestamp,
-    is_main: bool,
-    pages: &Pages,
+    (setting, pages): (Setting, &Pages),
+    footer: AnyView,
 ) -> AnyView {
     let why = match card.needs.is_empty() {
         true => format!("Rule: {}", card.why),
@@ -39,35 +50,63 @@ pub fn card(
     let others = card.run.as_ref().map(
         |_| view! { <li><a href=card.run_link.clone()>"what else this run waits for"</a></li> },
     );
-    let (id, answering, for_time, standing) =
-        (card.id, card.answering.clone(), standing.clone(), standing.clone());
+    let edited = card.revises.as_ref().map(|(id, by)| {
+        view! { <p class="caution">{text(by)} " edited the arguments of " <a href=format!("/actions/{id}")>"the agent's own call"</a> "."</p> }
+    });
+    let secrets = card.may_reveal.map(|may_reveal| {
+        let id = card.id;
+        view! {
+            <div class="line-up secrets">
+                <span class="note">"Its secrets are masked, and the signature still binds them. Revealing them is logged."</span>
+                {may_reveal.then(|| view! { <Reveal id /> })}
+            </div>
+        }
+    });
+    let standing = standing.clone();
     view! {
         <article class="panel card">
             <div class="body">
                 <p class="why">{card.class.map(class_badge)} <span>{with_code(&why)}</span></p>
-                {heading(is_main, text(&card.title))}
+                {heading(setting == Setting::Subject, text(&card.title))}
                 <ul class="who">{who(card)} {undone} {grants.collect_view()} {others}</ul>
                 <div class="figures">
                     {size(card)} {touched(card)} {undo(card)}
-                    <div><TimeLeft standing=for_time now /></div>
+                    <div><TimeLeft standing now /></div>
                 </div>
                 {cautions.map(|caution| view! { <p class="caution">{with_code(caution)}</p> }).collect_view()}
-                {evidence::sections(card, pages)}
+                {edited}
+                {destinations(&card.destinations)}
+                {evidence::sections(card, setting, pages)}
+                {secrets}
+                {earlier(&card.earlier, now)}
                 {says}
             </div>
-            <footer class="decision"><Decision id answering standing /></footer>
+            <footer class="decision">{footer}</footer>
         </article>
     }
     .into_any()
 }
 
-/// Rules put names in backticks.
-fn with_code(sentence: &str) -> AnyView {
-    let draw = |(index, piece)| match index % 2 {
-        0 => text(piece),
-        _ => view! { <code>{text(piece)}</code> }.into_any(),
+fn destinations(all: &[String]) -> Option<AnyView> {
+    let shown = all.iter().take(SHOWN_DESTINATIONS).map(|it| view! { <code>{text(it)}</code> " " });
+    let more = all
+        .len()
+        .checked_sub(SHOWN_DESTINATIONS + 1)
+        .map(|more| format!("and {} more, under Resources", more + 1));
+    (!all.is_empty()).then(|| view! { <p class="outbound"><strong>"Goes to "</strong> {shown.collect_view()} {more}</p> }.into_any())
+}
+
+fn earlier(actions: &[Earlier], now: Timestamp) -> Option<AnyView> {
+    let item = |it: &Earlier| {
+        view! {
+            <li class="line-up">
+                <span>{status(it.status)} " " <a href=format!("/actions/{}", it.id)>{text(&it.title)}</a></span>
+                <span class="note">{ago(it.at, now)}</span>
+            </li>
+        }
     };
-    sentence.split('`').enumerate().map(draw).collect_view().into_any()
+    let list = actions.iter().map(item).collect_view();
+    (!actions.is_empty()).then(|| view! { <details class="evidence" open><summary>"Earlier in this run"</summary><ol>{list}</ol></details> }.into_any())
 }
 
 /// Each name stands in its own item, so that none can pass for the next.

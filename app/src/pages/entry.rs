@@ -17,25 +17,30 @@ pub fn sign_in(then: &str) -> AnyView {
         <p>"Use the passkey that you made for this gate. There is no name or password to type."</p>
         <PasskeyButton intent=Intent::SignIn label="Sign in with a passkey".into() then />
         <p class="note">
-            "No passkey yet? Ask the gate's operator for a link. They make one with "
-            <code>"countersign people invite"</code> "."
+            "No passkey yet? Ask an admin for a link. If you have lost yours, or the gate has moved to this address, its operator runs "
+            <code>"countersign people recover"</code> "."
         </p>
     };
     panel("Sign in", content)
 }
 
-pub fn enrol(invitee: &Person, secret: &str) -> AnyView {
+pub fn enrol(invitee: &Person, is_recovery: bool, secret: &str) -> AnyView {
     let intent = Intent::Enrol { secret: secret.to_owned() };
     let (name, role) = (text(&invitee.name), invitee.role.as_str());
+    let (title, lead) = match invitee.is_active() {
+        true if is_recovery => ("Replace your passkey", "This replaces the passkeys of "),
+        true => ("Add a passkey", "This adds a passkey on this device for "),
+        false => ("Welcome to Countersign", "You are invited as "),
+    };
     let content = view! {
         <p>
-            "You are invited as " <strong>{name}</strong> ", with the role " <strong>{role}</strong>
+            {lead} <strong>{name}</strong> ", with the role " <strong>{role}</strong>
             ". Your passkey signs you in, and signs each change that you approve."
         </p>
         <PasskeyButton intent label="Create passkey".into() then="/".into() />
         <p class="note">"This link works once."</p>
     };
-    panel("Welcome to Countersign", content)
+    panel(title, content)
 }
 
 pub fn unconfirmed() -> AnyView {

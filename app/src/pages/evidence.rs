@@ -1,91 +1,79 @@
 //! The diff, the arguments and all else that a card offers to read.
 
-use std::ops::Range;
-
 use countersign_types::view::{Card, Field};
 use countersign_types::words::grouped;
-use countersign_types::{ActionId, Change, Line, List, Mark, Source};
+use countersign_types::{List, Source};
 use leptos::prelude::*;
 
+use super::card::Setting;
 use super::paging::{drawn_size, page_of, row_sized};
-use super::{Pages, records, words};
-use crate::marks::{escaped, text};
+use super::parts::address;
+use super::{Pages, command, diff, records};
+use crate::marks::text;
 
-enum Row<'a> {
-    File(&'a Change),
-    /// Unchanged lines that are left out.
-    Gap,
-    /// With the bytes that differ from its counterpart.
-    Line(Line<'a>, Range<usize>),
-    /// A piece of a field's name and of its value.
-    Field {
-        name: Option<&'a str>,
-        value: &'a str,
-        is_quoted: bool,
-    },
+/// A piece of a field's name and of its value.
+struct Row<'a> {
+    name: Option<&'a str>,
+    value: &'a str,
+    is_quoted: bool,
 }
 
 struct Section<'a> {
+    card: &'a Card,
+    pages: &'a Pages,
     title: &'a str,
     /// Its name in the address.
     key: &'static str,
+    has_anchor: bool,
     page: Option<usize>,
     is_open: bool,
 }
 
-pub fn sections(card: &Card, pages: &Pages) -> AnyView {
+pub fn sections(card: &Card, setting: Setting, pages: &Pages) -> AnyView {
     let changes = card.preview.as_ref().map_or(&[][..], |preview| &preview.changes);
     // Where the gate measured, the diff is the evidence. Elsewhere the arguments are.
     let is_supplied = card.preview.as_ref().is_some_and(|it| it.source != Source::Measured);
     let lists = card.preview.as_ref().map_or(&[][..], |preview| &preview.lists);
     let is_unmeasured = (changes.is_empty() && lists.is_empty()) || is_supplied;
     let title = if is_supplied { "What changes, as the caller has it" } else { "What changes" };
-    let section = |title, key, page, is_open| Section { title, key, page, is_open };
+    let has_anchor = setting != Setting::Among;
+    let section =
+        |title, key, page, is_open| Section { card, pages, title, key, has_anchor, page, is_open };
     let list = |list: &List| {
         let items = list.items.iter().flat_map(|(name, value)| field_rows(name, value, false));
-        Section { title: &list.title, key: "lists", page: pages.lists, is_open: true }
-            .draw(card.id, items)
+        Section { title: &list.title, has_anchor: false, ..section("", "lists", pages.lists, true) }
+            .fields(items, &[])
     };
+    let other_view = (has_anchor && changes.iter().any(|it| it.added > 0 && it.removed > 0)).then(|| {
+        let other = Pages { split: !pages.split, ..pages.clone() };
+        let href = address(&format!("/actions/{}", card.id), &other.carried());
+        view! { <a class="layout" href=href>{if pages.split { "Unified" } else { "Side by side" }}</a> }
+    });
+    let rows = changes.iter().flat_map(|change| diff::rows(change, pages.split));
+    let diff = section(title, "changes", pages.changes, true)
+        .draw(rows, diff::Row::size, |rows| (other_view, diff::draw(rows)).into_any());
     [
         section("What needs approval", "asks", pages.asks, true)
-            .draw(card.id, resources(&card.at_issue)),
+            .fields(resources(&card.at_issue), &[]),
         section("Facts, worked out by the gate", "facts", pages.facts, true)
-            .draw(card.id, fields(&card.facts)),
+            .fields(fields(&card.facts), &[]),
         Some(lists.iter().filter_map(list).collect_view().into_any()),
         Some(records::sections(card)),
-        section(title, "changes", pages.changes, true)
-            .draw(card.id, changes.iter().flat_map(change_rows)),
+        diff,
         section("The target, looked up by the gate", "lookup", pages.lookup, card.facts.is_empty())
-            .draw(card.id, fields(&card.lookup)),
+            .fields(fields(&card.lookup), &[]),
         section("Arguments", "arguments", pages.arguments, is_unmeasured)
-            .draw(card.id, fields(&card.arguments)),
+            .fields(fields(&card.arguments), &card.commands),
         section("Resources", "resources", pages.resources, false)
-            .draw(card.id, resources(&card.resources)),
+            .fields(resources(&card.resources), &[]),
         section("Preview supplied by the caller, unverified", "supplied", pages.supplied, true)
-            .draw(card.id, fields(&card.supplied)),
-        section("Result", "result", pages.result, false).draw(card.id, fields(&card.result)),
+            .fields(fields(&card.supplied), &[]),
+        section("Result", "result", pages.result, false).fields(fields(&card.result), &[]),
     ]
     .into_iter()
     .flatten()
     .collect_view()
     .into_any()
-}
-
-fn change_rows(change: &Change) -> impl Iterator<Item = Row<'_>> {
-    let hunks = change.hunks.iter().flat_map(|hunk| {
-        let lines: Vec<_> = hunk.lines().collect();
-        let marks = words::changed(&lines);
-        let lines = lines.into_iter().zip(marks).flat_map(
-            |(Line { mark, mut old, mut new, text: whole }, changed)| {
-                row_sized(whole).map(move |text| {
-                    let changed = if text.len() == whole.len() { changed.clone() } else { 0..0 };
-                    Row::Line(Line { mark, old: old.take(), new: new.take(), text }, changed)
-                })
-            },
-        );
-        (hunk.old_start > 1).then_some(Row::Gap).into_iter().chain(lines)
-    });
-    [Row::File(change)].into_iter().chain(hunks)
 }
 
 fn resources(names: &[String]) -> impl Iterator<Item = Row<'_>> {
@@ -103,21 +91,46 @@ fn field_rows<'a>(name: &'a str, value: &'a str, is_text: bool) -> impl Iterator
         let (name, piece) = (names.next(), values.next());
         // Quotes tell `"5"` from `5`, and show spaces at the ends.
         let is_quoted = is_text && piece.is_some_and(|piece| piece.len() == value.len());
-        name.or(piece).map(|_| Row::Field { name, value: piece.unwrap_or_default(), is_quoted })
+        name.or(piece).map(|_| Row { name, value: piece.unwrap_or_default(), is_quoted })
     })
 }
 
 impl Section<'_> {
-    fn draw<'a>(&self, id: ActionId, rows: impl Iterator<Item = Row<'a>>) -> Option<AnyView> {
+    /// Any of `commands` is marked where a value has it.
+    fn fields<'a>(
+        &self,
+        rows: impl Iterator<Item = Row<'a>>,
+        commands: &[String],
+    ) -> Option<AnyView> {
+        let draw = |Row { name, value, is_quoted }: &Row<'_>| {
+            let value = diff::marking(value, &command::stretches(value, commands), &['\n', '\t']);
+            view! { <div class="field"><span>{name.map(text)}</span><code class:quoted=*is_quoted>{value}</code></div> }
+        };
+        let size = |row: &Row<'_>| row.name.map_or(0, drawn_size) + drawn_size(row.value);
+        self.draw(rows, size, |rows| rows.iter().map(draw).collect_view().into_any())
+    }
+
+    fn draw<T>(
+        &self,
+        rows: impl Iterator<Item = T>,
+        size: impl Fn(&T) -> usize,
+        draw: impl FnOnce(&[T]) -> AnyView,
+    ) -> Option<AnyView> {
         let mut rows = rows.peekable();
         rows.peek()?;
         let (key, page) = (self.key, self.page.unwrap_or(1));
-        let (shown, last) = page_of(rows, Row::size, page);
+        let (shown, last) = page_of(rows, size, page);
         // Lists share a number, and a short one has only its first page.
         let page = page.clamp(1, last);
         let link = |label: &'static str, to: usize| {
-            ((1..=last).contains(&to) && to != page)
-                .then(|| view! { <a href=format!("/actions/{id}?{key}={to}#{key}")>{label}</a> })
+            let carried =
+                Some(self.pages.carried()).filter(|it| !it.is_empty()).map(|it| format!("&{it}"));
+            let href = format!(
+                "/actions/{}?{key}={to}{}#{key}",
+                self.card.id,
+                carried.unwrap_or_default()
+            );
+            ((1..=last).contains(&to) && to != page).then(|| view! { <a href=href>{label}</a> })
         };
         let pager = (last > 1).then(|| {
             view! {
@@ -128,77 +141,13 @@ impl Section<'_> {
                 </p>
             }
         });
-        let rows = shown.iter().map(Row::draw).collect_view();
         let section = view! {
-            <details class="evidence" id=(key != "lists").then_some(key) open=self.is_open || self.page.is_some()>
+            <details class="evidence" id=self.has_anchor.then_some(key) open=self.is_open || self.page.is_some()>
                 <summary>{self.title.to_owned()}</summary>
-                {rows}
+                {draw(&shown)}
                 {pager}
             </details>
         };
         Some(section.into_any())
     }
-}
-
-impl Row<'_> {
-    fn size(&self) -> usize {
-        match self {
-            Self::File(change) => drawn_size(&change.path),
-            Self::Gap => 0,
-            Self::Line(line, _) => drawn_size(line.text),
-            Self::Field { name, value, .. } => name.map_or(0, drawn_size) + drawn_size(value),
-        }
-    }
-
-    fn draw(&self) -> AnyView {
-        match self {
-            Self::File(change) => {
-                let notes = change
-                    .notes
-                    .iter()
-                    .map(|note| view! { <span class="note">{text(note)}</span> });
-                view! { <div class="file"><code>{text(&change.path)}</code> {notes.collect_view()}</div> }.into_any()
-            }
-            Self::Gap => view! { <div class="line gap">"Unchanged lines"</div> }.into_any(),
-            Self::Line(line, changed) => draw_line(line, changed),
-            Self::Field { name, value, is_quoted } => view! {
-                <div class="field">
-                    <span>{name.map(text)}</span>
-                    <code class:quoted=*is_quoted>{escaped(value, &['\n', '\t'])}</code>
-                </div>
-            }
-            .into_any(),
-        }
-    }
-}
-
-fn draw_line(line: &Line<'_>, changed: &Range<usize>) -> AnyView {
-    let (class, sign) = match line.mark {
-        Mark::Same => ("line", " "),
-        Mark::Added => ("line added", "+"),
-        Mark::Removed => ("line removed", "−"),
-        Mark::Unterminated => {
-            return view! { <div class="line gap">"No line feed at the end of the file"</div> }
-                .into_any();
-        }
-    };
-    let body =
-        if line.mark == Mark::Same { line.text } else { line.text.trim_end_matches([' ', '\t']) };
-    let trailing = line.text.strip_prefix(body).filter(|blank| !blank.is_empty());
-    let trailing = trailing.map(|blank| view! { <span class="trailing">{blank.to_owned()}</span> });
-    let (rest, after) = body.split_at(changed.end.min(body.len()));
-    let (before, words) = rest.split_at(changed.start.min(rest.len()));
-    let body = match words {
-        "" => escaped(body, &['\t']),
-        _ => view! { {escaped(before, &['\t'])}<mark>{escaped(words, &['\t'])}</mark>{escaped(after, &['\t'])} }.into_any(),
-    };
-    view! {
-        <div class=class>
-            <span class="number">{line.old}</span>
-            <span class="number">{line.new}</span>
-            <span class="mark">{sign}</span>
-            <code>{body} {trailing}</code>
-        </div>
-    }
-    .into_any()
 }

@@ -1,48 +1,37 @@
 //! Whole pages, drawn on the server from views that are already loaded.
 
+mod agents;
 mod card;
+mod command;
+mod diff;
+mod edit;
 mod entry;
 mod evidence;
 mod grants;
 mod paging;
+mod parts;
 mod people;
 mod queue;
 mod records;
+mod review;
 mod shell;
 mod words;
 
-use countersign_types::view::{Card, Granted, Person, Standing, Update};
+use countersign_types::team::{Fleet, Member};
+use countersign_types::view::{Card, Editing, Frame, Granted, Person, Standing, Update};
 
 pub use self::paging::Pages;
 pub use self::shell::document;
 
 pub enum Page {
-    /// The queue, with a card beside it. `is_about_card` where the address names the action.
-    Queue {
-        viewer: Person,
-        update: Update,
-        card: Option<Box<(Card, Standing)>>,
-        is_about_card: bool,
-        pages: Box<Pages>,
-        /// As an address has it, without the `?`.
-        search: String,
-    },
-    Grants {
-        viewer: Person,
-        grants: Vec<Granted>,
-        waiting: u64,
-    },
-    People {
-        viewer: Person,
-        people: Vec<Person>,
-        waiting: u64,
-    },
+    Inside(Frame, Box<Content>),
     /// `then` is a path on this site.
     SignIn {
         then: String,
     },
     Enrol {
         invitee: Person,
+        is_recovery: bool,
         secret: String,
     },
     Unconfirmed {
@@ -52,4 +41,20 @@ pub enum Page {
         title: String,
         message: String,
     },
+}
+
+/// The pages of someone who is signed in and confirmed.
+pub enum Content {
+    /// The queue, with a card beside it. `is_about_card` where the address names the action.
+    Queue {
+        update: Update,
+        card: Option<Box<(Card, Standing)>>,
+        is_about_card: bool,
+        pages: Box<Pages>,
+    },
+    Review(Vec<(Card, Standing)>),
+    Edit(Editing),
+    Grants(Vec<Granted>),
+    People(Vec<Member>),
+    Agents(Fleet),
 }

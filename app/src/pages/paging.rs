@@ -8,11 +8,15 @@ const BYTES_PER_PAGE: usize = 200_000;
 const BYTES_PER_ROW: usize = 20_000;
 const BYTES_PER_ESCAPE: usize = 32;
 
-/// The queue's search, and the page of each section from 1, as the address gives them.
+/// The queue's search, the layouts, and the page of each section from 1, as the address gives them.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Pages {
     #[serde(default)]
     pub q: String,
+    #[serde(default)]
+    pub grouped: bool,
+    #[serde(default)]
+    pub split: bool,
     pub asks: Option<usize>,
     pub facts: Option<usize>,
     pub changes: Option<usize>,
@@ -24,6 +28,18 @@ pub struct Pages {
     pub resources: Option<usize>,
     pub supplied: Option<usize>,
     pub result: Option<usize>,
+}
+
+impl Pages {
+    /// What goes along from one card to the next, as a query.
+    pub fn carried(&self) -> String {
+        let flag = |is_set| if is_set { "true" } else { "" };
+        super::parts::query([
+            ("q", self.q.as_str()),
+            ("grouped", flag(self.grouped)),
+            ("split", flag(self.split)),
+        ])
+    }
 }
 
 /// The rows of page `wanted` or, past the end, of the last, and how many pages there are.

@@ -1,10 +1,10 @@
 //! What every page has around it.
 
 use countersign_types::escape::visible;
-use countersign_types::view::Person;
+use countersign_types::view::{Frame, Person};
 use leptos::prelude::*;
 
-use super::{Page, entry, grants, people, queue};
+use super::{Content, Page, agents, edit, entry, grants, people, queue, review};
 use crate::islands::QueueCount;
 use crate::marks::text;
 
@@ -14,30 +14,26 @@ pub fn document(page: &Page, options: &LeptosOptions) -> AnyView {
         |extension: &str| format!("/{}/{}.{extension}", options.site_pkg_dir, options.output_name);
     // Before any island is built, since it tells Leptos that the rest of the page is inert.
     let scripts = view! { <HydrationScripts options=options.clone() islands=true /> }.into_any();
-    let (title, account, body) = match page {
-        Page::Queue { viewer, update, card, is_about_card, pages, search } => {
-            let title = card.as_ref().filter(|_| *is_about_card).map(|card| visible(&card.0.title));
-            let body = queue::page(update, card.as_deref(), *is_about_card, pages, search.clone());
-            (title.unwrap_or("Queue".into()), Some(account(viewer, "/", update.queue.total)), body)
+    let (mut top, mut banners) = (None, None);
+    let (title, body) = match page {
+        Page::Inside(frame, content) => {
+            let (title, here, body) = inside(frame, content);
+            let banner = |(words, href): &(String, &'static str)| view! { <p class="caution">{text(words)} " " <a href=*href>"Look"</a></p> };
+            top = Some((navigation(here, frame.waiting), account(&frame.viewer)).into_any());
+            let all = frame.banners.iter().map(banner).collect_view();
+            banners = (!frame.banners.is_empty())
+                .then(|| view! { <aside class="banners" aria-label="Notices">{all}</aside> });
+            (title, body)
         }
-        Page::Grants { viewer, grants, waiting } => (
-            "Grants".into(),
-            Some(account(viewer, "/grants", *waiting)),
-            grants::page(viewer, grants),
-        ),
-        Page::People { viewer, people, waiting } => (
-            "People".into(),
-            Some(account(viewer, "/people", *waiting)),
-            people::page(viewer, people),
-        ),
-        Page::SignIn { then } => ("Sign in".into(), None, entry::sign_in(then)),
-        Page::Enrol { invitee, secret } => {
-            ("Create a passkey".into(), None, entry::enrol(invitee, secret))
+        Page::SignIn { then } => ("Sign in".into(), entry::sign_in(then)),
+        Page::Enrol { invitee, is_recovery, secret } => {
+            ("Create a passkey".into(), entry::enrol(invitee, *is_recovery, secret))
         }
         Page::Unconfirmed { viewer } => {
-            ("Almost there".into(), Some(account(viewer, "", 0)), entry::unconfirmed())
+            top = Some(account(viewer));
+            ("Almost there".into(), entry::unconfirmed())
         }
-        Page::Problem { title, message } => (title.clone(), None, entry::problem(title, message)),
+        Page::Problem { title, message } => (title.clone(), entry::problem(title, message)),
     };
     view! {
         <!DOCTYPE html>
@@ -54,8 +50,9 @@ pub fn document(page: &Page, options: &LeptosOptions) -> AnyView {
             <body>
                 <header class="top">
                     <a class="brand" href="/">"Countersign"</a>
-                    {account}
+                    {top}
                 </header>
+                {banners}
                 {body}
             </body>
         </html>
@@ -63,19 +60,38 @@ pub fn document(page: &Page, options: &LeptosOptions) -> AnyView {
     .into_any()
 }
 
-fn account(viewer: &Person, here: &str, waiting: u64) -> AnyView {
-    let current = |path: &str| (path == here).then_some("page");
-    let links = viewer.is_active().then(|| {
-        view! {
-            <nav aria-label="Pages">
-                <a href="/" aria-current=current("/")>"Queue " <QueueCount total=waiting /></a>
-                <a href="/grants" aria-current=current("/grants")>"Grants"</a>
-                <a href="/people" aria-current=current("/people")>"People"</a>
-            </nav>
+/// Its title, the page in the bar that it belongs to, and its body.
+fn inside(frame: &Frame, content: &Content) -> (String, &'static str, AnyView) {
+    let viewer = &frame.viewer;
+    let (title, here, body) = match content {
+        Content::Queue { update, card, is_about_card, pages } => {
+            let title = card.as_ref().filter(|_| *is_about_card).map(|card| visible(&card.0.title));
+            let body = queue::page(update, card.as_deref(), *is_about_card, pages);
+            return (title.unwrap_or("Queue".into()), "/", body);
         }
-    });
+        Content::Review(cards) => ("Review together", "/", review::page(frame, cards)),
+        Content::Edit(editing) => ("Edit the arguments", "/", edit::page(editing)),
+        Content::Grants(grants) => ("Grants", "/grants", grants::page(viewer, grants)),
+        Content::People(members) => ("People", "/people", people::page(frame, members)),
+        Content::Agents(fleet) => ("Agents", "/agents", agents::page(viewer, fleet)),
+    };
+    (title.to_owned(), here, body)
+}
+
+fn navigation(here: &str, waiting: u64) -> AnyView {
+    let current = |path: &str| (path == here).then_some("page");
+    let link = |(path, name): (&'static str, &'static str)| view! { <a href=path aria-current=current(path)>{name}</a> };
     view! {
-        {links}
+        <nav aria-label="Pages">
+            <a href="/" aria-current=current("/")>"Queue " <QueueCount total=waiting /></a>
+            {[("/grants", "Grants"), ("/agents", "Agents"), ("/people", "People")].map(link)}
+        </nav>
+    }
+    .into_any()
+}
+
+fn account(viewer: &Person) -> AnyView {
+    view! {
         <form class="account" method="post" action="/logout">
             <span>{text(&format!("{} · {} · {}", viewer.name, viewer.role, viewer.tenant))}</span>
             <button class="quiet">"Sign out"</button>

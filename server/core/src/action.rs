@@ -1,6 +1,7 @@
 //! An action is its steps in the log: the proposal, then each change of state.
 
-use countersign_types::{ActionId, Brief, Digest, Preview, Reason, Status, Timestamp};
+use countersign_types::{ActionId, Brief, Digest, Preview, Reason, Status, Timestamp, Undo};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -16,8 +17,11 @@ use crate::{hash, json};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Proposal {
     pub envelope: Envelope,
-    /// The one copy that is hashed, shown and executed.
+    /// The one copy that is hashed, shown and executed, with its secrets masked.
     pub args: Box<RawValue>,
+    /// Where they are in the arguments, and the hash under which they are kept apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<(Vec<String>, Digest)>,
     /// The rule that decided. People see it; agents never do.
     pub why: String,
     /// The resource that was denied, or those that need a person.
@@ -64,6 +68,14 @@ pub struct Detail {
     /// The note with which it was escalated. Only people read it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub escalation: Option<String>,
+    /// How long the signer had had its card, shared among those signed together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_ms: Option<u64>,
+    /// What made it stale. Only people read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
     /// The connector's recipe for putting things back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Box<RawValue>>,
@@ -78,6 +90,14 @@ pub struct Detail {
     /// Which of the gates on this database is running it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub station: Option<String>,
+}
+
+/// The action that takes this one's place.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Revision {
+    pub id: ActionId,
+    /// The arguments that differ, with their new values.
+    pub changes: serde_json::Value,
 }
 
 #[derive(Clone, Debug)]
@@ -187,6 +207,12 @@ impl Action {
 
     pub fn signatures(&self) -> impl Iterator<Item = &Signature> {
         self.steps().filter_map(|step| step.detail.signature.as_ref())
+    }
+
+    /// Whether its executor stored what it takes to reverse it.
+    pub fn kept_undo(&self) -> bool {
+        let undo = self.proposal.preview.as_ref().map(|preview| preview.undo);
+        matches!(undo, Some(Undo::Kept | Undo::Compensable))
     }
 
     pub fn is_escalated(&self) -> bool {

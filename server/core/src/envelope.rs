@@ -42,6 +42,9 @@ pub struct Envelope {
     /// The action that this one reverses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<ActionId>,
+    /// The action whose arguments a person edited to make this one, and that person.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revises: Option<(ActionId, String)>,
     pub nonce: String,
 }
 

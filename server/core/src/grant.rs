@@ -64,7 +64,7 @@ pub struct Wanted<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Grant<'a> {
-    action: &'a Action,
+    pub action: &'a Action,
     terms: &'a Terms,
     pub scope: Scope,
     pub until: Timestamp,

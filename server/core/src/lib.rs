@@ -1,6 +1,7 @@
 //! The rules of the gate. Nothing here does I/O, reads a clock or draws a random number.
 
 pub mod action;
+pub mod checkpoint;
 pub mod claim;
 pub mod envelope;
 pub mod grant;
@@ -13,4 +14,7 @@ pub mod mistake;
 pub mod policy;
 pub mod quota;
 pub mod resource;
+pub mod secret;
 pub mod statement;
+pub mod term;
+pub mod tree;

@@ -1,9 +1,11 @@
 //! Log entries, in the form that a Merkle tree needs.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use countersign_types::{ActionId, Digest, Tenant, Timestamp};
 use serde::Serialize;
 
-use crate::{hash, json};
+use crate::{hash, json, tree};
 
 pub type Salt = [u8; 16];
 
@@ -19,7 +21,7 @@ pub struct Entry {
     pub kind: String,
     /// The action, and the number of this step of it, from 0.
     pub step: Option<(ActionId, i64)>,
-    /// JSON text.
+    /// JSON text on one line. Empty once it has been erased, with its salt.
     pub payload: String,
     pub salt: Salt,
     pub payload_hash: Digest,
@@ -33,7 +35,11 @@ impl Entry {
         payload: &impl Serialize,
         salt: Salt,
     ) -> Self {
-        let payload = String::from(Box::<str>::from(json::text(payload)));
+        let mut payload = String::from(Box::<str>::from(json::text(payload)));
+        // An upstream's own JSON may have line breaks between its tokens.
+        if payload.contains('\n') || payload.contains('\r') {
+            payload = payload.replace(['\n', '\r'], " ");
+        }
         let payload_hash = salted(&salt, &payload);
         Self {
             tenant: tenant.clone(),
@@ -46,6 +52,16 @@ impl Entry {
         }
     }
 
+    pub fn is_erased(&self) -> bool {
+        self.payload.is_empty()
+    }
+
+    pub fn leaf(&self) -> Digest {
+        let Self { at, kind, payload_hash, .. } = self;
+        let step = self.step.map(|(action, step)| format!(" {action} {step}")).unwrap_or_default();
+        tree::leaf(format!("{} {kind} {payload_hash}{step}", rfc3339(*at)).as_bytes())
+    }
+
     pub fn is_intact(&self) -> bool {
         salted(&self.salt, &self.payload) == self.payload_hash
     }
@@ -53,4 +69,11 @@ impl Entry {
 
 fn salted(salt: &Salt, payload: &str) -> Digest {
     hash::sha256_of_parts(&[salt, payload.as_bytes()])
+}
+
+pub fn rfc3339(time: Timestamp) -> String {
+    /// The formatter stops at the year 9999.
+    const LAST: i64 = 253_402_300_799_999;
+    let time = UNIX_EPOCH + Duration::from_millis(time.0.clamp(0, LAST).unsigned_abs());
+    humantime::format_rfc3339_millis(time).to_string()
 }

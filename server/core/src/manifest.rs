@@ -65,7 +65,16 @@ impl GateKey {
 
     /// In hexadecimal.
     pub fn public(&self) -> String {
-        hex::encode(self.0.verifying_key())
+        hex::encode(self.public_bytes())
+    }
+
+    pub(crate) fn public_bytes(&self) -> [u8; 32] {
+        self.0.verifying_key().to_bytes()
+    }
+
+    /// Each kind of message must start in its own way.
+    pub(crate) fn signature(&self, message: &[u8]) -> [u8; 64] {
+        self.0.sign(message).to_bytes()
     }
 
     /// A secret that every gate with this key shares, and that tells nothing of the key.
@@ -74,10 +83,7 @@ impl GateKey {
     }
 
     pub fn sign(&self, manifest: Manifest) -> SignedManifest {
-        SignedManifest {
-            signature: hex::encode(self.0.sign(&message(&manifest)).to_bytes()),
-            manifest,
-        }
+        SignedManifest { signature: hex::encode(self.signature(&message(&manifest))), manifest }
     }
 
     /// The manifest, if this key signed it.

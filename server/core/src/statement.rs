@@ -1,6 +1,8 @@
 //! What a passkey signs. The WebAuthn challenge is the statement's hash.
 
-use countersign_types::{Digest, PersonId, PersonRole, Scope, Tenant, Timestamp};
+use countersign_types::team::Directive;
+use countersign_types::view::Person;
+use countersign_types::{Digest, PersonId, Scope, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::hash;
@@ -8,6 +10,8 @@ use crate::hash;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Statement {
     pub purpose: Purpose,
+    /// Where the gate was when it asked, so that the signature still verifies once it has moved.
+    pub origin: String,
     pub expires_at: Timestamp,
     pub nonce: String,
 }
@@ -18,7 +22,7 @@ pub struct Statement {
 pub enum Purpose {
     SignIn,
     Decide { tenant: Tenant, approver: PersonId, decisions: Vec<Decision> },
-    Confirm { admin: PersonId, newcomer: PersonId, role: PersonRole, groups: Vec<String> },
+    Direct { tenant: Tenant, by: PersonId, directive: Directive },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,9 +47,10 @@ pub struct Signature {
 }
 
 impl Purpose {
-    pub fn approve(tenant: &Tenant, approver: PersonId, envelope: Digest, scope: Scope) -> Self {
-        let decision = Decision { envelope, decision: Ruling::Approve, scope };
-        Self::Decide { tenant: tenant.clone(), approver, decisions: vec![decision] }
+    pub fn approve(approver: &Person, envelopes: &[(Digest, Scope)]) -> Self {
+        let decision = |&(envelope, scope)| Decision { envelope, decision: Ruling::Approve, scope };
+        let decisions = envelopes.iter().map(decision).collect();
+        Self::Decide { tenant: approver.tenant.clone(), approver: approver.id, decisions }
     }
 }
 

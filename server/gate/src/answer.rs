@@ -1,12 +1,11 @@
 //! What an agent is told. It never quotes the policy.
 
-use std::time::{Duration, UNIX_EPOCH};
-
-use countersign_core::action::Action;
+use countersign_core::action::{Action, Revision};
 use countersign_core::lifecycle;
+use countersign_core::log::rfc3339;
 use countersign_core::mistake::excerpt;
 use countersign_core::policy::Verdict;
-use countersign_types::{ActionId, Class, Digest, Next, Reason, Status, Timestamp};
+use countersign_types::{ActionId, Class, Digest, Next, Reason, Status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -32,6 +31,9 @@ pub struct Answer {
     pub repeat: bool,
     #[schemars(with = "serde_json::Value")]
     pub result: Option<Box<RawValue>>,
+    /// Present where a person edited the arguments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
 }
 
 /// The reply to a request to change an action.
@@ -63,13 +65,19 @@ impl Gate {
             next: lifecycle::next(status, action.envelope()),
             class: action.envelope().class,
             reason,
-            message: account(action),
+            message: match &detail.revision {
+                Some(Revision { changes, .. }) => {
+                    format!("{} They are now: {changes}", account(action))
+                }
+                None => account(action),
+            },
             envelope_hash: is_sealed.then_some(action.envelope_hash),
             expires_at: action.deadline().map(rfc3339),
             url: self.url_of(action.id()),
             execute: false,
             repeat: false,
             result: detail.result.clone(),
+            revision: detail.revision.clone(),
         }
     }
 
@@ -81,11 +89,6 @@ impl Gate {
         };
         Committed::Refused(Answer { reason: Some(reason), message, ..answer })
     }
-}
-
-pub(crate) fn rfc3339(time: Timestamp) -> String {
-    let time = UNIX_EPOCH + Duration::from_millis(time.0.unsigned_abs());
-    humantime::format_rfc3339_millis(time).to_string()
 }
 
 /// How an action stands and why, in words that agents and people both get.
@@ -102,6 +105,7 @@ pub(crate) fn account(action: &Action) -> String {
         (Status::NeedsApproval, _) => "Waiting for approval.",
         (Status::Approved, _) => "Approved. It runs once the agent commits it.",
         (Status::Rejected, _) => "A person rejected it.",
+        (Status::NeedsRevision, _) if detail.revision.is_some() => "A person edited its arguments.",
         (Status::NeedsRevision, _) => "A person sent it back.",
         (Status::Cancelled, _) => "It was withdrawn.",
         (Status::Released, _) => "Released, once, for the agent to run and report.",

@@ -44,17 +44,25 @@ impl Tenancy {
 pub struct Caller {
     pub(crate) actor: Arc<Actor>,
     pub(crate) authority: Arc<Authority>,
-    /// `None` for the operator.
-    token_hash: Option<Digest>,
+    credential: Credential,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Credential {
+    /// By its hash.
+    Token(Digest),
+    /// The gate acts as the agent, for a person who edits its call.
+    Deputy,
+    Operator,
 }
 
 impl Caller {
     pub(crate) fn operator(actor: Actor, authority: Arc<Authority>) -> Self {
-        Self { actor: Arc::new(actor), authority, token_hash: None }
+        Self { actor: Arc::new(actor), authority, credential: Credential::Operator }
     }
 
     pub(crate) fn agent_id(&self) -> Option<AgentId> {
-        self.token_hash.map(|_| self.id())
+        (self.credential != Credential::Operator).then(|| self.id())
     }
 
     pub fn id(&self) -> AgentId {
@@ -80,7 +88,7 @@ impl Gate {
         let cached = self.0.callers.0.read().get(&token_hash).cloned();
         match cached.filter(|caller| self.now() < caller.actor.expires_at()) {
             Some(caller) => Ok(caller),
-            None => self.find_caller(token_hash).await,
+            None => Box::pin(self.find_caller(token_hash)).await,
         }
     }
 
@@ -90,23 +98,38 @@ impl Gate {
         if epoch == caller.authority.epoch && self.now() < caller.actor.expires_at() {
             return Ok(caller.clone());
         }
-        let Some(token_hash) = caller.token_hash else {
-            let authority = self.authority(&caller.actor.agent.tenant).await?;
-            return Ok(Caller { authority, ..caller.clone() });
-        };
-        self.0.callers.0.write().remove(&token_hash);
-        self.find_caller(token_hash).await
+        let tenant = &caller.actor.agent.tenant;
+        match caller.credential {
+            Credential::Operator => {
+                Ok(Caller { authority: self.authority(tenant).await?, ..caller.clone() })
+            }
+            Credential::Deputy => Box::pin(self.deputy(tenant, caller.id())).await,
+            Credential::Token(token_hash) => {
+                self.0.callers.0.write().remove(&token_hash);
+                Box::pin(self.find_caller(token_hash)).await
+            }
+        }
     }
 
     async fn find_caller(&self, token_hash: Digest) -> Result<Caller> {
-        let (tenant, id) = self.store().holder_of_token(token_hash).await?.ok_or(BAD_TOKEN)?;
+        let holder = async || self.store().holder_of_token(token_hash).await?.ok_or(BAD_TOKEN);
+        let (tenant, id) = holder().await?;
         self.tenancy(&tenant).map_err(|_| BAD_TOKEN)?;
         let authority = self.authority(&tenant).await?;
-        // Read after the epoch, so that a revocation in between is not missed.
-        let actor = self.actor(&tenant, id, &authority).await?.ok_or(BAD_TOKEN)?;
-        let caller = Caller { actor: Arc::new(actor), authority, token_hash: Some(token_hash) };
+        // Both are read after the epoch, so that a rotation or revocation in between is not missed.
+        holder().await?;
+        let actor = Arc::new(self.actor(&tenant, id, &authority).await?.ok_or(BAD_TOKEN)?);
+        let caller = Caller { actor, authority, credential: Credential::Token(token_hash) };
         self.0.callers.0.write().insert(token_hash, caller.clone());
         Ok(caller)
+    }
+
+    pub(crate) async fn deputy(&self, tenant: &Tenant, id: AgentId) -> Result<Caller> {
+        let authority = self.authority(tenant).await?;
+        let actor = self.actor(tenant, id, &authority).await?;
+        let actor =
+            Arc::new(actor.ok_or(Error::Conflict("its agent or its run has ended".to_owned()))?);
+        Ok(Caller { actor, authority, credential: Credential::Deputy })
     }
 
     pub(crate) fn tenancy(&self, tenant: &Tenant) -> Result<&Tenancy> {
@@ -161,12 +184,26 @@ impl Gate {
     /// Makes and logs a change of authority. False if another came after `epoch`.
     pub(crate) async fn change(
         &self,
-        (tenant, epoch): (&Tenant, i64),
-        change: Change,
+        at: (&Tenant, i64),
+        changes: &[Change],
         kind: &str,
         payload: &impl Serialize,
     ) -> Result<bool> {
+        self.change_telling(at, changes, (kind, payload), None).await
+    }
+
+    /// The same, with `news` for the tenant's channels: a sentence, and the page that it is about.
+    pub(crate) async fn change_telling(
+        &self,
+        (tenant, epoch): (&Tenant, i64),
+        changes: &[Change],
+        (kind, payload): (&str, &impl Serialize),
+        news: Option<(&str, &str)>,
+    ) -> Result<bool> {
         let entry = Entry::new(tenant, self.now(), kind, payload, random::salt());
-        Ok(self.store().change(epoch, &change, &entry).await? == Written::Done)
+        let notices = news.map(|(text, page)| self.alert_notices(&entry, text, page));
+        let written =
+            self.store().change(epoch, changes, &entry, &notices.unwrap_or_default()).await?;
+        Ok(written == Written::Done)
     }
 }

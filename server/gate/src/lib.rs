@@ -1,6 +1,5 @@
 //! The pipeline. Every entrance calls it, and no other code changes an action's state.
 
-mod agents;
 mod answer;
 mod authority;
 mod ceremony;
@@ -10,7 +9,6 @@ mod error;
 mod governance;
 mod notify;
 mod passkeys;
-mod people;
 mod pipeline;
 mod process;
 mod queue;
@@ -21,6 +19,8 @@ mod scopes;
 mod secrets;
 mod settings;
 mod signals;
+mod team;
+mod trail;
 mod upkeep;
 mod views;
 pub mod web;
@@ -35,7 +35,7 @@ use url::Url;
 
 pub use self::answer::{Answer, Committed};
 pub use self::authority::Caller;
-pub use self::ceremony::{Ceremony, Prompt};
+pub use self::ceremony::{Ceremony, Finished, Prompt};
 pub use self::clock::{Clock, Reading};
 pub use self::connector::{
     GitSettings, HttpSettings, HttpTool, McpSettings, Progress, Relay, Request, SqlSettings,
@@ -43,10 +43,11 @@ pub use self::connector::{
 };
 pub use self::error::{Error, Result};
 pub use self::governance::Offered;
-pub use self::notify::{Channel, ESCALATED, Medium};
+pub use self::notify::{ALERT, Channel, ESCALATED, Medium};
 pub use self::pipeline::{Commit, Label, Propose, Report, Reported, Reverse, Surveyed};
 pub use self::runs::{StartRun, Started};
 pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
+pub use self::team::Invitation;
 
 /// A handle on the gate. Clones share it.
 #[derive(Clone)]
@@ -58,13 +59,13 @@ struct Parts {
     key: GateKey,
     public_url: Url,
     station: String,
-    passkeys: passkeys::Passkeys,
     connectors: settings::Connectors,
     channels: BTreeMap<String, Channel>,
     tenants: HashMap<Tenant, authority::Tenancy>,
     callers: authority::Callers,
     roots: pipeline::Roots,
     signals: signals::Signals,
+    sequencing: tokio::sync::Mutex<()>,
 }
 
 impl Gate {
@@ -88,13 +89,13 @@ impl Gate {
             key,
             public_url: settings.public_url.clone(),
             station: settings.station.clone(),
-            passkeys: passkeys::Passkeys::new(&settings.public_url)?,
             connectors: settings.open_connectors(),
             channels: settings.channels.clone(),
             tenants,
             callers: authority::Callers::default(),
             roots: pipeline::Roots::default(),
             signals: signals::Signals::default(),
+            sequencing: tokio::sync::Mutex::default(),
         })))
     }
 
@@ -109,6 +110,11 @@ impl Gate {
 
     pub async fn check_health(&self) -> Result<()> {
         Ok(self.store().ping().await?)
+    }
+
+    /// Passkeys are tied to it.
+    fn host(&self) -> &str {
+        self.0.public_url.domain().unwrap_or_default()
     }
 
     fn store(&self) -> &Store {

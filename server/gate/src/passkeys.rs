@@ -2,9 +2,10 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use countersign_core::json;
+use countersign_core::hash::sha256;
 use countersign_core::statement::{Signature, Statement};
 use countersign_store::StoredPasskey;
+use countersign_types::Digest;
 use countersign_types::view::Person;
 use serde::Serialize;
 use serde_json::Value;
@@ -16,90 +17,93 @@ use webauthn_rs::{Webauthn, WebauthnBuilder};
 
 use crate::{Error, Gate, Result};
 
-pub(crate) struct Passkeys(Webauthn);
-
 /// A signature that holds.
 pub(crate) struct Verified {
     pub passkey: StoredPasskey,
     pub counter: u32,
 }
 
-impl Passkeys {
-    pub fn new(origin: &Url) -> Result<Self> {
-        let builder = WebauthnBuilder::new(origin.domain().unwrap_or_default(), origin);
-        builder
-            .and_then(|builder| builder.rp_name("Countersign").build())
-            .map(Self)
-            .map_err(Error::internal)
+/// An authenticator's answer, read and not yet checked.
+pub(crate) struct Assertion<'a>(&'a Statement, PublicKeyCredential);
+
+fn party(origin: &str) -> Result<Webauthn> {
+    let origin = Url::parse(origin).map_err(malformed)?;
+    let builder = WebauthnBuilder::new(origin.domain().unwrap_or_default(), &origin);
+    builder.and_then(|builder| builder.rp_name("Countersign").build()).map_err(refused)
+}
+
+/// The browser's options for making a passkey besides `held`, and the state that checks the result.
+pub(crate) fn begin_registration(
+    origin: &str,
+    person: &Person,
+    held: &[Passkey],
+) -> Result<(Value, PasskeyRegistration)> {
+    let account = format!("{} ({})", person.name, person.tenant);
+    let held = Some(held.iter().map(|passkey| passkey.cred_id().clone()).collect());
+    let started =
+        party(origin)?.start_passkey_registration(person.id.0, &account, &person.name, held);
+    let (options, state) = started.map_err(Error::internal)?;
+    // Signing in without a name needs a key that the authenticator can find by itself.
+    let options = replaced(&options.public_key, "/authenticatorSelection/residentKey", "required")?;
+    Ok((replaced(&options, "/authenticatorSelection/requireResidentKey", true)?, state))
+}
+
+pub(crate) fn finish_registration(
+    origin: &str,
+    credential: &str,
+    state: &PasskeyRegistration,
+) -> Result<Passkey> {
+    let credential = serde_json::from_str(credential).map_err(malformed)?;
+    party(origin)?.finish_passkey_registration(&credential, state).map_err(refused)
+}
+
+/// The browser's options for signing `statement` with one of `passkeys`, or with any, and the state
+/// that checks the answer. webauthn-rs always draws its own challenge, so ours replaces it in both.
+pub(crate) fn challenge(
+    statement: &Statement,
+    passkeys: &[Passkey],
+) -> Result<(Value, PasskeyAuthentication)> {
+    let started = party(&statement.origin)?.start_passkey_authentication(passkeys);
+    let (options, state) = started.map_err(Error::internal)?;
+    let challenge = BASE64_URL_SAFE_NO_PAD.encode(statement.challenge().0);
+    let state = replaced(&state, "/ast/challenge", challenge.as_str())?;
+    let options = replaced(&options.public_key, "/challenge", challenge)?;
+    Ok((options, serde_json::from_value(state).map_err(Error::internal)?))
+}
+
+impl<'a> Assertion<'a> {
+    pub fn of(signature: &'a Signature) -> Result<Self> {
+        Ok(Self(
+            &signature.statement,
+            serde_json::from_str(&signature.assertion).map_err(malformed)?,
+        ))
     }
 
-    /// The browser's options for making a passkey, and the state that checks the result.
-    pub fn begin_registration(&self, person: &Person) -> Result<(Value, PasskeyRegistration)> {
-        let account = format!("{} ({})", person.name, person.tenant);
-        let started = self.0.start_passkey_registration(person.id.0, &account, &person.name, None);
-        let (options, state) = started.map_err(Error::internal)?;
-        // Signing in without a name needs a key that the authenticator can find by itself.
-        let options =
-            replaced(&options.public_key, "/authenticatorSelection/residentKey", "required")?;
-        Ok((replaced(&options, "/authenticatorSelection/requireResidentKey", true)?, state))
+    pub fn passkey_id(&self) -> Digest {
+        sha256(self.1.get_credential_id())
     }
 
-    pub fn finish_registration(
-        &self,
-        credential: &str,
-        state: &PasskeyRegistration,
-    ) -> Result<Passkey> {
-        let credential = serde_json::from_str(credential).map_err(malformed)?;
-        self.0.finish_passkey_registration(&credential, state).map_err(refused)
-    }
-
-    /// The browser's options for signing `statement` with one of `passkeys`, or with any.
-    pub fn options(&self, statement: &Statement, passkeys: &[StoredPasskey]) -> Result<Value> {
-        Ok(self.challenge(statement, passkeys)?.0)
-    }
-
-    /// webauthn-rs always draws its own challenge, so ours replaces it in both halves.
-    fn challenge(
-        &self,
-        statement: &Statement,
-        passkeys: &[StoredPasskey],
-    ) -> Result<(Value, PasskeyAuthentication)> {
-        let passkeys = passkeys.iter().map(|stored| serde_json::from_str(&stored.passkey));
-        let passkeys: Vec<Passkey> =
-            passkeys.collect::<serde_json::Result<_>>().map_err(Error::internal)?;
-        let (options, state) =
-            self.0.start_passkey_authentication(&passkeys).map_err(Error::internal)?;
-        let challenge = BASE64_URL_SAFE_NO_PAD.encode(statement.challenge().0);
-        let state = replaced(&state, "/ast/challenge", challenge.as_str())?;
-        let options = replaced(&options.public_key, "/challenge", challenge)?;
-        Ok((options, serde_json::from_value(state).map_err(Error::internal)?))
+    /// Returns the authenticator's counter.
+    pub fn check(&self, passkey: &Passkey) -> Result<u32> {
+        let (_, state) = challenge(self.0, std::slice::from_ref(passkey))?;
+        let checked = party(&self.0.origin)?.finish_passkey_authentication(&self.1, &state);
+        Ok(checked.map_err(refused)?.counter())
     }
 }
 
 impl Gate {
     /// Checks a signature, new or stored, against the passkey as it was enrolled.
     pub(crate) async fn verify(&self, signature: &Signature) -> Result<Verified> {
-        let assertion: PublicKeyCredential =
-            serde_json::from_str(&signature.assertion).map_err(malformed)?;
-        let passkey = self.store().passkey(assertion.get_credential_id()).await?;
+        let assertion = Assertion::of(signature)?;
+        let passkey = self.store().passkey(assertion.passkey_id()).await?;
         let passkey =
             passkey.ok_or(Error::Forbidden("this passkey is not enrolled here".to_owned()))?;
-        let passkeys = &self.0.passkeys;
-        let (_, state) =
-            passkeys.challenge(&signature.statement, std::slice::from_ref(&passkey))?;
-        let result =
-            passkeys.0.finish_passkey_authentication(&assertion, &state).map_err(refused)?;
-        Ok(Verified { passkey, counter: result.counter() })
+        Ok(Verified { counter: assertion.check(&read(&passkey)?)?, passkey })
     }
 }
 
-pub(crate) fn stored(person: &Person, passkey: &Passkey) -> StoredPasskey {
-    StoredPasskey {
-        credential_id: passkey.cred_id().to_vec(),
-        tenant: person.tenant.clone(),
-        person: person.id,
-        passkey: json::text(passkey).to_string(),
-    }
+pub(crate) fn read(stored: &StoredPasskey) -> Result<Passkey> {
+    serde_json::from_str(&stored.passkey).map_err(Error::internal)
 }
 
 /// Fails if the member is not there, so that a change in the library cannot go unnoticed.
@@ -110,7 +114,7 @@ fn replaced(value: &impl Serialize, pointer: &str, new: impl Into<Value>) -> Res
     Ok(value)
 }
 
-fn malformed(error: serde_json::Error) -> Error {
+fn malformed(error: impl std::fmt::Display) -> Error {
     Error::Invalid(format!("the passkey's answer is malformed: {error}"))
 }
 

@@ -4,14 +4,14 @@ use countersign_core::action::{Action, Step};
 use countersign_core::envelope::Envelope;
 use countersign_core::mistake::excerpt;
 use countersign_store::Queued;
-use countersign_types::view::{Person, QueueItem, Update};
+use countersign_types::view::{Frame, Person, QueueItem, Update};
 use countersign_types::{ActionId, Status};
 use url::form_urlencoded::Serializer;
 
 use crate::{Error, Gate, Result, views};
 
 const QUEUE_LENGTH: i64 = 100;
-const MAX_TERMS: usize = 8;
+const MAX_TERMS: usize = 100;
 /// A term that starts with one of these must match all of its value.
 const FILTERS: [&str; 6] = ["role", "agent", "run", "tool", "class", "is"];
 
@@ -31,6 +31,14 @@ impl Gate {
         let queue = self.store().queue(&viewer.tenant, &terms(search)?, QUEUE_LENGTH).await?;
         Ok(Update { now: self.now(), queue, standing })
     }
+
+    pub async fn frame(&self, viewer: Person) -> Result<Frame> {
+        let waiting = self.store().queue(&viewer.tenant, &[], 1).await?.total;
+        let recovering = self.store().recovering(&viewer.tenant).await?.into_iter();
+        let banners = recovering
+            .map(|name| (format!("A new passkey for {name} waits to replace theirs."), "/people"));
+        Ok(Frame { waiting, banners: banners.collect(), now: self.now(), viewer })
+    }
 }
 
 fn terms(search: &str) -> Result<Vec<String>> {
@@ -42,7 +50,7 @@ fn terms(search: &str) -> Result<Vec<String>> {
     let terms: Vec<_> = search.split_whitespace().map(term).collect();
     (terms.len() <= MAX_TERMS)
         .then_some(terms)
-        .ok_or(Error::Invalid("a search has at most 8 words".to_owned()))
+        .ok_or(Error::Invalid("a search has at most 100 words".to_owned()))
 }
 
 /// A filter's name is stored as a control character, so that no plain word finds it.
@@ -86,6 +94,7 @@ pub(crate) fn entry(action: &Action, step: &Step) -> Option<Queued> {
             class,
             title,
             detail: format!("{role} · {size}{in_run}"),
+            run: format!("{agent}{}", if in_run.is_empty() { " · no run" } else { &in_run }),
             is_escalated,
             deadline: windows.filter(|_| !is_unknown).map(|it| it.answer_by),
         },

@@ -5,7 +5,7 @@ use std::time::Duration;
 use countersign_core::action::Action;
 use countersign_core::envelope::Envelope;
 use countersign_core::hash::sha256;
-use countersign_core::log::Entry;
+use countersign_core::log::{Entry, rfc3339};
 use countersign_core::manifest::{Manifest, Run, SignedManifest};
 use countersign_core::policy::{Call, Denial, Lineage, Policy};
 use countersign_store::Agent;
@@ -14,9 +14,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::agents::check_name;
-use crate::answer::{explain, rfc3339};
+use crate::answer::explain;
 use crate::authority::Authority;
+use crate::team::check_name;
 use crate::{Caller, Error, Gate, Result, random};
 
 const RUN_LASTS: Duration = Duration::from_secs(60 * 60);

@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use countersign_core::action::Detail;
-use countersign_core::lifecycle::Event;
 use countersign_types::{ActionId, Digest, Status, Tenant, Timestamp};
 use futures_util::{StreamExt, stream};
 
@@ -15,7 +13,7 @@ use crate::{Gate, Result};
 const EVERY: Duration = Duration::from_secs(1);
 const ROUNDS_PER_SWEEP: u64 = 60;
 /// Longer than any budget's window.
-const KEPT_MILLIS: i64 = 32 * 24 * 60 * 60 * 1000;
+const KEPT_FOR: Duration = Duration::from_secs(32 * 24 * 60 * 60);
 /// Enough at once to share the writer's batches.
 const AT_ONCE: usize = 16;
 
@@ -35,6 +33,7 @@ impl Gate {
             () = self.watch_upstreams() => {}
             () = self.keep_reconciling() => {}
             () = self.keep_notifying() => {}
+            () = self.keep_sequencing() => {}
             () = self.closed() => {}
         }
     }
@@ -61,10 +60,10 @@ impl Gate {
     async fn sweep(&self) -> Result<()> {
         let now = self.now();
         self.0.callers.forget_expired(now);
-        self.store().delete_old_claims(now, Timestamp(now.0 - KEPT_MILLIS)).await?;
+        self.store().delete_old_claims(now, now - KEPT_FOR).await?;
         self.store().delete_expired_runs(now).await?;
         self.store().delete_expired_grants(now).await?;
-        self.store().delete_old_notices(Timestamp(now.0 - KEPT_MILLIS)).await?;
+        self.store().delete_old_notices(now - KEPT_FOR).await?;
         Ok(self.store().delete_expired_sessions(now).await?)
     }
 
@@ -95,8 +94,7 @@ impl Gate {
             Ok(_) => Ok(()),
             Err(Halt::Error(error)) => Err(error),
             Err(Halt::Void(void)) => {
-                let (event, epoch) = (Event::Void(void.reason), Some(authority.epoch));
-                self.advance(&mut action, event, Detail::default(), epoch).await.map(drop)
+                self.make_stale(&mut action, void, Some(authority.epoch)).await.map(drop)
             }
         }
     }

@@ -1,18 +1,22 @@
 //! Actions as the pages show them.
 
+use std::collections::BTreeSet;
+
 use countersign_core::action::{Action, Proposal};
 use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::grant::Grant;
 use countersign_core::mistake::excerpt;
 use countersign_types::view::{Answering, Card, Field, Person, Rows, Standing};
-use countersign_types::words::counted;
-use countersign_types::{ActionId, PersonRole, Records, Source, Status, Undo};
+use countersign_types::words::{counted, span};
+use countersign_types::{ActionId, Class, PersonRole, Records, Source, Status};
 use serde_json::Value;
+use url::Position;
 
-use crate::pipeline::barred;
+use crate::pipeline::{barred, may_reveal, stands_alone, uneditable};
 use crate::{Error, Gate, Result, answer, queue, records, scopes};
 
 const SAMPLED_RECORDS: usize = 30;
+const MARKED_COMMANDS: usize = 50;
 const SAMPLED_ROWS: usize = 10;
 
 impl Gate {
@@ -28,7 +32,8 @@ impl Gate {
         let standing = standing(viewer, &action);
         let (title, needs) = (title(&action), needs(&action));
         let answering = Answering {
-            envelope: action.envelope_hash,
+            shown: self.shown(viewer, &action, self.now()),
+            can_edit: uneditable(&action).is_none(),
             size: measured_size(&action).map(|size| format!(" {size}")).unwrap_or_default(),
             choices: scopes::choices(action.envelope()),
             confirm_count: action.proposal.confirm_count,
@@ -41,6 +46,14 @@ impl Gate {
         let facts = action.brief().map(|brief| fields(&brief.facts)).unwrap_or_default();
         let lookup =
             action.brief().and_then(|it| it.lookup.as_ref()).map(|(_, result)| fields(result));
+        // A card can be decided on without them.
+        let earlier = self.earlier(&action).await.inspect_err(|error| tracing::error!("{error}"));
+        let (destinations, stands_alone) =
+            (destinations(&action), stands_alone(&action).map(str::to_owned));
+        let may_reveal = action.proposal.secrets.as_ref().map(|_| may_reveal(viewer, &action));
+        let asked =
+            action.proposal.at_issue.iter().filter_map(|name| name.strip_prefix("command:"));
+        let commands = asked.take(MARKED_COMMANDS).map(str::to_owned).collect();
         let proposal = action.proposal;
         let supplied = match proposal.preview.as_ref().map(|preview| &preview.source) {
             Some(Source::Supplied(json)) => fields(json),
@@ -68,6 +81,12 @@ impl Gate {
             preview: proposal.preview,
             rows,
             undoes: envelope.undoes,
+            revises: envelope.revises,
+            earlier: earlier.unwrap_or_default(),
+            destinations,
+            commands,
+            may_reveal,
+            stands_alone,
             supplied,
             facts,
             lookup: lookup.unwrap_or_default(),
@@ -88,7 +107,7 @@ impl Gate {
             let mut shown = Vec::new();
             if let Some((hash, _)) = pages.get(own.unwrap_or(first) - first).filter(|_| is_in_view)
             {
-                let stored = self.store().kept(&action.envelope().tenant, *hash).await?;
+                let stored = self.store().kept(action, *hash).await?;
                 let stored = stored
                     .ok_or_else(|| Error::internal("a page of rows is missing or altered"))?;
                 shown = records::rows(&stored).map_err(Error::internal)?;
@@ -151,9 +170,8 @@ pub(crate) fn standing(viewer: &Person, action: &Action) -> Standing {
             name,
             1,
         ),
-        (account, _) => sentences(&[&Some(account), &signed, &granted]),
+        (account, _) => sentences(&[&Some(account), &what_changed(action), &signed, &granted]),
     };
-    let undo = action.proposal.preview.as_ref().map(|preview| preview.undo);
     Standing {
         status,
         account,
@@ -164,8 +182,46 @@ pub(crate) fn standing(viewer: &Person, action: &Action) -> Standing {
         can_undo: status == Status::Succeeded
             && viewer.role != PersonRole::Auditor
             && matches!(action.envelope().executor, Executor::Connector(_))
-            && matches!(undo, Some(Undo::Kept | Undo::Compensable)),
+            && action.kept_undo(),
+        revision: last.revision.as_ref().map(|revision| revision.id),
     }
+}
+
+fn what_changed(action: &Action) -> Option<String> {
+    let (last, envelope) = (action.last(), action.envelope());
+    let was_approved = action.steps().any(|step| step.status == Status::Approved);
+    match last.status {
+        Status::Expired if was_approved => {
+            Some(format!("The agent had {}.", span(envelope.commit_within())))
+        }
+        Status::Expired => envelope
+            .windows
+            .map(|it| format!("It waited {}.", span(action.id().time().until(it.answer_by)))),
+        _ => last.detail.changed.as_ref().map(|what| format!("What changed: {what}.")),
+    }
+}
+
+/// The services that it reaches and, where it leaves the system, whom it names.
+fn destinations(action: &Action) -> Vec<String> {
+    let envelope = action.envelope();
+    let named = |resource: &String| match resource.split_once(':')? {
+        ("url", url) => Some(
+            url::Url::parse(url)
+                .ok()
+                .filter(url::Url::has_host)
+                .map_or(excerpt(url), |it| it[..Position::BeforePath].to_owned()),
+        ),
+        ("name", name)
+            if envelope.class == Some(Class::External) && envelope.executor == Executor::Caller =>
+        {
+            Some(excerpt(name))
+        }
+        _ => None,
+    };
+    let measured = action.proposal.preview.iter().flat_map(|preview| preview.destinations.clone());
+    Vec::from_iter(
+        measured.chain(envelope.resources.iter().filter_map(named)).collect::<BTreeSet<_>>(),
+    )
 }
 
 /// The gate's own words where it measured; otherwise the part of the call that is at issue.
@@ -201,11 +257,14 @@ fn place(envelope: &Envelope) -> String {
     }
 }
 
-fn fields(json: &str) -> Vec<Field> {
-    let field = |name, value| match value {
+pub(crate) fn field(name: String, value: Value) -> Field {
+    match value {
         Value::String(value) => Field { name, value, is_text: true },
         value => Field { name, value: format!("{value:#}"), is_text: false },
-    };
+    }
+}
+
+fn fields(json: &str) -> Vec<Field> {
     match serde_json::from_str(json).unwrap_or_else(|_| Value::from(json)) {
         Value::Object(members) => {
             members.into_iter().map(|(name, value)| field(name, value)).collect()

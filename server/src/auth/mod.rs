@@ -1,14 +1,15 @@
 //! Who is at the browser. There are no passwords: only a passkey starts a session.
 
+mod device;
 mod session_store;
 
 use axum::extract::FromRequestParts;
+use axum::http::header::USER_AGENT;
 use axum::http::request::Parts;
 use countersign_gate::{Ceremony, Gate};
-use countersign_store::Store;
+use countersign_store::{SignedIn, Store};
+use countersign_types::Digest;
 use countersign_types::view::Person;
-use countersign_types::{PersonId, Tenant};
-use serde::{Deserialize, Serialize};
 use tower_sessions::cookie::SameSite;
 use tower_sessions::{Expiry, Session, SessionManagerLayer};
 use url::Url;
@@ -21,12 +22,6 @@ const SIGNED_IN: &str = "signed_in";
 const CEREMONY: &str = "ceremony";
 const SESSION_LASTS: time::Duration = time::Duration::hours(12);
 const PROMPT_LASTS: time::Duration = time::Duration::minutes(10);
-
-#[derive(Serialize, Deserialize)]
-struct SignedIn {
-    tenant: Tenant,
-    person: PersonId,
-}
 
 pub fn layer(gate: Gate, store: Store, public_url: &Url) -> SessionManagerLayer<Sessions> {
     // Safari drops a Secure cookie on http://localhost. Cookies ignore ports, so the name has it.
@@ -46,6 +41,8 @@ pub fn layer(gate: Gate, store: Store, public_url: &Url) -> SessionManagerLayer<
 pub struct Visit {
     session: Session,
     pub viewer: Option<Person>,
+    /// What the browser says that it is.
+    pub device: String,
 }
 
 impl FromRequestParts<Site> for Visit {
@@ -55,7 +52,9 @@ impl FromRequestParts<Site> for Visit {
         let session = Session::from_request_parts(parts, site)
             .await
             .map_err(|(_, why)| Problem::failure(why))?;
-        let mut visit = Self { session, viewer: None };
+        let agent = parts.headers.get(USER_AGENT).and_then(|it| it.to_str().ok());
+        let mut visit =
+            Self { session, viewer: None, device: device::name(agent.unwrap_or_default()) };
         visit.identify(&site.gate).await?;
         Ok(visit)
     }
@@ -64,7 +63,7 @@ impl FromRequestParts<Site> for Visit {
 impl Visit {
     async fn identify(&mut self, gate: &Gate) -> Result<(), Problem> {
         self.viewer = match self.session.get(SIGNED_IN).await.map_err(Problem::failure)? {
-            Some(SignedIn { tenant, person }) => gate.person(&tenant, person).await?,
+            Some(SignedIn { passkey, .. }) => gate.holder_of_passkey(passkey).await?,
             None => None,
         };
         Ok(())
@@ -76,9 +75,9 @@ impl Visit {
         self.identify(gate).await
     }
 
-    pub async fn sign_in(&self, person: &Person) -> Result<(), Problem> {
+    pub async fn sign_in(&self, gate: &Gate, passkey: Digest) -> Result<(), Problem> {
         self.session.cycle_id().await.map_err(Problem::failure)?;
-        let signed_in = SignedIn { tenant: person.tenant.clone(), person: person.id };
+        let signed_in = SignedIn { passkey, device: self.device.clone(), at: gate.now() };
         self.session.insert(SIGNED_IN, signed_in).await.map_err(Problem::failure)
     }
 

@@ -3,13 +3,13 @@ use std::fmt;
 use async_trait::async_trait;
 use countersign_core::hash::sha256;
 use countersign_gate::Gate;
-use countersign_store::{SessionRow, Store};
+use countersign_store::{SessionRow, SignedIn, Store};
 use countersign_types::Digest;
 use tower_sessions::SessionStore;
 use tower_sessions::session::{Id, Record};
 use tower_sessions::session_store::{Error, Result};
 
-use super::{PROMPT_LASTS, SESSION_LASTS, SIGNED_IN, SignedIn};
+use super::{PROMPT_LASTS, SESSION_LASTS, SIGNED_IN};
 
 #[derive(Clone)]
 pub struct Sessions {
@@ -35,13 +35,13 @@ impl Sessions {
     /// The id is left out of what is stored, and the gate's clock decides when a session ends.
     fn row(&self, record: &Record) -> Result<SessionRow> {
         let signed_in = record.data.get(SIGNED_IN).cloned().map(serde_json::from_value::<SignedIn>);
-        let tenant = signed_in.transpose().map_err(failure)?.map(|signed_in| signed_in.tenant);
-        let lasts = if tenant.is_some() { SESSION_LASTS } else { PROMPT_LASTS };
+        let signed_in = signed_in.transpose().map_err(failure)?;
+        let lasts = if signed_in.is_some() { SESSION_LASTS } else { PROMPT_LASTS };
         let data =
             serde_json::to_string(&Record { id: Id(0), ..record.clone() }).map_err(failure)?;
         Ok(SessionRow {
             id_hash: key(&record.id),
-            tenant,
+            signed_in,
             data,
             expires_at: self.gate.now() + lasts.unsigned_abs(),
         })

@@ -21,6 +21,8 @@ pub enum Command {
     },
     /// List the agents
     List,
+    /// Replace an agent's token, and print the new one
+    Rotate { name: String },
     /// End an agent's token and its open actions
     Revoke { name: String },
 }
@@ -44,6 +46,7 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
                 agents.map(|agent| [agent.name, agent.role, agent.owner.unwrap_or_default()]);
             output::table(["NAME", "ROLE", "OWNER"], rows)?;
         }
+        Command::Rotate { name } => println!("{}", gate.rotate_agent(&tenant, &name).await?),
         Command::Revoke { name } => {
             gate.revoke_agent(&tenant, &name).await?;
             eprintln!("Revoked `{name}`.");

@@ -79,14 +79,14 @@ enum Command {
         #[command(subcommand)]
         command: notify::Command,
     },
-    /// Add, list and revoke agents
+    /// Add, list, rotate and revoke agents
     Agents {
         #[command(flatten)]
         target: Target,
         #[command(subcommand)]
         command: agents::Command,
     },
-    /// Invite, list and revoke people
+    /// Invite, list, revoke and recover people
     People {
         #[command(flatten)]
         target: Target,

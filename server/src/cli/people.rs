@@ -21,6 +21,8 @@ pub enum Command {
     List,
     /// End a person's sessions, passkeys and unspent approvals
     Revoke { name: String },
+    /// Print a one-time link for a passkey that replaces those which a person has lost
+    Recover { name: String },
 }
 
 pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
@@ -31,6 +33,15 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
             eprintln!("The link works once, for 24 hours.");
             if gate.people(&tenant).await?.iter().any(Person::is_admin) {
                 eprintln!("An admin must then confirm `{name}` on the People page.");
+            }
+        }
+        Command::Recover { name } => {
+            println!("{}", gate.recover_person(&tenant, &name).await?);
+            eprintln!("The link works once, for 24 hours.");
+            if !gate.stranded_admins(&tenant).await?.contains(&name) {
+                eprintln!(
+                    "The new passkey works once another admin confirms it, or else 24 hours after it is made."
+                );
             }
         }
         Command::List => {

@@ -2,7 +2,7 @@
 
 use countersign_core::mistake::Mistake;
 use countersign_core::policy::approver;
-use countersign_gate::{Channel, ESCALATED, Medium};
+use countersign_gate::{ALERT, Channel, ESCALATED, Medium};
 use countersign_types::{Status, Tenant};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use super::connector::Reader;
 use super::file::Text;
 use super::secret::{Secret, Secrets};
 
-const USUAL_EVENTS: [&str; 3] = ["action.needs_approval", ESCALATED, "action.unknown"];
+const USUAL_EVENTS: [&str; 4] = ["action.needs_approval", ESCALATED, "action.unknown", ALERT];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -112,7 +112,7 @@ fn mailbox<T: std::str::FromStr>(text: &Text) -> Result<T, Mistake> {
 
 fn event(text: &Text) -> Result<String, Mistake> {
     let statuses = Status::ALL.iter().map(|status| format!("action.{status}"));
-    let known: Vec<_> = statuses.chain([ESCALATED.to_owned()]).collect();
+    let known: Vec<_> = statuses.chain([ESCALATED, ALERT].map(str::to_owned)).collect();
     known.iter().find(|it| *it == text.get_ref()).cloned().ok_or_else(|| {
         Mistake::new(text.span(), format!("unknown event `{text}`"))
             .help(format!("expected one of: {}", known.join(", ")))

@@ -8,9 +8,10 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use countersign_app::console::Console;
-use countersign_gate::{Error, Gate};
+use countersign_gate::{Error, Finished, Gate};
 use countersign_types::ActionId;
-use countersign_types::view::{Intent, Person, Reply};
+use countersign_types::team::Handout;
+use countersign_types::view::{Field, Intent, Person, Reply};
 use leptos::prelude::{provide_context, use_context};
 use leptos_axum::ResponseOptions;
 
@@ -45,18 +46,21 @@ impl Console for Desk {
         Ok(prompt.options)
     }
 
-    async fn finish_prompt(&self, credential: String) -> Result<(), String> {
+    async fn finish_prompt(&self, credential: String) -> Result<Option<Handout>, String> {
         let ceremony = self.visit.take_ceremony().await.map_err(refuse)?;
         let none = || refuse(Error::Conflict("no passkey prompt is open; try again".to_owned()));
-        match self
-            .gate
-            .finish_ceremony(ceremony.ok_or_else(none)?, credential)
-            .await
-            .map_err(refuse)?
-        {
-            Some(person) => self.visit.sign_in(&person).await.map_err(refuse),
-            None => Ok(()),
+        let finished =
+            self.gate.finish_ceremony(ceremony.ok_or_else(none)?, credential, &self.visit.device);
+        match finished.await.map_err(refuse)? {
+            Finished::SignedIn(passkey) => {
+                self.visit.sign_in(&self.gate, passkey).await.map(|()| None).map_err(refuse)
+            }
+            Finished::Done(handout) => Ok(handout),
         }
+    }
+
+    async fn reveal(&self, action: ActionId) -> Result<Vec<Field>, String> {
+        self.gate.reveal(self.viewer()?, action).await.map_err(refuse)
     }
 
     async fn reply(&self, action: ActionId, reply: Reply, words: String) -> Result<(), String> {

@@ -1,11 +1,13 @@
 //! The entrance for people: pages, their event stream and the islands' server functions.
 
 mod assets;
+mod entry;
 mod events;
 mod functions;
 mod guard;
 mod pages;
 mod render;
+mod visitor;
 
 use std::sync::Arc;
 
@@ -30,11 +32,15 @@ pub fn endpoints() -> Vec<Endpoint<Site>> {
     let mut endpoints = vec![
         Endpoint::get("/", pages::queue),
         Endpoint::get("/actions/{id}", pages::action),
+        Endpoint::get("/actions/{id}/edit", pages::editing),
+        Endpoint::post("/actions/{id}/edit", pages::edit),
+        Endpoint::get("/review", pages::review),
+        Endpoint::get("/agents", pages::agents),
         Endpoint::get("/grants", pages::grants),
         Endpoint::get("/people", pages::people),
-        Endpoint::get("/login", pages::sign_in),
-        Endpoint::post("/logout", pages::sign_out),
-        Endpoint::get("/enrol/{secret}", pages::enrol),
+        Endpoint::get("/login", entry::sign_in),
+        Endpoint::post("/logout", entry::sign_out),
+        Endpoint::get("/enrol/{secret}", entry::enrol),
         Endpoint::get("/events", events::stream),
         Endpoint::get("/assets/{name}", assets::serve),
     ];
@@ -57,7 +63,7 @@ pub fn router(gate: Gate, store: Store, public_url: &Url) -> Router {
     Endpoint::router(endpoints())
         .route_layer(auth::layer(gate, store, public_url))
         .route_layer(middleware::from_fn_with_state(site.clone(), guard::check_origin))
-        .fallback(pages::not_found)
+        .fallback(entry::not_found)
         .layer(middleware::map_response_with_state(site.clone(), guard::harden))
         .with_state(site)
 }

@@ -10,6 +10,7 @@ use leptos::prelude::use_context;
 use leptos_axum::ResponseOptions;
 
 use super::Site;
+use crate::http::Problem;
 
 /// Leptos needs it before the first render. A second gate in one process finds it started.
 pub fn start_executor() {
@@ -17,6 +18,18 @@ pub fn start_executor() {
 }
 
 impl Site {
+    pub(super) async fn show(&self, page: countersign_gate::Result<Page>) -> Response {
+        match page.map_err(Problem::from) {
+            Ok(page) => self.render(StatusCode::OK, page).await,
+            Err(Problem { status, detail }) => {
+                let title =
+                    if status == StatusCode::NOT_FOUND { "Not found" } else { "That did not work" };
+                let message = format!("{}.", detail.trim_end_matches('.'));
+                self.render(status, Page::Problem { title: title.to_owned(), message }).await
+            }
+        }
+    }
+
     pub(super) async fn render(&self, status: StatusCode, page: Page) -> Response {
         let (page, options) = (Arc::new(page), self.leptos.clone());
         let draw = move || {

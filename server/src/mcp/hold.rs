@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use countersign_core::action::Revision;
 use countersign_gate::{Answer, Commit, Label, Progress, Propose, Relay, Result};
 use countersign_types::{Next, Status};
 use rmcp::RoleServer;
@@ -17,6 +18,7 @@ use tokio::time::Instant;
 use super::visit::Visit;
 
 const TELL_EVERY: Duration = Duration::from_secs(5);
+const MAX_EDITS: usize = 16;
 const KEY: &str = "countersign/idempotency-key";
 
 pub async fn call(
@@ -36,9 +38,17 @@ pub async fn call(
         ..Propose::default()
     };
     let mut answer = teller.relaying(gate.propose(caller.clone(), &request)).await?;
-    let is_repeat =
-        answer.repeat && !matches!(answer.status, Status::NeedsApproval | Status::Approved);
+    let is_over = |it: &Answer| !matches!(it.status, Status::NeedsApproval | Status::Approved);
+    let (was_known, mut is_repeat) = (answer.repeat, answer.repeat && is_over(&answer));
+    let mut edits = serde_json::Map::new();
     loop {
+        // The gate executes it, so the model need not send a person's edit back word for word.
+        for _ in 0..MAX_EDITS {
+            let Some(revision) = answer.revision.take() else { break };
+            edits.extend(revision.changes.as_object().cloned().unwrap_or_default());
+            answer = gate.wait(caller, revision.id, Duration::ZERO).await?;
+            is_repeat = was_known && is_over(&answer);
+        }
         let left = until.saturating_duration_since(Instant::now());
         let next = async {
             match (answer.next, answer.envelope_hash) {
@@ -64,7 +74,11 @@ pub async fn call(
         };
         match next {
             Some(next) => answer = next,
-            None => return Ok(Answer { repeat: is_repeat, ..answer }),
+            None => {
+                let revision =
+                    (!edits.is_empty()).then(|| Revision { id: answer.id, changes: edits.into() });
+                return Ok(Answer { repeat: is_repeat, revision, ..answer });
+            }
         }
     }
 }

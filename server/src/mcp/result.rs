@@ -51,14 +51,16 @@ pub async fn of(
         *name != "structuredContent" || is_newer || value.get().starts_with('{')
     });
 
-    let (note, own, none) =
-        (json::text(&ContentBlock::text(REPEAT)), json::text(&answer), json::text(&[(); 0]));
+    let notes =
+        advice::of_edit(&answer).into_iter().chain(answer.repeat.then(|| REPEAT.to_owned()));
+    let notes: Vec<_> = notes.map(|note| json::text(&ContentBlock::text(note))).collect();
+    let (own, none) = (json::text(&answer), json::text(&[(); 0]));
     members.entry("content").or_insert(&none);
-    let marked = answer.repeat.then(|| {
+    let marked = (!notes.is_empty()).then(|| {
         let part = |name| members.get(name).map_or("", |part| part.get());
         let mut content: Vec<&RawValue> = serde_json::from_str(part("content")).unwrap_or_default();
         let mut meta: Members<'_> = serde_json::from_str(part("_meta")).unwrap_or_default();
-        content.push(&note);
+        content.extend(notes.iter().map(|note| &**note));
         meta.insert(META_KEY, &own);
         [("content", json::text(&content)), ("_meta", json::text(&meta))]
     });

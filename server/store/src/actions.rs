@@ -210,9 +210,9 @@ pub(crate) async fn withdraw(db: &mut AnyConnection, write: &ActionWrite) -> Res
 pub(crate) async fn keep(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
     for (hash, bytes) in &write.kept {
         sqlx::query(
-            "INSERT INTO kept (tenant, hash, bytes) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            "INSERT INTO kept (action_id, hash, bytes) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
         )
-        .bind(write.entry.tenant.as_str())
+        .bind(blob(&write.id.0))
         .bind(hash.0.as_slice())
         .bind(bytes.as_slice())
         .execute(&mut *db)
@@ -228,7 +228,7 @@ impl Store {
 
     pub async fn action(&self, tenant: &Tenant, id: ActionId) -> Result<Option<Stored>> {
         // One statement, so that the row and the log are seen at one moment.
-        let select = "SELECT actions.status, actions.step AS row_step, \
+        let select = "SELECT actions.status, actions.step AS row_step, log.tenant, \
                 log.at, log.kind, log.action_id, log.step, log.payload_hash, log.salt, log.payload \
             FROM actions JOIN log ON log.action_id = actions.id AND log.tenant = actions.tenant \
             WHERE actions.id = $1 AND actions.tenant = $2 ORDER BY log.step";
@@ -236,8 +236,7 @@ impl Store {
         let rows = query.fetch_all(&self.pool).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let (status, step): (String, i64) = (row.try_get("status")?, row.try_get("row_step")?);
-        let entries: Result<Vec<_>> =
-            rows.into_iter().map(|row| log::step_entry(&row, tenant)).collect();
+        let entries: Result<Vec<_>> = rows.into_iter().map(|row| log::entry(&row)).collect();
         let action = Action::replay(&entries?)?;
         let row_agrees = status == action.status().as_str() && step == action.version();
         Ok(Some(Stored { action, row_agrees }))
@@ -324,10 +323,13 @@ impl Store {
     }
 
     /// `None` if there are no such contents, or they are not what the hash says.
-    pub async fn kept(&self, tenant: &Tenant, hash: Digest) -> Result<Option<Vec<u8>>> {
-        let query = sqlx::query_scalar("SELECT bytes FROM kept WHERE tenant = $1 AND hash = $2");
-        let bytes: Option<Vec<u8>> =
-            query.bind(tenant.as_str()).bind(hash.0.as_slice()).fetch_optional(&self.pool).await?;
+    pub async fn kept(&self, action: &Action, hash: Digest) -> Result<Option<Vec<u8>>> {
+        let query = sqlx::query_scalar("SELECT bytes FROM kept WHERE action_id = $1 AND hash = $2");
+        let bytes: Option<Vec<u8>> = query
+            .bind(blob(&action.id().0))
+            .bind(hash.0.as_slice())
+            .fetch_optional(&self.pool)
+            .await?;
         Ok(bytes.filter(|bytes| countersign_core::hash::sha256(bytes) == hash))
     }
 

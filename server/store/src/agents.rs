@@ -62,6 +62,14 @@ pub(crate) async fn revoke(db: &mut AnyConnection, agent: &Agent, at: Timestamp)
     Ok(())
 }
 
+/// Its child runs end too, since whoever had the old token may have started them.
+pub(crate) async fn rotate(db: &mut AnyConnection, id: AgentId, token_hash: Digest) -> Result<()> {
+    let update = sqlx::query("UPDATE agents SET token_hash = $1 WHERE id = $2");
+    update.bind(token_hash.0.as_slice()).bind(blob(&id.0)).execute(&mut *db).await?;
+    sqlx::query("DELETE FROM child_runs WHERE origin = $1").bind(blob(&id.0)).execute(db).await?;
+    Ok(())
+}
+
 impl Store {
     pub async fn agent(&self, tenant: &Tenant, id: AgentId) -> Result<Option<Agent>> {
         let query =

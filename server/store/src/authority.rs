@@ -1,13 +1,14 @@
 //! Changes to who may do what. Each raises the tenant's epoch.
 
 use countersign_core::log::Entry;
+use countersign_types::team::Nomination;
 use countersign_types::view::Person;
-use countersign_types::{ActionId, Digest, Tenant};
-use sqlx::Row;
+use countersign_types::{ActionId, AgentId, Digest, PasskeyState, PersonId, Tenant};
+use sqlx::{AnyConnection, Row};
 
 use crate::{
-    Agent, Link, Result, Store, StoredPasskey, Upstream, Written, agents, grants, log, people,
-    upstreams,
+    Agent, Link, Notice, Result, Store, StoredPasskey, Upstream, Written, agents, grants, log,
+    outbox, passkeys, people, sessions, upstreams,
 };
 
 #[derive(Clone, Debug)]
@@ -20,10 +21,15 @@ pub struct InstalledPolicy {
 pub enum Change {
     AddAgent { agent: Agent, token_hash: Digest },
     RevokeAgent(Agent),
+    RotateAgent(AgentId, Digest),
     RevokeGrant(ActionId),
-    SavePerson { person: Person, link: Option<Link> },
-    Enrol { person: Person, passkey: StoredPasskey },
-    Amend { policy: Option<InstalledPolicy>, upstreams: Vec<Upstream> },
+    SavePerson(Person, Option<Nomination>),
+    SetLink(PersonId, Option<Link>),
+    AddPasskey(StoredPasskey),
+    SetPasskey(Digest, PasskeyState),
+    EndSession(Digest),
+    SaveUpstream(Upstream),
+    InstallPolicy(InstalledPolicy),
 }
 
 impl Store {
@@ -46,42 +52,49 @@ impl Store {
         row.map(|row| Ok(InstalledPolicy { version, source: row.try_get("source")? })).transpose()
     }
 
-    /// Makes `change` if nothing has changed since `epoch`, so what was read then still holds.
-    pub async fn change(&self, epoch: i64, change: &Change, entry: &Entry) -> Result<Written> {
-        let tenant = entry.tenant.as_str();
-        let mut db = self.pool.begin_with(self.dialect.begin()).await?;
+    /// Makes `changes` if nothing has changed since `epoch`, so what was read then still holds.
+    pub async fn change(
+        &self,
+        epoch: i64,
+        changes: &[Change],
+        entry: &Entry,
+        notices: &[Notice],
+    ) -> Result<Written> {
+        let mut db = self.begin().await?;
         let raise =
             sqlx::query("UPDATE tenants SET epoch = epoch + 1 WHERE tenant = $1 AND epoch = $2");
-        if raise.bind(tenant).bind(epoch).execute(&mut *db).await?.rows_affected() == 0 {
+        let raised = raise.bind(entry.tenant.as_str()).bind(epoch).execute(&mut *db).await?;
+        if raised.rows_affected() == 0 {
             return Ok(Written::OldEpoch);
         }
-        match change {
-            Change::AddAgent { agent, token_hash } => {
-                agents::insert(&mut db, agent, *token_hash).await?
-            }
-            Change::RevokeAgent(agent) => agents::revoke(&mut db, agent, entry.at).await?,
-            Change::RevokeGrant(id) => grants::revoke(&mut db, tenant, *id).await?,
-            Change::SavePerson { person, link } => people::save(&mut db, person, *link).await?,
-            Change::Enrol { person, passkey } => {
-                people::save(&mut db, person, None).await?;
-                people::insert_passkey(&mut db, passkey).await?;
-            }
-            Change::Amend { policy, upstreams } => {
-                for upstream in upstreams {
-                    upstreams::save(&mut db, tenant, upstream).await?;
-                }
-                if let Some(policy) = policy {
-                    let insert = sqlx::query(
-                        "INSERT INTO policies (tenant, version, source) VALUES ($1, $2, $3)",
-                    );
-                    let insert =
-                        insert.bind(tenant).bind(policy.version).bind(policy.source.as_str());
-                    insert.execute(&mut *db).await?;
-                }
-            }
+        for change in changes {
+            apply(&mut db, change, entry).await?;
         }
+        outbox::add(&mut db, entry, notices).await?;
         log::append(&mut db, self.dialect, &[entry]).await?;
         db.commit().await?;
         Ok(Written::Done)
+    }
+}
+
+async fn apply(db: &mut AnyConnection, change: &Change, entry: &Entry) -> Result<()> {
+    let tenant = entry.tenant.as_str();
+    match change {
+        Change::AddAgent { agent, token_hash } => agents::insert(db, agent, *token_hash).await,
+        Change::RevokeAgent(agent) => agents::revoke(db, agent, entry.at).await,
+        Change::RotateAgent(id, token_hash) => agents::rotate(db, *id, *token_hash).await,
+        Change::RevokeGrant(id) => grants::revoke(db, tenant, *id).await,
+        Change::SavePerson(person, nomination) => people::save(db, person, nomination).await,
+        Change::SetLink(person, link) => people::set_link(db, *person, link.as_ref()).await,
+        Change::AddPasskey(passkey) => passkeys::insert(db, passkey).await,
+        Change::SetPasskey(id, state) => passkeys::set_state(db, tenant, *id, *state).await,
+        Change::EndSession(id) => sessions::delete(db, *id).await,
+        Change::SaveUpstream(upstream) => upstreams::save(db, tenant, upstream).await,
+        Change::InstallPolicy(InstalledPolicy { version, source }) => {
+            let insert =
+                sqlx::query("INSERT INTO policies (tenant, version, source) VALUES ($1, $2, $3)");
+            insert.bind(tenant).bind(version).bind(source.as_str()).execute(db).await?;
+            Ok(())
+        }
     }
 }

@@ -21,7 +21,7 @@ pub(crate) trait Columns {
 
 impl Columns for AnyRow {
     fn bytes<const N: usize>(&self, column: &str) -> Result<[u8; N]> {
-        self.try_get::<Vec<u8>, _>(column)?.try_into().map_err(|_| unreadable(column))
+        self.try_get::<&[u8], _>(column)?.try_into().map_err(|_| unreadable(column))
     }
 
     fn word<T: FromStr>(&self, column: &str) -> Result<T> {
@@ -33,10 +33,15 @@ impl Columns for AnyRow {
     }
 }
 
-fn unreadable(column: &str) -> Error {
+pub(crate) fn unreadable(column: &str) -> Error {
     Error::Database(format!("the column `{column}` holds a value that the gate did not write"))
 }
 
 pub(crate) fn blob(id: &Uuid) -> &[u8] {
     id.as_bytes()
+}
+
+/// For `IN (…)`.
+pub(crate) fn listed(numbers: impl IntoIterator<Item = impl Into<i128>>) -> String {
+    numbers.into_iter().map(|number| number.into().to_string()).collect::<Vec<_>>().join(",")
 }

@@ -8,6 +8,7 @@ use sqlx::{AnyConnection, ConnectOptions, Connection, Executor};
 use url::Url;
 
 use crate::dialect::Dialect;
+use crate::turn::Turns;
 use crate::writer::Writer;
 use crate::{Error, Result, Store};
 
@@ -73,7 +74,13 @@ impl Store {
             .connect_with(options)
             .await?;
         first.close().await?;
-        Ok(Self { writer: Writer::start(pool.clone(), dialect), pool, dialect })
+        let turns = Turns::new(dialect);
+        Ok(Self {
+            writer: Writer::start(pool.clone(), dialect, turns.clone()),
+            pool,
+            dialect,
+            turns,
+        })
     }
 
     /// Whether the database answers.

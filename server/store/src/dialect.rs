@@ -47,6 +47,19 @@ impl Dialect {
         (self == Self::Postgres).then_some(lock)
     }
 
+    /// Run in a transaction before it takes ids for log entries. SQLite commits them in order anyway.
+    pub fn announce_append(self) -> Option<&'static str> {
+        let lock =
+            "SELECT 1 FROM pg_advisory_xact_lock_shared(CAST(CAST('log' AS regclass) AS BIGINT))";
+        (self == Self::Postgres).then_some(lock)
+    }
+
+    /// Waits for every transaction that has announced an append, and keeps more from starting.
+    pub fn await_appends(self) -> Option<&'static str> {
+        let lock = "SELECT 1 FROM pg_advisory_xact_lock(CAST(CAST('log' AS regclass) AS BIGINT))";
+        (self == Self::Postgres).then_some(lock)
+    }
+
     /// `insert` with its `{rows}` filled by placeholders.
     pub fn with_rows(self, insert: &'static str, rows: usize, columns: usize) -> SqlStr {
         let values = match self {

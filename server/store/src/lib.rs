@@ -13,9 +13,14 @@ mod dialect;
 mod grants;
 mod log;
 mod outbox;
+mod passkeys;
 mod people;
+mod postings;
 mod runs;
+mod sequencer;
 mod sessions;
+mod tree;
+mod turn;
 mod upstreams;
 mod writer;
 
@@ -25,8 +30,11 @@ pub use authority::{Change, InstalledPolicy};
 pub use claims::Claims;
 pub use connect::Database;
 pub use outbox::{Notice, Outgoing};
-pub use people::{Link, StoredPasskey};
-pub use sessions::SessionRow;
+pub use passkeys::StoredPasskey;
+pub use people::Link;
+pub use postings::Places;
+pub use sessions::{SessionRow, SignedIn};
+pub use tree::{Placed, Prover};
 pub use upstreams::Upstream;
 pub use writer::Written;
 
@@ -36,6 +44,7 @@ pub struct Store {
     pool: sqlx::AnyPool,
     dialect: dialect::Dialect,
     writer: writer::Writer,
+    turns: turn::Turns,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

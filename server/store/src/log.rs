@@ -18,6 +18,9 @@ pub(crate) async fn append(
 ) -> Result<()> {
     const INSERT: &str = "INSERT INTO log \
         (tenant, at, kind, action_id, step, payload_hash, salt, payload) VALUES {rows}";
+    if let Some(lock) = dialect.announce_append().filter(|_| !entries.is_empty()) {
+        sqlx::query(lock).execute(&mut *db).await?;
+    }
     for chunk in entries.chunks(ROWS_PER_INSERT) {
         let mut query = sqlx::query(dialect.with_rows(INSERT, chunk.len(), 8));
         for entry in chunk {
@@ -36,12 +39,13 @@ pub(crate) async fn append(
     Ok(())
 }
 
-pub(crate) fn step_entry(row: &AnyRow, tenant: &Tenant) -> Result<Entry> {
+pub(crate) fn entry(row: &AnyRow) -> Result<Entry> {
+    let step: Option<i64> = row.try_get("step")?;
     Ok(Entry {
-        tenant: tenant.clone(),
+        tenant: Tenant::new(row.try_get("tenant")?),
         at: Timestamp(row.try_get("at")?),
         kind: row.try_get("kind")?,
-        step: Some((ActionId(row.uuid("action_id")?), row.try_get("step")?)),
+        step: step.map(|step| row.uuid("action_id").map(|id| (ActionId(id), step))).transpose()?,
         payload: row.try_get("payload")?,
         salt: row.bytes("salt")?,
         payload_hash: Digest(row.bytes("payload_hash")?),
@@ -51,7 +55,9 @@ pub(crate) fn step_entry(row: &AnyRow, tenant: &Tenant) -> Result<Entry> {
 impl Store {
     /// Logs something that changes no action and no authority.
     pub async fn record(&self, entry: &Entry) -> Result<()> {
-        append(&mut *self.pool.acquire().await?, self.dialect, &[entry]).await
+        let mut db = self.begin().await?;
+        append(&mut db, self.dialect, &[entry]).await?;
+        db.commit().await
     }
 
     /// The latest time in the log. Entries commit a little out of order, so it reads the last few.

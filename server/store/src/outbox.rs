@@ -1,9 +1,9 @@
 //! Notices that have yet to be sent.
 
-use countersign_types::{ActionId, Status, Timestamp};
+use countersign_core::log::Entry;
+use countersign_types::{Status, Timestamp};
 use sqlx::{AnyConnection, Row};
 
-use crate::actions::ActionWrite;
 use crate::columns::{Columns, blob};
 use crate::{Result, Store};
 
@@ -14,20 +14,22 @@ pub struct Notice {
 }
 
 pub struct Outgoing {
-    pub action: ActionId,
-    pub step: i64,
+    /// The same on each try.
+    pub id: String,
     pub at: Timestamp,
     pub body: String,
-    /// The action's, as it is now.
-    pub status: Status,
+    /// Its action's, as it is now.
+    pub status: Option<Status>,
 }
 
-pub(crate) async fn add(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
-    for Notice { channel, body } in &write.notices {
-        let insert = "INSERT INTO outbox (channel, action_id, step, at, due, body) VALUES ($1, $2, $3, $4, $4, $5)";
-        let query =
-            sqlx::query(insert).bind(channel.as_str()).bind(blob(&write.id.0)).bind(write.step);
-        query.bind(write.entry.at.0).bind(body.as_str()).execute(&mut *db).await?;
+pub(crate) async fn add(db: &mut AnyConnection, entry: &Entry, notices: &[Notice]) -> Result<()> {
+    for Notice { channel, body } in notices {
+        let own = entry.payload_hash.0.split_at(16).0;
+        let (subject, step) =
+            entry.step.as_ref().map_or((own, 0), |(id, step)| (blob(&id.0), *step));
+        let insert = "INSERT INTO outbox (channel, subject, step, at, due, body) VALUES ($1, $2, $3, $4, $4, $5)";
+        let query = sqlx::query(insert).bind(channel.as_str()).bind(subject).bind(step);
+        query.bind(entry.at.0).bind(body.as_str()).execute(&mut *db).await?;
     }
     Ok(())
 }
@@ -46,9 +48,9 @@ impl Store {
         if any.bind(channel).bind(now.0).fetch_optional(&self.pool).await?.is_none() {
             return Ok(Vec::new());
         }
-        let take = "UPDATE outbox SET due = $3, lease = $3 WHERE channel = $1 AND due <= $2 AND (action_id, step) IN \
-            (SELECT action_id, step FROM outbox WHERE channel = $1 AND due <= $2 ORDER BY due, action_id, step LIMIT $4) \
-            RETURNING action_id, step, at, body, (SELECT status FROM actions WHERE id = action_id) AS status";
+        let take = "UPDATE outbox SET due = $3, lease = $3 WHERE channel = $1 AND due <= $2 AND (subject, step) IN \
+            (SELECT subject, step FROM outbox WHERE channel = $1 AND due <= $2 ORDER BY due, subject, step LIMIT $4) \
+            RETURNING subject, step, at, body, (SELECT status FROM actions WHERE id = subject) AS status";
         let rows = sqlx::query(take)
             .bind(channel)
             .bind(now.0)
@@ -58,30 +60,36 @@ impl Store {
             .await?;
         let read = |row: &sqlx::any::AnyRow| {
             Ok(Outgoing {
-                action: ActionId(row.uuid("action_id")?),
-                step: row.try_get("step")?,
+                id: format!("{}_{}", row.uuid("subject")?, row.try_get::<i64, _>("step")?),
                 at: Timestamp(row.try_get("at")?),
                 body: row.try_get("body")?,
-                status: row.word("status")?,
+                status: row.word("status").ok(),
             })
         };
         let mut taken = rows.iter().map(read).collect::<Result<Vec<_>>>()?;
-        taken.sort_by_key(|it| (it.at, it.step));
+        taken.sort_by(|a, b| (a.at, &a.id).cmp(&(b.at, &b.id)));
         Ok(taken)
     }
 
-    /// Deletes those taken with `lease`, or has them tried `again`.
-    pub async fn settle_notices(
+    /// Has those taken with `lease` tried again at `due`, unless they are from before `since`.
+    pub async fn retry_notices(
         &self,
         channel: &str,
         lease: Timestamp,
-        again: Option<Timestamp>,
+        (since, due): (Timestamp, Timestamp),
     ) -> Result<()> {
-        let query = match again {
-            Some(due) => sqlx::query("UPDATE outbox SET due = $1, lease = NULL WHERE channel = $2 AND due = $3 AND lease = $3").bind(due.0),
-            None => sqlx::query("DELETE FROM outbox WHERE channel = $1 AND due = $2 AND lease = $2"),
-        };
-        query.bind(channel).bind(lease.0).execute(&self.pool).await?;
+        let update = "UPDATE outbox SET due = $1, lease = NULL \
+            WHERE channel = $2 AND due = $3 AND lease = $3 AND at >= $4";
+        let query = sqlx::query(update).bind(due.0).bind(channel).bind(lease.0).bind(since.0);
+        query.execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Deletes those that still have `lease`.
+    pub async fn delete_notices(&self, channel: &str, lease: Timestamp) -> Result<()> {
+        let delete =
+            sqlx::query("DELETE FROM outbox WHERE channel = $1 AND due = $2 AND lease = $2");
+        delete.bind(channel).bind(lease.0).execute(&self.pool).await?;
         Ok(())
     }
 

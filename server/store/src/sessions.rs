@@ -1,34 +1,55 @@
 //! Browser sessions, by the hash of their cookie, so that reading the table signs nobody in.
 
-use countersign_types::{Digest, Tenant, Timestamp};
+use countersign_types::team::Session;
+use countersign_types::{Digest, PersonId, Tenant, Timestamp};
+use serde::{Deserialize, Serialize};
+use sqlx::{AnyConnection, Row};
 
+use crate::columns::Columns;
 use crate::{Result, Store};
 
 pub struct SessionRow {
     pub id_hash: Digest,
-    pub tenant: Option<Tenant>,
+    pub signed_in: Option<SignedIn>,
     pub data: String,
     pub expires_at: Timestamp,
 }
 
+/// A session lasts no longer than the passkey that started it.
+#[derive(Serialize, Deserialize)]
+pub struct SignedIn {
+    pub passkey: Digest,
+    pub device: String,
+    pub at: Timestamp,
+}
+
+pub(crate) async fn delete(db: &mut AnyConnection, id_hash: Digest) -> Result<()> {
+    let query = sqlx::query("DELETE FROM sessions WHERE id_hash = $1");
+    query.bind(id_hash.0.as_slice()).execute(db).await?;
+    Ok(())
+}
+
 impl Store {
     pub async fn create_session(&self, row: &SessionRow) -> Result<()> {
-        let insert =
-            "INSERT INTO sessions (id_hash, tenant, data, expires_at) VALUES ($1, $2, $3, $4)";
+        let insert = "INSERT INTO sessions (id_hash, passkey_id, device, started_at, data, expires_at) \
+            VALUES ($1, $2, $3, $4, $5, $6)";
         self.write_session(insert, row).await
     }
 
     /// A session that has ended stays ended, even if a request that used it is still under way.
     pub async fn update_session(&self, row: &SessionRow) -> Result<()> {
-        let update =
-            "UPDATE sessions SET tenant = $2, data = $3, expires_at = $4 WHERE id_hash = $1";
+        let update = "UPDATE sessions SET passkey_id = $2, device = $3, started_at = $4, data = $5, \
+            expires_at = $6 WHERE id_hash = $1";
         self.write_session(update, row).await
     }
 
     async fn write_session(&self, sql: &'static str, row: &SessionRow) -> Result<()> {
+        let signed_in = row.signed_in.as_ref();
         let query = sqlx::query(sql)
             .bind(row.id_hash.0.as_slice())
-            .bind(row.tenant.as_ref().map(Tenant::as_str));
+            .bind(signed_in.map(|it| it.passkey.0.as_slice()))
+            .bind(signed_in.map(|it| it.device.as_str()))
+            .bind(signed_in.map(|it| it.at.0));
         query.bind(row.data.as_str()).bind(row.expires_at.0).execute(&self.pool).await?;
         Ok(())
     }
@@ -39,10 +60,27 @@ impl Store {
         Ok(query.bind(id_hash.0.as_slice()).bind(now.0).fetch_optional(&self.pool).await?)
     }
 
+    /// Those that someone is signed in with, newest first.
+    pub async fn sessions(&self, tenant: &Tenant, now: Timestamp) -> Result<Vec<Session>> {
+        let select = "SELECT id_hash, person_id, passkey_id, sessions.device, started_at \
+            FROM passkeys JOIN sessions ON passkey_id = passkeys.id \
+            WHERE tenant = $1 AND state = 'active' AND expires_at > $2 ORDER BY started_at DESC";
+        let rows =
+            sqlx::query(select).bind(tenant.as_str()).bind(now.0).fetch_all(&self.pool).await?;
+        let session = |row: &sqlx::any::AnyRow| {
+            Ok(Session {
+                id: Digest(row.bytes("id_hash")?),
+                person: PersonId(row.uuid("person_id")?),
+                passkey: Digest(row.bytes("passkey_id")?),
+                device: row.try_get("device")?,
+                started_at: Timestamp(row.try_get("started_at")?),
+            })
+        };
+        rows.iter().map(session).collect()
+    }
+
     pub async fn delete_session(&self, id_hash: Digest) -> Result<()> {
-        let query = sqlx::query("DELETE FROM sessions WHERE id_hash = $1");
-        query.bind(id_hash.0.as_slice()).execute(&self.pool).await?;
-        Ok(())
+        delete(&mut *self.pool.acquire().await?, id_hash).await
     }
 
     pub async fn delete_expired_sessions(&self, now: Timestamp) -> Result<()> {

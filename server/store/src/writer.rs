@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::actions::{self, ActionWrite};
 use crate::claims::{self, Ledger};
 use crate::dialect::Dialect;
+use crate::turn::Turns;
 use crate::{Error, Result, grants, log, outbox};
 
 const MAX_BATCH: usize = 512;
@@ -39,12 +40,16 @@ struct Job {
 pub(crate) struct Writer(mpsc::Sender<Job>);
 
 impl Writer {
-    pub fn start(pool: AnyPool, dialect: Dialect) -> Self {
+    pub fn start(pool: AnyPool, dialect: Dialect, turns: Turns) -> Self {
         let (sender, mut receiver) = mpsc::channel(MAX_BATCH * 4);
         tokio::spawn(async move {
             let mut line = Line { pool, dialect, connection: None };
             let mut jobs = Vec::new();
             while receiver.recv_many(&mut jobs, MAX_BATCH).await > 0 {
+                let _turn = turns.take().await;
+                jobs.extend(
+                    std::iter::from_fn(|| receiver.try_recv().ok()).take(MAX_BATCH - jobs.len()),
+                );
                 let writes: Vec<_> = jobs.iter().map(|job: &Job| &job.write).collect();
                 let results = line.settle(&writes).await;
                 for (job, result) in jobs.drain(..).zip(results) {
@@ -172,7 +177,7 @@ async fn apply(
             ledger.take(write);
             actions::keep(db, write).await?;
             grants::record(db, write).await?;
-            outbox::add(db, write).await?;
+            outbox::add(db, &write.entry, &write.notices).await?;
             entries.extend([&write.entry].into_iter().chain(&write.incident));
         }
         results.push(written);

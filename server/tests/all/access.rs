@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::harness::{Agent, Browser, Db, TestGate, default_tenant};
 
 const COMMITTED: &str = include_str!("../../../docs/access.md");
-const INTENTS: [&str; 4] = ["enrol", "sign_in", "approve", "confirm"];
+const INTENTS: [&str; 7] =
+    ["enrol", "sign_in", "approve", "confirm", "invite", "add_agent", "add_passkey"];
 
 enum Who {
     Agent(Agent),
@@ -63,7 +64,7 @@ impl Trial {
             ("/console/reject", _) => json!({ "action": action.id(), "reason": "" }),
             ("/console/send_back", _) => json!({ "action": action.id(), "feedback": "Shorter" }),
             ("/console/escalate", _) => json!({ "action": action.id(), "note": "" }),
-            ("/console/undo", _) => json!({ "action": action.id() }),
+            ("/console/undo" | "/console/reveal", _) => json!({ "action": action.id() }),
             ("/console/revoke_grant", _) => {
                 let write = self
                     .owner
@@ -82,10 +83,20 @@ impl Trial {
             (_, Some("confirm")) => {
                 json!({ "intent": self.gate.confirmation_of("unconfirmed").await })
             }
+            (_, Some("invite")) => {
+                json!({ "intent": { "direct": { "invite": { "name": to, "powers": { "role": "admin", "groups": [] } } } } })
+            }
+            (_, Some("add_agent")) => {
+                json!({ "intent": { "direct": { "add_agent": { "name": to, "role": "coder" } } } })
+            }
+            (_, Some("add_passkey")) => json!({ "intent": { "direct": "add_passkey" } }),
             (_, intent) => json!({ "intent": intent }),
         };
         let asset = format!("{}.css", countersign_assets::STEM);
-        let path = path.replace("/events", "/events?action={id}").replace("{id}", action.id());
+        let path = path
+            .replace("/events", "/events?action={id}")
+            .replace("/review", "/review?action={id}")
+            .replace("{id}", action.id());
         (path.replace("{secret}", &self.link).replace("{name}", &asset), body)
     }
 
@@ -105,7 +116,14 @@ impl Trial {
         // Only a page sends its origin, and no page may speak MCP.
         let is_page = matches!(who, Who::Person(_)) || path != "/mcp";
         let request = if is_page { request.header("origin", &self.gate.url) } else { request };
-        request.json(&body).send().await.unwrap().status().as_u16()
+        let request =
+            if path.ends_with("/edit") { request.body("value=other") } else { request.json(&body) };
+        let response = request.send().await.unwrap();
+        let leads_on = response
+            .headers()
+            .get("location")
+            .is_some_and(|to| to.as_bytes().starts_with(b"/actions/"));
+        if leads_on { 200 } else { response.status().as_u16() }
     }
 }
 

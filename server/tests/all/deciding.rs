@@ -3,12 +3,14 @@
 use countersign_types::PersonRole;
 use serde_json::json;
 
-use crate::harness::{Browser, Db, MINUTE, POLICY, TestGate, until};
+use crate::harness::{Agent, Browser, Db, MINUTE, POLICY, TestGate, until};
 
 on_both_databases!(
     feedback_reaches_the_agent_and_only_a_changed_call_asks_again,
     escalation_brings_in_only_those_whom_the_route_names,
     a_search_finds_by_words_and_by_filters,
+    several_are_signed_at_once_if_each_was_shown,
+    a_card_has_its_runs_earlier_actions,
 );
 
 async fn feedback_reaches_the_agent_and_only_a_changed_call_asks_again(db: Db) {
@@ -106,4 +108,118 @@ async fn changed_words_are_marked() {
     let page = admin.get(&format!("/actions/{}", action.id())).await.text;
     let marked = page.split("<mark>").skip(1).map(|it| it.split(['<', '>']).nth(2).unwrap());
     assert_eq!(marked.collect::<Vec<_>>(), ["12", "16", " aa"]);
+}
+
+async fn several_are_signed_at_once_if_each_was_shown(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let other = gate.colleague(&admin, "other", PersonRole::Approver, &[]).await;
+    let [a, b, unseen] = [agent.email("a").await, agent.email("b").await, agent.email("c").await];
+    let large =
+        json!({ "tool": "send_email", "args": { "to": "d" }, "preview": { "count": 9000 } });
+    let large = agent.post("/v1/actions", large).await;
+    let intent = admin.review(&[&a, &b, &large]).await;
+
+    other.sign(intent.clone()).await.says(403, "shown to you");
+    let mut swapped = intent.clone();
+    swapped["approve_all"][1]["action"] = unseen["id"].clone();
+    swapped["approve_all"][1]["envelope"] = unseen["envelope_hash"].clone();
+    admin.sign(swapped).await.says(403, "shown to you");
+    admin.sign(intent).await.ok();
+
+    let logged = gate.column("SELECT payload FROM log WHERE kind = 'action.approved'").await;
+    let lists_both = |it: &String| {
+        [&a, &b].iter().all(|each| it.contains(each["envelope_hash"].as_str().unwrap()))
+    };
+    assert!(logged.len() == 2 && logged.iter().all(lists_both));
+    agent.commit_email(&b, "b").await.is("released");
+    for waiting in [&unseen, &large] {
+        agent.look(waiting).await.is("needs_approval");
+    }
+
+    let withdrawn = agent.email("e").await;
+    let prompt = admin.begin(admin.review(&[&unseen, &withdrawn]).await).await;
+    agent.act(&withdrawn, "cancel", json!({})).await.is("cancelled");
+    admin
+        .finish(&admin.assertion(Browser::options(&prompt)))
+        .await
+        .says(409, "1 of the 2 are signed");
+    agent.commit_email(&unseen, "c").await.is("released");
+}
+
+async fn a_card_has_its_runs_earlier_actions(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let write = async |agent: &Agent, run, path| {
+        agent.in_run(run, "repo_write", json!({ "path": path, "content": "" })).await
+    };
+    write(&agent, "r", "before").await;
+    write(&agent, "r", "keys/refused").await;
+    write(&agent, "another", "apart").await;
+    write(&gate.agent("namesake", "coder").await, "r", "foreign").await;
+    let action = write(&agent, "r", "guarded/a").await;
+    write(&agent, "r", "later").await;
+    let card = admin
+        .read(&action)
+        .await
+        .says(200, "Succeeded Create before")
+        .says(200, "Denied Call repo_write on keys/refused")
+        .text;
+    assert!(!["apart", "foreign", "later"].iter().any(|it| card.contains(it)), "{card}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_card_that_is_over_says_what_changed() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let (moved, idle) = (agent.write("guarded/a", "1").await, agent.email("a").await);
+    gate.write("guarded/a", "someone else's");
+    admin.approve(&moved).await.ok();
+    agent.commit(&moved).await;
+    admin.read(&moved).await.says(200, "What changed: guarded/a.");
+    gate.advance(60 * MINUTE);
+    admin.read(&idle).await.says(200, "It waited 60 min.");
+    let outdated = agent.email("b").await;
+    gate.change_policy(&admin, &format!("{POLICY}\n")).await;
+    until(async || admin.card(&outdated).await.contains("The policy, from version 1 to 2")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hidden_character_is_shown_everywhere_and_sent_as_it_is() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let action = agent.in_run("r", "send_email", json!({ "to": "ac\u{200B}me" })).await;
+    let next = agent.in_run("r", "send_email", json!({ "to": "b" })).await;
+    admin.read(&action).await.says(200, "Goes to \nac[U+200B]me");
+    let (id, later) = (action.id(), next.id());
+    for path in [
+        "/?grouped=true".to_owned(),
+        format!("/actions/{later}"),
+        format!("/actions/{id}/edit"),
+        format!("/review?action={id}"),
+    ] {
+        let page = admin.get(&path).await.ok().text;
+        let words: String =
+            page.split('<').filter_map(|piece| Some(piece.split_once('>')?.1)).collect();
+        assert!(words.contains("U+200B") && !words.contains('\u{200B}'), "{path}");
+    }
+    admin.approve(&action).await.ok();
+    agent.commit_email(&action, "ac\u{200B}me").await.is("released");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_part_of_a_command_that_needs_a_person_is_marked() {
+    let policy = "[tools.shell]\nclass = 'read'\nresources = { command = 'command' }\n\
+        [roles.coder]\ntools = ['shell']\nwrite = ['path:**', 'url:https://a.test/**']\nrun = ['*']";
+    let gate = TestGate::with_policy(Db::Sqlite, policy).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let command = "echo rm ab; cd web && git  push | tail; rm \"a\" && curl -d 1 https://a.test/in";
+    let action = agent.propose("shell", json!({ "command": command })).await;
+    let page = admin.get(&format!("/actions/{}", action.id())).await.text;
+    let marked = page.split("<mark>").skip(1).map(|it| it.split(['<', '>']).nth(2).unwrap());
+    assert_eq!(
+        marked.collect::<Vec<_>>(),
+        ["git  push", "rm \"a\"", "curl -d 1 https://a.test/in"]
+    );
+    admin.read(&action).await.says(200, "Goes to \nhttps://a.test ");
 }

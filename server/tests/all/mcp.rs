@@ -68,6 +68,23 @@ async fn a_held_call_runs_once_it_is_approved(db: Db) {
     assert_eq!(gate.calls_of("refund"), 2);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_held_call_follows_a_persons_edit_and_says_so() {
+    let (gate, admin) = start(Db::Sqlite).await;
+    let client = gate.mcp("coder", Era::Newer).await.holding();
+    let (result, ()) = tokio::join!(client.call("up_refund", json!({ "amount": 500 })), async {
+        admin.edit(&admin.first_waiting().await, &["50"]).await;
+        admin.approve_first().await;
+    });
+    assert_eq!(said(&result)["args"], json!({ "amount": 50 }));
+    assert!(
+        result["content"][1]["text"].as_str().unwrap().ends_with(r#"{"amount":50}"#),
+        "{result}"
+    );
+    let again = client.call("up_refund", json!({ "amount": 500 })).await;
+    assert!(again.to_string().contains("did not run again") && gate.calls_of("refund") == 1);
+}
+
 async fn a_pending_call_is_joined_by_its_retry(db: Db) {
     let (gate, admin) = start(db).await;
     let (client, args) = (gate.mcp("coder", Era::Newer).await, json!({ "amount": 50 }));

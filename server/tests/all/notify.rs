@@ -8,7 +8,8 @@ use crate::harness::{Db, POLICY, Program, Service, TestGate, until};
 
 on_both_databases!(
     a_notice_outlives_an_outage_and_a_restart,
-    a_flood_is_bundled_for_those_who_can_sign
+    a_flood_is_bundled_for_those_who_can_sign,
+    a_long_outage_drops_only_the_notices_that_are_a_day_old
 );
 
 const SECRET: &str = "secret = 'whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA'";
@@ -79,6 +80,25 @@ async fn a_flood_is_bundled_for_those_who_can_sign(db: Db) {
         !["private", for_finance.id(), decided.id()].iter().any(|it| text.contains(it)),
         "{text}"
     );
+}
+
+async fn a_long_outage_drops_only_the_notices_that_are_a_day_old(db: Db) {
+    let service = Service::start().await;
+    service.shop.lock().unwrap().is_down = true;
+    let channel = format!(
+        "[notify.chat]\nkind = 'slack'\nurl = '{}/hooks/a'\nevents = ['action.denied']",
+        service.url
+    );
+    let gate = TestGate::with_connectors(db, POLICY, |_| channel).await;
+    let agent = gate.agent("bot", "coder").await;
+    let idle = async || gate.column("SELECT body FROM outbox WHERE lease IS NULL").await;
+    agent.write("keys/old", "").await;
+    gate.advance(Duration::from_secs(23 * 3600));
+    let newer = agent.write("keys/new", "").await;
+    until(async || idle().await.len() == 2).await;
+    gate.advance(Duration::from_secs(2 * 3600));
+    until(async || gate.column("SELECT body FROM outbox").await.len() < 2).await;
+    until(async || idle().await.concat().contains(newer.id())).await;
 }
 
 #[test]

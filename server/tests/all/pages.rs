@@ -27,7 +27,17 @@ async fn every_page_has_one_heading_and_a_strict_policy() {
     let empty = admin.get("/").await;
     let card = format!("/actions/{}", agent.email("a").await.id());
     let mut pages = vec![empty];
-    for path in ["/", &card, "/people", "/login", "/enrol/wrong", "/nowhere"] {
+    for path in [
+        "/",
+        &card,
+        &format!("{card}/edit"),
+        "/review",
+        "/agents",
+        "/people",
+        "/login",
+        "/enrol/wrong",
+        "/nowhere",
+    ] {
         pages.push(admin.get(path).await);
     }
     for page in pages {
@@ -49,7 +59,7 @@ async fn signing_in_leads_back_to_this_site_only() {
     let (stranger, id) = (Browser::new(&gate.url), "0198c5a0-0000-7000-8000-000000000000");
     let login = stranger.get(&format!("/actions/{id}")).await.header("location").to_owned();
     stranger.get(&login).await.says(200, &format!("/actions/{id}"));
-    for elsewhere in ["//other.test", "https://other.test", "/%5Cother.test"] {
+    for elsewhere in ["//other.test", "https://other.test", "/%5Cother.test", "/%09/other.test"] {
         assert!(
             !stranger
                 .get(&format!("/login?then={elsewhere}"))
@@ -64,9 +74,7 @@ async fn signing_in_leads_back_to_this_site_only() {
 #[tokio::test(flavor = "multi_thread")]
 async fn behind_https_the_cookie_is_secure_and_bound_to_the_host() {
     let mut gate = TestGate::start(Db::Sqlite).await;
-    let config = gate.folder.path().join("countersign.toml");
-    let text = std::fs::read_to_string(&config).unwrap();
-    std::fs::write(&config, format!("public_url = 'https://gate.test'\n{text}")).unwrap();
+    gate.configure("public_url = 'https://gate.test'");
     gate.restart().await;
     let request = Browser::new(&gate.url).request(Method::POST, "/console/begin_prompt");
     let reply = Reply::to(

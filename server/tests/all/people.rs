@@ -48,9 +48,8 @@ async fn a_newcomer_has_no_powers_until_confirmed(db: Db) {
 
     newcomer.get("/").await.says(403, "must now confirm you");
     newcomer.approve(&action).await.says(403, "yet to confirm");
-    for unfit in [&newcomer, &approver] {
-        unfit.sign(confirmation.clone()).await.says(403, "only an admin");
-    }
+    newcomer.sign(confirmation.clone()).await.says(403, "yet to confirm");
+    approver.sign(confirmation.clone()).await.says(403, "only an admin");
     assert!(
         gate.gate().revoke_person(&default_tenant(), "admin").await.is_err(),
         "the last admin stays"

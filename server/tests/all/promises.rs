@@ -297,7 +297,7 @@ async fn a_tenant_sees_nothing_of_another(db: Db) {
     assert!(stranger.queue().await.is_empty());
     assert!(!admin.get("/people").await.ok().text.contains("stranger"));
     gate.enrol("default", "newcomer", PersonRole::Admin, &[]).await;
-    stranger.sign(gate.confirmation_of("newcomer").await).await.says(404, "nobody");
+    stranger.sign(gate.confirmation_of("newcomer").await).await.says(404, "no such person");
 
     assert_ne!(
         theirs.propose_with_key("k", "send_email", json!({ "to": "a" })).await.id(),

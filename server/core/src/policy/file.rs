@@ -37,6 +37,7 @@ pub(super) struct ToolFile {
     pub lookup: Option<LookupFile>,
     pub facts: BTreeMap<String, Text>,
     pub title: Option<Text>,
+    pub secret: Vec<Text>,
 }
 
 #[derive(Deserialize)]

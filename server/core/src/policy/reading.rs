@@ -28,6 +28,8 @@ pub struct Call<'a> {
     pub agent: &'a str,
     pub owner: Option<&'a str>,
     pub on_behalf_of: Option<&'a str>,
+    /// The person who edited its arguments.
+    pub editor: Option<&'a str>,
     pub tool: &'a str,
     pub args: &'a Value,
     pub cwd: Option<&'a str>,
@@ -44,6 +46,7 @@ impl<'a> Call<'a> {
             agent: "",
             owner,
             on_behalf_of,
+            editor: None,
             tool,
             args,
             cwd,

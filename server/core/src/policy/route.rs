@@ -144,7 +144,9 @@ impl Route {
                 return None;
             }
         }
-        let interested = [call.owner, call.on_behalf_of].into_iter().flatten();
+        // With a larger quorum, someone besides the editor signs anyway.
+        let editor = call.editor.filter(|_| self.quorum == 1);
+        let interested = [call.owner, call.on_behalf_of, editor].into_iter().flatten();
         let excluded = interested.filter(|_| self.four_eyes).map(str::to_owned).collect();
         Some(Quota {
             approvers,

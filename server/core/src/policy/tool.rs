@@ -5,13 +5,14 @@ use countersign_types::{Class, Digest};
 use serde_json::{Map, Value, json};
 
 use super::briefing::Briefing;
-use super::file::ToolFile;
+use super::file::{Text, ToolFile};
 use super::platform::{Platform, Tools};
 use super::schema::Schema;
 use super::{BuiltIn, FileEdit};
 use crate::envelope::Executor;
 use crate::mistake::Mistake;
 use crate::resource::{Binding, Kind, Location};
+use crate::secret::pointer;
 use crate::{hash, json};
 
 #[derive(Debug)]
@@ -25,6 +26,8 @@ pub struct Tool {
     pub definition: Option<Value>,
     pub briefing: Briefing,
     pub edit: Option<FileEdit>,
+    /// JSON pointers to the arguments that are masked.
+    pub secret: Vec<String>,
     /// Its upstream does not offer it as it was accepted.
     pub(super) is_absent: bool,
     pub(super) root: Option<Location>,
@@ -75,6 +78,7 @@ impl Tool {
             definition: pinned.cloned().or(described),
             briefing: Briefing::new(file)?,
             edit: file.preview.as_ref().map(|edit| edit.get_ref().clone()),
+            secret: secret(file, &bindings, schema.as_ref())?,
             is_absent: upstream.flatten().is_some() && pinned.is_none(),
             root: offer.and_then(|offer| offer.root.clone()),
             bindings,
@@ -127,6 +131,41 @@ impl Tool {
         listing.insert("annotations".to_owned(), hints.into());
         listing.into()
     }
+}
+
+fn secret(
+    file: &ToolFile,
+    bindings: &[Binding],
+    schema: Option<&Schema>,
+) -> Result<Vec<String>, Mistake> {
+    let overlap = |a: &str, b: &str| {
+        [(a, b), (b, a)].iter().any(|(a, b)| format!("{a}/").starts_with(&format!("{b}/")))
+    };
+    // A slip would leave the real argument in the clear.
+    let closed = schema
+        .map(|it| &it.source)
+        .filter(|it| it.get("additionalProperties") == Some(&false.into()));
+    let known = closed.and_then(|schema| schema.get("properties")?.as_object());
+    let mut pointers: Vec<String> = Vec::new();
+    for text in &file.secret {
+        let (own, wrong) = (pointer(text.get_ref()), |what| wrong_secret(text, what));
+        if bindings.iter().any(|it| overlap(&pointer(&it.written().0), &own)) {
+            return Err(wrong("names a resource, which the policy and its approvers must see"));
+        } else if pointers.iter().any(|other| overlap(other, &own)) {
+            return Err(wrong("overlaps another secret"));
+        } else if let Some(known) =
+            known.filter(|it| !it.keys().any(|name| overlap(&pointer(name), &own)))
+        {
+            return Err(wrong("is no argument of this tool")
+                .suggest(text.get_ref(), known.keys().map(String::as_str)));
+        }
+        pointers.push(own);
+    }
+    Ok(pointers)
+}
+
+fn wrong_secret(text: &Text, what: &str) -> Mistake {
+    Mistake::new(text.span(), format!("the secret `{text}` {what}"))
 }
 
 fn bindings(built_in: Option<&BuiltIn>, file: &ToolFile) -> Result<Vec<Binding>, Mistake> {

@@ -16,6 +16,8 @@ const IN_FLIGHT_FOR: Duration = Duration::from_secs(60);
 
 pub(crate) struct Past<'a> {
     pub action: &'a Action,
+    /// With their secrets.
+    pub args: &'a serde_json::Value,
     pub store: &'a Store,
     /// Since its last step.
     pub age: Duration,
@@ -35,7 +37,7 @@ impl Past<'_> {
     }
 
     pub async fn kept(&self, hash: Digest) -> Result<Vec<u8>, Fault> {
-        let kept = self.store.kept(&self.action.envelope().tenant, hash).await;
+        let kept = self.store.kept(self.action, hash).await;
         kept.ok().flatten().ok_or_else(|| Fault::failed("what it kept for its undo cannot be read"))
     }
 

@@ -83,11 +83,11 @@ impl Gate {
             if in_force != version {
                 return Ok(None);
             }
-            let change = Change::Amend {
-                policy: policy.clone().map(|source| InstalledPolicy { version: after, source }),
-                upstreams: tools::accepting(self.store().upstreams(tenant).await?, tools),
-            };
-            if self.change((tenant, epoch), change, kind, &payload).await? {
+            let installed = policy.clone().map(|source| InstalledPolicy { version: after, source });
+            let upstreams = tools::accepting(self.store().upstreams(tenant).await?, tools);
+            let upstreams = upstreams.into_iter().map(Change::SaveUpstream);
+            let changes: Vec<_> = upstreams.chain(installed.map(Change::InstallPolicy)).collect();
+            if self.change((tenant, epoch), &changes, kind, &payload).await? {
                 return Ok(Some(after));
             }
         }
@@ -156,11 +156,13 @@ impl Gate {
             windows: Some(Windows::new(now, ANSWER_WITHIN, Ask::COMMIT_WITHIN)),
             terms: None,
             undoes: None,
+            revises: None,
             nonce: random::nonce(),
         };
         let proposal = Proposal {
             envelope,
             args,
+            secrets: None,
             why: motion.why.to_owned(),
             at_issue: Vec::new(),
             preview: Some(preview),

@@ -1,5 +1,7 @@
 //! The first policy is installed as it is. Each later one waits for an admin.
 
+use std::collections::BTreeSet;
+
 use countersign_core::policy::Policy;
 use countersign_disk::diff;
 use countersign_types::{ActionId, Tenant};
@@ -56,7 +58,9 @@ impl Gate {
         tenant: &Tenant,
     ) -> Result<std::result::Result<Vec<String>, String>> {
         Ok(match &*self.authority(tenant).await?.policy {
-            Ok(policy) => Ok(policy.role_names().map(str::to_owned).collect()),
+            Ok(policy) => {
+                Ok(Vec::from_iter(policy.role_names().map(str::to_owned).collect::<BTreeSet<_>>()))
+            }
             Err(why) => Err(why.clone()),
         })
     }

@@ -139,7 +139,7 @@ impl Gate {
                     offered: offered.clone(),
                     accepted,
                 };
-                let change = Change::Amend { policy: None, upstreams: vec![upstream] };
+                let change = &[Change::SaveUpstream(upstream)];
                 let payload = json!({ "connector": connector, "tools": offered });
                 if self.change((tenant, epoch), change, "tools.offered", &payload).await? {
                     continue 'tenants;

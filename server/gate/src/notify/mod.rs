@@ -7,13 +7,14 @@ use std::time::Duration;
 use countersign_core::action::{Action, Step};
 use countersign_core::envelope::Envelope;
 use countersign_core::json;
+use countersign_core::log::{Entry, rfc3339};
 use countersign_store::{Notice, Outgoing};
 use countersign_types::words::grouped;
 use countersign_types::{Status, Timestamp};
 use serde_json::{Value, json};
 
 pub use self::channel::{Channel, Medium};
-use crate::{Error, Gate, Result, answer, views};
+use crate::{Error, Gate, Result, views};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// What comes up within this time of one message to people goes into the next.
@@ -26,16 +27,15 @@ const BUNDLE: i64 = 1000;
 const LISTED: usize = 5;
 
 pub const ESCALATED: &str = "action.escalated";
+/// The event for all that is not about one action.
+pub const ALERT: &str = "alert";
 
 impl Gate {
     /// It has nothing that the agent wrote, not even a title.
     pub(crate) fn notices(&self, action: &Action, step: &Step) -> Vec<Notice> {
         let Envelope { tenant, agent, role, tool, tool_hash, class, .. } = action.envelope();
-        let is_first = std::ptr::eq(step, action.last());
         let is_escalation = step.detail.escalation.is_some();
-        if self.0.channels.is_empty()
-            || !(is_first || is_escalation || step.status != action.status())
-        {
+        if self.0.channels.is_empty() {
             return Vec::new();
         }
         let event =
@@ -51,11 +51,21 @@ impl Gate {
                 "agent": agent, "role": role, "tool": tool_hash.map(|_| tool), "class": class,
                 "size": views::measured_size(action), "envelope_hash": action.envelope_hash,
             });
-            let body =
-                json!({ "type": event, "timestamp": answer::rfc3339(step.at), "data": data });
+            let body = json!({ "type": event, "timestamp": rfc3339(step.at), "data": data });
             Notice { channel: name.clone(), body: json::text(&body).to_string() }
         };
         channels.map(notice).collect()
+    }
+
+    /// `text` has nothing that an agent wrote. `page` is where to read more.
+    pub(crate) fn alert_notices(&self, entry: &Entry, text: &str, page: &str) -> Vec<Notice> {
+        let url = format!("{}{page}", self.0.public_url);
+        let data = json!({ "tenant": entry.tenant, "kind": entry.kind, "text": text, "url": url });
+        let body = json!({ "type": ALERT, "timestamp": rfc3339(entry.at), "data": data });
+        let wants =
+            |it: &Channel| it.tenant == entry.tenant && it.events.iter().any(|it| it == ALERT);
+        let channels = self.0.channels.iter().filter(|(_, it)| wants(it));
+        channels.map(|(name, _)| Notice { channel: name.clone(), body: body.to_string() }).collect()
     }
 
     /// One channel that hangs delays no other. It never returns.
@@ -84,21 +94,16 @@ impl Gate {
                 Some(text) => channel.say(&text).await,
                 None => Ok(()),
             },
-            false => {
-                channel.post(&format!("{}_{}", first.action, first.step), now, &first.body).await
-            }
+            false => channel.post(&first.id, now, &first.body).await,
         };
-        let again = sent.err().and_then(|cause| {
-            let age = first.at.until(now);
-            tracing::warn!(
-                "notifying `{name}`: {cause}; {}",
-                if age < GIVE_UP_AFTER { "it will be tried again" } else { "giving up" }
-            );
-            (age < GIVE_UP_AFTER)
-                .then(|| self.now() + age.clamp(Duration::from_secs(1), LONGEST_PAUSE))
-        });
-        self.store().settle_notices(name, now + LEASE, again).await?;
-        Ok(if is_for_people && again.is_none() { QUIET_FOR } else { Duration::ZERO })
+        if let Err(cause) = &sent {
+            tracing::warn!("notifying `{name}`: {cause}; each notice is tried for 24 hours");
+            let pause = first.at.until(now).clamp(Duration::from_secs(1), LONGEST_PAUSE);
+            let times = (now - GIVE_UP_AFTER, self.now() + pause);
+            self.store().retry_notices(name, now + LEASE, times).await?;
+        }
+        self.store().delete_notices(name, now + LEASE).await?;
+        Ok(if is_for_people && sent.is_ok() { QUIET_FOR } else { Duration::ZERO })
     }
 
     /// `None` if all that they were to be asked about has been decided.
@@ -106,9 +111,12 @@ impl Gate {
         let line = |notice: &Outgoing| {
             let body: Value = serde_json::from_str(&notice.body).ok()?;
             let field = |name| body.get("data")?.get(name)?.as_str();
+            if body.get("type")? == ALERT {
+                return Some((false, format!("{}\n{}\n", field("text")?, field("url")?)));
+            }
             let lead = match (body.get("type")?.as_str()?, field("status")?.parse().ok()?) {
                 (_, status @ (Status::NeedsApproval | Status::Unknown))
-                    if notice.status != status =>
+                    if notice.status != Some(status) =>
                 {
                     return None;
                 }
@@ -119,13 +127,13 @@ impl Gate {
             };
             let size = field("size").map(|size| format!(", {size}")).unwrap_or_default();
             let tool = field("tool").unwrap_or("a tool that the policy does not know");
-            Some(format!(
-                "{lead}: {tool}{size}, from agent {}\n{}\n",
-                field("agent")?,
-                field("url")?
-            ))
+            let (agent, url) = (field("agent")?, field("url")?);
+            Some((true, format!("{lead}: {tool}{size}, from agent {agent}\n{url}\n")))
         };
         let mut lines: Vec<_> = taken.iter().filter_map(line).collect();
+        // No flood of actions can push an alert out of the list.
+        lines.sort_by_key(|(is_action, _)| *is_action);
+        let mut lines: Vec<_> = lines.into_iter().map(|(_, line)| line).collect();
         let more = lines.len().saturating_sub(LISTED) as u64;
         lines.truncate(LISTED);
         lines.extend(
@@ -148,7 +156,7 @@ impl Gate {
                     .await
             }
             false => {
-                let body = json!({ "type": "test", "timestamp": answer::rfc3339(now), "data": {} });
+                let body = json!({ "type": "test", "timestamp": rfc3339(now), "data": {} });
                 channel.post(&format!("test_{millis}"), now, &body.to_string()).await
             }
         };

@@ -1,7 +1,8 @@
-use countersign_core::action::{Action, Detail};
+use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
+use countersign_core::hash;
 use countersign_core::lifecycle::{self, Event};
-use countersign_core::{hash, json};
+use countersign_core::secret::Secrets;
 use countersign_store::{Claims, Stored, Written};
 use countersign_types::{ActionId, Reason, Status};
 
@@ -31,13 +32,13 @@ impl Gate {
                 }
                 Status::Approved => {
                     check_complete(&action, request)?;
-                    match difference(&action, request) {
-                        Some(reason) => self.void(action, Void { reason, cause: None }).await?,
+                    match self.difference(&action, request) {
+                        Some(void) => self.void(action, void).await?,
                         None => self.carry_out(action, &caller.authority, Some(request)).await?,
                     }
                 }
-                _ if lifecycle::is_spent(status) => Some(match difference(&action, request) {
-                    Some(reason) => self.refusal(&action, reason),
+                _ if lifecycle::is_spent(status) => Some(match self.difference(&action, request) {
+                    Some(void) => self.refusal(&action, void.reason),
                     None => Committed::Accepted(self.answer(&action)),
                 }),
                 Status::Expired | Status::Stale => Some(
@@ -60,7 +61,7 @@ impl Gate {
         request: Option<&Commit>,
     ) -> Result<Option<Committed>> {
         let Cleared { permit, mut plan, mut charges } =
-            match self.recheck(&action, authority, request).await {
+            match Box::pin(self.recheck(&action, authority, request)).await {
                 Ok(cleared) => cleared,
                 Err(Halt::Void(void)) => return self.void(action, void).await,
                 Err(Halt::Error(error)) => return Err(error),
@@ -84,20 +85,29 @@ impl Gate {
             Spent::Done(answer) => Ok(Some(Committed::Accepted(answer))),
             Spent::Not(_, Written::Over(_)) => match self.current(&tenant, id).await?.action {
                 action if action.status() != Status::Approved => Ok(None),
-                action => self.void(action, Void { reason: Reason::OverBudget, cause: None }).await,
+                action => self.void(action, Reason::OverBudget.into()).await,
             },
             Spent::Not(..) => Ok(None),
         }
     }
 
-    async fn void(
-        &self,
-        mut action: Action,
-        Void { reason, cause }: Void,
-    ) -> Result<Option<Committed>> {
-        let detail = Detail { message: cause, ..Detail::default() };
-        let is_done = self.advance(&mut action, Event::Void(reason), detail, None).await?;
-        Ok(is_done.then(|| self.refusal(&action, reason)))
+    async fn void(&self, mut action: Action, void: Void) -> Result<Option<Committed>> {
+        let reason = void.reason;
+        Ok(self.make_stale(&mut action, void, None).await?.then(|| self.refusal(&action, reason)))
+    }
+
+    fn difference(&self, action: &Action, request: &Commit) -> Option<Void> {
+        let envelope = action.envelope();
+        let pointers = action.proposal.secrets.as_ref().map_or(&[][..], |(pointers, _)| pointers);
+        let hash = |args| hash::sha256(self.masked(&Secrets::at(pointers, args), args).get());
+        if request.envelope_hash != action.envelope_hash {
+            return Some(Void::new(Reason::EnvelopeMismatch, "The envelope that the agent named"));
+        } else if request.args.as_ref().is_some_and(|args| hash(args) != envelope.args_hash) {
+            return Some(Void::new(Reason::EnvelopeMismatch, "The arguments that the agent sent"));
+        }
+        let versions = request::versions(&request.versions);
+        (request.versions.is_some() && versions != envelope.versions)
+            .then(|| Void::moved(&envelope.versions, &versions))
     }
 }
 
@@ -112,16 +122,4 @@ fn check_complete(action: &Action, request: &Commit) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::Invalid(format!("the caller executes this action, so the commit needs {missing}")))
-}
-
-fn difference(action: &Action, request: &Commit) -> Option<Reason> {
-    let envelope = action.envelope();
-    let args_hash = request.args.as_ref().map(|args| hash::sha256(json::text(args).get()));
-    if request.envelope_hash != action.envelope_hash
-        || args_hash.is_some_and(|hash| hash != envelope.args_hash)
-    {
-        return Some(Reason::EnvelopeMismatch);
-    }
-    (request.versions.is_some() && request::versions(&request.versions) != envelope.versions)
-        .then_some(Reason::TargetChanged)
 }

@@ -1,16 +1,12 @@
-//! People's answers: a signed approval, a rejection, feedback or an escalation.
+//! Who has a say, and the answers that take no passkey: a rejection, feedback or an escalation.
 
 use countersign_core::action::{Action, Detail};
 use countersign_core::lifecycle::Event;
-use countersign_core::quota;
-use countersign_core::statement::{Purpose, Signature};
 use countersign_types::view::{Person, Reply};
-use countersign_types::words::grouped;
-use countersign_types::{ActionId, Digest, PersonRole, Scope, Status};
+use countersign_types::{ActionId, PersonRole, Status};
 
-use super::Halt;
 use crate::error::ATTEMPTS;
-use crate::{Error, Gate, Result, answer, scopes, views};
+use crate::{Error, Gate, Result, answer, views};
 
 const MAX_REASON_CHARS: usize = 2000;
 
@@ -35,87 +31,6 @@ pub(crate) fn barred(person: &Person, action: &Action) -> Option<String> {
 }
 
 impl Gate {
-    /// What `approver` must sign to approve the envelope that they were shown.
-    pub(crate) async fn approval(
-        &self,
-        approver: &Person,
-        id: ActionId,
-        shown: Digest,
-        scope: Scope,
-        count: Option<u64>,
-    ) -> Result<Purpose> {
-        let (approver, action) = self.open_to(approver, id).await?;
-        if shown != action.envelope_hash {
-            return Err(Error::Conflict("the page shows another envelope; reload it".to_owned()));
-        }
-        if scopes::choices(action.envelope()).iter().all(|choice| choice.scope != scope) {
-            return Err(Error::Invalid(format!(
-                "the scope `{scope}` is not offered for this action"
-            )));
-        }
-        if scope != Scope::Once
-            && !action.proposal.quotas.iter().any(|quota| quota.admits(&approver))
-        {
-            return Err(Error::Forbidden(
-                "an escalation lets you sign this action only, so choose Once".to_owned(),
-            ));
-        }
-        if let Some(wanted) = action.proposal.confirm_count.filter(|wanted| count != Some(*wanted))
-        {
-            return Err(Error::Invalid(format!(
-                "type {} into Confirm count first",
-                grouped(wanted)
-            )));
-        }
-        Ok(Purpose::approve(&approver.tenant, approver.id, shown, scope))
-    }
-
-    /// Takes a signature that has just been verified as `approver`'s.
-    pub(crate) async fn approve(
-        &self,
-        approver: &Person,
-        id: ActionId,
-        signature: Signature,
-    ) -> Result<()> {
-        for _ in 0..ATTEMPTS {
-            let epoch = self.epoch(&approver.tenant).await?;
-            let (approver, mut action) = self.open_to(approver, id).await?;
-            if signature.statement.approver_of(action.envelope_hash) != Some(approver.id) {
-                return Err(Error::Forbidden("that passkey is someone else's".to_owned()));
-            }
-            let by = Some(approver.name.clone());
-            let mut signers = match self.signers(&action).await {
-                Err(Halt::Error(error)) => return Err(error),
-                signers => signers.unwrap_or_default(),
-            };
-            signers.push(approver);
-            let enough = quota::all_met(&action.quotas(), &signers);
-            let detail = Detail { by, signature: Some(signature.clone()), ..Detail::default() };
-            if self.advance(&mut action, Event::Sign { enough }, detail, Some(epoch)).await? {
-                return self.commit_if_own(&action).await;
-            }
-        }
-        Err(Error::Contended)
-    }
-
-    /// The operator's own action has no agent to ask for the commit.
-    async fn commit_if_own(&self, action: &Action) -> Result<()> {
-        let envelope = action.envelope();
-        if envelope.agent_id.is_some() {
-            return Ok(());
-        }
-        for _ in 0..ATTEMPTS {
-            let authority = self.authority(&envelope.tenant).await?;
-            let action = self.current(&envelope.tenant, envelope.action).await?.action;
-            if action.status() != Status::Approved
-                || self.carry_out(action, &authority, None).await?.is_some()
-            {
-                return Ok(());
-            }
-        }
-        Err(Error::Contended)
-    }
-
     /// The agent is told `words`, unless they go with an escalation.
     pub async fn reply(
         &self,
@@ -153,7 +68,7 @@ impl Gate {
     }
 
     /// The person and the action as they are now, if it waits and they have a say.
-    async fn open_to(&self, person: &Person, id: ActionId) -> Result<(Person, Action)> {
+    pub(super) async fn open_to(&self, person: &Person, id: ActionId) -> Result<(Person, Action)> {
         let person = self.person(&person.tenant, person.id).await?;
         let person = person.ok_or(Error::SIGN_IN_FIRST)?;
         let action = self.seen_by(&person, id).await?;

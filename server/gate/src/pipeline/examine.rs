@@ -24,7 +24,7 @@ pub(super) struct Context<'a> {
     pub found: Option<&'a Findings>,
     pub relay: &'a Relay,
     pub sealed: Option<&'a Action>,
-    /// The action to reverse. It is its call that is judged.
+    /// The action to reverse. It is its call that is judged, so `call` has its arguments.
     pub undoes: Option<&'a Action>,
     /// The caller cannot keep what it would overwrite.
     pub lacks_undo: bool,
@@ -93,9 +93,6 @@ impl Gate {
             Ok(policy) => policy,
             Err(why) => return Examined::unread(blocked(Reason::PolicyError)(why.clone())),
         };
-        let original =
-            context.undoes.and_then(|it| serde_json::from_str(it.proposal.args.get()).ok());
-        let call = &Call { args: original.as_ref().unwrap_or(call.args), ..*call };
         let mut reading = match policy.read(call) {
             Ok(reading) => reading,
             Err(denial) => return Examined::unread(Verdict::Denied(denial)),
@@ -113,6 +110,7 @@ impl Gate {
         if context.lacks_undo || context.undoes.is_some() {
             reading.raise(Class::IrreversibleWrite);
         }
+        reading.insists = call.editor.map(|editor| format!("{editor} edited its arguments"));
         if let Some(original) = context.undoes {
             // The same name may since have come to mean another target.
             if original.envelope().tool_hash != examined.tool_hash {
@@ -159,7 +157,9 @@ impl Gate {
         if let Executor::Connector(name) = &order.tool.executor {
             let connector = self.connector(name)?;
             let plan = plan.insert(match undoes {
-                Some(original) => connector.compensate(order, &self.past(original)).await?,
+                Some(original) => {
+                    connector.compensate(order, &self.past(original, order.call.args)).await?
+                }
                 None => connector.preview(order).await?,
             });
             if plan.preview.as_ref().is_some_and(|preview| preview.undo == Undo::TooLarge) {

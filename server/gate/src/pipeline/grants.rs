@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use countersign_core::action::Action;
 use countersign_core::claim;
 use countersign_core::grant::{Grant, Terms, Wanted};
 use countersign_core::hash::sha256;
 use countersign_core::policy::{Call, Verdict};
-use countersign_core::{json, quota};
+use countersign_core::quota;
 use countersign_store::Change;
+use countersign_types::ActionId;
 use countersign_types::view::{Granted, Person};
-use countersign_types::{ActionId, PersonRole};
+use serde_json::value::RawValue;
 
 use super::Halt;
 use super::examine::Examined;
@@ -26,7 +26,7 @@ impl Gate {
         &self,
         caller: &Caller,
         run: &str,
-        call: &Call<'_>,
+        (call, args): (&Call<'_>, &RawValue),
         examined: &mut Examined,
     ) -> Result<()> {
         let Verdict::Ask(ask) = &examined.verdict else { return Ok(()) };
@@ -36,7 +36,7 @@ impl Gate {
         let wanted = Wanted {
             tool: call.tool,
             executor: &examined.executor,
-            args_hash: sha256(json::text(call.args).get()),
+            args_hash: sha256(args.get()),
             cwd: call.cwd,
             root: call.root,
             terms: &terms,
@@ -48,12 +48,15 @@ impl Gate {
             let is_own = action.envelope().holder() == Some(holder);
             let Some(grant) = Grant::of(&action).filter(|_| is_own) else { continue };
             if unmet.iter().any(|need| grant.covers(&wanted, need))
-                && let Some(signers) = self.grantors(&action, &caller.authority).await?
+                && let Some(signers) = self.grantors(grant, &caller.authority).await?
                 && quota::all_met(&ask.quotas, &signers)
             {
                 unmet.retain(|need| !grant.covers(&wanted, need));
                 names.extend(signers.into_iter().map(|signer| signer.name));
                 used.push(id);
+            }
+            if unmet.is_empty() {
+                break;
             }
         }
         if unmet.is_empty() {
@@ -68,10 +71,11 @@ impl Gate {
     /// Who signed the action's grant, while its time, run, policy and their authority all last.
     async fn grantors(
         &self,
-        action: &Action,
+        grant: Grant<'_>,
         authority: &Authority,
     ) -> Result<Option<Vec<Person>>> {
-        if Grant::of(action).is_none_or(|grant| self.now() >= grant.until) {
+        let Grant { action, until, .. } = grant;
+        if self.now() >= until {
             return Ok(None);
         }
         let checked = async {
@@ -91,11 +95,8 @@ impl Gate {
         let authority = self.authority(tenant).await?;
         for id in self.store().grants(tenant, None, self.now()).await? {
             let action = self.seen_by(viewer, id).await?;
-            let (Some(grant), Some(signers)) =
-                (Grant::of(&action), self.grantors(&action, &authority).await?)
-            else {
-                continue;
-            };
+            let Some(grant) = Grant::of(&action) else { continue };
+            let Some(signers) = self.grantors(grant, &authority).await? else { continue };
             let (used, latest) = self.store().grant_uses(tenant, id, SHOWN_USES).await?;
             let mut uses = Vec::new();
             for id in latest {
@@ -120,16 +121,17 @@ impl Gate {
     pub async fn revoke_grant(&self, person: &Person, id: ActionId) -> Result<()> {
         for _ in 0..ATTEMPTS {
             let epoch = self.epoch(&person.tenant).await?;
-            let person =
-                self.person(&person.tenant, person.id).await?.ok_or(Error::SIGN_IN_FIRST)?;
+            let person = self.acting(person).await?;
             let action = self.seen_by(&person, id).await?;
-            if person.role == PersonRole::Auditor {
-                return Err(Error::Forbidden("auditors can only read".to_owned()));
-            }
             Grant::of(&action).ok_or(Error::NotFound("that action made no grant".to_owned()))?;
             let payload = serde_json::json!({ "grant": id, "by": person.name });
             if self
-                .change((&person.tenant, epoch), Change::RevokeGrant(id), "grant.revoked", &payload)
+                .change(
+                    (&person.tenant, epoch),
+                    &[Change::RevokeGrant(id)],
+                    "grant.revoked",
+                    &payload,
+                )
                 .await?
             {
                 return Ok(());

@@ -1,15 +1,18 @@
 //! From a proposal to its outcome.
 //!
 //! `propose` judges a call (`examine`), binds it (`seal`), and joins it to an earlier one (`retry`).
-//! `decide` takes people's answers. `commit` gets a permit (`recheck`) and spends it (`execute`).
+//! `approve`, `decide` and `edit` take people's answers. `commit` gets a permit (`recheck`) and spends it (`execute`).
 //! Afterwards come `settle` and `undo`.
 
+mod approve;
 mod commit;
 mod decide;
+mod edit;
 mod examine;
 mod execute;
 mod follow;
 mod grants;
+mod masks;
 mod propose;
 mod recheck;
 mod request;
@@ -20,7 +23,10 @@ mod settle;
 mod step;
 mod undo;
 
+pub(crate) use self::approve::{Approval, stands_alone};
 pub(crate) use self::decide::barred;
+pub(crate) use self::edit::uneditable;
+pub(crate) use self::masks::may_reveal;
 pub(crate) use self::recheck::{Halt, Permit};
 pub use self::request::{Commit, Label, Propose, Report, Reported, Reverse, Surveyed};
 pub(crate) use self::root::Roots;

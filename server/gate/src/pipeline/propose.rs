@@ -1,18 +1,17 @@
 use countersign_core::action::Action;
 use countersign_core::envelope::{Envelope, Executor};
-use countersign_core::log::Entry;
-use countersign_core::policy::{Denial, Reading, Tool, Verdict};
+use countersign_core::log::{Entry, rfc3339};
+use countersign_core::policy::{Call, Denial, Reading, Tool, Verdict};
 use countersign_store::{ActionWrite, Index, Written};
 use countersign_types::{Reason, Timestamp};
 use serde_json::json;
 
-use super::Permit;
 use super::examine::{Context, Examined};
 use super::execute::Spent;
 use super::request::{Propose, Surveyed};
 use super::retry::{Claim, Retry};
 use super::seal::Sealed;
-use crate::answer::rfc3339;
+use super::{Permit, masks};
 use crate::error::ATTEMPTS;
 use crate::runs::UNKNOWN_ROLE;
 use crate::{Answer, Caller, Error, Gate, Result, queue, random};
@@ -46,9 +45,18 @@ impl Gate {
             lacks_undo: request.keeps_undo == Some(false),
             overspent: None,
         };
-        let mut refusal = None;
+        let original = match &request.undoes {
+            Some(original) => Some(Box::pin(self.unmasked(original)).await?),
+            None => None,
+        };
+        let (mut refusal, editor) = (None, request.revises.as_ref().map(|(_, by)| by.as_str()));
         for _ in 0..ATTEMPTS {
-            let call = place.around(caller.actor.call(&request.tool, &request.args));
+            let args = original.as_ref().map_or(&request.args, |(args, _)| args);
+            let call = Call { editor, ..place.around(caller.actor.call(&request.tool, args)) };
+            let secrets = original
+                .as_ref()
+                .map_or_else(|| masks::secrets_of(&caller.authority, &call), |it| it.1.clone());
+            let args = self.masked(&secrets, &request.args);
             let mut examined = match refusal
                 .take()
                 .or_else(|| misfit(&caller, request).map(Verdict::Denied).map(Examined::unread))
@@ -56,18 +64,19 @@ impl Gate {
                 Some(refused) => refused,
                 None => self.examine(&caller.authority, &call, context).await,
             };
+            masks::blot(&secrets, &mut examined);
             if let Verdict::Ask(_) = examined.verdict
                 && let Some(run) = request.run_of(&caller)
             {
-                Box::pin(self.apply_grants(&caller, &run, &call, &mut examined)).await?;
+                Box::pin(self.apply_grants(&caller, &run, (&call, &args), &mut examined)).await?;
             }
             let permit = Permit::for_allowed(&examined.verdict);
             let Sealed { action, plan, claims, kept } =
-                self.seal(&caller, request, &call, examined, context.overspent);
+                self.seal(&caller, request, (&call, args, &secrets), examined, context.overspent);
 
             let index = match self.match_retry(&caller, request, &action).await? {
                 Retry::Of(earlier) => return self.repeat(&caller, &earlier).await,
-                Retry::New(index) => index,
+                Retry::New(index) => *index,
             };
             let claim = index.retry_key.map(|key| Claim::new(key, action.envelope()));
             let write = self.first_write(&action, index).with_incident(incident(&action));

@@ -1,15 +1,19 @@
 //! Just before an approved action runs, everything that its approval rested on is checked again.
 
-use countersign_core::action::Action;
+use std::collections::BTreeSet;
+
+use countersign_core::action::{Action, Detail};
 use countersign_core::claim::Charge;
-use countersign_core::envelope::Executor;
+use countersign_core::envelope::{Executor, Versions};
+use countersign_core::lifecycle::Event;
+use countersign_core::mistake::excerpt;
 use countersign_core::policy::{Call, Reading, Verdict};
 use countersign_core::quota::{self, Quota};
 use countersign_types::view::Person;
-use countersign_types::{Class, Reason, Undo};
+use countersign_types::{Class, PasskeyState, Reason, Undo};
 
-use super::Commit;
 use super::examine::Context;
+use super::{Commit, masks};
 use crate::answer::cause_for_agent;
 use crate::authority::Authority;
 use crate::connector::Plan;
@@ -36,6 +40,31 @@ pub(crate) struct Void {
     pub reason: Reason,
     /// What failed, where something did.
     pub cause: Option<String>,
+    /// What is no longer as it was, for people.
+    pub changed: Option<String>,
+}
+
+impl Void {
+    pub fn new(reason: Reason, changed: impl Into<String>) -> Self {
+        Self { reason, cause: None, changed: Some(changed.into()) }
+    }
+
+    pub fn moved(before: &Versions, now: &Versions) -> Self {
+        let names: BTreeSet<_> = before.keys().chain(now.keys()).collect();
+        let mut moved = names.into_iter().filter(|name| before.get(*name) != now.get(*name));
+        let changed = match (moved.next(), moved.count()) {
+            (None, _) => "What the gate looked up".to_owned(),
+            (Some(name), 0) => excerpt(name),
+            (Some(name), more) => format!("{}, and {more} more", excerpt(name)),
+        };
+        Self::new(Reason::TargetChanged, changed)
+    }
+}
+
+impl From<Reason> for Void {
+    fn from(reason: Reason) -> Self {
+        Self { reason, cause: None, changed: None }
+    }
 }
 
 pub(super) struct Cleared {
@@ -60,10 +89,25 @@ impl<E: Into<Error>> From<E> for Halt {
 type Checked<T> = Result<T, Halt>;
 
 fn void<T>(reason: Reason) -> Checked<T> {
-    Err(Halt::Void(Void { reason, cause: None }))
+    Err(Halt::Void(reason.into()))
+}
+
+fn changed<T>(reason: Reason, what: impl Into<String>) -> Checked<T> {
+    Err(Halt::Void(Void::new(reason, what)))
 }
 
 impl Gate {
+    /// False if the action, or the authority at `epoch`, has moved on meanwhile.
+    pub(crate) async fn make_stale(
+        &self,
+        action: &mut Action,
+        void: Void,
+        epoch: Option<i64>,
+    ) -> crate::Result<bool> {
+        let detail = Detail { message: void.cause, changed: void.changed, ..Detail::default() };
+        self.advance(action, Event::Void(void.reason), detail, epoch).await
+    }
+
     pub(super) async fn recheck(
         &self,
         action: &Action,
@@ -77,9 +121,24 @@ impl Gate {
             Some(actor) => self.judge_again(action, actor, authority, request).await?,
             None => (governance::quotas(), Some(self.amendment_plan(action)?), Vec::new()),
         };
-        if !quota::all_met(&action.in_force(&quotas), &signers) {
-            let is_revoked = signers.iter().any(|signer| !signer.is_active());
-            return void(if is_revoked { Reason::AuthorityRevoked } else { Reason::NotApproved });
+        let quotas = action.in_force(&quotas);
+        if !quota::all_met(&quotas, &signers) {
+            let is_fit = |name: &&String| {
+                signers
+                    .iter()
+                    .any(|it| it.name == **name && quotas.iter().any(|quota| quota.admits(it)))
+            };
+            let signed = action.steps().filter(|step| step.detail.signature.is_some());
+            return match signed
+                .filter_map(|step| step.detail.by.as_ref())
+                .find(|name| !is_fit(name))
+            {
+                Some(name) => changed(
+                    Reason::AuthorityRevoked,
+                    format!("The powers or the passkey of {name}, who signed it"),
+                ),
+                None => void(Reason::NotApproved),
+            };
         }
         // The window counts from the log's time, which the passkey did not sign. This it did.
         let signed_by = action.signatures().map(|signature| signature.statement.expires_at).max();
@@ -97,14 +156,22 @@ impl Gate {
     ) -> Checked<Option<Actor>> {
         let envelope = action.envelope();
         if envelope.policy_version != authority.policy_version {
-            return void(Reason::PolicyChanged);
+            let (before, now) = (envelope.policy_version, authority.policy_version);
+            return changed(
+                Reason::PolicyChanged,
+                format!("The policy, from version {before} to {now}"),
+            );
         }
         if envelope.executor == Executor::Gate {
             return Ok(None);
         }
-        let Ok(policy) = &*authority.policy else { return void(Reason::ToolChanged) };
-        if policy.tool(&envelope.tool).map(|tool| tool.hash) != envelope.tool_hash {
-            return void(Reason::ToolChanged);
+        let tool =
+            authority.policy.iter().map(|policy| policy.tool(&envelope.tool).map(|tool| tool.hash));
+        if !tool.eq([envelope.tool_hash]) {
+            return changed(
+                Reason::ToolChanged,
+                format!("The definition of {}, or its connector's target", envelope.tool),
+            );
         }
         let Some(id) = envelope.agent_id else {
             let Some(original) = self.original_of(action).await? else {
@@ -112,12 +179,17 @@ impl Gate {
             };
             return Ok(Some(self.operator_for(&original).await?));
         };
-        self.actor(&envelope.tenant, id, authority)
-            .await?
-            .map_or(void(Reason::AuthorityRevoked), |actor| Ok(Some(actor)))
+        match self.actor(&envelope.tenant, id, authority).await? {
+            None => changed(
+                Reason::AuthorityRevoked,
+                format!("The agent {} was revoked, or its run ended", envelope.agent),
+            ),
+            actor => Ok(actor),
+        }
     }
 
-    /// The people, as they are now, whose stored signatures cover this very envelope.
+    /// The people, as they are now, whose stored signatures cover this very envelope. One made with
+    /// a passkey that has been removed no longer counts.
     pub(super) async fn signers(&self, action: &Action) -> Checked<Vec<Person>> {
         let mut signers = Vec::new();
         for signature in action.signatures() {
@@ -129,7 +201,10 @@ impl Gate {
             if signature.statement.approver_of(action.envelope_hash) != Some(passkey.person) {
                 return void(Reason::NotApproved);
             }
-            signers.extend(self.store().person(&action.envelope().tenant, passkey.person).await?);
+            if passkey.state == PasskeyState::Active {
+                signers
+                    .extend(self.store().person(&action.envelope().tenant, passkey.person).await?);
+            }
         }
         Ok(signers)
     }
@@ -148,14 +223,15 @@ impl Gate {
         request: Option<&Commit>,
     ) -> Checked<(Vec<Quota>, Option<Plan>, Vec<Charge>)> {
         let envelope = action.envelope();
-        let args = serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)?;
+        let original = self.original_of(action).await?;
+        let (args, secrets) = self.unmasked(original.as_ref().unwrap_or(action)).await?;
+        let editor = envelope.revises.as_ref().map(|(_, by)| by.as_str());
         let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
-        let call = Call { cwd, root, ..actor.call(&envelope.tool, &args) };
+        let call = Call { cwd, root, editor, ..actor.call(&envelope.tool, &args) };
         let relay = &Relay {
             traceparent: action.proposal.traceparent.clone(),
             progress: request.and_then(|request| request.relay.progress.clone()),
         };
-        let original = self.original_of(action).await?;
         let context = Context {
             found: request.and_then(|request| request.found.as_ref()),
             relay,
@@ -168,16 +244,22 @@ impl Gate {
                 .is_some_and(|it| it.undo == Undo::TooLarge),
             overspent: action.proposal.overspent,
         };
-        let examined = self.examine(authority, &call, context).await;
+        let mut examined = self.examine(authority, &call, context).await;
+        masks::blot(&secrets, &mut examined);
+        let versions = examined.plan.as_ref().map_or(&envelope.versions, |plan| &plan.versions);
         let is_same = examined.executor == envelope.executor
             && examined.brief.as_ref() == action.brief()
-            && examined.plan.as_ref().is_none_or(|plan| plan.versions == envelope.versions);
+            && *versions == envelope.versions;
         match examined.verdict {
             Verdict::Ask(ask) if is_same => Ok((ask.quotas, examined.plan, examined.charges)),
             verdict if verdict.reason() == Some(Reason::UnknownTool) => void(Reason::ToolChanged),
+            Verdict::Ask(_) => Err(Halt::Void(Void::moved(&envelope.versions, versions))),
             verdict => Err(Halt::Void(Void {
-                reason: Reason::TargetChanged,
                 cause: cause_for_agent(&verdict),
+                ..Void::new(
+                    Reason::TargetChanged,
+                    format!("Its verdict, which is now {}", verdict.word()),
+                )
             })),
         }
     }

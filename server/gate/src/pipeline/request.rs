@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use countersign_core::action::Action;
 use countersign_core::envelope::Versions;
 use countersign_core::resource::{Findings, MAX_PATH_BYTES, Survey};
-use countersign_types::Digest;
+use countersign_types::{ActionId, Digest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -40,6 +40,9 @@ pub struct Propose {
     pub idempotency_key: Option<String>,
     #[serde(skip)]
     pub undoes: Option<Action>,
+    /// The action whose arguments a person edited, and that person.
+    #[serde(skip)]
+    pub revises: Option<(ActionId, String)>,
     /// The caller can execute nothing itself, as over MCP.
     #[serde(skip)]
     pub is_for_gate: bool,

@@ -1,19 +1,20 @@
 //! Tells a retry from a new call.
 
-use countersign_core::action::{Action, Detail};
+use countersign_core::action::Action;
 use countersign_core::envelope::{Envelope, Executor, Versions};
 use countersign_core::hash::{canonical, sha256_of_parts};
-use countersign_core::lifecycle::{self, Event};
+use countersign_core::lifecycle;
 use countersign_store::Index;
 use countersign_types::{Class, Digest, Reason, Status};
 
 use super::Propose;
+use super::recheck::Void;
 use crate::connector::CONTENT;
 use crate::{Caller, Error, Gate, Result};
 
 pub(super) enum Retry {
     Of(Box<Action>),
-    New(Index),
+    New(Box<Index>),
 }
 
 /// A retry key, and the call that wants it.
@@ -40,7 +41,7 @@ impl Gate {
         let key = key.map(|key| sha256_of_parts(&[b"key", agent.as_bytes(), key.as_bytes()]));
         // The common call needs no look-up: if its key is taken, its write loses.
         if !is_worth_tracking(new) {
-            return Ok(Retry::New(Index { retry_key: key, ..Index::default() }));
+            return Ok(Retry::New(Box::new(Index { retry_key: key, ..Index::default() })));
         }
         let call_hash = call_hash(new.envelope());
         if let Some(key) = key
@@ -52,25 +53,28 @@ impl Gate {
         // Read first: of two calls that race, the later sees the earlier below, or shares its number.
         let number = self.store().next_call_number(tenant, call_hash).await?;
         for (id, status) in self.store().taking_retries(tenant, call_hash, self.now()).await? {
-            // A fresh key means a fresh action, but it is no way around a person's rejection.
-            let is_resumed =
-                request.resume && matches!(status, Status::NeedsApproval | Status::Approved);
-            if (key.is_none()
-                || is_resumed
-                || matches!(status, Status::Rejected | Status::NeedsRevision))
-                && let Some(earlier) =
-                    self.joinable(self.current(tenant, id).await?.action, new).await?
+            let is_open = matches!(status, Status::NeedsApproval | Status::Approved);
+            // A fresh key means a fresh action, but it is no way around a person's word.
+            let is_refused = status == Status::Rejected
+                || (status == Status::NeedsRevision && request.revises.is_none());
+            let is_wanted = is_refused || (key.is_none() && status != Status::NeedsRevision);
+            if !(is_wanted || is_open) {
+                continue;
+            }
+            let earlier = self.current(tenant, id).await?.action;
+            if (is_wanted || request.resume || earlier.envelope().revises.is_some())
+                && let Some(earlier) = Box::pin(self.joinable(earlier, new)).await?
             {
                 return Ok(Retry::Of(Box::new(earlier)));
             }
         }
         let key =
             key.unwrap_or_else(|| sha256_of_parts(&[b"call", &call_hash.0, &number.to_be_bytes()]));
-        Ok(Retry::New(Index {
+        Ok(Retry::New(Box::new(Index {
             retry_key: Some(key),
             call: Some((call_hash, number)),
             queued: None,
-        }))
+        })))
     }
 
     /// `earlier`, unless it is over, or `new` shows that its target has since moved on.
@@ -86,13 +90,8 @@ impl Gate {
             Status::NeedsApproval | Status::Approved
                 if differs(&earlier.envelope().versions) || is_rebriefed =>
             {
-                self.advance(
-                    &mut earlier,
-                    Event::Void(Reason::TargetChanged),
-                    Detail::default(),
-                    None,
-                )
-                .await?
+                let void = Void::moved(&earlier.envelope().versions, seen);
+                self.make_stale(&mut earlier, void, None).await?
             }
             Status::Rejected | Status::NeedsRevision | Status::Succeeded
                 if has_other_content(&earlier, new) =>

@@ -3,13 +3,16 @@
 use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
 use countersign_core::envelope::{Envelope, Executor, Windows};
 use countersign_core::policy::{Call, Verdict};
-use countersign_core::{claim, hash, json};
+use countersign_core::secret::Secrets;
+use countersign_core::{claim, hash};
 use countersign_store::Claims;
 use countersign_types::{ActionId, Change, Count, Mark, Preview, Source, Status, Undo};
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::examine::Examined;
+use super::masks;
 use super::request::{self, Propose};
 use crate::connector::{Kept, Plan};
 use crate::{Caller, Gate, answer, random};
@@ -26,7 +29,7 @@ impl Gate {
         &self,
         caller: &Caller,
         request: &Propose,
-        call: &Call<'_>,
+        (call, args, secrets): (&Call<'_>, Box<RawValue>, &Secrets),
         examined: Examined,
         overspent: Option<usize>,
     ) -> Sealed {
@@ -90,7 +93,17 @@ impl Gate {
                 (Status::NeedsApproval, Some(windows), ask.quotas, ask.asks)
             }
         };
-        let args = json::text(&request.args);
+        let mut agent_says = request.reason.clone().filter(|reason| !reason.is_empty());
+        let secrets = (!secrets.is_empty()).then(|| {
+            let (blotter, (hash, bytes)) = (secrets.blotter(), masks::sealed(secrets));
+            agent_says.iter_mut().for_each(|text| blotter.text(text));
+            preview
+                .iter_mut()
+                .filter(|it| it.source != Source::Measured)
+                .for_each(|it| blotter.preview(it));
+            kept.push((hash, bytes));
+            (secrets.pointers(), hash)
+        });
         let envelope = Envelope {
             action: ActionId(random::id(now)),
             tenant: caller.actor.agent.tenant.clone(),
@@ -113,11 +126,13 @@ impl Gate {
             windows,
             terms,
             undoes: request.undoes.as_ref().map(Action::id),
+            revises: request.revises.clone(),
             nonce: random::nonce(),
         };
         let proposal = Proposal {
             envelope,
             args,
+            secrets,
             why,
             at_issue,
             preview,
@@ -126,7 +141,7 @@ impl Gate {
             confirm_count,
             overspent,
             turn: request::text(&request.turn).map(str::to_owned),
-            agent_says: request.reason.clone().filter(|reason| !reason.is_empty()),
+            agent_says,
             traceparent: request.relay.traceparent.clone(),
         };
         Sealed {

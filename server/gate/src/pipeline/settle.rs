@@ -8,6 +8,7 @@ use countersign_core::envelope::Executor;
 use countersign_core::lifecycle::Event;
 use countersign_types::view::Person;
 use countersign_types::{ActionId, Status, Tenant, Timestamp};
+use serde_json::Value;
 
 use super::barred;
 use crate::connector::Past;
@@ -54,8 +55,7 @@ impl Gate {
     pub async fn settle(&self, person: &Person, id: ActionId, took_effect: bool) -> Result<()> {
         for _ in 0..ATTEMPTS {
             let epoch = self.epoch(&person.tenant).await?;
-            let person =
-                self.person(&person.tenant, person.id).await?.ok_or(Error::SIGN_IN_FIRST)?;
+            let person = self.acting(person).await?;
             let mut action = self.seen_by(&person, id).await?;
             if action.status() != Status::Unknown {
                 return Err(Error::Conflict(format!(
@@ -105,7 +105,8 @@ impl Gate {
         // Another target's record says nothing of it.
         let tool = authority.policy.iter().find_map(|policy| policy.tool(&action.envelope().tool));
         let is_same = tool.is_some_and(|tool| Some(tool.hash) == action.envelope().tool_hash);
-        let past = self.past(&action);
+        let (args, _) = self.unmasked(&action).await?;
+        let past = self.past(&action, &args);
         let again = self.now() + (past.age / 2).min(LONGEST_PAUSE);
         if let Some(connector) = self
             .0
@@ -121,7 +122,7 @@ impl Gate {
         Ok(again)
     }
 
-    pub(super) fn past<'a>(&'a self, action: &'a Action) -> Past<'a> {
-        Past { action, store: self.store(), age: action.last().at.until(self.now()) }
+    pub(super) fn past<'a>(&'a self, action: &'a Action, args: &'a Value) -> Past<'a> {
+        Past { action, args, store: self.store(), age: action.last().at.until(self.now()) }
     }
 }

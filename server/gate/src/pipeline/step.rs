@@ -23,7 +23,13 @@ impl Gate {
                 }
                 () => return Ok(stored),
             };
-            if self.advance(action, event, Detail { escalation, ..Detail::default() }, None).await?
+            if Box::pin(self.advance(
+                action,
+                event,
+                Detail { escalation, ..Detail::default() },
+                None,
+            ))
+            .await?
             {
                 return Ok(stored);
             }
@@ -43,9 +49,12 @@ impl Gate {
         &self,
         action: &mut Action,
         event: Event,
-        detail: Detail,
+        mut detail: Detail,
         epoch: Option<i64>,
     ) -> Result<bool> {
+        if action.proposal.secrets.is_some() {
+            Box::pin(self.blot_detail(action, &mut detail)).await?;
+        }
         let (step, write) = self.next_step(action, event, detail)?;
         let is_done = self.store().write(write.under_epoch(epoch)).await? == Written::Done;
         if is_done {
@@ -68,8 +77,9 @@ impl Gate {
         let event = if is_lost_read { Event::Fail } else { event };
         let too_late = || Error::Conflict(format!("this action is already {}", action.status()));
         let step = action.step_for(event, self.now(), detail).ok_or_else(too_late)?;
-        let write = ActionWrite::next(action, &step, random::salt())
-            .with_notices(self.notices(action, &step));
+        let is_news = event == Event::Escalate || step.status != action.status();
+        let notices = if is_news { self.notices(action, &step) } else { Vec::new() };
+        let write = ActionWrite::next(action, &step, random::salt()).with_notices(notices);
         let item = (step.status == Status::Unknown || event == Event::Escalate)
             .then(|| queue::entry(action, &step));
         Ok((step, write.queued_as(item.flatten())))

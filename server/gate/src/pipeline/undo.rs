@@ -3,7 +3,7 @@
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
 use countersign_types::view::Person;
-use countersign_types::{ActionId, PersonRole, Status, Tenant, Undo};
+use countersign_types::{ActionId, Status, Tenant};
 use serde_json::json;
 
 use super::request::{Propose, Reverse};
@@ -36,10 +36,7 @@ impl Gate {
 
     /// A person asks from the card. Returns the undo's id.
     pub async fn undo_for(&self, person: &Person, id: ActionId) -> Result<ActionId> {
-        self.seen_by(person, id).await?;
-        if person.role == PersonRole::Auditor {
-            return Err(Error::Forbidden("auditors can only read".to_owned()));
-        }
+        let person = self.acting(person).await?;
         let reason = format!("{} asked for this undo.", person.name);
         Ok(self.undo_as_operator(&person.tenant, id, Some(reason)).await?.id)
     }
@@ -54,7 +51,6 @@ impl Gate {
         // A caller's command may have done part of its work before it failed.
         let has_run = original.status() == Status::Succeeded
             || (original.status() == Status::Failed && envelope.executor == Executor::Caller);
-        let undo = original.proposal.preview.as_ref().map(|preview| preview.undo);
         let refusal = match () {
             () if !has_run => {
                 Some(format!("it is {}, so there is nothing to undo", original.status()))
@@ -62,9 +58,7 @@ impl Gate {
             () if envelope.executor == Executor::Gate => {
                 Some("to change the policy back, change its file".to_owned())
             }
-            () if !matches!(undo, Some(Undo::Kept | Undo::Compensable)) => {
-                Some("it kept no undo".to_owned())
-            }
+            () if !original.kept_undo() => Some("it kept no undo".to_owned()),
             () => None,
         };
         if let Some(cause) = refusal {

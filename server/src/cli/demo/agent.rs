@@ -33,13 +33,13 @@ impl Agent {
             .await
     }
 
-    pub async fn follow(self, answer: Answer) {
+    pub async fn follow(mut self, answer: Answer) {
         if let Err(error) = self.steps(answer).await {
             eprintln!("{} stopped: {error}", self.script.agent);
         }
     }
 
-    async fn steps(&self, mut answer: Answer) -> Result<()> {
+    async fn steps(&mut self, mut answer: Answer) -> Result<()> {
         loop {
             let id = answer.id;
             answer = match answer.next {
@@ -60,6 +60,16 @@ impl Agent {
                         std::fs::File::options().create(true).append(true).open(&self.outbox)?;
                     writeln!(outbox, "{}", self.script.args)?;
                     self.post(&format!("/{id}/outcome"), json!({ "status": "succeeded" })).await?
+                }
+                Next::Revise => {
+                    let Some(revision) = answer.revision else { return Ok(()) };
+                    let changes = revision.changes.as_object().cloned().unwrap_or_default();
+                    self.script
+                        .args
+                        .as_object_mut()
+                        .into_iter()
+                        .for_each(|args| args.extend(changes.clone()));
+                    self.propose().await?
                 }
                 Next::ProposeAgain if answer.status != Status::Blocked => self.propose().await?,
                 _ => return Ok(()),

@@ -38,6 +38,11 @@ impl Reply {
         self["id"].as_str().unwrap_or_else(|| panic!("no action in {}", self.text))
     }
 
+    /// The link or token that a passkey prompt gave.
+    pub fn secret(&self) -> &str {
+        self["secret"].as_str().unwrap_or_else(|| panic!("nothing was handed out: {}", self.text))
+    }
+
     pub fn header(&self, name: &str) -> &str {
         self.headers[name].to_str().unwrap()
     }

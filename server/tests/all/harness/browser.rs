@@ -11,23 +11,31 @@ use super::Reply;
 use super::agent::client;
 
 pub struct Browser {
-    client: Client,
+    pub client: Client,
+    pub url: String,
+    /// What it takes the gate's address to be.
     pub origin: String,
     pub cookie: Mutex<String>,
     /// The authenticator, and the id of its credential.
-    passkey: Mutex<(SoftPasskey, Value)>,
+    pub passkey: Mutex<(SoftPasskey, Value)>,
 }
 
 impl Browser {
     pub fn new(origin: &str) -> Self {
         let passkey = Mutex::new((SoftPasskey::new(true), Value::Null));
-        Self { client: client(), origin: origin.to_owned(), cookie: Mutex::default(), passkey }
+        Self {
+            client: client(),
+            url: origin.to_owned(),
+            origin: origin.to_owned(),
+            cookie: Mutex::default(),
+            passkey,
+        }
     }
 
     /// A request with the cookie, and no `Origin`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let cookie = self.cookie.lock().unwrap().clone();
-        self.client.request(method, format!("{}{path}", self.origin)).header("cookie", cookie)
+        self.client.request(method, format!("{}{path}", self.url)).header("cookie", cookie)
     }
 
     pub async fn get(&self, path: &str) -> Reply {
@@ -96,6 +104,34 @@ impl Browser {
             return prompt;
         }
         self.finish(&self.assertion(Self::options(&prompt))).await
+    }
+
+    pub async fn direct(&self, directive: Value) -> Reply {
+        self.sign(json!({ "direct": directive })).await
+    }
+
+    /// Posts a form, as a browser does.
+    pub async fn submit(&self, path: &str, fields: &[(&str, &str)]) -> Reply {
+        let fields = fields.iter().map(|(name, value)| (name, value.replace('\n', "\r\n")));
+        let body =
+            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        Reply::to(self.request(Method::POST, path).header("origin", &self.origin).body(body)).await
+    }
+
+    /// One value for each field of the form.
+    pub async fn edit(&self, action: &Reply, values: &[&str]) -> Reply {
+        let fields: Vec<_> = values.iter().map(|value| ("value", *value)).collect();
+        self.submit(&format!("/actions/{}/edit", action.id()), &fields).await
+    }
+
+    /// The intent of the button below the cards of `actions`.
+    pub async fn review(&self, actions: &[&Reply]) -> Value {
+        let query: String = actions.iter().map(|it| format!("action={}&", it.id())).collect();
+        let page = self.get(&format!("/review?{query}")).await.ok().text;
+        let props = page.rsplit("data-props=\"").next().unwrap().split('"').next().unwrap();
+        serde_json::from_str::<Value>(&props.replace("&quot;", "\"").replace("&amp;", "&")).unwrap()
+            ["intent"]
+            .take()
     }
 
     pub async fn sign_in(&self) -> Reply {

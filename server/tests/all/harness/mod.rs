@@ -18,6 +18,8 @@ use std::time::Duration;
 use countersign::Server;
 use countersign::config::Config;
 use countersign_gate::{Clock, Gate, Reading};
+use countersign_types::team::{Member, Powers};
+use countersign_types::view::Person;
 use countersign_types::{PersonRole, Tenant};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
 use tempfile::TempDir;
@@ -203,9 +205,24 @@ impl TestGate {
     }
 
     pub async fn confirmation_of(&self, name: &str) -> serde_json::Value {
+        let person = self.person(name).await;
+        serde_json::json!({ "direct": { "confirm": { "person": person.id, "powers": Powers::of(&person) } } })
+    }
+
+    pub async fn person(&self, name: &str) -> Person {
         let people = self.gate().people(&default_tenant()).await.unwrap();
-        let person = people.iter().find(|person| person.name == name).unwrap();
-        serde_json::json!({ "confirm": { "newcomer": person.id } })
+        people.into_iter().find(|person| person.name == name).unwrap()
+    }
+
+    /// Someone's passkeys and sessions, as they themselves see them.
+    pub async fn member(&self, name: &str) -> Member {
+        self.gate().members(&self.person(name).await).await.unwrap().remove(0)
+    }
+
+    /// Takes effect at the next start.
+    pub fn configure(&self, top_level: &str) {
+        let path = self.folder.path().join("countersign.toml");
+        fs::write(&path, format!("{top_level}\n{}", fs::read_to_string(&path).unwrap())).unwrap();
     }
 
     /// Changes the policy as an operator does: edit the file, restart, and have an admin sign.

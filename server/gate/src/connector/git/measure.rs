@@ -134,6 +134,7 @@ impl History {
         Ok(Preview {
             cautions,
             lists: lists.collect(),
+            destinations: vec![shown(mirror)],
             ..Preview::measured(title, count, undo, changes)
         })
     }

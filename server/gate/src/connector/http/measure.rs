@@ -163,6 +163,7 @@ pub(super) fn preview(
         count: Some(Count::new(1, "request")),
         undo,
         lists: vec![List { title: "The request".to_owned(), items }],
+        destinations: vec![service.shown("")],
         ..Preview::new(Source::Measured)
     };
     let Some(current) = current else { return preview };

@@ -107,10 +107,11 @@ impl Http {
         let preview = Some(measure::preview(&self.service, &request, current.as_ref(), undo));
         let mut versions: BTreeMap<_, _> =
             current.iter().map(|it| (it.path.clone(), it.version())).collect();
-        versions.insert(
-            "request".to_owned(),
-            canonical(&json::text(&(&request.path, &request.body)).get()).to_string(),
-        );
+        // Any other request follows from its arguments, whose secrets no plain hash may cover.
+        if order.reading.is_undo {
+            let request = canonical(&json::text(&(&request.path, &request.body)).get());
+            versions.insert("request".to_owned(), request.to_string());
+        }
         let is_update = [Method::PUT, Method::PATCH, Method::DELETE].contains(&request.method);
         let paths = current.iter().map(|it| &it.path).chain(is_update.then_some(&request.path));
         let url = self.service.settings.url.expose_secret();
@@ -253,8 +254,7 @@ fn is_record(body: &Value, key: &str) -> bool {
 
 /// What a path may name after the call: its arguments, `action`, and the body of its `result`.
 fn known(past: &Past<'_>, result: Option<Value>) -> Value {
-    let mut known: Map<_, _> =
-        serde_json::from_str(past.action.proposal.args.get()).unwrap_or_default();
+    let mut known = past.args.as_object().cloned().unwrap_or_default();
     known.insert("action".to_owned(), past.action.id().to_string().into());
     known.insert("result".to_owned(), result.unwrap_or_default());
     known.into()

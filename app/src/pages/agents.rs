@@ -1,0 +1,62 @@
+use countersign_types::team::{Directive, Enlisted, Fleet};
+use countersign_types::view::Person;
+use leptos::prelude::*;
+
+use super::parts::{self, input, select};
+use crate::marks::text;
+
+fn signing(directive: Directive, label: &str, about: &str) -> AnyView {
+    parts::signing(directive, label, about, "/agents")
+}
+
+pub fn page(viewer: &Person, fleet: &Fleet) -> AnyView {
+    let add = viewer.is_admin().then(|| {
+        let roles = fleet.roles.iter().map(|it| (it.as_str(), it.as_str()));
+        let owners = fleet.owners.iter().map(|it| (it.as_str(), it.as_str()));
+        let directive =
+            Directive::AddAgent { name: String::new(), role: String::new(), owner: None };
+        view! {
+            <form class="fields" aria-label="Add an agent">
+                {input("Name", "name", "", true)} {select("Role", "role", roles, "")}
+                {select("Owner", "owner", [("", "Nobody")].into_iter().chain(owners), &viewer.name)}
+                {signing(directive, "Add agent", "")}
+            </form>
+        }
+    });
+    let note = match fleet.agents.is_empty() {
+        true => "There are none. An admin adds one here, and gives it the token.",
+        false => {
+            "A token fixes an agent's role. Rotating replaces it, and ends the agent's child runs. Revoking also ends its open actions."
+        }
+    };
+    view! {
+        <main class="sheet panel">
+            <h1>"Agents"</h1>
+            <p class="note">{note}</p>
+            {add}
+            <ul>{fleet.agents.iter().map(|it| agent(viewer, it)).collect_view()}</ul>
+        </main>
+    }
+    .into_any()
+}
+
+fn agent(viewer: &Person, Enlisted { id, name, role, owner }: &Enlisted) -> AnyView {
+    let owner = owner.as_ref().map(|owner| format!(", owned by {owner}")).unwrap_or_default();
+    let manage = viewer.is_admin().then(|| {
+        [
+            signing(
+                Directive::RotateAgent { agent: *id },
+                "Rotate",
+                &format!("the token of {name}"),
+            ),
+            signing(Directive::RevokeAgent { agent: *id }, "Revoke", name),
+        ]
+    });
+    view! {
+        <li class="line-up">
+            <span><strong>{text(name)}</strong> " " <span class="note">{text(&format!("role {role}{owner}"))}</span></span>
+            {manage}
+        </li>
+    }
+    .into_any()
+}

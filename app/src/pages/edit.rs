@@ -1,0 +1,36 @@
+//! An action's arguments in a form.
+
+use countersign_types::view::{Editing, Field};
+use leptos::prelude::*;
+
+use super::parts::with_code;
+use crate::marks::text;
+
+pub fn page(Editing { id, title, fields, refusal }: &Editing) -> AnyView {
+    let field = |Field { name, value, is_text }: &Field| {
+        let rows = (value.lines().count() + value.len() / 100).clamp(1, 24);
+        // A browser drops the first line feed, and Leptos would escape nothing in this element.
+        let markup = format!("\n{}", value.replace('&', "&amp;").replace('<', "&lt;"));
+        view! {
+            <label>
+                <span>{text(name)} " " <span class="note">{(!is_text).then_some("as JSON")}</span></span>
+                <textarea name="value" rows=rows spellcheck="false" inner_html=markup></textarea>
+            </label>
+        }
+    };
+    view! {
+        <main class="sheet panel">
+            <h1>"Edit: " {text(title)}</h1>
+            <p class="note">"This makes a new action, which the policy judges and the gate measures afresh. You see it before anyone signs, and the agent is told what you changed."</p>
+            {refusal.as_ref().map(|why| view! { <p class="alert" role="alert">{with_code(why)}</p> })}
+            <form class="stack" method="post" action=format!("/actions/{id}/edit")>
+                {fields.iter().map(field).collect_view()}
+                <div class="line-up">
+                    <span><a href=format!("/actions/{id}")>"Back to the action"</a></span>
+                    <button class="primary">"Preview the edit"</button>
+                </div>
+            </form>
+        </main>
+    }
+    .into_any()
+}

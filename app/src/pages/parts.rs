@@ -1,0 +1,63 @@
+//! Pieces that several pages have.
+
+use countersign_types::team::Directive;
+use countersign_types::view::Intent;
+use countersign_types::words::span;
+use countersign_types::{Status, Timestamp};
+use form_urlencoded::Serializer;
+use leptos::prelude::*;
+
+use crate::islands::PasskeyButton;
+use crate::marks::{status_name, text};
+
+/// Pairs with no value are left out.
+pub fn query<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    Serializer::new(String::new())
+        .extend_pairs(pairs.into_iter().filter(|(_, value)| !value.is_empty()))
+        .finish()
+}
+
+pub fn address(path: &str, query: &str) -> String {
+    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
+}
+
+pub fn ago(time: Timestamp, now: Timestamp) -> String {
+    format!("{} ago", span(time.until(now)))
+}
+
+pub fn status(status: Status) -> AnyView {
+    view! { <span class=format!("status {status}")>{status_name(status)}</span> }.into_any()
+}
+
+/// Rules put names in backticks.
+pub fn with_code(sentence: &str) -> AnyView {
+    let draw = |(index, piece)| match index % 2 {
+        0 => text(piece),
+        _ => view! { <code>{text(piece)}</code> }.into_any(),
+    };
+    sentence.split('`').enumerate().map(draw).collect_view().into_any()
+}
+
+/// A button that signs `directive`, and then shows `page` afresh. With no `about` it is the form's main one.
+pub fn signing(directive: Directive, label: &str, about: &str, page: &str) -> AnyView {
+    let [label, about, then] = [label, about, page].map(str::to_owned);
+    view! { <PasskeyButton intent=Intent::Direct(directive) label about then /> }.into_any()
+}
+
+pub fn input(label: &'static str, name: &'static str, value: &str, is_required: bool) -> AnyView {
+    let value = value.to_owned();
+    view! { <label>{label} <input type="text" name=name value=value required=is_required autocomplete="off" /></label> }.into_any()
+}
+
+/// Each option is a value and its words.
+pub fn select<'a>(
+    label: &'static str,
+    name: &'static str,
+    options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    chosen: &str,
+) -> AnyView {
+    let option = |(value, words): (&str, &str)| {
+        view! { <option value=value.to_owned() selected=value == chosen>{words.to_owned()}</option> }
+    };
+    view! { <label>{label} <select name=name>{options.into_iter().map(option).collect_view()}</select></label> }.into_any()
+}

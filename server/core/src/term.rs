@@ -1,0 +1,187 @@
+//! The terms under which the audit trail finds an entry. Every step counts towards its action.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use countersign_types::{ActionId, Facet, PersonId, Reason, Status, Timestamp};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::hash::sha256;
+use crate::log::Entry;
+
+/// The trail's unit of time. Every zone's offset is a multiple of it.
+pub const QUARTER_MILLIS: i64 = 15 * 60 * 1000;
+/// An approval within this time of its card being drawn.
+pub const HASTY_MILLIS: u64 = 2000;
+/// How long people took: each name is for the times up to its own, in seconds.
+pub const WAITS: [(&str, u64); 6] =
+    [("10s", 10), ("1m", 60), ("5m", 300), ("30m", 1800), ("4h", 14_400), ("longer", u64::MAX)];
+
+/// Events besides the statuses and the kinds of entries.
+pub const CALL: &str = "call";
+pub const ALLOWED: &str = "allowed";
+pub const HASTY: &str = "hasty";
+
+const MAX_VALUE_BYTES: usize = 300;
+const MAX_FOLDERS: usize = 16;
+
+/// A facet and its value, as the index has them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Term(pub String);
+
+impl Term {
+    pub fn new(facet: Facet, value: &str) -> Self {
+        // What is cut is short enough to be left as it is, so a term's own value finds it.
+        let value = match value.split_at(value.floor_char_boundary(MAX_VALUE_BYTES - 32)) {
+            (start, _) if value.len() > MAX_VALUE_BYTES => {
+                format!("{start}…{}", sha256(value).short()).into()
+            }
+            _ => Cow::from(value),
+        };
+        Self([facet.as_str(), "=", &value].concat())
+    }
+
+    pub fn quarter(time: Timestamp) -> Self {
+        Self::new(Facet::Time, &format!("{:014}", time.0.max(0) / QUARTER_MILLIS))
+    }
+
+    pub fn value(&self) -> &str {
+        self.0.split_once('=').unwrap_or_default().1
+    }
+
+    /// Whether an agent may have written it, so that it goes when its entry is erased.
+    pub fn is_content(&self) -> bool {
+        let facet = self.0.split_once('=').and_then(|(facet, _)| facet.parse().ok());
+        matches!(facet, Some(Facet::Run | Facet::Resource | Facet::DeniedResource))
+    }
+}
+
+/// Only the parts of a step that give terms. Skipping the rest is what makes it quick.
+#[derive(Deserialize)]
+struct Step<'a> {
+    #[serde(borrow)]
+    proposal: Option<Proposal<'a>>,
+    detail: Detail,
+}
+
+#[derive(Deserialize)]
+struct Proposal<'a> {
+    #[serde(borrow)]
+    envelope: Envelope<'a>,
+    #[serde(default)]
+    at_issue: Vec<String>,
+    preview: Option<Preview>,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    agent_id: Option<IgnoredAny>,
+    #[serde(borrow)]
+    agent: Cow<'a, str>,
+    #[serde(borrow)]
+    role: Cow<'a, str>,
+    #[serde(borrow)]
+    tool: Cow<'a, str>,
+    run: Option<String>,
+    on_behalf_of: Option<String>,
+    resources: Vec<String>,
+    revises: Option<(IgnoredAny, String)>,
+}
+
+#[derive(Deserialize)]
+struct Preview {
+    #[serde(default)]
+    records: Vec<Table>,
+}
+
+#[derive(Deserialize)]
+struct Table {
+    table: String,
+}
+
+#[derive(Deserialize)]
+struct Detail {
+    reason: Option<Reason>,
+    by: Option<String>,
+    escalation: Option<IgnoredAny>,
+    read_ms: Option<u64>,
+}
+
+pub fn terms(entry: &Entry) -> Vec<Term> {
+    let mut terms = Vec::with_capacity(12);
+    if entry.step.is_none_or(|(_, step)| step == 0) {
+        terms.push(Term::quarter(entry.at));
+    }
+    let mut add = |facet, value: &str| terms.push(Term::new(facet, value));
+    match entry.step {
+        Some((action, _)) => drop(of_step(entry, action, &mut add)),
+        None => of_other(entry, &mut add),
+    }
+    terms
+}
+
+fn of_step(entry: &Entry, action: ActionId, add: &mut impl FnMut(Facet, &str)) -> Option<()> {
+    let status: Status = entry.kind.split_once('.')?.1.parse().ok()?;
+    add(Facet::Event, status.as_str());
+    let Step { proposal, detail } = serde_json::from_str(&entry.payload).ok()?;
+    detail.reason.inspect(|reason| add(Facet::Reason, reason.as_str()));
+    detail.by.inspect(|by| add(Facet::Person, by));
+    detail.escalation.inspect(|_| add(Facet::Event, "escalated"));
+    detail.read_ms.filter(|read| *read < HASTY_MILLIS).inspect(|_| add(Facet::Event, HASTY));
+    if matches!(status, Status::Approved | Status::Rejected | Status::NeedsRevision) {
+        let waited = action.time().until(entry.at);
+        add(Facet::Wait, WAITS.iter().find(|(_, most)| waited <= Duration::from_secs(*most))?.0);
+    }
+
+    let Proposal { envelope, at_issue, preview } = proposal?;
+    let Envelope { agent_id, agent, role, tool, run, on_behalf_of, resources, revises } = envelope;
+    add(Facet::Agent, &agent);
+    add(Facet::Role, &role);
+    add(Facet::Tool, &tool);
+    run.inspect(|run| add(Facet::Run, run));
+    on_behalf_of.inspect(|name| add(Facet::Person, name));
+    match revises {
+        Some((_, editor)) => add(Facet::Person, &editor),
+        None if agent_id.is_some() => add(Facet::Event, CALL),
+        None => {}
+    }
+    let tables =
+        preview.into_iter().flat_map(|it| it.records).map(|it| format!("table:{}", it.table));
+    for resource in resources.into_iter().chain(tables) {
+        add(Facet::Resource, &resource);
+        if resource.starts_with("path:") || resource.starts_with("url:") {
+            let folders = resource.match_indices('/').filter_map(|(end, _)| resource.get(..=end));
+            folders.take(MAX_FOLDERS).for_each(|folder| add(Facet::Resource, folder));
+        }
+    }
+    match status {
+        Status::Released | Status::Running => add(Facet::Event, ALLOWED),
+        Status::Denied => {
+            add(Facet::DeniedTool, &tool);
+            at_issue.iter().for_each(|resource| add(Facet::DeniedResource, resource));
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+fn of_other(entry: &Entry, add: &mut impl FnMut(Facet, &str)) {
+    let family = entry.kind.split_once('.').unwrap_or_default().0;
+    add(Facet::Event, &entry.kind);
+    add(Facet::Event, family);
+    let payload: Value = serde_json::from_str(&entry.payload).unwrap_or_default();
+    let text = |pointer| payload.pointer(pointer).and_then(Value::as_str);
+    for (facet, pointer) in [
+        (Facet::Person, "/person/name"),
+        (Facet::Person, "/by"),
+        (Facet::Agent, "/agent"),
+        (Facet::Agent, "/agent/name"),
+        (Facet::Agent, "/parent/name"),
+    ] {
+        text(pointer).inspect(|value| add(facet, value));
+    }
+    let subject = text("/person/id").and_then(|id| id.parse::<PersonId>().ok());
+    subject.filter(|_| family == "person").inspect(|id| add(Facet::Subject, &id.to_string()));
+}

@@ -1,0 +1,101 @@
+use countersign_types::{Digest, PasskeyState, PersonId, Tenant, Timestamp};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use crate::columns::{Columns, blob};
+use crate::{Result, Store};
+
+#[derive(Clone, Debug)]
+pub struct StoredPasskey {
+    /// The SHA-256 of its credential's id.
+    pub id: Digest,
+    pub tenant: Tenant,
+    pub person: PersonId,
+    /// The public key and its attributes, as JSON.
+    pub passkey: String,
+    /// It works only under this host name.
+    pub host: String,
+    pub device: String,
+    pub state: PasskeyState,
+    pub added_at: Timestamp,
+}
+
+macro_rules! select_passkeys {
+    ($rest:literal) => {
+        sqlx::query(concat!(
+            "SELECT id, tenant, person_id, passkey, host, device, state, added_at FROM passkeys WHERE ",
+            $rest
+        ))
+    };
+}
+
+fn passkey(row: AnyRow) -> Result<StoredPasskey> {
+    Ok(StoredPasskey {
+        id: Digest(row.bytes("id")?),
+        tenant: Tenant::new(&row.try_get::<String, _>("tenant")?),
+        person: PersonId(row.uuid("person_id")?),
+        passkey: row.try_get("passkey")?,
+        host: row.try_get("host")?,
+        device: row.try_get("device")?,
+        state: row.word("state")?,
+        added_at: Timestamp(row.try_get("added_at")?),
+    })
+}
+
+pub(crate) async fn insert(db: &mut AnyConnection, passkey: &StoredPasskey) -> Result<()> {
+    let insert = "INSERT INTO passkeys (id, tenant, person_id, passkey, host, device, state, added_at, counter) \
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0)";
+    sqlx::query(insert)
+        .bind(passkey.id.0.as_slice())
+        .bind(passkey.tenant.as_str())
+        .bind(blob(&passkey.person.0))
+        .bind(passkey.passkey.as_str())
+        .bind(passkey.host.as_str())
+        .bind(passkey.device.as_str())
+        .bind(passkey.state.as_str())
+        .bind(passkey.added_at.0)
+        .execute(db)
+        .await?;
+    Ok(())
+}
+
+pub(crate) async fn set_state(
+    db: &mut AnyConnection,
+    tenant: &str,
+    id: Digest,
+    state: PasskeyState,
+) -> Result<()> {
+    let update = sqlx::query("UPDATE passkeys SET state = $1 WHERE id = $2 AND tenant = $3");
+    update.bind(state.as_str()).bind(id.0.as_slice()).bind(tenant).execute(db).await?;
+    Ok(())
+}
+
+impl Store {
+    /// In any state. The passkey decides the tenant, so this query takes none.
+    pub async fn passkey(&self, id: Digest) -> Result<Option<StoredPasskey>> {
+        let query = select_passkeys!("id = $1").bind(id.0.as_slice());
+        query.fetch_optional(&self.pool).await?.map(passkey).transpose()
+    }
+
+    /// Those that have not been removed, oldest first.
+    pub async fn passkeys(&self, tenant: &Tenant) -> Result<Vec<StoredPasskey>> {
+        let query = select_passkeys!("tenant = $1 AND state <> 'removed' ORDER BY added_at");
+        query.bind(tenant.as_str()).fetch_all(&self.pool).await?.into_iter().map(passkey).collect()
+    }
+
+    /// The names of those whose recovery waits.
+    pub async fn recovering(&self, tenant: &Tenant) -> Result<Vec<String>> {
+        let select = "SELECT DISTINCT name FROM passkeys JOIN people ON people.id = person_id \
+            WHERE passkeys.tenant = $1 AND passkeys.state = 'waiting' AND people.state = 'active'";
+        Ok(sqlx::query_scalar(select).bind(tenant.as_str()).fetch_all(&self.pool).await?)
+    }
+
+    /// Records a passkey's counter. False if it did not rise, which points to a copied key.
+    /// Synced passkeys always report zero.
+    pub async fn advance_counter(&self, passkey: &StoredPasskey, counter: u32) -> Result<bool> {
+        let update =
+            "UPDATE passkeys SET counter = $1 WHERE id = $2 AND (counter < $1 OR counter = 0)";
+        let query = sqlx::query(update).bind(i64::from(counter)).bind(passkey.id.0.as_slice());
+        Ok(query.execute(&self.pool).await?.rows_affected() == 1)
+    }
+}

@@ -1,0 +1,79 @@
+//! Gives committed entries their places in their tenants' trees, indexes them, and signs the new heads.
+//!
+//! Any gate may do it. All is worked out first; of two that do it at once, the second saves nothing.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+
+use countersign_core::manifest::GateKey;
+use countersign_core::term;
+use countersign_types::Tenant;
+use futures_util::TryStreamExt;
+use sqlx::Row;
+
+use crate::postings::{self, Postings};
+use crate::tree::Growth;
+use crate::{Result, Store, log};
+
+/// The writer waits while this many are saved.
+const AT_ONCE: i64 = 2048;
+
+impl Store {
+    /// Places the next entries. Returns how many ids the log has beyond them.
+    pub async fn sequence(&self, key: &GateKey) -> Result<u64> {
+        let select = "SELECT last_id, (SELECT COALESCE(MAX(id), 0) FROM log) FROM sequencer";
+        let (from, latest): (i64, i64) = sqlx::query_as(select).fetch_one(&self.pool).await?;
+        if latest <= from {
+            return Ok(0);
+        }
+        // Whoever has taken an id below the latest may not have committed yet.
+        if let Some(lock) = self.dialect.await_appends() {
+            sqlx::query(lock).execute(&self.pool).await?;
+        }
+        let select = "SELECT log.id, log.tenant, log.at, log.kind, log.action_id, log.step, log.payload_hash, \
+                log.salt, log.payload, first.id AS first_id \
+            FROM log LEFT JOIN log AS first ON log.step > 0 AND first.action_id = log.action_id AND first.step = 0 \
+            WHERE log.id > $1 AND log.id <= $2 ORDER BY log.id LIMIT $3";
+        let mut rows = sqlx::query(select).bind(from).bind(latest).bind(AT_ONCE).fetch(&self.pool);
+        let (mut entries, mut to) = (Vec::new(), latest);
+        while let Some(row) = rows.try_next().await? {
+            let (entry, first): (_, Option<i64>) = (log::entry(&row)?, row.try_get("first_id")?);
+            to = row.try_get("id")?;
+            entries.push((to, first, entry.leaf(), term::terms(&entry), entry.tenant));
+        }
+        drop(rows);
+
+        let mut tenants: HashMap<Tenant, (Growth, Postings)> = HashMap::new();
+        for (id, first, leaf, terms, tenant) in entries {
+            let (growth, postings) = match tenants.entry(tenant) {
+                Occupied(known) => known.into_mut(),
+                Vacant(new) => {
+                    let growth = self.growth(new.key(), key).await?;
+                    new.insert((growth, Postings::default()))
+                }
+            };
+            let own = growth.push(id, leaf);
+            let place = match first {
+                Some(first) => growth.place_of(self, first).await?.unwrap_or(own),
+                None => own,
+            };
+            postings.add(place, terms);
+        }
+        let mut rows = Vec::new();
+        for (tenant, (growth, postings)) in tenants {
+            rows.push((growth, postings.merged(self, &tenant).await?, tenant));
+        }
+
+        let mut db = self.begin().await?;
+        let advance = sqlx::query("UPDATE sequencer SET last_id = $1 WHERE last_id = $2");
+        if advance.bind(to).bind(from).execute(&mut *db).await?.rows_affected() == 0 {
+            return Ok((latest - from).unsigned_abs());
+        }
+        for (growth, postings, tenant) in rows {
+            growth.save(&mut db, key).await?;
+            postings::save(&mut db, self.dialect, &tenant, &postings).await?;
+        }
+        db.commit().await?;
+        Ok((latest - to).unsigned_abs())
+    }
+}

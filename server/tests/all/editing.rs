@@ -1,0 +1,83 @@
+//! A person edits an action's arguments.
+
+use countersign_types::PersonRole::Approver;
+use serde_json::{Value, json};
+
+use crate::harness::{Db, POLICY, Reply, TestGate};
+
+on_both_databases!(an_edit_is_judged_and_measured_afresh, an_edit_to_a_forbidden_path_is_denied);
+
+async fn an_edit_is_judged_and_measured_afresh(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    gate.write("free", "old\n");
+    let original = agent.write("guarded/a", "\none\ntwo\n").await;
+    admin.edit(&original, &["\none\ntwo\n", "guarded/a"]).await.says(400, "nothing was changed");
+    // The policy would let this write through, and nobody has seen it measured.
+    assert_eq!(admin.edit(&original, &["\none\n", "free"]).await.code, 303);
+    assert_eq!(gate.read("free"), "old\n");
+
+    let told = agent.look(&original).await.is("needs_revision");
+    assert_eq!(told["revision"]["changes"], json!({ "content": "\none\n", "path": "free" }));
+    agent.commit(&original).await.refused("needs_revision", "not_approved");
+    let edited =
+        agent.look(&Reply::of(told["revision"].clone(), String::new())).await.is("needs_approval");
+    assert_ne!(edited["envelope_hash"], original["envelope_hash"]);
+    admin.read(&edited).await.says(200, "admin edited the arguments").says(200, "+2 −1");
+    admin.approve(&edited).await.ok();
+    agent.commit(&edited).await.is("succeeded");
+    assert!(gate.read("free") == "\none\n" && !gate.path("guarded/a").exists());
+}
+
+async fn an_edit_to_a_forbidden_path_is_denied(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let original = agent.write("guarded/a", "x").await;
+    admin
+        .edit(&original, &["my own words", "keys/a"])
+        .await
+        .says(403, "denied")
+        .says(403, "my own words");
+    assert_eq!(gate.log().await, ["needs_approval", "denied"]);
+    agent.look(&original).await.is("needs_approval");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_meets_the_routes_that_it_now_matches() {
+    let route =
+        "[[routes]]\nname = 'mail'\ntools = ['send_email']\ncontrol = 'approve'\nfour_eyes = true";
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, route].concat()).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let other = gate.colleague(&admin, "other", Approver, &[]).await;
+
+    let refund = agent.propose("refund", json!({ "amount": 100 })).await;
+    admin.edit(&refund, &["nine"]).await.says(400, "malformed JSON");
+    admin.edit(&refund, &["900"]).await;
+    let larger = agent.propose_with_key("new", "refund", json!({ "amount": 900 })).await;
+    assert_eq!(agent.look(&refund).await["revision"]["id"], larger["id"]);
+    admin.approve(&larger).await.says(403, "group finance");
+
+    let mail = agent.email("a").await;
+    admin.edit(&mail, &["b"]).await;
+    let mail = agent.email("b").await;
+    admin.approve(&mail).await.says(403, "not from admin");
+    other.approve(&mail).await.ok();
+    agent.commit_email(&mail, "b").await.is("released");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_leaves_the_other_arguments_exactly_as_they_were() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let args = |to: &str| json!({ "body": "a\r\n\0\u{E0041}", "id": 9_007_199_254_740_995_u64, "payee": "ac\u{200B}me", "to": to });
+    let action = agent.propose("send_email", args("a")).await;
+    let form = admin.get(&format!("/actions/{}/edit", action.id())).await.ok().text;
+    let field =
+        |piece: &str| piece.split_once(">\n").unwrap().1.split('<').next().unwrap().to_owned();
+    let shown: Vec<_> = form.split("<textarea").skip(1).map(field).collect();
+    assert_eq!(shown[2], r#""ac\u200bme""#);
+    admin.edit(&action, &[&shown[0], &shown[1], &shown[2], "b"]).await;
+    let told: Value = agent.look(&action).await["revision"].clone();
+    assert_eq!(told["changes"], json!({ "to": "b" }));
+    assert_eq!(agent.propose("send_email", args("b")).await["id"], told["id"]);
+}

@@ -1,0 +1,213 @@
+//! Changes to people, passkeys, sessions and agents.
+
+use countersign_types::PersonRole::{Admin, Approver, Auditor};
+use serde_json::{Value, json};
+
+use crate::harness::{
+    Agent, Browser, Db, MINUTE, POLICY, Service, TestGate, default_tenant, until,
+};
+
+on_both_databases!(
+    one_of_two_admins_cannot_widen_alone,
+    a_second_passkey_signs_and_a_removed_one_counts_for_nothing,
+    a_recovery_is_confirmed_by_another_admin,
+    a_recovery_that_nobody_confirms_waits_and_is_announced,
+    an_agent_is_added_rotated_and_revoked,
+);
+
+fn powers(role: &str, groups: &[&str]) -> Value {
+    json!({ "role": role, "groups": groups })
+}
+
+async fn one_of_two_admins_cannot_widen_alone(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, first) = gate.coder_and_admin().await;
+    let second = gate.colleague(&first, "second", Admin, &[]).await;
+    let refund = agent.propose("refund", json!({ "amount": 900 })).await;
+
+    let invite = json!({ "invite": { "name": "puppet", "powers": powers("admin", &["finance"]) } });
+    let puppet = Browser::new(&gate.url);
+    puppet.enrol(first.direct(invite).await.secret()).await.ok();
+    first.sign(gate.confirmation_of("puppet").await).await.says(403, "another admin");
+    assert_eq!(puppet.approve(&refund).await.code, 403);
+
+    let (own, other) = (gate.person("admin").await.id, gate.person("second").await.id);
+    let wider = json!({ "person": own, "powers": powers("admin", &["finance"]) });
+    first.direct(json!({ "set_powers": wider })).await.ok();
+    assert_eq!(first.approve(&refund).await.code, 403);
+    first.direct(json!({ "confirm": wider })).await.says(403, "another admin");
+    first.direct(json!({ "revoke_person": { "person": other } })).await.says(409, "only admin");
+    first
+        .direct(json!({ "set_powers": { "person": other, "powers": powers("auditor", &[]) } }))
+        .await
+        .says(409, "only admin");
+    first.direct(json!({ "recover": { "person": other } })).await.says(403, "console");
+    second
+        .direct(json!({ "confirm": { "person": own, "powers": powers("admin", &["other"]) } }))
+        .await
+        .says(409, "have changed");
+    second.direct(json!({ "confirm": wider })).await.ok();
+    first.approve(&refund).await.ok();
+
+    // Narrowing holds at once, and takes back what has been signed.
+    let member = gate.colleague(&first, "member", Approver, &["finance"]).await;
+    member.approve(&refund).await.ok();
+    let narrower =
+        json!({ "person": gate.person("member").await.id, "powers": powers("approver", &[]) });
+    member.direct(json!({ "set_powers": narrower })).await.says(403, "only an admin");
+    first.direct(json!({ "set_powers": narrower })).await.ok();
+    agent
+        .commit_args(&refund, json!({ "amount": 900 }))
+        .await
+        .refused("stale", "authority_revoked");
+    first.read(&refund).await.says(200, "What changed: The powers or the passkey of member");
+
+    second.direct(json!({ "revoke_person": { "person": other } })).await.ok();
+    first.direct(json!({ "revoke_person": { "person": own } })).await.says(409, "last admin");
+}
+
+async fn a_second_passkey_signs_and_a_removed_one_counts_for_nothing(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, desk) = gate.coder_and_admin().await;
+    let auditor = gate.colleague(&desk, "auditor", Auditor, &[]).await;
+    let late = auditor.direct("add_passkey".into()).await;
+    gate.advance(10 * MINUTE);
+    Browser::new(&gate.url).enrol(late.secret()).await.says(404, "expired");
+    let remove = async |index: usize| json!({ "remove_passkey": { "passkey": gate.member("admin").await.passkeys[index].id } });
+    desk.direct(remove(0).await).await.says(409, "only passkey");
+
+    let phone = Browser::new(&gate.url);
+    phone.enrol(desk.direct("add_passkey".into()).await.secret()).await.ok();
+    let (spent, unspent) = (agent.email("a").await, agent.email("b").await);
+    phone.approve(&spent).await.ok();
+    phone.approve(&unspent).await.ok();
+    agent.commit_email(&spent, "a").await.is("released");
+
+    let end = json!({ "end_session": { "session": gate.member("admin").await.sessions[0].id } });
+    auditor.direct(end.clone()).await.says(403, "only an admin");
+    auditor.direct(remove(1).await).await.says(403, "only an admin");
+    desk.direct(end).await.ok();
+    assert_eq!((phone.get("/").await.code, desk.get("/").await.code), (303, 200));
+    phone.sign_in().await.ok();
+
+    desk.direct(remove(1).await).await.ok();
+    assert_eq!(phone.get("/").await.code, 303);
+    phone.sign_in().await.says(403, "revoked");
+    agent.commit_email(&unspent, "b").await.refused("stale", "authority_revoked");
+}
+
+async fn recovering(gate: &TestGate, name: &str) -> Browser {
+    let (link, browser) =
+        (gate.gate().recover_person(&default_tenant(), name).await, Browser::new(&gate.url));
+    browser.enrol(&link.unwrap()).await.says(200, "24 hours");
+    assert_eq!(browser.get("/").await.code, 303);
+    browser
+}
+
+async fn a_recovery_is_confirmed_by_another_admin(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (_, lost) = gate.coder_and_admin().await;
+    let other = gate.colleague(&lost, "other", Admin, &[]).await;
+    let waiting = async || json!({ "passkey": gate.member("admin").await.passkeys[1].id });
+
+    let impostor = recovering(&gate, "admin").await;
+    lost.get("/").await.says(200, "A new passkey for admin waits");
+    lost.direct(json!({ "remove_passkey": waiting().await })).await.ok();
+    let new = recovering(&gate, "admin").await;
+    new.sign_in().await.says(403, "once an admin has confirmed it");
+    lost.direct(json!({ "confirm_passkey": waiting().await })).await.says(403, "another admin");
+    other.direct(json!({ "confirm_passkey": waiting().await })).await.ok();
+    new.sign_in().await.ok();
+    gate.advance(24 * 60 * MINUTE);
+    for old in [&lost, &impostor] {
+        old.sign_in().await.says(403, "revoked");
+    }
+}
+
+async fn a_recovery_that_nobody_confirms_waits_and_is_announced(db: Db) {
+    let service = Service::start().await;
+    let channel = format!(
+        "[notify.chat]\nkind = 'slack'\nurl = '{}/hooks/a'\nto = ['group:dba']",
+        service.url
+    );
+    let gate = TestGate::with_connectors(db, POLICY, |_| channel).await;
+    let (_, lost) = gate.coder_and_admin().await;
+    let new = recovering(&gate, "admin").await;
+    until(async || {
+        service.writes().iter().any(|it| it.2.to_string().contains("a recovery for admin"))
+    })
+    .await;
+    gate.advance(24 * 60 * MINUTE - MINUTE);
+    assert_eq!(new.sign_in().await.code, 403);
+    lost.sign_in().await.ok();
+    gate.advance(MINUTE);
+    new.sign_in().await.ok();
+    assert_eq!(lost.get("/").await.code, 303);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_public_url_locks_nobody_out() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let (agent, old) = gate.coder_and_admin().await;
+    gate.colleague(&old, "clerk", Approver, &[]).await;
+    let (signed, waiting) = (agent.email("a").await, agent.email("b").await);
+    old.approve(&signed).await.ok();
+
+    let moved = "https://gate.test".to_owned();
+    gate.configure(&format!("public_url = '{moved}'"));
+    gate.restart().await;
+    assert_eq!(gate.gate().stranded_admins(&default_tenant()).await.unwrap(), ["admin"]);
+    agent.commit_email(&signed, "a").await.is("released");
+    let enrol = async |name| {
+        let browser = Browser { origin: moved.clone(), ..Browser::new(&gate.url) };
+        browser
+            .enrol(&gate.gate().recover_person(&default_tenant(), name).await.unwrap())
+            .await
+            .ok();
+        browser
+    };
+    let (clerk, admin) = (enrol("clerk").await, enrol("admin").await);
+    assert_eq!(clerk.sign_in().await.code, 403);
+    admin
+        .direct(
+            json!({ "confirm_passkey": { "passkey": gate.member("clerk").await.passkeys[1].id } }),
+        )
+        .await
+        .ok();
+    clerk.sign_in().await.ok();
+    clerk.approve(&waiting).await.ok();
+    assert_eq!(enrol("admin").await.sign_in().await.code, 403, "only the first is at once");
+    assert_eq!(gate.member("admin").await.passkeys[0].former_host.as_deref(), Some("localhost"));
+}
+
+async fn an_agent_is_added_rotated_and_revoked(db: Db) {
+    let gate = TestGate::start(db).await;
+    let admin = gate.enrol("default", "admin", Admin, &[]).await;
+    let add = async |role| {
+        admin
+            .direct(json!({ "add_agent": { "name": "bot", "role": role, "owner": "admin" } }))
+            .await
+    };
+    add("codr").await.says(404, "did you mean `coder`");
+    let old = Agent::new(&gate.url, add("coder").await.secret());
+    let child = Agent::new(
+        &gate.url,
+        old.post("/v1/runs", json!({ "role": "reader" })).await["token"].as_str().unwrap(),
+    );
+    child.propose("repo_list", json!({ "path": "." })).await.is("succeeded");
+    let action = old.email("a").await;
+
+    let id = json!({ "agent": gate.gate().agents(&default_tenant()).await.unwrap()[0].id });
+    let new = Agent::new(&gate.url, admin.direct(json!({ "rotate_agent": id })).await.secret());
+    for ended in [&old, &child] {
+        assert_eq!(ended.email("b").await.code, 401);
+    }
+    new.look(&action).await.is("needs_approval");
+    admin.direct(json!({ "revoke_agent": id })).await.ok();
+    assert_eq!(new.look(&action).await.code, 401);
+    let logged = gate.column("SELECT payload FROM log WHERE kind LIKE 'agent.%'").await;
+    assert!(
+        logged.len() == 3
+            && logged.iter().all(|it| it.contains("assertion") && !it.contains("csa_"))
+    );
+}
