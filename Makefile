@@ -23,7 +23,7 @@ lint: $(NODE_MODULES) $(VENV)
 	$(NPM) run lint
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy --strict recipes end2end/mcp_client.py
+	.venv/bin/mypy --strict recipes end2end/*.py
 	shellcheck scripts/* .ci/run
 
 test-rust:

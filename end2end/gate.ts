@@ -104,7 +104,7 @@ export class Gate {
     await this.enrol(page, name, role);
     await admin.goto(`${this.url}/people`);
     await byKeyboard(button(admin, `Confirm ${name}`));
-    await expect(admin.getByRole("region", { name })).not.toContainText("Waits");
+    await expect(admin.getByRole("region", { name })).not.toContainText("asks that");
     return page;
   }
 

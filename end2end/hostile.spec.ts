@@ -23,6 +23,7 @@ test("an agent's text stays text", async ({ page, gate }) => {
   const denied = await gate.post("", { tool: "note", args: { to: `no${markup}` }, ...labels });
   const unknown = await gate.post("", { tool: markup, args, ...own, versions: { [markup]: 1 } });
   const write = await gate.write(markup.replaceAll("/", ""), markup, labels);
+  const editable = await gate.post("", { tool: "note", args: { ...args, to: `${markup}2` } });
   expect([note, denied, unknown, write].map((it) => it.status).join()).toBe(
     "needs_approval,denied,needs_approval,needs_approval",
   );
@@ -35,11 +36,11 @@ test("an agent's text stays text", async ({ page, gate }) => {
     expect(words, name).toContain("onerror=alert(1)><h1>&lt;U+202E");
     expect(words + (await page.title()), name).not.toContain("\u202e");
   };
-  await expect(page.locator(".item")).toHaveCount(3);
+  await expect(page.locator(".item")).toHaveCount(4);
   await check("the live queue");
   const review = `/review?action=${note.id}&action=${unknown.id}&action=${write.id}`;
   const cards = [note, denied, unknown, write].map((it) => `/actions/${it.id}?split=true`);
-  for (const path of ["/?grouped=true", review, `/actions/${note.id}/edit`, ...cards]) {
+  for (const path of ["/?grouped=true", review, `/actions/${editable.id}/edit`, ...cards]) {
     await page.goto(gate.url + path);
     await check(path);
   }
@@ -60,7 +61,17 @@ test("an agent's text stays text", async ({ page, gate }) => {
   await expect(standing(page)).toContainText("Granted");
   await gate.post(`/${note.id}/commit`, { envelope_hash: note.envelope_hash, args });
   await gate.post(`/${note.id}/outcome`, { status: "failed", result: { [markup]: markup } });
-  for (const path of [`/actions/${note.id}?result=1`, "/grants"]) {
+  await gate.post(`/${note.id}/citations`, { citations: [{ source: markup, quote: markup }] });
+  const search = `/audit?${new URLSearchParams({ run: markup, reason: markup })}`;
+  const records = [note, denied, unknown, write].map((it) => `/audit/${it.id}`);
+  for (const path of [
+    `/actions/${note.id}?result=1`,
+    "/grants",
+    "/denies",
+    "/audit",
+    search,
+    ...records,
+  ]) {
     await page.goto(gate.url + path);
     await check(path);
   }

@@ -29,7 +29,7 @@ for (const [colorScheme, width] of [
       await page.screenshot({ path: info.outputPath(`${name}.png`), fullPage: true });
       expect(await page.evaluate(() => document.documentElement.scrollWidth), name).toBe(width);
       const spilling = await page.$$eval(
-        ".panel :is(button, input)",
+        ".panel :is(button, input):not(.table *)",
         (controls) =>
           controls.filter((control) => {
             const edge = control.closest(".panel")?.getBoundingClientRect().right ?? 0;
@@ -76,7 +76,21 @@ for (const [colorScheme, width] of [
     await page.getByRole("button", { name: "Approve" }).click();
     await expect(page.getByRole("button", { name: "Undo" })).toBeVisible();
     await check("granted");
-    for (const name of ["grants", "agents", "login", "people"]) {
+    await page.getByRole("link", { name: "its record" }).click();
+    await check("story");
+    await page.goto(`${home}policy`);
+    await button(page, "configuration needs").click();
+    await page.getByRole("textbox", { name: "Touches" }).fill("path:config/**");
+    await page.getByRole("textbox", { name: "Tool", exact: true }).fill("send_email");
+    await button(page, "Try it").click();
+    await expect(page.getByText("This draft widens")).toBeVisible();
+    await check("policy");
+    await button(page, "Review and propose").click();
+    await expect(page.getByRole("heading", { level: 1 })).toContainText("Widen");
+    await check("widening");
+    await page.goto(`${home}denies?last=7d&table=true`);
+    await check("table");
+    for (const name of ["denies", "audit", "grants", "agents", "login", "people"]) {
       await page.goto(home + name);
       await check(name);
     }

@@ -33,7 +33,7 @@ test("people are invited, grouped and revoked by keyboard, with two admins", asy
   await expect(member).toContainText("another admin must confirm");
   await second.goto(page.url());
   await byKeyboard(button(second, "Confirm third"));
-  await expect(second.getByRole("region", { name: "third" })).not.toContainText("Waits");
+  await expect(second.getByRole("region", { name: "third" })).not.toContainText("asks that");
   await third.goto((await gate.write("config/a", "1")).url);
   await byKeyboard(button(third, "Approve"));
   await expect(standing(third)).toContainText("Approved");

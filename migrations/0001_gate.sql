@@ -12,7 +12,35 @@ CREATE TABLE policies (
     tenant TEXT NOT NULL,
     version BIGINT NOT NULL,
     source TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    author TEXT NOT NULL,
+    action_id BYTEA,
     PRIMARY KEY (tenant, version)
+);
+
+-- `target` is `everything`, or `agent`, `role` or `connector` and a name.
+CREATE TABLE freezes (
+    tenant TEXT NOT NULL,
+    target TEXT NOT NULL,
+    PRIMARY KEY (tenant, target)
+);
+
+-- The calls that people have lately made by editing others. The policy may allow them, and they must
+-- still be looked up.
+CREATE TABLE edits (
+    tenant TEXT NOT NULL,
+    call_hash BYTEA NOT NULL,
+    until BIGINT NOT NULL,
+    PRIMARY KEY (tenant, call_hash)
+);
+
+-- One that has ended is remembered for a while, so that it is not announced again and again.
+CREATE TABLE alerts (
+    tenant TEXT NOT NULL,
+    id BYTEA NOT NULL,
+    alert TEXT NOT NULL,
+    ended_at BIGINT,
+    PRIMARY KEY (tenant, id)
 );
 
 -- An MCP connector's tool definitions: as its server last listed them, and as they were accepted.
@@ -187,8 +215,9 @@ CREATE TABLE log (
 CREATE UNIQUE INDEX log_by_action ON log (action_id, step);
 
 -- One sequencer gives committed entries their places, in the order of their ids. It has reached this one.
-CREATE TABLE sequencer (last_id BIGINT NOT NULL);
-INSERT INTO sequencer (last_id) VALUES (0);
+-- `turn` rises with each change to the index, so that one which was worked out meanwhile is not saved.
+CREATE TABLE sequencer (last_id BIGINT NOT NULL, turn BIGINT NOT NULL);
+INSERT INTO sequencer (last_id, turn) VALUES (0, 0);
 
 -- A tenant's latest checkpoint, and the hashes from which its tree goes on.
 CREATE TABLE heads (

@@ -21,6 +21,9 @@ pub trait Console: Send + Sync {
     async fn reveal(&self, action: ActionId) -> Result<Vec<Field>, String>;
     async fn revoke_grant(&self, action: ActionId) -> Result<(), String>;
     async fn settle(&self, action: ActionId, took_effect: bool) -> Result<(), String>;
+    async fn check_policy(&self, source: String) -> Result<Vec<String>, String>;
+    /// How many calls are done, and of how many.
+    fn replay_progress(&self) -> Result<Option<(u64, u64)>, String>;
 }
 
 #[cfg(feature = "ssr")]
@@ -71,6 +74,16 @@ pub async fn settle(action: ActionId, took_effect: bool) -> Result<(), ServerFnE
 #[server(prefix = "/console", endpoint = "reveal", input = Json)]
 pub async fn reveal(action: ActionId) -> Result<Vec<Field>, ServerFnError> {
     console()?.reveal(action).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "check_policy", input = Json)]
+pub async fn check_policy(source: String) -> Result<Vec<String>, ServerFnError> {
+    console()?.check_policy(source).await.map_err(ServerFnError::new)
+}
+
+#[server(prefix = "/console", endpoint = "replay_progress", input = Json)]
+pub async fn replay_progress() -> Result<Option<(u64, u64)>, ServerFnError> {
+    console()?.replay_progress().map_err(ServerFnError::new)
 }
 
 /// What to tell a person about a call that failed.

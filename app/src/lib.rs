@@ -10,8 +10,12 @@ mod marks;
 #[cfg(feature = "ssr")]
 pub mod pages;
 
+/// In it the browser tells its time zone.
+pub const ZONE_COOKIE: &str = "countersign-zone";
+
 #[cfg(feature = "hydrate")]
 #[wasm_bindgen::prelude::wasm_bindgen]
 pub fn hydrate() {
+    browser::zone::tell();
     leptos::mount::hydrate_islands();
 }

@@ -12,8 +12,8 @@ use flate2::write::GzEncoder;
 use sha2::{Digest, Sha256};
 
 const TARGET: &str = "wasm32-unknown-unknown";
-const SHEETS: [&str; 8] =
-    ["tokens", "base", "layout", "forms", "queue", "card", "evidence", "records"];
+const SHEETS: [&str; 10] =
+    ["tokens", "base", "layout", "forms", "queue", "card", "evidence", "records", "board", "chart"];
 
 fn main() -> Result<()> {
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");

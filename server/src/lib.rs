@@ -6,7 +6,7 @@ pub mod cli;
 mod client;
 pub mod config;
 mod console;
-mod data_folder;
+pub mod data_folder;
 mod endpoint;
 mod hook;
 mod http;

@@ -40,7 +40,14 @@ impl Server {
                      `countersign people recover {admin} --tenant {tenant}`"
                 );
             }
-            if let Offered::Proposed(id) = gate.offer_policy(tenant, &file.text).await? {
+            let offered = gate.offer_policy(tenant, &file.text).await?;
+            if offered == Offered::Behind {
+                tracing::warn!(
+                    "{} is an earlier version of the policy in force for tenant `{tenant}`; \
+                     `countersign policy export --tenant {tenant}` prints the current one",
+                    file.path.display()
+                );
+            } else if let Offered::Proposed(id) = offered {
                 tracing::warn!(
                     "{} differs from the policy in force for tenant `{tenant}`. \
                      It takes effect once an admin approves it at {}",

@@ -1,7 +1,9 @@
 //! What the server and the browser share: ids, enums, views and escaping.
 
+pub mod audit;
 mod digest;
 pub mod escape;
+pub mod governing;
 mod ids;
 mod preview;
 mod records;
@@ -17,5 +19,6 @@ pub use preview::{Brief, Change, Count, Hunk, Line, List, Mark, Preview, Source,
 pub use records::{Column, Records, Row, RowVerb};
 pub use time::Timestamp;
 pub use vocabulary::{
-    Class, Facet, Next, PasskeyState, PersonRole, PersonState, Reason, Scope, Status, UnknownWord,
+    Class, Facet, Format, Next, PasskeyState, PersonRole, PersonState, Reason, Scope, Status,
+    UnknownWord,
 };

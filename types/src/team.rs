@@ -1,5 +1,8 @@
 //! People and agents, and the changes that can be made to them.
 
+use std::fmt;
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::view::Person;
@@ -63,6 +66,42 @@ pub enum Directive {
     RevokeAgent {
         agent: AgentId,
     },
+    Thaw(Target),
+}
+
+/// What can be frozen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    Tenant,
+    Agent(String),
+    Role(String),
+    Connector(String),
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tenant => f.write_str("everything"),
+            Self::Agent(name) => write!(f, "agent {name}"),
+            Self::Role(name) => write!(f, "role {name}"),
+            Self::Connector(name) => write!(f, "connector {name}"),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        match text.split_once(' ') {
+            None if text == "everything" => Ok(Self::Tenant),
+            Some(("agent", name)) => Ok(Self::Agent(name.to_owned())),
+            Some(("role", name)) => Ok(Self::Role(name.to_owned())),
+            Some(("connector", name)) => Ok(Self::Connector(name.to_owned())),
+            _ => Err(()),
+        }
+    }
 }
 
 /// What a passkey prompt leaves the person with. It is shown once.
@@ -80,6 +119,7 @@ pub struct Handout {
 pub struct Member {
     pub person: Person,
     pub nomination: Option<Nomination>,
+    pub nominator: String,
     /// Why the viewer cannot confirm it.
     pub barred: Option<String>,
     pub passkeys: Vec<Key>,
@@ -120,11 +160,19 @@ pub struct Fleet {
     pub agents: Vec<Enlisted>,
     pub roles: Vec<String>,
     pub owners: Vec<String>,
+    pub frozen: Vec<Target>,
+    /// Those that are not.
+    pub freezable: Vec<Target>,
 }
 
 impl Powers {
     pub fn of(person: &Person) -> Self {
         Self { role: person.role, groups: person.groups.clone() }
+    }
+
+    pub fn shared_with(&self, other: &Self) -> Self {
+        let groups = self.groups.iter().filter(|group| other.groups.contains(group));
+        Self { role: self.role.max(other.role), groups: groups.cloned().collect() }
     }
 
     /// Whether they allow anything that `other` does not. The roles run from high to low.

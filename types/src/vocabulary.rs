@@ -130,6 +130,7 @@ words! {
         PolicyChanged = "policy_changed",
         ToolChanged = "tool_changed",
         AuthorityRevoked = "authority_revoked",
+        Frozen = "frozen",
     }
 
     /// How far an approval reaches.
@@ -157,10 +158,18 @@ words! {
         DeniedResource = "denied_resource",
         /// How long people took to decide.
         Wait = "wait",
-        /// The id of the person whose passkeys or powers an entry is about.
+        /// The id of the person or the action that an entry is about.
         Subject = "subject",
         /// The number of its quarter of an hour.
         Time = "time",
+    }
+
+    /// Of an export.
+    Format {
+        Jsonl = "jsonl",
+        Csv = "csv",
+        Ocsf = "ocsf",
+        Receipts = "receipts",
     }
 
     PersonRole {
@@ -183,5 +192,12 @@ words! {
         Unconfirmed = "unconfirmed",
         Active = "active",
         Revoked = "revoked",
+    }
+}
+
+impl Scope {
+    /// Whether it lets later calls through.
+    pub fn is_grant(self) -> bool {
+        !matches!(self, Self::Once | Self::Policy)
     }
 }

@@ -3,3 +3,5 @@
 pub mod keys;
 pub mod live;
 pub mod passkey;
+#[cfg(feature = "hydrate")]
+pub mod zone;

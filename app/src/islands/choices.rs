@@ -44,6 +44,7 @@ pub fn choices(id: ActionId, answering: Answering, is_escalated: Memo<bool>) -> 
     let labels: Vec<_> = choices.iter().map(|it| (it.scope, it.label.to_lowercase())).collect();
     let approve =
         move || match labels.iter().find(|(it, _)| *it == scope.get() && *it != Scope::Once) {
+            Some((Scope::Policy, _)) => format!("Approve{size}, and propose a policy change"),
             Some((_, label)) => format!("Approve{size}, and grant {label}"),
             None => format!("Approve{size} once"),
         };

@@ -3,16 +3,20 @@
 mod attempt;
 mod choices;
 mod decision;
+mod draft;
 mod grant;
 mod passkey_button;
 mod queue;
+mod refresh;
 mod reveal;
 
 #[cfg(feature = "ssr")]
 pub use self::{
     decision::{Decision, TimeLeft, outcome},
+    draft::{Findings, Replaying},
     grant::RevokeGrant,
     passkey_button::PasskeyButton,
     queue::{NothingOpen, QueueCount, QueueList},
+    refresh::Refresh,
     reveal::Reveal,
 };

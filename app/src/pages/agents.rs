@@ -1,3 +1,4 @@
+use countersign_types::PersonRole;
 use countersign_types::team::{Directive, Enlisted, Fleet};
 use countersign_types::view::Person;
 use leptos::prelude::*;
@@ -35,7 +36,29 @@ pub fn page(viewer: &Person, fleet: &Fleet) -> AnyView {
             <p class="note">{note}</p>
             {add}
             <ul>{fleet.agents.iter().map(|it| agent(viewer, it)).collect_view()}</ul>
+            {freezes(viewer, fleet)}
         </main>
+    }
+    .into_any()
+}
+
+fn freezes(viewer: &Person, fleet: &Fleet) -> AnyView {
+    let frozen = fleet.frozen.iter().map(|target| {
+        let thaw = viewer.is_admin().then(|| signing(Directive::Thaw(target.clone()), "Thaw", &target.to_string()));
+        view! { <li class="line-up"><span><span class="status denied">"Frozen: "</span> {text(&target.to_string())}</span> {thaw}</li> }
+    });
+    let form = (viewer.role != PersonRole::Auditor).then(|| {
+        let targets: Vec<_> = fleet.freezable.iter().map(ToString::to_string).collect();
+        let options = [("", "Choose")].into_iter().chain(targets.iter().map(|it| (it.as_str(), it.as_str())));
+        view! { <form class="fields" method="post" action="/freeze">{select("What to freeze", "target", options, "")} <button class="grave">"Freeze"</button></form> }
+    });
+    view! {
+        <section class="member">
+            <h2>"Freeze"</h2>
+            <p class="note">"It stops calls at once, and voids open approvals and grants. Thawing takes an admin's passkey."</p>
+            {form}
+            <ul>{frozen.collect_view()}</ul>
+        </section>
     }
     .into_any()
 }

@@ -57,7 +57,7 @@ pub fn card(
         let id = card.id;
         view! {
             <div class="line-up secrets">
-                <span class="note">"Its secrets are masked, and the signature still binds them. Revealing them is logged."</span>
+                <span class="note">"Its secrets are masked, and the signature still binds them. Evidence that matches one reads [secret]. Revealing them is logged."</span>
                 {may_reveal.then(|| view! { <Reveal id /> })}
             </div>
         }
@@ -68,7 +68,7 @@ pub fn card(
             <div class="body">
                 <p class="why">{card.class.map(class_badge)} <span>{with_code(&why)}</span></p>
                 {heading(setting == Setting::Subject, text(&card.title))}
-                <ul class="who">{who(card)} {undone} {grants.collect_view()} {others}</ul>
+                <ul class="who">{who(card)} {undone} {grants.collect_view()} {others} <li><a href=format!("/audit/{}", card.id)>"its record"</a></li></ul>
                 <div class="figures">
                     {size(card)} {touched(card)} {undo(card)}
                     <div><TimeLeft standing now /></div>

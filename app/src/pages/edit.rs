@@ -3,18 +3,16 @@
 use countersign_types::view::{Editing, Field};
 use leptos::prelude::*;
 
-use super::parts::with_code;
+use super::parts::{textarea, with_code};
 use crate::marks::text;
 
 pub fn page(Editing { id, title, fields, refusal }: &Editing) -> AnyView {
     let field = |Field { name, value, is_text }: &Field| {
         let rows = (value.lines().count() + value.len() / 100).clamp(1, 24);
-        // A browser drops the first line feed, and Leptos would escape nothing in this element.
-        let markup = format!("\n{}", value.replace('&', "&amp;").replace('<', "&lt;"));
         view! {
             <label>
                 <span>{text(name)} " " <span class="note">{(!is_text).then_some("as JSON")}</span></span>
-                <textarea name="value" rows=rows spellcheck="false" inner_html=markup></textarea>
+                {textarea("value", None, value, rows)}
             </label>
         }
     };

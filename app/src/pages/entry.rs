@@ -28,7 +28,9 @@ pub fn enrol(invitee: &Person, is_recovery: bool, secret: &str) -> AnyView {
     let intent = Intent::Enrol { secret: secret.to_owned() };
     let (name, role) = (text(&invitee.name), invitee.role.as_str());
     let (title, lead) = match invitee.is_active() {
-        true if is_recovery => ("Replace your passkey", "This replaces the passkeys of "),
+        true if is_recovery => {
+            ("Replace your passkey", "This replaces any passkeys for this address of ")
+        }
         true => ("Add a passkey", "This adds a passkey on this device for "),
         false => ("Welcome to Countersign", "You are invited as "),
     };

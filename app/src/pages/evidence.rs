@@ -35,6 +35,8 @@ pub fn sections(card: &Card, setting: Setting, pages: &Pages) -> AnyView {
     let is_supplied = card.preview.as_ref().is_some_and(|it| it.source != Source::Measured);
     let lists = card.preview.as_ref().map_or(&[][..], |preview| &preview.lists);
     let is_unmeasured = (changes.is_empty() && lists.is_empty()) || is_supplied;
+    // A secret can blot out evidence, and never another argument.
+    let is_unmeasured = is_unmeasured || card.may_reveal.is_some();
     let title = if is_supplied { "What changes, as the caller has it" } else { "What changes" };
     let has_anchor = setting != Setting::Among;
     let section =

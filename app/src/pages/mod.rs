@@ -2,7 +2,9 @@
 
 mod agents;
 mod card;
+mod chart;
 mod command;
+mod denies;
 mod diff;
 mod edit;
 mod entry;
@@ -11,12 +13,18 @@ mod grants;
 mod paging;
 mod parts;
 mod people;
+mod policy;
+mod policy_form;
 mod queue;
 mod records;
 mod review;
 mod shell;
+mod story;
+mod trail;
 mod words;
 
+use countersign_types::audit::{Denies, Story, Trail};
+use countersign_types::governing::Workbench;
 use countersign_types::team::{Fleet, Member};
 use countersign_types::view::{Card, Editing, Frame, Granted, Person, Standing, Update};
 
@@ -57,4 +65,8 @@ pub enum Content {
     Grants(Vec<Granted>),
     People(Vec<Member>),
     Agents(Fleet),
+    Denies(Denies),
+    Trail(Trail),
+    Story(Story),
+    Policy(Box<Workbench>),
 }

@@ -44,20 +44,53 @@ pub fn signing(directive: Directive, label: &str, about: &str, page: &str) -> An
     view! { <PasskeyButton intent=Intent::Direct(directive) label about then /> }.into_any()
 }
 
-pub fn input(label: &'static str, name: &'static str, value: &str, is_required: bool) -> AnyView {
-    let value = value.to_owned();
+pub fn input(label: &'static str, name: &str, value: &str, is_required: bool) -> AnyView {
+    let [name, value] = [name, value].map(str::to_owned);
     view! { <label>{label} <input type="text" name=name value=value required=is_required autocomplete="off" /></label> }.into_any()
 }
 
 /// Each option is a value and its words.
 pub fn select<'a>(
     label: &'static str,
-    name: &'static str,
+    name: &str,
     options: impl IntoIterator<Item = (&'a str, &'a str)>,
     chosen: &str,
 ) -> AnyView {
     let option = |(value, words): (&str, &str)| {
         view! { <option value=value.to_owned() selected=value == chosen>{words.to_owned()}</option> }
     };
-    view! { <label>{label} <select name=name>{options.into_iter().map(option).collect_view()}</select></label> }.into_any()
+    view! { <label>{label} <select name=name.to_owned()>{options.into_iter().map(option).collect_view()}</select></label> }.into_any()
+}
+
+pub fn hidden(name: &str, value: &str) -> AnyView {
+    view! { <input type="hidden" name=name.to_owned() value=value.to_owned() /> }.into_any()
+}
+
+pub fn textarea(name: &str, id: Option<&'static str>, value: &str, rows: usize) -> AnyView {
+    // A browser drops the first line feed, and Leptos would escape nothing in this element.
+    let markup = format!("\n{}", value.replace('&', "&amp;").replace('<', "&lt;"));
+    view! { <textarea name=name.to_owned() id=id rows=rows spellcheck="false" inner_html=markup></textarea> }.into_any()
+}
+
+/// It scrolls in its own box where it is too wide.
+pub fn table(
+    name: &'static str,
+    headings: impl IntoIterator<Item = AnyView>,
+    rows: impl IntoIterator<Item = AnyView>,
+) -> AnyView {
+    let headings =
+        headings.into_iter().map(|it| view! { <th scope="col">{it}</th> }).collect_view();
+    view! {
+        <div class="table" tabindex="0" role="group" aria-label=format!("{name}, which scrolls")>
+            <table aria-label=name>
+                <thead><tr>{headings}</tr></thead>
+                <tbody>{rows.into_iter().collect_view()}</tbody>
+            </table>
+        </div>
+    }
+    .into_any()
+}
+
+pub fn panel(title: &str, content: impl IntoView + 'static) -> AnyView {
+    view! { <section class="panel box"><h2>{title.to_owned()}</h2> {content}</section> }.into_any()
 }

@@ -47,7 +47,7 @@ fn in_words(powers: &Powers) -> String {
 }
 
 fn member(frame: &Frame, member: &Member) -> AnyView {
-    let Member { person, nomination, barred, passkeys, sessions } = member;
+    let Member { person, nomination, nominator, barred, passkeys, sessions } = member;
     let (id, name, powers) = (person.id, &person.name, Powers::of(person));
     let is_viewer = id == frame.viewer.id;
     let standing = match person.state {
@@ -60,7 +60,7 @@ fn member(frame: &Frame, member: &Member) -> AnyView {
         let why = barred.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
         view! {
             <div class="caution line-up">
-                <span>{text(&format!("Waits to be {}{why}.", in_words(&it.powers)))}</span>
+                <span>{text(&format!("{nominator} asks that they be {}{why}.", in_words(&it.powers)))}</span>
                 {barred.is_none().then(|| signing(confirm, "Confirm", name))}
             </div>
         }
@@ -109,7 +109,9 @@ fn passkey(frame: &Frame, member: &Member, key: &Key) -> AnyView {
     let is_only = member
         .passkeys
         .iter()
-        .filter(|it| it.waits_until.is_none() && it.former_host.is_none())
+        .filter(|it| {
+            it.waits_until.is_none() && (it.former_host.is_none() || key.former_host.is_some())
+        })
         .map(|it| it.id)
         .eq([key.id]);
     view! {

@@ -3,7 +3,7 @@ use leptos::prelude::*;
 
 use super::Pages;
 use super::card::{self, Setting};
-use super::parts::address;
+use super::parts::{address, hidden};
 use crate::islands::{Decision, NothingOpen, QueueList};
 
 pub fn page(
@@ -36,7 +36,7 @@ pub fn page(
                 </header>
                 <form role="search" action="/">
                     <input type="search" name="q" value=pages.q.clone() aria-label="Search the queue" placeholder="Search, or role:NAME run:NAME" />
-                    {kept.map(|(name, _)| view! { <input type="hidden" name=name value="true" /> }).collect_view()}
+                    {kept.map(|(name, _)| hidden(name, "true")).collect_view()}
                 </form>
                 <QueueList queue open=id search is_grouped now />
                 <p class="note keys">"j and k move · Enter opens · / searches · x selects · r reviews the selected"</p>

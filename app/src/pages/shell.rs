@@ -4,9 +4,20 @@ use countersign_types::escape::visible;
 use countersign_types::view::{Frame, Person};
 use leptos::prelude::*;
 
-use super::{Content, Page, agents, edit, entry, grants, people, queue, review};
+use super::{
+    Content, Page, agents, denies, edit, entry, grants, people, policy, queue, review, story, trail,
+};
 use crate::islands::QueueCount;
 use crate::marks::text;
+
+const PAGES: [(&str, &str); 6] = [
+    ("/denies", "Denies"),
+    ("/audit", "Audit"),
+    ("/grants", "Grants"),
+    ("/policy", "Policy"),
+    ("/agents", "Agents"),
+    ("/people", "People"),
+];
 
 /// `options` says where the assets are.
 pub fn document(page: &Page, options: &LeptosOptions) -> AnyView {
@@ -71,6 +82,10 @@ fn inside(frame: &Frame, content: &Content) -> (String, &'static str, AnyView) {
         }
         Content::Review(cards) => ("Review together", "/", review::page(frame, cards)),
         Content::Edit(editing) => ("Edit the arguments", "/", edit::page(editing)),
+        Content::Denies(it) => ("Denies by role", "/denies", denies::page(it)),
+        Content::Trail(it) => ("Audit", "/audit", trail::page(it)),
+        Content::Story(it) => ("An action's record", "/audit", story::page(it)),
+        Content::Policy(bench) => ("Policy", "/policy", policy::page(frame, bench)),
         Content::Grants(grants) => ("Grants", "/grants", grants::page(viewer, grants)),
         Content::People(members) => ("People", "/people", people::page(frame, members)),
         Content::Agents(fleet) => ("Agents", "/agents", agents::page(viewer, fleet)),
@@ -84,7 +99,7 @@ fn navigation(here: &str, waiting: u64) -> AnyView {
     view! {
         <nav aria-label="Pages">
             <a href="/" aria-current=current("/")>"Queue " <QueueCount total=waiting /></a>
-            {[("/grants", "Grants"), ("/agents", "Agents"), ("/people", "People")].map(link)}
+            {PAGES.map(link)}
         </nav>
     }
     .into_any()

@@ -8,9 +8,10 @@ use serde_json::value::RawValue;
 use crate::claim::Spent;
 use crate::envelope::{Envelope, Executor, Versions};
 use crate::lifecycle::{self, Event};
-use crate::log::{Entry, Salt};
+use crate::log::{ACTION, Entry, Salt};
 use crate::quota::Quota;
 use crate::statement::Signature;
+use crate::trace::Trace;
 use crate::{hash, json};
 
 /// What was asked and how it was judged. It never changes.
@@ -44,7 +45,7 @@ pub struct Proposal {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_says: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub traceparent: Option<String>,
+    pub trace: Option<Trace>,
 }
 
 /// What a step records besides its status and time.
@@ -126,22 +127,19 @@ pub struct Action {
 #[error("the record of this action has been altered: {0}")]
 pub struct Altered(&'static str);
 
-const KIND: &str = "action.";
-
 impl Action {
     pub fn new(proposal: Proposal, first: Step) -> Self {
         Self { envelope_hash: proposal.envelope.hash(), proposal, earlier: Vec::new(), last: first }
     }
 
     /// Rebuilds an action from its entries in order, checking each against its hash.
-    pub fn replay(entries: &[Entry]) -> Result<Self, Altered> {
+    pub fn replay<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Result<Self, Altered> {
         let mut action: Option<Self> = None;
-        for (entry, number) in entries.iter().zip(0..) {
+        for (entry, number) in entries.into_iter().zip(0..) {
             if !entry.is_intact() {
                 return Err(Altered("a log entry does not match its hash"));
             }
-            let status = entry.kind.strip_prefix(KIND).and_then(|word| word.parse().ok());
-            let status = status.ok_or(Altered("a log entry has an unknown kind"))?;
+            let status = entry.status().ok_or(Altered("a log entry has an unknown kind"))?;
             let Payload { proposal, detail } = serde_json::from_str(&entry.payload)
                 .map_err(|_| Altered("a log entry cannot be read"))?;
             let step = Step { status, at: entry.at, detail };
@@ -209,6 +207,13 @@ impl Action {
         self.steps().filter_map(|step| step.detail.signature.as_ref())
     }
 
+    /// The names of those who have signed it.
+    pub fn signed_by(&self) -> impl Iterator<Item = &str> {
+        self.steps()
+            .filter(|step| step.detail.signature.is_some())
+            .filter_map(|step| step.detail.by.as_deref())
+    }
+
     /// Whether its executor stored what it takes to reverse it.
     pub fn kept_undo(&self) -> bool {
         let undo = self.proposal.preview.as_ref().map(|preview| preview.undo);
@@ -270,7 +275,7 @@ impl Action {
 
     fn entry(&self, number: i64, proposal: Option<&Proposal>, step: &Step, salt: Salt) -> Entry {
         let payload = Payload { proposal, detail: &step.detail };
-        let kind = [KIND, step.status.as_str()].concat();
+        let kind = [ACTION, step.status.as_str()].concat();
         let entry = Entry::new(&self.envelope().tenant, step.at, kind, &payload, salt);
         Entry { step: Some((self.id(), number)), ..entry }
     }

@@ -78,3 +78,8 @@ impl Charge {
         spent
     }
 }
+
+/// The retry key of a call that came with none, by its place among identical calls.
+pub fn key_of_call(call_hash: Digest, number: i64) -> Digest {
+    sha256_of_parts(&[b"call", &call_hash.0, &number.to_be_bytes()])
+}

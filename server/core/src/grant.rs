@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::envelope::Executor;
-use crate::policy::Ask;
+use crate::policy::{Ask, can_allow};
 
 /// More than a person could be said to have read.
 const MAX_NEEDS: usize = 50;
@@ -88,7 +88,8 @@ impl Terms {
                     })
             }
             Scope::Run => !is_unbounded,
-            Scope::Once | Scope::Policy => false,
+            Scope::Policy => ask.needs.iter().all(can_allow),
+            Scope::Once => false,
         };
         let scopes: Vec<_> = ask.scopes.iter().copied().filter(is_offered).collect();
         let changed = measured.iter().flat_map(|preview| &preview.records);
@@ -112,7 +113,9 @@ impl<'a> Grant<'a> {
         let terms = action.envelope().terms.as_ref()?;
         let approved = action.steps().find(|step| step.status == Status::Approved)?.at;
         let statements = || action.signatures().map(|signature| &signature.statement);
-        let scope = statements().map(|it| it.scope_of(action.envelope_hash)).min()??;
+        let scope = statements()
+            .map(|it| it.scope_of(action.envelope_hash).filter(|scope| scope.is_grant()))
+            .min()??;
         // The log's time was not signed. A statement's was.
         let start = statements().map(|it| it.expires_at).max()?.min(approved);
         terms.scopes.contains(&scope).then(|| Self {
@@ -157,7 +160,7 @@ impl<'a> Grant<'a> {
                 && need.class <= granted.class
                 && need.writes == granted.writes
         };
-        wanted.terms.scopes.iter().any(|offered| *offered >= self.scope)
+        wanted.terms.scopes.iter().any(|offered| offered.is_grant() && *offered >= self.scope)
             && (&own.executor, own.root.as_deref()) == (wanted.executor, wanted.root)
             && is_no_larger
             && wanted.terms.verbs.is_subset(&terms.verbs)

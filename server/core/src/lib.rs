@@ -17,4 +17,5 @@ pub mod resource;
 pub mod secret;
 pub mod statement;
 pub mod term;
+pub mod trace;
 pub mod tree;

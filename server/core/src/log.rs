@@ -2,10 +2,13 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use countersign_types::{ActionId, Digest, Tenant, Timestamp};
+use countersign_types::{ActionId, Digest, Status, Tenant, Timestamp};
 use serde::Serialize;
 
 use crate::{hash, json, tree};
+
+/// How the kind of a step starts.
+pub const ACTION: &str = "action.";
 
 pub type Salt = [u8; 16];
 
@@ -50,6 +53,11 @@ impl Entry {
             salt,
             payload_hash,
         }
+    }
+
+    /// What its action entered, if it is a step.
+    pub fn status(&self) -> Option<Status> {
+        self.kind.strip_prefix(ACTION)?.parse().ok()
     }
 
     pub fn is_erased(&self) -> bool {

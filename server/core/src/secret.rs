@@ -1,5 +1,7 @@
 //! A tool's secret arguments. Each stands in the log as a keyed hash, so the envelope still binds it.
 
+use std::collections::HashSet;
+
 use countersign_types::{Digest, Hunk, List, Preview, Source};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -7,8 +9,8 @@ use serde_json::Value;
 
 use crate::hash;
 
-const BLOT: &str = "[secret]";
-/// Anything shorter is blotted out only where it stands as a word.
+pub const BLOT: &str = "[secret]";
+/// Anything shorter is blotted out only where it stands by itself, and not as a part of a word or an id.
 const DISTINCT_BYTES: usize = 8;
 const MAX_PIECES: usize = 256;
 
@@ -21,14 +23,32 @@ pub fn pointer(name: &str) -> String {
     if name.starts_with('/') { name.to_owned() } else { member(name) }
 }
 
+/// Whether one pointer is the other, or leads to it.
+pub fn overlap(a: &str, b: &str) -> bool {
+    [(a, b), (b, a)].iter().any(|(a, b)| format!("{a}/").starts_with(&format!("{b}/")))
+}
+
 fn member(name: &str) -> String {
     format!("/{}", name.replace('~', "~0").replace('/', "~1"))
 }
 
 impl Secrets {
     pub fn at(pointers: &[String], args: &Value) -> Self {
-        let found = |pointer: &String| Some((pointer.clone(), args.pointer(pointer)?.clone()));
-        Self(pointers.iter().filter_map(found).collect())
+        let mut secrets: Vec<(String, Value)> = Vec::new();
+        for pointer in pointers {
+            // Models often send an object as a string of JSON.
+            let above =
+                pointer.match_indices('/').skip(1).filter_map(|(end, _)| pointer.get(..end));
+            let mut places = above
+                .filter(|it| args.pointer(it).is_some_and(Value::is_string))
+                .chain([pointer.as_str()]);
+            let found =
+                places.find_map(|place| Some((place.to_owned(), args.pointer(place)?.clone())));
+            secrets.extend(
+                found.filter(|(place, _)| secrets.iter().all(|(other, _)| !overlap(place, other))),
+            );
+        }
+        Self(secrets)
     }
 
     /// For when nothing can say which arguments are secret.
@@ -69,16 +89,26 @@ impl Secrets {
     }
 
     pub fn blotter(&self) -> Blotter {
-        let mut pieces = Vec::new();
-        self.0.iter().for_each(|(_, value)| spellings(value, &mut pieces));
+        let (mut pieces, mut texts) = (Vec::new(), Vec::new());
+        self.0.iter().for_each(|(_, value)| spellings(value, &mut pieces, &mut texts));
         pieces.retain(|piece| !piece.trim().is_empty());
-        pieces.sort_unstable_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        pieces.sort_unstable();
         pieces.dedup();
-        Blotter(pieces)
+        let lines = texts
+            .iter()
+            .flat_map(|text| text.lines())
+            .map(str::trim)
+            .filter(|line| !line.is_empty());
+        Blotter { pieces, lines: lines.map(str::to_owned).collect() }
+    }
+
+    /// `args` with `stand_in` in the place of each.
+    pub fn hide(&self, args: Value, stand_in: &str) -> Value {
+        self.put(args, |_| stand_in.into())
     }
 }
 
-fn spellings(value: &Value, pieces: &mut Vec<String>) {
+fn spellings<'a>(value: &'a Value, pieces: &mut Vec<String>, texts: &mut Vec<&'a str>) {
     match value {
         Value::String(text) => {
             let quoted = value.to_string();
@@ -87,30 +117,37 @@ fn spellings(value: &Value, pieces: &mut Vec<String>) {
             let unreserved =
                 const { &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~') };
             pieces.push(utf8_percent_encode(text, unreserved).to_string());
-            pieces.extend(text.lines().map(|line| line.trim().to_owned()));
+            pieces.push(text.trim().to_owned());
+            texts.push(text);
         }
         Value::Number(number) => pieces.push(number.to_string()),
-        Value::Array(items) => items.iter().for_each(|item| spellings(item, pieces)),
-        Value::Object(members) => members.values().for_each(|item| spellings(item, pieces)),
+        Value::Array(items) => items.iter().for_each(|item| spellings(item, pieces, texts)),
+        Value::Object(members) => members.values().for_each(|item| spellings(item, pieces, texts)),
         Value::Null | Value::Bool(_) => {}
     }
 }
 
 /// Takes secrets out of what is made from a call: its preview, its errors and its result.
-pub struct Blotter(Vec<String>);
+pub struct Blotter {
+    /// Each secret whole, in each spelling.
+    pieces: Vec<String>,
+    /// A diff has a secret of several lines line by line.
+    lines: HashSet<String>,
+}
 
 impl Blotter {
     pub fn text(&self, text: &mut String) {
         // Looking for more would take too long, so none of the text is kept.
-        if self.0.len() > MAX_PIECES && !text.is_empty() {
+        if self.pieces.len() > MAX_PIECES && !text.is_empty() {
             return BLOT.clone_into(text);
         }
         let mut is_secret = Vec::new();
-        for piece in &self.0 {
+        for piece in &self.pieces {
             for (start, _) in text.match_indices(piece.as_str()) {
                 let end = start + piece.len();
-                let is_in_word = text.split_at(start).0.ends_with(char::is_alphanumeric)
-                    || text.split_at(end).1.starts_with(char::is_alphanumeric);
+                let joins = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
+                let is_in_word = text.split_at(start).0.ends_with(joins)
+                    || text.split_at(end).1.starts_with(joins);
                 if piece.len() >= DISTINCT_BYTES || !is_in_word {
                     is_secret.resize(text.len(), false);
                     is_secret.get_mut(start..end).unwrap_or_default().fill(true);
@@ -141,7 +178,7 @@ impl Blotter {
         };
         match value {
             Value::String(text) => blotted(text).into(),
-            Value::Number(number) if self.0.contains(&number.to_string()) => BLOT.into(),
+            Value::Number(number) if self.pieces.contains(&number.to_string()) => BLOT.into(),
             Value::Array(items) => items.into_iter().map(|item| self.value(item)).collect(),
             Value::Object(members) => {
                 members.into_iter().map(|(name, item)| (blotted(name), self.value(item))).collect()
@@ -155,11 +192,11 @@ impl Blotter {
     }
 
     pub fn preview(&self, preview: &mut Preview) {
-        let Preview { source, title, changes, cautions, lists, .. } = preview;
+        let Preview { source, title, changes, lists, .. } = preview;
         if let Source::Supplied(json) = source {
             self.json_text(json);
         }
-        title.iter_mut().chain(cautions).for_each(|text| self.text(text));
+        title.iter_mut().for_each(|text| self.text(text));
         for List { items, .. } in lists {
             items.iter_mut().for_each(|(_, value)| self.text(value));
         }
@@ -175,7 +212,7 @@ impl Blotter {
     fn hunk(&self, hunk: &mut Hunk) {
         let line = |line: &str| {
             let (mark, rest) = line.split_at_checked(1).unwrap_or((" ", line));
-            let mut rest = rest.to_owned();
+            let mut rest = if self.lines.contains(rest.trim()) { BLOT } else { rest }.to_owned();
             self.text(&mut rest);
             format!("{mark}{rest}\n")
         };
@@ -193,13 +230,12 @@ mod tests {
     fn a_secret_is_blotted_out_however_it_is_spelt() {
         let args = json!({ "card": { "pin": 123, "key": "p@ss \"wörd\"\nline two of it" } });
         let blotter = Secrets::at(&[pointer("card")], &args).blotter();
-        let mut text = format!(
-            "1234 123 {args} /p%40ss%20%22w%C3%B6rd%22%0Aline%20two%20of%20it +line two of it"
-        );
+        let mut text =
+            format!("1234 123 {args} /p%40ss%20%22w%C3%B6rd%22%0Aline%20two%20of%20it pay-123-x");
         blotter.text(&mut text);
         assert_eq!(
             text,
-            r#"1234 [secret] {"card":{"key":"[secret]","pin":[secret]}} /[secret] +[secret]"#
+            r#"1234 [secret] {"card":{"key":"[secret]","pin":[secret]}} /[secret] pay-123-x"#
         );
     }
 }

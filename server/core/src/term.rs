@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use countersign_types::{ActionId, Facet, PersonId, Reason, Status, Timestamp};
+use countersign_types::{ActionId, Class, Facet, Reason, Status, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -22,10 +22,15 @@ pub const WAITS: [(&str, u64); 6] =
 /// Events besides the statuses and the kinds of entries.
 pub const CALL: &str = "call";
 pub const ALLOWED: &str = "allowed";
+/// Its class is above `read`.
+pub const WRITE: &str = "write";
 pub const HASTY: &str = "hasty";
+pub const ERASED: &str = "erased";
+/// An approval that a grant stood in for.
+pub const GRANTED: &str = "granted";
 
 const MAX_VALUE_BYTES: usize = 300;
-const MAX_FOLDERS: usize = 16;
+pub const MAX_FOLDERS: usize = 16;
 
 /// A facet and its value, as the index has them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,7 +92,9 @@ struct Envelope<'a> {
     run: Option<String>,
     on_behalf_of: Option<String>,
     resources: Vec<String>,
+    class: Option<Class>,
     revises: Option<(IgnoredAny, String)>,
+    undoes: Option<ActionId>,
 }
 
 #[derive(Deserialize)]
@@ -107,6 +114,7 @@ struct Detail {
     by: Option<String>,
     escalation: Option<IgnoredAny>,
     read_ms: Option<u64>,
+    grants: Option<IgnoredAny>,
 }
 
 pub fn terms(entry: &Entry) -> Vec<Term> {
@@ -123,11 +131,12 @@ pub fn terms(entry: &Entry) -> Vec<Term> {
 }
 
 fn of_step(entry: &Entry, action: ActionId, add: &mut impl FnMut(Facet, &str)) -> Option<()> {
-    let status: Status = entry.kind.split_once('.')?.1.parse().ok()?;
+    let status = entry.status()?;
     add(Facet::Event, status.as_str());
     let Step { proposal, detail } = serde_json::from_str(&entry.payload).ok()?;
     detail.reason.inspect(|reason| add(Facet::Reason, reason.as_str()));
     detail.by.inspect(|by| add(Facet::Person, by));
+    detail.grants.inspect(|_| add(Facet::Event, GRANTED));
     detail.escalation.inspect(|_| add(Facet::Event, "escalated"));
     detail.read_ms.filter(|read| *read < HASTY_MILLIS).inspect(|_| add(Facet::Event, HASTY));
     if matches!(status, Status::Approved | Status::Rejected | Status::NeedsRevision) {
@@ -136,7 +145,20 @@ fn of_step(entry: &Entry, action: ActionId, add: &mut impl FnMut(Facet, &str)) -
     }
 
     let Proposal { envelope, at_issue, preview } = proposal?;
-    let Envelope { agent_id, agent, role, tool, run, on_behalf_of, resources, revises } = envelope;
+    let Envelope {
+        agent_id,
+        agent,
+        role,
+        tool,
+        run,
+        on_behalf_of,
+        resources,
+        class,
+        revises,
+        undoes,
+    } = envelope;
+    class.filter(|class| *class > Class::Read).inspect(|_| add(Facet::Event, WRITE));
+    undoes.inspect(|original| add(Facet::Subject, &original.to_string()));
     add(Facet::Agent, &agent);
     add(Facet::Role, &role);
     add(Facet::Tool, &tool);
@@ -147,6 +169,13 @@ fn of_step(entry: &Entry, action: ActionId, add: &mut impl FnMut(Facet, &str)) -
         None if agent_id.is_some() => add(Facet::Event, CALL),
         None => {}
     }
+    if status == Status::Denied {
+        add(Facet::DeniedTool, &tool);
+        let denied = at_issue.first().or(resources.first());
+        denied.inspect(|resource| add(Facet::DeniedResource, resource));
+    } else if matches!(status, Status::Released | Status::Running) {
+        add(Facet::Event, ALLOWED);
+    }
     let tables =
         preview.into_iter().flat_map(|it| it.records).map(|it| format!("table:{}", it.table));
     for resource in resources.into_iter().chain(tables) {
@@ -155,14 +184,6 @@ fn of_step(entry: &Entry, action: ActionId, add: &mut impl FnMut(Facet, &str)) -
             let folders = resource.match_indices('/').filter_map(|(end, _)| resource.get(..=end));
             folders.take(MAX_FOLDERS).for_each(|folder| add(Facet::Resource, folder));
         }
-    }
-    match status {
-        Status::Released | Status::Running => add(Facet::Event, ALLOWED),
-        Status::Denied => {
-            add(Facet::DeniedTool, &tool);
-            at_issue.iter().for_each(|resource| add(Facet::DeniedResource, resource));
-        }
-        _ => {}
     }
     Some(())
 }
@@ -176,12 +197,13 @@ fn of_other(entry: &Entry, add: &mut impl FnMut(Facet, &str)) {
     for (facet, pointer) in [
         (Facet::Person, "/person/name"),
         (Facet::Person, "/by"),
+        (Facet::Subject, "/action"),
+        (Facet::Subject, "/grant"),
         (Facet::Agent, "/agent"),
         (Facet::Agent, "/agent/name"),
         (Facet::Agent, "/parent/name"),
     ] {
         text(pointer).inspect(|value| add(facet, value));
     }
-    let subject = text("/person/id").and_then(|id| id.parse::<PersonId>().ok());
-    subject.filter(|_| family == "person").inspect(|id| add(Facet::Subject, &id.to_string()));
+    text("/person/id").filter(|_| family == "person").inspect(|id| add(Facet::Subject, id));
 }

@@ -66,8 +66,12 @@ impl Gate {
             class: action.envelope().class,
             reason,
             message: match &detail.revision {
-                Some(Revision { changes, .. }) => {
-                    format!("{} They are now: {changes}", account(action))
+                Some(Revision { id, changes }) => {
+                    format!(
+                        "{} The edit waits at {}, with: {changes}",
+                        account(action),
+                        self.url_of(*id)
+                    )
                 }
                 None => account(action),
             },
@@ -143,6 +147,7 @@ pub(crate) fn explain(reason: Reason) -> &'static str {
         Reason::TargetChanged => "The target changed after it was measured, so nothing ran.",
         Reason::PolicyChanged => "The policy changed after it was proposed, so nothing ran.",
         Reason::ToolChanged => "The tool changed after it was proposed, so nothing ran.",
+        Reason::Frozen => "People have stopped this for now, so nothing ran.",
         Reason::AuthorityRevoked => "The agent or an approver was revoked, so nothing ran.",
     }
 }

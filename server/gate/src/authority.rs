@@ -1,12 +1,13 @@
 //! Who is calling, and under which policy. Both are cached; each write checks the cache's epoch.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use countersign_core::hash::sha256;
 use countersign_core::log::Entry;
 use countersign_core::policy::{Platform, Policy};
 use countersign_store::{Change, Upstream, Written};
+use countersign_types::team::Target;
 use countersign_types::{AgentId, Digest, Tenant, Timestamp};
 use parking_lot::RwLock;
 use serde::Serialize;
@@ -20,6 +21,9 @@ pub(crate) struct Authority {
     pub epoch: i64,
     pub policy_version: i64,
     pub upstreams: Vec<Upstream>,
+    pub freezes: Vec<Target>,
+    /// The hashes of the calls that people have made by editing others.
+    pub edits: HashSet<Digest>,
     /// Fails where the configuration has lost a tool that the installed policy names.
     pub policy: Arc<std::result::Result<Policy, String>>,
 }
@@ -157,11 +161,8 @@ impl Gate {
                 let platform = governance::in_force(&tenancy.platform, &upstreams);
                 tenancy.tools.send_replace(());
                 Arc::new(match installed {
-                    Some(installed) => {
-                        Policy::load(&installed.source, &platform).map_err(|mistake| {
-                            mistake.report("the installed policy", &installed.source)
-                        })
-                    }
+                    Some(installed) => Policy::load(&installed, &platform)
+                        .map_err(|mistake| mistake.report("the installed policy", &installed)),
                     None => Err("no policy is installed".to_owned()),
                 })
             }
@@ -171,6 +172,8 @@ impl Gate {
             epoch,
             policy_version,
             upstreams,
+            freezes: self.store().freezes(tenant).await?,
+            edits: self.store().edits(tenant).await?,
             policy,
         }))))
     }

@@ -17,9 +17,18 @@ pub enum Error {
     #[error("other changes kept getting there first; try again")]
     Contended,
     #[error(transparent)]
-    Store(#[from] countersign_store::Error),
+    Store(countersign_store::Error),
     #[error("internal error: {0}")]
     Internal(String),
+}
+
+impl From<countersign_store::Error> for Error {
+    fn from(error: countersign_store::Error) -> Self {
+        match error {
+            countersign_store::Error::Erased => Self::NotFound(error.to_string()),
+            error => Self::Store(error),
+        }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

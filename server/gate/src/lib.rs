@@ -20,6 +20,7 @@ mod secrets;
 mod settings;
 mod signals;
 mod team;
+mod telemetry;
 mod trail;
 mod upkeep;
 mod views;
@@ -27,6 +28,7 @@ pub mod web;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use countersign_core::manifest::GateKey;
 use countersign_store::Store;
@@ -42,12 +44,14 @@ pub use self::connector::{
     SqlTarget, Template, Transport, list_tools,
 };
 pub use self::error::{Error, Result};
-pub use self::governance::Offered;
+pub use self::governance::{Comparison, Offered, Replayed, Shift, Submitted, USUAL_CALLS};
 pub use self::notify::{ALERT, Channel, ESCALATED, Medium};
 pub use self::pipeline::{Commit, Label, Propose, Report, Reported, Reverse, Surveyed};
 pub use self::runs::{StartRun, Started};
 pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
 pub use self::team::Invitation;
+pub use self::telemetry::Collector;
+pub use self::trail::{Citation, Cite, Erased, Export, Verified, is_time_zone, verify};
 
 /// A handle on the gate. Clones share it.
 #[derive(Clone)]
@@ -66,6 +70,9 @@ struct Parts {
     roots: pipeline::Roots,
     signals: signals::Signals,
     sequencing: tokio::sync::Mutex<()>,
+    erase_after: Option<Duration>,
+    telemetry: Option<telemetry::Telemetry>,
+    replays: governance::Replays,
 }
 
 impl Gate {
@@ -96,6 +103,9 @@ impl Gate {
             roots: pipeline::Roots::default(),
             signals: signals::Signals::default(),
             sequencing: tokio::sync::Mutex::default(),
+            erase_after: settings.erase_after,
+            telemetry: settings.collector.clone().map(telemetry::Telemetry::new),
+            replays: governance::Replays::default(),
         })))
     }
 

@@ -4,8 +4,8 @@ use countersign_core::action::{Action, Step};
 use countersign_core::envelope::Envelope;
 use countersign_core::mistake::excerpt;
 use countersign_store::Queued;
-use countersign_types::view::{Frame, Person, QueueItem, Update};
-use countersign_types::{ActionId, Status};
+use countersign_types::view::{Frame, Person, Queue, QueueItem, Update};
+use countersign_types::{ActionId, Status, Tenant};
 use url::form_urlencoded::Serializer;
 
 use crate::{Error, Gate, Result, views};
@@ -28,15 +28,26 @@ impl Gate {
             Some(id) => Some(views::standing(viewer, &self.seen_by(viewer, id).await?)),
             None => None,
         };
-        let queue = self.store().queue(&viewer.tenant, &terms(search)?, QUEUE_LENGTH).await?;
-        Ok(Update { now: self.now(), queue, standing })
+        Ok(Update {
+            now: self.now(),
+            queue: self.search_queue(&viewer.tenant, search).await?,
+            standing,
+        })
+    }
+
+    pub(crate) async fn search_queue(&self, tenant: &Tenant, search: &str) -> Result<Queue> {
+        Ok(self.store().queue(tenant, &terms(search)?, QUEUE_LENGTH).await?)
     }
 
     pub async fn frame(&self, viewer: Person) -> Result<Frame> {
         let waiting = self.store().queue(&viewer.tenant, &[], 1).await?.total;
         let recovering = self.store().recovering(&viewer.tenant).await?.into_iter();
-        let banners = recovering
-            .map(|name| (format!("A new passkey for {name} waits to replace theirs."), "/people"));
+        let recovering = recovering.map(|(_, name, _)| {
+            (format!("A new passkey for {name} waits to replace theirs."), "/people")
+        });
+        let frozen = self.store().freezes(&viewer.tenant).await?.into_iter();
+        let banners =
+            frozen.map(|target| (format!("Frozen: {target}."), "/agents")).chain(recovering);
         Ok(Frame { waiting, banners: banners.collect(), now: self.now(), viewer })
     }
 }

@@ -158,7 +158,10 @@ impl Gate {
         lineage.parents.push(agent.role.clone());
         lineage.user_roles.extend(request.user_role.clone());
 
-        let limits = match policy(&caller)?.limits(&request.role, &lineage) {
+        let frozen = caller.authority.frozen(&caller.actor, None);
+        let frozen =
+            frozen.map(|target| Denial::new(Reason::Frozen, format!("the freeze of {target}")));
+        let limits = match frozen.map_or(policy(&caller)?.limits(&request.role, &lineage), Err) {
             Ok(limits) => limits,
             Err(denial) => return self.deny_run(agent, request, denial).await,
         };
@@ -193,11 +196,9 @@ impl Gate {
         self.store()
             .record(&Entry::new(&parent.tenant, self.now(), kind, &payload, random::salt()))
             .await?;
-        Ok(Started::Denied {
-            next: Next::Stop,
-            reason: Reason::ForbiddenRole,
-            message: explain(Reason::ForbiddenRole),
-        })
+        let reason =
+            if denial.reason == Reason::Frozen { Reason::Frozen } else { Reason::ForbiddenRole };
+        Ok(Started::Denied { next: Next::Stop, reason, message: explain(reason) })
     }
 }
 

@@ -20,6 +20,11 @@ pub(crate) fn choice(envelope: &Envelope, scope: Scope) -> Choice {
         return Choice { scope, label: "Once".to_owned(), covers };
     };
     let (label, what) = match scope {
+        Scope::Policy => {
+            let covers = "Only this action, and propose to the admins that such calls need nobody"
+                .to_owned();
+            return Choice { scope, label: "Policy".to_owned(), covers };
+        }
         Scope::Resource => resources(terms),
         Scope::Run => ("run", format!("Any {} call that {}", envelope.tool, rules(terms))),
         _ => ("call", "The same arguments again".to_owned()),

@@ -23,6 +23,9 @@ pub struct Settings {
     pub tenants: BTreeMap<Tenant, TenantSettings>,
     /// The gate's own configuration, data and binary.
     pub protected: Vec<Location>,
+    /// The age at which payloads are erased.
+    pub erase_after: Option<std::time::Duration>,
+    pub collector: Option<crate::Collector>,
 }
 
 #[derive(Clone, Debug)]

@@ -28,6 +28,7 @@ impl Signals {
 impl Gate {
     /// Call it once a step of `action` is durable.
     pub(crate) fn announce(&self, action: &Action) {
+        self.0.telemetry.iter().for_each(|telemetry| telemetry.record(action));
         if action.version() > 0
             && let Some(sender) = self.0.signals.actions.lock().get(&action.id())
         {

@@ -14,6 +14,8 @@ const EVERY: Duration = Duration::from_secs(1);
 const ROUNDS_PER_SWEEP: u64 = 60;
 /// Longer than any budget's window.
 const KEPT_FOR: Duration = Duration::from_secs(32 * 24 * 60 * 60);
+/// An alert that comes back sooner is not announced again.
+const ALERTS_REST_FOR: Duration = Duration::from_secs(6 * 60 * 60);
 /// Enough at once to share the writer's batches.
 const AT_ONCE: usize = 16;
 
@@ -34,6 +36,9 @@ impl Gate {
             () = self.keep_reconciling() => {}
             () = self.keep_notifying() => {}
             () = self.keep_sequencing() => {}
+            () = self.keep_watch() => {}
+            () = self.keep_erasing() => {}
+            () = self.keep_tracing() => {}
             () = self.closed() => {}
         }
     }
@@ -61,6 +66,8 @@ impl Gate {
         let now = self.now();
         self.0.callers.forget_expired(now);
         self.store().delete_old_claims(now, now - KEPT_FOR).await?;
+        self.store().forget_alerts(now - ALERTS_REST_FOR).await?;
+        self.store().delete_old_edits(now).await?;
         self.store().delete_expired_runs(now).await?;
         self.store().delete_expired_grants(now).await?;
         self.store().delete_old_notices(now - KEPT_FOR).await?;
@@ -68,9 +75,24 @@ impl Gate {
     }
 
     async fn tidy(&self, tenant: &Tenant, seen: &mut Seen) -> Result<()> {
+        self.complete_recoveries(tenant).await?;
         let authority = &*self.authority(tenant).await?;
         let is_news = seen.epoch != Some(authority.epoch);
         let horizon = if is_news { Timestamp::END } else { self.now() };
+        self.review_due(tenant, authority, horizon).await?;
+        if is_news {
+            self.offer_tools(tenant, authority, &mut seen.tools).await?;
+        }
+        seen.epoch = Some(authority.epoch);
+        Ok(())
+    }
+
+    pub(crate) async fn review_due(
+        &self,
+        tenant: &Tenant,
+        authority: &Authority,
+        horizon: Timestamp,
+    ) -> Result<()> {
         let open = stream::iter(self.store().due_by(tenant, horizon).await?);
         open.for_each_concurrent(AT_ONCE, |id| async move {
             if let Err(error) = self.review(tenant, id, authority).await {
@@ -78,10 +100,6 @@ impl Gate {
             }
         })
         .await;
-        if is_news {
-            self.offer_tools(tenant, authority, &mut seen.tools).await?;
-        }
-        seen.epoch = Some(authority.epoch);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use countersign_core::grant::Grant;
 use countersign_core::mistake::excerpt;
 use countersign_types::view::{Answering, Card, Field, Person, Rows, Standing};
 use countersign_types::words::{counted, span};
-use countersign_types::{ActionId, Class, PersonRole, Records, Source, Status};
+use countersign_types::{ActionId, Class, PersonRole, Records, Scope, Source, Status};
 use serde_json::Value;
 use url::Position;
 
@@ -143,11 +143,15 @@ pub(crate) fn needs(action: &Action) -> String {
 
 pub(crate) fn standing(viewer: &Person, action: &Action) -> Standing {
     let (status, last) = (action.status(), &action.last().detail);
-    let signed = action.steps().filter(|step| step.detail.signature.is_some());
-    let signers: Vec<_> = signed.filter_map(|step| step.detail.by.as_deref()).collect();
+    let signers: Vec<_> = action.signed_by().collect();
     let signed = (!signers.is_empty()).then(|| format!("Signed by {}.", signers.join(" and ")));
     let granted = Grant::of(action)
         .map(|it| format!("Granted: {}.", scopes::choice(action.envelope(), it.scope).covers));
+    let opened = action
+        .signatures()
+        .any(|it| it.statement.scope_of(action.envelope_hash) == Some(Scope::Policy));
+    let granted = granted
+        .or(opened.then(|| "A change of policy has been proposed, in the queue.".to_owned()));
     let escalated = action.latest(|detail| {
         let who =
             detail.by.as_ref().map_or("It waited too long, and was escalated".to_owned(), |by| {

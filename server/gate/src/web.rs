@@ -1,11 +1,16 @@
 //! The one way that this program makes HTTP requests.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Client, redirect, retry};
+use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
 
+use crate::secrets::root_cause;
+
+pub(crate) const SEND_WITHIN: Duration = Duration::from_secs(20);
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
 /// A client for the origin of `url`. It follows no redirect, and sends nothing twice.
@@ -21,6 +26,23 @@ pub fn client(url: &Url) -> reqwest::Result<Client> {
     // Reading the system's certificates takes longer than all else that a hook does.
     let builder = if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) };
     if is_loopback(url) { builder.no_proxy() } else { builder }.build()
+}
+
+/// Posts `body` with `secrets` and `headers`. The error has no part of the address.
+pub(crate) async fn post(
+    url: &SecretString,
+    secrets: &BTreeMap<String, SecretString>,
+    headers: &[(&str, &str)],
+    body: String,
+) -> Result<(), String> {
+    let url = Url::parse(url.expose_secret()).map_err(|it| it.to_string())?;
+    let secrets = secrets.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
+    let headers: Result<_, _> =
+        secrets.chain(headers.iter().copied()).map(|(name, it)| header(name, it)).collect();
+    let request = client(&url).map_err(|it| root_cause(&it))?.post(url).headers(headers?);
+    let response = request.timeout(SEND_WITHIN).body(body).send().await;
+    let status = response.map_err(|it| root_cause(&it.without_url()))?.status();
+    status.is_success().then_some(()).ok_or_else(|| format!("it answered {status}"))
 }
 
 fn is_loopback(url: &Url) -> bool {

@@ -36,14 +36,15 @@ impl Sessions {
     fn row(&self, record: &Record) -> Result<SessionRow> {
         let signed_in = record.data.get(SIGNED_IN).cloned().map(serde_json::from_value::<SignedIn>);
         let signed_in = signed_in.transpose().map_err(failure)?;
-        let lasts = if signed_in.is_some() { SESSION_LASTS } else { PROMPT_LASTS };
+        let (start, lasts) =
+            signed_in.as_ref().map_or((self.gate.now(), PROMPT_LASTS), |it| (it.at, SESSION_LASTS));
         let data =
             serde_json::to_string(&Record { id: Id(0), ..record.clone() }).map_err(failure)?;
         Ok(SessionRow {
             id_hash: key(&record.id),
             signed_in,
             data,
-            expires_at: self.gate.now() + lasts.unsigned_abs(),
+            expires_at: start + lasts.unsigned_abs(),
         })
     }
 }

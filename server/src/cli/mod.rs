@@ -1,17 +1,21 @@
 //! The command line. Results go to stdout, alone; everything else goes to stderr.
 
 mod agents;
+mod audit;
 mod check;
 mod demo;
 mod exec;
+mod freeze;
 mod hook;
 mod init;
 mod notify;
 mod output;
 mod people;
+mod policy;
 mod serve;
 mod signals;
 mod undo;
+mod verify;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -28,6 +32,8 @@ use crate::config::Config;
 use crate::{mcp, server};
 
 const CONFIG_FILE: &str = "countersign.toml";
+/// Who the log says has run a console command.
+const OPERATOR: &str = "the operator";
 const POLICY_FILE: &str = "policy.toml";
 
 /// A gate in the path of AI agents' tool calls.
@@ -72,6 +78,29 @@ enum Command {
         /// The last part of its card's address
         id: ActionId,
     },
+    /// Stop an agent, a role, a connector or, by default, the whole tenant
+    Freeze {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        options: freeze::Options,
+    },
+    /// Export, compare, replay and propose the policy
+    Policy {
+        #[command(flatten)]
+        target: Target,
+        #[command(subcommand)]
+        command: policy::Command,
+    },
+    /// Export the log, with its proofs, and erase payloads
+    Audit {
+        #[command(flatten)]
+        target: Target,
+        #[command(subcommand)]
+        command: audit::Command,
+    },
+    /// Check an export or receipts, with no server
+    Verify(verify::Options),
     /// Try a channel for notifications
     Notify {
         #[command(flatten)]
@@ -132,6 +161,10 @@ pub fn run() -> ExitCode {
         Command::Demo(options) => in_runtime(demo::run(options)),
         Command::Serve { config } => in_runtime(serve::run(&config)),
         Command::Undo { target, id } => in_runtime(undo::run(&target, id)),
+        Command::Freeze { target, options } => in_runtime(freeze::run(&target, options)),
+        Command::Policy { target, command } => in_runtime(policy::run(&target, command)),
+        Command::Audit { target, command } => in_runtime(audit::run(&target, command)),
+        Command::Verify(options) => verify::run(&options),
         Command::Notify { target, command } => in_runtime(notify::run(&target, command)),
         Command::Agents { target, command } => in_runtime(agents::run(&target, command)),
         Command::People { target, command } => in_runtime(people::run(&target, command)),

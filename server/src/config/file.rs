@@ -6,7 +6,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::notify::NotifyFile;
-use super::secret::Secret;
+use super::secret::{Secret, Secrets};
 
 pub(super) type Text = Spanned<String>;
 
@@ -24,6 +24,23 @@ pub(super) struct ConfigFile {
     pub notify: BTreeMap<Text, NotifyFile>,
     #[serde(default)]
     pub tenants: BTreeMap<Text, TenantFile>,
+    #[serde(default)]
+    pub audit: AuditFile,
+    pub telemetry: Option<TelemetryFile>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AuditFile {
+    pub erase_after: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TelemetryFile {
+    pub otlp: Spanned<Secret>,
+    #[serde(default)]
+    pub headers: Secrets,
 }
 
 /// Its other keys depend on its kind.

@@ -10,12 +10,13 @@ mod services;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use countersign_core::mistake::{Mistake, from_toml};
 use countersign_core::policy::Policy;
 use countersign_core::resource::{Globs, Location};
-use countersign_gate::{Settings, TenantSettings};
+use countersign_gate::{Collector, Settings, TenantSettings};
 use countersign_store::Database;
 use countersign_types::Tenant;
 use toml::Spanned;
@@ -94,6 +95,14 @@ impl Config {
             }
             channels.insert(name.get_ref().clone(), reader.channel(name, channel)?);
         }
+        let collector = match &written.telemetry {
+            Some(it) => Some(Collector {
+                url: reader.web_url(&it.otlp)?,
+                headers: reader.headers(&it.headers)?,
+            }),
+            None => None,
+        };
+        let erase_after = written.audit.erase_after.as_ref().map(age).transpose()?;
         let Reader { own_files, missing, .. } = reader;
 
         let default = Tenant::new(Tenant::DEFAULT);
@@ -122,7 +131,16 @@ impl Config {
         // No two gates can listen at one address of one machine.
         let station = format!("{} {listen}", rustix::system::uname().nodename().to_string_lossy());
         let station = countersign_core::hash::sha256(station).short().replace(' ', "");
-        let settings = Settings { public_url, station, connectors, channels, tenants, protected };
+        let settings = Settings {
+            public_url,
+            station,
+            connectors,
+            channels,
+            tenants,
+            protected,
+            erase_after,
+            collector,
+        };
         let database = written.database;
         Ok(Self { listen, data, settings, policies, database, missing, file, folder })
     }
@@ -164,6 +182,16 @@ impl Config {
         let policy = policy.map_err(|mistake| file.error(mistake))?;
         Ok((file, policy))
     }
+}
+
+/// `6m` is six minutes, and whoever meant months would lose everything.
+fn age(text: &Text) -> Result<Duration, Mistake> {
+    let age =
+        humantime::parse_duration(text.get_ref()).ok().filter(|age| age.as_secs() >= 24 * 60 * 60);
+    age.ok_or_else(|| {
+        Mistake::new(text.span(), format!("`{text}` is not a day or more"))
+            .help("write it in days, as in `180d`")
+    })
 }
 
 fn resolve(folder: &Path, text: &Text) -> Result<PathBuf, Mistake> {

@@ -18,12 +18,15 @@ use leptos_axum::ResponseOptions;
 use super::Site;
 use crate::auth::Visit;
 use crate::http::Problem;
+use crate::http::intake::MAX_BODY_BYTES;
 
-const MAX_BODY_BYTES: usize = 64 * 1024;
+/// For someone who is not signed in. Others may send a whole policy.
+const STRANGERS_BODY_BYTES: usize = 64 * 1024;
 
 pub async fn call(State(site): State<Site>, visit: Visit, request: Request) -> Response {
     let (parts, body) = request.into_parts();
-    let Ok(bytes) = to_bytes(body, MAX_BODY_BYTES).await else {
+    let limit = if visit.viewer.is_some() { MAX_BODY_BYTES } else { STRANGERS_BODY_BYTES };
+    let Ok(bytes) = to_bytes(body, limit).await else {
         return StatusCode::PAYLOAD_TOO_LARGE.into_response();
     };
     let console: Arc<dyn Console> = Arc::new(Desk { gate: site.gate, visit });
@@ -73,6 +76,14 @@ impl Console for Desk {
 
     async fn undo(&self, action: ActionId) -> Result<ActionId, String> {
         self.gate.undo_for(self.viewer()?, action).await.map_err(refuse)
+    }
+
+    async fn check_policy(&self, source: String) -> Result<Vec<String>, String> {
+        self.gate.check_policy(self.viewer()?, &source).await.map_err(refuse)
+    }
+
+    fn replay_progress(&self) -> Result<Option<(u64, u64)>, String> {
+        self.gate.replay_progress(self.viewer()?).map_err(refuse)
     }
 
     async fn revoke_grant(&self, action: ActionId) -> Result<(), String> {

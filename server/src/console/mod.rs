@@ -1,9 +1,11 @@
 //! The entrance for people: pages, their event stream and the islands' server functions.
 
 mod assets;
+mod audit;
 mod entry;
 mod events;
 mod functions;
+mod governing;
 mod guard;
 mod pages;
 mod render;
@@ -36,6 +38,14 @@ pub fn endpoints() -> Vec<Endpoint<Site>> {
         Endpoint::post("/actions/{id}/edit", pages::edit),
         Endpoint::get("/review", pages::review),
         Endpoint::get("/agents", pages::agents),
+        Endpoint::post("/freeze", governing::freeze),
+        Endpoint::get("/policy", governing::policy),
+        Endpoint::post("/policy", governing::policy),
+        Endpoint::get("/denies", audit::denies),
+        Endpoint::get("/audit", audit::trail),
+        Endpoint::get("/audit/export", audit::export),
+        Endpoint::get("/audit/{id}", audit::story),
+        Endpoint::get("/audit/{id}/receipt", audit::receipt),
         Endpoint::get("/grants", pages::grants),
         Endpoint::get("/people", pages::people),
         Endpoint::get("/login", entry::sign_in),

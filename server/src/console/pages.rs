@@ -81,10 +81,7 @@ pub async fn edit(visitor: Visitor, request: Request) -> Response {
         editing.refusal = Some(detail);
         Ok(visitor.show_as(status, Ok(Content::Edit(editing))).await)
     };
-    match attempt.await {
-        Ok(response) => response,
-        Err(error) => visitor.show(async { Err(error) }).await,
-    }
+    visitor.respond(attempt).await
 }
 
 pub async fn grants(visitor: Visitor) -> Response {

@@ -2,14 +2,17 @@
 
 use axum::body::to_bytes;
 use axum::extract::{FromRequestParts, Query, Request};
+use axum::http::header::COOKIE;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
+use countersign_app::ZONE_COOKIE;
 use countersign_app::pages::{Content, Page};
-use countersign_gate::{Error, Gate, Result};
+use countersign_gate::{Error, Gate, Result, is_time_zone};
 use countersign_types::ActionId;
 use countersign_types::view::Person;
 use serde::de::DeserializeOwned;
+use tower_sessions::cookie::Cookie;
 use url::form_urlencoded::{self, Serializer};
 
 use super::Site;
@@ -19,6 +22,8 @@ use crate::http::intake::MAX_BODY_BYTES;
 /// As an extractor, it sends anyone else to sign in.
 pub struct Visitor {
     pub viewer: Person,
+    /// The browser's time zone. Empty if it has not told it.
+    pub zone: String,
     site: Site,
     uri: Uri,
 }
@@ -34,7 +39,9 @@ impl FromRequestParts<Site> for Visitor {
             Visit::from_request_parts(parts, site).await.map_err(IntoResponse::into_response)?;
         let (site, uri) = (site.clone(), parts.uri.clone());
         Err(match visit.viewer {
-            Some(viewer) if viewer.is_active() => return Ok(Self { viewer, site, uri }),
+            Some(viewer) if viewer.is_active() => {
+                return Ok(Self { viewer, zone: zone(parts), site, uri });
+            }
             Some(viewer) => site.render(StatusCode::FORBIDDEN, Page::Unconfirmed { viewer }).await,
             None if uri == "/" => Redirect::to("/login").into_response(),
             None => {
@@ -46,6 +53,13 @@ impl FromRequestParts<Site> for Visitor {
             }
         })
     }
+}
+
+fn zone(parts: &Parts) -> String {
+    let headers = parts.headers.get_all(COOKIE).into_iter().filter_map(|it| it.to_str().ok());
+    let mut cookies = headers.flat_map(Cookie::split_parse).flatten();
+    let told = cookies.find(|it| it.name() == ZONE_COOKIE && is_time_zone(it.value()));
+    told.map(|it| it.value().to_owned()).unwrap_or_default()
 }
 
 impl Visitor {
@@ -77,6 +91,14 @@ impl Visitor {
 
     pub async fn show(&self, content: impl Future<Output = Result<Content>>) -> Response {
         self.show_as(StatusCode::OK, content.await).await
+    }
+
+    /// A page that says why, if `attempt` fails.
+    pub async fn respond(&self, attempt: impl Future<Output = Result<Response>>) -> Response {
+        match attempt.await {
+            Ok(response) => response,
+            Err(error) => self.site.show(Err(error)).await,
+        }
     }
 
     pub async fn show_as(&self, status: StatusCode, content: Result<Content>) -> Response {

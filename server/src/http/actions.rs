@@ -2,9 +2,8 @@ use std::time::Duration;
 
 use axum::extract::Query;
 use axum::http::HeaderMap;
-use countersign_gate::{
-    Answer, Commit, Committed, Gate, Propose, Relay, Report, Reverse, Surveyed,
-};
+use countersign_core::trace::Trace;
+use countersign_gate::{Answer, Cite, Commit, Committed, Gate, Propose, Report, Reverse, Surveyed};
 use schemars::json_schema;
 use serde::Deserialize;
 
@@ -62,6 +61,11 @@ pub fn operations() -> Vec<Operation> {
             ("report", "Report what a released action did"),
         ),
         Operation::new(
+            ("POST", "/v1/actions/{id}/citations"),
+            cite,
+            ("cite", "Attach sources to the result of an action that has run"),
+        ),
+        Operation::new(
             ("POST", "/v1/actions/{id}/cancel"),
             cancel,
             ("cancel", "Withdraw an action that has not run"),
@@ -75,9 +79,10 @@ pub fn operations() -> Vec<Operation> {
 }
 
 async fn propose(gate: Gate, asked: Asked<Propose>) -> Result<Answer, Problem> {
-    let traceparent = asked.headers.get(TRACE.name).and_then(|value| value.to_str().ok());
+    let header = |name| asked.headers.get(name).and_then(|value| value.to_str().ok());
+    let trace = Trace::read(header(TRACE.name), header("tracestate"));
     let idempotency_key = idempotency_key(&asked.headers)?;
-    let request = Propose { idempotency_key, relay: Relay::traced(traceparent), ..asked.body };
+    let request = Propose { idempotency_key, trace, ..asked.body };
     Ok(gate.propose(asked.caller, &request).await?)
 }
 
@@ -107,6 +112,10 @@ async fn commit(gate: Gate, asked: Asked<Commit>) -> Result<Committed, Problem> 
 
 async fn report(gate: Gate, asked: Asked<Report>) -> Result<Committed, Problem> {
     Ok(gate.report(&asked.caller, asked.action()?, &asked.body).await?)
+}
+
+async fn cite(gate: Gate, asked: Asked<Cite>) -> Result<Committed, Problem> {
+    Ok(gate.cite(&asked.caller, asked.action()?, &asked.body).await?)
 }
 
 async fn cancel(gate: Gate, asked: Asked<()>) -> Result<Committed, Problem> {

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use countersign_core::action::Revision;
+use countersign_core::trace::Trace;
 use countersign_gate::{Answer, Commit, Label, Progress, Propose, Relay, Result};
 use countersign_types::{Next, Status};
 use rmcp::RoleServer;
@@ -34,7 +35,8 @@ pub async fn call(
         run: visit.run.clone().map(Label),
         idempotency_key: context.meta.get(KEY).and_then(Value::as_str).map(str::to_owned),
         is_for_gate: true,
-        relay: Relay { progress, ..Relay::traced(context.meta.get_traceparent()) },
+        trace: Trace::read(context.meta.get_traceparent(), context.meta.get_tracestate()),
+        relay: Relay { progress },
         ..Propose::default()
     };
     let mut answer = teller.relaying(gate.propose(caller.clone(), &request)).await?;

@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 use crate::columns::{Columns, blob};
 use crate::dialect::Dialect;
 use crate::log::{self, ROWS_PER_INSERT};
-use crate::{Claims, Notice, Result, Store, Written};
+use crate::{Claims, Error, Notice, Result, Store, Written};
 
 /// One step of an action, with its log entry.
 #[derive(Debug)]
@@ -87,7 +87,7 @@ impl ActionWrite {
         let terms = envelope
             .terms
             .as_ref()
-            .filter(|_| step.status == Status::Approved && scope > Some(Scope::Once));
+            .filter(|_| step.status == Status::Approved && scope.is_some_and(Scope::is_grant));
         let deadline = lifecycle::deadline(step.status, envelope, step.at);
         Self {
             id: action.id(),
@@ -237,7 +237,11 @@ impl Store {
         let Some(row) = rows.first() else { return Ok(None) };
         let (status, step): (String, i64) = (row.try_get("status")?, row.try_get("row_step")?);
         let entries: Result<Vec<_>> = rows.into_iter().map(|row| log::entry(&row)).collect();
-        let action = Action::replay(&entries?)?;
+        let entries = entries?;
+        if entries.iter().any(Entry::is_erased) {
+            return Err(Error::Erased);
+        }
+        let action = Action::replay(&entries)?;
         let row_agrees = status == action.status().as_str() && step == action.version();
         Ok(Some(Stored { action, row_agrees }))
     }

@@ -1,35 +1,42 @@
 //! Changes to who may do what. Each raises the tenant's epoch.
 
-use countersign_core::log::Entry;
-use countersign_types::team::Nomination;
-use countersign_types::view::Person;
-use countersign_types::{ActionId, AgentId, Digest, PasskeyState, PersonId, Tenant};
-use sqlx::{AnyConnection, Row};
+use std::collections::HashSet;
 
+use countersign_core::log::Entry;
+use countersign_types::governing::Version;
+use countersign_types::team::{Nomination, Target};
+use countersign_types::view::Person;
+use countersign_types::{ActionId, AgentId, Digest, PasskeyState, PersonId, Tenant, Timestamp};
+use sqlx::AnyConnection;
+
+use crate::columns::Columns;
 use crate::{
     Agent, Link, Notice, Result, Store, StoredPasskey, Upstream, Written, agents, grants, log,
-    outbox, passkeys, people, sessions, upstreams,
+    outbox, passkeys, people, policies, sessions, upstreams,
 };
-
-#[derive(Clone, Debug)]
-pub struct InstalledPolicy {
-    pub version: i64,
-    pub source: String,
-}
 
 #[derive(Debug)]
 pub enum Change {
-    AddAgent { agent: Agent, token_hash: Digest },
+    AddAgent {
+        agent: Agent,
+        token_hash: Digest,
+    },
     RevokeAgent(Agent),
     RotateAgent(AgentId, Digest),
     RevokeGrant(ActionId),
+    NoteEdit {
+        call_hash: Digest,
+        until: Timestamp,
+    },
     SavePerson(Person, Option<Nomination>),
     SetLink(PersonId, Option<Link>),
     AddPasskey(StoredPasskey),
     SetPasskey(Digest, PasskeyState),
     EndSession(Digest),
     SaveUpstream(Upstream),
-    InstallPolicy(InstalledPolicy),
+    InstallPolicy(Version, String),
+    /// Whether the target is now frozen.
+    SetFrozen(Target, bool),
 }
 
 impl Store {
@@ -46,10 +53,31 @@ impl Store {
         Ok(sqlx::query_as(select).bind(tenant.as_str()).fetch_one(&self.pool).await?)
     }
 
-    pub async fn policy(&self, tenant: &Tenant, version: i64) -> Result<Option<InstalledPolicy>> {
-        let query = sqlx::query("SELECT source FROM policies WHERE tenant = $1 AND version = $2");
-        let row = query.bind(tenant.as_str()).bind(version).fetch_optional(&self.pool).await?;
-        row.map(|row| Ok(InstalledPolicy { version, source: row.try_get("source")? })).transpose()
+    pub async fn freezes(&self, tenant: &Tenant) -> Result<Vec<Target>> {
+        let query = sqlx::query("SELECT target FROM freezes WHERE tenant = $1 ORDER BY target");
+        query
+            .bind(tenant.as_str())
+            .fetch_all(&self.pool)
+            .await?
+            .iter()
+            .map(|row| row.word("target"))
+            .collect()
+    }
+
+    pub async fn edits(&self, tenant: &Tenant) -> Result<HashSet<Digest>> {
+        let query =
+            sqlx::query("SELECT call_hash FROM edits WHERE tenant = $1").bind(tenant.as_str());
+        query
+            .fetch_all(&self.pool)
+            .await?
+            .iter()
+            .map(|row| row.bytes("call_hash").map(Digest))
+            .collect()
+    }
+
+    pub async fn delete_old_edits(&self, now: Timestamp) -> Result<()> {
+        sqlx::query("DELETE FROM edits WHERE until <= $1").bind(now.0).execute(&self.pool).await?;
+        Ok(())
     }
 
     /// Makes `changes` if nothing has changed since `epoch`, so what was read then still holds.
@@ -84,17 +112,34 @@ async fn apply(db: &mut AnyConnection, change: &Change, entry: &Entry) -> Result
         Change::RevokeAgent(agent) => agents::revoke(db, agent, entry.at).await,
         Change::RotateAgent(id, token_hash) => agents::rotate(db, *id, *token_hash).await,
         Change::RevokeGrant(id) => grants::revoke(db, tenant, *id).await,
+        Change::NoteEdit { call_hash, until } => {
+            let upsert = "INSERT INTO edits (tenant, call_hash, until) VALUES ($1, $2, $3) \
+                ON CONFLICT (tenant, call_hash) DO UPDATE SET until = $3";
+            Ok(sqlx::query(upsert)
+                .bind(tenant)
+                .bind(call_hash.0.as_slice())
+                .bind(until.0)
+                .execute(db)
+                .await
+                .map(drop)?)
+        }
         Change::SavePerson(person, nomination) => people::save(db, person, nomination).await,
         Change::SetLink(person, link) => people::set_link(db, *person, link.as_ref()).await,
         Change::AddPasskey(passkey) => passkeys::insert(db, passkey).await,
         Change::SetPasskey(id, state) => passkeys::set_state(db, tenant, *id, *state).await,
         Change::EndSession(id) => sessions::delete(db, *id).await,
         Change::SaveUpstream(upstream) => upstreams::save(db, tenant, upstream).await,
-        Change::InstallPolicy(InstalledPolicy { version, source }) => {
-            let insert =
-                sqlx::query("INSERT INTO policies (tenant, version, source) VALUES ($1, $2, $3)");
-            insert.bind(tenant).bind(version).bind(source.as_str()).execute(db).await?;
-            Ok(())
+        Change::InstallPolicy(version, source) => {
+            policies::insert(db, tenant, version, source).await
+        }
+        Change::SetFrozen(target, is_frozen) => {
+            let query = sqlx::query(match is_frozen {
+                true => {
+                    "INSERT INTO freezes (tenant, target) VALUES ($1, $2) ON CONFLICT DO NOTHING"
+                }
+                false => "DELETE FROM freezes WHERE tenant = $1 AND target = $2",
+            });
+            Ok(query.bind(tenant).bind(target.to_string()).execute(db).await.map(drop)?)
         }
     }
 }

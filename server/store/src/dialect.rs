@@ -15,7 +15,7 @@ impl Dialect {
             Self::Sqlite => {
                 "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
                  PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 4000;
-                 PRAGMA journal_size_limit = 67108864"
+                 PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON"
             }
             Self::Postgres => {
                 "SET lock_timeout = '10s'; SET client_min_messages = warning;
@@ -58,6 +58,11 @@ impl Dialect {
     pub fn await_appends(self) -> Option<&'static str> {
         let lock = "SELECT 1 FROM pg_advisory_xact_lock(CAST(CAST('log' AS regclass) AS BIGINT))";
         (self == Self::Postgres).then_some(lock)
+    }
+
+    /// Takes what has been overwritten out of the database's files. PostgreSQL does so in its own time.
+    pub fn drop_old_pages(self) -> Option<&'static str> {
+        (self == Self::Sqlite).then_some("PRAGMA wal_checkpoint(TRUNCATE)")
     }
 
     /// `insert` with its `{rows}` filled by placeholders.

@@ -5,16 +5,19 @@
 
 mod actions;
 mod agents;
+mod alerts;
 mod authority;
 mod claims;
 mod columns;
 mod connect;
 mod dialect;
+mod erasure;
 mod grants;
 mod log;
 mod outbox;
 mod passkeys;
 mod people;
+mod policies;
 mod postings;
 mod runs;
 mod sequencer;
@@ -26,15 +29,16 @@ mod writer;
 
 pub use actions::{ActionWrite, Index, Queued, Stored};
 pub use agents::Agent;
-pub use authority::{Change, InstalledPolicy};
+pub use authority::Change;
 pub use claims::Claims;
 pub use connect::Database;
+pub use erasure::Erasable;
 pub use outbox::{Notice, Outgoing};
 pub use passkeys::StoredPasskey;
 pub use people::Link;
 pub use postings::Places;
 pub use sessions::{SessionRow, SignedIn};
-pub use tree::{Placed, Prover};
+pub use tree::{Locator, Placed, Prover};
 pub use upstreams::Upstream;
 pub use writer::Written;
 
@@ -51,6 +55,8 @@ pub struct Store {
 pub enum Error {
     #[error("the database failed: {0}")]
     Database(String),
+    #[error("the record of this action has been erased")]
+    Erased,
     #[error(transparent)]
     Altered(#[from] countersign_core::action::Altered),
 }

@@ -83,11 +83,20 @@ impl Store {
         query.bind(tenant.as_str()).fetch_all(&self.pool).await?.into_iter().map(passkey).collect()
     }
 
-    /// The names of those whose recovery waits.
-    pub async fn recovering(&self, tenant: &Tenant) -> Result<Vec<String>> {
-        let select = "SELECT DISTINCT name FROM passkeys JOIN people ON people.id = person_id \
+    /// The passkeys that wait, each with its person's name and when it was made.
+    pub async fn recovering(&self, tenant: &Tenant) -> Result<Vec<(Digest, String, Timestamp)>> {
+        let select = "SELECT passkeys.id, name, added_at FROM passkeys JOIN people ON people.id = person_id \
             WHERE passkeys.tenant = $1 AND passkeys.state = 'waiting' AND people.state = 'active'";
-        Ok(sqlx::query_scalar(select).bind(tenant.as_str()).fetch_all(&self.pool).await?)
+        let rows = sqlx::query(select).bind(tenant.as_str()).fetch_all(&self.pool).await?;
+        rows.iter()
+            .map(|row| {
+                Ok((
+                    Digest(row.bytes("id")?),
+                    row.try_get("name")?,
+                    Timestamp(row.try_get("added_at")?),
+                ))
+            })
+            .collect()
     }
 
     /// Records a passkey's counter. False if it did not rise, which points to a copied key.

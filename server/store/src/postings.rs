@@ -43,11 +43,7 @@ impl Postings {
         }
     }
 
-    /// The rows as they will be once these places have joined those that are stored.
-    pub async fn merged(self, store: &Store, tenant: &Tenant) -> Result<Vec<Posting>> {
-        self.combined(store, tenant, |own, stored| *own |= stored).await
-    }
-
+    /// The rows to save. `combine` makes each from these places and those that are stored, if any are.
     pub async fn combined(
         self,
         store: &Store,
@@ -107,22 +103,26 @@ pub(crate) async fn save(
         }
         query.execute(&mut *db).await?;
     }
+    for Posting { block, term, .. } in postings.iter().filter(|it| it.count == 0) {
+        let delete =
+            sqlx::query("DELETE FROM postings WHERE tenant = $1 AND block = $2 AND term = $3");
+        delete.bind(tenant.as_str()).bind(block).bind(term.0.as_bytes()).execute(&mut *db).await?;
+    }
     Ok(())
 }
 
 impl Store {
-    /// Each term from `first` to `last` with its places, in the blocks that have any of `among`.
-    /// With `most`, only so many rows are read: those with the most places.
+    /// Gives `each` the terms from `first` to `last` with their places, in the blocks that have any of
+    /// `among`. With `most`, only so many rows are read: those with the most places.
     pub async fn postings(
         &self,
         tenant: &Tenant,
         (first, last): (&[u8], &[u8]),
-        among: Range<u64>,
-        most: Option<u32>,
-    ) -> Result<BTreeMap<Term, Places>> {
-        let mut found: BTreeMap<_, Places> = BTreeMap::new();
+        (among, most): (Range<u64>, Option<u32>),
+        mut each: impl FnMut(Term, Places),
+    ) -> Result<()> {
         if among.is_empty() {
-            return Ok(found);
+            return Ok(());
         }
         let blocks = listed(among.start / PLACES_PER_BLOCK..=(among.end - 1) / PLACES_PER_BLOCK);
         let limit =
@@ -134,8 +134,8 @@ impl Store {
         let mut rows = query.bind(tenant.as_str()).bind(first).bind(last).fetch(&self.pool);
         while let Some(row) = rows.try_next().await? {
             let (term, places) = read(&row)?;
-            *found.entry(term).or_default() |= places;
+            each(term, places);
         }
-        Ok(found)
+        Ok(())
     }
 }

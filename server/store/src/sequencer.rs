@@ -9,7 +9,7 @@ use countersign_core::manifest::GateKey;
 use countersign_core::term;
 use countersign_types::Tenant;
 use futures_util::TryStreamExt;
-use sqlx::Row;
+use sqlx::{AnyConnection, Row};
 
 use crate::postings::{self, Postings};
 use crate::tree::Growth;
@@ -18,11 +18,31 @@ use crate::{Result, Store, log};
 /// The writer waits while this many are saved.
 const AT_ONCE: i64 = 2048;
 
+/// False if the index has changed since `turn` was read.
+pub(crate) async fn take_turn(
+    db: &mut AnyConnection,
+    turn: i64,
+    last_id: Option<i64>,
+) -> Result<bool> {
+    let update =
+        "UPDATE sequencer SET turn = turn + 1, last_id = COALESCE($1, last_id) WHERE turn = $2";
+    Ok(sqlx::query(update).bind(last_id).bind(turn).execute(db).await?.rows_affected() == 1)
+}
+
 impl Store {
+    pub async fn latest_id(&self) -> Result<i64> {
+        Ok(sqlx::query_scalar("SELECT COALESCE(MAX(id), 0) FROM log").fetch_one(&self.pool).await?)
+    }
+
+    pub async fn sequenced_id(&self) -> Result<i64> {
+        Ok(sqlx::query_scalar("SELECT last_id FROM sequencer").fetch_one(&self.pool).await?)
+    }
+
     /// Places the next entries. Returns how many ids the log has beyond them.
     pub async fn sequence(&self, key: &GateKey) -> Result<u64> {
-        let select = "SELECT last_id, (SELECT COALESCE(MAX(id), 0) FROM log) FROM sequencer";
-        let (from, latest): (i64, i64) = sqlx::query_as(select).fetch_one(&self.pool).await?;
+        let select = "SELECT last_id, turn, (SELECT COALESCE(MAX(id), 0) FROM log) FROM sequencer";
+        let (from, turn, latest): (i64, i64, i64) =
+            sqlx::query_as(select).fetch_one(&self.pool).await?;
         if latest <= from {
             return Ok(0);
         }
@@ -61,12 +81,15 @@ impl Store {
         }
         let mut rows = Vec::new();
         for (tenant, (growth, postings)) in tenants {
-            rows.push((growth, postings.merged(self, &tenant).await?, tenant));
+            rows.push((
+                growth,
+                postings.combined(self, &tenant, |new, stored| *new |= stored).await?,
+                tenant,
+            ));
         }
 
         let mut db = self.begin().await?;
-        let advance = sqlx::query("UPDATE sequencer SET last_id = $1 WHERE last_id = $2");
-        if advance.bind(to).bind(from).execute(&mut *db).await?.rows_affected() == 0 {
+        if !take_turn(&mut db, turn, Some(to)).await? {
             return Ok((latest - from).unsigned_abs());
         }
         for (growth, postings, tenant) in rows {

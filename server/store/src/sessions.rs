@@ -61,12 +61,21 @@ impl Store {
     }
 
     /// Those that someone is signed in with, newest first.
-    pub async fn sessions(&self, tenant: &Tenant, now: Timestamp) -> Result<Vec<Session>> {
+    pub async fn sessions(
+        &self,
+        tenant: &Tenant,
+        host: &str,
+        now: Timestamp,
+    ) -> Result<Vec<Session>> {
         let select = "SELECT id_hash, person_id, passkey_id, sessions.device, started_at \
             FROM passkeys JOIN sessions ON passkey_id = passkeys.id \
-            WHERE tenant = $1 AND state = 'active' AND expires_at > $2 ORDER BY started_at DESC";
-        let rows =
-            sqlx::query(select).bind(tenant.as_str()).bind(now.0).fetch_all(&self.pool).await?;
+            WHERE tenant = $1 AND state = 'active' AND expires_at > $2 AND host = $3 ORDER BY started_at DESC";
+        let rows = sqlx::query(select)
+            .bind(tenant.as_str())
+            .bind(now.0)
+            .bind(host)
+            .fetch_all(&self.pool)
+            .await?;
         let session = |row: &sqlx::any::AnyRow| {
             Ok(Session {
                 id: Digest(row.bytes("id_hash")?),

@@ -22,8 +22,39 @@ pub(crate) struct Growth {
     tree: Tree,
     /// Their ids and hashes, by the chunk's number.
     chunks: BTreeMap<u64, (Vec<i64>, Vec<u8>)>,
-    /// The ids of chunks that were looked into.
-    earlier: BTreeMap<u64, Vec<i64>>,
+    earlier: Locator,
+}
+
+/// Finds entries' places from their ids. It remembers the chunks that it last looked into.
+#[derive(Default)]
+pub struct Locator(BTreeMap<i64, (u64, Vec<i64>)>);
+
+impl Locator {
+    /// `None` until the entry has a place.
+    pub async fn place_of(
+        &mut self,
+        store: &Store,
+        tenant: &Tenant,
+        id: i64,
+    ) -> Result<Option<u64>> {
+        let known =
+            self.0.range(id..).next().and_then(|(_, (chunk, ids))| place_in(*chunk, ids, id));
+        if known.is_some() {
+            return Ok(known);
+        } else if self.0.len() > CACHED_CHUNKS {
+            self.0.clear();
+        }
+        let select = "SELECT last_id, chunk, ids FROM leaves WHERE tenant = $1 AND last_id >= $2 ORDER BY last_id LIMIT 1";
+        let row: Option<(i64, i64, Vec<u8>)> = sqlx::query_as(select)
+            .bind(tenant.as_str())
+            .bind(id)
+            .fetch_optional(&store.pool)
+            .await?;
+        Ok(row.and_then(|(last, chunk, bytes)| {
+            let (chunk, ids) = self.0.entry(last).or_insert((chunk.unsigned_abs(), ids(&bytes)));
+            place_in(*chunk, ids, id)
+        }))
+    }
 }
 
 /// An entry, with the ids in the log of itself and of its action's first step.
@@ -56,14 +87,10 @@ impl Growth {
     }
 
     pub async fn place_of(&mut self, store: &Store, id: i64) -> Result<Option<u64>> {
-        let mut known =
-            self.chunks.iter().map(|(chunk, (ids, _))| (chunk, ids)).chain(&self.earlier);
-        if let Some(place) = known.find_map(|(chunk, ids)| place_in(*chunk, ids, id)) {
-            return Ok(Some(place));
+        match self.chunks.iter().find_map(|(chunk, (ids, _))| place_in(*chunk, ids, id)) {
+            None => self.earlier.place_of(store, &self.tenant, id).await,
+            place => Ok(place),
         }
-        let found = store.chunk_with(&self.tenant, id).await?;
-        Ok(found
-            .and_then(|(chunk, ids)| place_in(chunk, self.earlier.entry(chunk).or_insert(ids), id)))
     }
 
     pub async fn save(self, db: &mut AnyConnection, key: &GateKey) -> Result<()> {
@@ -120,22 +147,7 @@ impl Store {
             .fetch_optional(&self.pool)
             .await?;
         chunks.extend(open.map(|(bytes, hashes)| (chunk, (ids(&bytes), hashes))));
-        Ok(Growth { tenant: tenant.clone(), tree, chunks, earlier: BTreeMap::new() })
-    }
-
-    async fn chunk_with(&self, tenant: &Tenant, id: i64) -> Result<Option<(u64, Vec<i64>)>> {
-        let select = "SELECT chunk, ids FROM leaves WHERE tenant = $1 AND last_id >= $2 ORDER BY last_id LIMIT 1";
-        let row: Option<(i64, Vec<u8>)> = sqlx::query_as(select)
-            .bind(tenant.as_str())
-            .bind(id)
-            .fetch_optional(&self.pool)
-            .await?;
-        Ok(row.map(|(chunk, bytes)| (chunk.unsigned_abs(), ids(&bytes))))
-    }
-
-    /// The place of the entry with this id, once it has one.
-    pub async fn place_of(&self, tenant: &Tenant, id: i64) -> Result<Option<u64>> {
-        Ok(self.chunk_with(tenant, id).await?.and_then(|(chunk, ids)| place_in(chunk, &ids, id)))
+        Ok(Growth { tenant: tenant.clone(), tree, chunks, earlier: Locator::default() })
     }
 
     /// The id of an action's first entry.

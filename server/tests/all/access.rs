@@ -1,14 +1,15 @@
 //! Tries every route and server function as everyone, and holds the result to docs/access.md.
 
 use countersign_types::PersonRole::{Admin, Approver, Auditor};
+use countersign_types::team::Target;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::harness::{Agent, Browser, Db, TestGate, default_tenant};
 
 const COMMITTED: &str = include_str!("../../../docs/access.md");
-const INTENTS: [&str; 7] =
-    ["enrol", "sign_in", "approve", "confirm", "invite", "add_agent", "add_passkey"];
+const INTENTS: [&str; 8] =
+    ["enrol", "sign_in", "approve", "confirm", "invite", "add_agent", "add_passkey", "thaw"];
 
 enum Who {
     Agent(Agent),
@@ -29,7 +30,7 @@ impl Trial {
     async fn request(&mut self, path: &str, intent: Option<&str>) -> (String, Value) {
         self.number += 1;
         let to = self.number.to_string();
-        let action = match path.ends_with("undo") {
+        let action = match path.ends_with("undo") || path.ends_with("citations") {
             true => self.owner.write(&to, "x").await,
             false => self.owner.email(&to).await,
         };
@@ -50,6 +51,13 @@ impl Trial {
                 }
             }
             ("/v1/actions/{id}/undo", _) => json!({}),
+            ("/v1/actions/{id}/citations", _) => json!({ "citations": [{ "source": "a" }] }),
+            ("/console/check_policy", _) => json!({ "source": "" }),
+            ("/policy", _) => {
+                json!(format!("do=propose&version=1&source=[roles.r{to}]"))
+            }
+            ("/freeze", _) => json!("target=role+reader"),
+            ("/actions/{id}/edit", _) => json!(format!("value=other{to}")),
             ("/console/settle", _) => {
                 self.admin.approve(&action).await.ok();
                 self.owner.commit_email(&action, &to).await.is("released");
@@ -89,6 +97,11 @@ impl Trial {
             (_, Some("add_agent")) => {
                 json!({ "intent": { "direct": { "add_agent": { "name": to, "role": "coder" } } } })
             }
+            (_, Some("thaw")) => {
+                let role = Target::Role("planner".to_owned());
+                self.gate.gate().freeze(&default_tenant(), &role, "admin").await.unwrap();
+                json!({ "intent": { "direct": { "thaw": role } } })
+            }
             (_, Some("add_passkey")) => json!({ "intent": { "direct": "add_passkey" } }),
             (_, intent) => json!({ "intent": intent }),
         };
@@ -116,13 +129,13 @@ impl Trial {
         // Only a page sends its origin, and no page may speak MCP.
         let is_page = matches!(who, Who::Person(_)) || path != "/mcp";
         let request = if is_page { request.header("origin", &self.gate.url) } else { request };
-        let request =
-            if path.ends_with("/edit") { request.body("value=other") } else { request.json(&body) };
+        let request = match body {
+            Value::String(form) => request.body(form),
+            body => request.json(&body),
+        };
         let response = request.send().await.unwrap();
-        let leads_on = response
-            .headers()
-            .get("location")
-            .is_some_and(|to| to.as_bytes().starts_with(b"/actions/"));
+        let leads_on =
+            response.headers().get("location").is_some_and(|to| to.as_bytes().starts_with(b"/a"));
         if leads_on { 200 } else { response.status().as_u16() }
     }
 }
@@ -150,7 +163,7 @@ async fn who_can_do_what_is_as_committed() {
     let mut trial = Trial { gate, owner, admin, link, number: 0 };
 
     let mut endpoints = countersign::endpoints();
-    // Signing out comes last, since it ends the sessions.
+    // Signing out comes last, since it ends the sessions, and the API first, before any freeze.
     endpoints.sort_by_key(|(method, path)| {
         (*path == "/logout", !path.starts_with("/v1"), *path, *method)
     });

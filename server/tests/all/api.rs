@@ -39,7 +39,7 @@ async fn answers_have_the_documented_shape(db: Db) {
     let sha256 = |value: &Value| countersign_core::hash::sha256(value.to_string()).to_string();
     assert_eq!(reply["envelope_hash"], sha256(&proposal["envelope"]));
     assert_eq!(proposal["envelope"]["args_hash"], sha256(&json!({ "to": "a" })));
-    assert_eq!((&proposal["traceparent"], &proposal["turn"]), (&json!(trace), &json!("7")));
+    assert_eq!((&proposal["trace"]["parent"], &proposal["turn"]), (&json!(trace), &json!("7")));
 }
 
 async fn bad_input_gets_a_problem_and_changes_nothing(db: Db) {
@@ -194,6 +194,7 @@ async fn the_openapi_document_describes_the_real_api() {
         ),
         ("post", "/v1/actions/{id}/outcome", json!({ "status": "failed" }), "409"),
         ("post", "/v1/actions/{id}/cancel", json!(null), "200"),
+        ("post", "/v1/actions/{id}/citations", json!({ "citations": [{ "source": "a" }] }), "409"),
         ("post", "/v1/actions/{id}/undo", json!({}), "200"),
         ("post", "/v1/runs", json!({ "role": "reader" }), "200"),
         ("get", "/v1/manifest", json!(null), "200"),

@@ -81,3 +81,28 @@ async fn an_edit_leaves_the_other_arguments_exactly_as_they_were() {
     assert_eq!(told["changes"], json!({ "to": "b" }));
     assert_eq!(agent.propose("send_email", args("b")).await["id"], told["id"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_that_the_policy_allows_is_not_run_unseen_by_sending_it() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let edited = admin.edit(&agent.write("guarded/a", "x").await, &["y", "free"]).await.led_to();
+    assert_eq!(agent.write("free", "y").await.is("needs_approval").id(), edited.id());
+    assert!(!gate.path("free").exists());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_is_refused_where_it_would_double_a_call_or_outdate_a_supplied_preview() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let (first, _) = (agent.email("a").await, agent.email("b").await);
+    assert_eq!(admin.edit(&first, &["b"]).await.code, 409);
+    let previewed = agent
+        .post(
+            "/v1/actions",
+            json!({ "tool": "send_email", "args": { "to": "c" }, "preview": { "text": "To c" } }),
+        )
+        .await;
+    assert_eq!(admin.edit(&previewed, &["d"]).await.code, 409);
+    assert_eq!(admin.queue().await.len(), 3);
+}

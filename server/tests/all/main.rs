@@ -21,14 +21,19 @@ macro_rules! on_both_databases {
 
 mod access;
 mod api;
+mod audit;
 mod check;
 mod commands;
 mod deciding;
+mod denies;
 mod editing;
+mod erasure;
 mod exec;
 mod files;
+mod freeze;
 mod from_mcp;
 mod git;
+mod governing;
 mod grants;
 mod harness;
 mod hooks;
@@ -40,6 +45,7 @@ mod pages;
 mod people;
 mod pins;
 mod promises;
+mod proof;
 mod retries;
 mod runs;
 mod scenarios;

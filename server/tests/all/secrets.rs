@@ -97,3 +97,13 @@ fn a_secret_that_would_hide_a_resource_or_miss_its_argument_does_not_load() {
         Program::at(folder.path()).run("check").fails_saying(&["policy.toml:", cause]);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_secret_is_masked_in_a_call_that_is_wrong() {
+    let policy = "[tools.rotate]\nclass = 'external'\nsecret = ['/login/password']\n[roles.coder]\ntools = ['rotate']";
+    let gate = TestGate::with_policy(Db::Sqlite, policy).await;
+    let (agent, login) = (gate.agent("bot", "coder").await, json!({ "password": SECRET }));
+    agent.propose("rotat", json!({ "login": login })).await.is("denied");
+    agent.propose("rotate", json!({ "login": login.to_string() })).await.ok();
+    assert!(!gate.run("audit export").prints(&["rotat"]).stdout.contains("horse"));
+}

@@ -211,3 +211,25 @@ async fn an_agent_is_added_rotated_and_revoked(db: Db) {
             && logged.iter().all(|it| it.contains("assertion") && !it.contains("csa_"))
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_ends_twelve_hours_after_its_sign_in_however_it_is_used() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    gate.advance(11 * 60 * MINUTE);
+    admin.approve(&agent.email("a").await).await.ok();
+    gate.advance(61 * MINUTE);
+    assert_eq!(admin.get("/").await.code, 303);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_that_takes_and_gives_takes_at_once() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (_, first) = gate.coder_and_admin().await;
+    gate.colleague(&first, "second", Admin, &[]).await;
+    gate.colleague(&first, "member", Approver, &["finance"]).await;
+    let moved =
+        json!({ "person": gate.person("member").await.id, "powers": powers("approver", &["dba"]) });
+    first.direct(json!({ "set_powers": moved })).await.ok();
+    assert!(gate.person("member").await.groups.is_empty());
+}

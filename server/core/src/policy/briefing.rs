@@ -55,8 +55,8 @@ impl Briefing {
         self.lookup.is_none() && self.facts.is_empty() && self.title.is_empty()
     }
 
-    pub(super) fn looks_up(&self) -> bool {
-        self.lookup.is_some()
+    pub fn lookup_tool(&self) -> Option<&str> {
+        self.lookup.as_ref().map(|(tool, _)| tool.as_str())
     }
 
     /// The read tool to call for these arguments, and what to call it with.

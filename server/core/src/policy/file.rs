@@ -20,6 +20,8 @@ pub(super) struct PolicyFile {
     #[serde(default)]
     pub commands: BTreeMap<Text, Spanned<toml::Value>>,
     #[serde(default)]
+    pub classes: BTreeMap<Class, Spanned<ClassFile>>,
+    #[serde(default)]
     pub roles: BTreeMap<Text, RoleFile>,
     #[serde(default)]
     pub routes: Vec<Spanned<RouteFile>>,
@@ -60,6 +62,15 @@ pub(super) struct RoleFile {
     pub starts: Vec<Text>,
     pub otherwise: Otherwise,
     pub read_only: bool,
+    pub scopes: Option<Vec<Scope>>,
+    pub grant_for: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ClassFile {
+    pub scopes: Option<Vec<Scope>>,
+    pub grant_for: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -79,6 +90,7 @@ pub(super) struct RouteFile {
     pub roles: Option<Vec<Text>>,
     pub classes: Option<Vec<Class>>,
     pub touches: Option<Vec<Text>>,
+    pub except: Option<Vec<Text>>,
     pub swept: Option<bool>,
     pub when: Option<Text>,
     pub approvers: Option<Vec<Text>>,

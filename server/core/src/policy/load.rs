@@ -1,7 +1,7 @@
 //! Turns a policy's text into a `Policy`, or says where it is wrong.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use countersign_types::{Class, UnknownWord};
@@ -10,7 +10,7 @@ use super::budget::Budget;
 use super::file::{PolicyFile, Text, ToolFile};
 use super::role::Role;
 use super::route::Route;
-use super::{Platform, Policy, Tool, lint};
+use super::{Platform, Policy, Tool, lint, offering};
 use crate::envelope::Executor;
 use crate::mistake::{self, Mistake};
 use crate::resource::{Catalogue, Glob, Globs, Pattern, Stance};
@@ -52,7 +52,21 @@ impl Policy {
         let mut warnings = std::mem::take(&mut loader.warnings);
         warnings.extend(lint::dead_rules(&file, &tools, &roles, &routes, &mut loader));
         warnings.sort_by_key(|warning| warning.offset);
-        Ok(Self { platform, tools, catalogue, roles, shared_routes, budgets, warnings })
+        let all_secrets = Vec::from_iter(
+            tools.values().flat_map(|it| it.secret.clone()).collect::<BTreeSet<_>>(),
+        );
+        let classes = offering::of_classes(&file.classes)?;
+        Ok(Self {
+            platform,
+            tools,
+            catalogue,
+            roles,
+            shared_routes,
+            budgets,
+            all_secrets,
+            classes,
+            warnings,
+        })
     }
 }
 

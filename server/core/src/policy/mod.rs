@@ -1,14 +1,18 @@
 //! What each role may do: the policy's format, and the judgement of a call under it.
 
+mod allowing;
 mod authorize;
 mod briefing;
 mod budget;
 mod expression;
 mod file;
 mod file_edit;
+pub mod form;
 mod lineage;
 mod lint;
 mod load;
+mod matrix;
+mod offering;
 mod platform;
 mod reading;
 mod role;
@@ -17,15 +21,18 @@ mod routing;
 mod schema;
 mod tool;
 mod verdict;
+mod widening;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use countersign_types::Reason;
+use countersign_types::{Class, Reason};
 use serde_json::Value;
 
+pub use self::allowing::{allowing, can_allow};
 pub use self::briefing::{Brief, Briefing};
 pub use self::file_edit::FileEdit;
 pub use self::lineage::Lineage;
+use self::offering::Offering;
 pub use self::platform::{BuiltIn, Definitions, Offer, Platform, Tools};
 pub use self::reading::{Call, Reading};
 use self::role::Role;
@@ -34,6 +41,7 @@ pub use self::route::approver;
 pub use self::schema::check_schema;
 pub use self::tool::Tool;
 pub use self::verdict::{Ask, Denial, Verdict};
+pub use self::widening::widenings;
 use crate::mistake::Mistake;
 use crate::resource::Catalogue;
 
@@ -47,6 +55,8 @@ pub struct Policy {
     /// The routes that name no role. The others are kept with their roles.
     shared_routes: Vec<std::sync::Arc<Route>>,
     budgets: Vec<budget::Budget>,
+    all_secrets: Vec<String>,
+    classes: BTreeMap<Class, Offering>,
     /// Rules that load, and can never match.
     pub warnings: Vec<Mistake>,
 }
@@ -69,7 +79,8 @@ impl Policy {
             Err(denial) => return (None, Verdict::Denied(denial)),
         };
         let briefing = reading.tool.map(|tool| &tool.briefing);
-        let briefing = briefing.filter(|it| !it.is_empty() && (lookup.is_some() || !it.looks_up()));
+        let briefing = briefing
+            .filter(|it| !it.is_empty() && (lookup.is_some() || it.lookup_tool().is_none()));
         let verdict = match briefing.map(|briefing| briefing.brief(call.args, lookup)).transpose() {
             Ok(brief) => {
                 reading.facts = brief.map(|brief| brief.facts.into());
@@ -87,6 +98,11 @@ impl Policy {
 
     pub fn tool(&self, name: &str) -> Option<&Tool> {
         self.tools.get(name)
+    }
+
+    /// A name that the policy does not know may be a slip for any tool's.
+    pub fn secrets_of(&self, tool: &str) -> &[String] {
+        self.tool(tool).map_or(&self.all_secrets, |tool| &tool.secret)
     }
 
     pub fn role_names(&self) -> impl Iterator<Item = &str> {

@@ -87,6 +87,12 @@ impl Platform {
         self.connectors.get_key_value(tool.split_once('_')?.0)
     }
 
+    /// The class that a tool brings with it.
+    pub(super) fn class_of(&self, tool: &str) -> Option<Class> {
+        let Tools::BuiltIn(tools) = &self.owner_of(tool)?.1.tools else { return None };
+        Some(tools.get(tool.split_once('_')?.1)?.class)
+    }
+
     /// The full names of the tools that need no word from the policy.
     pub(super) fn built_in(&self) -> Vec<String> {
         let of = |(connector, offer): (&String, &Offer)| match &offer.tools {

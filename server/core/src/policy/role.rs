@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use super::file::{Otherwise, RoleFile};
 use super::load::Loader;
+use super::offering::Offering;
 use super::route::Route;
 use crate::mistake::Mistake;
 use crate::resource::{Access, Command, Glob, Kind, Location, Part, Pattern, Stance, Touch};
@@ -20,6 +21,7 @@ pub(super) struct Role {
     /// What is unlisted goes to a person, and is not denied.
     pub asks_otherwise: bool,
     pub read_only: bool,
+    pub offering: Offering,
     pub routes: Vec<Arc<Route>>,
 }
 
@@ -50,6 +52,7 @@ impl Role {
             never: loader.patterns(&file.never, Stance::Restrict)?,
             asks_otherwise: file.otherwise == Otherwise::Ask,
             read_only: file.read_only,
+            offering: Offering::new(&file.scopes, &file.grant_for)?,
             routes: Vec::new(),
         })
     }

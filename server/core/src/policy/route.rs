@@ -1,12 +1,13 @@
 use std::time::Duration;
 
-use countersign_types::{Class, Scope};
+use countersign_types::Class;
 use toml::Spanned;
 
 use super::Call;
 use super::expression::Expression;
 use super::file::{Control, RouteFile, Text};
 use super::load::Loader;
+use super::offering::Offering;
 use crate::mistake::Mistake;
 use crate::quota::{Approver, Quota};
 use crate::resource::{Access, Glob, Hit, Location, Part, Pattern, Stance, Touch};
@@ -23,10 +24,11 @@ pub(super) struct Route {
     /// Whether `touches` counts what is read in passing, or goes with a folder that is deleted.
     counts_swept: bool,
     pub when: Option<Expression>,
-    pub scopes: Option<Vec<Scope>>,
+    /// What a route that asks leaves alone.
+    pub except: Vec<Pattern>,
+    pub offering: Offering,
     pub answer_within: Option<Duration>,
     pub commit_within: Option<Duration>,
-    pub grant_for: Option<Duration>,
     pub escalate_after: Option<Duration>,
     pub confirm_above: Option<u64>,
     approvers: Vec<Approver>,
@@ -51,6 +53,9 @@ impl Route {
             return Err(wrong("cannot lift the class `credential`")
                 .help("that takes a validator, and none can be configured"));
         }
+        if file.except.is_some() && file.control != Control::Approve {
+            return Err(wrong("cannot have `except`").help("it is for a route that asks"));
+        }
         let quorum = file.quorum.as_ref().map_or(1, |quorum| *quorum.get_ref());
         if quorum == 0 {
             return Err(
@@ -74,11 +79,11 @@ impl Route {
             touches: file.touches.as_ref().map(|list| loader.patterns(list, stance)).transpose()?,
             counts_swept: file.swept.unwrap_or(true),
             when: file.when.as_ref().map(condition).transpose()?,
-            scopes: file.scopes.clone(),
+            except: loader.patterns(file.except.as_deref().unwrap_or_default(), Stance::Allow)?,
+            offering: Offering::new(&file.scopes, &file.grant_for)?,
             answer_within: file.answer_within.as_ref().map(window).transpose()?,
             commit_within: file.commit_within.as_ref().map(window).transpose()?,
             approvers: approvers.into_iter().map(approver).collect::<Result<_, _>>()?,
-            grant_for: file.grant_for.as_ref().map(window).transpose()?,
             escalate_to: file
                 .escalate_to
                 .iter()
@@ -103,7 +108,14 @@ impl Route {
 
     /// A route that allows must cover all of a part; one that restricts need only meet it, by `least`.
     pub fn applies_to(&self, part: &Part, root: &Location, least: Hit) -> bool {
-        let Some(patterns) = &self.touches else { return self.names_class(part.class) };
+        let is_excepted = |touch: &Touch| self.except.iter().any(|it| it.covers(touch, root));
+        let is_left_alone = match &part.command {
+            Some(command) => self.except.iter().any(|it| it.covers_command(command)),
+            None => !part.touches.is_empty() && part.touches.iter().all(is_excepted),
+        };
+        let Some(patterns) = self.touches.as_ref().filter(|_| !is_left_alone) else {
+            return !is_left_alone && self.names_class(part.class);
+        };
         let mut touches =
             part.touches.iter().filter(|touch| touch.access > Access::Mention).peekable();
         let counts = |it: &Touch| {
@@ -129,7 +141,10 @@ impl Route {
             }
             (_, command) => patterns.iter().any(|pattern| {
                 command.as_ref().is_some_and(|command| pattern.hits_command(command))
-                    || part.touches.iter().any(|it| counts(it) && pattern.hits(it, root) >= least)
+                    || part
+                        .touches
+                        .iter()
+                        .any(|it| counts(it) && pattern.hits(it, root) >= least && !is_excepted(it))
             }),
         };
         touched && self.names_class(part.class)

@@ -10,7 +10,6 @@ use super::authorize::Question;
 use super::file::Control;
 use super::reading::distinct;
 use super::route::Route;
-use super::verdict::default_scopes;
 use super::{Ask, Call, Denial, Policy, Reading, Verdict};
 use crate::grant::Rule;
 use crate::quota::Quota;
@@ -74,7 +73,7 @@ impl Policy {
             }
         }
         if !questions.is_empty() {
-            return ask(call, reading, &matches, &questions, is_insisted);
+            return ask(self, call, reading, &matches, &questions, is_insisted);
         }
         let why = match with(Control::Allow).next() {
             Some(found) => format!("route `{}`", found.route.name),
@@ -148,6 +147,7 @@ impl Match<'_> {
 }
 
 fn ask(
+    policy: &Policy,
     call: &Call<'_>,
     reading: &Reading<'_>,
     matches: &[Match<'_>],
@@ -179,19 +179,18 @@ fn ask(
     let is_repeatable = |q: &Question<'_>| q.part.command.as_ref().is_none_or(|c| c.is_repeatable);
     let is_once = is_once || !questions.iter().all(is_repeatable);
     let needs = questions.iter().filter(|_| !is_once).flat_map(|it| it.needs(&reading.place.root));
-    let chosen: Vec<_> = routes().filter_map(|route| route.scopes.as_deref()).collect();
-    let is_offered = |scope: &Scope| match scope {
-        Scope::Once => true,
-        _ if is_once => false,
-        Scope::Resource if asks.is_empty() => false,
-        _ if chosen.is_empty() => default_scopes(reading.class()).contains(scope),
-        _ => chosen.iter().all(|scopes| scopes.contains(scope)),
-    };
+    let (of_routes, of_roles) =
+        (routes().map(|it| &it.offering), reading.roles.iter().map(|(_, it)| &it.offering));
+    let (mut scopes, grant_for) =
+        policy.offer(reading.class(), &Vec::from_iter(of_routes), &Vec::from_iter(of_roles));
+    scopes.retain(|scope| {
+        *scope == Scope::Once || !(is_once || (*scope == Scope::Resource && asks.is_empty()))
+    });
     Verdict::Ask(Box::new(Ask {
         why: questions.first().map(|question| question.why.clone()).unwrap_or_default(),
-        scopes: Scope::ALL.iter().copied().filter(is_offered).collect(),
+        scopes,
         needs: needs.collect(),
-        grant_for: routes().filter_map(|r| r.grant_for).min().unwrap_or(Ask::GRANT_FOR),
+        grant_for,
         escalate_after: routes().filter_map(|r| r.escalate_after).min(),
         confirm_above: routes().filter_map(|r| r.confirm_above).min().unwrap_or(Ask::CONFIRM_ABOVE),
         asks,

@@ -12,7 +12,7 @@ use super::{BuiltIn, FileEdit};
 use crate::envelope::Executor;
 use crate::mistake::Mistake;
 use crate::resource::{Binding, Kind, Location};
-use crate::secret::pointer;
+use crate::secret::{overlap, pointer};
 use crate::{hash, json};
 
 #[derive(Debug)]
@@ -104,10 +104,15 @@ impl Tool {
         self.bindings.iter().any(|binding| binding.yields(kind))
     }
 
+    /// Whether it takes a command or SQL, which says what it does.
+    pub(super) fn has_class_by_call(&self) -> bool {
+        [Kind::Command, Kind::Table].into_iter().any(|kind| self.yields(kind))
+    }
+
     /// Whether a call can turn out to have a higher class than the tool.
     pub(super) fn may_rise(&self) -> bool {
         self.executor != Executor::Caller
-            || [Kind::Command, Kind::Table].into_iter().any(|kind| self.yields(kind))
+            || self.has_class_by_call()
             || (self.yields(Kind::Path) && self.class > Some(Class::Read))
     }
 
@@ -138,9 +143,6 @@ fn secret(
     bindings: &[Binding],
     schema: Option<&Schema>,
 ) -> Result<Vec<String>, Mistake> {
-    let overlap = |a: &str, b: &str| {
-        [(a, b), (b, a)].iter().any(|(a, b)| format!("{a}/").starts_with(&format!("{b}/")))
-    };
     // A slip would leave the real argument in the clear.
     let closed = schema
         .map(|it| &it.source)

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use countersign_types::{Class, Reason, Scope, Status};
+use countersign_types::{Reason, Scope, Status};
 
 use crate::grant::Need;
 use crate::quota::Quota;
@@ -89,13 +89,5 @@ impl Denial {
 
     pub(super) fn about(self, resource: Option<String>) -> Self {
         Self { resource, ..self }
-    }
-}
-
-pub(super) fn default_scopes(class: Class) -> &'static [Scope] {
-    match class {
-        Class::Read | Class::ReversibleWrite => Scope::ALL,
-        Class::IrreversibleWrite => &[Scope::Once, Scope::Call, Scope::Resource],
-        Class::External | Class::Credential => &[Scope::Once],
     }
 }

@@ -1,6 +1,6 @@
 //! The engine against a second, simple reading of the rules, and the laws that any policy obeys.
 
-use countersign_core::policy::Verdict;
+use countersign_core::policy::{Platform, Verdict, widenings};
 use countersign_types::Class;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -89,7 +89,7 @@ fn calls() -> impl Strategy<Value = Vec<Call>> {
     prop::collection::vec(call.prop_map(|(tool, paths, amount)| Call { tool, paths, amount }), 20)
 }
 
-fn verdicts(role: &Role, routes: &[Route], calls: &[Call]) -> Vec<Verdict> {
+fn source(role: &Role, routes: &[Route]) -> String {
     let paths = |patterns: &[String]| {
         json!(patterns.iter().map(|p| format!("path:{p}")).collect::<Vec<_>>())
     };
@@ -110,7 +110,11 @@ fn verdicts(role: &Role, routes: &[Route], calls: &[Call]) -> Vec<Verdict> {
         source.extend(touches.as_ref().map(|touches| format!("touches = ['path:{touches}']\n")));
         source.extend(over.map(|over| format!("when = 'args.amount > {over}'\n")));
     }
-    let policy = load(&source);
+    source
+}
+
+fn verdicts(role: &Role, routes: &[Route], calls: &[Call]) -> Vec<Verdict> {
+    let policy = load(&source(role, routes));
     let args = |call: &Call| -> Value {
         call.amount.map_or(
             json!({ "paths": call.paths }),
@@ -228,6 +232,35 @@ proptest! {
         for (before, after) in verdicts(&role, &routes, &calls).iter().zip(verdicts(&role, &more, &calls)) {
             let lifts = extra.control == "allow" && before.why().starts_with("the default for class");
             prop_assert!(leniency(&after) <= leniency(before) || lifts, "{:?} became {:?}", before, after);
+        }
+    }
+
+    /// A call that was blocked has no verdict to be wider than.
+    #[test]
+    fn no_widening_goes_unsaid(role in role(), other in role(), routes in routes(), extra in route(), part in 0..12, calls in calls()) {
+        let (mut changed, mut rerouted) = (role.clone(), routes.clone());
+        match (part, rerouted.first_mut()) {
+            (0, _) => changed.tools = other.tools,
+            (1, _) => changed.read = other.read,
+            (2, _) => changed.write = other.write,
+            (3, _) => changed.never = other.never,
+            (4, _) => (changed.asks, changed.read_only) = (other.asks, other.read_only),
+            (5, Some(route)) => route.control = extra.control,
+            (6, Some(route)) => route.tool = extra.tool,
+            (7, Some(route)) => route.touches = extra.touches,
+            (8, Some(route)) => route.over = extra.over,
+            (9, Some(route)) => route.quorum = extra.quorum,
+            (10, _) => drop(rerouted.pop()),
+            _ => rerouted.push(extra),
+        }
+        let said = widenings(&source(&role, &routes), &source(&changed, &rerouted), &Platform::default());
+        let signers = |verdict: &Verdict| match verdict {
+            Verdict::Ask(ask) => ask.quotas.iter().map(|it| it.quorum).max(),
+            _ => None,
+        };
+        for (before, after) in verdicts(&role, &routes, &calls).iter().zip(verdicts(&changed, &rerouted, &calls)) {
+            let is_wider = leniency(&after) > leniency(before) || signers(&after).is_some_and(|now| Some(now) < signers(before));
+            prop_assert!(!is_wider || before.word() == "blocked" || !said.is_empty(), "{:?} became {:?}", before, after);
         }
     }
 

@@ -21,19 +21,7 @@ pub(crate) struct Order<'a> {
 /// What passes between a caller and an upstream while an action runs.
 #[derive(Clone, Debug, Default)]
 pub struct Relay {
-    pub traceparent: Option<String>,
     pub progress: Option<mpsc::Sender<Progress>>,
-}
-
-impl Relay {
-    /// W3C Trace Context says to ignore a malformed value.
-    pub fn traced(traceparent: Option<&str>) -> Self {
-        let is_hex =
-            |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        let length = |field: &str| if is_hex(field) { field.len() } else { 0 };
-        let sound = traceparent.filter(|text| text.split('-').map(length).eq([2, 32, 16, 2]));
-        Self { traceparent: sound.map(str::to_owned), progress: None }
-    }
 }
 
 impl<'a> Order<'a> {

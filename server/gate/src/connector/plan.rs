@@ -4,6 +4,7 @@ use countersign_core::action::Detail;
 use countersign_core::claim::Hold;
 use countersign_core::envelope::Versions;
 use countersign_core::json;
+use countersign_core::trace::Trace;
 use countersign_types::{ActionId, Digest, Preview};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -44,6 +45,8 @@ pub(crate) struct Intent {
 pub(crate) struct Execution {
     /// `None` for a lookup.
     pub action: Option<ActionId>,
+    /// What to pass on to the target.
+    pub trace: Option<Trace>,
     notes: mpsc::Sender<Note>,
     _permit: Permit,
 }
@@ -71,9 +74,13 @@ impl Outcome {
 }
 
 impl Execution {
-    pub fn new(permit: Permit, action: Option<ActionId>) -> (Self, mpsc::Receiver<Note>) {
+    pub fn new(
+        permit: Permit,
+        action: Option<ActionId>,
+        trace: Option<Trace>,
+    ) -> (Self, mpsc::Receiver<Note>) {
         let (notes, receiver) = mpsc::channel(1);
-        (Self { action, notes, _permit: permit }, receiver)
+        (Self { action, trace, notes, _permit: permit }, receiver)
     }
 
     /// True once `intent` is durable, in an action that is still running.

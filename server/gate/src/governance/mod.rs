@@ -1,7 +1,10 @@
 //! Changes to the gate itself. Each is an action that an admin must sign, and the gate commits.
 
 mod policy;
+mod replay;
 mod tools;
+mod trial;
+mod workbench;
 
 use std::time::Duration;
 
@@ -11,13 +14,17 @@ use countersign_core::lifecycle::Event;
 use countersign_core::policy::{Ask, Definitions};
 use countersign_core::quota::{Approver, Quota};
 use countersign_core::{hash, json};
-use countersign_store::{Change, Index, InstalledPolicy};
-use countersign_types::{ActionId, Class, Count, Preview, Status, Tenant, Timestamp, Undo};
+use countersign_store::{Change, Index};
+use countersign_types::governing::Version;
+use countersign_types::{ActionId, Class, Count, Preview, Status, Tenant, Undo};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use self::policy::Offered;
+pub use self::policy::{Comparison, Offered};
+pub(crate) use self::replay::Replays;
+pub use self::replay::{Replayed, Shift, USUAL_CALLS};
 pub(crate) use self::tools::in_force;
+pub use self::workbench::Submitted;
 use crate::connector::{Outcome, Plan};
 use crate::error::ATTEMPTS;
 use crate::{Error, Gate, Result, random};
@@ -34,32 +41,63 @@ struct Amendment {
     tools: Definitions,
 }
 
-/// How one kind of amendment is named on its card.
-struct Motion {
+/// How an amendment is named on its card.
+struct Motion<'a> {
     tool: &'static str,
-    by: &'static str,
-    why: &'static str,
+    by: &'a str,
+    why: &'a str,
 }
 
 /// An amendment with what its card shows.
 struct Draft {
     amendment: Amendment,
-    title: String,
-    changes: Vec<countersign_types::Change>,
+    preview: Preview,
+    quotas: Vec<Quota>,
 }
 
-pub(crate) fn quotas() -> Vec<Quota> {
-    vec![Quota::one_of(vec![Approver::Admin])]
+impl Draft {
+    fn new(
+        amendment: Amendment,
+        title: String,
+        changes: Vec<countersign_types::Change>,
+        quotas: Vec<Quota>,
+    ) -> Self {
+        Self {
+            amendment,
+            preview: Preview::measured(title, Count::lines(&changes), Undo::NotKept, changes),
+            quotas,
+        }
+    }
+}
+
+fn admins(quorum: usize) -> Vec<Quota> {
+    vec![Quota { quorum, ..Quota::one_of(vec![Approver::Admin]) }]
+}
+
+fn amendment_of(action: &Action) -> Result<Amendment> {
+    serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)
 }
 
 impl Gate {
+    /// Who must sign, as things stand now.
+    pub(crate) async fn amendment_quotas(&self, action: &Action) -> Result<Vec<Quota>> {
+        let mut quotas = action.proposal.quotas.clone();
+        quotas.extend(match amendment_of(action)?.policy {
+            Some(source) => self.compare(&action.envelope().tenant, &source).await?.quotas,
+            None => admins(1),
+        });
+        Ok(quotas)
+    }
+
     pub(crate) fn amendment_plan(&self, action: &Action) -> Result<Plan> {
-        let amendment =
-            serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)?;
-        let (gate, tenant) = (self.clone(), action.envelope().tenant.clone());
-        let version = action.envelope().policy_version;
+        let (gate, amendment, envelope) =
+            (self.clone(), amendment_of(action)?, action.envelope().clone());
         Ok(Plan::unmeasured(move |_| async move {
-            match gate.amend(&tenant, version, &amendment).await {
+            let (at, origin) = (
+                (&envelope.tenant, envelope.policy_version),
+                (&*envelope.agent, Some(envelope.action)),
+            );
+            match gate.amend(at, &amendment, origin).await {
                 Ok(Some(version)) => Outcome::success(&json!({ "version": version })),
                 Ok(None) => Outcome::TargetChanged,
                 Err(error) => Outcome::Unknown(error.to_string()),
@@ -70,70 +108,97 @@ impl Gate {
     /// Returns the policy's version afterwards; `None` if it was no longer `version`.
     async fn amend(
         &self,
-        tenant: &Tenant,
-        version: i64,
-        amendment: &Amendment,
+        (tenant, version): (&Tenant, i64),
+        Amendment { policy, tools }: &Amendment,
+        (author, action): (&str, Option<ActionId>),
     ) -> Result<Option<i64>> {
-        let Amendment { policy, tools } = amendment;
-        let after = version + i64::from(policy.is_some());
+        let number = version + i64::from(policy.is_some());
         let kind = if policy.is_some() { "policy.installed" } else { "tools.accepted" };
-        let payload = json!({ "version": after, "policy": policy, "tools": tools });
+        let payload =
+            json!({ "version": number, "policy": policy, "tools": tools, "action": action });
+        let news = policy
+            .as_ref()
+            .and(action)
+            .map(|_| format!("Version {number} of the policy is in force"));
         for _ in 0..ATTEMPTS {
             let (epoch, in_force) = self.store().epoch(tenant).await?;
             if in_force != version {
                 return Ok(None);
             }
-            let installed = policy.clone().map(|source| InstalledPolicy { version: after, source });
+            let version = Version { number, at: self.now(), author: author.to_owned(), action };
             let upstreams = tools::accepting(self.store().upstreams(tenant).await?, tools);
-            let upstreams = upstreams.into_iter().map(Change::SaveUpstream);
-            let changes: Vec<_> = upstreams.chain(installed.map(Change::InstallPolicy)).collect();
-            if self.change((tenant, epoch), &changes, kind, &payload).await? {
-                return Ok(Some(after));
+            let installed = policy.clone().map(|source| Change::InstallPolicy(version, source));
+            let changes: Vec<_> =
+                upstreams.into_iter().map(Change::SaveUpstream).chain(installed).collect();
+            if self
+                .change_telling(
+                    (tenant, epoch),
+                    &changes,
+                    (kind, &payload),
+                    news.as_deref().map(|it| (it, "policy")),
+                )
+                .await?
+            {
+                return Ok(Some(number));
             }
         }
         Err(Error::Contended)
     }
 
-    /// Leaves `draft` as the only motion of its kind that waits.
-    async fn put_forward(
+    /// The changes to the gate that wait.
+    async fn motions(&self, tenant: &Tenant) -> Result<Vec<Action>> {
+        let mut motions = Vec::new();
+        for item in self.search_queue(tenant, "class:credential").await?.items {
+            let open = self.current(tenant, item.id).await.map(|stored| stored.action);
+            motions.extend(open.ok().filter(|it| {
+                it.envelope().executor == Executor::Gate && it.status() == Status::NeedsApproval
+            }));
+        }
+        Ok(motions)
+    }
+
+    /// Cancels the others of its kind from the same source. Returns the one that waits with `wanted`, if one does.
+    async fn keep_only(
         &self,
-        (tenant, version): (&Tenant, i64),
-        motion: &Motion,
-        draft: Option<Draft>,
+        at: (&Tenant, i64),
+        motion: &Motion<'_>,
+        wanted: Option<&Amendment>,
     ) -> Result<Option<ActionId>> {
-        let wanted = draft.map(|draft| self.motion(tenant, version, motion, draft));
-        let content =
-            |action: &Action| (action.envelope().args_hash, action.envelope().policy_version);
-        let mut waiting = None;
-        for id in self.store().due_by(tenant, Timestamp::END).await? {
-            let Ok(mut open) = self.current(tenant, id).await.map(|stored| stored.action) else {
+        let (wanted, mut waiting) =
+            (wanted.map(|it| (hash::sha256(json::text(it).get()), at.1)), None);
+        for mut open in self.motions(at.0).await? {
+            let envelope = open.envelope();
+            if (&*envelope.tool, &*envelope.agent) != (motion.tool, motion.by) {
                 continue;
-            };
-            let is_of_its_kind = open.envelope().executor == Executor::Gate
-                && open.envelope().tool == motion.tool
-                && open.status() == Status::NeedsApproval;
-            if is_of_its_kind && wanted.as_ref().map(content) == Some(content(&open)) {
-                waiting = Some(id);
-            } else if is_of_its_kind {
+            } else if wanted == Some((envelope.args_hash, envelope.policy_version)) {
+                waiting = Some(open.id());
+            } else {
                 self.advance(&mut open, Event::Cancel, Detail::default(), None).await?;
             }
         }
-        let (None, Some(action)) = (waiting, wanted) else { return Ok(waiting) };
+        Ok(waiting)
+    }
+
+    async fn put_forward(
+        &self,
+        (tenant, version): (&Tenant, i64),
+        motion: &Motion<'_>,
+        draft: Draft,
+    ) -> Result<ActionId> {
+        let action = self.motion(tenant, version, motion, draft);
         self.store().write(self.first_write(&action, Index::default())).await?;
         self.announce(&action);
-        Ok(Some(action.id()))
+        Ok(action.id())
     }
 
     fn motion(
         &self,
         tenant: &Tenant,
         policy_version: i64,
-        motion: &Motion,
-        draft: Draft,
+        motion: &Motion<'_>,
+        Draft { amendment, preview, quotas }: Draft,
     ) -> Action {
-        let (now, args) = (self.now(), json::text(&draft.amendment));
-        let count = Count::lines(&draft.changes);
-        let preview = Preview::measured(draft.title, count, Undo::Kept, draft.changes);
+        let (now, args) = (self.now(), json::text(&amendment));
         let envelope = Envelope {
             action: ActionId(random::id(now)),
             tenant: tenant.clone(),
@@ -166,13 +231,13 @@ impl Gate {
             why: motion.why.to_owned(),
             at_issue: Vec::new(),
             preview: Some(preview),
-            quotas: quotas(),
+            quotas,
             escalate_at: None,
             confirm_count: None,
             overspent: None,
             turn: None,
             agent_says: None,
-            traceparent: None,
+            trace: None,
         };
         let step = Step { status: Status::NeedsApproval, at: now, detail: Detail::default() };
         Action::new(proposal, step)

@@ -14,7 +14,7 @@ use futures_util::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{Amendment, Draft, Motion};
+use super::{Amendment, Draft, Motion, admins};
 use crate::authority::Authority;
 use crate::connector::Mcp;
 use crate::error::ATTEMPTS;
@@ -23,7 +23,7 @@ use crate::{Error, Gate, Result};
 const LIST_EVERY: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 
-const MOTION: Motion = Motion {
+const MOTION: Motion<'_> = Motion {
     tool: "accept tools",
     by: "an upstream server",
     why: "no agent has a new or changed tool until it is accepted",
@@ -168,10 +168,12 @@ impl Gate {
             _ => format!("Accept the definitions of {}", counted(tools.len() as u64, "tool")),
         };
         let amendment = Amendment { policy: None, tools };
-        let draft = (!changes.is_empty()).then_some(Draft { amendment, title, changes });
-        if let Some(id) =
-            self.put_forward((tenant, authority.policy_version), &MOTION, draft).await?
-        {
+        let (at, wanted) =
+            ((tenant, authority.policy_version), (!changes.is_empty()).then_some(&amendment));
+        if self.keep_only(at, &MOTION, wanted).await?.is_none() && wanted.is_some() {
+            let id = self
+                .put_forward(at, &MOTION, Draft::new(amendment, title, changes, admins(1)))
+                .await?;
             tracing::warn!(
                 "an upstream's tools have changed, and wait for an admin at {}",
                 self.url_of(id)

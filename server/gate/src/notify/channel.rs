@@ -1,7 +1,6 @@
 //! Where notices go, and how each service takes them.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use countersign_core::quota::Approver;
 use countersign_core::quota::Quota;
@@ -12,12 +11,9 @@ use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use standardwebhooks::Webhook;
-use url::Url;
 
-use crate::secrets::{redact, root_cause};
-use crate::web;
-
-const SEND_WITHIN: Duration = Duration::from_secs(20);
+use crate::secrets::redact;
+use crate::web::{self, SEND_WITHIN};
 
 #[derive(Clone, Debug)]
 pub struct Channel {
@@ -42,7 +38,8 @@ impl Medium {
     /// The error is the likely fix.
     pub fn webhook(secret: SecretString) -> Result<Self, &'static str> {
         let is_sound =
-            secret.expose_secret().len() >= 32 && Webhook::new(secret.expose_secret()).is_ok();
+            secret.expose_secret().trim_start_matches("whsec_").trim_end_matches('=').len() >= 32
+                && Webhook::new(secret.expose_secret()).is_ok();
         is_sound
             .then_some(Self::Webhook { secret })
             .ok_or("make one with `echo whsec_$(openssl rand -base64 32)`")
@@ -106,22 +103,7 @@ impl Channel {
     }
 
     async fn send(&self, headers: &[(&str, &str)], body: String) -> Result<(), String> {
-        let url = Url::parse(self.url.expose_secret()).map_err(|it| it.to_string())?;
-        let secrets =
-            self.headers.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
-        let headers: Result<_, _> = secrets
-            .chain(headers.iter().copied())
-            .map(|(name, it)| web::header(name, it))
-            .collect();
-        let request = web::client(&url).map_err(|it| root_cause(&it))?.post(url).headers(headers?);
-        let status = request
-            .timeout(SEND_WITHIN)
-            .body(body)
-            .send()
-            .await
-            .map_err(|it| root_cause(&it.without_url()))?
-            .status();
-        status.is_success().then_some(()).ok_or_else(|| format!("it answered {status}"))
+        web::post(&self.url, &self.headers, headers, body).await
     }
 
     async fn mail(
@@ -131,14 +113,29 @@ impl Channel {
         subject: &str,
         text: &str,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let message = Message::builder()
-            .from(from.clone())
-            .message_id(None)
-            .subject(format!("Countersign: {subject}"));
-        let message = to.iter().cloned().fold(message, |message, to| message.to(to));
-        let message = message.header(ContentType::TEXT_PLAIN).body(text.to_owned())?;
         let server = AsyncSmtpTransport::<Tokio1Executor>::from_url(self.url.expose_secret())?
             .build::<Tokio1Executor>();
-        Ok(server.send(message).await.map(drop)?)
+        let mut refusals = Vec::new();
+        // One message each, since a server that refuses one address takes the message for none.
+        for address in to {
+            let message =
+                Message::builder().from(from.clone()).to(address.clone()).message_id(None);
+            let message =
+                message.subject(format!("Countersign: {subject}")).header(ContentType::TEXT_PLAIN);
+            match server.send(message.body(text.to_owned())?).await {
+                Err(refusal) if refusal.is_permanent() => {
+                    refusals.push(format!("{address}: {refusal}"))
+                }
+                sent => drop(sent?),
+            }
+        }
+        match refusals.len() {
+            0 => {}
+            all if all == to.len() => return Err(refusals.join("; ").into()),
+            _ => {
+                tracing::warn!("mail was refused for {}", redact([&self.url], &refusals.join("; ")))
+            }
+        }
+        Ok(())
     }
 }

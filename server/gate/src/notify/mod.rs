@@ -2,12 +2,14 @@
 
 mod channel;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use countersign_core::action::{Action, Step};
 use countersign_core::envelope::Envelope;
 use countersign_core::json;
 use countersign_core::log::{Entry, rfc3339};
+use countersign_core::quota::Quota;
 use countersign_store::{Notice, Outgoing};
 use countersign_types::words::grouped;
 use countersign_types::{Status, Timestamp};
@@ -50,6 +52,7 @@ impl Gate {
                 "id": action.id(), "url": self.url_of(action.id()), "status": step.status, "tenant": tenant,
                 "agent": agent, "role": role, "tool": tool_hash.map(|_| tool), "class": class,
                 "size": views::measured_size(action), "envelope_hash": action.envelope_hash,
+                "traceparent": self.onward_trace(action).map(|it| it.parent),
             });
             let body = json!({ "type": event, "timestamp": rfc3339(step.at), "data": data });
             Notice { channel: name.clone(), body: json::text(&body).to_string() }
@@ -130,12 +133,16 @@ impl Gate {
             let (agent, url) = (field("agent")?, field("url")?);
             Some((true, format!("{lead}: {tool}{size}, from agent {agent}\n{url}\n")))
         };
-        let mut lines: Vec<_> = taken.iter().filter_map(line).collect();
-        // No flood of actions can push an alert out of the list.
-        lines.sort_by_key(|(is_action, _)| *is_action);
-        let mut lines: Vec<_> = lines.into_iter().map(|(_, line)| line).collect();
-        let more = lines.len().saturating_sub(LISTED) as u64;
-        lines.truncate(LISTED);
+        let (actions, mut alerts): (Vec<_>, Vec<_>) =
+            taken.iter().filter_map(line).partition(|(is_action, _)| *is_action);
+        let mut seen = HashSet::new();
+        alerts.retain(|(_, line)| seen.insert(line.clone()));
+        let more = actions.len().saturating_sub(LISTED) as u64;
+        let mut lines: Vec<_> = alerts
+            .into_iter()
+            .chain(actions.into_iter().take(LISTED))
+            .map(|(_, line)| line)
+            .collect();
         lines.extend(
             (more > 0).then(|| format!("And {} more\n{}\n", grouped(more), self.0.public_url)),
         );
@@ -145,7 +152,12 @@ impl Gate {
     pub async fn test_channel(&self, name: &str) -> Result<()> {
         let unknown = || Error::NotFound(format!("the configuration has no [notify.{name}]"));
         let (channel, now) = (self.0.channels.get(name).ok_or_else(unknown)?, self.now());
-        let Timestamp(millis) = now;
+        let (Timestamp(millis), people) = (now, self.people(&channel.tenant).await?);
+        for quota in channel.to.iter().map(|to| Quota::one_of(vec![to.clone()])) {
+            if !people.iter().any(|person| quota.admits(person)) {
+                tracing::warn!("`to` is for what needs {quota}, and nobody could give that");
+            }
+        }
         let sent = match channel.is_for_people() {
             true => {
                 channel

@@ -78,6 +78,9 @@ impl Gate {
                 grouped(wanted)
             )));
         }
+        if scope == Scope::Policy {
+            Box::pin(self.policy_allowing(&action)).await?;
+        }
         let read_ms = shown.and_then(|shown| self.read_ms(&approver, &action, &shown));
         Ok((
             Purpose::approve(&approver, &[(envelope, scope)]),
@@ -161,10 +164,25 @@ impl Gate {
             let detail =
                 Detail { by, signature: Some(signature.clone()), read_ms, ..Detail::default() };
             if self.advance(&mut action, Event::Sign { enough }, detail, Some(epoch)).await? {
-                return self.commit_if_own(&action).await;
+                return Box::pin(self.follow_up(&action)).await;
             }
         }
         Err(Error::Contended)
+    }
+
+    async fn follow_up(&self, action: &Action) -> Result<()> {
+        let mut scopes = action
+            .signatures()
+            .map(|it| it.statement.scope_of(action.envelope_hash))
+            .zip(action.signed_by());
+        let chosen = scopes
+            .find(|(scope, _)| *scope == Some(Scope::Policy))
+            .filter(|_| action.status() == Status::Approved);
+        drop(scopes);
+        match chosen {
+            Some((_, signer)) => self.propose_allowing(action, signer).await.map(drop),
+            None => self.commit_if_own(action).await,
+        }
     }
 
     /// The operator's own action has no agent to ask for the commit.

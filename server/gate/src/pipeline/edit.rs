@@ -1,19 +1,25 @@
 //! A person edits an action's arguments. That is a new action of the same agent, judged and measured
 //! afresh, which always asks. The first is sent back with word of it.
 
+use std::time::Duration;
+
 use countersign_core::action::{Action, Detail, Revision};
 use countersign_core::envelope::Executor;
 use countersign_core::json;
 use countersign_core::lifecycle::Event;
 use countersign_core::secret::Secrets;
+use countersign_store::Change;
 use countersign_types::escape::is_hidden;
 use countersign_types::view::{Editing, Field, Person};
-use countersign_types::{ActionId, Status};
-use serde_json::{Map, Value};
+use countersign_types::{ActionId, Source, Status};
+use serde_json::{Map, Value, json};
 
-use super::{Label, Propose};
+use super::{Label, Propose, retry};
 use crate::error::ATTEMPTS;
-use crate::{Error, Gate, Relay, Result, views};
+use crate::{Error, Gate, Result, views};
+
+/// After its windows, longer than any retry can join it.
+const LOOKED_UP_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Why its arguments cannot be edited, if they cannot.
 pub(crate) fn uneditable(action: &Action) -> Option<&'static str> {
@@ -21,9 +27,11 @@ pub(crate) fn uneditable(action: &Action) -> Option<&'static str> {
     if envelope.agent_id.is_none() || envelope.undoes.is_some() {
         return Some("it has no arguments of an agent's");
     }
-    let is_unmeasurable = envelope.executor == Executor::Caller && !envelope.versions.is_empty();
-    is_unmeasurable
-        .then_some("only its agent can look at the files again; send it back with feedback")
+    let is_supplied =
+        action.proposal.preview.as_ref().is_some_and(|it| it.source != Source::Measured);
+    let is_pinned = envelope.executor == Executor::Caller && !envelope.versions.is_empty();
+    (is_supplied || is_pinned)
+        .then_some("only its agent can measure it again; send it back with feedback")
 }
 
 /// The arguments that have no secret in them. A form would change some characters, or hide them,
@@ -76,31 +84,58 @@ impl Gate {
             cwd: envelope.cwd.clone(),
             root: envelope.root.clone(),
             revises: Some((id, person.name.clone())),
-            relay: Relay::traced(original.proposal.traceparent.as_deref()),
+            trace: original.proposal.trace.clone(),
             ..Propose::default()
         };
         let caller = self
             .deputy(&envelope.tenant, envelope.agent_id.ok_or_else(Error::no_such_action)?)
             .await?;
         let new = Box::pin(self.propose(caller.clone(), &request)).await?;
-        if !matches!(new.status, Status::NeedsApproval | Status::Approved) {
-            let rule = self.current(&envelope.tenant, new.id).await?.action.proposal.why;
-            let rule = if new.reason.is_some() && !new.message.contains(&rule) {
-                format!(" Rule: {rule}")
-            } else {
-                String::new()
-            };
+        let (status, message) = (new.status, &new.message);
+        let edited = self.current(&envelope.tenant, new.id).await?.action;
+        if new.repeat {
+            return Err(Error::Conflict(format!(
+                "its agent has made that very call already, and it is {status}"
+            )));
+        } else if status != Status::NeedsApproval {
+            let rule = Some(&edited.proposal.why).filter(|rule| !message.contains(*rule));
+            let rule = rule.map(|rule| format!(" Rule: {rule}")).unwrap_or_default();
             return Err(Error::Forbidden(format!(
-                "with these arguments it is {}. {}{rule}",
-                new.status, new.message
+                "with these arguments it is {status}. {message}{rule}"
             )));
         }
-        let replaced =
-            self.replace(&person, id, Revision { id: new.id, changes: changes.into() }).await;
-        if replaced.is_err() && !new.repeat {
+        let replaced = async {
+            self.note_edit(&edited, &person).await?;
+            self.replace(&person, id, Revision { id: new.id, changes: changes.into() }).await
+        };
+        let replaced = replaced.await;
+        if replaced.is_err() {
             self.cancel(&caller, new.id).await?;
         }
         replaced.map(|()| new.id)
+    }
+
+    /// The new epoch makes every gate look this call up, even where the policy allows it.
+    async fn note_edit(&self, edited: &Action, by: &Person) -> Result<()> {
+        let until = edited.deadline().unwrap_or_default()
+            + edited.envelope().commit_within()
+            + LOOKED_UP_FOR;
+        let change = [Change::NoteEdit { call_hash: retry::call_hash(edited.envelope()), until }];
+        let payload = json!({ "action": edited.id(), "by": by.name });
+        for _ in 0..ATTEMPTS {
+            if self
+                .change(
+                    (&by.tenant, self.epoch(&by.tenant).await?),
+                    &change,
+                    "call.edited",
+                    &payload,
+                )
+                .await?
+            {
+                return Ok(());
+            }
+        }
+        Err(Error::Contended)
     }
 
     async fn replace(&self, person: &Person, id: ActionId, revision: Revision) -> Result<()> {

@@ -201,7 +201,7 @@ impl Gate {
         let (connector, relay) = (self.connector(name)?, &Relay::default());
         let mut order = Order { call: *call, tool, sealed: None, relay, reading, policy: None };
         let plan = connector.preview(&mut order).await.map_err(|_| failed("could not be made"))?;
-        let (execution, _) = Execution::new(permit, None);
+        let (execution, _) = Execution::new(permit, None, None);
         match (plan.effect)(execution).await {
             Outcome::Succeeded(result) if result.get().len() > MAX_LOOKUP_BYTES => {
                 Err(failed("gave more than 256 KiB"))

@@ -8,6 +8,7 @@ use countersign_core::envelope::Envelope;
 use countersign_core::hash::sha256;
 use countersign_core::json;
 use countersign_core::lifecycle::{self, Event};
+use countersign_core::mistake::excerpt;
 use countersign_store::{ActionWrite, Written};
 use countersign_types::{Class, Reason, Timestamp};
 use serde_json::json;
@@ -74,7 +75,8 @@ impl Gate {
             Written::Done => self.announce(&action),
             written => return Ok(Spent::Not(Box::new(action), written)),
         }
-        let (execution, mut notes) = Execution::new(permit, Some(action.id()));
+        let (execution, mut notes) =
+            Execution::new(permit, Some(action.id()), self.onward_trace(&action));
         let mut effect = (plan.effect)(execution);
         let outcome = loop {
             tokio::select! {
@@ -91,7 +93,16 @@ impl Gate {
         let (event, detail) = match outcome {
             Outcome::Succeeded(whole) => (Event::Succeed, giving(whole)),
             Outcome::Erred(whole) => (Event::Fail, giving(whole)),
-            Outcome::TargetChanged => (Event::Void(Reason::TargetChanged), Detail::default()),
+            Outcome::TargetChanged => {
+                let Envelope { resources, versions, .. } = action.envelope();
+                let targets: Vec<_> = if resources.is_empty() {
+                    versions.keys().cloned().collect()
+                } else {
+                    resources.clone()
+                };
+                let changed = Some(excerpt(&targets.join(", or "))).filter(|it| !it.is_empty());
+                (Event::Void(Reason::TargetChanged), Detail { changed, ..Detail::default() })
+            }
             Outcome::Failed(cause) => (Event::Fail, saying(cause)),
             Outcome::Unknown(cause) => (Event::LoseTrack, saying(cause)),
         };

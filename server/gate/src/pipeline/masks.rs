@@ -27,10 +27,7 @@ pub(crate) fn may_reveal(person: &Person, action: &Action) -> bool {
 
 pub(super) fn secrets_of(authority: &Authority, call: &Call<'_>) -> Secrets {
     match &*authority.policy {
-        Ok(policy) => policy
-            .tool(call.tool)
-            .map(|tool| Secrets::at(&tool.secret, call.args))
-            .unwrap_or_default(),
+        Ok(policy) => Secrets::at(policy.secrets_of(call.tool), call.args),
         Err(_) => Secrets::all_of(call.args),
     }
 }

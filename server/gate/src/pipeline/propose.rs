@@ -57,10 +57,12 @@ impl Gate {
                 .as_ref()
                 .map_or_else(|| masks::secrets_of(&caller.authority, &call), |it| it.1.clone());
             let args = self.masked(&secrets, &request.args);
-            let mut examined = match refusal
-                .take()
-                .or_else(|| misfit(&caller, request).map(Verdict::Denied).map(Examined::unread))
-            {
+            let mut examined = match refusal.take().or_else(|| {
+                frozen(&caller, request)
+                    .or_else(|| misfit(&caller, request))
+                    .map(Verdict::Denied)
+                    .map(Examined::unread)
+            }) {
                 Some(refused) => refused,
                 None => self.examine(&caller.authority, &call, context).await,
             };
@@ -130,6 +132,11 @@ fn held(action: Action, until: Timestamp) -> Examined {
         format!("the hold ends when that write is done or rejected, or else at {}", rfc3339(until));
     let refused = Examined::unread(Verdict::Blocked { reason: Reason::Held, why });
     Examined { class, executor, tool_hash, resources, ..refused }
+}
+
+fn frozen(caller: &Caller, request: &Propose) -> Option<Denial> {
+    let target = caller.authority.frozen(&caller.actor, Some(&request.tool))?;
+    Some(Denial::new(Reason::Frozen, format!("the freeze of {target}")))
 }
 
 /// Why the request does not suit whoever executes its tool, if the caller has that tool at all.

@@ -18,7 +18,7 @@ use crate::answer::cause_for_agent;
 use crate::authority::Authority;
 use crate::connector::Plan;
 use crate::runs::Actor;
-use crate::{Error, Gate, Relay, governance};
+use crate::{Error, Gate};
 
 /// The right to execute one action. Only this module makes one, and it cannot be cloned.
 pub(crate) struct Permit(());
@@ -119,20 +119,20 @@ impl Gate {
         // Who must sign comes from the policy afresh, and not from what the action stores.
         let (quotas, plan, charges) = match &actor {
             Some(actor) => self.judge_again(action, actor, authority, request).await?,
-            None => (governance::quotas(), Some(self.amendment_plan(action)?), Vec::new()),
+            None => (
+                self.amendment_quotas(action).await?,
+                Some(self.amendment_plan(action)?),
+                Vec::new(),
+            ),
         };
         let quotas = action.in_force(&quotas);
         if !quota::all_met(&quotas, &signers) {
-            let is_fit = |name: &&String| {
+            let is_fit = |name: &str| {
                 signers
                     .iter()
-                    .any(|it| it.name == **name && quotas.iter().any(|quota| quota.admits(it)))
+                    .any(|it| it.name == name && quotas.iter().any(|quota| quota.admits(it)))
             };
-            let signed = action.steps().filter(|step| step.detail.signature.is_some());
-            return match signed
-                .filter_map(|step| step.detail.by.as_ref())
-                .find(|name| !is_fit(name))
-            {
+            return match action.signed_by().find(|name| !is_fit(name)) {
                 Some(name) => changed(
                     Reason::AuthorityRevoked,
                     format!("The powers or the passkey of {name}, who signed it"),
@@ -173,18 +173,20 @@ impl Gate {
                 format!("The definition of {}, or its connector's target", envelope.tool),
             );
         }
-        let Some(id) = envelope.agent_id else {
-            let Some(original) = self.original_of(action).await? else {
-                return void(Reason::AuthorityRevoked);
-            };
-            return Ok(Some(self.operator_for(&original).await?));
+        let actor = match (envelope.agent_id, self.original_of(action).await?) {
+            (Some(id), _) => self.actor(&envelope.tenant, id, authority).await?,
+            (None, Some(original)) => Some(self.operator_for(&original).await?),
+            (None, None) => None,
         };
-        match self.actor(&envelope.tenant, id, authority).await? {
-            None => changed(
+        let Some(actor) = actor else {
+            return changed(
                 Reason::AuthorityRevoked,
                 format!("The agent {} was revoked, or its run ended", envelope.agent),
-            ),
-            actor => Ok(actor),
+            );
+        };
+        match authority.frozen(&actor, Some(&envelope.tool)) {
+            Some(target) => changed(Reason::Frozen, format!("There was a freeze of {target}")),
+            None => Ok(Some(actor)),
         }
     }
 
@@ -228,10 +230,7 @@ impl Gate {
         let editor = envelope.revises.as_ref().map(|(_, by)| by.as_str());
         let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
         let call = Call { cwd, root, editor, ..actor.call(&envelope.tool, &args) };
-        let relay = &Relay {
-            traceparent: action.proposal.traceparent.clone(),
-            progress: request.and_then(|request| request.relay.progress.clone()),
-        };
+        let relay = &request.map(|request| request.relay.clone()).unwrap_or_default();
         let context = Context {
             found: request.and_then(|request| request.found.as_ref()),
             relay,

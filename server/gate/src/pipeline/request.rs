@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use countersign_core::action::Action;
 use countersign_core::envelope::Versions;
 use countersign_core::resource::{Findings, MAX_PATH_BYTES, Survey};
+use countersign_core::trace::Trace;
 use countersign_types::{ActionId, Digest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,8 @@ pub struct Propose {
     /// The caller can execute nothing itself, as over MCP.
     #[serde(skip)]
     pub is_for_gate: bool,
+    #[serde(skip)]
+    pub trace: Option<Trace>,
     #[serde(skip)]
     pub relay: Relay,
 }

@@ -3,7 +3,7 @@
 use countersign_core::action::Action;
 use countersign_core::envelope::{Envelope, Executor, Versions};
 use countersign_core::hash::{canonical, sha256_of_parts};
-use countersign_core::lifecycle;
+use countersign_core::{claim, lifecycle};
 use countersign_store::Index;
 use countersign_types::{Class, Digest, Reason, Status};
 
@@ -40,7 +40,9 @@ impl Gate {
         let key = request.idempotency_key.as_ref();
         let key = key.map(|key| sha256_of_parts(&[b"key", agent.as_bytes(), key.as_bytes()]));
         // The common call needs no look-up: if its key is taken, its write loses.
-        if !is_worth_tracking(new) {
+        let edits = &caller.authority.edits;
+        let is_edit = !edits.is_empty() && edits.contains(&call_hash(new.envelope()));
+        if !is_edit && !is_worth_tracking(new) {
             return Ok(Retry::New(Box::new(Index { retry_key: key, ..Index::default() })));
         }
         let call_hash = call_hash(new.envelope());
@@ -58,18 +60,20 @@ impl Gate {
             let is_refused = status == Status::Rejected
                 || (status == Status::NeedsRevision && request.revises.is_none());
             let is_wanted = is_refused || (key.is_none() && status != Status::NeedsRevision);
-            if !(is_wanted || is_open) {
+            let is_resumed = request.resume && is_open;
+            if !(is_wanted || is_resumed || is_edit) {
                 continue;
             }
             let earlier = self.current(tenant, id).await?.action;
-            if (is_wanted || request.resume || earlier.envelope().revises.is_some())
+            // Whoever is told to send an edit back has only a new key to send it with.
+            let is_sent_back = earlier.envelope().revises.is_some() && request.revises.is_none();
+            if (is_wanted || is_resumed || is_sent_back)
                 && let Some(earlier) = Box::pin(self.joinable(earlier, new)).await?
             {
                 return Ok(Retry::Of(Box::new(earlier)));
             }
         }
-        let key =
-            key.unwrap_or_else(|| sha256_of_parts(&[b"call", &call_hash.0, &number.to_be_bytes()]));
+        let key = key.unwrap_or_else(|| claim::key_of_call(call_hash, number));
         Ok(Retry::New(Box::new(Index {
             retry_key: Some(key),
             call: Some((call_hash, number)),
@@ -143,7 +147,7 @@ fn is_worth_tracking(action: &Action) -> bool {
 }
 
 /// The run is left out, since an agent that restarts and tries again often has a new one.
-fn call_hash(envelope: &Envelope) -> Digest {
+pub(super) fn call_hash(envelope: &Envelope) -> Digest {
     canonical(&(
         envelope.agent_id,
         &envelope.tool,

@@ -142,7 +142,7 @@ impl Gate {
             overspent,
             turn: request::text(&request.turn).map(str::to_owned),
             agent_says,
-            traceparent: request.relay.traceparent.clone(),
+            trace: request.trace.clone(),
         };
         Sealed {
             action: Action::new(proposal, Step { status, at: now, detail }),

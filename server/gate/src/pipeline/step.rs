@@ -38,7 +38,7 @@ impl Gate {
     }
 
     /// An agent sees only its own actions.
-    pub(super) async fn own(&self, caller: &Caller, id: ActionId) -> Result<Stored> {
+    pub(crate) async fn own(&self, caller: &Caller, id: ActionId) -> Result<Stored> {
         let stored = self.current(&caller.actor.agent.tenant, id).await?;
         let is_own = stored.action.envelope().agent_id == Some(caller.actor.agent.id);
         is_own.then_some(stored).ok_or_else(Error::no_such_action)

@@ -56,7 +56,7 @@ impl Gate {
                 Some(format!("it is {}, so there is nothing to undo", original.status()))
             }
             () if envelope.executor == Executor::Gate => {
-                Some("to change the policy back, change its file".to_owned())
+                Some("to change the policy back, restore an earlier version on its page".to_owned())
             }
             () if !original.kept_undo() => Some("it kept no undo".to_owned()),
             () => None,

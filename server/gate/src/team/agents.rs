@@ -36,14 +36,14 @@ impl Team<'_> {
             role: role.to_owned(),
             owner: owner.clone(),
         };
-        Ok(with_token("agent.added", &agent, |token_hash| Change::AddAgent {
+        Ok(self.with_token("agent.added", &agent, |token_hash| Change::AddAgent {
             agent: agent.clone(),
             token_hash,
         }))
     }
 
     pub(super) fn rotate_agent(&self, id: AgentId) -> Result<Effect> {
-        Ok(with_token("agent.rotated", self.agent(id)?, |hash| Change::RotateAgent(id, hash)))
+        Ok(self.with_token("agent.rotated", self.agent(id)?, |hash| Change::RotateAgent(id, hash)))
     }
 
     pub(super) fn revoke_agent(&self, id: AgentId) -> Result<Effect> {
@@ -55,12 +55,22 @@ impl Team<'_> {
     fn agent(&self, id: AgentId) -> Result<&Agent> {
         self.agents.iter().find(|it| it.id == id).ok_or_else(|| missing("agent"))
     }
-}
 
-fn with_token(kind: &'static str, agent: &Agent, change: impl FnOnce(Digest) -> Change) -> Effect {
-    let token = format!("{TOKEN_PREFIX}{}", random::secret());
-    let effect = Effect::new(kind, json!({ "agent": agent }), vec![change(sha256(&token))]);
-    let note =
-        format!("This is the only token of {}. Copy it now: it is not shown again.", agent.name);
-    Effect { handout: Some(Handout { note, secret: Some(token), code: None }), ..effect }
+    /// Whoever holds a token can ask for what they may then sign, so the other admins are told.
+    fn with_token(
+        &self,
+        kind: &'static str,
+        agent: &Agent,
+        change: impl FnOnce(Digest) -> Change,
+    ) -> Effect {
+        let (token, name) = (format!("{TOKEN_PREFIX}{}", random::secret()), &agent.name);
+        let effect = Effect::new(kind, json!({ "agent": agent }), vec![change(sha256(&token))]);
+        let note = format!("This is the only token of {name}. Copy it now: it is not shown again.");
+        let owner = agent.owner.as_deref().unwrap_or("nobody");
+        let news = self
+            .by
+            .as_ref()
+            .map(|by| format!("{} has a new token for agent {name}, which {owner} owns", by.name));
+        Effect { handout: Some(Handout { note, secret: Some(token), code: None }), news, ..effect }
+    }
 }

@@ -8,7 +8,8 @@ use countersign_core::json;
 use countersign_store::{Change, Link, StoredPasskey};
 use countersign_types::team::Handout;
 use countersign_types::view::Person;
-use countersign_types::{Digest, PasskeyState, PersonId, PersonState, Tenant};
+use countersign_types::words::span;
+use countersign_types::{Digest, PasskeyState, PersonId, PersonState, Tenant, Timestamp};
 use qrcode::{Color, QrCode};
 use serde_json::json;
 use webauthn_rs::prelude::Passkey;
@@ -66,28 +67,34 @@ impl Gate {
         Err(Error::Contended)
     }
 
-    /// A recovery that has waited its time takes effect when its passkey is first used.
-    pub(crate) async fn check_in_force(&self, passkey: &StoredPasskey) -> Result<()> {
-        let revoked = || Error::Forbidden("this passkey has been revoked".to_owned());
-        match passkey.state {
-            PasskeyState::Active => return Ok(()),
-            PasskeyState::Removed => return Err(revoked()),
-            PasskeyState::Waiting => {}
-        }
-        let left = self.now().until(passkey.added_at + RECOVERY_WAITS);
-        if !left.is_zero() {
-            let left = countersign_types::words::span(left);
-            return Err(Error::Forbidden(format!(
-                "this passkey works once an admin has confirmed it, or else in {left}"
-            )));
-        }
+    /// Lets each recovery that has waited its time take effect.
+    pub(crate) async fn complete_recoveries(&self, tenant: &Tenant) -> Result<()> {
         for _ in 0..ATTEMPTS {
-            let team = self.team(&passkey.tenant, None).await?;
-            if team.apply(&team.confirm_passkey(passkey.id).map_err(|_| revoked())?).await? {
+            let is_due = |(_, _, since): &(_, _, Timestamp)| *since + RECOVERY_WAITS <= self.now();
+            let Some((passkey, ..)) =
+                self.store().recovering(tenant).await?.into_iter().find(is_due)
+            else {
                 return Ok(());
+            };
+            let team = self.team(tenant, None).await?;
+            // Another gate may have done it meanwhile.
+            if let Ok(effect) = team.confirm_passkey(passkey) {
+                team.apply(&effect).await?;
             }
         }
         Err(Error::Contended)
+    }
+
+    pub(crate) async fn check_in_force(&self, passkey: &StoredPasskey) -> Result<()> {
+        self.complete_recoveries(&passkey.tenant).await?;
+        let left = span(self.now().until(passkey.added_at + RECOVERY_WAITS));
+        Err(Error::Forbidden(match self.store().passkey(passkey.id).await?.map(|it| it.state) {
+            Some(PasskeyState::Active) => return Ok(()),
+            Some(PasskeyState::Waiting) => {
+                format!("this passkey works once an admin has confirmed it, or else in {left}")
+            }
+            _ => "this passkey has been revoked".to_owned(),
+        }))
     }
 
     /// The admins, if none of them has a passkey for the gate's present host name.
@@ -109,8 +116,8 @@ impl Team<'_> {
         passkey: &Passkey,
         device: &str,
     ) -> Result<Effect> {
-        let (mut changes, mut news, mut handout) =
-            (vec![Change::SetLink(person.id, None)], None, None);
+        let (mut changes, mut handout) = (vec![Change::SetLink(person.id, None)], None);
+        let news;
         let (name, host) = (person.name.clone(), self.gate.host());
         let mut state = PasskeyState::Active;
         if person.state == PersonState::Invited {
@@ -130,6 +137,8 @@ impl Team<'_> {
             let note = "Your passkey is ready. You can sign in with it once another admin has \
                 confirmed it on the People page, or else in 24 hours.";
             handout = Some(Handout { note: note.to_owned(), secret: None, code: None });
+        } else {
+            news = Some(format!("{name} has added a passkey"));
         }
         changes.push(Change::AddPasskey(StoredPasskey {
             id,
@@ -194,7 +203,12 @@ impl Team<'_> {
 
     pub(super) fn remove_passkey(&self, id: Digest) -> Result<Effect> {
         let person = self.passkey(id)?.person;
-        if self.working_passkeys(person).map(|it| it.id).eq([id]) {
+        let active = self
+            .passkeys
+            .iter()
+            .filter(|it| it.person == person && it.state == PasskeyState::Active);
+        if self.working_passkeys(person).map(|it| it.id).eq([id]) || active.map(|it| it.id).eq([id])
+        {
             let only = "that is the only passkey; add another first, or revoke the person";
             return Err(Error::Conflict(only.to_owned()));
         }
@@ -204,7 +218,11 @@ impl Team<'_> {
     pub(super) fn end_session(&self, id: Digest) -> Result<Effect> {
         let session = self.session(id)?;
         let payload = json!({ "person": self.person(session.person)?.0, "device": session.device });
-        Ok(Effect::new("session.ended", payload, vec![Change::EndSession(id)]))
+        Ok(Effect::new(
+            "session.ended",
+            payload,
+            vec![Change::EndSession(id), Change::SetLink(session.person, None)],
+        ))
     }
 
     /// It also ends the person's link, which a passkey that is now removed may have asked for.

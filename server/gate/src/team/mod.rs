@@ -2,6 +2,7 @@
 
 mod agents;
 mod enrolment;
+mod freeze;
 mod names;
 mod people;
 mod roster;
@@ -66,7 +67,7 @@ impl Gate {
             now,
             by: by.map(signer).transpose()?,
             passkeys: store.passkeys(tenant).await?,
-            sessions: store.sessions(tenant, now).await?,
+            sessions: store.sessions(tenant, self.host(), now).await?,
             agents: store.agents(tenant).await?,
             people,
         })
@@ -178,13 +179,15 @@ impl Team<'_> {
             Directive::AddAgent { name, role, owner } => self.add_agent(name, role, owner).await,
             Directive::RotateAgent { agent } => self.rotate_agent(*agent),
             Directive::RevokeAgent { agent } => self.revoke_agent(*agent),
+            Directive::Thaw(target) => self.thaw(target).await,
         }
     }
 
     /// False if another change came first.
     async fn apply(&self, effect: &Effect) -> Result<bool> {
         let Effect { changes, kind, payload, news, .. } = effect;
-        let news = news.as_deref().map(|text| (text, "people"));
+        let page = if kind.starts_with("person.") { "people" } else { "agents" };
+        let news = news.as_deref().map(|text| (text, page));
         self.gate.change_telling((self.tenant, self.epoch), changes, (kind, payload), news).await
     }
 

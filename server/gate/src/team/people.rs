@@ -34,16 +34,34 @@ impl Team<'_> {
 
     pub(super) fn set_powers(&self, id: PersonId, powers: &Powers) -> Result<Effect> {
         check_groups(powers)?;
-        let ((person, _), nomination) = (self.person(id)?, Some(self.nominate(powers)));
+        let ((person, earlier), own) = (self.person(id)?, self.nominate(powers));
+        let held = Powers::of(person);
         if !person.is_active() {
-            return Ok(saving("person.nominated", given(person, powers), nomination));
+            // Changing an invitation is not vouching for whoever holds its passkey.
+            let inviter = earlier.as_ref().and_then(|it| it.by);
+            if powers.exceed(&held) && inviter.is_some_and(|by| Some(by) != own.by) {
+                return Err(Error::Conflict(
+                    "another admin invited them; confirm them before you widen their powers"
+                        .to_owned(),
+                ));
+            }
+            let by = if powers.exceed(&held) { own.by } else { inviter };
+            return Ok(saving(
+                "person.nominated",
+                given(person, powers),
+                Some(Nomination { by, ..own }),
+            ));
         }
-        if powers.exceed(&Powers::of(person)) && self.admins().count() > 1 {
-            let news = format!("Wider powers for {} wait for a second admin", person.name);
-            let effect = saving("person.nominated", person.clone(), nomination);
-            return Ok(Effect { news: Some(news), ..effect });
+        if !powers.exceed(&held) || self.admins().count() < 2 {
+            return self.changing("person.changed", person, given(person, powers));
         }
-        self.changing("person.changed", person, given(person, powers))
+        // What it takes away goes at once.
+        let kept = given(person, &powers.shared_with(&held));
+        let narrowed = self.changing("person.changed", person, kept.clone())?;
+        let news = narrowed
+            .news
+            .or(Some(format!("Wider powers for {} wait for a second admin", person.name)));
+        Ok(Effect { news, ..saving("person.nominated", kept, Some(own)) })
     }
 
     pub(super) fn confirm(&self, id: PersonId, powers: &Powers) -> Result<Effect> {

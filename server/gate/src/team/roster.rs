@@ -27,7 +27,12 @@ impl Gate {
 
     /// Whom a session is for, while the passkey that started it is in force.
     pub async fn holder_of_passkey(&self, id: Digest) -> Result<Option<Person>> {
-        match self.store().passkey(id).await?.filter(|it| it.state == PasskeyState::Active) {
+        match self
+            .store()
+            .passkey(id)
+            .await?
+            .filter(|it| it.state == PasskeyState::Active && it.host == self.host())
+        {
             Some(passkey) => self.person(&passkey.tenant, passkey.person).await,
             None => Ok(None),
         }
@@ -56,6 +61,10 @@ impl Gate {
             Member {
                 person: person.clone(),
                 nomination: nomination.clone().filter(|_| person.state != PersonState::Invited),
+                nominator: nomination
+                    .as_ref()
+                    .and_then(|it| team.person(it.by?).ok())
+                    .map_or("The operator".to_owned(), |(it, _)| it.name.clone()),
                 barred: nomination.as_ref().and_then(|it| team.barred_from(it)),
                 passkeys: team.passkeys.iter().filter(|it| is_shown(it.person)).map(key).collect(),
                 sessions: team.sessions.iter().filter(|it| is_shown(it.person)).cloned().collect(),
@@ -69,7 +78,12 @@ impl Gate {
     pub async fn fleet(&self, viewer: &Person) -> Result<Fleet> {
         let team = self.team(&viewer.tenant, Some(viewer.id)).await?;
         let enlisted = |Agent { id, name, role, owner, .. }| Enlisted { id, name, role, owner };
+        let frozen = self.store().freezes(&viewer.tenant).await?;
+        let mut freezable = self.targets(&viewer.tenant).await?;
+        freezable.retain(|target| !frozen.contains(target));
         Ok(Fleet {
+            frozen,
+            freezable,
             roles: self.installed_roles(&viewer.tenant).await?.unwrap_or_default(),
             owners: team.people.into_iter().map(|(person, _)| person.name).collect(),
             agents: team.agents.into_iter().map(enlisted).collect(),

@@ -3,22 +3,24 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use countersign_core::action::Action;
 use countersign_core::checkpoint::Checkpoint;
-use countersign_core::log::Entry;
-use countersign_core::term::Term;
-use countersign_store::Places;
-use countersign_types::view::Earlier;
-use countersign_types::{Facet, Tenant};
-use futures_util::TryStreamExt;
+use countersign_core::resource::{Glob, Globs, Kind};
+use countersign_core::term::{MAX_FOLDERS, QUARTER_MILLIS, Term};
+use countersign_store::{Placed, Places, Store};
+use countersign_types::{Facet, Tenant, Timestamp};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 
-use crate::{Gate, Result, views};
+use super::period::Period;
+use crate::{Error, Gate, Result};
 
-const EARLIER: usize = 5;
+/// The places whose entries one query reads.
+const AT_ONCE: usize = 1024;
 
 /// A tenant's index, as far as one checkpoint.
-pub(super) struct Index<'a> {
-    gate: &'a Gate,
+#[derive(Clone)]
+pub(crate) struct Index {
+    store: Store,
     pub head: Checkpoint,
     /// Searches look only here.
     pub among: Range<u64>,
@@ -26,70 +28,183 @@ pub(super) struct Index<'a> {
 
 impl Gate {
     /// It has the latest entries, unless they come faster than they are placed.
-    pub(super) async fn index(&self, tenant: &Tenant) -> Result<Index<'_>> {
+    pub(crate) async fn index(&self, tenant: &Tenant) -> Result<Index> {
         self.tenancy(tenant)?;
         self.sequence().await?;
         let head = self.store().head(tenant, &self.0.key).await?;
-        Ok(Index { gate: self, among: 0..head.size, head })
-    }
-
-    /// The latest actions of the same run before this one, oldest first.
-    pub(crate) async fn earlier(&self, action: &Action) -> Result<Vec<Earlier>> {
-        let envelope = action.envelope();
-        let (tenant, Some(run)) = (&envelope.tenant, &envelope.run) else { return Ok(Vec::new()) };
-        let mut index = self.index(tenant).await?;
-        let own = self.store().first_id(tenant, action.id()).await?.unwrap_or_default();
-        index.among.end = self.store().place_of(tenant, own).await?.unwrap_or(index.among.end);
-        let found = index.with(Facet::Run, run).await?;
-        index.narrow_to(&found);
-        let found = found & index.with(Facet::Agent, &envelope.agent).await?;
-        let stories = index.stories(&Vec::from_iter(found.iter().rev().take(EARLIER))).await?;
-        let actions = stories.iter().filter_map(|entries| Action::replay(entries).ok());
-        let earlier = |it: Action| Earlier {
-            id: it.id(),
-            title: views::title(&it),
-            status: it.status(),
-            at: it.id().time(),
-        };
-        Ok(actions.map(earlier).collect())
+        Ok(Index { store: self.store().clone(), among: 0..head.size, head })
     }
 }
 
-impl Index<'_> {
+impl Index {
     pub fn narrow_to(&mut self, places: &Places) {
         self.among = places.min().zip(places.max()).map_or(0..0, |(first, last)| first..last + 1);
     }
 
+    pub fn everything(&self) -> Places {
+        let mut all = Places::new();
+        all.insert_range(self.among.clone());
+        all
+    }
+
     pub async fn with(&self, facet: Facet, value: &str) -> Result<Places> {
-        let term = Term::new(facet, value);
-        let found = self.between(term.0.as_bytes(), term.0.as_bytes(), None).await?;
-        Ok(found.into_values().next().unwrap_or_default())
+        let (term, mut found) = (Term::new(facet, value), Places::new());
+        self.between((term.0.as_bytes(), term.0.as_bytes()), None, |_, places| found |= places)
+            .await?;
+        Ok(found)
+    }
+
+    /// Each value of `facet` with its places. With `most`, only the commonest are sure to be there.
+    pub async fn values(
+        &self,
+        facet: Facet,
+        most: Option<u32>,
+    ) -> Result<BTreeMap<String, Places>> {
+        let mut found: BTreeMap<_, Places> = BTreeMap::new();
+        let each =
+            |term: Term, places| *found.entry(term.value().to_owned()).or_default() |= places;
+        self.starting(&Term::new(facet, ""), most, each).await?;
+        Ok(found)
+    }
+
+    /// Each quarter of an hour that overlaps `period`, by its start.
+    pub(super) async fn quarters(&self, period: Period) -> Result<BTreeMap<Timestamp, Places>> {
+        let (first, last) =
+            (Term::quarter(period.since), Term::quarter(Timestamp(period.until.0 - 1)));
+        let mut found: BTreeMap<_, Places> = BTreeMap::new();
+        let each = |term: Term, places| {
+            let start = Timestamp(term.value().parse().unwrap_or(0) * QUARTER_MILLIS);
+            *found.entry(start).or_default() |= places;
+        };
+        self.between((first.0.as_bytes(), last.0.as_bytes()), None, each).await?;
+        Ok(found)
+    }
+
+    /// Those that have all of `terms`, in the quarters of an hour that overlap `period`.
+    pub(super) async fn find(&self, terms: &[(Facet, String)], period: Period) -> Result<Places> {
+        // An action's later steps have places too, and no terms of their own.
+        let needs_time = period != Period::ALL || terms.is_empty();
+        let mut found = if needs_time {
+            union(self.quarters(period).await?.values())
+        } else {
+            self.everything()
+        };
+        let mut index = self.clone();
+        for (facet, value) in terms {
+            index.narrow_to(&found);
+            found &= match facet {
+                Facet::Resource => index.touching(value).await?,
+                _ => index.with(*facet, value).await?,
+            };
+        }
+        Ok(found)
+    }
+
+    /// `pattern` is a resource, a folder or a glob, with or without its kind.
+    async fn touching(&self, pattern: &str) -> Result<Places> {
+        let has_kind =
+            Kind::ALL.iter().any(|kind| pattern.starts_with(&format!("{}:", kind.as_str())));
+        let kinds = Kind::ALL
+            .iter()
+            .filter(|_| !has_kind)
+            .map(|kind| format!("{}:{pattern}", kind.as_str()));
+        let mut found = Places::new();
+        for name in kinds.chain(has_kind.then(|| pattern.to_owned())) {
+            let folder = format!("{}/", name.trim_end_matches("/**").trim_end_matches('/'));
+            found |= self.with(Facet::Resource, &name).await?
+                | self.with(Facet::Resource, &folder).await?;
+            let is_deep = folder.matches('/').count() > MAX_FOLDERS;
+            let glob = match () {
+                () if folder.contains(['*', '?']) => {
+                    name.replace("/**/", "/*").replace(":**/", ":*")
+                }
+                () if is_deep => format!("{folder}*"),
+                () => continue,
+            };
+            let glob: Glob = Globs::default()
+                .compile(&glob)
+                .map_err(|why| Error::Invalid(format!("`{pattern}`: {why}")))?;
+            let each = |term: Term, places| {
+                found |= Some(places).filter(|_| glob.matches(term.value())).unwrap_or_default()
+            };
+            self.starting(&Term::new(Facet::Resource, glob.start()), None, each).await?;
+        }
+        Ok(found)
+    }
+
+    async fn starting(
+        &self,
+        start: &Term,
+        most: Option<u32>,
+        each: impl FnMut(Term, Places),
+    ) -> Result<()> {
+        // No text has this byte.
+        let last = [start.0.as_bytes(), &[0xFF]].concat();
+        self.between((start.0.as_bytes(), &last), most, each).await
     }
 
     async fn between(
         &self,
-        first: &[u8],
-        last: &[u8],
+        terms: (&[u8], &[u8]),
         most: Option<u32>,
-    ) -> Result<BTreeMap<Term, Places>> {
-        let (store, Range { start, end }) = (self.gate.store(), self.among.clone());
-        let mut found = store.postings(&self.head.tenant, (first, last), start..end, most).await?;
-        found.retain(|_, places| {
+        mut each: impl FnMut(Term, Places),
+    ) -> Result<()> {
+        let Range { start, end } = self.among;
+        let trimmed = |term, mut places: Places| {
             places.remove_range(..start);
             places.remove_range(end..);
-            !places.is_empty()
-        });
-        Ok(found)
+            if !places.is_empty() {
+                each(term, places);
+            }
+        };
+        Ok(self.store.postings(&self.head.tenant, terms, (start..end, most), trimmed).await?)
     }
 
-    /// For each place, in the log's order: its entry, and the later steps of that entry's action.
-    pub async fn stories(&self, places: &[u64]) -> Result<Vec<Vec<Entry>>> {
-        let store = self.gate.store();
-        let mut rows = store.stories(&store.ids_at(&self.head.tenant, places).await?);
-        let mut stories: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        while let Some(row) = rows.try_next().await? {
-            stories.entry(row.first_id).or_default().push(row.entry);
-        }
-        Ok(stories.into_values().collect())
+    /// The entry at each place, in order.
+    pub fn entries(&self, places: Places) -> BoxStream<'static, Result<Placed>> {
+        self.read(places, |store, ids| store.entries(ids).boxed())
     }
+
+    /// The entry at each place, in order, with the later steps of its action.
+    pub fn stories(&self, places: Places) -> BoxStream<'static, Result<Vec<Placed>>> {
+        let rows = self.read(places, |store, ids| store.stories(ids).boxed());
+        let next = async |(mut rows, first): (
+            stream::Fuse<BoxStream<'static, Result<Placed>>>,
+            Option<Placed>,
+        )| {
+            let mut story = Vec::from_iter(first);
+            while let Some(row) = rows.try_next().await? {
+                if story.first().is_some_and(|first| first.first_id != row.first_id) {
+                    return Ok(Some((story, (rows, Some(row)))));
+                }
+                story.push(row);
+            }
+            Ok((!story.is_empty()).then_some((story, (rows, None))))
+        };
+        stream::try_unfold((rows.fuse(), None), next).boxed()
+    }
+
+    fn read(
+        &self,
+        places: Places,
+        rows: fn(&Store, &[i64]) -> BoxStream<'static, countersign_store::Result<Placed>>,
+    ) -> BoxStream<'static, Result<Placed>> {
+        let (store, tenant) = (self.store.clone(), self.head.tenant.clone());
+        let batches = stream::iter(places).chunks(AT_ONCE).then(move |places| {
+            let (store, tenant) = (store.clone(), tenant.clone());
+            async move { store.ids_at(&tenant, &places).await.map(|ids| rows(&store, &ids)) }
+        });
+        batches.try_flatten().map_err(Error::from).boxed()
+    }
+}
+
+pub(super) fn union<'a>(all: impl IntoIterator<Item = &'a Places>) -> Places {
+    roaring::MultiOps::union(all)
+}
+
+/// The last `count` of them.
+pub(crate) fn latest(mut places: Places, count: u64) -> Places {
+    let first = places.select(places.len().saturating_sub(count)).unwrap_or(u64::MAX);
+    places.remove_range(..first);
+    places
 }

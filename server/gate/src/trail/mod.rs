@@ -1,9 +1,29 @@
 //! The audit trail: the log in its order, and all that is read from it.
 
+mod alerts;
+mod citations;
+mod denies;
+mod erasure;
+mod export;
 mod index;
+mod line;
+mod period;
+mod rows;
+mod search;
+mod story;
+mod verify;
 
 use std::time::Duration;
 
+use countersign_core::checkpoint;
+use countersign_types::Tenant;
+
+pub use self::citations::{Citation, Cite};
+pub use self::erasure::Erased;
+pub use self::export::Export;
+pub(crate) use self::index::latest;
+pub use self::period::is_time_zone;
+pub use self::verify::{Verified, verify};
 use crate::{Gate, Result};
 
 const SEQUENCE_EVERY: Duration = Duration::from_millis(250);
@@ -14,6 +34,26 @@ impl Gate {
     async fn sequence(&self) -> Result<u64> {
         let _alone = self.0.sequencing.lock().await;
         Ok(self.store().sequence(&self.0.key).await?)
+    }
+
+    /// Places every entry that the log has now.
+    pub(crate) async fn catch_up(&self) -> Result<()> {
+        let goal = self.store().latest_id().await?;
+        while self.store().sequenced_id().await? < goal {
+            self.sequence().await?;
+        }
+        Ok(())
+    }
+
+    /// What checkpoints verify against.
+    pub fn audit_key(&self) -> String {
+        checkpoint::public_key(&self.0.key)
+    }
+
+    /// It covers every entry so far.
+    pub async fn checkpoint(&self, tenant: &Tenant) -> Result<String> {
+        self.catch_up().await?;
+        Ok(self.index(tenant).await?.head.sign(&self.0.key))
     }
 
     /// It never returns.

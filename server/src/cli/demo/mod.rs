@@ -1,6 +1,7 @@
 //! A throwaway gate. It is set up from ordinary files, and its agents use the ordinary API.
 
 mod agent;
+mod history;
 mod sample;
 mod services;
 
@@ -8,10 +9,10 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use clap::Args;
-use countersign_gate::Clock;
 use countersign_types::{PersonRole, Tenant};
 
 use self::agent::Agent;
+use self::history::History;
 use super::signals::Signals;
 use crate::config::Config;
 use crate::config::address::DEFAULT_PORT;
@@ -33,11 +34,13 @@ pub async fn run(options: Options) -> Result<()> {
     let address = listener.local_addr()?;
     let folder = tempfile::Builder::new().prefix("countersign-demo-").tempdir()?;
     let config = Config::load(&sample::write(folder.path(), address).await?)?;
-    let server = Server::prepare(&config, Clock::system()).await?;
+    let history = History::new();
+    let server = Server::prepare(&config, history.clock()).await?;
 
     let (gate, tenant) = (server.gate.clone(), Tenant::new(Tenant::DEFAULT));
     let serving = server.run(listener, Signals::new()?.first());
     let acting = async {
+        history.play(&gate, &tenant, address).await?;
         let mut agents = Vec::new();
         for script in sample::scripts() {
             let token = gate.add_agent(&tenant, script.agent, script.role, None).await?;

@@ -43,6 +43,12 @@ impl Reply {
         self["secret"].as_str().unwrap_or_else(|| panic!("nothing was handed out: {}", self.text))
     }
 
+    /// The action to whose card a posted form leads.
+    pub fn led_to(&self) -> Self {
+        assert_eq!(self.code, 303, "{}", self.text);
+        Self::of(json!({ "id": self.header("location").rsplit('/').next() }), String::new())
+    }
+
     pub fn header(&self, name: &str) -> &str {
         self.headers[name].to_str().unwrap()
     }

@@ -153,10 +153,14 @@ impl Browser {
     }
 
     /// Takes the envelope's hash from the card, as a real browser does.
-    pub async fn approve_from_page(&self, id: &str) -> Reply {
+    pub async fn approval_on_page(&self, id: &str) -> Value {
         let page = self.get(&format!("/actions/{id}")).await.ok().text;
         let envelope = page.split("<code title=\"").nth(1).unwrap().split('"').next();
-        self.sign(json!({ "approve": { "action": id, "envelope": envelope } })).await
+        json!({ "approve": { "action": id, "envelope": envelope } })
+    }
+
+    pub async fn approve_from_page(&self, id: &str) -> Reply {
+        self.sign(self.approval_on_page(id).await).await
     }
 
     pub async fn reject(&self, action: &Reply, reason: &str) -> Reply {
@@ -194,9 +198,14 @@ impl Browser {
         self.words_at(&format!("/actions/{}", action.id())).await
     }
 
+    pub async fn see(&self, path: &str) -> Reply {
+        Reply::of(Value::Null, self.words_at(path).await)
+    }
+
+    /// Those of its card or, with none, of the page.
     pub async fn words_at(&self, path: &str) -> String {
         let page = self.get(path).await.ok().text;
-        let card = page.split("<article").nth(1).unwrap();
+        let card = page.split("<article").nth(1).or(page.split("<main").nth(1)).unwrap();
         let words = |piece: &str| match piece.split_once('>').unwrap() {
             ("span class=\"escape\"", label) => format!("[{label}]"),
             ("/div" | "/p" | "/strong", text) => format!("\n{text}"),

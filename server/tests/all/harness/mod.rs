@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use countersign::Server;
 use countersign::config::Config;
+use countersign_core::manifest::GateKey;
 use countersign_gate::{Clock, Gate, Reading};
 use countersign_types::team::{Member, Powers};
 use countersign_types::view::Person;
@@ -35,6 +36,8 @@ pub use self::service::Service;
 pub const POLICY: &str = include_str!("policy.toml");
 pub const UPSTREAM_POLICY: &str = include_str!("upstream.toml");
 pub const MINUTE: Duration = Duration::from_secs(60);
+pub const HOUR: Duration = Duration::from_secs(60 * 60);
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Db {
@@ -154,6 +157,27 @@ impl TestGate {
 
     pub fn gate(&self) -> &Gate {
         &self.running.as_ref().unwrap().0
+    }
+
+    /// A console command.
+    pub fn run(&self, arguments: &str) -> Ran {
+        Program::at(self.folder.path()).run(arguments)
+    }
+
+    /// `verify` on `text`, with the gate's key and `more` arguments.
+    pub fn verify(&self, text: &str, more: &str) -> Ran {
+        let arguments = format!("verify - --key {} {more}", self.gate().audit_key());
+        Program::at(self.folder.path()).feed(arguments.trim_end(), text.as_bytes())
+    }
+
+    pub fn advance_to(&self, time: &str) {
+        self.time
+            .store(time.parse::<jiff::Timestamp>().unwrap().as_millisecond(), Ordering::Relaxed);
+    }
+
+    pub fn key(&self) -> GateKey {
+        let config = self.config();
+        countersign::data_folder::prepare(&config.data, &config.database().unwrap()).unwrap().0
     }
 
     pub fn advance(&self, by: Duration) {

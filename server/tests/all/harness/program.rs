@@ -83,6 +83,14 @@ impl Ran {
     }
 
     #[track_caller]
+    pub fn prints(self, words: &[&str]) -> Self {
+        words.iter().for_each(|word| {
+            assert!(self.stdout.contains(word), "no `{word}` in: {}{}", self.stdout, self.stderr)
+        });
+        self.ok()
+    }
+
+    #[track_caller]
     pub fn fails_saying(self, words: &[&str]) -> Self {
         assert_ne!(self.code, 0, "{}", self.stdout);
         words.iter().for_each(|word| {

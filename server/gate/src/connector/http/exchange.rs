@@ -1,5 +1,6 @@
 //! One request to the service, sent once, and what its answer means.
 
+use countersign_core::trace::Trace;
 use std::sync::{Arc, OnceLock};
 
 use countersign_core::json;
@@ -151,12 +152,12 @@ impl Service {
         &self,
         request: &Filled,
         action: Option<ActionId>,
-        traceparent: Option<String>,
+        trace: Option<Trace>,
     ) -> Outcome {
         let is_read = request.method == Method::GET;
         let key = action.filter(|_| !is_read).map(|id| ("idempotency-key", id.to_string()));
         let more: Vec<_> =
-            key.into_iter().chain(traceparent.map(|value| ("traceparent", value))).collect();
+            key.into_iter().chain(trace.into_iter().flat_map(Trace::headers)).collect();
         let unsure =
             |cause: String| if is_read { Outcome::Failed(cause) } else { Outcome::Unknown(cause) };
         let Reply { status, body, .. } = match self.send(request, &more).await {

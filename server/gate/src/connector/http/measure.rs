@@ -1,6 +1,7 @@
 //! The exact request and, for an update, what it does to the resource's fields.
 
 use countersign_core::hash::sha256;
+use countersign_core::secret::Secrets;
 use countersign_disk::diff;
 use countersign_types::{Count, List, Preview, Source, Undo};
 use reqwest::header::{HeaderName, IF_MATCH, IF_NONE_MATCH};
@@ -42,6 +43,15 @@ impl Current {
                 Err(failed(format!("its service answered {status}, or more than 8 MiB")))
             }
         }
+    }
+
+    /// As it may be shown, given the pointers to a tool's secrets.
+    pub fn without(&self, secrets: &[String]) -> Self {
+        let body = self
+            .body
+            .clone()
+            .map(|body| Secrets::at(secrets, &body).hide(body, "[earlier secret]"));
+        Self { path: self.path.clone(), body, etag: self.etag.clone() }
     }
 
     /// Whether `request` is sent to this very resource.

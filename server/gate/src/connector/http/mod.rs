@@ -12,6 +12,7 @@ use countersign_core::claim::Hold;
 use countersign_core::hash::canonical;
 use countersign_core::json;
 use countersign_core::policy::{BuiltIn, Offer, Tools};
+use countersign_core::secret::{BLOT, Secrets};
 use countersign_types::{Class, Undo};
 use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
@@ -104,7 +105,8 @@ impl Http {
     ) -> Plan {
         request.condition =
             current.as_ref().filter(|it| it.is_of(&request)).and_then(Current::condition);
-        let preview = Some(measure::preview(&self.service, &request, current.as_ref(), undo));
+        let shown = current.as_ref().map(|current| current.without(&order.tool.secret));
+        let preview = Some(measure::preview(&self.service, &request, shown.as_ref(), undo));
         let mut versions: BTreeMap<_, _> =
             current.iter().map(|it| (it.path.clone(), it.version())).collect();
         // Any other request follows from its arguments, whose secrets no plain hash may cover.
@@ -119,10 +121,11 @@ impl Http {
             .filter_map(|path| path.split('?').next())
             .map(|path| Hold::on(url, path))
             .collect();
-        let (service, traceparent) = (self.service.clone(), order.relay.traceparent.clone());
+        let service = self.service.clone();
         let watched = current.map(|it| it.path).filter(|_| undo != Undo::NotKept);
         let send = Plan::unmeasured(move |execution| async move {
-            let outcome = service.execute(&request, execution.action, traceparent).await;
+            let outcome =
+                service.execute(&request, execution.action, execution.trace.clone()).await;
             // An undo must find the resource as this left it, which only the service can say.
             if let (Outcome::Succeeded(_), Some(path)) = (&outcome, watched)
                 && let Ok(left) = Current::read(&service, path).await
@@ -169,6 +172,8 @@ impl Connector for Http {
         let current = self.current(tool, args).await?;
         let update = current.as_ref().and_then(|current| Update::of(&request, current));
         let reverse = update.and_then(|update| update.reverse()).filter(|_| tool.undo.is_none());
+        // The log would have to keep the old secret.
+        let reverse = reverse.filter(|body| Secrets::at(&order.tool.secret, body).is_empty());
         let undo = match (&tool.undo, &reverse) {
             (Some(_), _) => Undo::Compensable,
             (_, Some(_)) => Undo::Kept,
@@ -213,6 +218,11 @@ impl Connector for Http {
                 }
                 let values = known(past, result.and_then(|it| it.get("body").cloned()));
                 let path = path.fill(&values, &Map::new()).map_err(Fault::failed)?;
+                if percent_encoding::percent_decode_str(&path).decode_utf8_lossy().contains(BLOT) {
+                    return Err(Fault::failed(
+                        "its undo needs a part of the answer that was secret, and not kept",
+                    ));
+                }
                 Filled { method: method.clone(), path, body: None, condition: None }
             }
             None => Filled { body: recipe.before, ..self.fill(&tool.request, args)? },

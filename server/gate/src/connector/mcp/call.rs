@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_core::json;
+use countersign_core::trace::Trace;
 use countersign_types::Class;
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, ClientRequest, ErrorCode, RequestMetaObject,
@@ -33,10 +34,10 @@ impl Call {
     }
 
     pub fn plan(self) -> Plan {
-        Plan::unmeasured(|_| self.send())
+        Plan::unmeasured(|execution| self.send(execution.trace))
     }
 
-    pub async fn send(self) -> Outcome {
+    pub async fn send(self, trace: Option<Trace>) -> Outcome {
         let Self { session, params, relay, timeout, is_read } = self;
         let lost = |cause: &str| match is_read {
             true => Outcome::Failed(cause.to_owned()),
@@ -51,7 +52,10 @@ impl Call {
             return not_taken();
         }
         let mut meta = RequestMetaObject::new();
-        relay.traceparent.into_iter().for_each(|traceparent| meta.set_traceparent(traceparent));
+        if let Some(Trace { parent, state }) = trace {
+            meta.set_traceparent(parent);
+            state.into_iter().for_each(|state| meta.set_tracestate(state));
+        }
         let options = PeerRequestOptions::with_timeout(timeout).with_meta(meta);
         let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
         let (mut expecting, garbled) = (session.tap.expect(), session.tap.garbled.notified());

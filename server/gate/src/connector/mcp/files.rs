@@ -50,8 +50,10 @@ pub(super) fn measure(order: &mut Order<'_>, call: Call) -> Result<Plan, Fault> 
         let intent = Intent { undo: Some(json::text(&written)), kept, ..Intent::default() };
         let paths: Vec<_> = written.into_keys().collect();
         let noting = Plan::unmeasured(|execution: Execution| async move {
-            let (outcome, leaves) =
-                (call.send().await, Some(block_in_place(|| WholeDisk.versions(&paths))));
+            let (outcome, leaves) = (
+                call.send(execution.trace.clone()).await,
+                Some(block_in_place(|| WholeDisk.versions(&paths))),
+            );
             execution.record(Intent { leaves, ..Intent::default() }).await;
             outcome
         });

@@ -1,0 +1,156 @@
+//! The pages, export, verify and replay, on a log of ten million entries or of `EVENTS`.
+//!
+//! Every entry comes through the real pipeline, over 90 days of a clock that is moved.
+
+#![cfg(test)]
+
+#[path = "../tests/all/harness/mod.rs"]
+#[expect(unused, reason = "the tests use the rest")]
+mod harness;
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use countersign_core::hash::sha256;
+use countersign_gate::{Caller, Propose};
+use countersign_types::PersonRole;
+use futures_util::future::join_all;
+use harness::{Browser, DAY, Db, TestGate, default_tenant};
+use serde_json::json;
+
+const ROLES: usize = 20;
+const AGENTS: usize = 100;
+const AT_ONCE: usize = 500;
+const ROUNDS: usize = 9;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn policy(never: &str) -> String {
+    let tools = (0..10).map(|n| {
+        format!(
+            "[tools.tool{n}]\nclass = '{}'\nresources = {{ path = 'path' }}\n",
+            ["read", "reversible_write"][n % 2]
+        )
+    });
+    let lists =
+        format!("root = '/w'\ntools = ['tool*']\nwrite = ['path:**']\nnever = ['path:{never}']");
+    tools.chain((0..ROLES).map(|n| format!("[roles.role{n}]\n{lists}\n"))).collect()
+}
+
+/// One in twenty is denied. There are 20,000 paths, and a run has about 200 calls.
+fn call(number: usize) -> Propose {
+    let [a, b, c, d, ..] = sha256(number.to_le_bytes()).0.map(usize::from);
+    let path = if a < 13 {
+        format!("keys/{b}")
+    } else {
+        format!("src/part{}/file{}.rs", b % 200, c % 100)
+    };
+    let run = format!("run-{}-{}", number % AGENTS, number / (200 * AGENTS));
+    serde_json::from_value(
+        json!({ "tool": format!("tool{}", d % 10), "args": { "path": path }, "run": run }),
+    )
+    .unwrap()
+}
+
+async fn fill(gate: &TestGate, events: usize) {
+    let mut callers: Vec<Caller> = Vec::new();
+    let mut tokens = Vec::new();
+    for number in 0..AGENTS {
+        tokens.push(
+            gate.agent(&format!("agent{number}"), &format!("role{}", number % ROLES)).await.token,
+        );
+    }
+    for token in tokens {
+        callers.push(gate.gate().authenticate(&token).await.unwrap());
+    }
+    for start in (0..events).step_by(AT_ONCE) {
+        let calls = (start..start + AT_ONCE).map(|number| {
+            let (gate, caller) = (gate.gate().clone(), callers[number % AGENTS].clone());
+            tokio::spawn(async move { gate.propose(caller, &call(number)).await.unwrap() })
+        });
+        assert!(join_all(calls).await.iter().all(Result::is_ok));
+        gate.advance((89 * DAY).mul_f64(AT_ONCE as f64 / events as f64));
+    }
+    gate.gate().checkpoint(&default_tenant()).await.unwrap();
+}
+
+async fn time_page(admin: &Browser, path: &str) {
+    let mut times = Vec::new();
+    for _ in 0..ROUNDS {
+        let began = Instant::now();
+        admin.get(path).await.ok();
+        times.push(began.elapsed());
+    }
+    times.sort_unstable();
+    println!("{path:<64} median {:>6.1?}, slowest {:>6.1?}", times[ROUNDS / 2], times[ROUNDS - 1]);
+}
+
+/// The real binary, with its peak memory.
+fn time_command(gate: &TestGate, arguments: &str, output: &str, items: usize) {
+    let (folder, began) = (gate.folder.path(), Instant::now());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_countersign"));
+    command.current_dir(folder).args(arguments.split(' ')).stdin(Stdio::null());
+    let (mut child, mut peak) = (
+        command.stdout(std::fs::File::create(folder.join(output)).unwrap()).spawn().unwrap(),
+        String::new(),
+    );
+    while child.try_wait().unwrap().is_none() {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .map_or(peak, |it| it.trim().to_owned());
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert!(child.wait().unwrap().success());
+    let rate = items as f64 / began.elapsed().as_secs_f64();
+    println!("{arguments:<40.40} {:>8.2?}, {rate:>7.0} a second, at most {peak}", began.elapsed());
+}
+
+#[tokio::main]
+async fn main() {
+    let events = std::env::var("EVENTS").map_or(10_000_000, |events| events.parse().unwrap());
+    let (gate, began) =
+        (TestGate::with_policy(Db::Sqlite, &policy("keys/**")).await, Instant::now());
+    fill(&gate, events).await;
+    println!("{events} entries logged and indexed in {:.0?}", began.elapsed());
+    let admin = gate.enrol("default", "admin", PersonRole::Admin, &[]).await;
+    let last =
+        gate.agent("last", "role0").await.in_run("run-0-0", "tool0", json!({ "path": "a" })).await;
+    for path in [
+        "/denies",
+        "/denies?last=7d&role=role3&tool=tool2",
+        "/denies?last=30d",
+        "/denies?last=90d&tz=Asia/Kolkata",
+        "/audit",
+        "/audit?before=5000",
+        "/audit?run=run-7-2",
+        "/audit?role=role3&tool=tool2&event=denied",
+        "/audit?agent=agent9&since=60d&until=20d",
+        "/audit?person=admin",
+        "/audit?resource=src/part7/file7.rs",
+        "/audit?resource=src",
+        "/audit?resource=path:src/part7/*.rs",
+        "/audit?resource=**/file7.rs",
+        "/policy",
+        &format!("/audit/{}", last.id()),
+        &format!("/audit/{}/receipt", last.id()),
+        &format!("/actions/{}", last.id()),
+    ] {
+        time_page(&admin, path).await;
+    }
+    std::fs::write(gate.folder.path().join("new.toml"), policy("src/part1/**")).unwrap();
+    time_command(&gate, "policy replay new.toml", "out", events.min(100_000));
+    time_command(&gate, "audit export", "export", events);
+    time_command(&gate, &format!("verify export --key {}", gate.gate().audit_key()), "out", events);
+    for format in ["jsonl", "csv", "ocsf", "receipts"] {
+        time_command(
+            &gate,
+            &format!("audit export --role role3 --format {format}"),
+            "export",
+            events / ROLES,
+        );
+    }
+}

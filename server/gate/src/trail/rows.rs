@@ -1,0 +1,164 @@
+//! An action as one row of a spreadsheet, or one event for a security tool.
+
+use countersign_core::action::Action;
+use countersign_core::log::rfc3339;
+use countersign_store::Placed;
+use countersign_types::escape::visible;
+use countersign_types::{Class, Reason, Status};
+use serde_json::{Value, json};
+
+use crate::{Error, Result, views};
+
+const COLUMNS: [&str; 19] = [
+    "time",
+    "id",
+    "status",
+    "reason",
+    "title",
+    "class",
+    "agent",
+    "role",
+    "run",
+    "turn",
+    "tool",
+    "resources",
+    "count",
+    "rule",
+    "approved_by",
+    "approved_at",
+    "refused_by",
+    "grants",
+    "envelope_hash",
+];
+/// A spreadsheet's cell holds 32,767.
+const MAX_CELL_BYTES: usize = 32_000;
+
+fn write_row<T: AsRef<[u8]>>(out: &mut Vec<u8>, cells: impl IntoIterator<Item = T>) -> Result<()> {
+    let mut writer = csv::WriterBuilder::new()
+        .buffer_capacity(512)
+        .terminator(csv::Terminator::CRLF)
+        .from_writer(out);
+    writer.write_record(cells).map_err(Error::internal)?;
+    writer.flush().map_err(Error::internal)
+}
+
+pub(super) fn csv_heading(out: &mut Vec<u8>) -> Result<()> {
+    write_row(out, COLUMNS)
+}
+
+/// An erased action has only its time, id and status.
+pub(super) fn csv(out: &mut Vec<u8>, story: &[Placed], action: Option<&Action>) -> Result<()> {
+    let (first, last) =
+        (story.first().map(|it| &it.entry), story.last().and_then(|it| it.entry.status()));
+    let start = [
+        word(first.map(|it| rfc3339(it.at))),
+        word(first.and_then(|it| it.step).map(|(id, _)| id)),
+        word(last),
+    ];
+    let rest = action.map(|action| {
+        let (envelope, proposal) = (action.envelope(), &action.proposal);
+        let step = |wanted: &[Status]| action.steps().find(|step| wanted.contains(&step.status));
+        let grants = action.steps().flat_map(|step| &step.detail.grants).map(ToString::to_string);
+        [
+            word(action.last().detail.reason),
+            views::title(action),
+            word(envelope.class),
+            envelope.agent.clone(),
+            envelope.role.clone(),
+            word(envelope.run.as_ref()),
+            word(proposal.turn.as_ref()),
+            envelope.tool.clone(),
+            envelope.resources.join(" | "),
+            word(views::measured_size(action)),
+            proposal.why.clone(),
+            Vec::from_iter(action.signed_by()).join(" | "),
+            word(step(&[Status::Approved]).map(|step| rfc3339(step.at))),
+            word(
+                step(&[Status::Rejected, Status::NeedsRevision])
+                    .and_then(|step| step.detail.by.as_ref()),
+            ),
+            Vec::from_iter(grants).join(" | "),
+            action.envelope_hash.to_string(),
+        ]
+    });
+    write_row(out, start.into_iter().chain(rest.unwrap_or_default()).map(|cell| inert(&cell)))
+}
+
+fn word(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// Text that no spreadsheet takes for a formula, even one that splits cells at semicolons.
+fn inert(text: &str) -> String {
+    let mut text = visible(text);
+    if text.len() > MAX_CELL_BYTES {
+        text = format!("{}…", text.split_at(text.floor_char_boundary(MAX_CELL_BYTES)).0);
+    }
+    let defuse = |piece: &str| {
+        let is_formula = piece
+            .trim_start_matches([' ', '"'])
+            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        [if is_formula { "'" } else { "" }, piece].concat()
+    };
+    text.split_inclusive(';').map(defuse).collect()
+}
+
+/// OCSF 1.3's API Activity, with the profile `security_control`.
+pub(super) fn ocsf(action: &Action) -> Value {
+    let (envelope, status, reason) =
+        (action.envelope(), action.status(), action.last().detail.reason);
+    let was_signed = action.steps().any(|step| step.status == Status::Approved);
+    let (is_allowed, disposition) = match status {
+        Status::Denied if reason == Some(Reason::UnknownRole) => (false, (26, "Unauthorized")),
+        Status::Denied | Status::Cancelled | Status::Expired | Status::Stale => {
+            (false, (2, "Blocked"))
+        }
+        Status::Blocked => (false, (27, "Error")),
+        Status::Rejected | Status::NeedsRevision => (false, (25, "Rejected")),
+        Status::NeedsApproval => (false, (14, "Delayed")),
+        _ if was_signed => (true, (8, "Approved")),
+        _ => (true, (1, "Allowed")),
+    };
+    let activity = match envelope.class {
+        Some(Class::Read) => (2, "Read"),
+        Some(Class::ReversibleWrite | Class::IrreversibleWrite) => (3, "Update"),
+        Some(class) => (99, class.as_str()),
+        None => (0, "Unknown"),
+    };
+    let outcome = match status {
+        Status::Succeeded => 1,
+        Status::NeedsApproval
+        | Status::Approved
+        | Status::Released
+        | Status::Running
+        | Status::Unknown => 0,
+        _ => 2,
+    };
+    let resource = |name: &String| {
+        name.split_once(':').map(|(kind, name)| json!({ "type": kind, "name": name }))
+    };
+    let mut event = json!({
+        "category_uid": 6, "class_uid": 6003, "type_uid": 600_300 + activity.0,
+        "activity_id": activity.0, "activity_name": activity.1,
+        "time": action.id().time(), "severity_id": if status == Status::Denied { 2 } else { 1 },
+        "action_id": if is_allowed { 1 } else { 2 }, "disposition_id": disposition.0, "disposition": disposition.1,
+        "status_id": outcome, "status_code": status, "status_detail": action.proposal.why,
+        "message": views::title(action),
+        "actor": { "user": { "name": envelope.agent, "groups": [{ "name": envelope.role }] } },
+        "src_endpoint": { "name": envelope.agent },
+        "api": { "operation": envelope.tool, "request": { "uid": action.id() } },
+        "resources": Vec::from_iter(envelope.resources.iter().filter_map(resource)),
+        "metadata": {
+            "version": "1.3.0", "profiles": ["security_control"], "uid": action.id(), "tenant_uid": envelope.tenant,
+            "product": { "name": "Countersign", "vendor_name": "Countersign" },
+        },
+        "unmapped": {
+            "envelope_hash": action.envelope_hash, "reason": reason, "policy_version": envelope.policy_version,
+            "approved_by": Vec::from_iter(action.signed_by()),
+        },
+    });
+    if let (Some(run), Some(Value::Object(metadata))) = (&envelope.run, event.get_mut("metadata")) {
+        metadata.insert("correlation_uid".to_owned(), run.as_str().into());
+    }
+    event
+}

@@ -1,0 +1,35 @@
+use anyhow::Result;
+use clap::Args;
+use countersign_types::team;
+
+use super::{OPERATOR, Target};
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct Options {
+    /// Only this agent, and its child runs
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Only agents and runs with this role, and their child runs
+    #[arg(long, value_name = "NAME")]
+    role: Option<String>,
+    /// Only this connector's tools
+    #[arg(long, value_name = "NAME")]
+    connector: Option<String>,
+}
+
+pub(super) async fn run(
+    target: &Target,
+    Options { agent, role, connector }: Options,
+) -> Result<()> {
+    use team::Target::{Agent, Connector, Role, Tenant};
+
+    let (config, gate, tenant) = target.open().await?;
+    let frozen = agent.map(Agent).or(role.map(Role)).or(connector.map(Connector)).unwrap_or(Tenant);
+    gate.freeze(&tenant, &frozen, OPERATOR).await?;
+    eprintln!(
+        "Frozen: {frozen}. An admin thaws it with a passkey at {}agents",
+        config.settings.public_url
+    );
+    Ok(())
+}

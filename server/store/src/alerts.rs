@@ -1,0 +1,71 @@
+use countersign_core::hash::canonical;
+use countersign_core::json;
+use countersign_core::log::Entry;
+use countersign_types::audit::Alert;
+use countersign_types::{Tenant, Timestamp};
+
+use crate::columns::Columns;
+use crate::{Notice, Result, Store, log, outbox};
+
+fn id(alert: &Alert) -> [u8; 32] {
+    canonical(&(&alert.kind, &alert.terms)).0
+}
+
+impl Store {
+    /// Those that have not ended.
+    pub async fn alerts(&self, tenant: &Tenant) -> Result<Vec<Alert>> {
+        let query = sqlx::query(
+            "SELECT alert FROM alerts WHERE tenant = $1 AND ended_at IS NULL ORDER BY alert",
+        );
+        query
+            .bind(tenant.as_str())
+            .fetch_all(&self.pool)
+            .await?
+            .iter()
+            .map(|row| row.json("alert"))
+            .collect()
+    }
+
+    /// It is logged and announced only if no gate has it yet.
+    pub async fn raise_alert(
+        &self,
+        alert: &Alert,
+        entry: &Entry,
+        notices: &[Notice],
+    ) -> Result<()> {
+        let (id, text, mut db) = (id(alert), json::text(alert).to_string(), self.begin().await?);
+        let query = |sql| {
+            sqlx::query(sql).bind(entry.tenant.as_str()).bind(id.as_slice()).bind(text.as_str())
+        };
+        let insert = query(
+            "INSERT INTO alerts (tenant, id, alert) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        );
+        if insert.execute(&mut *db).await?.rows_affected() == 1 {
+            outbox::add(&mut db, entry, notices).await?;
+            log::append(&mut db, self.dialect, &[entry]).await?;
+        }
+        query("UPDATE alerts SET alert = $3, ended_at = NULL WHERE tenant = $1 AND id = $2")
+            .execute(&mut *db)
+            .await?;
+        db.commit().await
+    }
+
+    pub async fn end_alert(&self, tenant: &Tenant, alert: &Alert, now: Timestamp) -> Result<()> {
+        let update = sqlx::query("UPDATE alerts SET ended_at = $1 WHERE tenant = $2 AND id = $3");
+        update
+            .bind(now.0)
+            .bind(tenant.as_str())
+            .bind(id(alert).as_slice())
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    pub async fn forget_alerts(&self, ended_before: Timestamp) -> Result<()> {
+        sqlx::query("DELETE FROM alerts WHERE ended_at < $1")
+            .bind(ended_before.0)
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Payloads go, and the log still verifies.
+
+use serde_json::json;
+
+use crate::harness::{DAY, Db, POLICY, TestGate, until};
+
+on_both_databases!(an_action_is_erased_on_request);
+
+async fn an_action_is_erased_on_request(db: Db) {
+    let mut gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    gate.write("guarded/mallow", "mallow before");
+    let write = agent
+        .in_run(
+            "mallow",
+            "repo_write",
+            json!({ "path": "guarded/mallow", "content": "mallow after" }),
+        )
+        .await;
+    let erase = format!("audit erase {} --yes", write.id());
+    gate.run(&erase).fails_saying(&["1 action cannot be erased yet"]);
+    admin.approve(&write).await.ok();
+    agent.commit(&write).await.is("succeeded");
+    agent.act(&write, "citations", json!({ "citations": [{ "source": "mallow" }] })).await.ok();
+    agent.write("keys/mallow", "x").await.is("denied");
+    let kept = agent.write("kept", "yarrow").await;
+    std::fs::write(gate.folder.path().join("head"), gate.run("audit checkpoint").ok().stdout)
+        .unwrap();
+
+    gate.run("audit erase --yes").fails_saying(&["say what to erase"]);
+    gate.run("audit erase --yes --run=").fails_saying(&["it is empty"]);
+    gate.run("audit erase --touches keys").prints(&["would erase 1 action"]);
+    gate.run("audit erase --touches keys --yes").prints(&["Erased 1 action"]);
+    gate.run(&erase).prints(&["Erased 1 action"]);
+    let export = gate.run("audit export").ok().stdout;
+    assert!(!export.contains("mallow") && export.contains("yarrow"));
+    gate.verify(&export, "--checkpoint head").prints(&["erased: 6", "extends"]);
+    admin.see(&format!("/audit/{}", write.id())).await.says(200, "has been erased");
+    admin.see("/audit?run=mallow").await.says(200, "Nothing matches");
+    admin.see("/denies").await.says(200, "33.3% of 3 calls");
+    assert_eq!(agent.commit(&write).await.code, 404);
+    agent.undo(&kept).await.is("needs_approval");
+
+    gate.restart().await;
+    for file in std::fs::read_dir(gate.folder.path().join("data")).unwrap() {
+        let path = file.unwrap().path();
+        assert!(
+            !String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains("mallow"),
+            "{path:?}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn age_erases_only_where_that_is_configured() {
+    let mut gate = TestGate::with_policy(Db::Sqlite, POLICY).await;
+    let agent = gate.agent("bot", "coder").await;
+    agent.write("a", "mallow").await;
+    gate.advance(400 * DAY);
+    agent.write("b", "yarrow").await;
+    gate.restart().await;
+    gate.run("audit export").prints(&["mallow"]);
+    gate.configure("audit.erase_after = '180d'");
+    gate.restart().await;
+    until(async || !gate.column("SELECT kind FROM log WHERE kind = 'log.erased'").await.is_empty())
+        .await;
+    assert!(!gate.run("audit export").prints(&["yarrow", "roles.coder"]).stdout.contains("mallow"));
+
+    let path = gate.folder.path().join("countersign.toml");
+    std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace("180d", "6m")).unwrap();
+    gate.run("audit key").fails_saying(&["`6m` is not a day or more"]);
+}

@@ -1,0 +1,155 @@
+//! Exports and receipts, and what `countersign verify` makes of them once they are tampered with.
+
+use countersign_core::checkpoint::Checkpoint;
+use countersign_core::hash::sha256_of_parts;
+use countersign_core::manifest::GateKey;
+use countersign_core::tree::{self, Tree};
+use countersign_types::PersonRole::Approver;
+use serde_json::{Value, json};
+
+use crate::harness::{Db, Program, Reply, TestGate, default_tenant};
+
+on_both_databases!(a_receipt_outlives_its_signers, a_later_export_extends_an_earlier_checkpoint);
+
+/// Two people sign a refund, and the admin signs two mails.
+async fn history(db: Db) -> (TestGate, Reply) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let refund = agent.propose("refund", json!({ "amount": 900 })).await;
+    for name in ["first", "second"] {
+        gate.colleague(&admin, name, Approver, &["finance"]).await.approve(&refund).await.ok();
+    }
+    agent.commit_args(&refund, json!({ "amount": 900 })).await.is("released");
+    agent.write("keys/a", "x").await.is("denied");
+    for to in ["a", "b"] {
+        admin.approve(&agent.email(to).await).await.ok();
+    }
+    (gate, refund)
+}
+
+async fn a_receipt_outlives_its_signers(db: Db) {
+    let (gate, refund) = history(db).await;
+    gate.gate().revoke_person(&default_tenant(), "first").await.unwrap();
+    let receipt = gate.run(&format!("audit receipt {}", refund.id())).ok().stdout;
+    let signers = "first (approver, group finance; scope once) and second (approver, group finance; scope once) approved";
+    gate.verify(&receipt, "").prints(&[signers, refund.id(), "is released", "1 receipt"]);
+    gate.verify(&receipt.replace(":900", ":901"), "").fails_saying(&["not the entries"]);
+    let mut bent: Value = serde_json::from_str(&receipt).unwrap();
+    bent["proofs"].as_array_mut().unwrap().swap(0, 1);
+    gate.verify(&bent.to_string(), "").fails_saying(&["proof of entry"]);
+
+    gate.verify(&gate.run("audit export --format receipts").ok().stdout, "")
+        .prints(&[signers, "4 receipts"]);
+    let part = gate.run("audit export --tool refund").ok().stdout;
+    assert!(!part.contains("send_email"));
+    gate.verify(&part, "").prints(&[signers, "part of the log"]);
+    let fewer: String =
+        part.split_inclusive('\n').filter(|line| !line.contains("action.released")).collect();
+    gate.verify(&fewer, "").fails_saying(&["not the lines"]);
+}
+
+async fn a_later_export_extends_an_earlier_checkpoint(db: Db) {
+    let (gate, _) = history(db).await;
+    let (early, path) = (gate.run("audit export").ok().stdout, gate.folder.path().join("head"));
+    std::fs::write(&path, gate.run("audit checkpoint").ok().stdout.trim().replace('\n', "\r\n"))
+        .unwrap();
+    gate.agent("other", "coder").await.write("a", "x").await.is("succeeded");
+    gate.verify(&gate.run("audit export").ok().stdout, "--checkpoint head").prints(&["extends"]);
+    std::fs::write(&path, gate.run("audit checkpoint").ok().stdout).unwrap();
+    gate.verify(&early, "--checkpoint head").fails_saying(&["does not extend"]);
+
+    gate.execute("UPDATE log SET kind = 'action.released' WHERE kind = 'action.denied'").await;
+    gate.run("audit export").fails_saying(&["not as it was signed"]);
+}
+
+/// What someone could write who holds the gate's own key: every hash mended, and a new checkpoint.
+fn resealed(lines: &[String], key: &GateKey) -> String {
+    let (mut tree, mut text) = (Tree::default(), String::new());
+    for line in lines {
+        let (entry, payload): (Value, _) =
+            (serde_json::from_str(line).unwrap(), line.split_once(r#","payload":"#).unwrap().1);
+        let word = |name: &str| entry[name].as_str().unwrap();
+        let hash = sha256_of_parts(&[
+            &hex::decode(word("salt")).unwrap(),
+            payload.strip_suffix('}').unwrap().as_bytes(),
+        ]);
+        let step = entry["action"]
+            .as_str()
+            .map(|id| format!(" {id} {}", entry["step"]))
+            .unwrap_or_default();
+        let line = line.replace(word("payload_hash"), &hash.to_string());
+        text += &format!("{{\"index\":{},{}\n", tree.size, line.split_once(',').unwrap().1);
+        tree.push(
+            tree::leaf(format!("{} {} {hash}{step}", word("at"), word("kind")).as_bytes()),
+            drop,
+        );
+    }
+    let head = Checkpoint {
+        tenant: default_tenant(),
+        size: tree.size,
+        root: tree.root(),
+        selection: None,
+    };
+    text + &json!({ "checkpoint": head.sign(key) }).to_string()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_kind_of_tampering_is_caught() {
+    let (gate, _) = history(Db::Sqlite).await;
+    let export = gate.run("audit export").ok().stdout;
+    gate.verify(&export.replace('\n', "\r\n"), "")
+        .prints(&["admin (admin; scope once) approved", "the whole log"]);
+    let lines: Vec<_> = export.lines().map(str::to_owned).collect();
+    let find = |lines: &[String], words: &str| {
+        lines.iter().rposition(|line| line.contains(words)).unwrap()
+    };
+    let denial = find(&lines, "action.denied");
+    let caught = |tamper: &dyn Fn(&mut Vec<String>), cause: &str| {
+        let mut lines = lines.clone();
+        tamper(&mut lines);
+        gate.verify(&lines.join("\n"), "").fails_saying(&[cause]);
+    };
+    caught(&|it| it[denial] = it[denial].replace("keys/a", "keys/b"), "edited");
+    caught(&|it| it[denial] = it[denial].replace("action.denied", "action.failed"), "edited");
+    caught(
+        &|it| it[denial] = it[denial].split(r#","salt""#).next().unwrap().to_owned() + "}",
+        "payloads are missing",
+    );
+    caught(&|it| drop(it.remove(denial)), "removed or moved");
+    caught(&|it| it.swap(denial, denial + 1), "removed or moved");
+    caught(&|it| drop(it.remove(it.len() - 2)), "covers");
+    caught(&|it| drop(it.pop()), "cut off");
+    caught(&|it| it.push(it[denial].clone()), "more after");
+    gate.verify(export.split_at(export.len() / 2).0, "").fails_saying(&["does not verify"]);
+    let other = TestGate::start(Db::Sqlite).await;
+    other
+        .verify(&export, "")
+        .fails_saying(&["not signed with this key", "nothing printed above is proved"]);
+    Program::at(gate.folder.path()).run("verify policy.toml --key x").fails_saying(&["audit key"]);
+
+    // The gate's key cannot stand in for a passkey.
+    let (key, entries) = (gate.key(), &lines[..lines.len() - 1]);
+    gate.verify(&resealed(entries, &key), "").ok();
+    let forged = |tamper: &dyn Fn(&mut Vec<String>), cause: &str| {
+        let mut lines = entries.to_vec();
+        tamper(&mut lines);
+        gate.verify(&resealed(&lines, &key), "").fails_saying(&[cause]);
+    };
+    let (second, first) =
+        (find(entries, "action.approved"), find(&entries[..entries.len() - 1], "action.approved"));
+    let member = |line: usize, pointer: &str| {
+        serde_json::from_str::<Value>(&entries[line]).unwrap().pointer(pointer).unwrap().to_string()
+    };
+    let [own, others] =
+        [second, first].map(|line| member(line, "/payload/detail/signature/assertion"));
+    forged(&|it| it[second] = it[second].replace(&own, &others), "passkey");
+    forged(&|it| it[second - 1] = it[second - 1].replace(r#""to":"b""#, r#""to":"c""#), "altered");
+    forged(
+        &|it| it.retain(|line| !(line.contains("person.confirmed") && line.contains("second"))),
+        "did not have it",
+    );
+    forged(
+        &|it| it[second] = it[second].replace("action.approved", "action.released"),
+        "ran with no approval",
+    );
+}
