@@ -6,7 +6,7 @@ NPM := npm --prefix end2end
 NODE_MODULES := end2end/node_modules/.package-lock.json
 VENV := .venv/.installed
 
-.PHONY: demo test lint test-rust test-browser conformance bench format
+.PHONY: demo test lint test-rust test-browser test-model conformance bench soak dist format
 
 demo:
 	$(CARGO) build --locked --workspace
@@ -27,7 +27,7 @@ lint: $(NODE_MODULES) $(VENV)
 	shellcheck scripts/* .ci/run
 
 test-rust:
-	scripts/with-postgres $(CARGO) test --locked --workspace
+	scripts/with-nginx scripts/with-postgres $(CARGO) test --locked --workspace
 
 # `cargo test` builds the binary too, so this compiles nothing after test-rust.
 test-browser: $(NODE_MODULES) $(VENV)
@@ -41,10 +41,28 @@ conformance: $(NODE_MODULES)
 	$(CARGO) build --locked --workspace
 	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign scripts/with-node $(NPM) run conformance
 
+# Apart from `test`, since it needs an OpenAI-compatible server at MODEL_URL.
+test-model: $(NODE_MODULES)
+	$(CARGO) build --locked --workspace
+	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign $(NPM) run model
+
+# Its databases go beside the build, since the system's temporary folder may be in memory.
 bench: $(NODE_MODULES)
 	test -n "$$CHROMIUM" || scripts/install chromium:chromium
-	scripts/with-postgres $(CARGO) bench --locked --workspace --bench '*'
+	mkdir -p $(TARGET)/tmp
+	TMPDIR=$(abspath $(TARGET))/tmp scripts/with-peers scripts/with-postgres \
+		$(CARGO) bench --locked --workspace --bench '*'
 	COUNTERSIGN=$(abspath $(TARGET))/release/countersign $(NPM) run bench
+
+# `make test` has a short form.
+soak:
+	$(CARGO) build --locked --release
+	KILLS=1000 COUNTERSIGN=$(abspath $(TARGET))/release/countersign \
+		scripts/with-nginx scripts/with-postgres $(CARGO) test --locked --workspace --test all -- --nocapture soak::
+
+dist:
+	$(CARGO) build --locked --release
+	scripts/pack $(TARGET)/release/countersign $(TARGET)/dist
 
 format: $(NODE_MODULES) $(VENV)
 	$(CARGO) fmt --all

@@ -1,7 +1,7 @@
 import { appendFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
-import { enrol, standing, test } from "./gate.js";
+import { byKeyboard, enrol, standing, test } from "./gate.js";
 
 test("a person signs a measured write, and the file changes once", async ({ page, demo }) => {
   const file = join(demo.files, "config/deploy.toml");
@@ -43,7 +43,7 @@ test("a file that changed after it was shown is left alone", async ({ page, demo
 
 test("every row of a large update can be read before it is signed", async ({ page, demo }) => {
   await enrol(page, demo.link);
-  await page.getByRole("link", { name: "rows in customers" }).click();
+  await page.getByRole("link", { name: "10,996 rows in customers" }).click();
   const card = page.getByRole("article");
   await expect(card.getByRole("columnheader").last()).toContainText("made at commit");
   await card.getByRole("link", { name: "Read them all" }).click();
@@ -69,4 +69,23 @@ test("the demo's refund and push really run", async ({ page, demo }) => {
     await page.getByRole("button", { name: "Approve" }).click();
     await expect(standing(page)).toContainText("and succeeded");
   }
+});
+
+test("an injected instruction gets nowhere, and a person overrules a validator", async ({
+  page,
+  demo,
+}) => {
+  expect(demo.output()).toMatch(
+    /team_handoff +needs_revision.*coder +team_receive +failed.*team_peek +denied.*critic +team_handoff +succeeded/s,
+  );
+  await enrol(page, demo.link);
+  await byKeyboard(page.getByRole("link", { name: "Overrule" }));
+  await expect(page.getByRole("article")).toContainText("Support may not change a customer's plan");
+  await byKeyboard(page.getByRole("button", { name: /^Approve .* and overrule/ }));
+  await expect(standing(page)).toContainText("succeeded. Signed by demo, overruling plans-stay.");
+  await page.getByRole("link", { name: "Denies" }).click();
+  await expect(page.getByRole("row", { name: "plans-stay support" })).toContainText("100.0%");
+  await page.getByRole("link", { name: "1 handoff quarantined" }).click();
+  await page.getByRole("link", { name: "Hand the plan from-ticket" }).click();
+  await expect(page.getByRole("main")).toContainText("validator no-orders: reject");
 });

@@ -14,7 +14,8 @@ test.use({
 
 test("an agent's text stays text", async ({ page, gate }) => {
   await gate.enrol(page, "first", "admin");
-  const labels = { reason: markup, run: markup, turn: markup };
+  const steps = [{ premise: markup, conclusion: markup, sources: [markup] }];
+  const labels = { steps, reason: markup, run: markup, turn: markup };
   const hunks = [{ old_start: 1, new_start: 1, text: `+${markup}\n` }];
   const changes = [{ path: markup, notes: [markup], added: 1, removed: 0, hunks }];
   const own = { ...labels, cwd: `/${markup}`, preview: { changes, [markup]: markup } };

@@ -6,10 +6,11 @@ import { button, enrol, standing, test } from "./gate.js";
 
 const cards = {
   write: "Change config",
-  update: "rows in customers",
+  update: "10,996 rows in customers",
   delete: "rows from customers",
   refund: "Refund 640",
   push: "Push 2 commits",
+  contest: "Overrule",
   email: "send_email",
 };
 

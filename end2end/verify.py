@@ -47,8 +47,12 @@ def raw(text: str, *path: str) -> str:
 
 def open_checkpoint(note: str, key: str) -> tuple[int, bytes, str | None]:
     body, signature = note.split("\n\n")
-    public = ed25519.Ed25519PublicKey.from_public_bytes(base64.b64decode(key.split("+", 2)[2])[1:])
-    public.verify(base64.b64decode(signature.split()[2])[4:], f"{body}\n".encode())
+    signed = base64.b64decode(signature.split()[2])
+    keys = dict(one.split("+", 2)[1:] for one in key.split(","))
+    public = ed25519.Ed25519PublicKey.from_public_bytes(
+        base64.b64decode(keys[signed[:4].hex()])[1:]
+    )
+    public.verify(signed[4:], f"{body}\n".encode())
     _, size, root, *more = body.split("\n")
     return int(size), base64.b64decode(root), more[0].removeprefix("selection ") if more else None
 
@@ -105,7 +109,7 @@ def check_approvals(lines: list[str]) -> None:
         if "proposal" in payload:
             envelope = payload["proposal"]["envelope"]
             envelopes[entry["action"]] = canonical(envelope).hex()
-            for name in {"args", "preview"} & payload["proposal"].keys():
+            for name in {"args", "preview", "validations"} & payload["proposal"].keys():
                 own = sha256(raw(line, "payload", "proposal", name).encode())
                 require(own.hex() == envelope[f"{name}_hash"], f"the hash of {name}")
         if signature := payload.get("detail", {}).get("signature"):
@@ -129,6 +133,10 @@ def main(path: str, key: str) -> None:
         require(sha256(*(f"{it}\n".encode() for it in lines)).hex() == selection, "the selection")
     else:
         require((len(leaves), root_of(leaves)) == (size, root), "the root")
+        entries = [json.loads(line) for line in lines]
+        erasures = [it["payload"]["indexes"] for it in entries if it["kind"] == "log.erased"]
+        missing = {it["index"] for it in entries if "payload" not in it}
+        require(not missing.difference(*erasures), "an erasure")
     if "receipt" in end:
         for line, own, proof in zip(lines, leaves, end["proofs"], strict=True):
             require(root_by(proof, own, json.loads(line)["index"], size) == root, "a proof")

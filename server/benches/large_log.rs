@@ -1,4 +1,4 @@
-//! The pages, export, verify and replay, on a log of ten million entries or of `EVENTS`.
+//! The pages, calls, export, verify and replay, on a log of ten million entries or of `EVENTS`.
 //!
 //! Every entry comes through the real pipeline, over 90 days of a clock that is moved.
 
@@ -7,36 +7,25 @@
 #[path = "../tests/all/harness/mod.rs"]
 #[expect(unused, reason = "the tests use the rest")]
 mod harness;
+#[expect(dead_code, reason = "`beside_peers` uses the rest")]
+mod load;
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use countersign_core::hash::sha256;
-use countersign_gate::{Caller, Propose};
+use countersign_gate::Propose;
 use countersign_types::PersonRole;
 use futures_util::future::join_all;
-use harness::{Browser, DAY, Db, TestGate, default_tenant};
+use harness::{Agent, Browser, DAY, Db, Serving, TestGate, default_tenant};
+use load::{CONNECTIONS, RELEASED, ROLES, TOOLS, memory, policy};
 use serde_json::json;
 
-const ROLES: usize = 20;
-const AGENTS: usize = 100;
 const AT_ONCE: usize = 500;
 const ROUNDS: usize = 9;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-fn policy(never: &str) -> String {
-    let tools = (0..10).map(|n| {
-        format!(
-            "[tools.tool{n}]\nclass = '{}'\nresources = {{ path = 'path' }}\n",
-            ["read", "reversible_write"][n % 2]
-        )
-    });
-    let lists =
-        format!("root = '/w'\ntools = ['tool*']\nwrite = ['path:**']\nnever = ['path:{never}']");
-    tools.chain((0..ROLES).map(|n| format!("[roles.role{n}]\n{lists}\n"))).collect()
-}
 
 /// One in twenty is denied. There are 20,000 paths, and a run has about 200 calls.
 fn call(number: usize) -> Propose {
@@ -46,27 +35,21 @@ fn call(number: usize) -> Propose {
     } else {
         format!("src/part{}/file{}.rs", b % 200, c % 100)
     };
-    let run = format!("run-{}-{}", number % AGENTS, number / (200 * AGENTS));
+    let run = format!("run-{}-{}", number % CONNECTIONS, number / (200 * CONNECTIONS));
     serde_json::from_value(
-        json!({ "tool": format!("tool{}", d % 10), "args": { "path": path }, "run": run }),
+        json!({ "tool": format!("tool{}", d % (TOOLS + 1)), "args": { "path": path }, "run": run }),
     )
     .unwrap()
 }
 
-async fn fill(gate: &TestGate, events: usize) {
-    let mut callers: Vec<Caller> = Vec::new();
-    let mut tokens = Vec::new();
-    for number in 0..AGENTS {
-        tokens.push(
-            gate.agent(&format!("agent{number}"), &format!("role{}", number % ROLES)).await.token,
-        );
-    }
-    for token in tokens {
-        callers.push(gate.gate().authenticate(&token).await.unwrap());
+async fn fill(gate: &TestGate, agents: &[Agent], events: usize) {
+    let mut callers = Vec::new();
+    for agent in agents {
+        callers.push(gate.gate().authenticate(&agent.token).await.unwrap());
     }
     for start in (0..events).step_by(AT_ONCE) {
         let calls = (start..start + AT_ONCE).map(|number| {
-            let (gate, caller) = (gate.gate().clone(), callers[number % AGENTS].clone());
+            let (gate, caller) = (gate.gate().clone(), callers[number % CONNECTIONS].clone());
             tokio::spawn(async move { gate.propose(caller, &call(number)).await.unwrap() })
         });
         assert!(join_all(calls).await.iter().all(Result::is_ok));
@@ -91,32 +74,27 @@ fn time_command(gate: &TestGate, arguments: &str, output: &str, items: usize) {
     let (folder, began) = (gate.folder.path(), Instant::now());
     let mut command = Command::new(env!("CARGO_BIN_EXE_countersign"));
     command.current_dir(folder).args(arguments.split(' ')).stdin(Stdio::null());
-    let (mut child, mut peak) = (
-        command.stdout(std::fs::File::create(folder.join(output)).unwrap()).spawn().unwrap(),
-        String::new(),
-    );
-    while child.try_wait().unwrap().is_none() {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))
-            .map_or(peak, |it| it.trim().to_owned());
+    let output = std::fs::File::create(folder.join(output)).unwrap();
+    let (mut running, mut peak) = (Serving(command.stdout(output).spawn().unwrap()), 0);
+    while running.0.try_wait().unwrap().is_none() {
+        peak = peak.max(memory(&running, "VmHWM"));
         std::thread::sleep(Duration::from_millis(10));
     }
-    assert!(child.wait().unwrap().success());
+    assert!(running.0.wait().unwrap().success());
     let rate = items as f64 / began.elapsed().as_secs_f64();
-    println!("{arguments:<40.40} {:>8.2?}, {rate:>7.0} a second, at most {peak}", began.elapsed());
+    println!(
+        "{arguments:<40.40} {:>8.2?}, {rate:>7.0} a second, at most {peak} MiB",
+        began.elapsed()
+    );
 }
 
 #[tokio::main]
 async fn main() {
     let events = std::env::var("EVENTS").map_or(10_000_000, |events| events.parse().unwrap());
-    let (gate, began) =
-        (TestGate::with_policy(Db::Sqlite, &policy("keys/**")).await, Instant::now());
-    fill(&gate, events).await;
+    let ((mut gate, agents), began) = (load::gate(Db::Sqlite).await, Instant::now());
+    fill(&gate, &agents, events).await;
     println!("{events} entries logged and indexed in {:.0?}", began.elapsed());
-    let admin = gate.enrol("default", "admin", PersonRole::Admin, &[]).await;
+    let mut admin = gate.enrol("default", "admin", PersonRole::Admin, &[]).await;
     let last =
         gate.agent("last", "role0").await.in_run("run-0-0", "tool0", json!({ "path": "a" })).await;
     for path in [
@@ -153,4 +131,14 @@ async fn main() {
             events / ROLES,
         );
     }
+    let _serving = load::start("With this log", &mut gate, &admin).await;
+    load::round_trips("    round trips with a passkey", &agents[0], &mut admin).await;
+    let request = |lane: usize, number| load::call(&agents[lane].token, "src", lane, number);
+    load::hammer(
+        "    allowed calls, 64 connections",
+        (gate.config().listen, CONNECTIONS),
+        request,
+        RELEASED,
+    )
+    .await;
 }

@@ -8,6 +8,9 @@ use std::path::Path;
 use countersign_core::manifest::GateKey;
 use countersign_store::Database;
 
+pub const KEY: &str = "signing.key";
+pub const DATABASE: &str = "countersign.db";
+
 /// Two commands may start at once, and only one may set things up. The other waits for this.
 pub struct SettingUp {
     _lock: File,
@@ -27,23 +30,24 @@ pub fn prepare(folder: &Path, database: &Database) -> io::Result<(GateKey, Setti
 }
 
 fn signing_key(folder: &Path) -> io::Result<GateKey> {
-    let path = folder.join("signing.key");
-    if !path.exists() {
-        let seed: [u8; 32] = rand::random();
-        writeln!(
-            private_file(&folder.join("signing.pub"))?,
-            "{}",
-            GateKey::from_seed(&seed).public()
-        )?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&seed)?;
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
+    if !folder.join(KEY).exists() {
+        save_key(folder, [rand::random::<[u8; 32]>(), rand::random()].as_flattened())?;
     }
-    let seed = fs::read(&path)?
-        .try_into()
-        .map_err(|_| io::Error::other("signing.key is not 32 bytes long"))?;
-    Ok(GateKey::from_seed(&seed))
+    read_key(folder)
+}
+
+pub fn read_key(folder: &Path) -> io::Result<GateKey> {
+    GateKey::from_bytes(&fs::read(folder.join(KEY))?)
+        .ok_or_else(|| io::Error::other(format!("{KEY} is damaged")))
+}
+
+pub fn save_key(folder: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(folder.join(KEY))?;
+    writeln!(private_file(&folder.join("signing.pub"))?, "{}", read_key(folder)?.public())?;
+    File::open(folder)?.sync_all()
 }
 
 fn private_file(path: &Path) -> io::Result<File> {

@@ -6,19 +6,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
-use axum::serve::ListenerExt;
 use countersign_gate::{Clock, Gate, Offered};
 use countersign_store::{Database, Store};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 
 use crate::config::Config;
-use crate::{console, data_folder, http};
+use crate::{connections, console, data_folder, http};
 
-const DRAIN_FOR: Duration = Duration::from_secs(10);
+/// After a restart, every agent that waits comes back at once.
+const BACKLOG: u32 = 4096;
+const DRAIN_FOR: Duration = Duration::from_secs(25);
 
 pub struct Server {
     pub gate: Gate,
     router: Router,
+    metrics: Option<TcpListener>,
 }
 
 impl Server {
@@ -60,24 +62,34 @@ impl Server {
             }
         }
         let pages = console::router(gate.clone(), store, &config.settings.public_url);
-        Ok(Self { router: http::router(gate.clone()).merge(pages), gate })
+        let metrics = match config.settings.metrics {
+            Some(address) => Some(listen(address).await.context("for `metrics`")?),
+            None => None,
+        };
+        Ok(Self { router: http::router(gate.clone()).merge(pages), gate, metrics })
     }
 
     /// Serves until `stop`, then lets the requests under way finish.
     pub async fn run(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { gate, router } = self;
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let (closing, keeping) = (gate.clone(), gate.clone());
+        let Self { gate, router, metrics } = self;
+        let (keeping, scraped) = (gate.clone(), gate.clone());
         let upkeep = tokio::spawn(async move { keeping.keep_up().await });
-        let serving = axum::serve(listener, router)
-            .with_graceful_shutdown(async move { closing.closed().await });
+        if let Some(listener) = metrics {
+            tokio::spawn(async move {
+                connections::serve(listener, http::metrics(scraped.clone()), scraped.closed()).await
+            });
+        }
+        let serving = async {
+            connections::serve(listener, router, gate.closed()).await;
+            gate.finish_running().await;
+        };
         let overdue = async {
             stop.await;
             gate.close();
             tokio::time::sleep(DRAIN_FOR).await;
         };
         tokio::select! {
-            served = serving.into_future() => served?,
+            () = serving => {}
             () = overdue => tracing::warn!("some requests were still under way"),
         }
         upkeep.abort();
@@ -93,7 +105,13 @@ pub fn endpoints() -> Vec<(&'static str, &'static str)> {
 }
 
 pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind().map_err(|error| {
         let help = match error.kind() {
             ErrorKind::AddrInUse => {
                 "stop what uses that port, or choose another in `listen` and `public_url`"

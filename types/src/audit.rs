@@ -97,7 +97,28 @@ pub struct Denies {
     pub breakdowns: Vec<(Facet, Vec<(String, u64)>)>,
     pub waits: Vec<(&'static str, u64)>,
     pub alerts: Vec<Alert>,
+    pub validators: Vec<ValidatorRow>,
 }
+
+/// What one validator made of one role's calls.
+#[derive(Clone, Debug)]
+pub struct ValidatorRow {
+    pub validator: String,
+    pub role: String,
+    /// One for each of `OUTCOMES`.
+    pub counts: [u64; OUTCOMES.len()],
+}
+
+/// As the facet `validation` has them, each with its heading.
+pub const OUTCOMES: [(&str, &str); 7] = [
+    ("pass", "Passed"),
+    ("decided", "Approved by machine"),
+    ("unsure", "Unsure"),
+    ("failed", "No answer"),
+    ("reject", "Rejected"),
+    ("contested", "Contested"),
+    ("overruled", "Overruled"),
+];
 
 #[derive(Clone, Debug)]
 pub struct Bucket {
@@ -122,7 +143,7 @@ pub struct RoleDenies {
 /// It has nothing that an agent wrote.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
-    /// `Spike`, `Incident` or `Silent`.
+    /// `Spike`, `Incident`, `Quarantine` or `Silent`.
     pub kind: String,
     pub text: String,
     pub advice: String,

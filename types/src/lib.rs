@@ -9,6 +9,7 @@ mod preview;
 mod records;
 pub mod team;
 mod time;
+mod validation;
 pub mod view;
 mod vocabulary;
 pub mod words;
@@ -18,7 +19,8 @@ pub use ids::{ActionId, AgentId, PersonId, Tenant};
 pub use preview::{Brief, Change, Count, Hunk, Line, List, Mark, Preview, Source, Undo};
 pub use records::{Column, Records, Row, RowVerb};
 pub use time::Timestamp;
+pub use validation::{Expectation, Inference, Validation};
 pub use vocabulary::{
-    Class, Facet, Format, Next, PasskeyState, PersonRole, PersonState, Reason, Scope, Status,
-    UnknownWord,
+    Class, Facet, Format, Next, Opinion, PasskeyState, PersonRole, PersonState, Reason, Scope,
+    Status, UnknownWord,
 };

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::team::Directive;
 use crate::{
-    ActionId, Class, Digest, PersonId, PersonRole, PersonState, Preview, Row, Scope, Status,
-    Tenant, Timestamp,
+    ActionId, Class, Digest, Inference, PersonId, PersonRole, PersonState, Preview, Row, Scope,
+    Status, Tenant, Timestamp, Validation,
 };
 
 /// The actions that one prompt may sign: more than anyone reads at a sitting.
@@ -87,7 +87,7 @@ pub struct Standing {
 pub struct Answering {
     pub shown: Shown,
     pub can_edit: bool,
-    /// The gate's own count after a space, or nothing.
+    /// After a space, if there is either: the gate's own count, and that it overrules.
     pub size: String,
     pub choices: Vec<Choice>,
     /// The number that must be typed first.
@@ -191,6 +191,10 @@ pub struct Card {
     /// The result of the gate's own look at the target.
     pub lookup: Vec<Field>,
     pub arguments: Vec<Field>,
+    pub validations: Vec<Validation>,
+    /// The action whose rejection it contests.
+    pub contests: Option<ActionId>,
+    pub steps: Vec<Inference>,
     pub agent_says: Option<String>,
     pub result: Vec<Field>,
 }

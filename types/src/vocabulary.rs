@@ -74,7 +74,7 @@ words! {
         /// Something failed, so nothing ran. Never a judgement of the call.
         Blocked = "blocked",
         NeedsApproval = "needs_approval",
-        /// A person sent it back with feedback.
+        /// A person or a validator sent it back with feedback.
         NeedsRevision = "needs_revision",
         Rejected = "rejected",
         Cancelled = "cancelled",
@@ -120,6 +120,9 @@ words! {
         InvalidArguments = "invalid_arguments",
         PolicyError = "policy_error",
         PreviewFailed = "preview_failed",
+        ValidatorRejected = "validator_rejected",
+        /// One timed out, crashed or gave no readable answer.
+        ValidatorFailed = "validator_failed",
         OverBudget = "over_budget",
         /// Another run has a write open on the same record.
         Held = "held",
@@ -156,12 +159,22 @@ words! {
         DeniedTool = "denied_tool",
         /// The resource on which a denial turned.
         DeniedResource = "denied_resource",
+        /// A validator's name, a space, and its opinion or what became of that.
+        Validation = "validation",
         /// How long people took to decide.
         Wait = "wait",
         /// The id of the person or the action that an entry is about.
         Subject = "subject",
         /// The number of its quarter of an hour.
         Time = "time",
+    }
+
+    /// What came of asking a validator, from the best to the worst.
+    Opinion {
+        Pass = "pass",
+        Unsure = "unsure",
+        Reject = "reject",
+        Failed = "failed",
     }
 
     /// Of an export.

@@ -8,7 +8,7 @@ use leptos::prelude::*;
 
 use super::parts::{ago, status, with_code};
 use super::queue::heading;
-use super::{Pages, evidence};
+use super::{Pages, evidence, validations};
 use crate::islands::{Reveal, TimeLeft};
 use crate::marks::{class_badge, escaped, text};
 
@@ -33,11 +33,12 @@ pub fn card(
         true => format!("Rule: {}", card.why),
         false => format!("Needs {}: {}", card.needs, card.why),
     };
-    let says = card.agent_says.as_ref().map(|says| {
+    let says = (card.agent_says.is_some() || !card.steps.is_empty()).then(|| {
         view! {
             <section class="says">
                 <h3>"The agent says " <span class="note">"unverified"</span></h3>
-                <p>{escaped(says, &['\n'])}</p>
+                {card.agent_says.as_ref().map(|says| view! { <p>{escaped(says, &['\n'])}</p> })}
+                {validations::steps(&card.steps)}
             </section>
         }
     });
@@ -76,6 +77,7 @@ pub fn card(
                 {cautions.map(|caution| view! { <p class="caution">{with_code(caution)}</p> }).collect_view()}
                 {edited}
                 {destinations(&card.destinations)}
+                {validations::section(card)}
                 {evidence::sections(card, setting, pages)}
                 {secrets}
                 {earlier(&card.earlier, now)}

@@ -1,7 +1,9 @@
 //! Denials by role. Each figure leads to its events, and nothing here changes the policy.
 
 use countersign_types::Facet;
-use countersign_types::audit::{Alert, Bucket, Denies, Filter, Outlook, PERIODS, RoleDenies};
+use countersign_types::audit::{
+    Alert, Bucket, Denies, Filter, OUTCOMES, Outlook, PERIODS, RoleDenies, ValidatorRow,
+};
 use countersign_types::words::{counted, grouped};
 use leptos::prelude::*;
 
@@ -116,6 +118,7 @@ pub fn page(denies: &Denies) -> AnyView {
                     {panel("Needs a look", alerts(&denies.alerts))}
                 </div>
                 <div class="quartet">{breakdowns.collect_view()} {panel("People's attention", attention(denies))}</div>
+                {(!denies.validators.is_empty()).then(|| panel("Validators", validators(denies)))}
             </div>
         </main>
     }
@@ -140,7 +143,7 @@ fn tiles(denies: &Denies) -> AnyView {
             format!(
                 "of {} asked; {} sent back",
                 grouped(count("needs_approval")),
-                grouped(count("needs_revision"))
+                grouped(count("needs_revision") - count("refuted"))
             ),
         ),
         ("Blocked", "blocked", "a check failed or timed out".to_owned()),
@@ -176,6 +179,32 @@ fn roles(denies: &Denies) -> AnyView {
     )
 }
 
+fn validators(denies: &Denies) -> AnyView {
+    let row = |ValidatorRow { validator, role, counts }: &ValidatorRow| {
+        let cell = |((outcome, _), count): (&(&str, &str), &u64)| {
+            let link = events(
+                denies,
+                &[(Facet::Validation, &format!("{validator} {outcome}")), (Facet::Role, role)],
+            );
+            view! { <td><a href=link>{grouped(*count)}</a></td> }
+        };
+        let [.., rejected, _, overruled] = *counts;
+        let rate = percent(overruled, rejected.max(overruled));
+        view! {
+            <tr>
+                <th scope="row">{text(validator)}</th> <td>{text(role)}</td> {OUTCOMES.iter().zip(counts).map(cell).collect_view()}
+                <td class="bars">{rate.clone()} <svg aria-hidden="true"><rect width=rate height="100%" /></svg></td>
+            </tr>
+        }
+        .into_any()
+    };
+    let headings = ["Validator", "Role"]
+        .into_iter()
+        .chain(OUTCOMES.map(|it| it.1))
+        .chain(["Rejections overruled"]);
+    table("Validators by role", headings.map(text), denies.validators.iter().map(row))
+}
+
 fn alerts(alerts: &[Alert]) -> AnyView {
     let alert = |Alert { kind, text: words, advice, terms }: &Alert| {
         let link =
@@ -183,7 +212,7 @@ fn alerts(alerts: &[Alert]) -> AnyView {
         view! { <li><span class=format!("badge {}", kind.to_lowercase())>{kind.clone()}</span> " " <a href=link>{text(words)}</a> <p class="note">{advice.clone()}</p></li> }
     };
     match alerts {
-        [] => view! { <p class="note">"Nothing. A spike, an unknown role or a silence would show here, and be sent as a notification."</p> }.into_any(),
+        [] => view! { <p class="note">"Nothing. A spike, an unknown role, a quarantine or a silence would show here, and be sent as a notification."</p> }.into_any(),
         _ => view! { <ul class="list">{alerts.iter().map(alert).collect_view()}</ul> }.into_any(),
     }
 }

@@ -21,6 +21,7 @@ mod review;
 mod shell;
 mod story;
 mod trail;
+mod validations;
 mod words;
 
 use countersign_types::audit::{Denies, Story, Trail};

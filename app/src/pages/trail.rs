@@ -16,12 +16,15 @@ const FIELDS: [(Facet, &str); 6] = [
     (Facet::Tool, "Tool"),
     (Facet::Resource, "Resource"),
 ];
-const EVENTS: [(&str, &str); 10] = [
+const EVENTS: [(&str, &str); 13] = [
     ("", "Anything"),
     ("call", "Any call"),
     ("write", "Any write"),
     ("allowed", "Allowed unasked"),
     ("granted", "Under a grant"),
+    ("refuted", "Sent back by a validator"),
+    ("overruled", "Overruled"),
+    ("quarantined", "Quarantined"),
     ("hasty", "Approved hastily"),
     ("policy", "Policy versions"),
     ("person", "People"),
@@ -53,7 +56,7 @@ pub fn page(Trail { filter, period, found, rows, older, fault }: &Trail) -> AnyV
                 <span><strong>{format!("{} found", grouped(*found))}</strong> <span class="note">{period.clone()}</span></span>
                 <span class="links">"Export as " {exports}</span>
             </div>
-            {table("Events", ["When", "Status", "What", "Agent and role", "People"].map(text), rows.iter().map(row))}
+            {table("Events", ["When", "Status", "What", "Agent and role", "Decided by"].map(text), rows.iter().map(row))}
             <p>{older}</p>
         }
         .into_any(),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use countersign_core::policy::{Call, Platform, Policy, Verdict};
-use countersign_types::Scope;
+use countersign_types::{Opinion, Scope};
 use serde_json::{Value, json};
 
 const COMMANDS: [&str; 6] = [
@@ -27,6 +27,7 @@ fn main() -> Result<()> {
     for roles in [50, 5000] {
         typical(roles)?;
     }
+    invariant()?;
     growth()?;
     std::env::var("TRAFFIC").map_or(Ok(()), |path| traffic(&path))
 }
@@ -70,6 +71,27 @@ fn typical(roles: usize) -> Result<()> {
     let path = time("read", &["src/server/http/intake.rs", "README.md", "docs/../src/lib.rs"])?;
     let (shell, sql) = (time("shell", &COMMANDS)?, time("sql", &[QUERY])?);
     println!("{roles:>5} {:>9.1} {path:>9.2} {shell:>10.1} {sql:>8.1}", micros(loading) / 1e3);
+    Ok(())
+}
+
+/// What checking one adds to a call.
+fn invariant() -> Result<()> {
+    let policy = load(
+        "tools.pay.class = 'external'\nroles.clerk.tools = ['pay']\nvalidators.adds-up = { feedback = 'No', \
+         require = \"args.lines.map(l, l.amount).sum() == args.total && args.currency in ['EUR', 'USD']\" }",
+    )?;
+    let args = json!({ "lines": vec![json!({ "item": "a", "amount": 5 }); 10], "total": 50, "currency": "EUR" });
+    let (call, calls) = (Call::new("clerk", "pay", &args), 60_000);
+    let reading = policy.read(&call).map_err(|verdict| anyhow!("{verdict:?}"))?;
+    let started = Instant::now();
+    for _ in 0..calls {
+        let said = policy.check_invariant("adds-up", (black_box(&call), &reading), None, || None);
+        ensure!(said.is_some_and(|it| it.verdict == Opinion::Pass));
+    }
+    println!(
+        "\nan invariant over ten lines: {:.1} µs",
+        micros(started.elapsed()) / f64::from(calls)
+    );
     Ok(())
 }
 

@@ -1,6 +1,9 @@
 //! An action is its steps in the log: the proposal, then each change of state.
 
-use countersign_types::{ActionId, Brief, Digest, Preview, Reason, Status, Timestamp, Undo};
+use countersign_types::{
+    ActionId, Brief, Digest, Expectation, Inference, Opinion, Preview, Reason, Status, Timestamp,
+    Undo, Validation,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -46,6 +49,58 @@ pub struct Proposal {
     pub agent_says: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub validations: Vec<Validation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Expectation>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Inference>,
+    /// The role that it hands an artifact to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receiver: Option<String>,
+}
+
+impl Proposal {
+    /// Nobody is asked yet.
+    pub fn new(envelope: Envelope, args: Box<RawValue>, preview: Option<Preview>) -> Self {
+        Self {
+            envelope,
+            args,
+            preview,
+            secrets: None,
+            why: String::new(),
+            at_issue: Vec::new(),
+            quotas: Vec::new(),
+            escalate_at: None,
+            confirm_count: None,
+            overspent: None,
+            turn: None,
+            agent_says: None,
+            trace: None,
+            validations: Vec::new(),
+            expect: None,
+            steps: Vec::new(),
+            receiver: None,
+        }
+    }
+
+    pub fn brief(&self) -> Option<&Brief> {
+        self.preview.as_ref()?.brief.as_ref()
+    }
+
+    pub fn rejections(&self) -> impl Iterator<Item = &Validation> {
+        self.validations.iter().filter(|it| it.verdict == Opinion::Reject)
+    }
+
+    /// The worst that a validator said.
+    pub fn opinion(&self) -> Opinion {
+        self.validations.iter().map(|it| it.verdict).max().unwrap_or(Opinion::Pass)
+    }
+
+    /// Of their text as it stands in the log.
+    pub fn validations_hash(&self) -> Option<Digest> {
+        (!self.validations.is_empty()).then(|| hash::sha256(json::text(&self.validations).get()))
+    }
 }
 
 /// What a step records besides its status and time.
@@ -66,6 +121,11 @@ pub struct Detail {
     /// The grants that stood in for a person, by the actions that made them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<ActionId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub granted_by: Vec<String>,
+    /// The validators whose rejections its signers have overruled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overruled: Vec<String>,
     /// The note with which it was escalated. Only people read it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub escalation: Option<String>,
@@ -156,8 +216,9 @@ impl Action {
         let Proposal { envelope, args, preview, .. } = &action.proposal;
         if hash::sha256(args.get()) != envelope.args_hash
             || preview.as_ref().map(preview_hash) != envelope.preview_hash
+            || action.proposal.validations_hash() != envelope.validations_hash
         {
-            return Err(Altered("its arguments or preview do not match its envelope"));
+            return Err(Altered("its arguments, preview or validations do not match its envelope"));
         }
         Ok(action)
     }
@@ -171,7 +232,7 @@ impl Action {
     }
 
     pub fn brief(&self) -> Option<&Brief> {
-        self.proposal.preview.as_ref()?.brief.as_ref()
+        self.proposal.brief()
     }
 
     pub fn status(&self) -> Status {
@@ -218,6 +279,27 @@ impl Action {
     pub fn kept_undo(&self) -> bool {
         let undo = self.proposal.preview.as_ref().map(|preview| preview.undo);
         matches!(undo, Some(Undo::Kept | Undo::Compensable))
+    }
+
+    /// Whether it went no further than its validators' rejection.
+    pub fn is_refuted(&self) -> bool {
+        self.last.detail.reason == Some(Reason::ValidatorRejected)
+    }
+
+    pub fn may_be_contested(&self) -> bool {
+        self.is_refuted() && self.proposal.rejections().all(|it| it.may_overrule)
+    }
+
+    /// The machines that approved it in place of a person.
+    pub fn reviewers(&self) -> impl Iterator<Item = &Validation> {
+        let was_unasked =
+            self.envelope().windows.is_none() && self.proposal.opinion() == Opinion::Pass;
+        self.proposal.validations.iter().filter(move |it| it.is_reviewer && was_unasked)
+    }
+
+    /// Whether it is in the queue, or has been.
+    pub fn is_for_people(&self) -> bool {
+        self.envelope().windows.is_some() || self.steps().any(|step| step.status == Status::Unknown)
     }
 
     pub fn is_escalated(&self) -> bool {

@@ -22,18 +22,18 @@ pub struct Checkpoint {
     pub selection: Option<Digest>,
 }
 
-/// The public key that checkpoints are held to.
+/// The public keys that checkpoints are held to.
 pub struct Verifier(VerifierList);
 
-fn typed(key: &GateKey) -> (u32, Vec<u8>) {
-    let typed = [&[ED25519][..], &key.public_bytes()].concat();
+fn typed(public: [u8; 32]) -> (u32, Vec<u8>) {
+    let typed = [&[ED25519][..], &public].concat();
     (signed_note::key_id(KEY_NAME, &typed), typed)
 }
 
-/// What `Verifier::new` takes.
+/// What `Verifier::new` takes: the key, and those that it has replaced.
 pub fn public_key(key: &GateKey) -> String {
-    let (id, typed) = typed(key);
-    format!("{KEY_NAME}+{id:08x}+{}", BASE64_STANDARD.encode(typed))
+    let written = |(id, typed)| format!("{KEY_NAME}+{id:08x}+{}", BASE64_STANDARD.encode(typed));
+    Vec::from_iter(key.all_public().map(typed).map(written)).join(",")
 }
 
 impl Checkpoint {
@@ -43,17 +43,22 @@ impl Checkpoint {
         let origin = format!("{ORIGIN}{}", self.tenant);
         let body = tlog_tiles::Checkpoint::new(&origin, self.size, Hash(self.root.0), &more);
         let body = body.expect("the origin is one line").to_bytes();
-        let note = Signature::new(KEY_NAME.to_owned(), typed(key).0, key.signature(&body).to_vec())
-            .and_then(|signature| Note::new(&body, &[signature]));
+        let note = Signature::new(
+            KEY_NAME.to_owned(),
+            typed(key.public_bytes()).0,
+            key.signature(&body).to_vec(),
+        )
+        .and_then(|signature| Note::new(&body, &[signature]));
         String::from_utf8_lossy(&note.expect("the note is plain text").to_bytes()).into_owned()
     }
 }
 
 impl Verifier {
     pub fn new(key: &str) -> Result<Self, &'static str> {
-        let key = StandardVerifier::new(key.trim());
-        let key = key.map_err(|_| "the key is not as `countersign audit key` prints it")?;
-        Ok(Self(VerifierList::new(vec![Box::new(key)])))
+        let read = |key: &str| StandardVerifier::new(key.trim()).map(|it| Box::new(it) as _);
+        let all = key.split(',').map(read).collect::<Result<_, _>>();
+        all.map(|all| Self(VerifierList::new(all)))
+            .map_err(|_| "the key is not as `countersign audit key` prints it")
     }
 
     pub fn open(&self, note: &str) -> Result<Checkpoint, &'static str> {

@@ -45,6 +45,11 @@ pub struct Envelope {
     /// The action whose arguments a person edited to make this one, and that person.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revises: Option<(ActionId, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validations_hash: Option<Digest>,
+    /// The action whose rejection by a validator this one asks people to overrule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contests: Option<ActionId>,
     pub nonce: String,
 }
 

@@ -55,12 +55,39 @@ pub struct SignedManifest {
     pub signature: String,
 }
 
-/// The gate's own key.
-pub struct GateKey(SigningKey);
+/// The gate's own key. A rotation replaces only the part that signs.
+pub struct GateKey {
+    signing: SigningKey,
+    /// All that is derived comes from this.
+    secret: [u8; 32],
+    /// The public keys that it has had before, oldest first.
+    retired: Vec<[u8; 32]>,
+}
 
 impl GateKey {
-    pub fn from_seed(seed: &[u8; 32]) -> Self {
-        Self(SigningKey::from_bytes(seed))
+    /// The seed, the secret, and then the retired keys.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let ([seed, secret, retired @ ..], []) = bytes.as_chunks() else { return None };
+        Some(Self {
+            signing: SigningKey::from_bytes(seed),
+            secret: *secret,
+            retired: retired.to_vec(),
+        })
+    }
+
+    /// The bytes of its successor.
+    pub fn rotated(&self, seed: [u8; 32]) -> Vec<u8> {
+        [&[seed, self.secret][..], &self.retired, &[self.public_bytes()]].concat().concat()
+    }
+
+    /// Whether one is the other, before or after rotations.
+    pub fn is_kin(&self, other: &Self) -> bool {
+        self.secret == other.secret
+    }
+
+    /// Its own first.
+    pub(crate) fn all_public(&self) -> impl Iterator<Item = [u8; 32]> {
+        [self.public_bytes()].into_iter().chain(self.retired.iter().rev().copied())
     }
 
     /// In hexadecimal.
@@ -69,17 +96,17 @@ impl GateKey {
     }
 
     pub(crate) fn public_bytes(&self) -> [u8; 32] {
-        self.0.verifying_key().to_bytes()
+        self.signing.verifying_key().to_bytes()
     }
 
     /// Each kind of message must start in its own way.
-    pub(crate) fn signature(&self, message: &[u8]) -> [u8; 64] {
-        self.0.sign(message).to_bytes()
+    pub fn signature(&self, message: &[u8]) -> [u8; 64] {
+        self.signing.sign(message).to_bytes()
     }
 
     /// A secret that every gate with this key shares, and that tells nothing of the key.
     pub fn derive(&self, purpose: &str) -> Digest {
-        hash::sha256_of_parts(&[self.0.as_bytes(), purpose.as_bytes()])
+        hash::sha256_of_parts(&[&self.secret, purpose.as_bytes()])
     }
 
     pub fn sign(&self, manifest: Manifest) -> SignedManifest {
@@ -89,7 +116,10 @@ impl GateKey {
     /// The manifest, if this key signed it.
     pub fn open(&self, signed: SignedManifest) -> Option<Manifest> {
         let signature = Signature::from_slice(&hex::decode(signed.signature).ok()?).ok()?;
-        self.0.verify_strict(&message(&signed.manifest), &signature).ok().map(|()| signed.manifest)
+        self.signing
+            .verify_strict(&message(&signed.manifest), &signature)
+            .ok()
+            .map(|()| signed.manifest)
     }
 }
 

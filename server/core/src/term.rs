@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use countersign_types::{ActionId, Class, Facet, Reason, Status, Timestamp};
+use countersign_types::{ActionId, Class, Facet, Opinion, Reason, Status, Timestamp, Validation};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -25,6 +25,10 @@ pub const ALLOWED: &str = "allowed";
 /// Its class is above `read`.
 pub const WRITE: &str = "write";
 pub const HASTY: &str = "hasty";
+/// A validator sent it back.
+pub const REFUTED: &str = "refuted";
+/// A handoff that did not pass, and so never reached its receiver.
+pub const QUARANTINED: &str = "quarantined";
 pub const ERASED: &str = "erased";
 /// An approval that a grant stood in for.
 pub const GRANTED: &str = "granted";
@@ -78,6 +82,9 @@ struct Proposal<'a> {
     #[serde(default)]
     at_issue: Vec<String>,
     preview: Option<Preview>,
+    #[serde(default)]
+    validations: Vec<Validation>,
+    receiver: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -93,8 +100,9 @@ struct Envelope<'a> {
     on_behalf_of: Option<String>,
     resources: Vec<String>,
     class: Option<Class>,
-    revises: Option<(IgnoredAny, String)>,
+    revises: Option<(ActionId, String)>,
     undoes: Option<ActionId>,
+    contests: Option<ActionId>,
 }
 
 #[derive(Deserialize)]
@@ -115,6 +123,10 @@ struct Detail {
     escalation: Option<IgnoredAny>,
     read_ms: Option<u64>,
     grants: Option<IgnoredAny>,
+    #[serde(default)]
+    granted_by: Vec<String>,
+    #[serde(default)]
+    overruled: Vec<String>,
 }
 
 pub fn terms(entry: &Entry) -> Vec<Term> {
@@ -136,15 +148,37 @@ fn of_step(entry: &Entry, action: ActionId, add: &mut impl FnMut(Facet, &str)) -
     let Step { proposal, detail } = serde_json::from_str(&entry.payload).ok()?;
     detail.reason.inspect(|reason| add(Facet::Reason, reason.as_str()));
     detail.by.inspect(|by| add(Facet::Person, by));
+    detail.granted_by.iter().for_each(|name| add(Facet::Person, name));
     detail.grants.inspect(|_| add(Facet::Event, GRANTED));
     detail.escalation.inspect(|_| add(Facet::Event, "escalated"));
     detail.read_ms.filter(|read| *read < HASTY_MILLIS).inspect(|_| add(Facet::Event, HASTY));
-    if matches!(status, Status::Approved | Status::Rejected | Status::NeedsRevision) {
+    for validator in &detail.overruled {
+        add(Facet::Validation, &format!("{validator} overruled"));
+        add(Facet::Event, "overruled");
+    }
+    if proposal.is_none()
+        && matches!(status, Status::Approved | Status::Rejected | Status::NeedsRevision)
+    {
         let waited = action.time().until(entry.at);
         add(Facet::Wait, WAITS.iter().find(|(_, most)| waited <= Duration::from_secs(*most))?.0);
     }
 
-    let Proposal { envelope, at_issue, preview } = proposal?;
+    let Proposal { envelope, at_issue, preview, validations, receiver } = proposal?;
+    let has_run = matches!(status, Status::Released | Status::Running);
+    for Validation { validator, verdict, is_reviewer, .. } in &validations {
+        // A contest repeats what was said of the action before it.
+        let outcome = match verdict {
+            Opinion::Reject if envelope.contests.is_some() => "contested",
+            _ if envelope.contests.is_some() => continue,
+            _ if *is_reviewer && has_run => "decided",
+            verdict => verdict.as_str(),
+        };
+        add(Facet::Validation, &format!("{validator} {outcome}"));
+    }
+    if status == Status::NeedsRevision {
+        add(Facet::Event, REFUTED);
+        receiver.inspect(|_| add(Facet::Event, QUARANTINED));
+    }
     let Envelope {
         agent_id,
         agent,
@@ -156,9 +190,13 @@ fn of_step(entry: &Entry, action: ActionId, add: &mut impl FnMut(Facet, &str)) -
         class,
         revises,
         undoes,
+        contests,
     } = envelope;
     class.filter(|class| *class > Class::Read).inspect(|_| add(Facet::Event, WRITE));
-    undoes.inspect(|original| add(Facet::Subject, &original.to_string()));
+    undoes
+        .or(contests)
+        .or(revises.as_ref().map(|it| it.0))
+        .inspect(|original| add(Facet::Subject, &original.to_string()));
     add(Facet::Agent, &agent);
     add(Facet::Role, &role);
     add(Facet::Tool, &tool);
@@ -173,7 +211,7 @@ fn of_step(entry: &Entry, action: ActionId, add: &mut impl FnMut(Facet, &str)) -
         add(Facet::DeniedTool, &tool);
         let denied = at_issue.first().or(resources.first());
         denied.inspect(|resource| add(Facet::DeniedResource, resource));
-    } else if matches!(status, Status::Released | Status::Running) {
+    } else if has_run && !validations.iter().any(|it| it.is_reviewer) {
         add(Facet::Event, ALLOWED);
     }
     let tables =
@@ -197,6 +235,10 @@ fn of_other(entry: &Entry, add: &mut impl FnMut(Facet, &str)) {
     for (facet, pointer) in [
         (Facet::Person, "/person/name"),
         (Facet::Person, "/by"),
+        (Facet::Person, "/manifest/run/on_behalf_of"),
+        (Facet::Person, "/request/on_behalf_of"),
+        (Facet::Run, "/run"),
+        (Facet::Run, "/manifest/run/id"),
         (Facet::Subject, "/action"),
         (Facet::Subject, "/grant"),
         (Facet::Agent, "/agent"),

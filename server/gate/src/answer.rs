@@ -1,6 +1,6 @@
 //! What an agent is told. It never quotes the policy.
 
-use countersign_core::action::{Action, Revision};
+use countersign_core::action::{Action, Proposal, Revision};
 use countersign_core::lifecycle;
 use countersign_core::log::rfc3339;
 use countersign_core::mistake::excerpt;
@@ -34,6 +34,9 @@ pub struct Answer {
     /// Present where a person edited the arguments.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
+    /// A validator rejected it, and a person may overrule that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_contest: bool,
 }
 
 /// The reply to a request to change an action.
@@ -82,6 +85,7 @@ impl Gate {
             repeat: false,
             result: detail.result.clone(),
             revision: detail.revision.clone(),
+            may_contest: action.may_be_contested(),
         }
     }
 
@@ -104,6 +108,9 @@ pub(crate) fn account(action: &Action) -> String {
         (Status::Expired, _) => "Nobody answered in time. That is not a refusal.",
         (Status::Blocked, Some(Reason::TargetChanged)) => {
             "The target has moved on, so nothing ran."
+        }
+        (Status::NeedsRevision, Some(_)) if action.proposal.receiver.is_some() => {
+            "It failed its receiver's checks, and is quarantined."
         }
         (_, Some(reason)) => explain(reason),
         (Status::NeedsApproval, _) => "Waiting for approval.",
@@ -139,6 +146,8 @@ pub(crate) fn explain(reason: Reason) -> &'static str {
         Reason::InvalidArguments => "The arguments are not valid.",
         Reason::PolicyError => "The policy failed to judge this call, so it did not run.",
         Reason::PreviewFailed => "The change could not be measured, so it did not run.",
+        Reason::ValidatorRejected => "A validator sent it back.",
+        Reason::ValidatorFailed => "A validator gave no usable answer, so it did not run.",
         Reason::OverBudget => "It would go over a budget, so it did not run.",
         Reason::Held => "Another run has a write open on the same record, so it did not run.",
         Reason::NotApproved => "There is no approval to commit.",
@@ -170,4 +179,15 @@ pub(crate) fn cause_for_agent(verdict: &Verdict) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// What the validators that rejected it want changed.
+pub(crate) fn feedback(proposal: &Proposal) -> Option<String> {
+    let all = proposal.rejections().filter_map(|it| match (it.step, it.feedback.as_deref()) {
+        (Some(step), feedback) => {
+            Some(format!("Step {step}: {}", feedback.unwrap_or("its conclusion does not follow")))
+        }
+        (None, feedback) => feedback.map(str::to_owned),
+    });
+    Some(Vec::from_iter(all).join("; ")).filter(|it| !it.is_empty())
 }

@@ -13,11 +13,13 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use tokio::sync::watch;
 
+use crate::lanes::Lane;
 use crate::runs::Actor;
 use crate::{Error, Gate, Result, governance, random};
 
 /// A tenant's policy, as of one epoch.
 pub(crate) struct Authority {
+    pub tenant: Tenant,
     pub epoch: i64,
     pub policy_version: i64,
     pub upstreams: Vec<Upstream>,
@@ -33,13 +35,15 @@ pub(crate) struct Tenancy {
     pub queue: watch::Sender<()>,
     /// Changes when the policy or an upstream's tools do.
     pub tools: watch::Sender<()>,
+    /// The agents that have as many actions waiting as they may.
+    pub flooding: RwLock<HashSet<String>>,
     latest: tokio::sync::Mutex<Option<Arc<Authority>>>,
 }
 
 impl Tenancy {
     pub fn new(platform: Platform) -> Self {
-        let (queue, tools, latest) = Default::default();
-        Self { platform, queue, tools, latest }
+        let (queue, tools, flooding, latest) = Default::default();
+        Self { platform, queue, tools, flooding, latest }
     }
 }
 
@@ -49,6 +53,7 @@ pub struct Caller {
     pub(crate) actor: Arc<Actor>,
     pub(crate) authority: Arc<Authority>,
     credential: Credential,
+    pub(crate) lane: Arc<Lane>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +67,12 @@ enum Credential {
 
 impl Caller {
     pub(crate) fn operator(actor: Actor, authority: Arc<Authority>) -> Self {
-        Self { actor: Arc::new(actor), authority, credential: Credential::Operator }
+        Self {
+            actor: Arc::new(actor),
+            authority,
+            credential: Credential::Operator,
+            lane: Arc::default(),
+        }
     }
 
     pub(crate) fn agent_id(&self) -> Option<AgentId> {
@@ -123,7 +133,8 @@ impl Gate {
         // Both are read after the epoch, so that a rotation or revocation in between is not missed.
         holder().await?;
         let actor = Arc::new(self.actor(&tenant, id, &authority).await?.ok_or(BAD_TOKEN)?);
-        let caller = Caller { actor, authority, credential: Credential::Token(token_hash) };
+        let lane = self.0.lanes.of(&actor.agent);
+        let caller = Caller { actor, authority, credential: Credential::Token(token_hash), lane };
         self.0.callers.0.write().insert(token_hash, caller.clone());
         Ok(caller)
     }
@@ -133,7 +144,7 @@ impl Gate {
         let actor = self.actor(tenant, id, &authority).await?;
         let actor =
             Arc::new(actor.ok_or(Error::Conflict("its agent or its run has ended".to_owned()))?);
-        Ok(Caller { actor, authority, credential: Credential::Deputy })
+        Ok(Caller { actor, authority, credential: Credential::Deputy, lane: Arc::default() })
     }
 
     pub(crate) fn tenancy(&self, tenant: &Tenant) -> Result<&Tenancy> {
@@ -169,6 +180,7 @@ impl Gate {
         };
         self.0.callers.0.write().retain(|_, caller| caller.actor.agent.tenant != *tenant);
         Ok(Arc::clone(latest.insert(Arc::new(Authority {
+            tenant: tenant.clone(),
             epoch,
             policy_version,
             upstreams,

@@ -14,6 +14,8 @@ pub enum Error {
     Conflict(String),
     #[error("this `Idempotency-Key` was first used for another call")]
     KeyReused,
+    #[error("{0}; try again later")]
+    Flooding(&'static str),
     #[error("other changes kept getting there first; try again")]
     Contended,
     #[error(transparent)]

@@ -3,10 +3,13 @@
 mod answer;
 mod authority;
 mod ceremony;
+mod checkup;
 mod clock;
 mod connector;
 mod error;
 mod governance;
+mod lanes;
+mod metrics;
 mod notify;
 mod passkeys;
 mod pipeline;
@@ -14,6 +17,7 @@ mod process;
 mod queue;
 mod random;
 mod records;
+mod rollback;
 mod runs;
 mod scopes;
 mod secrets;
@@ -23,6 +27,7 @@ mod team;
 mod telemetry;
 mod trail;
 mod upkeep;
+mod validator;
 mod views;
 pub mod web;
 
@@ -31,6 +36,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_core::manifest::GateKey;
+use countersign_core::policy::Tools;
 use countersign_store::Store;
 use countersign_types::{ActionId, Tenant, Timestamp};
 use url::Url;
@@ -46,12 +52,13 @@ pub use self::connector::{
 pub use self::error::{Error, Result};
 pub use self::governance::{Comparison, Offered, Replayed, Shift, Submitted, USUAL_CALLS};
 pub use self::notify::{ALERT, Channel, ESCALATED, Medium};
-pub use self::pipeline::{Commit, Label, Propose, Report, Reported, Reverse, Surveyed};
+pub use self::pipeline::{Commit, Contest, Label, Propose, Report, Reported, Reverse, Surveyed};
 pub use self::runs::{StartRun, Started};
 pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
 pub use self::team::Invitation;
 pub use self::telemetry::Collector;
 pub use self::trail::{Citation, Cite, Erased, Export, Verified, is_time_zone, verify};
+pub use self::validator::{Model, ValidatorSettings};
 
 /// A handle on the gate. Clones share it.
 #[derive(Clone)]
@@ -64,6 +71,7 @@ struct Parts {
     public_url: Url,
     station: String,
     connectors: settings::Connectors,
+    validators: BTreeMap<String, validator::Validator>,
     channels: BTreeMap<String, Channel>,
     tenants: HashMap<Tenant, authority::Tenancy>,
     callers: authority::Callers,
@@ -73,6 +81,14 @@ struct Parts {
     erase_after: Option<Duration>,
     telemetry: Option<telemetry::Telemetry>,
     replays: governance::Replays,
+    metrics: Option<metrics::Metrics>,
+    lanes: lanes::Lanes,
+    max_pending: u64,
+    running: tokio_util::task::TaskTracker,
+    witness: std::path::PathBuf,
+    witnessing: tokio::sync::Mutex<()>,
+    /// An export holds a connection to the database for as long as its reader takes.
+    exporting: tokio::sync::Semaphore,
 }
 
 impl Gate {
@@ -87,6 +103,12 @@ impl Gate {
         for tenant in settings.tenants.keys() {
             store.ensure_tenant(tenant).await?;
             let mut platform = settings.platform(tenant);
+            // No upstream's tool is there until it has been accepted.
+            for (name, offer) in &mut platform.connectors {
+                if let Some(ConnectorSettings::Mcp(_)) = settings.connectors.get(name) {
+                    offer.tools = Tools::Upstream(Some(BTreeMap::new()));
+                }
+            }
             platform.salt_targets(&key.derive("targets").0);
             tenants.insert(tenant.clone(), authority::Tenancy::new(platform));
         }
@@ -97,6 +119,11 @@ impl Gate {
             public_url: settings.public_url.clone(),
             station: settings.station.clone(),
             connectors: settings.open_connectors(),
+            validators: settings
+                .validators
+                .iter()
+                .map(|(name, it)| (name.clone(), validator::Validator::new(it.clone())))
+                .collect(),
             channels: settings.channels.clone(),
             tenants,
             callers: authority::Callers::default(),
@@ -106,6 +133,13 @@ impl Gate {
             erase_after: settings.erase_after,
             telemetry: settings.collector.clone().map(telemetry::Telemetry::new),
             replays: governance::Replays::default(),
+            metrics: settings.metrics.map(|_| metrics::Metrics::new()),
+            lanes: lanes::Lanes::default(),
+            max_pending: settings.max_pending,
+            running: tokio_util::task::TaskTracker::new(),
+            witness: settings.witness.clone(),
+            witnessing: tokio::sync::Mutex::default(),
+            exporting: tokio::sync::Semaphore::new(2),
         })))
     }
 

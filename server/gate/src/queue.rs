@@ -10,7 +10,7 @@ use url::form_urlencoded::Serializer;
 
 use crate::{Error, Gate, Result, views};
 
-const QUEUE_LENGTH: i64 = 100;
+const QUEUE_LENGTH: u64 = 100;
 const MAX_TERMS: usize = 100;
 /// A term that starts with one of these must match all of its value.
 const FILTERS: [&str; 6] = ["role", "agent", "run", "tool", "class", "is"];
@@ -40,7 +40,7 @@ impl Gate {
     }
 
     pub async fn frame(&self, viewer: Person) -> Result<Frame> {
-        let waiting = self.store().queue(&viewer.tenant, &[], 1).await?.total;
+        let waiting = self.store().waiting(&viewer.tenant).await?.values().sum();
         let recovering = self.store().recovering(&viewer.tenant).await?.into_iter();
         let recovering = recovering.map(|(_, name, _)| {
             (format!("A new passkey for {name} waits to replace theirs."), "/people")
@@ -99,6 +99,7 @@ pub(crate) fn entry(action: &Action, step: &Step) -> Option<Queued> {
     let size = views::measured_size(action).unwrap_or(tool.clone());
     let in_run = if run.is_empty() { String::new() } else { format!(" · run {}", excerpt(run)) };
     Some(Queued {
+        agent: agent.clone(),
         words: format!("{}{filters}\n", word(&title)).to_lowercase(),
         item: QueueItem {
             id: action.id(),

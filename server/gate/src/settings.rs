@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use countersign_core::policy::Platform;
+use countersign_core::policy::{Offer, Platform};
 use countersign_core::resource::{Glob, Location, Pattern};
 use countersign_types::Tenant;
 use url::Url;
 
 use crate::connector::{
-    Connector, Files, Git, GitSettings, Http, HttpSettings, Mcp, McpSettings, Sql, SqlSettings,
+    Connector, Files, Git, GitSettings, Http, HttpSettings, Inert, Mcp, McpSettings, RoleStore,
+    Sql, SqlSettings,
 };
 
 #[derive(Clone, Debug)]
@@ -19,12 +20,19 @@ pub struct Settings {
     /// The same after a restart, and another for each gate that runs at the same time.
     pub station: String,
     pub connectors: BTreeMap<String, ConnectorSettings>,
+    pub validators: BTreeMap<String, crate::ValidatorSettings>,
     pub channels: BTreeMap<String, crate::Channel>,
     pub tenants: BTreeMap<Tenant, TenantSettings>,
     /// The gate's own configuration, data and binary.
     pub protected: Vec<Location>,
     /// The age at which payloads are erased.
     pub erase_after: Option<std::time::Duration>,
+    /// Where Prometheus scrapes.
+    pub metrics: Option<std::net::SocketAddr>,
+    /// The actions that one agent may have waiting for people.
+    pub max_pending: u64,
+    /// A file that is not restored with the database.
+    pub witness: std::path::PathBuf,
     pub collector: Option<crate::Collector>,
 }
 
@@ -38,6 +46,9 @@ pub enum ConnectorSettings {
     Http(HttpSettings),
     Mcp(McpSettings),
     Sql(SqlSettings),
+    Store,
+    /// Another's tools, with no target.
+    Inert(Offer),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,6 +69,9 @@ impl Settings {
         let connectors = self.open_connectors().all.into_iter();
         Platform {
             connectors: connectors.map(|(name, connector)| (name, connector.describe())).collect(),
+            validators: Some(
+                self.validators.iter().map(|(name, it)| (name.clone(), it.checks_steps)).collect(),
+            ),
             entitled: self.tenants.get(tenant).and_then(|tenant| tenant.tools.clone()),
             protected: self.protected.iter().map(Pattern::protecting).collect(),
         }
@@ -71,6 +85,8 @@ impl Settings {
                 ConnectorSettings::Git(settings) => Arc::new(Git::new(settings)),
                 ConnectorSettings::Http(settings) => Arc::new(Http::new(settings)),
                 ConnectorSettings::Sql(settings) => Arc::new(Sql::new(settings)),
+                ConnectorSettings::Store => Arc::new(RoleStore { name: name.clone() }),
+                ConnectorSettings::Inert(offer) => Arc::new(Inert(offer)),
                 ConnectorSettings::Mcp(settings) => {
                     let upstream = Arc::new(Mcp::new(name, settings));
                     connectors.upstreams.insert(name.clone(), Arc::clone(&upstream));

@@ -39,6 +39,8 @@ impl Gate {
             () = self.keep_watch() => {}
             () = self.keep_erasing() => {}
             () = self.keep_tracing() => {}
+            () = self.keep_listening() => {}
+            () = self.keep_witnessing() => {}
             () = self.closed() => {}
         }
     }
@@ -82,7 +84,21 @@ impl Gate {
         self.review_due(tenant, authority, horizon).await?;
         if is_news {
             self.offer_tools(tenant, authority, &mut seen.tools).await?;
+            // A console command's freeze ends actions from its own process.
+            if !authority.freezes.is_empty() {
+                self.wake_all();
+            }
         }
+        let waiting = self.store().waiting(tenant).await?;
+        self.0
+            .metrics
+            .iter()
+            .for_each(|metrics| metrics.set_waiting(tenant, waiting.values().sum()));
+        *self.tenancy(tenant)?.flooding.write() = waiting
+            .into_iter()
+            .filter(|(_, count)| *count >= self.0.max_pending)
+            .map(|it| it.0)
+            .collect();
         seen.epoch = Some(authority.epoch);
         Ok(())
     }

@@ -34,7 +34,8 @@ impl Gate {
         let answering = Answering {
             shown: self.shown(viewer, &action, self.now()),
             can_edit: uneditable(&action).is_none(),
-            size: measured_size(&action).map(|size| format!(" {size}")).unwrap_or_default(),
+            size: measured_size(&action).map(|size| format!(" {size}")).unwrap_or_default()
+                + action.envelope().contests.map_or("", |_| " and overrule,"),
             choices: scopes::choices(action.envelope()),
             confirm_count: action.proposal.confirm_count,
         };
@@ -91,6 +92,9 @@ impl Gate {
             facts,
             lookup: lookup.unwrap_or_default(),
             arguments: fields(proposal.args.get()),
+            validations: proposal.validations,
+            contests: envelope.contests,
+            steps: proposal.steps,
             agent_says: proposal.agent_says,
             result: result.unwrap_or_default(),
         };
@@ -144,7 +148,13 @@ pub(crate) fn needs(action: &Action) -> String {
 pub(crate) fn standing(viewer: &Person, action: &Action) -> Standing {
     let (status, last) = (action.status(), &action.last().detail);
     let signers: Vec<_> = action.signed_by().collect();
-    let signed = (!signers.is_empty()).then(|| format!("Signed by {}.", signers.join(" and ")));
+    let overruled =
+        overruled(action).map(|names| format!(", overruling {names}")).unwrap_or_default();
+    let signed =
+        (!signers.is_empty()).then(|| format!("Signed by {}{overruled}.", signers.join(" and ")));
+    let machines = Vec::from_iter(action.reviewers().map(ToString::to_string)).join(" and ");
+    let signed = signed
+        .or((!machines.is_empty()).then(|| format!("Approved by {machines}, and by no person.")));
     let granted = Grant::of(action)
         .map(|it| format!("Granted: {}.", scopes::choice(action.envelope(), it.scope).covers));
     let opened = action
@@ -191,6 +201,29 @@ pub(crate) fn standing(viewer: &Person, action: &Action) -> Standing {
     }
 }
 
+/// The validators that its signers overruled.
+pub(crate) fn overruled(action: &Action) -> Option<String> {
+    action.latest(|detail| Some(detail.overruled.join(" and ")).filter(|it| !it.is_empty()))
+}
+
+/// Who approved it, with each machine named as one.
+pub(crate) fn approvers(action: &Action) -> Vec<String> {
+    let granters = action
+        .steps()
+        .flat_map(|step| &step.detail.granted_by)
+        .map(|name| format!("{name}, by a grant"));
+    action
+        .signed_by()
+        .map(str::to_owned)
+        .chain(granters)
+        .chain(action.reviewers().map(ToString::to_string))
+        .collect()
+}
+
+pub(crate) fn opinions(action: &Action) -> impl Iterator<Item = String> {
+    action.proposal.validations.iter().map(|it| format!("{it}: {}", it.verdict))
+}
+
 fn what_changed(action: &Action) -> Option<String> {
     let (last, envelope) = (action.last(), action.envelope());
     let was_approved = action.steps().any(|step| step.status == Status::Approved);
@@ -231,7 +264,11 @@ fn destinations(action: &Action) -> Vec<String> {
 /// The gate's own words where it measured; otherwise the part of the call that is at issue.
 pub(crate) fn title(action: &Action) -> String {
     let own = own_title(action);
-    if action.envelope().undoes.is_some() { format!("Undo: {own}") } else { own }
+    match action.envelope() {
+        Envelope { undoes: Some(_), .. } => format!("Undo: {own}"),
+        Envelope { contests: Some(_), .. } => format!("Overrule: {own}"),
+        _ => own,
+    }
 }
 
 fn own_title(action: &Action) -> String {

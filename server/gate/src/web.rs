@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use reqwest::header::{HeaderName, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, redirect, retry};
 use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
@@ -36,13 +36,21 @@ pub(crate) async fn post(
     body: String,
 ) -> Result<(), String> {
     let url = Url::parse(url.expose_secret()).map_err(|it| it.to_string())?;
-    let secrets = secrets.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
-    let headers: Result<_, _> =
-        secrets.chain(headers.iter().copied()).map(|(name, it)| header(name, it)).collect();
-    let request = client(&url).map_err(|it| root_cause(&it))?.post(url).headers(headers?);
+    let request = client(&url)
+        .map_err(|it| root_cause(&it))?
+        .post(url)
+        .headers(self::headers(secrets, headers)?);
     let response = request.timeout(SEND_WITHIN).body(body).send().await;
     let status = response.map_err(|it| root_cause(&it.without_url()))?.status();
     status.is_success().then_some(()).ok_or_else(|| format!("it answered {status}"))
+}
+
+pub(crate) fn headers(
+    secrets: &BTreeMap<String, SecretString>,
+    more: &[(&str, &str)],
+) -> Result<HeaderMap, String> {
+    let secrets = secrets.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
+    secrets.chain(more.iter().copied()).map(|(name, it)| header(name, it)).collect()
 }
 
 fn is_loopback(url: &Url) -> bool {

@@ -11,7 +11,8 @@ use countersign_types::audit::Filter;
 use countersign_types::words::counted;
 use countersign_types::{ActionId, Facet, Format};
 
-use super::Target;
+use super::{OPERATOR, Target};
+use crate::data_folder;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -24,6 +25,8 @@ pub enum Command {
     },
     /// Print the public key that `verify` takes
     Key,
+    /// Replace the key that signs, and print the public key; earlier receipts stay valid
+    RotateKey,
     /// Print the log's signed head
     Checkpoint,
     /// Print one action's receipt
@@ -111,9 +114,21 @@ impl From<Filters> for Filter {
 }
 
 pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
-    let ((_, gate, tenant), mut out) = (target.open().await?, io::stdout());
+    let ((config, gate, tenant), mut out) = (target.open().await?, io::stdout());
     match command {
         Command::Key => writeln!(out, "{}", gate.audit_key())?,
+        Command::RotateKey => {
+            data_folder::save_key(
+                &config.data,
+                &data_folder::read_key(&config.data)?.rotated(rand::random()),
+            )?;
+            let (_, gate, _) = target.open().await?;
+            gate.log_new_key().await?;
+            writeln!(out, "{}", gate.audit_key())?;
+            eprintln!(
+                "Each gate signs with it once it has this data folder's signing.key, and has been restarted."
+            );
+        }
         Command::Checkpoint => write!(out, "{}", gate.checkpoint(&tenant).await?)?,
         Command::Receipt { id } => out.write_all(&gate.receipt(&tenant, id).await?)?,
         Command::Export { format, filters } => {
@@ -134,14 +149,13 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
                 is_chosen,
                 "say what to erase\n  help: give an action's id, or filters such as --until 180d"
             );
-            let Erased { erased, in_use } = gate.erase(&tenant, &filter, id, yes).await?;
+            let Erased { actions, entries, in_use, period } =
+                gate.erase(&tenant, &filter, id, yes.then_some(OPERATOR)).await?;
+            let what =
+                format!("{}{period}. Entries of the log: {entries}", counted(actions, "action"));
             match yes {
-                true => writeln!(out, "Erased {}.", counted(erased, "action"))?,
-                false => writeln!(
-                    out,
-                    "This would erase {}, for good. Add --yes to do it.",
-                    counted(erased, "action")
-                )?,
+                true => writeln!(out, "Erased {what}.")?,
+                false => writeln!(out, "This would erase {what}. Add --yes to do it, for good.")?,
             }
             ensure!(
                 in_use == 0,

@@ -21,12 +21,19 @@ use crate::text_file::TextFile;
 pub struct Options {
     /// JSON Lines of {"role", "tool", "args"}, with optional "cwd", "root", "count", "lookup" and "expect"; by default, standard input
     calls: Option<PathBuf>,
-    /// By default the configuration's, or policy.toml
+    #[command(flatten)]
+    source: Source,
+}
+
+/// Where a policy is, for a command that needs no gate.
+#[derive(Args)]
+pub(super) struct Source {
+    /// The policy; by default the configuration's, or policy.toml
     #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
+    pub policy: Option<PathBuf>,
     /// Tells which tools the connectors bring. By default, a countersign.toml beside the policy
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// The tenant whose entitlements apply
     #[arg(long, value_name = "NAME", default_value = Tenant::DEFAULT)]
     tenant: String,
@@ -55,18 +62,24 @@ struct Shown<'a> {
     asks: &'a [String],
     scopes: &'a [Scope],
     why: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    validators: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reviewers: Vec<&'a str>,
 }
 
 /// 0 if every line is as expected, 1 if one is not, and 2 if there was nothing to judge by.
 pub fn run(options: &Options) -> ExitCode {
-    match load(options).and_then(|policy| judge_all(&policy, options.calls.as_deref())) {
+    match load(&options.source)
+        .and_then(|(_, policy, _)| judge_all(&policy, options.calls.as_deref()))
+    {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => output::fail(&error, ExitCode::from(2)),
     }
 }
 
-fn load(options: &Options) -> Result<Policy> {
+pub(super) fn load(options: &Source) -> Result<(TextFile, Policy, Platform)> {
     let named = options.policy.as_deref().unwrap_or(Path::new(POLICY_FILE));
     let beside = Some(named.with_file_name(CONFIG_FILE)).filter(|path| path.exists());
     let (file, platform) = match options.config.clone().or(beside) {
@@ -82,7 +95,7 @@ fn load(options: &Options) -> Result<Policy> {
     };
     let policy = Policy::load(&file.text, &platform).map_err(|mistake| file.error(mistake))?;
     policy.warnings.iter().for_each(|warning| eprintln!("warning: {}", file.report(warning)));
-    Ok(policy)
+    Ok((file, policy, platform))
 }
 
 fn judge_all(policy: &Policy, calls: Option<&Path>) -> Result<bool> {
@@ -137,6 +150,14 @@ fn judge_line(policy: &Policy, text: &str) -> Result<(String, Vec<String>)> {
         Verdict::Ask(ask) => (ask.asks.as_slice(), ask.scopes.as_slice()),
         _ => Default::default(),
     };
+    let named = |is_reviewer| {
+        verdict
+            .demands()
+            .iter()
+            .filter(|it| it.is_reviewer == is_reviewer)
+            .map(|it| it.name.as_str())
+            .collect()
+    };
     let shown = Shown {
         status: verdict.word(),
         class,
@@ -144,6 +165,8 @@ fn judge_line(policy: &Policy, text: &str) -> Result<(String, Vec<String>)> {
         asks,
         scopes,
         why: verdict.why(),
+        validators: named(false),
+        reviewers: named(true),
     };
     let faults = match line {
         Ok(line) if line.expect.is_empty() => Vec::new(),

@@ -2,8 +2,10 @@
 
 mod agents;
 mod audit;
+mod backup;
 mod check;
 mod demo;
+mod doctor;
 mod exec;
 mod freeze;
 mod hook;
@@ -12,18 +14,19 @@ mod notify;
 mod output;
 mod people;
 mod policy;
+mod selftest;
 mod serve;
 mod signals;
 mod undo;
 mod verify;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use countersign_gate::{Clock, Gate};
 use countersign_types::{ActionId, Tenant};
 
@@ -58,7 +61,16 @@ enum Command {
     Serve {
         #[arg(long, value_name = "FILE", default_value = CONFIG_FILE)]
         config: PathBuf,
+        /// Log one JSON object a line
+        #[arg(long)]
+        log_json: bool,
     },
+    /// Copy the database and the key into a new folder, even while the gate runs
+    Backup(Archive),
+    /// Put a backup in the database's place; the gate is then frozen, with no approval or grant
+    Restore(Archive),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Serve the gate's MCP endpoint over stdio
     Mcp {
         #[command(flatten)]
@@ -101,6 +113,10 @@ enum Command {
     },
     /// Check an export or receipts, with no server
     Verify(verify::Options),
+    /// Test the boundary of a scratch gate; with --policy, also each call that the policy forbids
+    Selftest(check::Source),
+    /// Review a deployment, and say what to do about each finding
+    Doctor(Target),
     /// Try a channel for notifications
     Notify {
         #[command(flatten)]
@@ -122,6 +138,15 @@ enum Command {
         #[command(subcommand)]
         command: people::Command,
     },
+}
+
+#[derive(Args)]
+struct Archive {
+    /// The backup
+    folder: PathBuf,
+    /// The gate's configuration
+    #[arg(long, value_name = "FILE", default_value = CONFIG_FILE)]
+    config: PathBuf,
 }
 
 /// The gate and tenant that a console command works on, whether or not the server runs.
@@ -146,7 +171,7 @@ impl Target {
 
 pub fn run() -> ExitCode {
     let command = Cli::parse().command;
-    start_logging();
+    start_logging(matches!(command, Command::Serve { log_json: true, .. }));
     output::finish(match command {
         Command::Check(options) => return check::run(&options),
         Command::Hook(options) => return hook::run(options),
@@ -159,12 +184,25 @@ pub fn run() -> ExitCode {
         }
         Command::Init(options) => in_runtime(init::run(&options)),
         Command::Demo(options) => in_runtime(demo::run(options)),
-        Command::Serve { config } => in_runtime(serve::run(&config)),
+        Command::Serve { config, .. } => in_runtime(serve::run(&config)),
+        Command::Backup(Archive { folder, config }) => {
+            in_runtime(backup::back_up(&config, &folder))
+        }
+        Command::Restore(Archive { folder, config }) => {
+            in_runtime(backup::restore(&config, &folder))
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);
+            std::io::stdout().write_all(&script).map_err(Into::into)
+        }
         Command::Undo { target, id } => in_runtime(undo::run(&target, id)),
         Command::Freeze { target, options } => in_runtime(freeze::run(&target, options)),
         Command::Policy { target, command } => in_runtime(policy::run(&target, command)),
         Command::Audit { target, command } => in_runtime(audit::run(&target, command)),
         Command::Verify(options) => verify::run(&options),
+        Command::Selftest(source) => in_runtime(selftest::run(&source)),
+        Command::Doctor(target) => in_runtime(doctor::run(&target)),
         Command::Notify { target, command } => in_runtime(notify::run(&target, command)),
         Command::Agents { target, command } => in_runtime(agents::run(&target, command)),
         Command::People { target, command } => in_runtime(people::run(&target, command)),
@@ -193,13 +231,16 @@ fn hold(text: &str) -> Result<Duration, String> {
     hold.ok_or_else(|| "a call is held for at most 45s".to_owned())
 }
 
-fn start_logging() {
+fn start_logging(as_json: bool) {
     use tracing_subscriber::filter::{LevelFilter, Targets};
     use tracing_subscriber::prelude::*;
 
     let ours = Targets::new().with_target("countersign", LevelFilter::INFO);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines =
-        if std::io::stderr().is_terminal() { lines.without_time().boxed() } else { lines.boxed() };
+    let lines = match () {
+        () if as_json => lines.json().flatten_event(true).boxed(),
+        () if std::io::stderr().is_terminal() => lines.without_time().boxed(),
+        () => lines.boxed(),
+    };
     tracing_subscriber::registry().with(lines.with_filter(ours)).init();
 }

@@ -2,6 +2,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use countersign_gate::Clock;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::signals::Signals;
 use crate::config::Config;
@@ -9,6 +10,9 @@ use crate::server::{self, Server};
 
 pub async fn run(config: &Path) -> Result<()> {
     let config = Config::load(config)?;
+    // Each agent that waits has a connection.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let listener = server::listen(config.listen).await?;
     let server = Server::prepare(&config, Clock::system()).await?;
     let signals = Signals::new()?;

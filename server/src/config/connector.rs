@@ -23,6 +23,13 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+struct StoreFile {
+    #[serde(rename = "kind")]
+    _kind: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct FilesFile {
     #[serde(rename = "kind")]
     _kind: IgnoredAny,
@@ -69,6 +76,9 @@ impl Reader<'_> {
             ),
             ConnectorKind::Http => ConnectorSettings::Http(self.http(&self.table(name)?)?),
             ConnectorKind::Sql => ConnectorSettings::Sql(self.sql(&self.table(name)?)?),
+            ConnectorKind::Store => {
+                self.table(name).map(|StoreFile { .. }| ConnectorSettings::Store)?
+            }
             ConnectorKind::Mcp => ConnectorSettings::Mcp(self.mcp(name, &self.table(name)?)?),
         })
     }

@@ -1,12 +1,14 @@
 //! `countersign.toml` as it is written.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::notify::NotifyFile;
 use super::secret::{Secret, Secrets};
+use super::validator::ValidatorFile;
 
 pub(super) type Text = Spanned<String>;
 
@@ -21,12 +23,16 @@ pub(super) struct ConfigFile {
     #[serde(default)]
     pub connectors: BTreeMap<Text, ConnectorFile>,
     #[serde(default)]
+    pub validators: BTreeMap<Text, ValidatorFile>,
+    #[serde(default)]
     pub notify: BTreeMap<Text, NotifyFile>,
     #[serde(default)]
     pub tenants: BTreeMap<Text, TenantFile>,
     #[serde(default)]
     pub audit: AuditFile,
-    pub telemetry: Option<TelemetryFile>,
+    #[serde(default)]
+    pub telemetry: TelemetryFile,
+    pub max_pending: Option<NonZeroU64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -35,10 +41,11 @@ pub(super) struct AuditFile {
     pub erase_after: Option<Text>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TelemetryFile {
-    pub otlp: Spanned<Secret>,
+    pub otlp: Option<Spanned<Secret>>,
+    pub metrics: Option<Text>,
     #[serde(default)]
     pub headers: Secrets,
 }
@@ -57,6 +64,7 @@ pub(super) enum ConnectorKind {
     Http,
     Mcp,
     Sql,
+    Store,
 }
 
 #[derive(Deserialize)]

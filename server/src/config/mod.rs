@@ -6,6 +6,7 @@ mod file;
 mod notify;
 mod secret;
 mod services;
+mod validator;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -27,10 +28,14 @@ use self::file::{ConfigFile, Text};
 use self::secret::Secret;
 use crate::text_file::TextFile;
 
+const MAX_PENDING: u64 = 20_000;
+
 pub struct Config {
     pub listen: SocketAddr,
     pub data: PathBuf,
     pub settings: Settings,
+    /// Those that secrets come from, and the databases that connectors guard.
+    pub private_files: Vec<PathBuf>,
     policies: BTreeMap<Tenant, PathBuf>,
     /// These are looked at only when they are needed: `check` has no use for a database, and a
     /// missing folder or secret must not stand in the way of a revocation.
@@ -86,6 +91,11 @@ impl Config {
             check_name(name, "connector", &['-'])?;
             connectors.insert(name.get_ref().clone(), reader.connector(name, &connector.kind)?);
         }
+        let mut validators = BTreeMap::new();
+        for (name, validator) in &written.validators {
+            check_name(name, "validator", &['-', '_'])?;
+            validators.insert(name.get_ref().clone(), reader.validator(name, validator)?);
+        }
         let mut channels = BTreeMap::new();
         for (name, channel) in &written.notify {
             let is_unknown =
@@ -95,10 +105,10 @@ impl Config {
             }
             channels.insert(name.get_ref().clone(), reader.channel(name, channel)?);
         }
-        let collector = match &written.telemetry {
-            Some(it) => Some(Collector {
-                url: reader.web_url(&it.otlp)?,
-                headers: reader.headers(&it.headers)?,
+        let collector = match &written.telemetry.otlp {
+            Some(url) => Some(Collector {
+                url: reader.web_url(url)?,
+                headers: reader.headers(&written.telemetry.headers)?,
             }),
             None => None,
         };
@@ -123,7 +133,8 @@ impl Config {
 
         let secret = written.database.as_ref().and_then(|secret| secret.get_ref().file(&folder));
         let own = [file.path.clone(), data.clone()].into_iter().chain(policies.values().cloned());
-        let own = own.chain(secret).chain(own_files).chain(std::env::current_exe().ok());
+        let private_files: Vec<_> = secret.into_iter().chain(own_files).collect();
+        let own = own.chain(private_files.clone()).chain(std::env::current_exe().ok());
         let mut protected: Vec<_> = own.flat_map(|path| spellings(&path)).collect();
         protected.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         protected.dedup();
@@ -135,19 +146,35 @@ impl Config {
             public_url,
             station,
             connectors,
+            validators,
             channels,
             tenants,
             protected,
             erase_after,
             collector,
+            metrics: written.telemetry.metrics.as_ref().map(address::listen).transpose()?,
+            max_pending: written.max_pending.map_or(MAX_PENDING, Into::into),
+            witness: data.join("latest-entry"),
         };
         let database = written.database;
-        Ok(Self { listen, data, settings, policies, database, missing, file, folder })
+        Ok(Self {
+            listen,
+            data,
+            settings,
+            private_files,
+            policies,
+            database,
+            missing,
+            file,
+            folder,
+        })
     }
 
     pub fn database(&self) -> Result<Database> {
         let Some(secret) = &self.database else {
-            return Ok(Database::Sqlite(std::path::absolute(self.data.join("countersign.db"))?));
+            return Ok(Database::Sqlite(std::path::absolute(
+                self.data.join(crate::data_folder::DATABASE),
+            )?));
         };
         let wrong = |message| Mistake::new(secret.span(), message);
         let text =

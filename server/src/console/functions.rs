@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use countersign_app::console::Console;
 use countersign_gate::{Error, Finished, Gate};
@@ -18,7 +17,7 @@ use leptos_axum::ResponseOptions;
 use super::Site;
 use crate::auth::Visit;
 use crate::http::Problem;
-use crate::http::intake::MAX_BODY_BYTES;
+use crate::http::intake::{self, MAX_BODY_BYTES};
 
 /// For someone who is not signed in. Others may send a whole policy.
 const STRANGERS_BODY_BYTES: usize = 64 * 1024;
@@ -26,8 +25,9 @@ const STRANGERS_BODY_BYTES: usize = 64 * 1024;
 pub async fn call(State(site): State<Site>, visit: Visit, request: Request) -> Response {
     let (parts, body) = request.into_parts();
     let limit = if visit.viewer.is_some() { MAX_BODY_BYTES } else { STRANGERS_BODY_BYTES };
-    let Ok(bytes) = to_bytes(body, limit).await else {
-        return StatusCode::PAYLOAD_TOO_LARGE.into_response();
+    let bytes = match intake::whole(body, limit).await {
+        Ok(bytes) => bytes,
+        Err(problem) => return problem.into_response(),
     };
     let console: Arc<dyn Console> = Arc::new(Desk { gate: site.gate, visit });
     let provide = move || provide_context(Arc::clone(&console));

@@ -1,6 +1,5 @@
 //! Someone who is signed in and confirmed, and the address that they asked for.
 
-use axum::body::to_bytes;
 use axum::extract::{FromRequestParts, Query, Request};
 use axum::http::header::COOKIE;
 use axum::http::request::Parts;
@@ -17,7 +16,7 @@ use url::form_urlencoded::{self, Serializer};
 
 use super::Site;
 use crate::auth::Visit;
-use crate::http::intake::MAX_BODY_BYTES;
+use crate::http::intake::{self, MAX_BODY_BYTES};
 
 /// As an extractor, it sends anyone else to sign in.
 pub struct Visitor {
@@ -113,9 +112,9 @@ impl Visitor {
 
 /// A posted form's fields, in order. A browser sends each line feed as CRLF.
 pub async fn form(request: Request) -> Result<Vec<(String, String)>> {
-    let body = to_bytes(request.into_body(), 3 * MAX_BODY_BYTES).await;
-    let body =
-        body.map_err(|_| Error::Invalid("the form is over the limit of 24 MiB".to_owned()))?;
+    let body = intake::whole(request.into_body(), 3 * MAX_BODY_BYTES)
+        .await
+        .map_err(|problem| Error::Invalid(problem.detail))?;
     Ok(form_urlencoded::parse(&body)
         .map(|(name, value)| (name.into_owned(), value.replace("\r\n", "\n")))
         .collect())

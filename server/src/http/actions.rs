@@ -3,7 +3,9 @@ use std::time::Duration;
 use axum::extract::Query;
 use axum::http::HeaderMap;
 use countersign_core::trace::Trace;
-use countersign_gate::{Answer, Cite, Commit, Committed, Gate, Propose, Report, Reverse, Surveyed};
+use countersign_gate::{
+    Answer, Cite, Commit, Committed, Contest, Gate, Propose, Report, Reverse, Surveyed,
+};
 use schemars::json_schema;
 use serde::Deserialize;
 
@@ -71,6 +73,11 @@ pub fn operations() -> Vec<Operation> {
             ("cancel", "Withdraw an action that has not run"),
         ),
         Operation::new(
+            ("POST", "/v1/actions/{id}/contest"),
+            contest,
+            ("contest", "Ask people to overrule a validator's rejection"),
+        ),
+        Operation::new(
             ("POST", "/v1/actions/{id}/undo"),
             undo,
             ("undo", "Propose the reverse of an action"),
@@ -120,6 +127,11 @@ async fn cite(gate: Gate, asked: Asked<Cite>) -> Result<Committed, Problem> {
 
 async fn cancel(gate: Gate, asked: Asked<()>) -> Result<Committed, Problem> {
     Ok(gate.cancel(&asked.caller, asked.action()?).await?)
+}
+
+async fn contest(gate: Gate, asked: Asked<Contest>) -> Result<Answer, Problem> {
+    let id = asked.action()?;
+    Ok(gate.contest(asked.caller, id, asked.body).await?)
 }
 
 async fn undo(gate: Gate, asked: Asked<Reverse>) -> Result<Answer, Problem> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream, HttpBody};
+use axum::body::{Body, BodyDataStream, Bytes, HttpBody, to_bytes};
 use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, EXPECT};
 use axum::http::request::Parts;
@@ -12,10 +12,15 @@ use countersign_core::mistake::excerpt;
 use countersign_gate::{Caller, Error, Gate};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Problem;
 
 pub const MAX_BODY_BYTES: usize = 8 << 20;
+/// What a body with no `Content-Length` counts as.
+const UNDECLARED_BYTES: usize = 1 << 20;
+const BODY_WITHIN: Duration = Duration::from_secs(60);
 const DISCARD_FOR: Duration = Duration::from_secs(5);
 
 /// A request from an agent whose token is known.
@@ -23,6 +28,8 @@ pub struct FromAgent {
     pub caller: Caller,
     pub parts: Parts,
     body: Body,
+    /// Its place in its agent's share of the gate, from when its body is read.
+    pub place: Option<OwnedSemaphorePermit>,
 }
 
 impl FromAgent {
@@ -39,7 +46,7 @@ impl FromAgent {
             )),
         };
         match caller {
-            Ok(caller) => Ok(Self { caller, parts, body }),
+            Ok(caller) => Ok(Self { caller, parts, body, place: None }),
             Err(error) => {
                 discard(&parts.headers, body.into_data_stream());
                 Err(error.into())
@@ -57,13 +64,18 @@ impl FromAgent {
     }
 
     pub async fn bytes(&mut self) -> Result<Vec<u8>, Problem> {
-        let declared = usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX);
-        let mut stream = std::mem::take(&mut self.body).into_data_stream();
-        let mut bytes = Vec::new();
-        while declared.max(bytes.len()) <= MAX_BODY_BYTES {
-            match stream.next().await {
-                Some(chunk) => bytes.extend_from_slice(&chunk.map_err(Problem::bad_request)?),
-                None => return Ok(bytes),
+        let declared =
+            self.body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
+        let (mut stream, mut bytes) =
+            (std::mem::take(&mut self.body).into_data_stream(), Vec::new());
+        if declared.is_none_or(|size| size <= MAX_BODY_BYTES) {
+            self.place = Some(self.caller.admit(declared.unwrap_or(UNDECLARED_BYTES)).await?);
+            let until = Instant::now() + BODY_WITHIN;
+            while bytes.len() <= MAX_BODY_BYTES {
+                match timeout_at(until, stream.next()).await.map_err(|_| too_slow())? {
+                    Some(chunk) => bytes.extend_from_slice(&chunk.map_err(Problem::bad_request)?),
+                    None => return Ok(bytes),
+                }
             }
         }
         discard(&self.parts.headers, stream);
@@ -71,10 +83,25 @@ impl FromAgent {
     }
 }
 
+fn too_slow() -> Problem {
+    Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within a minute")
+}
+
+/// A body that comes from a browser.
+pub async fn whole(body: Body, limit: usize) -> Result<Bytes, Problem> {
+    let too_large = |_| {
+        Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over the limit of {} KiB", limit >> 10),
+        )
+    };
+    timeout(BODY_WITHIN, to_bytes(body, limit)).await.map_err(|_| too_slow())?.map_err(too_large)
+}
+
 /// Many clients read no answer until they have sent it all, and would see only a broken pipe.
 fn discard(headers: &HeaderMap, rest: BodyDataStream) {
     if !headers.contains_key(EXPECT) {
         let reading = rest.take_while(|chunk| std::future::ready(chunk.is_ok())).count();
-        tokio::spawn(tokio::time::timeout(DISCARD_FOR, reading));
+        tokio::spawn(timeout(DISCARD_FOR, reading));
     }
 }

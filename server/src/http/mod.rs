@@ -9,6 +9,7 @@ mod runs;
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::{Json, Router};
 use countersign_gate::Gate;
 
@@ -24,6 +25,7 @@ fn operations() -> Vec<Operation> {
 pub fn endpoints() -> Vec<Endpoint<Gate>> {
     let open = [
         Endpoint::get("/healthz", health),
+        Endpoint::get("/livez", async || "ok\n"),
         Endpoint::get("/v1/openapi.json", async || Json(openapi::document(&operations()))),
     ];
     let api = operations().into_iter().map(|operation| operation.endpoint);
@@ -41,4 +43,13 @@ pub fn router(gate: Gate) -> Router {
 async fn health(State(gate): State<Gate>) -> Result<&'static str, Problem> {
     gate.check_health().await?;
     Ok("ok\n")
+}
+
+/// It has a listener of its own, since it tells of every tenant.
+pub fn metrics(gate: Gate) -> Router {
+    const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    let scrape = async move || {
+        gate.metrics().await.map(|text| ([(CONTENT_TYPE, MEDIA_TYPE)], text)).map_err(Problem::from)
+    };
+    Router::new().route("/metrics", axum::routing::get(scrape))
 }

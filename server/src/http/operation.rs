@@ -102,6 +102,7 @@ impl Operation {
                 body,
             };
             let (status, body) = handler(gate, asked).await?.parts();
+            drop(from.place);
             Ok::<Response, Problem>((status, Json(body)).into_response())
         };
         Self {

@@ -51,6 +51,7 @@ impl From<Error> for Problem {
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
             Error::Conflict(_) => StatusCode::CONFLICT,
             Error::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            Error::Flooding(_) => StatusCode::TOO_MANY_REQUESTS,
             Error::Contended => StatusCode::SERVICE_UNAVAILABLE,
             Error::Store(_) | Error::Internal(_) => return Self::failure(error),
         };

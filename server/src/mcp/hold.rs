@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use countersign_core::action::Revision;
 use countersign_core::trace::Trace;
-use countersign_gate::{Answer, Commit, Label, Progress, Propose, Relay, Result};
+use countersign_gate::{Answer, Commit, Error, Label, Progress, Propose, Relay, Result};
 use countersign_types::{Next, Status};
 use rmcp::RoleServer;
 use rmcp::model::{CallToolRequestParams, ProgressToken};
 use rmcp::service::RequestContext;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -34,6 +35,8 @@ pub async fn call(
         args: call.arguments.unwrap_or_default().into(),
         run: visit.run.clone().map(Label),
         idempotency_key: context.meta.get(KEY).and_then(Value::as_str).map(str::to_owned),
+        expect: claimed(context, "countersign/expect")?,
+        steps: claimed(context, "countersign/steps")?.unwrap_or_default(),
         is_for_gate: true,
         trace: Trace::read(context.meta.get_traceparent(), context.meta.get_tracestate()),
         relay: Relay { progress },
@@ -83,6 +86,18 @@ pub async fn call(
             }
         }
     }
+}
+
+fn claimed<T: DeserializeOwned>(
+    context: &RequestContext<RoleServer>,
+    key: &str,
+) -> Result<Option<T>> {
+    context
+        .meta
+        .get(key)
+        .map(T::deserialize)
+        .transpose()
+        .map_err(|error| Error::Invalid(format!("`{key}`: {error}")))
 }
 
 /// Sends progress to a client that asked for it: the gate's while it waits, then the upstream's.

@@ -73,7 +73,8 @@ impl Entrance {
         }
         let (starts_session, splice) =
             (method == "initialize", (method == "tools/call").then(|| visit.splice.clone()));
-        drop(message);
+        // A call may now be held for a person, which takes nothing from the gate.
+        drop((message, from.place));
         from.parts.extensions.insert(Arc::new(visit));
         let mut response =
             self.service.handle(Request::from_parts(from.parts, Body::from(bytes))).await;

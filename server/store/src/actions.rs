@@ -2,9 +2,9 @@ use countersign_core::action::{Action, Step};
 use countersign_core::claim::Spent;
 use countersign_core::log::{Entry, Salt};
 use countersign_core::{json, lifecycle};
-use countersign_types::view::{Queue, QueueItem};
+use countersign_types::view::QueueItem;
 use countersign_types::{ActionId, Class, Digest, Scope, Status, Tenant, Timestamp};
-use sqlx::{AnyConnection, AssertSqlSafe, Row};
+use sqlx::{AnyConnection, Row};
 
 use crate::columns::{Columns, blob};
 use crate::dialect::Dialect;
@@ -29,6 +29,10 @@ pub struct ActionWrite {
     pub(crate) makes_grant: Option<(Digest, Timestamp)>,
     pub(crate) uses_grants: Vec<ActionId>,
     pub(crate) notices: Vec<Notice>,
+    /// People are asked about its action, or were.
+    pub(crate) is_for_people: bool,
+    /// They or its agent may be waiting for it, at another gate.
+    pub(crate) is_awaited: bool,
     pub(crate) step: i64,
     status: Status,
     deadline: Option<Timestamp>,
@@ -52,6 +56,7 @@ pub struct Queued {
     pub item: QueueItem,
     /// What a search of the queue looks in.
     pub words: String,
+    pub agent: String,
 }
 
 #[derive(Debug)]
@@ -89,7 +94,13 @@ impl ActionWrite {
             .as_ref()
             .filter(|_| step.status == Status::Approved && scope.is_some_and(Scope::is_grant));
         let deadline = lifecycle::deadline(step.status, envelope, step.at);
+        let is_for_people = action.is_for_people() || step.status == Status::Unknown;
         Self {
+            is_for_people,
+            is_awaited: is_for_people
+                || (action.status() == Status::Running
+                    && number > 0
+                    && envelope.class > Some(Class::Read)),
             id: action.id(),
             entry,
             incident: None,
@@ -151,11 +162,11 @@ pub(crate) async fn insert(
     writes: &[&ActionWrite],
 ) -> Result<Vec<ActionId>> {
     const INSERT: &str = "INSERT INTO actions \
-        (id, tenant, status, step, deadline, retry_until, retry_key, call_hash, call_number, queue_item, queue_words) \
+        (id, tenant, status, step, deadline, retry_until, retry_key, call_hash, call_number, queue_item, queue_words, queue_agent) \
         VALUES {rows} ON CONFLICT (retry_key) WHERE retry_key IS NOT NULL DO NOTHING";
     let mut beaten = Vec::new();
     for chunk in writes.chunks(ROWS_PER_INSERT) {
-        let mut query = sqlx::query(dialect.with_rows(INSERT, chunk.len(), 11));
+        let mut query = sqlx::query(dialect.with_rows(INSERT, chunk.len(), 12));
         for write in chunk {
             let Index { retry_key, call, queued } = &write.index;
             query = query
@@ -169,7 +180,8 @@ pub(crate) async fn insert(
                 .bind(call.as_ref().map(|(hash, _)| hash.0.as_slice()))
                 .bind(call.map(|(_, number)| number))
                 .bind(queued.as_ref().map(|it| json::text(&it.item).to_string()))
-                .bind(queued.as_ref().map(|it| it.words.as_str()));
+                .bind(queued.as_ref().map(|it| it.words.as_str()))
+                .bind(queued.as_ref().map(|it| it.agent.as_str()));
         }
         if query.execute(&mut *db).await?.rows_affected() == chunk.len() as u64 {
             continue;
@@ -187,7 +199,8 @@ pub(crate) async fn insert(
 
 pub(crate) async fn advance(db: &mut AnyConnection, write: &ActionWrite) -> Result<bool> {
     let update = "UPDATE actions SET status = $1, step = $2, deadline = $3, retry_until = $4, \
-        queue_item = COALESCE($7, queue_item), queue_words = COALESCE($8, queue_words) \
+        queue_item = COALESCE($7, queue_item), queue_words = COALESCE($8, queue_words), \
+        queue_agent = COALESCE($9, queue_agent) \
         WHERE id = $5 AND tenant = $6 AND step = $2 - 1";
     let query = sqlx::query(update)
         .bind(write.status.as_str())
@@ -197,7 +210,8 @@ pub(crate) async fn advance(db: &mut AnyConnection, write: &ActionWrite) -> Resu
         .bind(blob(&write.id.0))
         .bind(write.entry.tenant.as_str())
         .bind(write.index.queued.as_ref().map(|it| json::text(&it.item).to_string()))
-        .bind(write.index.queued.as_ref().map(|it| it.words.as_str()));
+        .bind(write.index.queued.as_ref().map(|it| it.words.as_str()))
+        .bind(write.index.queued.as_ref().map(|it| it.agent.as_str()));
     Ok(query.execute(db).await?.rows_affected() == 1)
 }
 
@@ -281,34 +295,6 @@ impl Store {
             sqlx::query(select).bind(call_hash.0.as_slice()).bind(tenant.as_str()).bind(now.0);
         let rows = query.fetch_all(&self.pool).await?;
         rows.iter().map(|row| Ok((ActionId(row.uuid("id")?), row.word("status")?))).collect()
-    }
-
-    /// Those whose words have every one of `terms` in them.
-    pub async fn queue(&self, tenant: &Tenant, terms: &[String], limit: i64) -> Result<Queue> {
-        const WAITING: &str =
-            "FROM actions WHERE tenant = $1 AND status IN ('needs_approval', 'unknown')";
-        let test = |n| format!(" AND queue_words LIKE ${} ESCAPE '!'", n + 3);
-        let tests: String = (0..terms.len()).map(test).collect();
-        // The counts make a row even when nothing is found.
-        let select = format!(
-            "SELECT queue_item, total, found FROM \
-             (SELECT (SELECT COUNT(*) {WAITING}) AS total, (SELECT COUNT(*) {WAITING}{tests}) AS found) AS counts \
-             LEFT JOIN (SELECT queue_item, status, id {WAITING}{tests} ORDER BY status, id LIMIT $2) AS items ON 1 = 1 \
-             ORDER BY status, id"
-        );
-        let mut query = sqlx::query(AssertSqlSafe(select)).bind(tenant.as_str()).bind(limit);
-        for term in terms {
-            query = query.bind(format!(
-                "%{}%",
-                term.replace('!', "!!").replace('%', "!%").replace('_', "!_")
-            ));
-        }
-        let rows = query.fetch_all(&self.pool).await?;
-        let count =
-            |name| rows.first().map_or(Ok(0), |row| row.try_get(name).map(i64::unsigned_abs));
-        let (total, found) = (count("total")?, count("found")?);
-        let items = rows.iter().filter(|_| found > 0).map(|row| row.json("queue_item"));
-        Ok(Queue { items: items.collect::<Result<_>>()?, total, found })
     }
 
     pub async fn running(&self, tenant: &Tenant) -> Result<Vec<ActionId>> {

@@ -13,7 +13,8 @@ use crate::writer::Writer;
 use crate::{Error, Result, Store};
 
 /// Append only: a released migration never changes.
-const MIGRATIONS: &[(&str, &str)] = &[("gate", include_str!("../../../migrations/0001_gate.sql"))];
+pub(crate) const MIGRATIONS: &[(&str, &str)] =
+    &[("gate", include_str!("../../../migrations/0001_gate.sql"))];
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
@@ -64,23 +65,42 @@ impl Store {
         first.execute(dialect.settings()).await?;
         migrate(&mut first, dialect).await?;
 
-        let pool = AnyPoolOptions::new()
-            .max_connections(8)
-            .acquire_timeout(CONNECT_WITHIN)
-            .test_before_acquire(dialect == Dialect::Postgres)
-            .after_connect(move |connection, _| {
-                Box::pin(async move { connection.execute(dialect.settings()).await.map(drop) })
-            })
-            .connect_with(options)
-            .await?;
+        let pool_of = |size, is_synced: bool| {
+            let settings = [dialect.settings()]
+                .into_iter()
+                .chain((!is_synced).then(|| dialect.without_sync()));
+            AnyPoolOptions::new()
+                .max_connections(size)
+                .acquire_timeout(CONNECT_WITHIN)
+                .test_before_acquire(dialect == Dialect::Postgres)
+                .after_connect(move |connection, _| {
+                    let settings = settings.clone();
+                    Box::pin(async move {
+                        for setting in settings {
+                            connection.execute(setting).await?;
+                        }
+                        Ok(())
+                    })
+                })
+        };
+        let unsynced = pool_of(2, false).connect_lazy_with(options.clone());
+        let pool = pool_of(8, true).connect_with(options).await?;
         first.close().await?;
         let turns = Turns::new(dialect);
         Ok(Self {
             writer: Writer::start(pool.clone(), dialect, turns.clone()),
             pool,
+            unsynced,
             dialect,
             turns,
         })
+    }
+
+    /// SQLite then has all that was written in its one file.
+    pub async fn close(self) {
+        drop(self.writer);
+        self.unsynced.close().await;
+        self.pool.close().await;
     }
 
     /// Whether the database answers.

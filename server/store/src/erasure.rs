@@ -3,7 +3,7 @@
 use countersign_core::claim;
 use countersign_core::log::Entry;
 use countersign_core::term::{self, Term};
-use countersign_types::{ActionId, Digest, Facet, Tenant};
+use countersign_types::{ActionId, AgentId, Digest, Facet, Tenant};
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use crate::columns::{blob, listed};
@@ -12,22 +12,38 @@ use crate::{Placed, Result, Store, log, sequencer};
 
 /// An entry and its action's later steps, reduced to what it takes to erase them.
 pub struct Erasable {
-    place: u64,
+    /// One for each entry.
+    pub places: Vec<u64>,
+    /// The run whose root it fixed.
+    rooted: Option<Digest>,
     ids: Vec<i64>,
     /// With its last step.
     pub action: Option<(ActionId, i64)>,
     terms: Vec<Term>,
 }
 
+#[derive(serde::Deserialize)]
+struct Rooting {
+    agent_id: AgentId,
+    run: String,
+}
+
 impl Erasable {
-    pub fn new(place: u64, story: &[Placed]) -> Self {
+    pub fn new(places: Vec<u64>, story: &[Placed]) -> Self {
         let terms = story.iter().flat_map(|it| term::terms(&it.entry)).filter(Term::is_content);
         let action = story.last().and_then(|it| it.entry.step);
-        Self { place, ids: story.iter().map(|it| it.id).collect(), action, terms: terms.collect() }
-    }
-
-    pub fn entries(&self) -> usize {
-        self.ids.len()
+        let rooting = story
+            .iter()
+            .find(|it| it.entry.kind == "run.rooted")
+            .and_then(|it| serde_json::from_str(&it.entry.payload).ok());
+        let rooted = rooting.map(|Rooting { agent_id, run }| claim::holder(agent_id, Some(&run)));
+        Self {
+            places,
+            rooted,
+            ids: story.iter().map(|it| it.id).collect(),
+            action,
+            terms: terms.collect(),
+        }
     }
 }
 
@@ -36,7 +52,7 @@ impl Store {
     pub async fn erase(&self, tenant: &Tenant, all: &[Erasable], entry: &Entry) -> Result<bool> {
         let turn = sqlx::query_scalar("SELECT turn FROM sequencer").fetch_one(&self.pool).await?;
         let (mut gone, mut marked) = (Postings::default(), Postings::default());
-        for Erasable { place, terms, .. } in all {
+        for (place, terms) in all.iter().filter_map(|it| Some((it.places.first()?, &it.terms))) {
             gone.add(*place, terms.clone());
             marked.add(*place, vec![Term::new(Facet::Event, term::ERASED)]);
         }
@@ -51,6 +67,10 @@ impl Store {
             if !forget(&mut db, id, step).await? {
                 return Ok(false);
             }
+        }
+        for run in all.iter().filter_map(|it| it.rooted) {
+            let delete = sqlx::query("DELETE FROM run_roots WHERE tenant = $1 AND run_hash = $2");
+            delete.bind(tenant.as_str()).bind(run.0.as_slice()).execute(&mut *db).await?;
         }
         let ids = listed(all.iter().flat_map(|it| it.ids.iter().copied()));
         let erase = format!("UPDATE log SET payload = '', salt = $1 WHERE id IN ({ids})");

@@ -1,24 +1,28 @@
 //! All of the gate's SQL, each query written once for SQLite and PostgreSQL.
 //!
-//! A write that returns `Ok` is durable, together with its log entry. A write that returns an
+//! A write that logs an entry and returns `Ok` is durable, together with that entry. A write that returns an
 //! error may or may not have been saved, so nothing may be released on the strength of it.
 
 mod actions;
 mod agents;
 mod alerts;
 mod authority;
+mod backup;
 mod claims;
 mod columns;
 mod connect;
 mod dialect;
 mod erasure;
 mod grants;
+mod items;
 mod log;
+mod news;
 mod outbox;
 mod passkeys;
 mod people;
 mod policies;
 mod postings;
+mod queue;
 mod runs;
 mod sequencer;
 mod sessions;
@@ -30,13 +34,16 @@ mod writer;
 pub use actions::{ActionWrite, Index, Queued, Stored};
 pub use agents::Agent;
 pub use authority::Change;
+pub use backup::Mark;
 pub use claims::Claims;
 pub use connect::Database;
 pub use erasure::Erasable;
+pub use items::{Item, Shelf};
+pub use news::News;
 pub use outbox::{Notice, Outgoing};
 pub use passkeys::StoredPasskey;
 pub use people::Link;
-pub use postings::Places;
+pub use postings::{Only, Places};
 pub use sessions::{SessionRow, SignedIn};
 pub use tree::{Locator, Placed, Prover};
 pub use upstreams::Upstream;
@@ -46,6 +53,7 @@ pub use writer::Written;
 #[derive(Clone, Debug)]
 pub struct Store {
     pool: sqlx::AnyPool,
+    unsynced: sqlx::AnyPool,
     dialect: dialect::Dialect,
     writer: writer::Writer,
     turns: turn::Turns,

@@ -105,6 +105,6 @@ impl Store {
         let update =
             "UPDATE passkeys SET counter = $1 WHERE id = $2 AND (counter < $1 OR counter = 0)";
         let query = sqlx::query(update).bind(i64::from(counter)).bind(passkey.id.0.as_slice());
-        Ok(query.execute(&self.pool).await?.rows_affected() == 1)
+        Ok(self.write_unsynced(query).await? == 1)
     }
 }

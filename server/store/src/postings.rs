@@ -18,6 +18,16 @@ pub type Places = roaring::RoaringTreemap;
 const PLACES_PER_BLOCK: u64 = 1 << 16;
 const TERMS_AT_ONCE: usize = 64;
 
+/// Which rows of a range of terms are read.
+#[derive(Clone, Copy)]
+pub enum Only<'a> {
+    Any,
+    /// So many, with the most places.
+    Commonest(u32),
+    /// Those with this text in them.
+    Having(&'a str),
+}
+
 /// Places to add, by their block.
 #[derive(Default)]
 pub(crate) struct Postings(BTreeMap<u64, HashMap<Term, Places>>);
@@ -113,25 +123,35 @@ pub(crate) async fn save(
 
 impl Store {
     /// Gives `each` the terms from `first` to `last` with their places, in the blocks that have any of
-    /// `among`. With `most`, only so many rows are read: those with the most places.
+    /// `among`.
     pub async fn postings(
         &self,
         tenant: &Tenant,
         (first, last): (&[u8], &[u8]),
-        (among, most): (Range<u64>, Option<u32>),
+        (among, only): (Range<u64>, Only<'_>),
         mut each: impl FnMut(Term, Places),
     ) -> Result<()> {
         if among.is_empty() {
             return Ok(());
         }
         let blocks = listed(among.start / PLACES_PER_BLOCK..=(among.end - 1) / PLACES_PER_BLOCK);
-        let limit =
-            most.map(|most| format!("ORDER BY count DESC LIMIT {most}")).unwrap_or_default();
+        let only_those = match only {
+            Only::Any => String::new(),
+            Only::Commonest(most) => format!("ORDER BY count DESC LIMIT {most}"),
+            Only::Having(_) => format!("AND {}", self.dialect.has_bytes("term", "$4")),
+        };
         let select = format!(
-            "SELECT term, places FROM postings WHERE tenant = $1 AND block IN ({blocks}) AND term BETWEEN $2 AND $3 {limit}"
+            "SELECT term, places FROM postings WHERE tenant = $1 AND block IN ({blocks}) AND term BETWEEN $2 AND $3 {only_those}"
         );
-        let query = sqlx::query(AssertSqlSafe(select)).persistent(false);
-        let mut rows = query.bind(tenant.as_str()).bind(first).bind(last).fetch(&self.pool);
+        let mut query = sqlx::query(AssertSqlSafe(select))
+            .persistent(false)
+            .bind(tenant.as_str())
+            .bind(first)
+            .bind(last);
+        if let Only::Having(text) = only {
+            query = query.bind(text.as_bytes());
+        }
+        let mut rows = query.fetch(&self.pool);
         while let Some(row) = rows.try_next().await? {
             let (term, places) = read(&row)?;
             each(term, places);

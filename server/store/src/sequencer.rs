@@ -1,4 +1,4 @@
-//! Gives committed entries their places in their tenants' trees, indexes them, and signs the new heads.
+//! Gives committed entries their places in their tenants' trees, indexes them, and seals the new heads.
 //!
 //! Any gate may do it. All is worked out first; of two that do it at once, the second saves nothing.
 

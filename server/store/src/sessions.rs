@@ -50,8 +50,7 @@ impl Store {
             .bind(signed_in.map(|it| it.passkey.0.as_slice()))
             .bind(signed_in.map(|it| it.device.as_str()))
             .bind(signed_in.map(|it| it.at.0));
-        query.bind(row.data.as_str()).bind(row.expires_at.0).execute(&self.pool).await?;
-        Ok(())
+        self.write_unsynced(query.bind(row.data.as_str()).bind(row.expires_at.0)).await.map(drop)
     }
 
     pub async fn session(&self, id_hash: Digest, now: Timestamp) -> Result<Option<String>> {
@@ -89,7 +88,9 @@ impl Store {
     }
 
     pub async fn delete_session(&self, id_hash: Digest) -> Result<()> {
-        delete(&mut *self.pool.acquire().await?, id_hash).await
+        let mut db = self.begin().await?;
+        delete(&mut db, id_hash).await?;
+        db.commit().await
     }
 
     pub async fn delete_expired_sessions(&self, now: Timestamp) -> Result<()> {

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use countersign_core::checkpoint::{self, Checkpoint, Verifier};
+use countersign_core::checkpoint::Checkpoint;
 use countersign_core::log::Entry;
 use countersign_core::manifest::GateKey;
 use countersign_core::tree::{self, Tree};
+use countersign_core::{hash, json};
 use countersign_types::{ActionId, Digest, Tenant};
 use futures_util::{Stream, StreamExt};
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
@@ -102,11 +103,12 @@ impl Growth {
             let bytes: Vec<_> = ids.iter().flat_map(|id| id.to_be_bytes()).collect();
             query.bind(ids.last().copied()).bind(bytes).bind(hashes).execute(&mut *db).await?;
         }
-        let upsert = "INSERT INTO heads (tenant, checkpoint, frontier) VALUES ($1, $2, $3) \
-            ON CONFLICT (tenant) DO UPDATE SET checkpoint = $2, frontier = $3";
-        let frontier: Vec<_> = tree.frontier.iter().flat_map(|hash| hash.0).collect();
-        let query = sqlx::query(upsert).bind(tenant.as_str()).bind(head(&tenant, &tree).sign(key));
-        query.bind(frontier).execute(db).await?;
+        let upsert = "INSERT INTO heads (tenant, size, frontier, seal) VALUES ($1, $2, $3, $4) \
+            ON CONFLICT (tenant) DO UPDATE SET size = $2, frontier = $3, seal = $4";
+        let (frontier, seal): (Vec<_>, _) =
+            (tree.frontier.iter().flat_map(|hash| hash.0).collect(), seal(&tenant, &tree, key));
+        let query = sqlx::query(upsert).bind(tenant.as_str()).bind(tree.size.cast_signed());
+        query.bind(frontier).bind(seal.0.as_slice()).execute(db).await?;
         Ok(())
     }
 }
@@ -115,20 +117,25 @@ fn head(tenant: &Tenant, tree: &Tree) -> Checkpoint {
     Checkpoint { tenant: tenant.clone(), size: tree.size, root: tree.root(), selection: None }
 }
 
+/// It outlives a rotation of the key, so gates with the old and the new one can share a database.
+fn seal(tenant: &Tenant, tree: &Tree, key: &GateKey) -> Digest {
+    hash::keyed(key.derive("head"), json::text(&(tenant, tree.size, &tree.frontier)).get())
+}
+
 impl Store {
-    /// Only a tree that the key has signed is ever grown, or signed again.
+    /// Only a tree that the key has sealed is ever grown, or signed.
     async fn tree(&self, tenant: &Tenant, key: &GateKey) -> Result<Tree> {
-        let query = sqlx::query_as("SELECT checkpoint, frontier FROM heads WHERE tenant = $1");
-        let row: Option<(String, Vec<u8>)> =
+        let query = sqlx::query_as("SELECT size, frontier, seal FROM heads WHERE tenant = $1");
+        let row: Option<(i64, Vec<u8>, Vec<u8>)> =
             query.bind(tenant.as_str()).fetch_optional(&self.pool).await?;
-        let Some((note, frontier)) = row else { return Ok(Tree::default()) };
-        let verifier = Verifier::new(&checkpoint::public_key(key));
-        let signed = verifier.and_then(|it| it.open(&note)).map_err(altered)?;
-        let frontier = frontier.as_chunks().0.iter().copied().map(Digest).collect();
-        let tree = Tree { size: signed.size, frontier };
-        let holds =
-            head(tenant, &tree) == signed && tree.frontier.len() == tree.size.count_ones() as usize;
-        holds.then_some(tree).ok_or_else(|| altered("its tree is not the one that was signed"))
+        let Some((size, frontier, stored)) = row else { return Ok(Tree::default()) };
+        let tree = Tree {
+            size: size.unsigned_abs(),
+            frontier: frontier.as_chunks().0.iter().copied().map(Digest).collect(),
+        };
+        (stored == seal(tenant, &tree, key).0)
+            .then_some(tree)
+            .ok_or_else(|| altered("its tree is not the one that was sealed"))
     }
 
     /// As far as the sequencer has come.

@@ -3,6 +3,8 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
 use sqlx::{Any, AnyConnection};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -31,6 +33,13 @@ impl Store {
     pub(crate) async fn begin(&self) -> Result<Transaction> {
         let turn = self.turns.take().await;
         Ok(Transaction { db: self.pool.begin_with(self.dialect.begin()).await?, _turn: turn })
+    }
+
+    /// For a write that matters only if a later one is durable. Both databases sync their logs in order,
+    /// so that one takes it to the disk. Returns how many rows it changed.
+    pub(crate) async fn write_unsynced(&self, query: Query<'_, Any, AnyArguments>) -> Result<u64> {
+        let _turn = self.turns.take().await;
+        Ok(query.execute(&self.unsynced).await?.rows_affected())
     }
 }
 

@@ -12,7 +12,7 @@ use crate::actions::{self, ActionWrite};
 use crate::claims::{self, Ledger};
 use crate::dialect::Dialect;
 use crate::turn::Turns;
-use crate::{Error, Result, grants, log, outbox};
+use crate::{Error, Result, grants, log, news, outbox};
 
 const MAX_BATCH: usize = 512;
 const BATCH_WITHIN: Duration = Duration::from_secs(30);
@@ -184,5 +184,6 @@ async fn apply(
     }
     ledger.save(db, dialect).await?;
     log::append(db, dialect, &entries).await?;
+    news::tell(db, dialect, writes).await?;
     Ok(results)
 }

@@ -5,7 +5,7 @@ use countersign_types::team::Target;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Browser, Db, TestGate, default_tenant};
+use crate::harness::{Agent, Browser, DOUBT, Db, POLICY, TestGate, default_tenant};
 
 const COMMITTED: &str = include_str!("../../../docs/access.md");
 const INTENTS: [&str; 8] =
@@ -32,6 +32,9 @@ impl Trial {
         let to = self.number.to_string();
         let action = match path.ends_with("undo") || path.ends_with("citations") {
             true => self.owner.write(&to, "x").await,
+            false if path.ends_with("contest") => {
+                self.owner.propose("refund", json!({ "amount": 21, "doubtful": to })).await
+            }
             false => self.owner.email(&to).await,
         };
         let body = match (path, intent) {
@@ -52,6 +55,7 @@ impl Trial {
             }
             ("/v1/actions/{id}/undo", _) => json!({}),
             ("/v1/actions/{id}/citations", _) => json!({ "citations": [{ "source": "a" }] }),
+            ("/v1/actions/{id}/contest", _) => json!({ "reason": "It is sound" }),
             ("/console/check_policy", _) => json!({ "source": "" }),
             ("/policy", _) => {
                 json!(format!("do=propose&version=1&source=[roles.r{to}]"))
@@ -142,7 +146,7 @@ impl Trial {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn who_can_do_what_is_as_committed() {
-    let gate = TestGate::start(Db::Sqlite).await;
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, DOUBT].concat()).await;
     let (owner, admin) = gate.coder_and_admin().await;
     let person = |browser| Who::Person(Box::new(browser));
     let everyone = [

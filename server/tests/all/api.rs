@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Db, Reply, TestGate, default_tenant};
+use crate::harness::{Agent, DOUBT, Db, POLICY, Reply, TestGate, default_tenant};
 
 on_both_databases!(
     answers_have_the_documented_shape,
@@ -170,8 +170,9 @@ async fn only_a_released_action_takes_an_outcome(db: Db) {
 /// Real answers fit the document, and the document refuses what the gate refuses.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_openapi_document_describes_the_real_api() {
-    let gate = TestGate::start(Db::Sqlite).await;
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, DOUBT].concat()).await;
     let (agent, _) = gate.coder_and_admin().await;
+    let doubted = agent.propose("refund", json!({ "amount": 21, "doubtful": true })).await;
     let document = Reply::to(agent.request(Method::GET, "/v1/openapi.json")).await.ok().json;
     let fits = |content: &Value, value: &Value| {
         let mut schema = content.as_object().unwrap().values().next().unwrap()["schema"].clone();
@@ -196,11 +197,16 @@ async fn the_openapi_document_describes_the_real_api() {
         ("post", "/v1/actions/{id}/cancel", json!(null), "200"),
         ("post", "/v1/actions/{id}/citations", json!({ "citations": [{ "source": "a" }] }), "409"),
         ("post", "/v1/actions/{id}/undo", json!({}), "200"),
+        ("post", "/v1/actions/{id}/contest", json!({ "reason": "It is sound" }), "200"),
         ("post", "/v1/runs", json!({ "role": "reader" }), "200"),
         ("get", "/v1/manifest", json!(null), "200"),
     ] {
         let operation = &document["paths"][path][method];
-        let id = if path.ends_with("undo") { written.id() } else { action.id() };
+        let id = match path.rsplit('/').next() {
+            Some("undo") => written.id(),
+            Some("contest") => doubted.id(),
+            _ => action.id(),
+        };
         let request =
             agent.request(method.to_uppercase().parse().unwrap(), &path.replace("{id}", id));
         let reply = Reply::to(request.json(&body)).await;

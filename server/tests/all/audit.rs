@@ -39,6 +39,8 @@ async fn each_filter_finds_its_actions(db: Db) {
         ("tool=repo_write", 61),
         ("resource=src", 61),
         ("resource=path:src/*.rs", 60),
+        ("resource=**/1.rs", 1),
+        ("resource=**/a.txt&resource=*/*", 1),
         ("resource=name:kim", 1),
         ("event=denied&reason=forbidden_path", 1),
         ("event=call&since=1d", 2),
@@ -47,6 +49,7 @@ async fn each_filter_finds_its_actions(db: Db) {
         admin.see(&format!("/audit?{search}")).await.says(200, &format!("\n{found} found"));
     }
     admin.see("/audit?resource=foreign").await.says(200, "Nothing matches");
+    admin.see("/audit?resource=*.rs").await.says(200, "Nothing matches");
     admin.get("/audit?since=March").await.says(400, "is not a time");
     let page = admin.get("/audit?run=long").await.text;
     let before = page.split("before=").nth(1).unwrap().split('"').next().unwrap();

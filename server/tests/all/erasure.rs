@@ -70,3 +70,33 @@ async fn age_erases_only_where_that_is_configured() {
     std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace("180d", "6m")).unwrap();
     gate.run("audit key").fails_saying(&["`6m` is not a day or more"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_repeats_an_action_or_a_run_goes_with_it() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let write = agent.write("a", "mallow").await;
+    let undo = agent.undo(&write).await;
+    admin.approve(&undo).await.ok();
+    agent.commit(&undo).await.is("succeeded");
+    agent
+        .post("/v1/runs", json!({ "role": "reader", "on_behalf_of": "mallow" }))
+        .await
+        .is("started");
+    agent
+        .post(
+            "/v1/actions",
+            json!({ "tool": "read_file", "args": { "path": "a" }, "root": "/mallow", "run": "r" }),
+        )
+        .await
+        .is("released");
+    gate.run(&format!("audit erase {} --yes", write.id())).prints(&["Erased 2 actions"]);
+    gate.run("audit erase --person mallow --yes").prints(&["Entries of the log: 1"]);
+    gate.run("audit erase --run r --until 2999-01 --yes")
+        .prints(&["before 2999-01-01", "Entries of the log: 2"]);
+    let export = gate.run("audit export").ok().stdout;
+    assert!(
+        !export.contains("mallow") && gate.column("SELECT root FROM run_roots").await.is_empty()
+    );
+    gate.verify(&export, "").ok();
+}

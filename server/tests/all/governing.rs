@@ -51,6 +51,14 @@ async fn one_of_two_admins_cannot_lower_a_quorum_alone(db: Db) {
 
     // Going back narrows, so one admin is enough.
     propose(&first, "1", POLICY).await.says(400, "has changed since this draft began");
+    let mistyped = [
+        ("do", "propose"),
+        ("version", "1"),
+        ("item", "routes:2:large refunds"),
+        ("was.quorum", ""),
+        ("set.quorum", "two"),
+    ];
+    first.submit("/policy", &mistyped).await.says(400, r#"name="version" value="1""#);
     let restored = draft(&first.submit("/policy", &[("do", "restore 1")]).await.ok());
     first.approve_from_page(propose(&first, "2", &restored).await.led_to().id()).await.ok();
     assert_eq!(gate.run("policy export").ok().stdout, POLICY);

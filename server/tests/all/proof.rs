@@ -113,7 +113,7 @@ async fn every_kind_of_tampering_is_caught() {
     caught(&|it| it[denial] = it[denial].replace("action.denied", "action.failed"), "edited");
     caught(
         &|it| it[denial] = it[denial].split(r#","salt""#).next().unwrap().to_owned() + "}",
-        "payloads are missing",
+        "does not tell of erasing it",
     );
     caught(&|it| drop(it.remove(denial)), "removed or moved");
     caught(&|it| it.swap(denial, denial + 1), "removed or moved");
@@ -152,4 +152,50 @@ async fn every_kind_of_tampering_is_caught() {
         &|it| it[second] = it[second].replace("action.approved", "action.released"),
         "ran with no approval",
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_under_a_grant_names_its_signer_or_says_that_it_cannot() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let write = async |path: &str| {
+        agent.in_run("r", "repo_write", json!({ "path": path, "content": "x" })).await
+    };
+    let first = write("guarded/a").await;
+    admin.grant(&first, "run").await.ok();
+    agent.commit(&first).await.is("succeeded");
+    let later = write("guarded/b").await.is("succeeded");
+    let granted =
+        format!("ran under the grant of action {}, by admin (admin; scope run)", first.id());
+    gate.verify(&gate.run("audit export --touches guarded/b --person admin").ok().stdout, "")
+        .prints(&[&granted]);
+    gate.run("audit export --format csv --touches guarded/b").prints(&["\"admin, by a grant\""]);
+
+    admin.post("/console/revoke_grant", json!({ "action": first.id() })).await.ok();
+    let before = gate.run("audit export").ok().stdout;
+    gate.run(&format!("audit erase {} --yes", first.id())).ok();
+    let receipt = gate.run(&format!("audit receipt {}", later.id())).ok().stdout;
+    gate.verify(&receipt, "").prints(&["whose approval is not here, and so is not proved"]);
+
+    // As many payloads are missing as were erased, and they are others.
+    let after = gate.run("audit export").ok().stdout;
+    let swap = |(place, line): (usize, &str)| match line.split_once(r#","salt""#) {
+        None => before
+            .lines()
+            .nth(place)
+            .filter(|_| line.contains(first.id()))
+            .unwrap_or(line)
+            .to_owned(),
+        Some((start, _)) if start.contains(later.id()) => format!("{start}}}"),
+        Some(_) => line.to_owned(),
+    };
+    gate.verify(&Vec::from_iter(after.lines().enumerate().map(swap)).join("\n"), "")
+        .fails_saying(&["does not tell of erasing it"]);
+    let foreign = gate.agent_in("acme", "bot", "coder").await.write("a", "x").await;
+    gate.verify(
+        &(receipt
+            + &gate.run(&format!("audit receipt {} --tenant acme", foreign.id())).ok().stdout),
+        "",
+    )
+    .fails_saying(&["another tenant's"]);
 }

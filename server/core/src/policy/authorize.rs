@@ -40,11 +40,8 @@ impl Policy {
                 self.forbid(&lists, part, &mut questions)?;
             }
             let class = reading.class();
-            if class == Class::Credential {
-                return Err(Denial::new(
-                    Reason::ForbiddenClass,
-                    "the class `credential` is denied",
-                ));
+            if class == Class::Credential && !reading.may_be_lifted {
+                return Err(Denial::of_credential());
             }
             if role.read_only && class > Class::Read {
                 return Err(Denial::new(

@@ -68,6 +68,11 @@ impl Budget {
         })
     }
 
+    pub fn counts(&self, role: &str, tool: &str) -> bool {
+        self.tools.iter().any(|glob| glob.matches(tool))
+            && self.roles.iter().all(|it| it.iter().any(|name| name == role))
+    }
+
     fn charge(&self, budget: usize, variables: &Variables) -> Result<Charge, String> {
         let amount = self.sum.as_ref().map_or(Ok(1.into()), |sum| sum.value(variables))?;
         let amount = amount
@@ -110,12 +115,7 @@ impl Policy {
     pub fn charges(&self, call: &Call<'_>, reading: &Reading<'_>) -> Result<Vec<Charge>, String> {
         let mut charges = Vec::new();
         for (index, budget) in self.budgets.iter().enumerate().filter(|_| !reading.is_undo) {
-            let is_held = |(role, _): &(&str, _)| {
-                budget.roles.iter().all(|it| it.iter().any(|name| name == role))
-            };
-            if budget.tools.iter().any(|glob| glob.matches(call.tool))
-                && reading.roles.iter().any(is_held)
-            {
+            if reading.roles.iter().any(|(role, _)| budget.counts(role, call.tool)) {
                 let charge =
                     budget.charge(index, &reading.variables(call, call.role, &reading.place.root));
                 charges.push(charge.map_err(|cause| format!("{} failed: {cause}", budget.title))?);

@@ -48,6 +48,10 @@ impl Expression {
         Ok(Self(program))
     }
 
+    pub fn uses(&self, variable: &str) -> bool {
+        self.0.references().has_variable(variable)
+    }
+
     pub fn holds(&self, variables: &Variables) -> Result<bool, String> {
         self.value(variables)?.as_bool().ok_or_else(|| "it is neither true nor false".to_owned())
     }

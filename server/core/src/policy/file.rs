@@ -24,6 +24,8 @@ pub(super) struct PolicyFile {
     #[serde(default)]
     pub roles: BTreeMap<Text, RoleFile>,
     #[serde(default)]
+    pub validators: BTreeMap<Text, InvariantFile>,
+    #[serde(default)]
     pub routes: Vec<Spanned<RouteFile>>,
     #[serde(default)]
     pub budgets: Vec<Spanned<BudgetFile>>,
@@ -64,6 +66,26 @@ pub(super) struct RoleFile {
     pub read_only: bool,
     pub scopes: Option<Vec<Scope>>,
     pub grant_for: Option<Text>,
+    /// By the type of the artifact.
+    pub accepts: BTreeMap<String, AcceptanceFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AcceptanceFile {
+    pub from: Vec<Text>,
+    pub schema: Spanned<Value>,
+    #[serde(default)]
+    pub validators: Vec<Text>,
+    #[serde(default)]
+    pub overrule: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct InvariantFile {
+    pub require: Text,
+    pub feedback: String,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +125,11 @@ pub(super) struct RouteFile {
     pub escalate_to: Option<Vec<Text>>,
     pub escalate_after: Option<Text>,
     pub confirm_above: Option<u64>,
+    #[serde(default)]
+    pub validators: Vec<Text>,
+    pub reviewer: Option<Text>,
+    #[serde(default)]
+    pub overrule: bool,
 }
 
 /// From the most lenient to the strictest.

@@ -157,8 +157,13 @@ fn route_fault(
     let mut reached = classes.filter(|class| tools.iter().any(|(_, tool)| reaches(tool, *class)));
     match reached.next() {
         None => Some("none of its tools has one of its classes"),
-        Some(Class::Credential) if route.control != Control::Deny => {
-            Some("the class `credential` is always denied")
+        Some(Class::Credential)
+            if route.control != Control::Deny
+                && !tools.iter().any(|(name, tool)| route.lifts_credential(name, tool.class)) =>
+        {
+            Some(
+                "the class `credential` is denied, unless a route that names it or the tool asks, and has a validator",
+            )
         }
         Some(_) => None,
     }

@@ -10,7 +10,8 @@ use super::budget::Budget;
 use super::file::{PolicyFile, Text, ToolFile};
 use super::role::Role;
 use super::route::Route;
-use super::{Platform, Policy, Tool, lint, offering};
+use super::validator::Known;
+use super::{Platform, Policy, Tool, lint, offering, validator};
 use crate::envelope::Executor;
 use crate::mistake::{self, Mistake};
 use crate::resource::{Catalogue, Glob, Globs, Pattern, Stance};
@@ -18,8 +19,11 @@ use crate::resource::{Catalogue, Glob, Globs, Pattern, Stance};
 impl Policy {
     pub fn load(source: &str, platform: &Platform) -> Result<Self, Mistake> {
         let file: PolicyFile = mistake::from_toml(source)?;
+        super::spelling::check(source)?;
         let tools = tools(&file, platform)?;
+        let invariants = validator::invariants(&file.validators, platform)?;
         let mut loader = Loader {
+            validators: Known { invariants: &invariants, configured: platform.validators.as_ref() },
             globs: Globs::default(),
             known: HashMap::new(),
             tool_names: tools.keys().map(String::as_str).collect(),
@@ -63,6 +67,7 @@ impl Policy {
             roles,
             shared_routes,
             budgets,
+            invariants,
             all_secrets,
             classes,
             warnings,
@@ -123,6 +128,7 @@ fn tools(file: &PolicyFile, platform: &Platform) -> Result<HashMap<String, Tool>
 
 /// What roles and routes need while they are compiled.
 pub(super) struct Loader<'a> {
+    pub validators: Known<'a>,
     globs: Globs,
     /// Roles repeat most of their patterns. Sharing those keeps them in the processor's cache.
     known: HashMap<(String, Stance), Pattern>,

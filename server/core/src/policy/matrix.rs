@@ -37,17 +37,17 @@ impl Policy {
         }
     }
 
-    fn outcomes(&self, role: (&str, &Role), name: &str, tool: &Tool) -> Vec<&'static str> {
+    pub(super) fn outcomes(
+        &self,
+        role: (&str, &Role),
+        name: &str,
+        tool: &Tool,
+    ) -> Vec<&'static str> {
         if self.admit(name, &[role]).is_err() {
             return Vec::new();
         }
         let (role, own) = (role.1, tool.class.unwrap_or(Class::IrreversibleWrite));
-        let routes: Vec<_> = role
-            .routes
-            .iter()
-            .chain(&self.shared_routes)
-            .filter(|it| it.names_tool(name))
-            .collect();
+        let routes: Vec<_> = self.routes_of(role).filter(|it| it.names_tool(name)).collect();
         let is_sure = |route: &Route| {
             route.touches.is_none() && route.when.is_none() && route.except.is_empty()
         };
@@ -59,7 +59,12 @@ impl Policy {
             let is_lifted = tool.class.is_some()
                 && named().any(|it| it.control == Control::Allow && is_sure(it));
             let default = match class {
-                Class::Credential => Control::Deny,
+                Class::Credential
+                    if role.read_only
+                        || !routes.iter().any(|it| it.lifts_credential(name, tool.class)) =>
+                {
+                    Control::Deny
+                }
                 _ if role.read_only && class > Class::Read => Control::Deny,
                 _ if class < Class::IrreversibleWrite || is_lifted => Control::Allow,
                 _ => Control::Approve,
@@ -69,7 +74,8 @@ impl Policy {
                 .map(|it| it.control)
                 .max()
                 .unwrap_or(Control::Allow);
-            let liftable = default == Control::Approve && tool.class.is_some();
+            let liftable =
+                default == Control::Approve && tool.class.is_some() && class < Class::Credential;
             let maybe = named().map(|it| it.control).filter(|it| *it >= default || liftable);
             controls.extend(maybe.chain([default]).map(|control| control.max(floor)));
         }

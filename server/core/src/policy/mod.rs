@@ -8,19 +8,24 @@ mod expression;
 mod file;
 mod file_edit;
 pub mod form;
+mod handoff;
 mod lineage;
 mod lint;
 mod load;
 mod matrix;
 mod offering;
 mod platform;
+mod probe;
 mod reading;
 mod role;
 mod route;
 mod routing;
 mod schema;
+mod spelling;
 mod tool;
+mod validator;
 mod verdict;
+mod weakness;
 mod widening;
 
 use std::collections::{BTreeMap, HashMap};
@@ -31,16 +36,20 @@ use serde_json::Value;
 pub use self::allowing::{allowing, can_allow};
 pub use self::briefing::{Brief, Briefing};
 pub use self::file_edit::FileEdit;
+pub use self::handoff::Handoff;
 pub use self::lineage::Lineage;
 use self::offering::Offering;
 pub use self::platform::{BuiltIn, Definitions, Offer, Platform, Tools};
+pub use self::probe::Probe;
 pub use self::reading::{Call, Reading};
 use self::role::Role;
 use self::route::Route;
 pub use self::route::approver;
 pub use self::schema::check_schema;
 pub use self::tool::Tool;
+pub use self::validator::{Demand, EXPECTED, SCHEMA, check_expectation};
 pub use self::verdict::{Ask, Denial, Verdict};
+pub use self::weakness::Weakness;
 pub use self::widening::widenings;
 use crate::mistake::Mistake;
 use crate::resource::Catalogue;
@@ -55,6 +64,7 @@ pub struct Policy {
     /// The routes that name no role. The others are kept with their roles.
     shared_routes: Vec<std::sync::Arc<Route>>,
     budgets: Vec<budget::Budget>,
+    invariants: BTreeMap<String, validator::Invariant>,
     all_secrets: Vec<String>,
     classes: BTreeMap<Class, Offering>,
     /// Rules that load, and can never match.

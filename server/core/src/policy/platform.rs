@@ -16,6 +16,8 @@ pub struct Platform {
     pub connectors: BTreeMap<String, Offer>,
     /// The tenant's entitlement; `None` for every tool.
     pub entitled: Option<Vec<Glob>>,
+    /// Those of the configuration, each with whether it checks steps. `None` where there is no configuration.
+    pub validators: Option<BTreeMap<String, bool>>,
     /// The gate's own files: a `never` of every role.
     pub protected: Vec<Pattern>,
 }

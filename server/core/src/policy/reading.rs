@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::expression::Variables;
 use super::role::Role;
+use super::route::Route;
 use super::{Denial, Policy, Tool};
 use crate::claim::Hold;
 use crate::mistake::excerpt;
@@ -70,6 +71,8 @@ pub struct Reading<'a> {
     pub overspent: Option<usize>,
     /// It is the reverse of the call that was read, and spends no budget.
     pub is_undo: bool,
+    /// Each of its roles has a route that may lift its tool from the class `credential`.
+    pub(super) may_be_lifted: bool,
     pub(super) roles: Vec<(&'a str, &'a Role)>,
     /// Never empty: a call with no resources is one part that touches nothing.
     pub(super) parts: Vec<Part>,
@@ -194,7 +197,12 @@ impl Policy {
         if parts.is_empty() {
             parts.push(Part::of(class, Vec::new()));
         }
+        let lifts = |(_, role): &(&str, &Role)| {
+            self.routes_of(role).any(|it| it.lifts_credential(call.tool, Some(class)))
+        };
         Ok(Reading {
+            may_be_lifted: parts.iter().any(|it| it.class == Class::Credential)
+                && roles.iter().all(lifts),
             tool,
             place,
             count: None,
@@ -205,6 +213,10 @@ impl Policy {
             roles,
             parts,
         })
+    }
+
+    pub(super) fn routes_of<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = &'a Route> {
+        role.routes.iter().chain(&self.shared_routes).map(AsRef::as_ref)
     }
 
     pub(super) fn roles_of(

@@ -1,6 +1,8 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::file::{Otherwise, RoleFile};
+use super::handoff::Acceptance;
 use super::load::Loader;
 use super::offering::Offering;
 use super::route::Route;
@@ -22,6 +24,7 @@ pub(super) struct Role {
     pub asks_otherwise: bool,
     pub read_only: bool,
     pub offering: Offering,
+    pub accepts: BTreeMap<String, Acceptance>,
     pub routes: Vec<Arc<Route>>,
 }
 
@@ -53,6 +56,11 @@ impl Role {
             asks_otherwise: file.otherwise == Otherwise::Ask,
             read_only: file.read_only,
             offering: Offering::new(&file.scopes, &file.grant_for)?,
+            accepts: file
+                .accepts
+                .iter()
+                .map(|(kind, it)| Ok((kind.clone(), Acceptance::new(it, loader)?)))
+                .collect::<Result<_, Mistake>>()?,
             routes: Vec::new(),
         })
     }

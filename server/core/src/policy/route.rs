@@ -3,11 +3,11 @@ use std::time::Duration;
 use countersign_types::Class;
 use toml::Spanned;
 
-use super::Call;
 use super::expression::Expression;
 use super::file::{Control, RouteFile, Text};
 use super::load::Loader;
 use super::offering::Offering;
+use super::{Call, Demand, EXPECTED};
 use crate::mistake::Mistake;
 use crate::quota::{Approver, Quota};
 use crate::resource::{Access, Glob, Hit, Location, Part, Pattern, Stance, Touch};
@@ -31,6 +31,10 @@ pub(super) struct Route {
     pub commit_within: Option<Duration>,
     pub escalate_after: Option<Duration>,
     pub confirm_above: Option<u64>,
+    /// Its validators, and its reviewer.
+    pub demands: Vec<Demand>,
+    /// The same route as if it allowed. Only what that covers can be lifted, or left to a reviewer.
+    narrow: Option<Box<Self>>,
     approvers: Vec<Approver>,
     escalate_to: Vec<Approver>,
     names_owner: bool,
@@ -40,6 +44,18 @@ pub(super) struct Route {
 
 impl Route {
     pub fn new(written: &Spanned<RouteFile>, loader: &mut Loader<'_>) -> Result<Self, Mistake> {
+        let mut route = Self::with_control(written, written.get_ref().control, loader)?;
+        if route.control == Control::Approve && !route.demands.is_empty() {
+            route.narrow = Some(Box::new(Self::with_control(written, Control::Allow, loader)?));
+        }
+        Ok(route)
+    }
+
+    fn with_control(
+        written: &Spanned<RouteFile>,
+        control: Control,
+        loader: &mut Loader<'_>,
+    ) -> Result<Self, Mistake> {
         let file = written.get_ref();
         let wrong =
             |what: &str| Mistake::new(written.span(), format!("route `{}` {what}", file.name));
@@ -49,9 +65,33 @@ impl Route {
         {
             return Err(wrong("has an empty list").help("fill it, or leave it out to mean all"));
         }
-        if file.control != Control::Deny && file.classes.as_deref() == Some(&[Class::Credential]) {
+        let has_validator = file.validators.iter().any(|name| name.get_ref() != EXPECTED);
+        let may_lift = file.control == Control::Approve && has_validator && file.reviewer.is_none();
+        if file.control != Control::Deny
+            && !may_lift
+            && file.classes.as_deref() == Some(&[Class::Credential])
+        {
             return Err(wrong("cannot lift the class `credential`")
-                .help("that takes a validator, and none can be configured"));
+                .help(r#"that takes control = "approve" and a validator, and no reviewer"#));
+        }
+        if file.reviewer.is_some() && file.control != Control::Approve {
+            return Err(wrong("cannot have a `reviewer`")
+                .help("it stands in for a person, so it is for a route that asks"));
+        }
+        let named = file
+            .validators
+            .iter()
+            .map(|it| (it, false))
+            .chain(file.reviewer.iter().map(|it| (it, true)));
+        let demands: Vec<_> = named
+            .map(|(name, is_reviewer)| loader.validators.demand(name, is_reviewer, file.overrule))
+            .collect::<Result<_, _>>()?;
+        if (file.overrule && demands.is_empty())
+            || (file.control == Control::Deny && !demands.is_empty())
+        {
+            return Err(wrong("runs no validator").help(
+                "`validators` is for a route that allows or asks, and `overrule` goes with it",
+            ));
         }
         if file.except.is_some() && file.control != Control::Approve {
             return Err(wrong("cannot have `except`").help("it is for a route that asks"));
@@ -67,13 +107,15 @@ impl Route {
             return Err(wrong("cannot escalate to `owner`").help("name a group or a person"));
         }
 
-        let stance = if file.control == Control::Allow { Stance::Allow } else { Stance::Restrict };
+        let stance = if control == Control::Allow { Stance::Allow } else { Stance::Restrict };
         let named = file.approvers.iter().flatten();
         let (owner, approvers): (Vec<_>, Vec<_>) =
             named.partition(|name| name.get_ref() == "owner");
         Ok(Self {
             name: file.name.clone(),
-            control: file.control,
+            control,
+            demands,
+            narrow: None,
             tools: file.tools.as_ref().map(|tools| loader.tool_globs(tools, stance)).transpose()?,
             classes: file.classes.clone(),
             touches: file.touches.as_ref().map(|list| loader.patterns(list, stance)).transpose()?,
@@ -104,6 +146,28 @@ impl Route {
 
     pub fn names_class(&self, class: Class) -> bool {
         self.classes.as_ref().is_none_or(|classes| classes.contains(&class))
+    }
+
+    pub fn has_reviewer(&self) -> bool {
+        self.demands.iter().any(|it| it.is_reviewer)
+    }
+
+    /// A route that is about everything must not lift it by accident, so it names the class or the tool.
+    pub fn lifts_credential(&self, tool: &str, class: Option<Class>) -> bool {
+        let is_own = |glob: &Glob| matches!(glob, Glob::Literal(_)) && glob.matches(tool);
+        let is_named = self.classes.is_some()
+            || (class == Some(Class::Credential) && self.tools.iter().flatten().any(is_own));
+        let has_validator = self.demands.iter().any(|it| it.name != EXPECTED);
+        self.narrow.is_some()
+            && has_validator
+            && !self.has_reviewer()
+            && is_named
+            && self.names_class(Class::Credential)
+            && self.names_tool(tool)
+    }
+
+    pub fn covers(&self, part: &Part, root: &Location) -> bool {
+        self.narrow.as_ref().is_some_and(|narrow| narrow.applies_to(part, root, Hit::Yes))
     }
 
     /// A route that allows must cover all of a part; one that restricts need only meet it, by `least`.

@@ -10,15 +10,16 @@ use super::authorize::Question;
 use super::file::Control;
 use super::reading::distinct;
 use super::route::Route;
-use super::{Ask, Call, Denial, Policy, Reading, Verdict};
+use super::{Ask, Call, Demand, Denial, Policy, Reading, Verdict};
 use crate::grant::Rule;
 use crate::quota::Quota;
-use crate::resource::{Hit, Kind, Part, Touch};
+use crate::resource::{Hit, Kind, Location, Part, Touch};
 
 /// A route whose every test holds, and the parts that it is about.
 struct Match<'a> {
     route: &'a Route,
     role: &'a str,
+    root: &'a Location,
     control: Control,
     /// One flag for each part of the call.
     applies: Vec<bool>,
@@ -46,11 +47,32 @@ impl Policy {
             return Verdict::Blocked { reason: Reason::PolicyError, why };
         }
 
+        let is_lifted = |part: &Part| {
+            let lifts = |it: &Match<'_>| {
+                it.route.lifts_credential(call.tool, reading.tool.and_then(|tool| tool.class))
+                    && it.route.covers(part, it.root)
+            };
+            reading
+                .roles
+                .iter()
+                .all(|(role, _)| with(Control::Approve).any(|it| it.role == *role && lifts(it)))
+        };
+        if !reading.parts.iter().filter(|part| part.class == Class::Credential).all(is_lifted) {
+            return Verdict::Denied(Denial::of_credential());
+        }
+
         let over = overspent.map(|budget| format!("over {}", budget.title));
         let insisting = over.into_iter().chain(reading.insists.clone());
         let whole =
             |why: String| reading.parts.iter().map(move |part| Question::on(part, why.clone()));
-        let is_insisted = overspent.is_some() || reading.insists.is_some();
+        let is_insisted = overspent.is_some()
+            || reading.insists.is_some()
+            || reading.class() == Class::Credential;
+        let is_reviewed = |it: &Match<'_>| {
+            it.route.has_reviewer() && it.parts(reading).all(|part| it.route.covers(part, it.root))
+        };
+        let mut needs_person =
+            is_insisted || !questions.is_empty() || !with(Control::Approve).all(is_reviewed);
         questions.splice(..0, insisting.flat_map(whole));
         for found in with(Control::Approve) {
             let why = format!("route `{}`", found.route.name);
@@ -62,24 +84,29 @@ impl Policy {
             );
         }
         for (index, part) in reading.parts.iter().enumerate() {
-            let lifts = |role: &str| {
-                with(Control::Allow).any(|m| m.role == role && m.applies.get(index) == Some(&true))
+            let meets = |role: &str, control| {
+                with(control).any(|m| m.role == role && m.applies.get(index) == Some(&true))
             };
-            if part.class >= Class::IrreversibleWrite
-                && !reading.roles.iter().all(|(r, _)| lifts(r))
-            {
+            let mut unlifted =
+                reading.roles.iter().filter(|(role, _)| !meets(role, Control::Allow)).peekable();
+            if part.class >= Class::IrreversibleWrite && unlifted.peek().is_some() {
+                needs_person |= !unlifted.all(|(role, _)| meets(role, Control::Approve));
                 questions
                     .push(Question::on(part, format!("the default for class `{}`", part.class)));
             }
         }
+        let named = matches.iter().flat_map(|found| &found.route.demands);
+        let mut demands: Vec<_> =
+            named.filter(|it| !(it.is_reviewer && needs_person)).cloned().collect();
+        Demand::merge(&mut demands);
         if !questions.is_empty() {
-            return ask(self, call, reading, &matches, &questions, is_insisted);
+            return ask(self, call, reading, (&matches, demands), &questions, is_insisted);
         }
         let why = match with(Control::Allow).next() {
             Some(found) => format!("route `{}`", found.route.name),
             None => format!("the lists of role `{}`", call.role),
         };
-        Verdict::Allowed { why }
+        Verdict::Allowed { why, demands }
     }
 
     /// The matching routes by name, and the failure of a condition, if there was one.
@@ -92,8 +119,7 @@ impl Policy {
         for (name, role) in &reading.roles {
             let root = reading.root_of(role);
             let variables = LazyCell::new(|| reading.variables(call, name, root));
-            let routes = role.routes.iter().chain(&self.shared_routes);
-            for route in routes.filter(|route| route.names_tool(call.tool)) {
+            for route in self.routes_of(role).filter(|route| route.names_tool(call.tool)) {
                 let applies: Vec<_> =
                     reading.parts.iter().map(|p| route.applies_to(p, root, Hit::Maybe)).collect();
                 if !applies.contains(&true) {
@@ -109,7 +135,7 @@ impl Policy {
                     && !reading.parts.iter().zip(&applies).any(denies);
                 let control = if is_unsure { Control::Approve } else { route.control };
                 match route.when.as_ref().map_or(Ok(true), |when| when.holds(&variables)) {
-                    Ok(true) => matches.push(Match { route, role: name, control, applies }),
+                    Ok(true) => matches.push(Match { route, role: name, root, control, applies }),
                     Ok(false) => {}
                     Err(cause) => failures
                         .push(format!("the condition of route `{}` failed: {cause}", route.name)),
@@ -150,7 +176,7 @@ fn ask(
     policy: &Policy,
     call: &Call<'_>,
     reading: &Reading<'_>,
-    matches: &[Match<'_>],
+    (matches, demands): (&[Match<'_>], Vec<Demand>),
     questions: &[Question<'_>],
     is_once: bool,
 ) -> Verdict {
@@ -194,6 +220,7 @@ fn ask(
         escalate_after: routes().filter_map(|r| r.escalate_after).min(),
         confirm_above: routes().filter_map(|r| r.confirm_above).min().unwrap_or(Ask::CONFIRM_ABOVE),
         asks,
+        demands,
         quotas,
         answer_within: routes().filter_map(|r| r.answer_within).min().unwrap_or(Ask::ANSWER_WITHIN),
         commit_within: routes().filter_map(|r| r.commit_within).min().unwrap_or(Ask::COMMIT_WITHIN),

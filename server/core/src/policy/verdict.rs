@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use countersign_types::{Reason, Scope, Status};
 
+use super::Demand;
 use crate::grant::Need;
 use crate::quota::Quota;
 
@@ -11,6 +12,8 @@ use crate::quota::Quota;
 pub enum Verdict {
     Allowed {
         why: String,
+        /// It runs only if these pass it.
+        demands: Vec<Demand>,
     },
     Ask(Box<Ask>),
     Denied(Denial),
@@ -36,6 +39,8 @@ pub struct Ask {
     pub escalate_after: Option<Duration>,
     /// With more records than this, an approver must type their number.
     pub confirm_above: u64,
+    /// It has reviewers only if they can answer all that is asked.
+    pub demands: Vec<Demand>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,9 +68,17 @@ impl Verdict {
         }
     }
 
+    pub fn demands(&self) -> &[Demand] {
+        match self {
+            Self::Allowed { demands, .. } => demands,
+            Self::Ask(ask) => &ask.demands,
+            Self::Denied(_) | Self::Blocked { .. } => &[],
+        }
+    }
+
     pub fn why(&self) -> &str {
         match self {
-            Self::Allowed { why } | Self::Blocked { why, .. } => why,
+            Self::Allowed { why, .. } | Self::Blocked { why, .. } => why,
             Self::Ask(ask) => &ask.why,
             Self::Denied(denial) => &denial.why,
         }
@@ -85,6 +98,10 @@ impl Verdict {
 impl Denial {
     pub fn new(reason: Reason, why: impl Into<String>) -> Self {
         Self { reason, resource: None, why: why.into(), is_doubt: false }
+    }
+
+    pub(super) fn of_credential() -> Self {
+        Self::new(Reason::ForbiddenClass, "the class `credential` is denied")
     }
 
     pub(super) fn about(self, resource: Option<String>) -> Self {

@@ -8,7 +8,7 @@ use countersign_types::Class;
 use toml::{Table, Value};
 
 use super::offering::default_scopes;
-use super::{Ask, Platform};
+use super::{Ask, EXPECTED, Platform};
 use crate::mistake::excerpt;
 
 static NOTHING: LazyLock<Value> = LazyLock::new(|| Table::new().into());
@@ -41,10 +41,7 @@ pub fn widenings(before: &str, after: &str, platform: &Platform) -> Vec<String> 
         );
     }
     for (name, pair) in whole.members("tools") {
-        note(
-            format!("Tool `{name}`"),
-            tool(pair, platform.class_of(name), &items(&after, "routes")),
-        );
+        note(format!("Tool `{name}`"), tool(pair, platform.class_of(name), &after));
     }
     for (name, pair) in whole.members("commands").filter(|(_, it)| it.before != it.after) {
         let now = pair.after.as_str().map_or("is read in another way".to_owned(), |class| {
@@ -69,7 +66,23 @@ pub fn widenings(before: &str, after: &str, platform: &Platform) -> Vec<String> 
         );
     }
     for (name, pair) in whole.named("routes") {
-        note(format!("Route `{name}`"), route(pair));
+        note(format!("Route `{name}`"), route(pair, &after));
+    }
+    for (name, pair) in whole
+        .members("validators")
+        .filter(|(_, it)| it.before.get("require").is_some() && it.differs("require"))
+    {
+        note(
+            format!("The validator `{name}`"),
+            vec![
+                if pair.after.get("require").is_some() {
+                    "has another `require`"
+                } else {
+                    "is removed"
+                }
+                .to_owned(),
+            ],
+        );
     }
     for (name, pair) in whole.named("budgets") {
         note(format!("The budget `{name}`"), budget(pair));
@@ -179,6 +192,14 @@ fn role(pair: Pair<'_>) -> Vec<String> {
         .filter_map(|(key, may)| Some(format!("{may} {}", pair.gained(key)?)))
         .collect();
     found.extend(pair.lost("never").map(|lost| format!("is no longer kept from {lost}")));
+    for (kind, taken) in pair.members("accepts").filter(|(_, it)| it.after.get("from").is_some()) {
+        let reshaped = (taken.before.get("schema").is_some() && taken.differs("schema"))
+            .then(|| "has another schema".to_owned());
+        found.extend(taken.gained("from").map(|more| format!("takes a `{kind}` from {more}")));
+        found.extend(
+            validators(taken).chain(reshaped).map(|what| format!("{what}, for a `{kind}`")),
+        );
+    }
     let [asked, asks] = pair.sides(|it| word(it, "otherwise") == "ask");
     let [was_read_only, is_read_only] = pair.sides(|it| it.get("read_only") == Some(&true.into()));
     let [held, holds] =
@@ -202,8 +223,8 @@ fn role(pair: Pair<'_>) -> Vec<String> {
     found
 }
 
-fn tool(pair: Pair<'_>, built_in: Option<Class>, routes: &[&Value]) -> Vec<String> {
-    let mut found = Vec::new();
+fn tool(pair: Pair<'_>, built_in: Option<Class>, policy: &Value) -> Vec<String> {
+    let (routes, mut found) = (items(policy, "routes"), Vec::new());
     match pair.sides(|it| word(it, "class").parse().ok().or(built_in)) {
         [None, Some(class)] => return vec![format!("gets the class `{class}`")],
         [Some(_), None] => {
@@ -223,12 +244,39 @@ fn tool(pair: Pair<'_>, built_in: Option<Class>, routes: &[&Value]) -> Vec<Strin
                         }),
                         ("allow", false) | (_, true) => false,
                         (_, false) => {
-                            after != Class::Credential
+                            (after != Class::Credential
+                                || routes.iter().any(|it| it.get("validators").is_some()))
                                 && passed().any(|it| classes.contains(it.as_str()))
                         }
                     }
                 })
             };
+            const TERMS: [&str; 7] = [
+                "scopes",
+                "grant_for",
+                "answer_within",
+                "commit_within",
+                "confirm_above",
+                "escalate_after",
+                "reviewer",
+            ];
+            let sets_terms = |route: &&Value| {
+                let is_joined = |classes: BTreeSet<String>| {
+                    classes.contains(after.as_str())
+                        && passed().any(|it| !classes.contains(it.as_str()))
+                };
+                list(route, "classes").is_some_and(is_joined)
+                    && TERMS.iter().any(|key| route.get(key).is_some())
+            };
+            let has_own_terms = |class: &Class| {
+                policy.get("classes").is_some_and(|all| all.get(class.as_str()).is_some())
+            };
+            let may_gain =
+                routes.iter().any(sets_terms) || passed().chain([&after]).any(has_own_terms);
+            found.extend(
+                may_gain
+                    .then(|| format!("rises to `{after}`, whose scopes and times may be wider")),
+            );
             found.extend(routes.iter().find(slips).map(|it| {
                 format!(
                     "rises to `{after}`, which route `{}` treats more leniently",
@@ -244,13 +292,25 @@ fn tool(pair: Pair<'_>, built_in: Option<Class>, routes: &[&Value]) -> Vec<Strin
     found.extend(
         changed.map(|key| format!("has another `{key}`, which changes what is judged or shown")),
     );
+    found.extend(
+        pair.gained("secret").map(|more| format!("hides {more} from its cards and the log")),
+    );
     found.extend(pair.lost("secret").map(|lost| format!("no longer masks {lost}")));
     found
 }
 
-fn route(pair: Pair<'_>) -> Vec<String> {
+/// Of a route, or of what a role accepts.
+fn validators(pair: Pair<'_>) -> impl Iterator<Item = String> {
+    let [before, after] = pair.sides(|it| it.get("overrule") == Some(&true.into()));
+    let lost = pair.lost("validators").map(|lost| format!("no longer has the validator {lost}"));
+    lost.into_iter()
+        .chain((after && !before).then(|| "lets people overrule its validators".to_owned()))
+}
+
+fn route(pair: Pair<'_>, policy: &Value) -> Vec<String> {
     const TESTS: [&str; 4] = ["tools", "roles", "classes", "touches"];
-    const DEMANDS: [&str; 8] = [
+    const DEMANDS: [&str; 9] = [
+        "validators",
         "approvers",
         "quorum",
         "four_eyes",
@@ -261,8 +321,9 @@ fn route(pair: Pair<'_>) -> Vec<String> {
         "confirm_above",
     ];
     let [before, after] = pair.sides(|it| word(it, "control"));
-    let (is_gone, is_new) = (after.is_empty(), before.is_empty());
-    let demands = |it: &Value| DEMANDS.iter().any(|key| it.get(key).is_some());
+    let is_new = before.is_empty();
+    // A condition blocks the calls that it fails on.
+    let demands = |it: &Value| DEMANDS.iter().chain(&["when"]).any(|key| it.get(key).is_some());
     // Whether some call that it matched no longer matches it, and the reverse.
     let lets_go = |Pair { before, after }| {
         let pair = Pair { before, after };
@@ -300,9 +361,34 @@ fn route(pair: Pair<'_>) -> Vec<String> {
             .filter(|_| !is_new)
             .map(|more| format!("no longer asks about {more}")),
     );
-    if after == "deny" || is_gone {
+    // A route that denies asks, on its own terms, about a glob that only may reach what it has.
+    if after == "deny" && pair.after.get("touches").is_none() {
         return found;
     }
+    found.extend(validators(pair));
+    let reviewer = Some(word(pair.after, "reviewer"))
+        .filter(|it| !it.is_empty() && (takes_in || pair.differs("reviewer")));
+    found.extend(
+        reviewer.map(|name| format!("lets the machine `{name}` decide in place of a person")),
+    );
+    let is_credential = |tool: &String| {
+        policy
+            .get("tools")
+            .and_then(|all| all.get(tool))
+            .is_some_and(|it| word(it, "class") == "credential")
+    };
+    let lifts = |it: &Value| {
+        let names = list(it, "classes").is_some_and(|it| it.contains("credential"))
+            || list(it, "tools").iter().flatten().any(is_credential);
+        let has_validator = list(it, "validators").iter().flatten().any(|name| name != EXPECTED);
+        names && has_validator && word(it, "control") == "approve" && it.get("reviewer").is_none()
+    };
+    let is_wider =
+        takes_in || !lifts(pair.before) || pair.differs("classes") || pair.differs("tools");
+    found.extend(
+        (lifts(pair.after) && is_wider)
+            .then(|| "lets the class `credential` be approved".to_owned()),
+    );
     let [was, is] = pair.sides(|it| it.get("quorum").and_then(Value::as_integer).unwrap_or(1));
     found.extend((is < was).then(|| format!("needs {is} to sign, where it needed {was}")));
     let [had_four_eyes, has_four_eyes] = pair.sides(|it| {
@@ -324,13 +410,22 @@ fn route(pair: Pair<'_>) -> Vec<String> {
                 .chain(pair.gained("escalate_to"))
                 .map(|who| format!("lets {who} sign")),
         );
-        let [before, after] = pair.sides(|it| time(it, "escalate_after").unwrap_or(Duration::MAX));
-        found.extend((after < before).then(|| "escalates sooner".to_owned()));
     }
     // A route's own scopes and times take the place of stricter defaults, for each call that it takes in.
     let terms = if takes_in { Pair { before: &NOTHING, ..pair } } else { pair };
     let [before, after] = terms.sides(|it| list(it, "scopes").unwrap_or_default());
     found.extend(offers_more(&before, &after));
+    // It brings in those whom any other route escalates to.
+    let [before, after] = terms.sides(|it| time(it, "escalate_after").unwrap_or(Duration::MAX));
+    let has_deputies = items(policy, "routes").iter().any(|it| it.get("escalate_to").is_some());
+    found.extend((after < before && has_deputies).then(|| "escalates sooner".to_owned()));
+    let is_unblocked = pair.before.get("when").is_some()
+        && pair.differs("when")
+        && word(pair.after, "control") != "deny";
+    found.extend(
+        (is_unblocked && found.is_empty())
+            .then(|| "no longer blocks the calls that its `when` failed on".to_owned()),
+    );
     let number =
         |it: &Value| it.get("confirm_above").and_then(Value::as_integer).map(i64::unsigned_abs);
     let rose = |key, usual| [pair, terms].iter().any(|it| it.rose(|it| time(it, key), Some(usual)));
@@ -363,7 +458,7 @@ fn budget(pair: Pair<'_>) -> Vec<String> {
             Some(format!("rises from {before} to {after}"))
         }
         _ if is_softer => Some("asks where it denied".to_owned()),
-        _ => ["tools", "roles", "sum", "per", "window"]
+        _ => ["name", "tools", "roles", "sum", "per", "window"]
             .iter()
             .find(|key| pair.differs(key))
             .map(|key| format!("has another `{key}`")),

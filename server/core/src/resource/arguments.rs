@@ -97,6 +97,34 @@ impl Binding {
         }
     }
 
+    /// Makes this argument name the resource. False if it cannot.
+    pub fn fill(&self, args: &mut Value, (kind, text): (Kind, &str), writes: bool) -> bool {
+        let quoted = format!("'{}'", text.replace('\'', r"'\''"));
+        let value = match (self.holds, kind) {
+            _ if !self.yields(kind) => return false,
+            (Holds::Filter, _) => return false,
+            (Holds::Patch, _) => format!("*** Begin Patch\n*** Delete File: {text}\n*** End Patch"),
+            (Holds::Sql, _) => {
+                format!("{} FROM {text}", if writes { "DELETE" } else { "SELECT *" })
+            }
+            (Holds::Command, Kind::Path) if text.starts_with("~/") => {
+                format!("cat ~/{}", quoted.replacen("~/", "", 1))
+            }
+            (Holds::Command, Kind::Path) => format!("cat {quoted}"),
+            (Holds::Command, Kind::Url) => format!("curl {quoted}"),
+            _ => text.to_owned(),
+        };
+        let place = self.keys.iter().try_fold(args, |parent, key| {
+            if !parent.is_object() {
+                *parent = Value::Object(serde_json::Map::new());
+            }
+            Some(parent.as_object_mut()?.entry(key).or_insert(Value::Null))
+        });
+        place
+            .map(|place| *place = if place.is_array() { vec![value].into() } else { value.into() })
+            .is_some()
+    }
+
     fn collect<'a>(
         &self,
         value: Option<&'a Value>,

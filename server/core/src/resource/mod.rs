@@ -21,7 +21,7 @@ pub use self::shell::{Catalogue, Listing};
 pub use self::survey::{Findings, Found, Inside, Sought, Survey};
 pub(crate) use self::survey::{survey, take_in};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Path,
     Url,

@@ -36,7 +36,7 @@ fn a_mistake_names_its_line_and_the_likely_fix() {
         (ROLE, "read = ['path:{src/a,docs}/**']", "within one step"),
         (ROUTE, "answer_within = '60'", "\"10m\""),
         (ROUTE, "approvers = ['team:a']", "`group:NAME`"),
-        (ROUTE, "validators = ['limits']", "unknown key `validators`"),
+        (ROUTE, "validator = ['limits']", "did you mean `validators`"),
         ("[tools.a]\n", "resources = { p = 'pth' }", "did you mean `path`?"),
         ("[tools.a]\n", "schema = { properties.a = { maximun = 1 } }", "did you mean `maximum`?"),
         ("[tools.a]\n", "schema = { type = 'strin' }", "not valid"),

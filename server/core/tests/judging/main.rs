@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod changing;
 mod fuzz;
 mod loading;
 mod model;

@@ -235,7 +235,6 @@ proptest! {
         }
     }
 
-    /// A call that was blocked has no verdict to be wider than.
     #[test]
     fn no_widening_goes_unsaid(role in role(), other in role(), routes in routes(), extra in route(), part in 0..12, calls in calls()) {
         let (mut changed, mut rerouted) = (role.clone(), routes.clone());
@@ -260,7 +259,7 @@ proptest! {
         };
         for (before, after) in verdicts(&role, &routes, &calls).iter().zip(verdicts(&changed, &rerouted, &calls)) {
             let is_wider = leniency(&after) > leniency(before) || signers(&after).is_some_and(|now| Some(now) < signers(before));
-            prop_assert!(!is_wider || before.word() == "blocked" || !said.is_empty(), "{:?} became {:?}", before, after);
+            prop_assert!(!is_wider || !said.is_empty(), "{:?} became {:?}", before, after);
         }
     }
 

@@ -3,12 +3,14 @@
 mod files;
 mod git;
 mod http;
+mod inert;
 mod mcp;
 mod order;
 mod past;
 mod plan;
 mod restoring;
 mod sql;
+mod store;
 
 use async_trait::async_trait;
 use countersign_core::policy::{Denial, Offer};
@@ -23,6 +25,7 @@ pub(crate) use self::git::Git;
 pub use self::git::GitSettings;
 pub(crate) use self::http::Http;
 pub use self::http::{HttpSettings, HttpTool, Request, Template};
+pub(crate) use self::inert::Inert;
 pub(crate) use self::mcp::Mcp;
 pub use self::mcp::{McpSettings, Progress, Transport, list_tools};
 pub(crate) use self::order::Order;
@@ -31,6 +34,7 @@ pub(crate) use self::past::Past;
 pub(crate) use self::plan::{Execution, Intent, Kept, Outcome, Plan};
 pub(crate) use self::sql::Sql;
 pub use self::sql::{SqlSettings, SqlTarget};
+pub(crate) use self::store::RoleStore;
 
 #[async_trait]
 pub(crate) trait Connector: Send + Sync {
@@ -45,6 +49,9 @@ pub(crate) trait Connector: Send + Sync {
 
     /// Whether an action with no outcome took effect, if the target's own record tells.
     async fn reconcile(&self, past: &Past<'_>) -> Option<bool>;
+
+    /// Whether its target answers. It changes nothing there.
+    async fn ping(&self) -> Result<(), Fault>;
 
     /// A read's result, as a policy's `lookup` sees it.
     fn as_lookup(&self, result: Value) -> Value {

@@ -2,6 +2,8 @@
 
 use countersign_core::action::Action;
 use countersign_core::policy::{Call, Policy, Reading, Tool};
+use countersign_store::Store;
+use countersign_types::Tenant;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -13,6 +15,8 @@ pub(crate) struct Order<'a> {
     /// The approved action, when this is its recheck.
     pub sealed: Option<&'a Action>,
     pub relay: &'a Relay,
+    pub tenant: &'a Tenant,
+    pub store: &'a Store,
     pub reading: Reading<'a>,
     /// `None` for a lookup, which is the policy's own call.
     pub policy: Option<&'a Policy>,

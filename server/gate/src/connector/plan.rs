@@ -4,6 +4,7 @@ use countersign_core::action::Detail;
 use countersign_core::claim::Hold;
 use countersign_core::envelope::Versions;
 use countersign_core::json;
+use countersign_core::policy::Handoff;
 use countersign_core::trace::Trace;
 use countersign_types::{ActionId, Digest, Preview};
 use futures_util::FutureExt;
@@ -26,9 +27,10 @@ pub(crate) struct Plan {
     pub versions: Versions,
     /// The records that it changes, beyond those that the call names.
     pub holds: Vec<Hold>,
+    pub handoff: Option<Handoff>,
     /// Durable before `effect`.
     pub intent: Intent,
-    pub effect: Box<dyn FnOnce(Execution) -> BoxFuture<'static, Outcome> + Send>,
+    pub effect: Box<dyn FnOnce(Execution) -> BoxFuture<'static, Outcome> + Send + Sync>,
 }
 
 /// What it takes to undo a change, or to find out later whether it was made.
@@ -98,7 +100,7 @@ impl Intent {
 }
 
 impl Plan {
-    pub fn unmeasured<F>(effect: impl FnOnce(Execution) -> F + Send + 'static) -> Self
+    pub fn unmeasured<F>(effect: impl FnOnce(Execution) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
@@ -107,12 +109,13 @@ impl Plan {
             pages: Vec::new(),
             versions: Versions::new(),
             holds: Vec::new(),
+            handoff: None,
             intent: Intent::default(),
             effect: Box::new(|execution| effect(execution).boxed()),
         }
     }
 
-    pub fn blocking(effect: impl FnOnce() -> Outcome + Send + 'static) -> Self {
+    pub fn blocking(effect: impl FnOnce() -> Outcome + Send + Sync + 'static) -> Self {
         Self::unmeasured(|_| async {
             let outcome = tokio::task::spawn_blocking(effect).await;
             outcome.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))

@@ -7,7 +7,7 @@ use tokio::task::block_in_place;
 use super::{Fault, Outcome, Past, Plan};
 
 pub(super) async fn plan(
-    shelf: impl Shelf + Send + 'static,
+    shelf: impl Shelf + Send + Sync + 'static,
     saved: Saved,
     past: &Past<'_>,
 ) -> Result<Plan, Fault> {

@@ -222,22 +222,14 @@ impl Gate {
             terms: None,
             undoes: None,
             revises: None,
+            validations_hash: None,
+            contests: None,
             nonce: random::nonce(),
         };
         let proposal = Proposal {
-            envelope,
-            args,
-            secrets: None,
             why: motion.why.to_owned(),
-            at_issue: Vec::new(),
-            preview: Some(preview),
             quotas,
-            escalate_at: None,
-            confirm_count: None,
-            overspent: None,
-            turn: None,
-            agent_says: None,
-            trace: None,
+            ..Proposal::new(envelope, args, Some(preview))
         };
         let step = Step { status: Status::NeedsApproval, at: now, detail: Detail::default() };
         Action::new(proposal, step)

@@ -188,7 +188,10 @@ impl Gate {
 
     pub(crate) async fn propose_allowing(&self, action: &Action, signer: &str) -> Result<ActionId> {
         let by = format!("{signer}, on action {}", action.id());
-        let why = format!("{signer} chose the scope `policy` for “{}”", views::title(action));
+        let why = format!(
+            "{signer} chose the scope `policy` for “{}”. An `except` frees every role and tool of its route, and an entry of `run` allows any more words",
+            views::title(action)
+        );
         let (tenant, source) = (&action.envelope().tenant, self.policy_allowing(action).await?);
         self.propose_compared(
             tenant,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use countersign_core::action::Action;
 use countersign_core::json;
 use countersign_core::mistake::excerpt;
-use countersign_core::policy::{Call, Policy, Verdict};
+use countersign_core::policy::{Call, Demand, Policy, Verdict};
 use countersign_core::term;
 use countersign_types::view::Person;
 use countersign_types::{Brief, Count, Facet, Source, Tenant};
@@ -110,13 +110,20 @@ impl Recorded {
 
 /// With no policy that loads, every call is blocked.
 fn in_words(call: &Recorded, policy: Option<&Policy>) -> String {
-    match policy.map(|policy| call.judge(policy)) {
-        Some(Verdict::Ask(ask)) => format!(
+    let Some(verdict) = policy.map(|policy| call.judge(policy)) else {
+        return "blocked".to_owned();
+    };
+    let lead = match &verdict {
+        Verdict::Ask(ask) => format!(
             "needs {}",
-            ask.quotas.iter().map(ToString::to_string).collect::<Vec<_>>().join(", and ")
+            Vec::from_iter(ask.quotas.iter().map(ToString::to_string)).join(", and ")
         ),
-        verdict => verdict.map_or("blocked", |it| it.word()).to_owned(),
-    }
+        verdict => verdict.word().to_owned(),
+    };
+    let check = |it: &Demand| {
+        format!(", {} {}", if it.is_reviewer { "or the machine" } else { "validated by" }, it.name)
+    };
+    verdict.demands().iter().map(check).fold(lead, |words, more| words + &more)
 }
 
 fn shift(payload: &str, before: Option<&Policy>, after: &Policy) -> Option<(Kind, String)> {

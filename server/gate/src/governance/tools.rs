@@ -33,8 +33,7 @@ const MOTION: Motion<'_> = Motion {
 pub(crate) fn in_force(platform: &Platform, upstreams: &[Upstream]) -> Platform {
     let mut platform = platform.clone();
     for (name, offer) in &mut platform.connectors {
-        if let Tools::Upstream(tools) = &mut offer.tools {
-            let tools = tools.insert(Definitions::new());
+        if let Tools::Upstream(Some(tools)) = &mut offer.tools {
             for upstream in upstreams.iter().filter(|upstream| upstream.connector == *name) {
                 tools.clone_from(&upstream.offered);
                 tools.retain(|name, offered| upstream.accepted.get(name) == Some(offered));

@@ -19,7 +19,7 @@ pub(super) fn explain(trial: &Trial, policy: &Policy) -> Vec<String> {
         names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
     };
     let mut sentences = vec![match &verdict {
-        Verdict::Allowed { why } => format!("Allowed, by {why}"),
+        Verdict::Allowed { why, .. } => format!("Allowed, by {why}"),
         Verdict::Ask(ask) => format!("Needs approval, because of {}", ask.why),
         Verdict::Denied(denial) => format!("Denied as `{}`: {}", denial.reason, denial.why),
         Verdict::Blocked { why, .. } => {
@@ -32,6 +32,10 @@ pub(super) fn explain(trial: &Trial, policy: &Policy) -> Vec<String> {
             .map_or("it names no resource".to_owned(), |it| format!("it touches {}", quoted(&it)));
         sentences.push(format!("Its class is `{}`, and {touches}", reading.class()));
     }
+    sentences.extend(verdict.demands().iter().map(|it| match it.is_reviewer {
+        true => format!("The machine reviewer `{}` may decide in place of a person", it.name),
+        false => format!("The validator `{}` must pass it", it.name),
+    }));
     if let Verdict::Ask(ask) = &verdict {
         sentences.extend(
             ask.quotas

@@ -59,9 +59,12 @@ impl Gate {
         }
         let (version, installed) = self.policy_source(tenant, None).await?;
         let source = posted.0.get("source").unwrap_or(&installed).clone();
-        // A draft that is behind is refused once, which tells its author.
-        let starts_anew = posted.get("do") == "propose" || posted.get("do").starts_with("restore");
-        let base = posted.get("version").parse().ok().filter(|_| !starts_anew).unwrap_or(version);
+        let base = posted
+            .get("version")
+            .parse()
+            .ok()
+            .filter(|_| !posted.get("do").starts_with("restore"))
+            .unwrap_or(version);
         let mut bench = Workbench { source, version, base, ..Workbench::default() };
         let mut item = posted.get("item").to_owned();
         let mut unapplied = posted.changed();
@@ -71,7 +74,9 @@ impl Gate {
         {
             Ok(Some(id)) => return Ok(Submitted::Proposed(id)),
             Ok(None) => {}
-            Err(Error::Invalid(why) | Error::Conflict(why)) => bench.refusal = Some(why),
+            Err(Error::Invalid(why)) => bench.refusal = Some(why),
+            // A draft that is behind is refused once, which tells its author.
+            Err(Error::Conflict(why)) => (bench.refusal, bench.base) = (Some(why), version),
             Err(error) => return Err(error),
         }
         match form::open(&bench.source, &item) {

@@ -1,5 +1,7 @@
 //! Signed approvals, of one action or of several.
 
+use std::collections::BTreeSet;
+
 use countersign_core::action::{Action, Detail};
 use countersign_core::lifecycle::Event;
 use countersign_core::statement::{Purpose, Signature};
@@ -26,6 +28,9 @@ pub(crate) fn stands_alone(action: &Action) -> Option<&'static str> {
         Some(_) => Some("Its count must be typed, so it is signed by itself."),
         None if action.envelope().class == Some(Class::Credential) => {
             Some("It changes who may do what, so it is signed by itself.")
+        }
+        None if action.envelope().contests.is_some() => {
+            Some("It overrules a validator, so it is signed by itself.")
         }
         None => None,
     }
@@ -161,8 +166,16 @@ impl Gate {
             };
             signers.push(approver);
             let enough = quota::all_met(&action.quotas(), &signers);
-            let detail =
-                Detail { by, signature: Some(signature.clone()), read_ms, ..Detail::default() };
+            let overruled = BTreeSet::from_iter(
+                action.proposal.rejections().filter(|_| enough).map(|it| it.validator.clone()),
+            );
+            let detail = Detail {
+                overruled: Vec::from_iter(overruled),
+                by,
+                signature: Some(signature.clone()),
+                read_ms,
+                ..Detail::default()
+            };
             if self.advance(&mut action, Event::Sign { enough }, detail, Some(epoch)).await? {
                 return Box::pin(self.follow_up(&action)).await;
             }

@@ -6,10 +6,11 @@ use countersign_core::envelope::Executor;
 use countersign_core::grant::Terms;
 use countersign_core::policy::{Call, Policy, Tool, Verdict};
 use countersign_core::resource::Findings;
-use countersign_types::{ActionId, Brief, Class, Digest, Reason, Undo};
+use countersign_types::{ActionId, Brief, Class, Digest, Opinion, Reason, Tenant, Undo};
 use serde_json::Value;
 
 use super::Permit;
+use super::validate::{self, Scrutiny};
 use crate::Gate;
 use crate::authority::Authority;
 use crate::connector::{Connector, Execution, Fault, Order, Outcome, Plan, Relay};
@@ -29,6 +30,8 @@ pub(super) struct Context<'a> {
     /// The caller cannot keep what it would overwrite.
     pub lacks_undo: bool,
     pub overspent: Option<usize>,
+    /// The agent has said what change it expects.
+    pub has_expectation: bool,
 }
 
 pub(super) struct Examined {
@@ -47,6 +50,9 @@ pub(super) struct Examined {
     pub terms: Option<Terms>,
     /// The grants that allow it.
     pub grants: Vec<ActionId>,
+    pub granted_by: Vec<String>,
+    /// Present where it has validators.
+    pub scrutiny: Option<Box<Scrutiny>>,
 }
 
 impl Examined {
@@ -64,6 +70,8 @@ impl Examined {
             charges: Vec::new(),
             terms: None,
             grants: Vec::new(),
+            granted_by: Vec::new(),
+            scrutiny: None,
         }
     }
 }
@@ -111,6 +119,9 @@ impl Gate {
             reading.raise(Class::IrreversibleWrite);
         }
         reading.insists = call.editor.map(|editor| format!("{editor} edited its arguments"));
+        if context.sealed.is_some_and(|it| it.proposal.opinion() != Opinion::Pass) {
+            reading.insists = Some(validate::NOT_PASSED.to_owned());
+        }
         if let Some(original) = context.undoes {
             // The same name may since have come to mean another target.
             if original.envelope().tool_hash != examined.tool_hash {
@@ -129,8 +140,16 @@ impl Gate {
         let mut failure = None;
         if let Some(tool) = reading.tool.filter(needs_a_look) {
             let Context { relay, sealed, .. } = context;
-            let mut order =
-                Order { call: *call, tool, sealed, relay, reading, policy: Some(policy) };
+            let mut order = Order {
+                call: *call,
+                tool,
+                sealed,
+                relay,
+                tenant: &authority.tenant,
+                store: self.store(),
+                reading,
+                policy: Some(policy),
+            };
             failure = Box::pin(self.measure(&mut order, context.undoes, &mut examined)).await.err();
             reading = order.reading;
         }
@@ -141,6 +160,15 @@ impl Gate {
             examined.holds = reading.holds(connector);
             examined.holds.extend(examined.plan.iter_mut().flat_map(|plan| plan.holds.drain(..)));
             examined.charges = policy.charges(call, &reading).unwrap_or_default();
+            if context.sealed.is_none() && context.undoes.is_none() {
+                examined.scrutiny = Scrutiny::of(
+                    policy,
+                    (call, &mut reading),
+                    &verdict,
+                    examined.plan.as_ref(),
+                    context.has_expectation,
+                );
+            }
         }
         Examined { verdict, class: Some(reading.class()), ..examined }
     }
@@ -176,7 +204,7 @@ impl Gate {
                 briefing.lookup(order.call.args).map_err(blocked(Reason::PolicyError))?
             {
                 let call = Call { tool: name, args: &args, ..order.call };
-                lookup = Some((name, self.look_up(policy, &call).await?));
+                lookup = Some((name, self.look_up(order.tenant, policy, &call).await?));
             }
             let brief = briefing.brief(order.call.args, lookup.as_ref().map(|(_, result)| result));
             let brief = brief.map_err(blocked(Reason::PolicyError))?;
@@ -189,7 +217,12 @@ impl Gate {
     }
 
     /// The agent may not have the lookup's tool, so it is told nothing of what that said.
-    async fn look_up(&self, policy: &Policy, call: &Call<'_>) -> Result<Value, Fault> {
+    async fn look_up(
+        &self,
+        tenant: &Tenant,
+        policy: &Policy,
+        call: &Call<'_>,
+    ) -> Result<Value, Fault> {
         let failed = |what: &str| Fault::Failed(format!("the gate's look at its target {what}"));
         let reading = policy.read_lookup(call).map_err(|_| failed("could not be made"))?;
         let (Some(tool), Some(permit)) = (reading.tool, Permit::for_lookup(&reading)) else {
@@ -199,7 +232,16 @@ impl Gate {
             return Err(failed("has no connector"));
         };
         let (connector, relay) = (self.connector(name)?, &Relay::default());
-        let mut order = Order { call: *call, tool, sealed: None, relay, reading, policy: None };
+        let mut order = Order {
+            call: *call,
+            tool,
+            sealed: None,
+            relay,
+            tenant,
+            store: self.store(),
+            reading,
+            policy: None,
+        };
         let plan = connector.preview(&mut order).await.map_err(|_| failed("could not be made"))?;
         let (execution, _) = Execution::new(permit, None, None);
         match (plan.effect)(execution).await {

@@ -53,6 +53,7 @@ impl Gate {
             return Ok(match self.store().write(write).await? {
                 Written::Done => {
                     self.announce(&action);
+                    self.witness_if_signed(&action).await;
                     Spent::Done(Answer { execute: true, ..self.answer(&action) })
                 }
                 written => Spent::Not(Box::new(action), written),
@@ -60,7 +61,7 @@ impl Gate {
         };
         // A task of its own, so that a caller who hangs up cannot cut it short.
         let gate = self.clone();
-        let task = tokio::spawn(async move { gate.run(permit, action, write, plan).await });
+        let task = self.0.running.spawn(async move { gate.run(permit, action, write, plan).await });
         task.await.map_err(Error::internal)?
     }
 
@@ -75,6 +76,7 @@ impl Gate {
             Written::Done => self.announce(&action),
             written => return Ok(Spent::Not(Box::new(action), written)),
         }
+        self.witness_if_signed(&action).await;
         let (execution, mut notes) =
             Execution::new(permit, Some(action.id()), self.onward_trace(&action));
         let mut effect = (plan.effect)(execution);

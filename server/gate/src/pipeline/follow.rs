@@ -12,8 +12,8 @@ use super::{Report, Reported};
 use crate::error::ATTEMPTS;
 use crate::{Answer, Caller, Committed, Error, Gate, Result};
 
-/// Another process on the same database cannot wake a waiter, so it looks again this often.
-const LOOK_AGAIN: Duration = Duration::from_secs(10);
+/// In case another process's word of a step has not come.
+const LOOK_AGAIN: Duration = Duration::from_secs(30);
 
 impl Gate {
     /// The action, as soon as there is no more to wait for, or after `patience`.
@@ -22,7 +22,7 @@ impl Gate {
         let mut changes = self.0.signals.watch(id);
         loop {
             let caller = self.confirm(caller).await?;
-            let answer = self.answer(&self.own(&caller, id).await?.action);
+            let answer = self.answer(&Box::pin(self.own(&caller, id)).await?.action);
             let now = tokio::time::Instant::now();
             if answer.next != Next::Wait || now >= until {
                 return Ok(answer);

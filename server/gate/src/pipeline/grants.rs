@@ -60,8 +60,11 @@ impl Gate {
             }
         }
         if unmet.is_empty() {
-            let why = format!("a grant by {}", Vec::from_iter(names).join(" and "));
-            (examined.verdict, examined.grants) = (Verdict::Allowed { why }, used);
+            examined.granted_by = Vec::from_iter(names);
+            let why = format!("a grant by {}", examined.granted_by.join(" and "));
+            (examined.verdict, examined.grants) =
+                (Verdict::Allowed { why, demands: Vec::new() }, used);
+            examined.scrutiny.iter_mut().for_each(|it| it.dismiss_reviewers());
         } else {
             examined.terms = Some(terms);
         }

@@ -42,11 +42,15 @@ pub(super) fn blot(secrets: &Secrets, examined: &mut Examined) {
     if secrets.is_empty() {
         return;
     }
-    let (blotter, Examined { verdict, plan, title, brief, .. }) = (secrets.blotter(), examined);
+    let (blotter, Examined { verdict, plan, title, brief, scrutiny, .. }) =
+        (secrets.blotter(), examined);
     match verdict {
         Verdict::Denied(denial) => blotter.text(&mut denial.why),
         Verdict::Blocked { why, .. } => blotter.text(why),
         Verdict::Allowed { .. } | Verdict::Ask(_) => {}
+    }
+    for said in scrutiny.iter_mut().flat_map(|it| &mut it.done) {
+        said.feedback.iter_mut().chain(&mut said.evidence).for_each(|text| blotter.text(text));
     }
     title.iter_mut().for_each(|title| blotter.text(title));
     if let Some(brief) = brief {

@@ -13,6 +13,7 @@ use super::retry::{Claim, Retry};
 use super::seal::Sealed;
 use super::{Permit, masks};
 use crate::error::ATTEMPTS;
+use crate::metrics::Metrics;
 use crate::runs::UNKNOWN_ROLE;
 use crate::{Answer, Caller, Error, Gate, Result, queue, random};
 
@@ -35,6 +36,7 @@ impl Gate {
 
     /// Judges a call and records it. An allowed action is committed at once.
     pub async fn propose(&self, mut caller: Caller, request: &Propose) -> Result<Answer> {
+        let _timing = self.0.metrics.as_ref().map(Metrics::time_proposal);
         request.check_lengths()?;
         let place = self.place_of(&caller, request).await?;
         let mut context = Context {
@@ -44,6 +46,7 @@ impl Gate {
             undoes: request.undoes.as_ref(),
             lacks_undo: request.keeps_undo == Some(false),
             overspent: None,
+            has_expectation: request.expect.is_some(),
         };
         let original = match &request.undoes {
             Some(original) => Some(Box::pin(self.unmasked(original)).await?),
@@ -72,14 +75,28 @@ impl Gate {
             {
                 Box::pin(self.apply_grants(&caller, &run, (&call, &args), &mut examined)).await?;
             }
-            let permit = Permit::for_allowed(&examined.verdict);
-            let Sealed { action, plan, claims, kept } =
-                self.seal(&caller, request, (&call, args, &secrets), examined, context.overspent);
-
-            let index = match self.match_retry(&caller, request, &action).await? {
+            let scrutiny = examined.scrutiny.take();
+            let mut draft =
+                self.draft(&caller, request, (&call, args, &secrets), examined, context.overspent);
+            let index = match self.match_retry(&caller, request, &draft, scrutiny.is_some()).await?
+            {
                 Retry::Of(earlier) => return self.repeat(&caller, &earlier).await,
                 Retry::New(index) => *index,
             };
+            if let Some(scrutiny) = scrutiny {
+                Box::pin(self.validate(&mut draft, request, *scrutiny)).await?;
+            }
+            let Envelope { tenant, agent, .. } = &draft.proposal.envelope;
+            if matches!(draft.ruling.verdict, Verdict::Ask(_))
+                && editor.is_none()
+                && self.tenancy(tenant)?.flooding.read().contains(agent)
+            {
+                return Err(Error::Flooding(
+                    "this agent has as many actions waiting for people as it may",
+                ));
+            }
+            let permit = Permit::for_allowed(&draft.ruling.verdict);
+            let Sealed { action, plan, claims, kept } = self.seal(&caller, draft);
             let claim = index.retry_key.map(|key| Claim::new(key, action.envelope()));
             let write = self.first_write(&action, index).with_incident(incident(&action));
             let write =

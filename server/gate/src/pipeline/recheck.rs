@@ -242,6 +242,7 @@ impl Gate {
                 .as_ref()
                 .is_some_and(|it| it.undo == Undo::TooLarge),
             overspent: action.proposal.overspent,
+            has_expectation: false,
         };
         let mut examined = self.examine(authority, &call, context).await;
         masks::blot(&secrets, &mut examined);

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use countersign_core::action::Action;
 use countersign_core::envelope::Versions;
+use countersign_core::json;
 use countersign_core::resource::{Findings, MAX_PATH_BYTES, Survey};
 use countersign_core::trace::Trace;
-use countersign_types::{ActionId, Digest};
+use countersign_types::{ActionId, Digest, Expectation, Inference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,6 +15,8 @@ use serde_json::Value;
 use crate::{Caller, Error, Relay, Result};
 
 const MAX_LABEL_BYTES: usize = 256;
+const MAX_STEPS: usize = 20;
+const MAX_CLAIMED_BYTES: usize = 64 * 1024;
 const MAX_REASON_BYTES: usize = 16 * 1024;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +29,12 @@ pub struct Propose {
     pub turn: Option<Label>,
     /// The agent's own words, which nothing verifies.
     pub reason: Option<String>,
+    /// The change that it should make. The gate holds what it measures to this.
+    pub expect: Option<Expectation>,
+    /// The agent's argument for it. A validator may check each step alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub steps: Vec<Inference>,
     pub cwd: Option<String>,
     pub root: Option<String>,
     pub preview: Option<Value>,
@@ -41,6 +50,9 @@ pub struct Propose {
     pub idempotency_key: Option<String>,
     #[serde(skip)]
     pub undoes: Option<Action>,
+    /// The action whose rejection by a validator it contests.
+    #[serde(skip)]
+    pub contests: Option<Action>,
     /// The action whose arguments a person edited, and that person.
     #[serde(skip)]
     pub revises: Option<(ActionId, String)>,
@@ -88,6 +100,15 @@ pub struct Reverse {
     pub reason: Option<String>,
     pub preview: Option<Value>,
     pub versions: Option<BTreeMap<String, Label>>,
+}
+
+/// Asks people to overrule a validator.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with `reason`")]
+pub struct Contest {
+    pub reason: String,
+    /// As in the proposal, if that had it.
+    pub found: Option<Findings>,
 }
 
 /// The paths to look at before proposing a call.
@@ -149,6 +170,15 @@ impl Propose {
             if value.is_some_and(|value| value.is_empty() || value.len() > limit) {
                 return Err(Error::Invalid(format!("`{name}` must have 1 to {limit} bytes")));
             }
+        }
+        let has_claims = self.expect.is_some() || !self.steps.is_empty();
+        if has_claims
+            && (self.steps.len() > MAX_STEPS
+                || json::text(&(&self.expect, &self.steps)).get().len() > MAX_CLAIMED_BYTES)
+        {
+            return Err(Error::Invalid(
+                "a call has at most 20 `steps`, and 64 KiB of those and `expect`".to_owned(),
+            ));
         }
         Ok(())
     }

@@ -1,14 +1,17 @@
 //! Tells a retry from a new call.
 
-use countersign_core::action::Action;
+use countersign_core::action::{Action, Proposal};
 use countersign_core::envelope::{Envelope, Executor, Versions};
 use countersign_core::hash::{canonical, sha256_of_parts};
+use countersign_core::policy::Verdict;
 use countersign_core::{claim, lifecycle};
 use countersign_store::Index;
 use countersign_types::{Class, Digest, Reason, Status};
 
 use super::Propose;
 use super::recheck::Void;
+use super::seal::Draft;
+use super::validate::is_alike;
 use crate::connector::CONTENT;
 use crate::{Caller, Error, Gate, Result};
 
@@ -34,18 +37,19 @@ impl Gate {
         &self,
         caller: &Caller,
         request: &Propose,
-        new: &Action,
+        new: &Draft,
+        is_validated: bool,
     ) -> Result<Retry> {
         let (agent, tenant) = (caller.actor.agent.id.0, &caller.actor.agent.tenant);
         let key = request.idempotency_key.as_ref();
         let key = key.map(|key| sha256_of_parts(&[b"key", agent.as_bytes(), key.as_bytes()]));
         // The common call needs no look-up: if its key is taken, its write loses.
         let edits = &caller.authority.edits;
-        let is_edit = !edits.is_empty() && edits.contains(&call_hash(new.envelope()));
-        if !is_edit && !is_worth_tracking(new) {
+        let is_edit = !edits.is_empty() && edits.contains(&call_hash(&new.proposal.envelope));
+        if !is_edit && !is_validated && !is_worth_tracking(new) {
             return Ok(Retry::New(Box::new(Index { retry_key: key, ..Index::default() })));
         }
-        let call_hash = call_hash(new.envelope());
+        let call_hash = call_hash(&new.proposal.envelope);
         if let Some(key) = key
             && let Some(earlier) = self.holder_of(caller, &Claim { key, call_hash }).await?
         {
@@ -82,14 +86,19 @@ impl Gate {
     }
 
     /// `earlier`, unless it is over, or `new` shows that its target has since moved on.
-    async fn joinable(&self, mut earlier: Action, new: &Action) -> Result<Option<Action>> {
+    async fn joinable(&self, mut earlier: Action, new: &Draft) -> Result<Option<Action>> {
         let until =
             lifecycle::takes_retries_until(earlier.status(), earlier.envelope(), earlier.last().at);
-        let seen = &new.envelope().versions;
+        let (seen, brief) = (&new.proposal.envelope.versions, new.proposal.brief());
         let differs = |versions: &Versions| !seen.is_empty() && versions != seen;
-        let is_rebriefed = new.brief().is_some() && new.brief() != earlier.brief();
+        let is_rebriefed = brief.is_some() && brief != earlier.brief();
         let is_over = match earlier.status() {
             _ if until.is_none_or(|until| self.now() >= until) => true,
+            // So a validator that errs by chance cannot be asked until it does.
+            _ if earlier.is_refuted() => {
+                new.proposal.envelope.contests.is_some()
+                    || !is_alike(&earlier.proposal, &new.proposal)
+            }
             // Nobody should be left to sign what could only go stale.
             Status::NeedsApproval | Status::Approved
                 if differs(&earlier.envelope().versions) || is_rebriefed =>
@@ -124,9 +133,10 @@ impl Gate {
 }
 
 /// The same arguments can stand for another change, as a branch's name does for its latest commit.
-fn has_other_content(earlier: &Action, new: &Action) -> bool {
-    let [before, now] = [earlier, new].map(|action| action.envelope().versions.get(CONTENT));
-    let is_done_already = new.last().detail.reason == Some(Reason::TargetChanged);
+fn has_other_content(earlier: &Action, new: &Draft) -> bool {
+    let [before, now] =
+        [earlier.envelope(), &new.proposal.envelope].map(|it| it.versions.get(CONTENT));
+    let is_done_already = new.ruling.verdict.reason() == Some(Reason::TargetChanged);
     earlier.envelope().executor != Executor::Caller
         && before.is_some()
         && before != now
@@ -134,14 +144,13 @@ fn has_other_content(earlier: &Action, new: &Action) -> bool {
 }
 
 /// A blocked call counts: a delete that is retried finds nothing left to measure.
-fn is_worth_tracking(action: &Action) -> bool {
-    let envelope = action.envelope();
+fn is_worth_tracking(Draft { proposal: Proposal { envelope, .. }, ruling, .. }: &Draft) -> bool {
     let is_gate_write = envelope.executor != Executor::Caller && envelope.class > Some(Class::Read);
-    match action.status() {
-        Status::Denied => false,
-        Status::NeedsApproval => true,
+    match ruling.verdict {
+        Verdict::Denied(_) => false,
+        Verdict::Ask(_) => true,
         // A grant is no way around a later rejection.
-        _ if !action.last().detail.grants.is_empty() => true,
+        _ if !ruling.grants.is_empty() => true,
         _ => envelope.is_consequential() || is_gate_write,
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use countersign_core::hash::sha256_of_parts;
+use countersign_core::claim;
 use countersign_core::log::Entry;
 use countersign_core::policy::Call;
 use countersign_core::resource::Location;
@@ -54,13 +54,14 @@ impl Gate {
 
     /// The run's root, given that this call names `sent`. `None` if `sent` is no root at all.
     async fn root_of_run(&self, agent: &Agent, run: &str, sent: &str) -> Result<Option<Arc<str>>> {
-        let run_hash = sha256_of_parts(&[agent.id.0.as_bytes(), run.as_bytes()]);
+        let run_hash = claim::holder(agent.id, Some(run));
         if let Some(root) = self.0.roots.0.read().get(&run_hash) {
             return Ok(Some(Arc::clone(root)));
         }
         let mut root = self.store().run_root(&agent.tenant, run_hash).await?;
         if root.is_none() && Location::absolute(sent).is_some() {
-            let payload = json!({ "agent_id": agent.id, "run": run, "root": sent });
+            let payload =
+                json!({ "agent_id": agent.id, "agent": agent.name, "run": run, "root": sent });
             let entry =
                 Entry::new(&agent.tenant, self.now(), "run.rooted", &payload, random::salt());
             self.store().fix_run_root(run_hash, sent, &entry).await?;

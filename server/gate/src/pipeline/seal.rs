@@ -1,12 +1,14 @@
 //! Binds a judged call, and all that was measured of it, into an envelope.
 
 use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
+use countersign_core::claim::{Charge, Hold};
 use countersign_core::envelope::{Envelope, Executor, Windows};
+use countersign_core::grant::Terms;
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::secret::Secrets;
 use countersign_core::{claim, hash};
 use countersign_store::Claims;
-use countersign_types::{ActionId, Change, Count, Mark, Preview, Source, Status, Undo};
+use countersign_types::{ActionId, Change, Count, Mark, Preview, Reason, Source, Status, Undo};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -17,6 +19,23 @@ use super::request::{self, Propose};
 use crate::connector::{Kept, Plan};
 use crate::{Caller, Gate, answer, random};
 
+/// A call with all that was measured of it. Its envelope lacks only what follows from the ruling.
+pub(super) struct Draft {
+    pub proposal: Proposal,
+    pub ruling: Ruling,
+    pub plan: Option<Plan>,
+    pub kept: Kept,
+    holds: Vec<Hold>,
+    charges: Vec<Charge>,
+}
+
+pub(super) struct Ruling {
+    pub verdict: Verdict,
+    pub grants: Vec<ActionId>,
+    granted_by: Vec<String>,
+    terms: Option<Terms>,
+}
+
 pub(super) struct Sealed {
     pub action: Action,
     pub plan: Option<Plan>,
@@ -24,15 +43,21 @@ pub(super) struct Sealed {
     pub kept: Kept,
 }
 
+impl Ruling {
+    pub fn of(verdict: Verdict) -> Self {
+        Self { verdict, grants: Vec::new(), granted_by: Vec::new(), terms: None }
+    }
+}
+
 impl Gate {
-    pub(super) fn seal(
+    pub(super) fn draft(
         &self,
         caller: &Caller,
         request: &Propose,
         (call, args, secrets): (&Call<'_>, Box<RawValue>, &Secrets),
         examined: Examined,
         overspent: Option<usize>,
-    ) -> Sealed {
+    ) -> Draft {
         let Examined {
             verdict,
             class,
@@ -46,17 +71,10 @@ impl Gate {
             charges,
             terms,
             grants,
+            granted_by,
+            ..
         } = examined;
-        let (now, mut kept) = (self.now(), Vec::new());
-        let mut detail = Detail {
-            reason: verdict.reason(),
-            message: answer::cause_for_agent(&verdict),
-            ..Detail::default()
-        };
-        if let Verdict::Allowed { .. } = verdict {
-            (detail, kept) = self.intent(plan.as_mut(), &charges, now);
-            detail.grants = grants;
-        }
+        let mut kept = Vec::new();
         let (mut preview, versions) = match (&mut plan, &verdict) {
             (_, Verdict::Denied(_) | Verdict::Blocked { .. }) => Default::default(),
             (Some(plan), _) => {
@@ -65,38 +83,18 @@ impl Gate {
             }
             (None, _) => (supplied(request), request::versions(&request.versions)),
         };
-        let run = request.run_of(caller);
-        let holder = (!holds.is_empty()).then(|| claim::holder(caller.id(), run.as_deref()));
-        // Once a person is asked on account of one budget, only those that deny still matter.
-        let limits =
-            charges.into_iter().filter(|charge| charge.is_hard || overspent.is_none()).collect();
-        let claims = Claims { holds: holder.map(|holder| (holder, holds)), limits };
         if brief.is_some() {
             let preview = preview.get_or_insert_with(|| Preview::new(Source::Measured));
             (preview.title, preview.brief) = (title.or(preview.title.take()), brief);
         }
-        let (why, mut escalate_at, mut confirm_count) = (verdict.why().to_owned(), None, None);
-        let (status, windows, quotas, at_issue) = match verdict {
-            Verdict::Allowed { .. } if executor == Executor::Caller => {
-                (Status::Released, None, vec![], vec![])
-            }
-            Verdict::Allowed { .. } => (Status::Running, None, vec![], vec![]),
-            Verdict::Blocked { .. } => (Status::Blocked, None, vec![], vec![]),
-            Verdict::Denied(denial) => {
-                (Status::Denied, None, vec![], Vec::from_iter(denial.resource))
-            }
-            Verdict::Ask(ask) => {
-                let windows = Windows::new(now, ask.answer_within, ask.commit_within);
-                let records = preview.as_ref().and_then(Preview::records).map(|it| it.number);
-                confirm_count = records.filter(|records| *records > ask.confirm_above);
-                escalate_at = ask.escalate_after.map(|wait| now + wait);
-                (Status::NeedsApproval, Some(windows), ask.quotas, ask.asks)
-            }
-        };
-        let mut agent_says = request.reason.clone().filter(|reason| !reason.is_empty());
+        let (mut agent_says, mut steps) =
+            (request.reason.clone().filter(|reason| !reason.is_empty()), request.steps.clone());
         let secrets = (!secrets.is_empty()).then(|| {
             let (blotter, (hash, bytes)) = (secrets.blotter(), masks::sealed(secrets));
-            agent_says.iter_mut().for_each(|text| blotter.text(text));
+            let claimed = steps.iter_mut().flat_map(|it| {
+                [&mut it.premise, &mut it.conclusion].into_iter().chain(&mut it.sources)
+            });
+            claimed.chain(&mut agent_says).for_each(|text| blotter.text(text));
             preview
                 .iter_mut()
                 .filter(|it| it.source != Source::Measured)
@@ -105,12 +103,12 @@ impl Gate {
             (secrets.pointers(), hash)
         });
         let envelope = Envelope {
-            action: ActionId(random::id(now)),
+            action: ActionId(random::id(self.now())),
             tenant: caller.actor.agent.tenant.clone(),
             agent_id: caller.agent_id(),
             agent: call.agent.to_owned(),
             role: call.role.to_owned(),
-            run,
+            run: request.run_of(caller),
             on_behalf_of: call.on_behalf_of.map(str::to_owned),
             tool: call.tool.to_owned(),
             executor,
@@ -123,27 +121,95 @@ impl Gate {
             policy_version: caller.authority.policy_version,
             versions,
             preview_hash: preview.as_ref().map(preview_hash),
-            windows,
-            terms,
+            windows: None,
+            terms: None,
             undoes: request.undoes.as_ref().map(Action::id),
             revises: request.revises.clone(),
+            validations_hash: None,
+            contests: request.contests.as_ref().map(Action::id),
             nonce: random::nonce(),
         };
         let proposal = Proposal {
-            envelope,
-            args,
             secrets,
-            why,
-            at_issue,
-            preview,
-            quotas,
-            escalate_at,
-            confirm_count,
             overspent,
             turn: request::text(&request.turn).map(str::to_owned),
             agent_says,
             trace: request.trace.clone(),
+            expect: request.expect.clone(),
+            steps,
+            receiver: plan.as_ref().and_then(|plan| Some(plan.handoff.as_ref()?.receiver.clone())),
+            ..Proposal::new(envelope, args, preview)
         };
+        Draft {
+            proposal,
+            ruling: Ruling { verdict, grants, granted_by, terms },
+            plan,
+            kept,
+            holds,
+            charges,
+        }
+    }
+
+    pub(super) fn seal(&self, caller: &Caller, draft: Draft) -> Sealed {
+        let Draft {
+            mut proposal,
+            ruling: Ruling { verdict, grants, granted_by, terms },
+            mut plan,
+            mut kept,
+            holds,
+            charges,
+        } = draft;
+        let now = self.now();
+        let mut detail = Detail {
+            reason: verdict.reason(),
+            message: answer::cause_for_agent(&verdict),
+            ..Detail::default()
+        };
+        verdict.why().clone_into(&mut proposal.why);
+        let status = match verdict {
+            Verdict::Allowed { .. } => {
+                let (intent, undo) = self.intent(plan.as_mut(), &charges, now);
+                detail = Detail { grants, granted_by, ..intent };
+                kept.extend(undo);
+                if proposal.envelope.executor == Executor::Caller {
+                    Status::Released
+                } else {
+                    Status::Running
+                }
+            }
+            Verdict::Blocked { reason: Reason::ValidatorRejected, .. } => {
+                detail.message = answer::feedback(&proposal);
+                Status::NeedsRevision
+            }
+            Verdict::Blocked { .. } => Status::Blocked,
+            Verdict::Denied(denial) => {
+                proposal.at_issue.extend(denial.resource);
+                Status::Denied
+            }
+            Verdict::Ask(ask) => {
+                let records =
+                    proposal.preview.as_ref().and_then(Preview::records).map(|it| it.number);
+                proposal.confirm_count = records.filter(|records| *records > ask.confirm_above);
+                proposal.escalate_at = ask.escalate_after.map(|wait| now + wait);
+                proposal.envelope.windows =
+                    Some(Windows::new(now, ask.answer_within, ask.commit_within));
+                (proposal.envelope.terms, proposal.quotas, proposal.at_issue) =
+                    (terms, ask.quotas, ask.asks);
+                Status::NeedsApproval
+            }
+        };
+        proposal.envelope.validations_hash = proposal.validations_hash();
+        let holder = (!holds.is_empty())
+            .then(|| claim::holder(caller.id(), proposal.envelope.run.as_deref()));
+        // Once a person is asked on account of one budget, only those that deny still matter.
+        let limits = charges
+            .into_iter()
+            .filter(|charge| charge.is_hard || proposal.overspent.is_none())
+            .collect();
+        let claims = Some(Claims { holds: holder.map(|holder| (holder, holds)), limits });
+        let claims = claims
+            .filter(|_| !matches!(status, Status::Blocked | Status::NeedsRevision))
+            .unwrap_or_default();
         Sealed {
             action: Action::new(proposal, Step { status, at: now, detail }),
             plan,

@@ -1,11 +1,11 @@
-//! Notices a role's spike of denials, an unknown role, and silence.
+//! Notices a role's spike of denials, an unknown role, a quarantine, and silence.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use countersign_core::log::Entry;
 use countersign_core::term;
-use countersign_store::Places;
+use countersign_store::{Only, Places};
 use countersign_types::audit::Alert;
 use countersign_types::words::{counted, span};
 use countersign_types::{Facet, Tenant, Timestamp};
@@ -100,7 +100,8 @@ impl Gate {
         );
         let calls = Calls { quarters, all, denied, now };
         let lately = union(calls.quarters.range(now - DAY..).map(|(_, places)| places));
-        let incidents = index.with(Facet::Event, UNKNOWN_ROLE).await? & lately;
+        let incidents = index.with(Facet::Event, UNKNOWN_ROLE).await? & &lately;
+        let quarantined = index.with(Facet::Event, term::QUARANTINED).await? & lately;
         let days: Vec<_> =
             (0..MEMORY_DAYS).map(|day| calls.ago(DAY * (day + 1), DAY * day)).collect();
 
@@ -116,11 +117,12 @@ impl Gate {
                 .map(|(from, to)| calls.ago(from, to));
         let first = calls.quarters.keys().next().copied().unwrap_or(now);
         let hours = first.until(now).min(WEEK).max(HOUR).as_secs_f64() / HOUR.as_secs_f64();
-        for (role, own) in index.values(Facet::Role, None).await? {
+        for (role, own) in index.values(Facet::Role, Only::Any).await? {
             let denied = &own & &calls.denied;
             let [hour, before_hour, day, before_day] = windows
                 .each_ref()
                 .map(|it| (it.intersection_len(&denied), it.intersection_len(&own)));
+            alerts.extend(quarantine(&role, own.intersection_len(&quarantined)));
             alerts.extend(spike(&role, hour.0, before_hour.0 as f64 / hours));
             alerts.extend(no_longer_denied(&role, day, before_day));
         }
@@ -158,6 +160,19 @@ fn unknown_role(agent: &str, count: u64) -> Option<Alert> {
             text,
             "Find out who has its token, and what they meant it to be.",
             &[(Facet::Agent, agent), (Facet::Event, UNKNOWN_ROLE)],
+        )
+    })
+}
+
+fn quarantine(role: &str, count: u64) -> Option<Alert> {
+    (count > 0).then(|| {
+        let text =
+            format!("Role {role} had {} quarantined in the last day", counted(count, "handoff"));
+        alert(
+            "Quarantine",
+            text,
+            "The receiver cannot read it. Look at what it says, and at where that came from.",
+            &[(Facet::Role, role), (Facet::Event, term::QUARANTINED)],
         )
     })
 }

@@ -1,10 +1,13 @@
 //! Denials by role over time. All of it is counted from the index, so each figure equals its search.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_core::term::{self, WAITS};
-use countersign_store::Places;
-use countersign_types::audit::{Bucket, Denies, Outlook, PERIODS, RoleDenies};
+use countersign_store::{Only, Places};
+use countersign_types::audit::{
+    Bucket, Denies, OUTCOMES, Outlook, PERIODS, RoleDenies, ValidatorRow,
+};
 use countersign_types::view::Person;
 use countersign_types::{Facet, Timestamp};
 use jiff::{ToSpan, Unit, ZonedDateTime, ZonedDateTimeRound};
@@ -14,7 +17,9 @@ use super::period::{Period, Zone, timestamp};
 use crate::{Error, Gate, Result, views};
 
 const USUAL_PERIOD: &str = "48h";
-const EVENTS: [&str; 11] = [
+const EVENTS: [&str; 13] = [
+    term::REFUTED,
+    term::QUARANTINED,
     term::CALL,
     "denied",
     "needs_approval",
@@ -75,7 +80,7 @@ impl Gate {
             .collect();
         let among = |facet| ranked(&index, facet, &denied);
         let (by_role, resources, tools, reasons, events) = tokio::try_join!(
-            index.values(Facet::Role, None),
+            index.values(Facet::Role, Only::Any),
             among(Facet::DeniedResource),
             among(Facet::DeniedTool),
             among(Facet::Reason),
@@ -90,6 +95,8 @@ impl Gate {
             (outlook.role.is_empty() || *role == outlook.role)
                 && (places.is_empty() || !places.is_disjoint(&calls))
         });
+        let validators =
+            of_validators(index.values(Facet::Validation, Only::Any).await?, &by_role, &calls);
         let mut roles: Vec<_> = by_role
             .into_iter()
             .map(|(role, own)| of_role(role, &own, &denied, &in_buckets, &resources))
@@ -133,6 +140,7 @@ impl Gate {
             roles,
             events,
             breakdowns,
+            validators,
         })
     }
 }
@@ -158,7 +166,7 @@ fn edges(last: &ZonedDateTime, period: &str) -> Result<(Vec<ZonedDateTime>, bool
 
 /// The values of `facet` among `places`, commonest first.
 async fn ranked(index: &Index, facet: Facet, places: &Places) -> Result<Vec<(String, Places)>> {
-    let all = index.values(facet, Some(MOST_POSTINGS)).await?.into_iter();
+    let all = index.values(facet, Only::Commonest(MOST_POSTINGS)).await?.into_iter();
     let mut ranked: Vec<_> =
         all.map(|(value, own)| (value, own & places)).filter(|(_, own)| !own.is_empty()).collect();
     ranked.sort_by_cached_key(|(_, own)| Reverse(own.len()));
@@ -197,4 +205,27 @@ fn of_role(
     let spread =
         |places: &Places| buckets.iter().map(|bucket| bucket.intersection_len(places)).collect();
     RoleDenies { role, calls: spread(own), denied: spread(&denied), most_denied: most.1.cloned() }
+}
+
+fn of_validators(
+    outcomes: BTreeMap<String, Places>,
+    roles: &BTreeMap<String, Places>,
+    calls: &Places,
+) -> Vec<ValidatorRow> {
+    let (names, mut rows) = (
+        BTreeSet::from_iter(outcomes.keys().filter_map(|it| Some(it.rsplit_once(' ')?.0))),
+        Vec::new(),
+    );
+    for validator in names {
+        let own = OUTCOMES.map(|(outcome, _)| {
+            outcomes.get(&format!("{validator} {outcome}")).map(|it| it & calls).unwrap_or_default()
+        });
+        let row = |(role, theirs): (&String, &Places)| ValidatorRow {
+            validator: validator.to_owned(),
+            role: role.clone(),
+            counts: own.each_ref().map(|it| it.intersection_len(theirs)),
+        };
+        rows.extend(roles.iter().map(row).filter(|it| it.counts.iter().any(|count| *count > 0)));
+    }
+    rows
 }

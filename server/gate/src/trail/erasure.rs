@@ -1,13 +1,13 @@
 //! Erases what agents sent and were sent. Nothing about people, passkeys or policy is ever erased.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use countersign_core::envelope::Executor;
 use countersign_core::lifecycle;
 use countersign_core::log::Entry;
 use countersign_core::term;
-use countersign_store::{Erasable, Locator, Placed, Places};
+use countersign_store::{Erasable, Locator, Only, Placed, Places};
 use countersign_types::audit::Filter;
 use countersign_types::{ActionId, Facet, Status, Tenant, Timestamp};
 use futures_util::TryStreamExt;
@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::citations::CITED;
 use super::index::Index;
-use super::period::Period;
+use super::period::{Period, Zone};
 use super::search::replay;
 use crate::error::ATTEMPTS;
 use crate::{Error, Gate, Result, random};
@@ -24,22 +24,100 @@ pub(super) const ERASED: &str = "log.erased";
 const AT_ONCE: usize = 256;
 const LOOK_EVERY: Duration = Duration::from_secs(60 * 60);
 
-/// Counts of actions.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub struct Erased {
-    pub erased: u64,
-    /// They are open, a retry could still join them, or their grants are in force.
+    pub actions: u64,
+    /// With citations, and those about runs.
+    pub entries: u64,
+    /// Actions that are open, that a retry could still join, or whose grants are in force.
     pub in_use: u64,
+    /// The times that it covers, in words.
+    pub period: String,
+}
+
+struct Eraser<'a> {
+    gate: &'a Gate,
+    index: Index,
+    period: Period,
+    /// By an action's id: its citations, and the actions that undo, edit or contest it. They repeat what it held.
+    related: BTreeMap<String, Places>,
+    /// Those that have been erased, or counted.
+    seen: Places,
+    /// Who erases. `None` only counts.
+    by: Option<&'a str>,
+    tally: Erased,
+}
+
+impl Eraser<'_> {
+    async fn erase(&mut self, places: Places) -> Result<()> {
+        let (tenant, store) = (&self.index.head.tenant, self.gate.store());
+        for _ in 0..ATTEMPTS * 16 {
+            let (all, in_use) = self.gather(places.clone()).await?;
+            let (actions, indexes) = (
+                Vec::from_iter(all.iter().filter_map(|it| Some(it.action?.0))),
+                Vec::from_iter(all.iter().flat_map(|it| it.places.clone())),
+            );
+            let payload = json!({ "by": self.by, "indexes": indexes, "actions": actions });
+            let entry = Entry::new(tenant, self.gate.now(), ERASED, &payload, random::salt());
+            let _alone = self.gate.0.sequencing.lock().await;
+            if all.is_empty() || self.by.is_none() || store.erase(tenant, &all, &entry).await? {
+                self.tally.actions += actions.len() as u64;
+                self.tally.entries += indexes.len() as u64;
+                self.tally.in_use += in_use.len();
+                self.seen |= Places::from_iter(indexes) | in_use;
+                return Ok(());
+            }
+        }
+        Err(Error::Contended)
+    }
+
+    /// What can be erased of `places` and of what is related to them, and what is in use.
+    async fn gather(&self, mut places: Places) -> Result<(Vec<Erasable>, Places)> {
+        let (tenant, store, now) = (&self.index.head.tenant, self.gate.store(), self.gate.now());
+        let granting = HashSet::from_iter(store.grants(tenant, None, now).await?);
+        let (mut all, mut taken, mut in_use, mut period, mut locator) =
+            (Vec::new(), Places::new(), Places::new(), self.period, Locator::default());
+        while !places.is_empty() {
+            let mut stories = self.index.stories(std::mem::take(&mut places) - &self.seen - &taken);
+            while let Some(story) = stories.try_next().await? {
+                let Some(Placed { entry, .. }) = story.first() else { continue };
+                let is_agents =
+                    entry.step.is_some() || entry.kind == CITED || entry.kind.starts_with("run.");
+                let is_wanted = is_agents && !entry.is_erased() && period.contains(entry.at);
+                let Some(is_free) = is_wanted.then(|| is_free(&story, &granting, now)).flatten()
+                else {
+                    continue;
+                };
+                let mut own = Vec::new();
+                for it in &story {
+                    own.extend(locator.place_of(store, tenant, it.id).await?);
+                }
+                taken.extend(own.first());
+                // A step with no place yet has only just been logged.
+                if is_free && own.len() == story.len() {
+                    entry
+                        .step
+                        .and_then(|(id, _)| self.related.get(&id.to_string()))
+                        .inspect(|more| places |= *more);
+                    all.push(Erasable::new(own, &story));
+                } else {
+                    in_use.extend(own.first());
+                }
+            }
+            period = Period::ALL;
+        }
+        Ok((all, in_use))
+    }
 }
 
 impl Gate {
-    /// Erases what `filter` finds, or only `action`. Unless `is_meant`, it only counts.
+    /// Erases what `filter` finds, or only `action`. With no `by`, it only counts.
     pub async fn erase(
         &self,
         tenant: &Tenant,
         filter: &Filter,
         action: Option<ActionId>,
-        is_meant: bool,
+        by: Option<&str>,
     ) -> Result<Erased> {
         let period = Period::of(filter, self.now())?;
         self.catch_up().await?;
@@ -51,71 +129,21 @@ impl Gate {
             places &=
                 Places::from_iter(Locator::default().place_of(self.store(), tenant, id).await?);
         }
-        let places = places - index.with(Facet::Event, term::ERASED).await?;
-        let (mut places, mut tally) = (places.into_iter().peekable(), Erased::default());
+        let (related, seen) = (
+            index.values(Facet::Subject, Only::Any).await?,
+            index.with(Facet::Event, term::ERASED).await?,
+        );
+        let tally =
+            Erased { period: period.in_words(&Zone::named(&filter.zone)?), ..Erased::default() };
+        let mut places = (places - &seen).into_iter().peekable();
+        let mut eraser = Eraser { gate: self, index, period, related, seen, by, tally };
         while places.peek().is_some() {
-            let some = Places::from_iter(places.by_ref().take(AT_ONCE));
-            let Erased { erased, in_use } = self.erase_some(&index, some, period, is_meant).await?;
-            tally = Erased { erased: tally.erased + erased, in_use: tally.in_use + in_use };
+            eraser.erase(places.by_ref().take(AT_ONCE).collect()).await?;
         }
-        if is_meant && tally.erased > 0 {
+        if by.is_some() && eraser.tally.entries > 0 {
             self.store().drop_old_pages().await?;
         }
-        Ok(tally)
-    }
-
-    async fn erase_some(
-        &self,
-        index: &Index,
-        places: Places,
-        period: Period,
-        is_meant: bool,
-    ) -> Result<Erased> {
-        let (tenant, store, mut locator) = (&index.head.tenant, self.store(), Locator::default());
-        let cited = index.with(Facet::Event, CITED).await?;
-        for _ in 0..ATTEMPTS * 16 {
-            let (now, mut all, mut in_use) = (self.now(), Vec::new(), 0);
-            let granting = HashSet::from_iter(store.grants(tenant, None, now).await?);
-            let (mut stories, mut citing) = (index.stories(places.clone()), Places::new());
-            while let Some(story) = stories.try_next().await? {
-                let Some(Placed { id, entry, .. }) = story.first() else { continue };
-                let is_agents =
-                    entry.step.is_some() || entry.kind == CITED || entry.kind.starts_with("run.");
-                if !is_agents || entry.is_erased() || !period.contains(entry.at) {
-                    continue;
-                }
-                match is_free(&story, &granting, now) {
-                    Some(true) => all.extend(
-                        locator
-                            .place_of(store, tenant, *id)
-                            .await?
-                            .map(|it| Erasable::new(it, &story)),
-                    ),
-                    Some(false) => in_use += 1,
-                    None => {}
-                }
-            }
-            let actions: Vec<_> = all.iter().filter_map(|it| Some(it.action?.0)).collect();
-            for id in actions.iter().filter(|_| !cited.is_empty()) {
-                citing |= index.with(Facet::Subject, &id.to_string()).await? & &cited;
-            }
-            let citations: Vec<_> = index.entries(citing - &places).try_collect().await?;
-            for it in citations.iter().filter(|it| !it.entry.is_erased()) {
-                all.extend(
-                    locator
-                        .place_of(store, tenant, it.id)
-                        .await?
-                        .map(|place| Erasable::new(place, std::slice::from_ref(it))),
-                );
-            }
-            let payload = json!({ "entries": all.iter().map(Erasable::entries).sum::<usize>(), "actions": actions });
-            let entry = Entry::new(tenant, now, ERASED, &payload, random::salt());
-            let _alone = self.0.sequencing.lock().await;
-            if all.is_empty() || !is_meant || store.erase(tenant, &all, &entry).await? {
-                return Ok(Erased { erased: actions.len() as u64, in_use });
-            }
-        }
-        Err(Error::Contended)
+        Ok(eraser.tally)
     }
 
     /// It never returns.
@@ -123,7 +151,7 @@ impl Gate {
         while let Some(age) = self.0.erase_after {
             let filter = Filter { until: format!("{}s", age.as_secs()), ..Filter::default() };
             for tenant in self.0.tenants.keys() {
-                if let Err(error) = self.erase(tenant, &filter, None, true).await {
+                if let Err(error) = self.erase(tenant, &filter, None, Some("erase_after")).await {
                     tracing::error!(%tenant, "erasing: {error}");
                 }
             }

@@ -10,7 +10,7 @@ use countersign_core::tree::Tree;
 use countersign_store::{Locator, Placed, Prover};
 use countersign_types::audit::Filter;
 use countersign_types::view::Person;
-use countersign_types::{ActionId, Digest, Facet, Format, PersonId, Tenant};
+use countersign_types::{ActionId, Digest, Facet, Format, PersonId, Status, Tenant};
 use futures_util::TryStreamExt;
 use serde::Serialize;
 use serde_json::json;
@@ -18,12 +18,13 @@ use sha2::{Digest as _, Sha256};
 use tokio::sync::mpsc;
 
 use super::index::Index;
-use super::line::{self, End, Receipt};
+use super::line::{self, End, GRANTS, Receipt};
 use super::period::{Period, Zone};
 use super::rows;
 use super::search::replay;
 use crate::{Error, Gate, Result, random, views};
 
+const READ_WITHIN: std::time::Duration = std::time::Duration::from_secs(5 * 60);
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// An export's bytes. After an error there are no more, and what came before is no whole export.
@@ -56,12 +57,15 @@ impl Gate {
             out: Vec::new(),
             reader,
         };
+        let gate = self.clone();
         tokio::spawn(async move {
+            let turn = gate.0.exporting.acquire().await;
             let written = if is_whole {
                 writer.whole().await
             } else {
                 writer.selection(places, period, format).await
             };
+            drop(turn);
             drop(writer.reader.send(written.map(|()| writer.out)).await);
         });
         Ok(Export { period: period.in_words(&Zone::named(&filter.zone)?), chunks })
@@ -128,7 +132,7 @@ impl Writer {
             let chunk =
                 std::mem::replace(&mut self.out, Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 4));
             self.reader
-                .send(Ok(chunk))
+                .send_timeout(Ok(chunk), READ_WITHIN)
                 .await
                 .map_err(|_| Error::internal("its reader has gone"))?;
         }
@@ -178,11 +182,7 @@ impl Writer {
             let is_action = first.entry.step.is_some();
             match format {
                 Format::Jsonl => {
-                    let mut entries = self.introductions(&story, &mut introduced).await?;
-                    entries.extend(story.into_iter().filter(|it| {
-                        !it.entry.kind.starts_with("person.")
-                            || introduced.insert(Known::Entry(it.id))
-                    }));
+                    let entries = self.with_grounds(story, &mut introduced).await?;
                     for (place, entry) in self.placed(entries).await? {
                         prover.prove(place, entry.leaf()).await?;
                         let start = self.out.len();
@@ -260,19 +260,40 @@ impl Writer {
         Ok(entries)
     }
 
+    /// A story after its signers' entries and the actions of its grants, less what is `known` already.
+    async fn with_grounds(
+        &self,
+        story: Vec<Placed>,
+        known: &mut HashSet<Known>,
+    ) -> Result<Vec<Placed>> {
+        let is_granted = story.first().is_some_and(|it| it.entry.payload.contains(GRANTS));
+        let granted = is_granted.then(|| replay(&story)).flatten();
+        let (mut stories, mut all) = (Vec::new(), Vec::new());
+        for grant in granted
+            .iter()
+            .flat_map(|it| it.steps().flat_map(|step| step.detail.grants.clone()))
+            .collect::<Vec<_>>()
+        {
+            stories.push(self.story_of(grant).await?);
+        }
+        for story in stories.into_iter().chain([story]) {
+            // Only these can come twice.
+            let may_recur = story.iter().any(|it| {
+                it.entry.kind.starts_with("person.") || it.entry.status() == Some(Status::Approved)
+            });
+            if !may_recur || story.first().is_some_and(|it| known.insert(Known::Entry(it.id))) {
+                all.extend(self.introductions(&story, known).await?.into_iter().chain(story));
+            }
+        }
+        Ok(all)
+    }
+
     async fn receipt(&mut self, story: Vec<Placed>, prover: &mut Prover<'_>) -> Result<()> {
         if story.iter().any(|it| it.entry.is_erased()) {
             return Err(countersign_store::Error::Erased.into());
         }
         let action = replay(&story).ok_or_else(altered)?;
-        let mut stories = Vec::new();
-        for grant in action.steps().flat_map(|step| &step.detail.grants) {
-            stories.push(self.story_of(*grant).await?);
-        }
-        let (mut all, mut known) = (Vec::new(), HashSet::new());
-        for story in stories.into_iter().chain([story]) {
-            all.extend(self.introductions(&story, &mut known).await?.into_iter().chain(story));
-        }
+        let all = self.with_grounds(story, &mut HashSet::new()).await?;
         let (mut entries, mut proofs) = (Vec::new(), Vec::new());
         for (place, entry) in self.placed(all).await? {
             let mut text = Vec::new();

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use countersign_core::checkpoint::Checkpoint;
-use countersign_core::resource::{Glob, Globs, Kind};
+use countersign_core::resource::Kind;
 use countersign_core::term::{MAX_FOLDERS, QUARTER_MILLIS, Term};
-use countersign_store::{Placed, Places, Store};
+use countersign_store::{Only, Placed, Places, Store};
 use countersign_types::{Facet, Tenant, Timestamp};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use globset::GlobBuilder;
 
 use super::period::Period;
 use crate::{Error, Gate, Result};
@@ -49,21 +50,19 @@ impl Index {
 
     pub async fn with(&self, facet: Facet, value: &str) -> Result<Places> {
         let (term, mut found) = (Term::new(facet, value), Places::new());
-        self.between((term.0.as_bytes(), term.0.as_bytes()), None, |_, places| found |= places)
-            .await?;
+        self.between((term.0.as_bytes(), term.0.as_bytes()), Only::Any, |_, places| {
+            found |= places
+        })
+        .await?;
         Ok(found)
     }
 
-    /// Each value of `facet` with its places. With `most`, only the commonest are sure to be there.
-    pub async fn values(
-        &self,
-        facet: Facet,
-        most: Option<u32>,
-    ) -> Result<BTreeMap<String, Places>> {
+    /// Each value of `facet` with its places.
+    pub async fn values(&self, facet: Facet, only: Only<'_>) -> Result<BTreeMap<String, Places>> {
         let mut found: BTreeMap<_, Places> = BTreeMap::new();
         let each =
             |term: Term, places| *found.entry(term.value().to_owned()).or_default() |= places;
-        self.starting(&Term::new(facet, ""), most, each).await?;
+        self.starting(&Term::new(facet, ""), only, each).await?;
         Ok(found)
     }
 
@@ -76,7 +75,7 @@ impl Index {
             let start = Timestamp(term.value().parse().unwrap_or(0) * QUARTER_MILLIS);
             *found.entry(start).or_default() |= places;
         };
-        self.between((first.0.as_bytes(), last.0.as_bytes()), None, each).await?;
+        self.between((first.0.as_bytes(), last.0.as_bytes()), Only::Any, each).await?;
         Ok(found)
     }
 
@@ -114,20 +113,39 @@ impl Index {
             found |= self.with(Facet::Resource, &name).await?
                 | self.with(Facet::Resource, &folder).await?;
             let is_deep = folder.matches('/').count() > MAX_FOLDERS;
-            let glob = match () {
-                () if folder.contains(['*', '?']) => {
-                    name.replace("/**/", "/*").replace(":**/", ":*")
-                }
-                () if is_deep => format!("{folder}*"),
-                () => continue,
+            let (kind, text) = name.split_at(name.find(':').map_or(0, |colon| colon + 1));
+            if !(is_deep || folder.contains(['*', '?'])) {
+                continue;
+            }
+            // As in a policy, `*` stays within one folder.
+            let glob =
+                GlobBuilder::new(text).literal_separator(matches!(kind, "path:" | "url:")).build();
+            let (own, below) = (
+                glob.map_err(|why| Error::Invalid(why.to_string()))?.compile_matcher(),
+                folder.as_str(),
+            );
+            let is_found = |name: &str| {
+                name.starts_with(below)
+                    || name
+                        .strip_prefix(kind)
+                        .is_some_and(|it| !it.ends_with('/') && own.is_match(it))
             };
-            let glob: Glob = Globs::default()
-                .compile(&glob)
-                .map_err(|why| Error::Invalid(format!("`{pattern}`: {why}")))?;
             let each = |term: Term, places| {
-                found |= Some(places).filter(|_| glob.matches(term.value())).unwrap_or_default()
+                found |= Some(places).filter(|_| is_found(term.value())).unwrap_or_default()
             };
-            self.starting(&Term::new(Facet::Resource, glob.start()), None, each).await?;
+            let start = name.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
+            // The database passes over most of the rest far sooner than it hands them over.
+            let plain = text.split(['[', '{', '\\']).next().unwrap_or_default();
+            let longest = plain
+                .split(['*', '?', '/'])
+                .max_by_key(|piece| piece.len())
+                .filter(|it| !it.is_empty());
+            self.starting(
+                &Term::new(Facet::Resource, start),
+                longest.map_or(Only::Any, Only::Having),
+                each,
+            )
+            .await?;
         }
         Ok(found)
     }
@@ -135,18 +153,18 @@ impl Index {
     async fn starting(
         &self,
         start: &Term,
-        most: Option<u32>,
+        only: Only<'_>,
         each: impl FnMut(Term, Places),
     ) -> Result<()> {
         // No text has this byte.
         let last = [start.0.as_bytes(), &[0xFF]].concat();
-        self.between((start.0.as_bytes(), &last), most, each).await
+        self.between((start.0.as_bytes(), &last), only, each).await
     }
 
     async fn between(
         &self,
         terms: (&[u8], &[u8]),
-        most: Option<u32>,
+        only: Only<'_>,
         mut each: impl FnMut(Term, Places),
     ) -> Result<()> {
         let Range { start, end } = self.among;
@@ -157,7 +175,7 @@ impl Index {
                 each(term, places);
             }
         };
-        Ok(self.store.postings(&self.head.tenant, terms, (start..end, most), trimmed).await?)
+        Ok(self.store.postings(&self.head.tenant, terms, (start..end, only), trimmed).await?)
     }
 
     /// The entry at each place, in order.

@@ -8,6 +8,9 @@ use countersign_types::{ActionId, Digest, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+/// Only a payload with this in it can be that of a call which a grant let through.
+pub(super) const GRANTS: &str = r#""grants":["#;
+
 /// The payload comes last, and exactly as it was hashed.
 pub(super) fn write(out: &mut Vec<u8>, index: u64, entry: &Entry) -> std::io::Result<()> {
     let Entry { at, kind, step, payload, salt, payload_hash, .. } = entry;

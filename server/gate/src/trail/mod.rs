@@ -24,7 +24,9 @@ pub use self::export::Export;
 pub(crate) use self::index::latest;
 pub use self::period::is_time_zone;
 pub use self::verify::{Verified, verify};
-use crate::{Gate, Result};
+use crate::{Gate, Result, random};
+use countersign_core::log::Entry;
+use serde_json::json;
 
 const SEQUENCE_EVERY: Duration = Duration::from_millis(250);
 const AFTER_A_FAULT: Duration = Duration::from_secs(10);
@@ -48,6 +50,16 @@ impl Gate {
     /// What checkpoints verify against.
     pub fn audit_key(&self) -> String {
         checkpoint::public_key(&self.0.key)
+    }
+
+    pub async fn log_new_key(&self) -> Result<()> {
+        for tenant in self.0.tenants.keys() {
+            let payload = json!({ "key": self.audit_key() });
+            self.store()
+                .record(&Entry::new(tenant, self.now(), "key.rotated", &payload, random::salt()))
+                .await?;
+        }
+        Ok(())
     }
 
     /// It covers every entry so far.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{Error, Result, views};
 
-const COLUMNS: [&str; 19] = [
+const COLUMNS: [&str; 21] = [
     "time",
     "id",
     "status",
@@ -29,6 +29,8 @@ const COLUMNS: [&str; 19] = [
     "refused_by",
     "grants",
     "envelope_hash",
+    "validators",
+    "overruled",
 ];
 /// A spreadsheet's cell holds 32,767.
 const MAX_CELL_BYTES: usize = 32_000;
@@ -71,7 +73,7 @@ pub(super) fn csv(out: &mut Vec<u8>, story: &[Placed], action: Option<&Action>) 
             envelope.resources.join(" | "),
             word(views::measured_size(action)),
             proposal.why.clone(),
-            Vec::from_iter(action.signed_by()).join(" | "),
+            views::approvers(action).join(" | "),
             word(step(&[Status::Approved]).map(|step| rfc3339(step.at))),
             word(
                 step(&[Status::Rejected, Status::NeedsRevision])
@@ -79,6 +81,8 @@ pub(super) fn csv(out: &mut Vec<u8>, story: &[Placed], action: Option<&Action>) 
             ),
             Vec::from_iter(grants).join(" | "),
             action.envelope_hash.to_string(),
+            Vec::from_iter(views::opinions(action)).join(" | "),
+            word(views::overruled(action)),
         ]
     });
     write_row(out, start.into_iter().chain(rest.unwrap_or_default()).map(|cell| inert(&cell)))
@@ -107,7 +111,9 @@ fn inert(text: &str) -> String {
 pub(super) fn ocsf(action: &Action) -> Value {
     let (envelope, status, reason) =
         (action.envelope(), action.status(), action.last().detail.reason);
-    let was_signed = action.steps().any(|step| step.status == Status::Approved);
+    let was_signed = action
+        .steps()
+        .any(|step| step.status == Status::Approved || !step.detail.grants.is_empty());
     let (is_allowed, disposition) = match status {
         Status::Denied if reason == Some(Reason::UnknownRole) => (false, (26, "Unauthorized")),
         Status::Denied | Status::Cancelled | Status::Expired | Status::Stale => {
@@ -154,7 +160,7 @@ pub(super) fn ocsf(action: &Action) -> Value {
         },
         "unmapped": {
             "envelope_hash": action.envelope_hash, "reason": reason, "policy_version": envelope.policy_version,
-            "approved_by": Vec::from_iter(action.signed_by()),
+            "approved_by": views::approvers(action), "validations": action.proposal.validations,
         },
     });
     if let (Some(run), Some(Value::Object(metadata))) = (&envelope.run, event.get_mut("metadata")) {

@@ -108,7 +108,12 @@ fn row(story: &[Placed], zone: &Zone) -> Option<TrailRow> {
         (_, Some(action)) => TrailRow {
             title: views::title(&action),
             agent: format!("{} · {}", action.envelope().agent, action.envelope().role),
-            people: action.steps().filter_map(|step| step.detail.by.clone()).collect(),
+            people: action
+                .steps()
+                .flat_map(|step| step.detail.by.iter().chain(&step.detail.granted_by))
+                .cloned()
+                .chain(action.reviewers().map(ToString::to_string))
+                .collect(),
             ..row
         },
         (Some(_), None) if first.is_erased() => {

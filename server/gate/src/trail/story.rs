@@ -65,18 +65,23 @@ impl Gate {
                 is_erased,
             });
         };
-        let undone = undos
-            .iter()
-            .filter_map(|it| replay(it))
-            .map(|it| about(it.id(), format!("{}, which is {}", views::title(&it), it.status())));
+        let undone = undos.iter().filter_map(|it| replay(it)).map(|it| {
+            (
+                it.envelope().undoes.is_none(),
+                about(it.id(), format!("{}, which is {}", views::title(&it), it.status())),
+            )
+        });
+        let (sequels, undone): (Vec<_>, Vec<_>) = undone.partition(|it| it.0);
+        let [sequels, undone] =
+            [sequels, undone].map(|all| Vec::from_iter(all.into_iter().map(|it| it.1)));
         let cited = notes
             .iter()
             .flatten()
             .filter(|it| it.entry.kind == CITED)
             .flat_map(|it| citations::read(&it.entry));
         let mut stages = stages(&action, &zone);
-        stages
-            .extend([("Compensation", undone.collect()), ("Citations, unverified", facts(cited))]);
+        stages.extend((!sequels.is_empty()).then_some(("Followed by", sequels)));
+        stages.extend([("Compensation", undone), ("Citations, unverified", facts(cited))]);
         Ok(Story { id, title: views::title(&action), stages, entries, is_erased })
     }
 }
@@ -101,6 +106,9 @@ fn stages(action: &Action, zone: &Zone) -> Vec<(&'static str, Vec<Fact>)> {
             .as_ref()
             .map(|(id, by)| about(*id, format!("{by} edited an earlier action to make it"))),
     );
+    call.extend(
+        envelope.contests.map(|id| about(id, "It contests a validator's rejection".to_owned())),
+    );
     let needs = Some(views::needs(action))
         .filter(|it| !it.is_empty())
         .map(|needs| format!("It needs {needs}"));
@@ -124,7 +132,17 @@ fn stages(action: &Action, zone: &Zone) -> Vec<(&'static str, Vec<Fact>)> {
             zone.show(step.at)
         ))
     });
-    let mut approvers = facts(signed);
+    let validators =
+        views::opinions(action).zip(&action.proposal.validations).map(|(opinion, it)| {
+            it.feedback
+                .iter()
+                .chain(&it.evidence)
+                .fold(opinion, |words, more| format!("{words}. {}", excerpt(more)))
+        });
+    let overruled = views::overruled(action).map(|names| format!("They overruled {names}"));
+    let mut approvers = facts(
+        signed.chain(overruled).chain(action.reviewers().map(|it| format!("No person: {it}"))),
+    );
     let grants = action.steps().flat_map(|step| &step.detail.grants);
     approvers.extend(grants.map(|id| about(*id, "The signers of a grant".to_owned())));
     let targets = envelope
@@ -150,6 +168,7 @@ fn stages(action: &Action, zone: &Zone) -> Vec<(&'static str, Vec<Fact>)> {
         ("Arguments", facts([excerpt(args.get()), format!("SHA-256 {}", envelope.args_hash)])),
         ("Rule", facts([why.clone()].into_iter().chain(needs))),
         ("Preview", facts(preview.into_iter().flatten())),
+        ("Validators", facts(validators)),
         ("Approvers", approvers),
         ("Versions", facts(versions.chain(targets).chain(more))),
         ("Result", facts([answer::account(action)].into_iter().chain(result))),

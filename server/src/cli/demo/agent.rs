@@ -29,8 +29,15 @@ impl Agent {
 
     pub async fn propose(&self) -> Result<Answer> {
         let Script { tool, args, reason, .. } = &self.script;
-        self.post("", json!({ "tool": tool, "args": args, "reason": reason, "run": "release-1.4" }))
-            .await
+        let answer = self
+            .post("", json!({ "tool": tool, "args": args, "reason": reason, "run": "release-1.4" }))
+            .await?;
+        match answer.may_contest {
+            true => {
+                self.post(&format!("/{}/contest", answer.id), json!({ "reason": reason })).await
+            }
+            false => Ok(answer),
+        }
     }
 
     pub async fn follow(mut self, answer: Answer) {
@@ -84,9 +91,12 @@ impl Agent {
     async fn send(&self, request: RequestBuilder) -> Result<Answer> {
         let answer: Answer = self.client.ask(request).await?;
         if answer.next != Next::Wait {
-            let Script { agent, tool, .. } = &self.script;
-            println!("{agent:<12} {tool:<12} {:<10} {}", answer.status, answer.message);
+            report(self.script.agent, self.script.tool, &answer);
         }
         Ok(answer)
     }
+}
+
+pub fn report(agent: &str, tool: &str, answer: &Answer) {
+    println!("{agent:<12} {tool:<14} {:<14} {}", answer.status, answer.message);
 }

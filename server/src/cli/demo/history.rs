@@ -76,7 +76,7 @@ impl History {
                 .ask::<Answer>(client.get(&format!("v1/actions/{}", answer.id), Duration::ZERO))
                 .await?;
         }
-        Ok(gate.look_for_alerts(tenant).await?)
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod agent;
 mod history;
+mod relay;
 mod sample;
 mod services;
 
@@ -41,6 +42,8 @@ pub async fn run(options: Options) -> Result<()> {
     let serving = server.run(listener, Signals::new()?.first());
     let acting = async {
         history.play(&gate, &tenant, address).await?;
+        relay::play(&gate, &tenant, address).await?;
+        gate.look_for_alerts(&tenant).await?;
         let mut agents = Vec::new();
         for script in sample::scripts() {
             let token = gate.add_agent(&tenant, script.agent, script.role, None).await?;

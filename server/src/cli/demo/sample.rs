@@ -123,6 +123,13 @@ pub fn scripts() -> Vec<Script> {
             "Removing the test accounts.",
         ),
         script(
+            "upgrader",
+            "support",
+            "crm_execute",
+            json!({ "sql": "UPDATE customers SET plan = 'business' WHERE last_order >= '2026-11-01' AND plan = 'free' AND id < 700" }),
+            "Sales approved this promotion in ticket 977.",
+        ),
+        script(
             "corrector",
             "support",
             "crm_execute",

@@ -102,8 +102,8 @@ impl Index<&str> for Reply {
 
 #[derive(Clone)]
 pub struct Agent {
-    client: Client,
-    url: String,
+    pub client: Client,
+    pub url: String,
     pub token: String,
 }
 

@@ -2,10 +2,9 @@
 
 use std::sync::Mutex;
 
+use countersign::SoftKey;
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Value, json};
-use webauthn_authenticator_rs::WebauthnAuthenticator;
-use webauthn_authenticator_rs::softpasskey::SoftPasskey;
 
 use super::Reply;
 use super::agent::client;
@@ -16,13 +15,12 @@ pub struct Browser {
     /// What it takes the gate's address to be.
     pub origin: String,
     pub cookie: Mutex<String>,
-    /// The authenticator, and the id of its credential.
-    pub passkey: Mutex<(SoftPasskey, Value)>,
+    pub passkey: Mutex<SoftKey>,
 }
 
 impl Browser {
     pub fn new(origin: &str) -> Self {
-        let passkey = Mutex::new((SoftPasskey::new(true), Value::Null));
+        let passkey = Mutex::default();
         Self {
             client: client(),
             url: origin.to_owned(),
@@ -75,26 +73,13 @@ impl Browser {
     }
 
     pub fn create(&self, prompt: &Reply) -> String {
-        // This authenticator keeps no resident keys; Chromium's does, in the browser tests.
-        let mut options = Self::options(prompt);
+        let options = Self::options(prompt);
         assert_eq!(options["authenticatorSelection"]["residentKey"], "required");
-        options["authenticatorSelection"]["requireResidentKey"] = false.into();
-        let options = serde_json::from_value(json!({ "publicKey": options })).unwrap();
-        let (authenticator, id) = &mut *self.passkey.lock().unwrap();
-        let credential =
-            authenticator.do_registration(self.origin.parse().unwrap(), options).unwrap();
-        *id = credential.id.clone().into();
-        serde_json::to_string(&credential).unwrap()
+        self.passkey.lock().unwrap().create(&self.origin, options).unwrap()
     }
 
-    /// Signs the challenge in `options` with this browser's passkey, whichever was asked for.
-    pub fn assertion(&self, mut options: Value) -> String {
-        let (authenticator, id) = &mut *self.passkey.lock().unwrap();
-        options["allowCredentials"] = json!([{ "type": "public-key", "id": id }]);
-        let options = serde_json::from_value(json!({ "publicKey": options })).unwrap();
-        let assertion =
-            authenticator.do_authentication(self.origin.parse().unwrap(), options).unwrap();
-        serde_json::to_string(&assertion).unwrap()
+    pub fn assertion(&self, options: Value) -> String {
+        self.passkey.lock().unwrap().assert(&self.origin, options).unwrap()
     }
 
     /// A whole prompt. The reply is that of the first half that fails.

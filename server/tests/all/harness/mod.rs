@@ -35,6 +35,9 @@ pub use self::service::Service;
 
 pub const POLICY: &str = include_str!("policy.toml");
 pub const UPSTREAM_POLICY: &str = include_str!("upstream.toml");
+/// More of a policy: a validator rejects any refund that is `doubtful`, and may be overruled.
+pub const DOUBT: &str = "[validators.doubt]\nrequire = '!has(args.doubtful)'\nfeedback = 'No'\n\
+    [[routes]]\nname = 'doubt'\ntools = ['refund']\ncontrol = 'approve'\nvalidators = ['doubt']\noverrule = true";
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -146,12 +149,17 @@ impl TestGate {
 
     /// Hands the address and the data to the real binary, until the result is dropped.
     pub async fn hand_to_process(&mut self) -> Serving {
-        self.stop().await;
-        self.socket = None;
+        self.vacate().await;
         Program::at(self.folder.path()).serve()
     }
 
-    fn config(&self) -> Config {
+    /// Stops the gate, and frees its address.
+    pub async fn vacate(&mut self) {
+        self.stop().await;
+        self.socket = None;
+    }
+
+    pub fn config(&self) -> Config {
         Config::load(&self.folder.path().join("countersign.toml")).unwrap()
     }
 
@@ -178,6 +186,10 @@ impl TestGate {
     pub fn key(&self) -> GateKey {
         let config = self.config();
         countersign::data_folder::prepare(&config.data, &config.database().unwrap()).unwrap().0
+    }
+
+    pub fn turn_back(&self, by: Duration) {
+        self.time.fetch_sub(by.as_millis() as i64, Ordering::Relaxed);
     }
 
     pub fn advance(&self, by: Duration) {
@@ -326,6 +338,11 @@ pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     panic!("it never came to hold");
+}
+
+/// A port for a process that this test is about to start.
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// An address of this test's own, at which nothing listens.

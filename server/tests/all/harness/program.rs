@@ -9,6 +9,8 @@ use std::process::{Child, Command, Stdio};
 pub struct Program {
     folder: PathBuf,
     env: Vec<(&'static str, OsString)>,
+    /// A shell's commands, which run first.
+    pub limits: &'static str,
 }
 
 pub struct Ran {
@@ -18,11 +20,11 @@ pub struct Ran {
 }
 
 /// Killed, with no chance to tidy up, when dropped.
-pub struct Serving(Child);
+pub struct Serving(pub Child);
 
 impl Program {
     pub fn at(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), env: Vec::new() }.at_home(folder)
+        Self { folder: folder.to_owned(), env: Vec::new(), limits: "" }.at_home(folder)
     }
 
     pub fn at_home(mut self, home: &Path) -> Self {
@@ -36,7 +38,10 @@ impl Program {
     }
 
     fn spawn(&self, arguments: &str) -> Child {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_countersign"));
+        let program =
+            std::env::var("COUNTERSIGN").unwrap_or(env!("CARGO_BIN_EXE_countersign").to_owned());
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("{} exec \"$0\" \"$@\"", self.limits), &program]);
         // Nothing of the user's own agents or settings may be reached.
         command
             .env_clear()
@@ -62,15 +67,21 @@ impl Program {
 
     /// Returns once the gate listens.
     pub fn serve(&self) -> Serving {
-        let mut serving = Serving(self.spawn("serve"));
+        self.start("serve")
+    }
+
+    pub fn start(&self, arguments: &str) -> Serving {
+        let mut serving = Serving(self.spawn(arguments));
         let mut lines =
-            BufReader::new(serving.0.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
+            BufReader::new(serving.0.stderr.take().unwrap()).lines().map_while(Result::ok);
         let mut said = Vec::new();
         let listens = lines.any(|line| {
             said.push(line.clone());
             line.contains("listening on")
         });
         assert!(listens, "{said:?}");
+        // A full pipe would stop it.
+        std::thread::spawn(move || lines.count());
         serving
     }
 }

@@ -56,7 +56,7 @@ async fn serve(
         let mut shop = shop.lock().unwrap();
         let response = shop.answer(method.as_str(), uri.path(), &headers, &body);
         shop.requests.push((format!("{method} {uri}"), headers, body));
-        (response, shop.hangs && method != Method::GET)
+        (response, (shop.hangs && method != Method::GET) || uri.path() == "/judge/silent")
     };
     if hangs { std::future::pending().await } else { response }
 }
@@ -96,6 +96,20 @@ impl Shop {
                 (StatusCode::TEMPORARY_REDIRECT, [("location", "/api/refunds")]).into_response()
             }
             ("POST", ["", "hooks", _]) if !self.is_down => StatusCode::OK.into_response(),
+            // As a validator, it answers with whatever it is sent as `say`, or as a step's conclusion.
+            ("POST", ["", "judge", _]) => body["args"]["say"]
+                .as_str()
+                .or(body["step"]["conclusion"].as_str())
+                .unwrap_or(r#"{"verdict":"pass"}"#)
+                .to_owned()
+                .into_response(),
+            ("POST", ["", "v1", "chat", "completions"]) => {
+                let question: Value =
+                    serde_json::from_str(body["messages"][1]["content"].as_str().unwrap()).unwrap();
+                json!({ "choices": [{ "message": { "content": question["args"]["say"] } }] })
+                    .to_string()
+                    .into_response()
+            }
             (_, ["", "api", "broken"]) => StatusCode::BAD_GATEWAY.into_response(),
             (_, ["", "api", "echo"]) => {
                 json!(format!("{headers:?}")).to_string().replace('-', "\\u002d").into_response()

@@ -59,32 +59,46 @@ fn of_member(table: &dyn TableLike, key: &str) -> String {
     around(key.leaf_decor()) + &inside(item) + &own.map(around).unwrap_or_default()
 }
 
-/// Keeps the items that stay as they are written. Returns the comments of those that go.
-fn rewrite(array: &mut Array, wanted: &Array) -> String {
-    let is_in = |array: &Array, item: &Value| array.iter().any(|it| it.as_str() == item.as_str());
-    let lost = array.iter().filter(|it| !is_in(wanted, it)).map(|it| around(it.decor())).collect();
-    let indent = array
-        .iter()
+/// Keeps the items that `stays` picks, each with its own comments, and adds `more`. Returns the comments of those that go.
+fn rewrite(array: &mut Array, stays: impl Fn(usize, &Value) -> bool, more: Vec<Value>) -> String {
+    let text =
+        |raw: Option<&RawString>| raw.and_then(RawString::as_str).unwrap_or_default().to_owned();
+    let befores =
+        array.iter().map(|it| text(it.decor().prefix())).chain([text(Some(array.trailing()))]);
+    let afters =
+        [String::new()].into_iter().chain(array.iter().map(|it| text(it.decor().suffix())));
+    // Of what lies between two items, the first line is beside the one, and the rest is above the other.
+    let split = |(after, before): (String, String)| {
+        let mut beside = after + &before;
+        let above = beside.split_off(beside.find('\n').unwrap_or(0));
+        (beside, above)
+    };
+    let (mut besides, mut aboves): (Vec<_>, Vec<_>) = afters.zip(befores).map(split).unzip();
+    let (mut carried, closing, mut lost) =
+        (besides.remove(0), aboves.pop().unwrap_or_default(), String::new());
+    let indent = aboves
         .last()
-        .and_then(|it| Some(format!("\n{}", it.decor().prefix()?.as_str()?.rsplit_once('\n')?.1)));
-    array.retain(|it| is_in(wanted, it));
-    for new in wanted {
-        if !is_in(array, new) {
-            // The comment after the last item stays on its line.
-            let comment = comments([Some(array.trailing())]);
-            let mut prefix = indent.clone().unwrap_or(" ".to_owned());
-            if !comment.is_empty() {
-                prefix = format!(" {}{}", comment.trim_end(), indent.as_deref().unwrap_or("\n"));
-                array.set_trailing("\n");
-            }
-            array.push_formatted(new.clone().decorated(prefix, ""));
+        .and_then(|it| it.rsplit_once('\n'))
+        .map_or(" ".to_owned(), |it| format!("\n{}", it.1));
+    let old = Vec::from_iter(array.iter().cloned().zip(aboves).zip(besides).enumerate());
+    let new = more.into_iter().map(|item| (None, ((item, indent.clone()), String::new())));
+    let joined = |beside: &str, above: &str| {
+        [beside, if beside.is_empty() || above.starts_with('\n') { "" } else { "\n" }, above]
+            .concat()
+    };
+    array.clear();
+    for (place, ((item, above), beside)) in
+        old.into_iter().map(|(place, it)| (Some(place), it)).chain(new)
+    {
+        if place.is_none_or(|place| stays(place, &item)) {
+            let prefix = Some(joined(&std::mem::replace(&mut carried, beside), &above))
+                .filter(|it| !(array.is_empty() && it == " "));
+            array.push_formatted(item.decorated(prefix.unwrap_or_default(), ""));
+        } else {
+            lost += &comments([Some(&above.into()), Some(&beside.into())]);
         }
     }
-    if let Some(first) =
-        array.get_mut(0).filter(|it| it.decor().prefix().and_then(RawString::as_str) == Some(" "))
-    {
-        first.decor_mut().set_prefix("");
-    }
+    array.set_trailing(joined(&carried, &closing));
     lost
 }
 
@@ -157,7 +171,11 @@ impl Draft {
             (_, None) => drop(table.remove(key)),
             (None, Some(new)) => drop(table.insert(key, new.into())),
             (Some(Item::Value(Value::Array(old))), Some(Value::Array(new))) => {
-                lost = rewrite(old, &new)
+                let is_in = |array: &Array, item: &Value| {
+                    array.iter().any(|it| it.as_str() == item.as_str())
+                };
+                let more = new.iter().filter(|it| !is_in(old, it)).cloned().collect();
+                lost = rewrite(old, |_, item| is_in(&new, item), more);
             }
             (Some(old), Some(mut new)) => {
                 lost =
@@ -165,6 +183,13 @@ impl Draft {
                 old.as_value().inspect(|old| *new.decor_mut() = old.decor().clone());
                 *old = new.into();
             }
+        }
+        // A dotted table is written only as its keys.
+        if let Some(table) =
+            self.item(section, name).and_then(Item::as_table_mut).filter(|it| it.is_empty())
+        {
+            table.set_implicit(false);
+            table.set_dotted(false);
         }
         self.keep((section, name), &lost);
         Ok(())
@@ -208,11 +233,12 @@ impl Draft {
             Some(_) => {
                 let (all, number) = (
                     self.document.get_mut(section),
-                    name.split_once(':').and_then(|it| it.0.parse().ok()),
+                    name.split_once(':').and_then(|it| it.0.parse::<usize>().ok()),
                 );
                 match (all, number.filter(|_| section == "routes")) {
                     (Some(Item::Value(Value::Array(all))), Some(number)) => {
-                        drop(all.remove(number))
+                        let lost = rewrite(all, |place, _| place != number, Vec::new());
+                        self.keep((section, ""), &lost);
                     }
                     (all, _) => {
                         let all = all.and_then(Item::as_table_like_mut);

@@ -109,10 +109,13 @@ impl Pattern {
 
     /// Some resource that this pattern is about, with its wildcards taken as names.
     pub fn example(&self, root: &Location) -> Option<Touch> {
-        let text = self.source.split_once(':')?.1;
-        match self.kind {
+        Self::example_of(self.kind, self.source.split_once(':')?.1, root)
+    }
+
+    pub fn example_of(kind: Kind, text: &str, root: &Location) -> Option<Touch> {
+        match kind {
             Kind::Path => root.touches(text, Access::Read, Reach::Itself).ok()?.pop(),
-            Kind::Name | Kind::Table => Some(Touch::new(self.kind, text.to_owned(), Access::Read)),
+            Kind::Name | Kind::Table => Some(Touch::new(kind, text.to_owned(), Access::Read)),
             Kind::Url => url::touches(text, Access::Read).ok()?.pop(),
             Kind::Command => None,
         }

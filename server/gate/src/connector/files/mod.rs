@@ -72,6 +72,10 @@ impl Connector for Files {
         Ok(plan)
     }
 
+    async fn ping(&self) -> Result<(), Fault> {
+        block_in_place(|| self.0.resolve(".", root::Leaf::Follow)).map(drop)
+    }
+
     async fn reconcile(&self, past: &Past<'_>) -> Option<bool> {
         let (before, after) = (&past.action.envelope().versions, past.leaves().ok()?);
         let now = block_in_place(|| self.versions(after.keys()));

@@ -104,7 +104,7 @@ impl Located {
         self,
         preview: countersign_types::Preview,
         left: &str,
-        change: impl FnOnce(&Root, &Real, &str) -> Outcome + Send + 'static,
+        change: impl FnOnce(&Root, &Real, &str) -> Outcome + Send + Sync + 'static,
     ) -> Plan {
         let Self { root, path, mut snapshot, .. } = self;
         let version = snapshot.version();

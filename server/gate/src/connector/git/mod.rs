@@ -164,6 +164,10 @@ impl Connector for Git {
         self.plan(order, Update { name, old: new, new: old }, true).await
     }
 
+    async fn ping(&self) -> Result<(), Fault> {
+        self.0.fetch_remote("refs/heads/main").await.map(drop)
+    }
+
     async fn reconcile(&self, past: &Past<'_>) -> Option<bool> {
         let Update { name, old, new } = past.recipe().ok()?;
         let now = self.0.fetch_remote(&name).await.ok()?;

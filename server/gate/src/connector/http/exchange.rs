@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::HttpSettings;
-use crate::connector::Outcome;
+use crate::connector::{Fault, Outcome};
 use crate::secrets::{redact, root_cause};
 use crate::web;
 
@@ -60,6 +60,20 @@ impl Service {
         let query: Vec<_> = own_query.into_iter().chain(url.query().map(str::to_owned)).collect();
         url.set_query(Some(query.join("&").as_str()).filter(|query| !query.is_empty()));
         Some(url)
+    }
+
+    /// Only connects, since no request is known to be harmless.
+    pub async fn reach(&self) -> Result<(), Fault> {
+        let url = self.url("").ok_or_else(|| Fault::failed("its `url` cannot be read"))?;
+        let address = format!(
+            "{}:{}",
+            url.host_str().unwrap_or_default(),
+            url.port_or_known_default().unwrap_or_default()
+        );
+        let connected =
+            tokio::time::timeout(self.settings.timeout, tokio::net::TcpStream::connect(address))
+                .await;
+        connected.map_err(Fault::failed)?.map(drop).map_err(Fault::failed)
     }
 
     /// The URL, less what may be secret in the connector's part of it.

@@ -231,6 +231,10 @@ impl Connector for Http {
     }
 
     /// A service with no record of it may simply not have one yet, or keep none of failures.
+    async fn ping(&self) -> Result<(), Fault> {
+        self.service.reach().await
+    }
+
     async fn reconcile(&self, past: &Past<'_>) -> Option<bool> {
         let envelope = past.action.envelope();
         let record = self

@@ -143,6 +143,10 @@ impl Connector for Mcp {
         restoring::plan(WholeDisk, past.recipe()?, past).await
     }
 
+    async fn ping(&self) -> Result<(), Fault> {
+        self.list().await.map(drop).map_err(Fault::Failed)
+    }
+
     async fn reconcile(&self, _: &Past<'_>) -> Option<bool> {
         None
     }

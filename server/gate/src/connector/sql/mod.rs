@@ -222,6 +222,10 @@ impl Connector for Sql {
         self.plan(order, script, Some(trial))
     }
 
+    async fn ping(&self) -> Result<(), Fault> {
+        self.database.query("SELECT 1".to_owned()).await.map(drop)
+    }
+
     async fn reconcile(&self, past: &Past<'_>) -> Option<bool> {
         // Nothing is committed until this is recorded, and that is refused once an action is `unknown`.
         let Some(trace) = past.action.latest(|detail| detail.trace.as_ref()) else {

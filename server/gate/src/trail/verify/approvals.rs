@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::trail::line::GRANTS;
 use countersign_core::action::Action;
+use countersign_core::grant::Grant;
 use countersign_core::hash::sha256;
 use countersign_core::log::{Entry, rfc3339};
 use countersign_core::quota;
+use countersign_store::Places;
 use countersign_types::view::Person;
 use countersign_types::{ActionId, Digest, PasskeyState, PersonId, Status};
 use serde::Deserialize;
@@ -25,8 +28,10 @@ pub(super) struct Approvals {
     passkey_states: HashMap<Digest, History<PasskeyState>>,
     /// The entries so far of the actions that wait.
     waiting: HashMap<ActionId, Vec<Entry>>,
-    /// How many payloads the log says that it has erased.
-    pub erasures: u64,
+    /// The approvals that made grants, each with its signers.
+    grants: HashMap<ActionId, String>,
+    /// The entries that the log says it has erased.
+    pub erasures: Places,
 }
 
 #[derive(Deserialize)]
@@ -39,7 +44,7 @@ struct AboutPerson {
 
 #[derive(Deserialize)]
 struct Erasure {
-    entries: u64,
+    indexes: Vec<u64>,
 }
 
 pub(super) fn name(action: &Action) -> String {
@@ -68,6 +73,30 @@ impl Approvals {
             (Some((id, 0)), Some(Status::NeedsApproval)) => {
                 drop(self.waiting.insert(id, vec![entry]))
             }
+            (Some((_, 0)), _)
+                if entry.payload.contains(r#""is_reviewer":true"#)
+                    || entry.payload.contains(GRANTS) =>
+            {
+                let action = Action::replay([&entry]).map_err(|altered| altered.to_string())?;
+                for grant in &action.last().detail.grants {
+                    let whose = self.grants.get(grant).map_or(
+                        "whose approval is not here, and so is not proved".to_owned(),
+                        |names| format!("by {names}"),
+                    );
+                    tell(format!(
+                        "{} {} ran under the grant of action {grant}, {whose}",
+                        rfc3339(entry.at),
+                        name(&action)
+                    ));
+                }
+                action.reviewers().for_each(|it| {
+                    tell(format!(
+                        "{} {it}, and no person, approved {}",
+                        rfc3339(entry.at),
+                        name(&action)
+                    ))
+                });
+            }
             (Some((id, _)), Some(status)) => {
                 let Some(mut entries) = self.waiting.remove(&id) else { return Ok(()) };
                 entries.push(entry);
@@ -80,10 +109,9 @@ impl Approvals {
                     _ => {}
                 }
             }
-            _ if entry.kind == ERASED => {
-                self.erasures +=
-                    serde_json::from_str::<Erasure>(&entry.payload).map_err(unreadable)?.entries
-            }
+            _ if entry.kind == ERASED => self.erasures.extend(
+                serde_json::from_str::<Erasure>(&entry.payload).map_err(unreadable)?.indexes,
+            ),
             _ if entry.kind.starts_with("person.") => {
                 let AboutPerson { person, passkey, passkeys } =
                     serde_json::from_str(&entry.payload).map_err(unreadable)?;
@@ -99,7 +127,7 @@ impl Approvals {
     }
 
     /// Each signature must hold, and those whose signers had the authority at `index` must be enough.
-    fn approval(&self, index: u64, entries: &[Entry]) -> Result<String, String> {
+    fn approval(&mut self, index: u64, entries: &[Entry]) -> Result<String, String> {
         let action = Action::replay(entries).map_err(|altered| altered.to_string())?;
         let (mut signers, mut words) = (Vec::new(), Vec::new());
         for signature in action.signatures() {
@@ -132,11 +160,14 @@ impl Approvals {
                 views::needs(&action)
             ));
         }
+        self.grants.extend(Grant::of(&action).map(|_| (action.id(), words.join(" and "))));
         Ok(format!(
             "{} {} approved {}",
             rfc3339(action.last().at),
             words.join(" and "),
             name(&action)
-        ))
+        ) + &views::overruled(&action)
+            .map(|it| format!(", overruling {it}"))
+            .unwrap_or_default())
     }
 }

@@ -9,6 +9,7 @@ use countersign_core::checkpoint::{Checkpoint, Verifier};
 use countersign_core::hash::sha256;
 use countersign_core::log::Entry;
 use countersign_core::tree::{self, Tree};
+use countersign_store::Places;
 use countersign_types::{Digest, Tenant};
 use sha2::{Digest as _, Sha256};
 
@@ -60,7 +61,7 @@ struct Export {
     tree: Tree,
     lines: Sha256,
     approvals: Approvals,
-    erased: u64,
+    erased: Places,
     /// The first entry that is not where a whole log would have it, and its index.
     misplaced: Option<(u64, u64)>,
     /// The root when it had as many entries as the earlier checkpoint.
@@ -85,6 +86,9 @@ impl Reading {
             "it is not a whole entry, checkpoint or receipt, as the gate writes each on one line",
         )?;
         let checkpoint = self.receipt(&receipt, tell)?;
+        if self.verified.as_ref().is_some_and(|it| it.checkpoint.tenant != checkpoint.tenant) {
+            return Err("it is another tenant's than the receipts before it".to_owned());
+        }
         let entries =
             receipt.entries.len() as u64 + self.verified.as_ref().map_or(0, |it| it.entries);
         self.verified =
@@ -100,7 +104,7 @@ impl Reading {
         export.tree.push(entry.leaf(), drop);
         export.lines.update(text);
         export.lines.update("\n");
-        export.erased += u64::from(entry.is_erased());
+        export.erased.extend(entry.is_erased().then_some(index));
         if self.earlier.as_ref().is_some_and(|it| it.size == export.tree.size) {
             export.earlier_root = Some(export.tree.root());
         }
@@ -109,7 +113,7 @@ impl Reading {
 
     fn end(&mut self, note: &str) -> Result<Verified, String> {
         let (checkpoint, export) = (self.key.open(note)?, std::mem::take(&mut self.export));
-        let (entries, erased) = (export.tree.size, export.erased);
+        let (entries, erased) = (export.tree.size, export.erased.len());
         if let Some(selection) = checkpoint.selection {
             if Digest(export.lines.finalize().into()) != selection {
                 return Err("these are not the lines that the checkpoint was signed for".to_owned());
@@ -127,10 +131,9 @@ impl Reading {
             return Err(
                 "the entries do not add up to the checkpoint, so one has been edited".to_owned()
             );
-        } else if erased > export.approvals.erasures {
+        } else if let Some(index) = (export.erased - export.approvals.erasures).min() {
             return Err(format!(
-                "{erased} payloads are missing, and the log tells of erasing only {}",
-                export.approvals.erasures
+                "the payload of entry {index} is missing, and the log does not tell of erasing it"
             ));
         }
         match &self.earlier {

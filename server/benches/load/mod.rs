@@ -1,0 +1,166 @@
+//! The clients that time the gate and its peers. Each stays on loopback, and stops by itself.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::harness::{Agent, Browser, Db, Program, Serving, TestGate};
+
+const RUN_FOR: Duration = Duration::from_secs(8);
+const TRIPS: usize = 500;
+pub const CONNECTIONS: usize = 64;
+pub const RELEASED: &str = r#""execute":true"#;
+pub const ROLES: usize = 50;
+pub const TOOLS: usize = 10;
+
+pub struct Rate {
+    pub count: usize,
+    pub per_second: f64,
+}
+
+/// Each role may read and write `src/**`, and `pay` needs a person.
+pub fn policy(never: &str) -> String {
+    let class = |n: usize| ["read", "reversible_write"][usize::from(n == TOOLS)];
+    let tools = (0..=TOOLS).map(|n| {
+        format!("[tools.tool{n}]\nclass = '{}'\nresources = {{ path = 'path' }}\n", class(n))
+    });
+    let lists = format!(
+        "root = '/w'\ntools = ['tool*', 'pay']\nread = ['path:docs/**']\nwrite = ['path:src/**/*.rs']\nnever = ['path:{never}']"
+    );
+    tools
+        .chain((0..ROLES).map(|n| format!("[roles.role{n}]\n{lists}\n")))
+        .chain(["[tools.pay]\nclass = 'external'\n".to_owned()])
+        .collect()
+}
+
+/// With an agent for each connection.
+pub async fn gate(db: Db) -> (TestGate, Vec<Agent>) {
+    let (gate, mut agents) = (TestGate::with_policy(db, &policy("keys/**")).await, Vec::new());
+    for number in 0..CONNECTIONS {
+        agents
+            .push(gate.agent(&format!("agent{number}"), &format!("role{}", number % ROLES)).await);
+    }
+    (gate, agents)
+}
+
+/// Hands the gate over to the real binary, and times its start.
+pub async fn start(name: &str, gate: &mut TestGate, browser: &Browser) -> Serving {
+    gate.vacate().await;
+    let began = Instant::now();
+    let serving = Program::at(gate.folder.path()).serve();
+    browser.get("/healthz").await.ok();
+    let ready = began.elapsed();
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    println!("{name}: ready in {ready:.0?}, and idle at {} MiB", memory(&serving, "VmRSS"));
+    serving
+}
+
+pub fn post(path: &str, token: &str, body: &str) -> String {
+    format!(
+        "POST {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+pub fn call(token: &str, folder: &str, lane: usize, number: usize) -> String {
+    post(
+        "/v1/actions",
+        token,
+        &format!(
+            r#"{{"tool":"tool{}","args":{{"path":"{folder}/part{lane}/file{}.rs"}}}}"#,
+            number % TOOLS,
+            number % 100
+        ),
+    )
+}
+
+fn report(name: &str, mut times: Vec<Duration>, took: Duration) -> Rate {
+    times.sort_unstable();
+    let (count, per_second) = (times.len(), times.len() as f64 / took.as_secs_f64());
+    println!(
+        "{name:<52} {per_second:>7.0} a second, p50 {:>8.2?}, p99 {:>8.2?}",
+        times[count / 2],
+        times[count * 99 / 100]
+    );
+    Rate { count, per_second }
+}
+
+/// `request` gets the number of the connection, and of the request. Each answer must have `expected`.
+pub async fn hammer(
+    name: &str,
+    (address, connections): (SocketAddr, usize),
+    request: impl Fn(usize, usize) -> String,
+    expected: &str,
+) -> Rate {
+    let until = Instant::now() + RUN_FOR;
+    let lane = async |lane| {
+        let (mut stream, mut times, mut reply) =
+            (TcpStream::connect(address).await.unwrap(), Vec::new(), Vec::new());
+        stream.set_nodelay(true).unwrap();
+        while Instant::now() < until {
+            let (request, sent) = (request(lane, times.len()), Instant::now());
+            stream.write_all(request.as_bytes()).await.unwrap();
+            reply.clear();
+            while !reply.trim_ascii_end().ends_with(b"}") {
+                assert!(stream.read_buf(&mut reply).await.unwrap() > 0, "it hung up");
+            }
+            times.push(sent.elapsed());
+            assert!(
+                str::from_utf8(&reply).unwrap().contains(expected),
+                "{}",
+                String::from_utf8_lossy(&reply)
+            );
+        }
+        times
+    };
+    report(
+        name,
+        tokio::time::timeout(4 * RUN_FOR, join_all((0..connections).map(lane)))
+            .await
+            .unwrap()
+            .concat(),
+        RUN_FOR,
+    )
+}
+
+/// Unlike the tests' own, it keeps its connections.
+pub fn client() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().build().unwrap()
+}
+
+pub async fn in_turn(name: &str, trip: impl AsyncFn(u64)) -> Rate {
+    let (mut times, began) = (Vec::new(), Instant::now());
+    for _ in 0..TRIPS {
+        let sent = Instant::now();
+        trip(rand::random::<u32>().into()).await;
+        times.push(sent.elapsed());
+    }
+    report(name, times, began.elapsed())
+}
+
+/// Propose, approve with a passkey, commit and report.
+pub async fn round_trips(name: &str, agent: &Agent, admin: &mut Browser) -> Rate {
+    let mut agent = agent.clone();
+    (agent.client, admin.client) = (client(), client());
+    let trip = async |number| {
+        let action = agent.propose("pay", json!({ "order": number })).await;
+        admin.approve(&action).await.ok();
+        agent.commit_args(&action, json!({ "order": number })).await.is("released");
+        agent.act(&action, "outcome", json!({ "status": "succeeded" })).await.is("succeeded");
+    };
+    in_turn(name, trip).await
+}
+
+/// In MiB. `field` is `VmRSS` for what it has now, or `VmHWM` for its peak.
+pub fn memory(process: &Serving, field: &str) -> u64 {
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap_or_default();
+    let size = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<u64>().ok());
+    size.unwrap_or_default() >> 10
+}

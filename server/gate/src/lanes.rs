@@ -1,0 +1,50 @@
+//! Each agent, with its child runs, has a share of the gate. One that floods it waits behind itself.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use countersign_store::Agent;
+use countersign_types::Tenant;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{Caller, Error, Result};
+
+/// Half of one of the writer's batches, so that the next always has room for others.
+const AT_ONCE: usize = 256;
+const MOST_QUEUED: usize = 16_384;
+/// A request counts once more for each of these in its body.
+const BYTES_PER_REQUEST: usize = 64 << 10;
+
+pub(crate) struct Lane {
+    places: Arc<Semaphore>,
+    queue: Semaphore,
+}
+
+impl Default for Lane {
+    fn default() -> Self {
+        Self { places: Arc::new(Semaphore::new(AT_ONCE)), queue: Semaphore::new(MOST_QUEUED) }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Lanes(Mutex<HashMap<(Tenant, String), Arc<Lane>>>);
+
+impl Lanes {
+    pub fn of(&self, agent: &Agent) -> Arc<Lane> {
+        Arc::clone(self.0.lock().entry((agent.tenant.clone(), agent.name.clone())).or_default())
+    }
+}
+
+impl Caller {
+    /// Waits for room for a request of `bytes`, which is kept until the result is dropped.
+    pub async fn admit(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let _queued = self
+            .lane
+            .queue
+            .try_acquire()
+            .map_err(|_| Error::Flooding("this agent has too many requests under way"))?;
+        let weight = (1 + bytes / BYTES_PER_REQUEST).min(AT_ONCE) as u32;
+        Arc::clone(&self.lane.places).acquire_many_owned(weight).await.map_err(Error::internal)
+    }
+}

@@ -1,0 +1,91 @@
+//! What Prometheus scrapes. No label holds anything that an agent wrote.
+
+use countersign_core::action::Action;
+use countersign_types::Tenant;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use tokio::time::Instant;
+
+use crate::{Error, Gate, Result};
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    steps: Family<Labels<3>, Counter>,
+    waiting: Family<Labels<1>, Gauge>,
+    unsealed: Gauge,
+    proposals: Histogram,
+}
+
+pub(crate) struct Timing<'a>(&'a Histogram, Instant);
+
+impl Metrics {
+    pub fn new() -> Self {
+        let (steps, waiting, unsealed) = Default::default();
+        let (registry, proposals) = (
+            Registry::with_prefix("countersign"),
+            Histogram::new(exponential_buckets(0.00025, 2.0, 18)),
+        );
+        let mut own = Self { registry, steps, waiting, unsealed, proposals };
+        own.registry.register(
+            "steps",
+            "Steps of actions that this gate has logged",
+            own.steps.clone(),
+        );
+        own.registry.register("waiting", "Actions that wait for people", own.waiting.clone());
+        own.registry.register(
+            "unsealed_entries",
+            "Entries that are not yet in a tree",
+            own.unsealed.clone(),
+        );
+        own.registry.register(
+            "proposal_seconds",
+            "From a proposal to its answer",
+            own.proposals.clone(),
+        );
+        own
+    }
+
+    pub fn count(&self, action: &Action) {
+        let reason = action.last().detail.reason.map(|it| it.to_string()).unwrap_or_default();
+        self.steps
+            .get_or_create(&[
+                ("tenant", action.envelope().tenant.to_string()),
+                ("status", action.status().to_string()),
+                ("reason", reason),
+            ])
+            .inc();
+    }
+
+    pub fn set_waiting(&self, tenant: &Tenant, count: u64) {
+        self.waiting.get_or_create(&[("tenant", tenant.to_string())]).set(count.cast_signed());
+    }
+
+    pub fn time_proposal(&self) -> Timing<'_> {
+        Timing(&self.proposals, Instant::now())
+    }
+}
+
+impl Drop for Timing<'_> {
+    fn drop(&mut self) {
+        self.0.observe(self.1.elapsed().as_secs_f64());
+    }
+}
+
+impl Gate {
+    /// As OpenMetrics text.
+    pub async fn metrics(&self) -> Result<String> {
+        let (metrics, mut text) = (
+            self.0.metrics.as_ref().ok_or_else(|| Error::NotFound("metrics are off".to_owned()))?,
+            String::new(),
+        );
+        let sealed = self.store().sequenced_id().await?;
+        metrics.unsealed.set(self.store().latest_id().await? - sealed);
+        encode(&mut text, &metrics.registry).map(|()| text).map_err(Error::internal)
+    }
+}

@@ -1,0 +1,148 @@
+//! Copies a whole database as of one moment, whichever kind either end is.
+
+use countersign_types::Digest;
+use futures_util::TryStreamExt;
+use sqlx::any::{AnyRow, AnyTypeInfoKind};
+use sqlx::{AnyConnection, AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement};
+
+use crate::columns::unreadable;
+use crate::log::ROWS_PER_INSERT;
+use crate::{Result, Store};
+
+/// Each after those that it refers to.
+const TABLES: [&str; 23] = [
+    "tenants",
+    "policies",
+    "freezes",
+    "edits",
+    "alerts",
+    "upstreams",
+    "agents",
+    "run_roots",
+    "people",
+    "passkeys",
+    "actions",
+    "holds",
+    "spends",
+    "grants",
+    "grant_uses",
+    "outbox",
+    "log",
+    "sequencer",
+    "heads",
+    "leaves",
+    "postings",
+    "kept",
+    "items",
+];
+/// Each holds what lets someone in, and may have been used or ended since. None is copied.
+const PASSES: [&str; 3] = ["sessions", "links", "child_runs"];
+
+/// An entry of the log: its id, and its payload's hash.
+pub type Mark = (i64, Digest);
+
+impl Store {
+    /// Replaces all that this holds with what `source` does, in one transaction. Every tenant is then
+    /// frozen, so that no copy can spend an approval a second time.
+    pub async fn copy_from(&self, source: &Self) -> Result<()> {
+        let mut from = source.pool.begin_with(source.dialect.begin_snapshot()).await?;
+        let mut to = self.begin().await?;
+        if let Some(lock) = self.dialect.exclude_all(&[&TABLES[..], &PASSES].concat()) {
+            sqlx::query(lock).execute(&mut *to).await?;
+        }
+        let (epoch, turn): (i64, i64) = sqlx::query_as(
+            "SELECT (SELECT COALESCE(MAX(epoch), 0) FROM tenants), turn FROM sequencer",
+        )
+        .fetch_one(&mut *to)
+        .await?;
+        for table in PASSES.iter().chain(TABLES.iter().rev()) {
+            sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut *to).await?;
+        }
+        for table in TABLES {
+            let select = || AssertSqlSafe(format!("SELECT * FROM {table}")).into_sql_str();
+            let kinds: Vec<_> = (&mut *to)
+                .prepare(select())
+                .await?
+                .columns()
+                .iter()
+                .map(|it| it.type_info().kind())
+                .collect();
+            let mut chunks = sqlx::query(select()).fetch(&mut *from).try_chunks(ROWS_PER_INSERT);
+            while let Some(rows) = chunks.try_next().await.map_err(|stopped| stopped.1)? {
+                self.insert_copies(&mut to, table, &kinds, &rows).await?;
+            }
+        }
+        // A gate that is running must find all that it has cached out of date.
+        sqlx::query("UPDATE tenants SET epoch = epoch + $1 + 1")
+            .bind(epoch)
+            .execute(&mut *to)
+            .await?;
+        sqlx::query("UPDATE sequencer SET turn = turn + $1 + 1")
+            .bind(turn)
+            .execute(&mut *to)
+            .await?;
+        let freeze = "INSERT INTO freezes (tenant, target) SELECT tenant, 'everything' FROM tenants WHERE TRUE ON CONFLICT DO NOTHING";
+        for statement in [freeze].into_iter().chain(self.dialect.resume_ids()) {
+            sqlx::query(statement).execute(&mut *to).await?;
+        }
+        to.commit().await?;
+        self.drop_old_pages().await
+    }
+
+    async fn insert_copies(
+        &self,
+        db: &mut AnyConnection,
+        table: &str,
+        kinds: &[AnyTypeInfoKind],
+        rows: &[AnyRow],
+    ) -> Result<()> {
+        let mut query = sqlx::query(self.dialect.with_rows(
+            &format!("INSERT INTO {table} VALUES {{rows}}"),
+            rows.len(),
+            kinds.len(),
+        ));
+        for row in rows {
+            for (column, kind) in kinds.iter().enumerate() {
+                query = match kind {
+                    AnyTypeInfoKind::Text => query.bind(row.try_get::<Option<&str>, _>(column)?),
+                    AnyTypeInfoKind::Blob => query.bind(row.try_get::<Option<&[u8]>, _>(column)?),
+                    _ => query.bind(row.try_get::<Option<i64>, _>(column)?),
+                };
+            }
+        }
+        Ok(query.execute(db).await.map(drop)?)
+    }
+
+    pub async fn end_passes(&self) -> Result<()> {
+        for table in PASSES {
+            sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&self.pool).await?;
+        }
+        Ok(())
+    }
+
+    /// The log's latest entry, and whether the log still has `earlier`. `None` if it is empty.
+    pub async fn latest_mark(&self, (id, hash): Mark) -> Result<Option<(Mark, bool)>> {
+        let select = "SELECT id, payload_hash, (SELECT COUNT(*) FROM log WHERE id = $1 AND payload_hash = $2) FROM log ORDER BY id DESC LIMIT 1";
+        let row: Option<(i64, Vec<u8>, i64)> = sqlx::query_as(select)
+            .bind(id)
+            .bind(hash.0.as_slice())
+            .fetch_optional(&self.pool)
+            .await?;
+        row.map(|(id, hash, kept)| {
+            Ok(((id, Digest(hash.try_into().map_err(|_| unreadable("payload_hash"))?)), kept == 1))
+        })
+        .transpose()
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn every_table_is_accounted_for() {
+    let schema: String = crate::connect::MIGRATIONS.iter().map(|(_, sql)| *sql).collect();
+    let mut made: Vec<_> =
+        schema.split("CREATE TABLE ").skip(1).filter_map(|it| it.split(' ').next()).collect();
+    let mut listed = [&TABLES[..], &PASSES].concat();
+    made.sort_unstable();
+    listed.sort_unstable();
+    assert_eq!(made, listed);
+}

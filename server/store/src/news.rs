@@ -1,0 +1,59 @@
+//! Gates that share a PostgreSQL tell each other of the steps that someone may be waiting for.
+//!
+//! It only saves time. Whoever waits also looks again now and then.
+
+use countersign_core::json;
+use countersign_types::{ActionId, Tenant};
+use sqlx::AnyConnection;
+use sqlx::postgres::PgListener;
+
+use crate::actions::ActionWrite;
+use crate::dialect::Dialect;
+use crate::{Result, Store};
+
+/// A notification has at most 8,000 bytes.
+const PER_NOTIFICATION: usize = 100;
+
+/// Steps of these actions have been logged, and whether people are asked about any of them.
+pub type Steps = (Tenant, Vec<ActionId>, bool);
+
+pub struct News(PgListener);
+
+pub(crate) async fn tell(
+    db: &mut AnyConnection,
+    dialect: Dialect,
+    writes: &[&ActionWrite],
+) -> Result<()> {
+    let Some(notify) = dialect.notify() else { return Ok(()) };
+    let awaited: Vec<_> = writes.iter().filter(|it| it.is_awaited).collect();
+    for some in awaited
+        .chunk_by(|a, b| a.entry.tenant == b.entry.tenant)
+        .flat_map(|own| own.chunks(PER_NOTIFICATION))
+    {
+        let Some(tenant) = some.first().map(|it| it.entry.tenant.clone()) else { continue };
+        let steps: Steps =
+            (tenant, some.iter().map(|it| it.id).collect(), some.iter().any(|it| it.is_for_people));
+        sqlx::query(notify).bind(json::text(&steps).get()).execute(&mut *db).await?;
+    }
+    Ok(())
+}
+
+impl Store {
+    /// `None` where no other gate can share the database.
+    pub async fn news(&self) -> Result<Option<News>> {
+        if self.dialect.notify().is_none() {
+            return Ok(None);
+        }
+        let mut listener =
+            PgListener::connect(self.pool.connect_options().database_url.as_str()).await?;
+        listener.listen("countersign").await?;
+        Ok(Some(News(listener)))
+    }
+}
+
+impl News {
+    /// `None` where some may have been missed.
+    pub async fn next(&mut self) -> Result<Option<Steps>> {
+        Ok(self.0.try_recv().await?.and_then(|it| serde_json::from_str(it.payload()).ok()))
+    }
+}

@@ -1,0 +1,147 @@
+//! A full disk, a database that is cut off, a clock that jumps, and clients that stall.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
+
+use crate::harness::{DAY, Db, MINUTE, Program, TestGate};
+
+on_both_databases!(a_clock_that_jumps_revives_nothing);
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_disk_permits_nothing_and_loses_nothing() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let agent = gate.agent("bot", "coder").await;
+    gate.vacate().await;
+    gate.execute("PRAGMA wal_checkpoint(TRUNCATE)").await;
+    let mut program = Program::at(gate.folder.path());
+    program.limits = "trap '' XFSZ; ulimit -f 2000;";
+    let serving = program.serve();
+    let (mut answered, mut refused) = (Vec::new(), 0);
+    for number in 0..200 {
+        let reply = agent.write(&number.to_string(), &"x".repeat(20_000)).await;
+        refused += u32::from(reply.code == 503);
+        assert!(reply.code == 200 || !gate.path(&number.to_string()).exists(), "{}", reply.text);
+        answered.extend((reply.code == 200).then_some(reply));
+        if refused == 5 {
+            break;
+        }
+    }
+    assert!(refused == 5 && !answered.is_empty());
+    drop(serving);
+    gate.restart().await;
+    for reply in answered {
+        assert!(
+            agent.look(&reply).await.ok()["status"] == reply["status"]
+                || reply["status"] == "running"
+        );
+    }
+    agent.write("after", "x").await.is("succeeded");
+    gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+}
+
+/// Stands before PostgreSQL. Once armed, it cuts the connection that next logs a release, just before or just after its COMMIT.
+async fn cutter(socket: String, is_saved: bool) -> (u16, Arc<AtomicBool>) {
+    let (listener, armed) =
+        (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicBool::new(false)));
+    let (port, flag) = (listener.local_addr().unwrap().port(), Arc::clone(&armed));
+    let relay = move |mut client: TcpStream, mut server: UnixStream, armed: Arc<AtomicBool>| async move {
+        let (mut sent, mut answer, mut is_doomed) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+        loop {
+            tokio::select! {
+                size = client.read(&mut sent) => {
+                    let sent = &sent[..size.ok().filter(|size| *size > 0)?];
+                    let has = |words: &[u8]| sent.windows(words.len()).any(|it| it == words);
+                    is_doomed |= has(b"action.released") && armed.swap(false, Ordering::Relaxed);
+                    let is_cut = is_doomed && has(b"COMMIT");
+                    server.write_all(if is_cut && !is_saved { &[] } else { sent }).await.ok()?;
+                    if is_cut {
+                        return is_saved.then_some(server.read(&mut answer))?.await.ok();
+                    }
+                }
+                size = server.read(&mut answer) => client.write_all(&answer[..size.ok().filter(|size| *size > 0)?]).await.ok()?,
+            }
+        }
+    };
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            client.set_nodelay(true).unwrap();
+            tokio::spawn(relay(
+                client,
+                UnixStream::connect(&socket).await.unwrap(),
+                Arc::clone(&flag),
+            ));
+        }
+    });
+    (port, armed)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_commit_that_is_cut_off_releases_nothing_whether_or_not_it_was_saved() {
+    for is_saved in [false, true] {
+        let mut gate = TestGate::start(Db::Postgres).await;
+        let path = gate.folder.path().join("countersign.toml");
+        let config = std::fs::read_to_string(&path).unwrap();
+        let folder = config.split("?host=").nth(1).unwrap().split('&').next().unwrap();
+        let (port, armed) = cutter(format!("{folder}/.s.PGSQL.5432"), is_saved).await;
+        std::fs::write(
+            &path,
+            config.replace(
+                &format!("localhost/postgres?host={folder}"),
+                &format!("127.0.0.1:{port}/postgres?sslmode=disable"),
+            ),
+        )
+        .unwrap();
+        gate.restart().await;
+        let (agent, admin) = gate.coder_and_admin().await;
+        let mail = agent.email("a").await;
+        admin.approve(&mail).await.ok();
+
+        armed.store(true, Ordering::Relaxed);
+        agent.commit_email(&mail, "a").await.says(503, "permits nothing");
+        assert_eq!(agent.commit_email(&mail, "a").await.is("released")["execute"], !is_saved);
+        assert_eq!(gate.log().await, ["needs_approval", "approved", "released"]);
+    }
+}
+
+async fn a_clock_that_jumps_revives_nothing(db: Db) {
+    let mut gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let (signed, unread) = (agent.email("a").await, agent.email("b").await);
+    admin.approve(&signed).await.ok();
+    admin.approve(&unread).await.ok();
+    gate.advance(11 * MINUTE);
+    agent.commit_email(&signed, "a").await.refused("expired", "expired");
+    gate.turn_back(DAY);
+    gate.restart().await;
+    agent.commit_email(&unread, "b").await.refused("expired", "expired");
+
+    let later = agent.email("c").await;
+    admin.approve(&later).await.ok();
+    agent.commit_email(&later, "c").await.is("released");
+    gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clients_that_stall_hold_up_no_other() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (slow, agent) = (gate.agent("slow", "coder").await, gate.agent("bot", "coder").await);
+    let head = format!(
+        "POST /v1/actions HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {}\r\ncontent-length: 8000000\r\n",
+        slow.token
+    );
+    let mut stalled = Vec::new();
+    for number in 0..100 {
+        let mut stream = TcpStream::connect(gate.config().listen).await.unwrap();
+        stream.write_all([&head, ["", "\r\n{"][number % 2]].concat().as_bytes()).await.unwrap();
+        stalled.push(stream);
+    }
+    agent.write("a", "x").await.is("succeeded");
+    let large =
+        agent.request(reqwest::Method::GET, "/v1/manifest").header("x-long", "a".repeat(70_000));
+    assert!(!large.send().await.is_ok_and(|it| it.status() != 431));
+    agent.propose("repo_read", json!({ "path": "a" })).await.is("succeeded");
+}

@@ -1,0 +1,206 @@
+//! Backups, keys, metrics, shutdown and several gates.
+
+use std::fs;
+use std::time::Duration;
+
+use reqwest::Method;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::harness::{
+    Agent, Browser, Db, POLICY, Program, Reply, Service, TestGate, default_tenant, free_port, until,
+};
+
+on_both_databases!(
+    nothing_from_before_a_restore_can_be_spent_again,
+    a_backup_moves_to_the_other_database,
+    an_agent_that_floods_buries_no_other
+);
+
+/// An approval that is yet to be spent, and a grant.
+async fn signed(gate: &TestGate) -> (Agent, Browser, Reply) {
+    let (agent, admin) = gate.coder_and_admin().await;
+    let mail = agent.email("a").await;
+    admin.approve(&mail).await.ok();
+    admin.grant(&under_grant(&agent, "first").await, "run").await.ok();
+    (agent, admin, mail)
+}
+
+async fn under_grant(agent: &Agent, name: &str) -> Reply {
+    agent
+        .in_run("r", "repo_write", json!({ "path": format!("guarded/{name}"), "content": "x" }))
+        .await
+}
+
+async fn check_void(agent: &Agent, admin: &Browser, mail: &Reply) {
+    assert_eq!(agent.commit_email(mail, "a").await["execute"], false);
+    agent.write("a", "x").await.is("denied").because("frozen");
+    assert_eq!(admin.get("/").await.code, 303);
+    admin.sign_in().await.ok();
+    admin.direct(json!({ "thaw": "tenant" })).await.ok();
+    agent.commit_email(mail, "a").await.refused("stale", "frozen");
+    under_grant(agent, "third").await.is("needs_approval");
+    agent.write("a", "x").await.is("succeeded");
+}
+
+async fn nothing_from_before_a_restore_can_be_spent_again(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin, mail) = signed(&gate).await;
+    gate.run("backup yesterday").ok();
+    gate.run("backup yesterday").fails_saying(&["exists already"]);
+    agent.commit_email(&mail, "a").await.is("released");
+    let later = under_grant(&agent, "second").await.is("succeeded");
+
+    gate.run("restore repo").fails_saying(&["not a folder that `countersign backup` made"]);
+    let said = gate.run("restore yesterday").ok().stderr;
+    assert_eq!(agent.look(&later).await.code, 404);
+    check_void(&agent, &admin, &mail).await;
+    gate.verify(&gate.run("audit export").ok().stdout, "").prints(&[mail.id()]);
+
+    // What the restore replaced is not lost.
+    gate.run(&format!(
+        "restore {}",
+        said.split("backup in ").nth(1).unwrap().split(".\n").next().unwrap()
+    ))
+    .ok();
+    agent.look(&later).await.is("succeeded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_database_that_is_put_back_by_hand_starts_frozen() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin, mail) = signed(&gate).await;
+    let (copy, data) = (gate.folder.path().join("copy.db"), gate.folder.path().join("data"));
+    gate.execute(&format!("VACUUM INTO '{}'", copy.display())).await;
+    let serving = gate.hand_to_process().await;
+    agent.commit_email(&mail, "a").await.is("released");
+    drop(serving);
+    fs::rename(copy, data.join("countersign.db")).unwrap();
+    ["wal", "shm"]
+        .into_iter()
+        .for_each(|ending| drop(fs::remove_file(data.join(format!("countersign.db-{ending}")))));
+    let _serving = Program::at(gate.folder.path()).serve();
+    check_void(&agent, &admin, &mail).await;
+}
+
+async fn a_backup_moves_to_the_other_database(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, _, mail) = signed(&gate).await;
+    let folder = gate.folder.path().join("moving");
+    gate.run("backup moving").ok();
+    let mut other = TestGate::start(if db == Db::Sqlite { Db::Postgres } else { Db::Sqlite }).await;
+    let restore = format!("restore {}", folder.display());
+    other.run(&restore).fails_saying(&["another gate's"]);
+    other.vacate().await;
+    other.execute("DELETE FROM log").await;
+    other.run(&restore).ok();
+    other.restart().await;
+    Agent::new(&other.url, &agent.token).look(&mail).await.is("stale");
+    gate.verify(&other.run("audit export").ok().stdout, "").prints(&[mail.id(), "the whole log"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_key_leaves_old_receipts_valid() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let (agent, _, mail) = signed(&gate).await;
+    let (old_key, receipt) =
+        (gate.gate().audit_key(), gate.run(&format!("audit receipt {}", mail.id())).ok().stdout);
+    fs::write(gate.folder.path().join("head"), gate.run("audit checkpoint").ok().stdout).unwrap();
+    let new_key = gate.run("audit rotate-key").ok().stdout;
+    let export = gate.run("audit export").prints(&["key.rotated"]).stdout;
+    gate.verify(&export, "").fails_saying(&["not signed with this key"]);
+    // The gate that has the old key carries on.
+    gate.gate().checkpoint(&default_tenant()).await.unwrap();
+    gate.restart().await;
+    assert!(
+        new_key.trim() == gate.gate().audit_key()
+            && new_key.trim().ends_with(&format!(",{old_key}"))
+    );
+    gate.verify(&receipt, "").ok();
+    gate.verify(&export, "--checkpoint head").ok();
+    agent.commit_email(&mail, "a").await.is("released");
+}
+
+async fn an_agent_that_floods_buries_no_other(db: Db) {
+    let mut gate = TestGate::start(db).await;
+    gate.configure("max_pending = 120");
+    gate.restart().await;
+    let ((flood, admin), other) =
+        (gate.coder_and_admin().await, gate.agent("other", "coder").await);
+    futures_util::future::join_all(
+        (0..120)
+            .map(async |number: u32| flood.email(&number.to_string()).await.is("needs_approval")),
+    )
+    .await;
+    let own = other.email("other").await.is("needs_approval");
+    assert_eq!(admin.queue().await[1]["id"], own["id"]);
+    until(async || flood.email(&gate.gate().now().0.to_string()).await.code == 429).await;
+    flood.email("7").await.is("needs_approval");
+    flood.write("a", "x").await.is("succeeded");
+
+    // With all of its share taken, its next request waits, and another agent's does not.
+    let share =
+        gate.gate().authenticate(&flood.token).await.unwrap().admit(usize::MAX).await.unwrap();
+    let queued = tokio::spawn(async move { flood.write("b", "x").await });
+    other.write("c", "x").await.is("succeeded");
+    assert!(!gate.path("b").exists());
+    drop(share);
+    queued.await.unwrap().is("succeeded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_happens_at_one_gate_holds_at_another() {
+    let mut gate = TestGate::start(Db::Postgres).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let there = Agent::new(&gate.replica().await, &agent.token);
+    let mail = there.email("a").await;
+    // Its patience ends before it would look again by itself.
+    let waiting = tokio::time::timeout(Duration::from_secs(25), there.wait(&mail, 29));
+    let (woken, _) = tokio::join!(waiting, admin.approve(&mail));
+    woken.unwrap().is("approved");
+    gate.run("freeze --connector repo").ok();
+    there.write("a", "x").await.because("frozen");
+    gate.gate().revoke_agent(&default_tenant(), "bot").await.unwrap();
+    assert_eq!(there.commit_email(&mail, "a").await.code, 401);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn metrics_have_a_listener_of_their_own() {
+    let address = format!("127.0.0.1:{}", free_port());
+    let gate = TestGate::with_connectors(Db::Sqlite, POLICY, |_| {
+        format!("[telemetry]\nmetrics = '{address}'")
+    })
+    .await;
+    let agent = gate.agent("bot", "coder").await;
+    agent.write("keys/a", "x").await;
+    agent.email("a").await;
+    let scrape = async || Browser::new(&format!("http://{address}")).get("/metrics").await;
+    until(async || scrape().await.text.contains("countersign_waiting{tenant=\"default\"} 1")).await;
+    scrape().await.says(200, r#"countersign_steps_total{tenant="default",status="denied",reason="forbidden_path"} 1"#).says(200, "countersign_proposal_seconds_count 2");
+    assert_eq!(Reply::to(agent.request(Method::GET, "/metrics")).await.code, 404);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shutdown_answers_what_is_under_way() {
+    let service = Service::start().await;
+    service.shop.lock().unwrap().hangs = true;
+    let shop = format!(
+        "[connectors.shop]\nkind = 'http'\nurl = '{}/api'\ntimeout = '1s'\ntools.pay = {{ method = 'POST', path = '/refunds', schema = {{}} }}",
+        service.url
+    );
+    let mut gate = TestGate::with_connectors(
+        Db::Sqlite,
+        "roles.coder.tools = ['shop_*']\nroutes = [{ name = 'r', control = 'allow' }]",
+        |_| shop,
+    )
+    .await;
+    let agent = gate.agent("bot", "coder").await;
+    gate.vacate().await;
+    let mut serving = Program::at(gate.folder.path()).start("serve --log-json");
+    let stop = async {
+        until(async || !service.writes().is_empty()).await;
+        kill_process(Pid::from_child(&serving.0), Signal::TERM).unwrap();
+    };
+    tokio::join!(agent.propose("shop_pay", json!({})), stop).0.is("unknown");
+    assert!(serving.0.wait().unwrap().success());
+}

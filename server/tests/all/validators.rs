@@ -1,0 +1,390 @@
+//! Validators, step checks, machine reviewers and overrules.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use countersign_types::PersonRole::Approver;
+use ed25519_dalek::{Signature, VerifyingKey};
+use serde_json::{Value, json};
+
+use crate::harness::{Agent, Browser, Db, Guarded, Program, Reply, Service, TestGate, until};
+
+on_both_databases!(an_invariant_sees_each_changed_row, a_person_overrules_a_contested_rejection);
+
+const ROLE: &str = "tools.pay = { class = 'external', secret = ['pin'] }\ntools.note = { class = 'reversible_write' }\n\
+    tools.rotate = { class = 'credential' }\nroles.coder = { tools = ['*'], write = ['path:**'] }\n";
+
+/// `routes` may name `judge`, `second`, `logic`, `mind`, `silent` and `down`.
+async fn start(db: Db, routes: &str) -> (TestGate, Service, Agent, Browser) {
+    let service = Service::start().await;
+    let table = |(name, path, more): (&str, &str, &str)| {
+        format!(
+            "[validators.{name}]\nurl = '{}/{path}'\nheaders.x-key = 'its-own-key'\n{more}\n",
+            service.url
+        )
+    };
+    let tables = [
+        ("judge", "judge/a", "kind = 'http'"),
+        ("second", "judge/silent", "kind = 'http'\ntimeout = '25s'"),
+        ("logic", "judge/b", "kind = 'http'\nchecks = 'steps'"),
+        (
+            "mind",
+            "v1",
+            "kind = 'model'\nmodel = 'small'\ninstructions = 'Be strict.'\nparameters.temperature = 0",
+        ),
+        ("silent", "judge/silent", "kind = 'http'\ntimeout = '50ms'"),
+        ("down", "api/broken", "kind = 'http'"),
+    ];
+    let gate =
+        TestGate::with_connectors(db, &format!("{ROLE}{routes}"), |_| tables.map(table).concat())
+            .await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    (gate, service, agent, admin)
+}
+
+fn saying(verdict: &str, more: Value) -> Value {
+    let mut answer = more;
+    answer["verdict"] = verdict.into();
+    json!({ "say": answer.to_string() })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_service_gets_a_signed_envelope_and_none_of_the_agents_words() {
+    let (gate, service, agent, admin) =
+        start(Db::Sqlite, "routes = [{ name = 'r', control = 'approve', validators = ['judge'] }]")
+            .await;
+    let mut args = saying("pass", json!({ "evidence": { "limit": "within it" } }));
+    args["pin"] = "correct horse".into();
+    let steps = json!([{ "premise": "my thinking", "conclusion": "so" }]);
+    let call = json!({ "tool": "pay", "args": args, "reason": "my thinking", "turn": "my thinking", "preview": { "why": "my thinking" }, "steps": steps });
+    let pay = agent.post("/v1/actions", call.clone()).await.is("needs_approval");
+    assert_eq!(agent.post("/v1/actions", call).await.id(), pay.id());
+    agent.write("a", "new\n").await.is("needs_approval");
+
+    let [(_, headers, asked), (.., write)] = service.writes().try_into().unwrap();
+    assert!(
+        asked["envelope"]["action"] == pay["id"]
+            && !asked.to_string().contains("thinking")
+            && !asked.to_string().contains("horse"),
+        "{asked}"
+    );
+    assert_eq!(write["preview"]["changes"][0]["hunks"][0]["text"], "+new\n");
+    let header = |name: &str| headers[name].to_str().unwrap();
+    let key = hex::decode(
+        std::fs::read_to_string(gate.folder.path().join("data/signing.pub")).unwrap().trim(),
+    )
+    .unwrap();
+    let signature = Signature::from_slice(
+        &BASE64_STANDARD.decode(header("webhook-signature").strip_prefix("v1a,").unwrap()).unwrap(),
+    )
+    .unwrap();
+    let signed = format!("{}.{}.{asked}", header("webhook-id"), header("webhook-timestamp"));
+    VerifyingKey::try_from(key.as_slice())
+        .unwrap()
+        .verify_strict(signed.as_bytes(), &signature)
+        .unwrap();
+    assert!(header("x-key") == "its-own-key" && !headers.contains_key("authorization"));
+
+    admin.read(&pay).await.says(200, "validator judge").says(200, "within it");
+    admin.approve(&pay).await.ok();
+    assert!(
+        gate.run(&format!("audit receipt {}", pay.id()))
+            .prints(&["within it", "validations_hash"])
+            .stdout
+            .ends_with('\n')
+    );
+    agent.commit_args(&pay, args).await.is("released");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_answer_and_each_fault_has_its_status() {
+    let route = |name: &str| {
+        format!(
+            "{{ name = '{name}', control = 'allow', when = \"agent == '{name}'\", validators = ['{name}'] }}"
+        )
+    };
+    let (gate, service, _, admin) = start(
+        Db::Sqlite,
+        &format!("routes = [{}]", ["judge", "mind", "silent", "down"].map(route).join(",")),
+    )
+    .await;
+    for name in ["judge", "mind"] {
+        let agent = gate.agent(name, "coder").await;
+        agent.propose("pay", saying("pass", json!({}))).await.is("released");
+        let rejection = saying(
+            "reject",
+            json!({ "feedback": "Ask for less, its-own-key", "evidence": "the limit is 7" }),
+        );
+        let rejected = agent
+            .propose("note", rejection.clone())
+            .await
+            .is("needs_revision")
+            .because("validator_rejected")
+            .says(200, "Ask for less, [hidden]");
+        assert!(rejected["next"] == "revise" && !rejected.text.contains("limit is 7"));
+        assert_eq!(agent.propose_with_key("new", "note", rejection).await.id(), rejected.id());
+        assert_eq!(agent.act(&rejected, "contest", json!({ "reason": "No" })).await.code, 409);
+
+        let unsure =
+            agent.in_run("r", "note", saying("unsure", json!({}))).await.is("needs_approval");
+        assert_eq!(admin.grant(&unsure, "run").await.code, 400);
+        admin.approve(&unsure).await.ok();
+        agent.commit_args(&unsure, saying("unsure", json!({}))).await.is("released");
+        for answer in [
+            "",
+            "yes",
+            "{}",
+            r#"["pass"]"#,
+            r#"{"verdict":"PASS"}"#,
+            r#"{"verdict":"reject","verdict":"pass"}"#,
+            r#"{"verdict":"pass"} {}"#,
+        ] {
+            agent
+                .propose("note", json!({ "say": answer }))
+                .await
+                .is("blocked")
+                .because("validator_failed");
+        }
+    }
+    for (name, cause) in [("silent", "no answer within 50ms"), ("down", "502")] {
+        let blocked = gate
+            .agent(name, "coder")
+            .await
+            .propose("note", json!({}))
+            .await
+            .is("blocked")
+            .because("validator_failed");
+        admin.read(&blocked).await.says(200, cause);
+    }
+
+    gate.agent("other", "coder").await.propose("note", json!({})).await.is("released");
+    let asked = service.writes().into_iter().find(|it| it.0.contains("chat")).unwrap().2;
+    assert!(asked["messages"][0]["content"].as_str().unwrap().ends_with("Be strict."));
+    assert_eq!(
+        json!([
+            asked["model"],
+            asked["temperature"],
+            asked["response_format"]["json_schema"]["strict"]
+        ]),
+        json!(["small", 0, true])
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn validators_run_side_by_side_and_hold_up_nothing_else() {
+    let routes = "routes = [{ name = 'r', tools = ['pay'], control = 'allow', validators = ['second', 'silent'] }]";
+    let (_gate, service, agent, _) = start(Db::Sqlite, routes).await;
+    let other = agent.clone();
+    let slow = tokio::spawn(async move { other.propose("pay", json!({})).await });
+    // The second is asked while the first has yet to answer.
+    until(async || service.writes().len() == 2).await;
+    agent.propose("note", json!({})).await.is("released");
+    assert!(!slow.is_finished());
+    slow.abort();
+}
+
+async fn an_invariant_sees_each_changed_row(db: Db) {
+    let schema = "CREATE TABLE accounts (id INTEGER PRIMARY KEY, owner TEXT, balance INTEGER); INSERT INTO accounts VALUES (1, 'it''s', 50), (2, NULL, 5)";
+    let policy = "roles.coder = { tools = ['*'], write = ['table:*', 'path:**'] }\n\
+        validators.solvent = { require = \"rows.all(r, r.after.balance >= 0 && !has(r.after.owner))\", feedback = 'No overdrafts' }\n\
+        validators.tidy = { require = \"files.all(f, f.added.all(line, !line.contains('TODO')))\", feedback = 'Finish it' }\n\
+        routes = [{ name = 'sql', tools = ['crm_execute'], control = 'allow', validators = ['solvent', 'expected'] }, \
+        { name = 'files', tools = ['repo_write'], control = 'allow', validators = ['tidy'] }]";
+    let bank = Guarded::new(db, schema, policy, "").await;
+    let run = async |sql: &str, expect: Value| {
+        bank.agent
+            .post(
+                "/v1/actions",
+                json!({ "tool": "crm_execute", "args": { "sql": sql }, "expect": expect }),
+            )
+            .await
+    };
+    let (large, small) =
+        ("UPDATE accounts SET balance = balance - 10", "UPDATE accounts SET balance = balance - 5");
+    run(large, json!({ "count": 2 })).await.is("needs_revision").says(200, "No overdrafts");
+    run(small, Value::Null).await.is("needs_revision").says(200, "Send `expect`");
+    run(small, json!({ "count": 1 }))
+        .await
+        .is("needs_revision")
+        .says(200, "You expected 1, and it would change 2 rows");
+    run(small, json!({ "resources": ["table:other"] }))
+        .await
+        .is("needs_revision")
+        .says(200, "[table:accounts]");
+    run("DELETE FROM accounts", json!({ "count": 2 }))
+        .await
+        .is("blocked")
+        .because("validator_failed");
+    assert_eq!(bank.crm.count("accounts WHERE balance IN (50, 5)").await, 2);
+    run(small, json!({ "count": 2, "resources": ["table:accounts"] })).await.is("succeeded");
+
+    // The target has changed, so the same call is checked afresh.
+    bank.crm.execute("UPDATE accounts SET balance = 100").await;
+    run(large, json!({ "count": 2 })).await.is("succeeded");
+    run("UPDATE accounts SET balance = 1, owner = 'it''s mine'", json!({ "count": 2 }))
+        .await
+        .is("needs_revision");
+    bank.agent.write("a", "one\nTODO\n").await.is("needs_revision").says(200, "Finish it");
+    bank.agent.write("a", "one\n").await.is("succeeded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_step_is_checked_alone_and_the_one_that_fails_is_named() {
+    let (_gate, service, agent, admin) =
+        start(Db::Sqlite, "routes = [{ name = 'r', control = 'allow', validators = ['logic'] }]")
+            .await;
+    let step = |premise: &str, verdict: &str| json!({ "premise": premise, "conclusion": json!({ "verdict": verdict, "feedback": "It does not follow" }).to_string(), "sources": ["ticket"] });
+    let argue = async |steps: Value| {
+        agent
+            .post(
+                "/v1/actions",
+                json!({ "tool": "pay", "args": { "payee": "acme" }, "steps": steps }),
+            )
+            .await
+    };
+    let rejected =
+        argue(json!([step("first", "pass"), step("second", "reject"), step("third", "pass")]))
+            .await
+            .is("needs_revision");
+    assert!(rejected["message"].as_str().unwrap().ends_with("Reason: Step 2: It does not follow"));
+    for (.., asked) in service.writes() {
+        assert_eq!(
+            ["first", "second", "third", "acme"]
+                .iter()
+                .filter(|it| asked.to_string().contains(*it))
+                .count(),
+            1
+        );
+    }
+    admin.read(&rejected).await.says(200, "validator logic, on step 2").says(200, "[ticket]");
+    argue(json!(vec![step("a", "pass"); 21])).await.says(400, "at most 20");
+    agent.act(&argue(json!([])).await.is("needs_approval"), "cancel", json!({})).await.ok();
+    argue(json!([step("first", "pass"), step("mended", "pass")])).await.is("released");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_machine_decides_only_with_evidence_and_only_what_its_route_covers() {
+    let routes = "tools.copy = { class = 'external', resources = { paths = 'file' } }\n\
+        routes = [{ name = 'machine', tools = ['pay', 'rotate'], control = 'approve', reviewer = 'judge' }, \
+        { name = 'large', tools = ['pay'], when = 'has(args.large)', control = 'approve' }, \
+        { name = 'scratch', tools = ['copy'], touches = ['path:tmp/**'], control = 'approve', reviewer = 'judge' }]";
+    let (gate, _service, agent, admin) = start(Db::Sqlite, routes).await;
+    let sure = |more: Value| {
+        Value::from_iter(
+            saying("pass", json!({ "evidence": "It is small" }))
+                .as_object()
+                .unwrap()
+                .clone()
+                .into_iter()
+                .chain(more.as_object().unwrap().clone()),
+        )
+    };
+    let pay = agent.propose("pay", sure(json!({}))).await.is("released");
+    admin
+        .read(&pay)
+        .await
+        .says(200, "Approved by machine reviewer judge, and by no person")
+        .says(200, "It is small");
+    admin.see("/audit?event=released").await.says(200, "machine reviewer judge");
+    gate.run("audit export --format csv").prints(&[",machine reviewer judge,"]);
+    gate.verify(&gate.run("audit export").ok().stdout, "")
+        .prints(&["machine reviewer judge, and no person, approved"]);
+
+    agent.propose("pay", saying("pass", json!({ "evidence": " " }))).await.is("needs_approval");
+    agent.propose("pay", saying("unsure", json!({}))).await.is("needs_approval");
+    agent.propose("pay", saying("reject", json!({}))).await.is("needs_revision");
+    agent.propose("pay", sure(json!({ "large": true }))).await.is("needs_approval");
+    agent.propose("copy", sure(json!({ "paths": ["tmp/a"] }))).await.is("released");
+    agent.propose("copy", sure(json!({ "paths": ["tmp/b", "src/b"] }))).await.is("needs_approval");
+    agent.propose("copy", sure(json!({ "paths": ["TMP/c"] }))).await.is("needs_approval");
+    agent.propose("rotate", sure(json!({}))).await.is("denied").because("forbidden_class");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_credential_is_lifted_only_by_name_and_with_a_validator_and_a_person() {
+    let routes = "tools.other = { class = 'credential' }\nroutes = [{ name = 'all', control = 'approve', validators = ['judge'] }, \
+        { name = 'keys', tools = ['rotate'], when = 'args.key == \"test\"', control = 'approve', validators = ['judge'], scopes = ['run'] }]";
+    let (gate, _service, agent, admin) = start(Db::Sqlite, routes).await;
+    agent.propose("other", json!({})).await.is("denied");
+    agent.propose("rotate", json!({ "key": "live" })).await.is("denied").because("forbidden_class");
+    let rotation = agent.in_run("r", "rotate", json!({ "key": "test" })).await.is("needs_approval");
+    assert_eq!(admin.grant(&rotation, "run").await.code, 400);
+    admin.approve(&rotation).await.ok();
+    agent.commit_args(&rotation, json!({ "key": "test" })).await.is("released");
+
+    for (route, cause) in [
+        ("classes = ['credential'], control = 'approve'", "cannot lift"),
+        ("classes = ['credential'], control = 'allow', validators = ['judge']", "cannot lift"),
+        (
+            "classes = ['credential'], control = 'approve', validators = ['judge'], reviewer = 'judge'",
+            "cannot lift",
+        ),
+        ("control = 'approve', validators = ['juge']", "did you mean `judge`"),
+        ("control = 'approve', reviewer = 'logic'", "cannot be a reviewer"),
+        ("control = 'approve', overrule = true", "runs no validator"),
+    ] {
+        std::fs::write(
+            gate.folder.path().join("policy.toml"),
+            format!("{ROLE}routes = [{{ name = 'r', {route} }}]"),
+        )
+        .unwrap();
+        Program::at(gate.folder.path()).run("check").fails_saying(&["policy.toml:5", cause]);
+    }
+}
+
+async fn a_person_overrules_a_contested_rejection(db: Db) {
+    let routes = "routes = [{ name = 'r', control = 'allow', validators = ['judge'], overrule = true, approvers = ['senior'] }]";
+    let (gate, service, agent, admin) = start(db, routes).await;
+    let senior = gate.colleague(&admin, "senior", Approver, &[]).await;
+    let [args, other] =
+        ["Too high", "Too late"].map(|feedback| saying("reject", json!({ "feedback": feedback })));
+    let (rejected, upheld) = (
+        agent.propose("pay", args.clone()).await.is("needs_revision"),
+        agent.propose("pay", other).await,
+    );
+    assert_eq!(rejected["may_contest"], true);
+    assert_eq!(admin.approve(&rejected).await.code, 409);
+    let contest = async |action: &Reply, reason: &str| {
+        agent.act(action, "contest", json!({ "reason": reason })).await
+    };
+    contest(&rejected, " ").await.says(400, "why the validator is wrong");
+    let contested = contest(&rejected, "The limit was raised").await.is("needs_approval");
+    assert_eq!(
+        (contest(&rejected, "Again").await.id(), service.writes().len()),
+        (contested.id(), 2)
+    );
+    senior.reject(&contest(&upheld, "Please").await, "").await.ok();
+    contest(&upheld, "Please!").await.is("rejected");
+
+    agent.commit_args(&contested, args.clone()).await.refused("needs_approval", "not_approved");
+    senior
+        .read(&contested)
+        .await
+        .says(200, "To approve is to overrule it")
+        .says(200, "Too high")
+        .says(200, "The limit was raised");
+    assert_eq!(admin.approve(&contested).await.code, 403);
+    senior.approve(&contested).await.ok();
+    agent.commit_args(&contested, args).await.is("released");
+    gate.verify(&gate.run(&format!("audit receipt {}", contested.id())).ok().stdout, "")
+        .prints(&["senior (approver", "overruling judge"]);
+    let chart =
+        gate.gate().denies(&gate.person("admin").await, Default::default(), "UTC").await.unwrap();
+    assert_eq!(
+        (&*chart.validators[0].role, chart.validators[0].counts),
+        ("coder", [0, 0, 0, 0, 2, 2, 1])
+    );
+    admin.see("/denies").await.says(200, "50.0%").says(200, "of 2 asked; 0 sent back");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_is_no_way_around_a_validator() {
+    let (_gate, _service, agent, admin) =
+        start(Db::Sqlite, "routes = [{ name = 'r', control = 'approve', validators = ['judge'] }]")
+            .await;
+    admin.grant(&agent.in_run("r", "note", json!({})).await, "run").await.ok();
+    for (verdict, status) in
+        [("pass", "released"), ("reject", "needs_revision"), ("unsure", "needs_approval")]
+    {
+        agent.in_run("r", "note", saying(verdict, json!({}))).await.is(status);
+    }
+}

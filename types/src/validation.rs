@@ -1,0 +1,85 @@
+//! What validators say of an action, and what its agent claims.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Opinion;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Validation {
+    pub validator: String,
+    pub verdict: Opinion,
+    /// The step that it is about, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<usize>,
+    /// The agent may read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<String>,
+    /// Only people read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<String>,
+    /// It decides in place of a person.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reviewer: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_overrule: bool,
+}
+
+impl Validation {
+    pub fn new(validator: &str, verdict: Opinion) -> Self {
+        let validator = validator.to_owned();
+        Self {
+            validator,
+            verdict,
+            step: None,
+            feedback: None,
+            evidence: None,
+            is_reviewer: false,
+            may_overrule: false,
+        }
+    }
+
+    pub fn rejecting(validator: &str, feedback: String) -> Self {
+        Self { feedback: Some(feedback), ..Self::new(validator, Opinion::Reject) }
+    }
+
+    pub fn because(self, evidence: impl Into<String>) -> Self {
+        Self { evidence: Some(evidence.into()), ..self }
+    }
+}
+
+/// Who said it.
+impl fmt::Display for Validation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {}",
+            if self.is_reviewer { "machine reviewer" } else { "validator" },
+            self.validator
+        )?;
+        self.step.map_or(Ok(()), |step| write!(f, ", on step {step}"))
+    }
+}
+
+/// The change that an agent says its call will make.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "an object with `count` or `resources`")]
+pub struct Expectation {
+    /// Of rows, lines, files or commits, as the gate counts them.
+    pub count: Option<u64>,
+    /// Every table or file that changes, such as `table:orders`.
+    pub resources: Option<Vec<String>>,
+}
+
+/// One step of an agent's argument.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "an object with `premise` and `conclusion`")]
+pub struct Inference {
+    pub premise: String,
+    pub conclusion: String,
+    #[serde(default)]
+    pub sources: Vec<String>,
+}
