@@ -115,7 +115,7 @@ for (const framework of ["langchain", "langchain-async", "openai-agents"]) {
       const amount = "9007199254740993";
       await gate.enrol(page, "first", "admin");
       const agent = runAgent(gate, framework, "--resume", refund("cus_1", amount));
-      await page.getByRole("region", { name: "Queue" }).getByRole("link").click();
+      await page.getByRole("listitem").getByRole("link", { name: "refund" }).click();
       await expect(page.getByRole("article")).toContainText(amount);
       await expect(page.getByRole("article")).toContainText("EUR");
       await page.getByRole("button", { name: "Approve" }).click();
@@ -132,7 +132,7 @@ for (const framework of ["langchain", "langchain-async", "openai-agents"]) {
     test("a rejected call does not run", async ({ page, gate }) => {
       await gate.enrol(page, "first", "admin");
       const agent = runAgent(gate, framework, refund("cus_1", 500));
-      await page.getByRole("region", { name: "Queue" }).getByRole("link").click();
+      await page.getByRole("listitem").getByRole("link", { name: "refund" }).click();
       await expect(page.getByRole("button", { name: "Approve" })).toBeEnabled();
       await page.getByRole("textbox", { name: "Reason" }).fill("Already paid");
       await page.getByRole("button", { name: "Reject" }).click();

@@ -1,6 +1,10 @@
 -- Written for PostgreSQL. server/store/src/dialect.rs respells the types for SQLite.
 -- Times are milliseconds since the Unix epoch.
 
+-- The gate's key has this fingerprint. No other may work on this database.
+CREATE TABLE keyhole (fingerprint BYTEA);
+INSERT INTO keyhole (fingerprint) VALUES (NULL);
+
 -- The epoch rises with every change to who may do what. A write that was judged under an older
 -- epoch is refused.
 CREATE TABLE tenants (

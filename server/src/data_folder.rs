@@ -2,11 +2,12 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
+use anyhow::{Context, Result, ensure};
 use countersign_core::manifest::GateKey;
-use countersign_store::Database;
+use countersign_store::{Database, Store};
 
 pub const KEY: &str = "signing.key";
 pub const DATABASE: &str = "countersign.db";
@@ -16,7 +17,7 @@ pub struct SettingUp {
     _lock: File,
 }
 
-pub fn prepare(folder: &Path, database: &Database) -> io::Result<(GateKey, SettingUp)> {
+pub fn prepare(folder: &Path, database: &Database) -> io::Result<SettingUp> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let lock = private_file(&folder.join("setup.lock"))?;
     lock.lock()?;
@@ -26,14 +27,28 @@ pub fn prepare(folder: &Path, database: &Database) -> io::Result<(GateKey, Setti
     {
         private_file(path)?;
     }
-    Ok((signing_key(folder)?, SettingUp { _lock: lock }))
+    Ok(SettingUp { _lock: lock })
 }
 
-fn signing_key(folder: &Path) -> io::Result<GateKey> {
-    if !folder.join(KEY).exists() {
+/// One is made only for a database that has never had any.
+pub async fn key_for(folder: &Path, store: &Store) -> Result<GateKey> {
+    let (path, help) =
+        (folder.join(KEY), "copy it from a backup, or from another gate that has this database");
+    if !path.exists() {
+        ensure!(
+            store.fingerprint().await?.is_none(),
+            "{} is missing\n  help: {help}",
+            path.display()
+        );
         save_key(folder, [rand::random::<[u8; 32]>(), rand::random()].as_flattened())?;
     }
-    read_key(folder)
+    let key = read_key(folder).with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        store.fits(&key).await?,
+        "{} is not this database's key\n  help: {help}",
+        path.display()
+    );
+    Ok(key)
 }
 
 pub fn read_key(folder: &Path) -> io::Result<GateKey> {
@@ -43,6 +58,7 @@ pub fn read_key(folder: &Path) -> io::Result<GateKey> {
 
 pub fn save_key(folder: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    hand_over(file.as_file(), folder)?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
     file.persist(folder.join(KEY))?;
@@ -51,5 +67,14 @@ pub fn save_key(folder: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn private_file(path: &Path) -> io::Result<File> {
-    File::options().create(true).write(true).truncate(true).mode(0o600).open(path)
+    let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(path)?;
+    hand_over(&file, path.parent().unwrap_or(path)).map(|()| file)
+}
+
+/// A command that root runs must not lock the gate's own user out.
+fn hand_over(file: &File, folder: &Path) -> io::Result<()> {
+    match rustix::process::geteuid().is_root() {
+        true => fchown(file, Some(folder.metadata()?.uid()), None),
+        false => Ok(()),
+    }
 }

@@ -125,6 +125,15 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
 
 /// Opens the gate without serving it, as the console commands do.
 pub async fn open(config: &Config, clock: Clock) -> Result<(Gate, Store)> {
+    let (store, _setting_up) = open_store(config).await?;
+    let key = data_folder::key_for(&config.data, &store).await?;
+    let gate = Gate::open(&config.settings, store.clone(), key, clock)
+        .await
+        .context("cannot start the gate")?;
+    Ok((gate, store))
+}
+
+pub async fn open_store(config: &Config) -> Result<(Store, data_folder::SettingUp)> {
     let database = config.database()?;
     let unwritable = |error| {
         let help = "give this user write access to it, or point `data` at another folder";
@@ -134,18 +143,15 @@ pub async fn open(config: &Config, clock: Clock) -> Result<(Gate, Store)> {
         )
     };
     let prepared = tokio::task::block_in_place(|| data_folder::prepare(&config.data, &database));
-    let (key, _setting_up) = prepared.map_err(unwritable)?;
+    let setting_up = prepared.map_err(unwritable)?;
     let store = Store::open(&database).await.map_err(|error| {
         let help = match database {
             Database::Sqlite(_) => {
-                "check that this user can write the file, and that the disk has room"
+                "check that this user can write the file, and that the disk has room. If it is damaged, move it aside with its -wal and -shm, and restore a backup"
             }
             Database::Postgres(_) => "check that PostgreSQL is running, and the URL in `database`",
         };
         anyhow!("cannot open {database}: {error}\n  help: {help}")
     })?;
-    let gate = Gate::open(&config.settings, store.clone(), key, clock)
-        .await
-        .context("cannot start the gate")?;
-    Ok((gate, store))
+    Ok((store, setting_up))
 }

@@ -123,6 +123,17 @@ pub struct Change {
     pub added: u64,
     pub removed: u64,
     pub hunks: Vec<Hunk>,
+    /// It has contents that the hunks leave out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unshown: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moves_to: Option<String>,
+}
+
+impl Change {
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        [&self.path].into_iter().chain(&self.moves_to)
+    }
 }
 
 /// Neighbouring changed lines with their context.

@@ -23,6 +23,8 @@ pub fn between(path: &str, old: &str, new: &str) -> Change {
         added: 0,
         removed: 0,
         hunks: Vec::new(),
+        is_unshown: false,
+        moves_to: None,
     };
     for group in similar::group_diff_ops(ops, CONTEXT_LINES) {
         let Some((_, old_range, new_range)) = group.first().map(DiffOp::as_tag_tuple) else {

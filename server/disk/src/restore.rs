@@ -22,6 +22,11 @@ pub trait Shelf {
     /// The folder that holds `path`, reached through no link, and the name in it.
     fn folder_of<'a>(&self, path: &'a str, create: bool) -> io::Result<(Dir, &'a str)>;
 
+    /// Keeps its other writers out, where it knows of any.
+    fn lock(&self) -> io::Result<Option<std::fs::File>> {
+        Ok(None)
+    }
+
     fn snapshot(&self, path: &str) -> io::Result<Snapshot> {
         match self.folder_of(path, false) {
             Ok((folder, name)) => Snapshot::take_in(&folder, name, Depth::Tree),
@@ -98,6 +103,7 @@ impl Restoration {
     }
 
     pub fn apply(&self, shelf: &impl Shelf) -> Result<(), Refusal> {
+        let _changing = shelf.lock().map_err(|error| Refusal::Unreadable(".".to_owned(), error))?;
         for (path, now, _) in &self.0 {
             unchanged(shelf, path, Some(&now.version()))?;
         }

@@ -38,13 +38,26 @@ impl Lanes {
 
 impl Caller {
     /// Waits for room for a request of `bytes`, which is kept until the result is dropped.
-    pub async fn admit(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+    pub async fn admit(&self, bytes: usize) -> Result<Admitted> {
         let _queued = self
             .lane
             .queue
             .try_acquire()
             .map_err(|_| Error::Flooding("this agent has too many requests under way"))?;
-        let weight = (1 + bytes / BYTES_PER_REQUEST).min(AT_ONCE) as u32;
-        Arc::clone(&self.lane.places).acquire_many_owned(weight).await.map_err(Error::internal)
+        let places = Arc::clone(&self.lane.places).acquire_many_owned(weight(bytes) as u32).await;
+        places.map(Admitted).map_err(Error::internal)
     }
+}
+
+/// A request's part of its agent's share.
+pub struct Admitted(OwnedSemaphorePermit);
+
+impl Admitted {
+    pub fn shrink_to(&mut self, bytes: usize) {
+        drop(self.0.split(self.0.num_permits().saturating_sub(weight(bytes))));
+    }
+}
+
+fn weight(bytes: usize) -> usize {
+    (1 + bytes / BYTES_PER_REQUEST).min(AT_ONCE)
 }

@@ -51,6 +51,7 @@ pub use self::connector::{
 };
 pub use self::error::{Error, Result};
 pub use self::governance::{Comparison, Offered, Replayed, Shift, Submitted, USUAL_CALLS};
+pub use self::lanes::Admitted;
 pub use self::notify::{ALERT, Channel, ESCALATED, Medium};
 pub use self::pipeline::{Commit, Contest, Label, Propose, Report, Reported, Reverse, Surveyed};
 pub use self::runs::{StartRun, Started};

@@ -7,10 +7,12 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::Duration;
 
 use countersign_core::action::Action;
-use countersign_store::Mark;
-use countersign_types::Digest;
+use countersign_store::{Change, Credentials, Mark};
 use countersign_types::team::Target;
+use countersign_types::{Digest, PasskeyState, Tenant};
+use serde_json::json;
 
+use crate::error::ATTEMPTS;
 use crate::{Error, Gate, Result};
 
 const EVERY: Duration = Duration::from_millis(250);
@@ -28,6 +30,29 @@ impl Gate {
             self.freeze(tenant, &Target::Tenant, why).await?;
         }
         Ok(self.store().end_passes().await?)
+    }
+
+    /// Revokes the agents and passkeys that had been revoked or rotated in `later`.
+    pub async fn revoke_again(&self, tenant: &Tenant, later: &Credentials) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            let (epoch, now) = (self.epoch(tenant).await?, self.store().credentials(tenant).await?);
+            let (mut agents, mut passkeys) =
+                (self.store().agents(tenant).await?, self.store().passkeys(tenant).await?);
+            agents.retain(|it| now.has_ended(it.id.0.as_bytes(), later));
+            passkeys
+                .retain(|it| now.has_ended(&it.id.0, later) && it.state != PasskeyState::Removed);
+            let payload = json!({ "agents": agents, "removed_passkeys": Vec::from_iter(passkeys.iter().map(|it| it.id)) });
+            let removals =
+                passkeys.iter().map(|it| Change::SetPasskey(it.id, PasskeyState::Removed));
+            let changes =
+                Vec::from_iter(agents.into_iter().map(Change::RevokeAgent).chain(removals));
+            if changes.is_empty()
+                || self.change((tenant, epoch), &changes, "restore.revoked", &payload).await?
+            {
+                return Ok(());
+            }
+        }
+        Err(Error::Contended)
     }
 
     /// The file is not synced: an older mark only misses what a newer one would catch.

@@ -92,6 +92,7 @@ impl Gate {
     pub async fn finish_running(&self) {
         self.0.running.close();
         self.0.running.wait().await;
+        self.send_spans().await;
     }
 
     pub fn is_closed(&self) -> bool {

@@ -105,20 +105,27 @@ impl Gate {
         }
     }
 
+    /// Sends those that wait. Returns why some were lost.
+    pub(crate) async fn send_spans(&self) -> Option<String> {
+        let (telemetry, mut fault) = (self.0.telemetry.as_ref()?, None);
+        let spans = std::mem::take(&mut *telemetry.waiting.lock());
+        for some in spans.chunks(AT_ONCE) {
+            fault = telemetry.send(some).await.err().or(fault);
+        }
+        fault
+    }
+
     /// It never returns.
     pub(crate) async fn keep_tracing(&self) {
         let mut last_fault = None;
-        while let Some(telemetry) = &self.0.telemetry {
+        loop {
             tokio::time::sleep(SEND_EVERY).await;
-            let spans = std::mem::take(&mut *telemetry.waiting.lock());
-            for some in spans.chunks(AT_ONCE) {
-                let fault = telemetry.send(some).await.err();
-                if let Some(why) = fault.as_ref().filter(|_| fault != last_fault) {
-                    tracing::warn!("spans are being lost, because of the collector: {why}");
-                }
-                last_fault = fault;
+            if let Some(why) =
+                self.send_spans().await.filter(|why| last_fault.as_ref() != Some(why))
+            {
+                tracing::warn!("spans are being lost, because of the collector: {why}");
+                last_fault = Some(why);
             }
         }
-        std::future::pending().await
     }
 }

@@ -33,7 +33,8 @@ async fn save(config: &Config, store: &Store, folder: &Path) -> Result<()> {
     copy.copy_from(store).await?;
     copy.close().await;
     data_folder::save_key(partial.path(), &fs::read(config.data.join(KEY))?)?;
-    Ok(fs::rename(partial.keep(), folder)?)
+    fs::rename(partial.keep(), &folder)?;
+    Ok(fs::File::open(folder.parent().unwrap_or(&folder))?.sync_all()?)
 }
 
 pub(super) async fn back_up(config: &Path, folder: &Path) -> Result<()> {
@@ -53,33 +54,57 @@ pub(super) async fn restore(config: &Path, folder: &Path) -> Result<()> {
     let key = key.with_context(|| {
         format!("{} is not a folder that `countersign backup` made", folder.display())
     })?;
-    let (gate, store) = server::open(&config, Clock::system()).await?;
-    let is_used = store.latest_id().await? > 0;
-    let is_kin = data_folder::read_key(&config.data)?.is_kin(&key);
-    ensure!(
-        is_kin || !is_used,
-        "the backup is another gate's\n  help: restore it into a new data folder and an empty database"
-    );
-    // Opening it may migrate it, and the backup must stay as it is.
+    let (store, _) = server::open_store(&config).await?;
+    // Opening it may migrate it, and the backup must stay as it is. A copy of a data folder has a -wal.
     let scratch = scratch_in(&config.data)?;
-    std::io::copy(
-        &mut fs::File::open(folder.join(DATABASE))?,
-        &mut fs::File::create(scratch.path().join(DATABASE))?,
-    )?;
+    for name in [DATABASE.to_owned(), format!("{DATABASE}-wal")]
+        .iter()
+        .filter(|it| folder.join(it).exists())
+    {
+        std::io::copy(
+            &mut fs::File::open(folder.join(name))?,
+            &mut fs::File::create(scratch.path().join(name))?,
+        )?;
+    }
     let source = open(scratch.path()).await.context("the backup cannot be read")?;
     ensure!(source.latest_id().await? > 0, "the backup is empty");
+    ensure!(source.fits(&key).await?, "the backup's {KEY} is not its database's");
+    let is_used = store.latest_id().await? > 0;
+    ensure!(
+        !is_used || store.fits(&key).await?,
+        "the backup is another gate's\n  help: restore it into a new data folder and an empty database"
+    );
+    if !config.data.join(KEY).exists()
+        || !(is_used || data_folder::read_key(&config.data)?.is_kin(&key))
+    {
+        data_folder::save_key(&config.data, &fs::read(folder.join(KEY))?)?;
+    }
+    let mut later = Vec::new();
     if is_used {
+        let (gate, _) = server::open(&config, Clock::system()).await?;
         let earlier = config.data.join(format!("before-restore-{}", gate.now().0));
         save(&config, &store, &earlier).await?;
         eprintln!("What the database held is now a backup in {}.", earlier.display());
-    } else if !is_kin {
-        data_folder::save_key(&config.data, &fs::read(folder.join(KEY))?)?;
+        for tenant in config.settings.tenants.keys() {
+            later.push((tenant, store.credentials(tenant).await?));
+        }
     }
     store.copy_from(&source).await?;
-    fs::write(&config.settings.witness, "")?;
-    server::open(&config, Clock::system()).await?.0.distrust_the_past("a restore").await?;
+    if config.settings.witness.exists() {
+        fs::write(&config.settings.witness, "")?;
+    }
+    let (gate, _) = server::open(&config, Clock::system()).await?;
+    for (tenant, credentials) in later {
+        gate.revoke_again(tenant, &credentials).await?;
+    }
+    gate.distrust_the_past("a restore").await?;
+    let lost = if is_used {
+        "narrowing of the policy or of a person's powers"
+    } else {
+        "revocation, narrowing or change of the signing key"
+    };
     eprintln!(
-        "Restored, and frozen. Revoke again whoever has been revoked since; then an admin thaws it at {}agents",
+        "Restored, and frozen. Repeat any later {lost}; then an admin thaws it at {}agents",
         config.settings.public_url
     );
     Ok(())

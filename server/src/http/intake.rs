@@ -9,17 +9,14 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use countersign_core::json;
 use countersign_core::mistake::excerpt;
-use countersign_gate::{Caller, Error, Gate};
+use countersign_gate::{Admitted, Caller, Error, Gate};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Problem;
 
 pub const MAX_BODY_BYTES: usize = 8 << 20;
-/// What a body with no `Content-Length` counts as.
-const UNDECLARED_BYTES: usize = 1 << 20;
 const BODY_WITHIN: Duration = Duration::from_secs(60);
 const DISCARD_FOR: Duration = Duration::from_secs(5);
 
@@ -29,7 +26,7 @@ pub struct FromAgent {
     pub parts: Parts,
     body: Body,
     /// Its place in its agent's share of the gate, from when its body is read.
-    pub place: Option<OwnedSemaphorePermit>,
+    pub place: Option<Admitted>,
 }
 
 impl FromAgent {
@@ -69,12 +66,15 @@ impl FromAgent {
         let (mut stream, mut bytes) =
             (std::mem::take(&mut self.body).into_data_stream(), Vec::new());
         if declared.is_none_or(|size| size <= MAX_BODY_BYTES) {
-            self.place = Some(self.caller.admit(declared.unwrap_or(UNDECLARED_BYTES)).await?);
+            self.place = Some(self.caller.admit(declared.unwrap_or(MAX_BODY_BYTES)).await?);
             let until = Instant::now() + BODY_WITHIN;
             while bytes.len() <= MAX_BODY_BYTES {
                 match timeout_at(until, stream.next()).await.map_err(|_| too_slow())? {
                     Some(chunk) => bytes.extend_from_slice(&chunk.map_err(Problem::bad_request)?),
-                    None => return Ok(bytes),
+                    None => {
+                        self.place.iter_mut().for_each(|place| place.shrink_to(bytes.len()));
+                        return Ok(bytes);
+                    }
                 }
             }
         }

@@ -43,6 +43,8 @@ pub async fn call(
         ..Propose::default()
     };
     let mut answer = teller.relaying(gate.propose(caller.clone(), &request)).await?;
+    // Waiting for a person takes nothing from the gate.
+    drop(visit.place.lock().take());
     let is_over = |it: &Answer| !matches!(it.status, Status::NeedsApproval | Status::Approved);
     let (was_known, mut is_repeat) = (answer.repeat, answer.repeat && is_over(&answer));
     let mut edits = serde_json::Map::new();
@@ -64,6 +66,7 @@ pub async fn call(
                 (Next::Commit, Some(envelope_hash)) => {
                     let commit =
                         Commit { relay: request.relay.clone(), ..Commit::new(envelope_hash) };
+                    let _place = caller.admit(0).await?;
                     let committed =
                         teller.relaying(gate.commit(caller, answer.id, &commit)).await?;
                     Ok(Some(committed.into_answer()).filter(|it| it.next != Next::Commit))

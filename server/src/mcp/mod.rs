@@ -73,8 +73,8 @@ impl Entrance {
         }
         let (starts_session, splice) =
             (method == "initialize", (method == "tools/call").then(|| visit.splice.clone()));
-        // A call may now be held for a person, which takes nothing from the gate.
-        drop((message, from.place));
+        *visit.place.get_mut() = from.place.filter(|_| splice.is_some());
+        drop(message);
         from.parts.extensions.insert(Arc::new(visit));
         let mut response =
             self.service.handle(Request::from_parts(from.parts, Body::from(bytes))).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::extract::Query;
 use axum::http::request::Parts;
-use countersign_gate::{Caller, Gate};
+use countersign_gate::{Admitted, Caller, Gate};
 use countersign_types::AgentId;
 use parking_lot::Mutex;
 use rmcp::transport::common::http_header::HEADER_SESSION_ID;
@@ -25,6 +25,8 @@ pub struct Visit {
     pub run: Option<String>,
     pub hold: Duration,
     pub splice: Splice,
+    /// A call keeps it until it has been proposed.
+    pub place: Mutex<Option<Admitted>>,
     cancelled: Option<(Arc<CancellationToken>, Arc<Cancellations>, Key)>,
 }
 
@@ -50,7 +52,15 @@ impl Visit {
         let hold = hold.ok().filter(|hold| *hold <= LONGEST_HOLD).ok_or_else(wrong)?;
         let session = parts.headers.get(HEADER_SESSION_ID).and_then(|id| id.to_str().ok());
         let run = options.run.or(session.map(str::to_owned));
-        Ok(Self { gate, caller, run, hold, splice: Splice::default(), cancelled: None })
+        Ok(Self {
+            gate,
+            caller,
+            run,
+            hold,
+            splice: Splice::default(),
+            place: Mutex::default(),
+            cancelled: None,
+        })
     }
 
     pub async fn cancelled(&self) {

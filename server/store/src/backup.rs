@@ -1,6 +1,9 @@
 //! Copies a whole database as of one moment, whichever kind either end is.
 
-use countersign_types::Digest;
+use std::collections::HashMap;
+
+use countersign_core::manifest::GateKey;
+use countersign_types::{Digest, Tenant};
 use futures_util::TryStreamExt;
 use sqlx::any::{AnyRow, AnyTypeInfoKind};
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement};
@@ -10,7 +13,8 @@ use crate::log::ROWS_PER_INSERT;
 use crate::{Result, Store};
 
 /// Each after those that it refers to.
-const TABLES: [&str; 23] = [
+const TABLES: [&str; 24] = [
+    "keyhole",
     "tenants",
     "policies",
     "freezes",
@@ -40,6 +44,16 @@ const PASSES: [&str; 3] = ["sessions", "links", "child_runs"];
 
 /// An entry of the log: its id, and its payload's hash.
 pub type Mark = (i64, Digest);
+
+/// Each agent's and passkey's id, with what proves it, unless it has been revoked.
+pub struct Credentials(HashMap<Vec<u8>, Option<Vec<u8>>>);
+
+impl Credentials {
+    /// Whether `self` has `id` as it works no more in `later`.
+    pub fn has_ended(&self, id: &[u8], later: &Self) -> bool {
+        later.0.get(id).is_some_and(|proof| self.0.get(id) != Some(proof))
+    }
+}
 
 impl Store {
     /// Replaces all that this holds with what `source` does, in one transaction. Every tenant is then
@@ -111,6 +125,31 @@ impl Store {
             }
         }
         Ok(query.execute(db).await.map(drop)?)
+    }
+
+    /// Whether `key` is this database's. The first to ask makes it so.
+    pub async fn fits(&self, key: &GateKey) -> Result<bool> {
+        let own = key.derive("fingerprint").0;
+        if self.fingerprint().await?.is_none() {
+            let claim =
+                sqlx::query("UPDATE keyhole SET fingerprint = $1 WHERE fingerprint IS NULL");
+            claim.bind(own.as_slice()).execute(&self.pool).await?;
+        }
+        Ok(self.fingerprint().await?.is_some_and(|it| it == own))
+    }
+
+    pub async fn fingerprint(&self) -> Result<Option<Vec<u8>>> {
+        Ok(sqlx::query_scalar("SELECT fingerprint FROM keyhole").fetch_one(&self.pool).await?)
+    }
+
+    pub async fn credentials(&self, tenant: &Tenant) -> Result<Credentials> {
+        let agents = "SELECT id, CASE WHEN revoked_at IS NULL THEN token_hash END AS secret FROM agents WHERE tenant = $1";
+        let passkeys = "SELECT passkeys.id, CASE WHEN passkeys.state <> 'removed' AND people.state <> 'revoked' THEN passkeys.id END \
+            FROM passkeys JOIN people ON people.id = person_id WHERE passkeys.tenant = $1";
+        let read = async |select: &'static str| {
+            sqlx::query_as(select).bind(tenant.as_str()).fetch_all(&self.pool).await
+        };
+        Ok(Credentials(read(agents).await?.into_iter().chain(read(passkeys).await?).collect()))
     }
 
     pub async fn end_passes(&self) -> Result<()> {

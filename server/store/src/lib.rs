@@ -34,7 +34,7 @@ mod writer;
 pub use actions::{ActionWrite, Index, Queued, Stored};
 pub use agents::Agent;
 pub use authority::Change;
-pub use backup::Mark;
+pub use backup::{Credentials, Mark};
 pub use claims::Claims;
 pub use connect::Database;
 pub use erasure::Erasable;

@@ -96,6 +96,9 @@ impl Store {
     pub async fn delete_expired_sessions(&self, now: Timestamp) -> Result<()> {
         let query = sqlx::query("DELETE FROM sessions WHERE expires_at <= $1");
         query.bind(now.0).execute(&self.pool).await?;
-        Ok(())
+        // Anyone can open a prompt to sign in.
+        let surplus = "DELETE FROM sessions WHERE passkey_id IS NULL AND expires_at < \
+            (SELECT expires_at FROM sessions WHERE passkey_id IS NULL ORDER BY expires_at DESC LIMIT 1 OFFSET 10000)";
+        Ok(sqlx::query(surplus).execute(&self.pool).await.map(drop)?)
     }
 }

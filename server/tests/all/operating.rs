@@ -1,8 +1,10 @@
 //! Backups, keys, metrics, shutdown and several gates.
 
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
+use countersign_types::PersonRole::Approver;
 use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -203,4 +205,56 @@ async fn a_shutdown_answers_what_is_under_way() {
     };
     tokio::join!(agent.propose("shop_pay", json!({})), stop).0.is("unknown");
     assert!(serving.0.wait().unwrap().success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restore_keeps_later_revocations_and_what_a_killed_gate_left() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let (rotated, left) =
+        (gate.agent("rotated", "coder").await, gate.colleague(&admin, "left", Approver, &[]).await);
+    let serving = gate.hand_to_process().await;
+    let last = agent.write("a", "x").await;
+    drop(serving);
+    assert!(
+        Command::new("cp")
+            .current_dir(gate.folder.path())
+            .args(["-a", "data", "copy"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    gate.restart().await;
+    for command in ["agents rotate rotated", "people revoke left", "restore copy"] {
+        gate.run(command).ok();
+    }
+    agent.look(&last).await.is("succeeded");
+    assert_eq!(rotated.write("b", "x").await.code, 401);
+    left.sign_in().await.says(403, "revoked");
+    admin.sign_in().await.ok();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_database_takes_no_key_but_its_own() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let key = gate.folder.path().join("data/signing.key");
+    gate.run("backup good").ok();
+    fs::write(&key, [7; 64]).unwrap();
+    gate.run("backup bad").fails_saying(&["not this database's key"]);
+    fs::remove_file(&key).unwrap();
+    gate.run("backup bad").fails_saying(&["signing.key is missing"]);
+    gate.run("restore good").ok();
+    gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_waits_for_another_gates_hold_on_the_folder() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, other) = (gate.agent("bot", "coder").await, fs::File::open(gate.path("")).unwrap());
+    other.lock().unwrap();
+    let writing = tokio::spawn(async move { agent.write("a", "mine").await });
+    until(async || gate.log().await == ["running"]).await;
+    fs::write(gate.path("a"), "theirs").unwrap();
+    drop(other);
+    writing.await.unwrap().is("stale");
 }

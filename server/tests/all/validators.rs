@@ -388,3 +388,51 @@ async fn a_grant_is_no_way_around_a_validator() {
         agent.in_run("r", "note", saying(verdict, json!({}))).await.is(status);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_dismisses_a_reviewer_only_as_a_reviewer() {
+    let routes = "routes = [{ name = 'check', control = 'allow', validators = ['judge'] }, \
+        { name = 'review', control = 'approve', reviewer = 'judge' }, { name = 'big', control = 'approve', when = 'has(args.big)' }]";
+    let (_gate, _service, agent, admin) = start(Db::Sqlite, routes).await;
+    admin.grant(&agent.in_run("r", "note", json!({ "big": 1 })).await, "run").await.ok();
+    agent.in_run("r", "note", saying("pass", json!({}))).await.is("released");
+    agent.in_run("r", "note", saying("reject", json!({}))).await.is("needs_revision");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_claim_that_a_validator_never_sees_does_not_ask_it_again() {
+    let (_gate, service, agent, _) = start(
+        Db::Sqlite,
+        "routes = [{ name = 'r', tools = ['pay'], control = 'approve', reviewer = 'judge' }]",
+    )
+    .await;
+    for steps in [json!([]), json!([{ "premise": "a", "conclusion": "b" }])] {
+        agent
+            .post(
+                "/v1/actions",
+                json!({ "tool": "pay", "args": saying("reject", json!({})), "steps": steps }),
+            )
+            .await
+            .is("needs_revision");
+    }
+    assert_eq!(service.writes().len(), 1);
+    agent
+        .post(
+            "/v1/actions",
+            json!({ "tool": "repo_list", "args": { "path": "." }, "expect": { "count": 0 } }),
+        )
+        .await
+        .is("succeeded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_move_is_no_way_around_an_invariant() {
+    let routes = "validators.clean = { require = \"files.all(f, !f.path.startsWith('pub/') || !('bad' in f.added))\", feedback = 'No' }\n\
+        routes = [{ name = 'r', control = 'allow', validators = ['clean'] }]";
+    let (_gate, _service, agent, _) = start(Db::Sqlite, routes).await;
+    agent.write("pub/a", "bad\n").await.is("needs_revision");
+    agent.write("a", "bad\n").await.is("succeeded");
+    let to = |path| agent.propose("repo_move", json!({ "source": "a", "destination": path }));
+    to("pub/a").await.is("blocked").because("validator_failed");
+    to("b").await.is("succeeded");
+}

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_types::{Expectation, Opinion, Preview, Source, Validation};
+use countersign_types::{Change, Expectation, Opinion, Preview, Source, Validation};
 use serde_json::{Value, json};
 
 use super::expression::Expression;
@@ -20,12 +20,14 @@ pub const SCHEMA: &str = "schema";
 pub struct Demand {
     pub name: String,
     pub is_reviewer: bool,
+    /// Named as a validator, so it is asked even where no reviewer is needed.
+    pub is_required: bool,
     pub may_overrule: bool,
 }
 
 impl Demand {
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), is_reviewer: false, may_overrule: false }
+        Self { name: name.to_owned(), is_reviewer: false, is_required: true, may_overrule: false }
     }
 
     /// Each once. It may be overruled only if all who name it say so.
@@ -34,6 +36,7 @@ impl Demand {
         all.dedup_by(|later, first| {
             let is_same = later.name == first.name;
             first.is_reviewer |= is_same && later.is_reviewer;
+            first.is_required |= is_same && later.is_required;
             first.may_overrule &= !is_same || later.may_overrule;
             is_same
         });
@@ -128,7 +131,7 @@ impl Known<'_> {
             return Err(Mistake::new(text.span(), format!("`{name}` cannot be a reviewer"))
                 .help("it checks only the agent's own word"));
         }
-        Ok(Demand { name: name.clone(), is_reviewer, may_overrule })
+        Ok(Demand { name: name.clone(), is_reviewer, is_required: !is_reviewer, may_overrule })
     }
 }
 
@@ -144,7 +147,7 @@ impl Policy {
         let Invariant { source, require, feedback, uses_files, uses_rows } =
             self.invariants.get(name)?;
         let variables = reading.variables(call, call.role, &reading.place.root);
-        let files = preview.filter(|_| *uses_files).and_then(files);
+        let files = preview.filter(|_| *uses_files).map(files);
         let variables = variables
             .with("files", files.as_ref())
             .with("rows", uses_rows.then(rows).flatten().as_ref());
@@ -156,11 +159,11 @@ impl Policy {
     }
 }
 
-/// `None` where the diff leaves lines out.
-fn files(preview: &Preview) -> Option<Value> {
+/// A file whose lines the diff does not have has no `added` or `removed`, so that using them fails.
+fn files(preview: &Preview) -> Value {
     use countersign_types::Mark::{Added, Removed};
 
-    let file = |change: &countersign_types::Change| {
+    let file = |change: &Change| {
         let lines = |mark| {
             Vec::from_iter(
                 change
@@ -172,10 +175,17 @@ fn files(preview: &Preview) -> Option<Value> {
             )
         };
         let (added, removed) = (lines(Added), lines(Removed));
-        let is_whole = (added.len() as u64, removed.len() as u64) == (change.added, change.removed);
-        is_whole.then(|| json!({ "path": change.path, "added": added, "removed": removed, "notes": change.notes }))
+        let is_whole = (added.len() as u64, removed.len() as u64) == (change.added, change.removed)
+            && !change.is_unshown;
+        let own = |path| match is_whole {
+            true => {
+                json!({ "path": path, "added": added, "removed": removed, "notes": change.notes })
+            }
+            false => json!({ "path": path, "notes": change.notes }),
+        };
+        Vec::from_iter(change.paths().map(own))
     };
-    preview.changes.iter().map(file).collect()
+    preview.changes.iter().flat_map(file).collect()
 }
 
 pub fn check_expectation(expect: Option<&Expectation>, preview: Option<&Preview>) -> Validation {
@@ -196,8 +206,13 @@ pub fn check_expectation(expect: Option<&Expectation>, preview: Option<&Preview>
             .because("The gate could not measure the change");
     };
     let tables = preview.records.iter().map(|it| format!("table:{}", it.table));
-    let changed: BTreeSet<_> =
-        preview.changes.iter().map(|it| format!("path:{}", it.path)).chain(tables).collect();
+    let changed: BTreeSet<_> = preview
+        .changes
+        .iter()
+        .flat_map(Change::paths)
+        .map(|path| format!("path:{path}"))
+        .chain(tables)
+        .collect();
     let listed = excerpt(&Vec::from_iter(changed.iter().map(String::as_str)).join(", "));
     let size = countersign_types::words::counted(measured.number, &measured.unit);
     match (count, resources) {

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_types::Class;
 
+use super::EXPECTED;
 use super::file::Control;
 use super::role::Role;
+use super::route::Route;
 use super::{Policy, Tool};
 use crate::envelope::Executor;
 use crate::resource::{Access, Location, Touch};
@@ -74,10 +76,16 @@ impl Policy {
             Vec::from_iter(uses.iter().filter(|it| test(it)).map(|it| it.name))
         };
         let is_unvalidated = |it: &Use<'_>| {
-            it.is_consequential()
-                && self
-                    .routes_of(it.role.1)
-                    .all(|route| !route.names_tool(it.name) || route.demands.is_empty())
+            let may_have = |class: Class| {
+                it.tool.class == Some(class)
+                    || (it.tool.has_class_by_call() && class >= Class::IrreversibleWrite)
+            };
+            let validates = |route: &Route| {
+                route.names_tool(it.name)
+                    && Class::ALL.iter().any(|class| may_have(*class) && route.names_class(*class))
+                    && route.demands.iter().any(|demand| demand.name != EXPECTED)
+            };
+            it.is_consequential() && !self.routes_of(it.role.1).any(validates)
         };
         let is_unbounded = |it: &Use<'_>| {
             let runs_unasked = self.routes_of(it.role.1).any(|route| {

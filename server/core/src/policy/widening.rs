@@ -242,7 +242,11 @@ fn tool(pair: Pair<'_>, built_in: Option<Class>, policy: &Value) -> Vec<String> 
                         ("allow", true) => passed().any(|it| {
                             *it >= Class::IrreversibleWrite && !classes.contains(it.as_str())
                         }),
-                        ("allow", false) | (_, true) => false,
+                        ("allow", false) => {
+                            ["validators", "when"].iter().any(|key| route.get(key).is_some())
+                                && passed().any(|it| classes.contains(it.as_str()))
+                        }
+                        (_, true) => false,
                         (_, false) => {
                             (after != Class::Credential
                                 || routes.iter().any(|it| it.get("validators").is_some()))

@@ -48,6 +48,10 @@ fn each_way_to_widen_is_named() {
     }
     let terms = [START, "classes.external.scopes = ['run']"].concat();
     said(&terms, &terms.replace("irreversible_write", "external"), "may be wider");
+    let checked =
+        [START, &route("control = 'allow', classes = ['irreversible_write'], validators = ['v']")]
+            .concat();
+    said(&checked, &checked.replacen("irreversible_write", "external", 1), "`a`");
     said(START, &START.replace("resources", "secret = ['amount'], resources"), "hides `amount`");
     said(START, &START.replace("'true'", "'1 == 1'"), "another `require`");
 }

@@ -113,7 +113,9 @@ impl Gate {
         }
         // An error would say that nothing happened. The log says `running`, so the agent waits.
         let (gate, answer) = (self.clone(), self.answer(&action));
-        tokio::spawn(async move { gate.record_late(action.envelope(), event, detail).await });
+        self.0
+            .running
+            .spawn(async move { gate.record_late(action.envelope(), event, detail).await });
         Ok(Spent::Done(answer))
     }
 
@@ -144,10 +146,7 @@ impl Gate {
                     tracing::error!(action = %envelope.action, "its outcome is not recorded yet: {error}")
                 }
             }
-            tokio::select! {
-                () = tokio::time::sleep(RECORD_AGAIN_AFTER) => {}
-                () = self.closed() => return,
-            }
+            tokio::time::sleep(RECORD_AGAIN_AFTER).await;
         }
     }
 }

@@ -4,7 +4,7 @@ use countersign_core::action::Proposal;
 use countersign_core::policy::{
     Ask, Call, Demand, EXPECTED, Policy, Reading, Verdict, check_expectation,
 };
-use countersign_types::{Opinion, Preview, Reason, Source, Validation};
+use countersign_types::{Class, Opinion, Preview, Reason, Source, Validation};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -19,6 +19,8 @@ pub(super) struct Scrutiny {
     /// What the policy's own invariants and schemas said.
     pub done: Vec<Validation>,
     to_ask: Vec<Demand>,
+    /// Those that are named as reviewers, and as nothing else.
+    mere_reviewers: Vec<String>,
     /// The verdict if a person must decide after all.
     handed_over: Verdict,
 }
@@ -34,13 +36,18 @@ impl Scrutiny {
         let handoff = plan.and_then(|plan| plan.handoff.as_ref());
         let mut to_ask = verdict.demands().to_vec();
         to_ask.extend(handoff.into_iter().flat_map(|it| it.demands.clone()));
-        if has_expectation && to_ask.iter().all(|it| it.name != EXPECTED) {
+        if has_expectation
+            && reading.class() > Class::Read
+            && to_ask.iter().all(|it| it.name != EXPECTED)
+        {
             to_ask.push(Demand::new(EXPECTED));
         }
         if to_ask.is_empty() && handoff.is_none() {
             return None;
         }
         Demand::merge(&mut to_ask);
+        let mere_reviewers =
+            to_ask.iter().filter(|it| !it.is_required).map(|it| it.name.clone()).collect();
         let mut done = Vec::from_iter(handoff.map(|it| it.shape.clone()));
         // The receiver's validators may count on its schema.
         to_ask.retain(|_| done.iter().all(|it| it.verdict == Opinion::Pass));
@@ -52,13 +59,20 @@ impl Scrutiny {
             said.map(|said| done.push(demand.mark(said))).is_none()
         });
         reading.insists = Some(NOT_PASSED.to_owned());
-        Some(Box::new(Self { done, to_ask, handed_over: policy.decide(call, reading) }))
+        Some(Box::new(Self {
+            done,
+            to_ask,
+            mere_reviewers,
+            handed_over: policy.decide(call, reading),
+        }))
     }
 
     /// A person has decided already, by a grant.
     pub fn dismiss_reviewers(&mut self) {
-        self.done.retain(|it| !it.is_reviewer);
-        self.to_ask.retain(|it| !it.is_reviewer);
+        self.done.retain(|it| !self.mere_reviewers.contains(&it.validator));
+        self.to_ask.retain(|it| it.is_required);
+        self.done.iter_mut().for_each(|it| it.is_reviewer = false);
+        self.to_ask.iter_mut().for_each(|it| it.is_reviewer = false);
     }
 }
 
@@ -69,9 +83,19 @@ impl Gate {
         request: &Propose,
         scrutiny: Scrutiny,
     ) -> Result<()> {
-        let Scrutiny { mut done, to_ask, handed_over } = scrutiny;
+        let Scrutiny { mut done, to_ask, handed_over, .. } = scrutiny;
+        let has_heard_all = |earlier: &Proposal| {
+            let mut names =
+                done.iter().map(|it| &it.validator).chain(to_ask.iter().map(|it| &it.name));
+            names.all(|name| {
+                name == EXPECTED || earlier.validations.iter().any(|it| it.validator == *name)
+            })
+        };
         match &request.contests {
-            Some(original) if is_alike(&original.proposal, &draft.proposal) => {
+            Some(original)
+                if is_alike(&original.proposal, &draft.proposal)
+                    && has_heard_all(&original.proposal) =>
+            {
                 done.clone_from(&original.proposal.validations)
             }
             Some(_) => {
@@ -161,9 +185,15 @@ impl Gate {
     }
 }
 
-/// Whether what validators said of one still stands for the other, which is the same call.
+/// Whether a rejection of one still stands for the other, which is the same call. Other claims are
+/// news only to the validators that see them.
 pub(super) fn is_alike(earlier: &Proposal, new: &Proposal) -> bool {
     let (before, now) = (&earlier.envelope, &new.envelope);
-    (before.policy_version, &before.versions, earlier.brief(), &earlier.expect, &earlier.steps)
-        == (now.policy_version, &now.versions, new.brief(), &new.expect, &new.steps)
+    let stands = |said: &Validation| match said.step {
+        Some(_) => earlier.steps == new.steps,
+        None => said.validator != EXPECTED || earlier.expect == new.expect,
+    };
+    (before.policy_version, &before.versions, earlier.brief())
+        == (now.policy_version, &now.versions, new.brief())
+        && earlier.rejections().any(stands)
 }

@@ -185,7 +185,7 @@ impl TestGate {
 
     pub fn key(&self) -> GateKey {
         let config = self.config();
-        countersign::data_folder::prepare(&config.data, &config.database().unwrap()).unwrap().0
+        countersign::data_folder::read_key(&config.data).unwrap()
     }
 
     pub fn turn_back(&self, by: Duration) {

@@ -58,7 +58,7 @@ pub(super) fn write(root: &Root, path: &Real, version: &str, content: String) ->
         file.write_all(content.as_bytes())?;
         file.as_file().sync_all()?;
 
-        let changing = root.changing.lock();
+        let changing = root.lock()?;
         if Snapshot::take_in(&parent, path.name(), Depth::Itself)?.version() != version {
             return Ok(Outcome::TargetChanged);
         }
@@ -73,7 +73,7 @@ pub(super) fn write(root: &Root, path: &Real, version: &str, content: String) ->
 
 pub(super) fn delete(root: &Root, path: &Real, version: &str) -> Outcome {
     unless_failed(path, || {
-        let _changing = root.changing.lock();
+        let _changing = root.lock()?;
         let parent = root.parent(path, false)?;
         let snapshot = Snapshot::take_in(&parent, path.name(), Depth::Tree)?;
         if snapshot.version() != version {
@@ -93,7 +93,7 @@ pub(super) fn delete(root: &Root, path: &Real, version: &str) -> Outcome {
 
 pub(super) fn rename(root: &Root, source: &Real, version: &str, destination: &Real) -> Outcome {
     unless_failed(source, || {
-        let _changing = root.changing.lock();
+        let _changing = root.lock()?;
         let from = root.parent(source, false)?;
         if Snapshot::take_in(&from, source.name(), Depth::Tree)?.version() != version {
             return Ok(Outcome::TargetChanged);

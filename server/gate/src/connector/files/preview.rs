@@ -28,6 +28,7 @@ pub(super) fn of_write(path: &Real, old: Option<&Contents>, new: &str) -> Previe
         Some((old, None)) => {
             note(&format!("Replaces {}", unshown(old)));
             count = Count { number: old.size + new.len() as u64, unit: "byte".to_owned() };
+            change.is_unshown = true;
             "Replace"
         }
     };
@@ -48,7 +49,8 @@ pub(super) fn of_delete(path: &Real, snapshot: &Snapshot) -> Preview {
             }
             Node::Folder { .. } => ("", "Deletes the folder".to_owned()),
         };
-        Change { notes: vec![note], ..diff::between(path.shown(), text, "") }
+        let is_unshown = matches!(node, Node::File(old) if old.text().is_none());
+        Change { notes: vec![note], is_unshown, ..diff::between(path.shown(), text, "") }
     };
     let changes: Vec<_> = snapshot.0.iter().map(removal).collect();
     let count = match (snapshot.top(), changes.first()) {
@@ -62,6 +64,8 @@ pub(super) fn of_delete(path: &Real, snapshot: &Snapshot) -> Preview {
 pub(super) fn of_move(source: &Real, destination: &Real, snapshot: &Snapshot) -> Preview {
     let moved = |(below, _): &(String, Node)| Change {
         notes: vec![format!("Moves to {}", destination.below(below).shown())],
+        is_unshown: true,
+        moves_to: Some(destination.below(below).shown().to_owned()),
         ..diff::between(source.below(below).shown(), "", "")
     };
     let title = format!("Move {} to {}", source.shown(), destination.shown());

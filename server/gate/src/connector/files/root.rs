@@ -1,5 +1,6 @@
 //! Finds places below the root. Links are resolved once; after that none is followed.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 
 use cap_fs_ext::DirExt;
@@ -10,7 +11,6 @@ use countersign_core::resource::Location;
 use countersign_disk::restore::Shelf;
 use countersign_disk::snapshot::{Depth, MAX_DEPTH, Snapshot};
 use countersign_types::Reason;
-use parking_lot::Mutex;
 
 use crate::connector::Fault;
 
@@ -18,8 +18,6 @@ const MAX_NAME_BYTES: usize = 255;
 
 pub(super) struct Root {
     pub location: Location,
-    /// Held from the last look at a target until it has been changed.
-    pub changing: Mutex<()>,
 }
 
 /// Whether a link in the last step stands for its target, or for itself.
@@ -35,7 +33,13 @@ pub(super) struct Real(String);
 
 impl Root {
     pub fn new(location: Location) -> Self {
-        Self { location, changing: Mutex::new(()) }
+        Self { location }
+    }
+
+    /// Held from the last look at a target until it has been changed. Other gates wait for it too.
+    pub fn lock(&self) -> io::Result<File> {
+        let folder = self.open()?.open(".")?.into_std();
+        folder.lock().map(|()| folder)
     }
 
     fn open(&self) -> io::Result<Dir> {
@@ -143,6 +147,10 @@ pub(super) fn failed(path: &str, error: &io::Error) -> Fault {
 }
 
 impl Shelf for super::Files {
+    fn lock(&self) -> io::Result<Option<File>> {
+        self.0.lock().map(Some)
+    }
+
     fn folder_of<'a>(&self, path: &'a str, create: bool) -> io::Result<(Dir, &'a str)> {
         Ok((
             self.0.parent(&Real(path.to_owned()), create)?,

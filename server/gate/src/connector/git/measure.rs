@@ -211,6 +211,7 @@ async fn changes(mirror: &Mirror, base: Option<&str>, new: &str) -> Result<Vec<C
             [Some(old), Some(new)] => diff::between(path, old, new),
             _ => Change {
                 notes: vec!["Not text, or past the 16 MiB that are shown".to_owned()],
+                is_unshown: true,
                 ..diff::between(path, "", "")
             },
         };
