@@ -116,7 +116,7 @@ fn row(TrailRow { when, action, title, agent, people }: &TrailRow) -> AnyView {
     };
     view! {
         <tr>
-            <td class="note when">{when.clone()}</td>
+            <td class="note when">{text(when)}</td>
             <td>{action.map(|(_, it)| status(it))}</td>
             <td class="what">{title}</td>
             <td class="note">{text(agent)}</td>

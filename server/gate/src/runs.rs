@@ -59,8 +59,11 @@ impl Actor {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `role`")]
 pub struct StartRun {
+    #[schemars(length(min = 1, max = 100))]
     pub role: String,
+    #[schemars(length(min = 1, max = 100))]
     pub on_behalf_of: Option<String>,
+    #[schemars(length(min = 1, max = 100))]
     pub user_role: Option<String>,
 }
 

@@ -48,6 +48,7 @@ mod people;
 mod pins;
 mod promises;
 mod proof;
+mod releases;
 mod retries;
 mod runs;
 mod scenarios;

@@ -22,6 +22,7 @@ const MAX_REASON_BYTES: usize = 16 * 1024;
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `tool` and `args`")]
 pub struct Propose {
+    #[schemars(length(min = 1, max = 256))]
     pub tool: String,
     #[schemars(extend("type" = "object"))]
     pub args: Value,
