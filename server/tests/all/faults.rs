@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 
-use crate::harness::{DAY, Db, MINUTE, Program, TestGate};
+use crate::harness::{DAY, Db, MINUTE, Program, Reply, TestGate};
 
 on_both_databases!(a_clock_that_jumps_revives_nothing);
 
@@ -144,4 +144,41 @@ async fn clients_that_stall_hold_up_no_other() {
         agent.request(reqwest::Method::GET, "/v1/manifest").header("x-long", "a".repeat(70_000));
     assert!(!large.send().await.is_ok_and(|it| it.status() != 431));
     agent.propose("repo_read", json!({ "path": "a" })).await.is("succeeded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
+    let tool =
+        |kind| format!("tools.{kind} = {{ class = 'read', resources = {{ it = '{kind}' }} }}\n");
+    let policy = ["path", "command", "sql", "url"].map(tool).concat()
+        + "roles.coder = { tools = ['*'], root = '/w', read = ['path:**'] }";
+    let mut gate = TestGate::with_policy(Db::Sqlite, &policy).await;
+    let agent = gate.agent("bot", "coder").await;
+    gate.vacate().await;
+    let mut program = Program::at(gate.folder.path());
+    program.limits = "export TOKIO_WORKER_THREADS=2; ulimit -d 400000;";
+    let _serving = program.serve();
+    let text = |start: &str, piece: &str, times| format!("\"{start}{}\"", piece.repeat(times));
+    for (tool, it, refusal) in [
+        ("path", text("", "a", 9 << 20), "8 MiB"),
+        ("path", "[".repeat(4 << 20), "64 levels"),
+        ("path", format!("[{}0]", "0,".repeat(3 << 20)), "1000000 values"),
+        (
+            "path",
+            json!(Vec::from_iter((0..200_000).map(|it| it.to_string()))).to_string(),
+            "denied",
+        ),
+        ("path", text("", "a/", 2 << 20), "denied"),
+        ("url", text("https://example.com/", "a", 4 << 20), "denied"),
+        ("command", text("echo ", "a ", 2 << 20), "denied"),
+        ("command", text("cat ", "{a,b}", 200), "denied"),
+        ("command", text("echo ", "$(", 200_000), "denied"),
+        ("sql", text("SELECT ", "(", 500_000), "denied"),
+        ("sql", text("", "SELECT 1;", 100_000), "denied"),
+    ] {
+        let body = format!(r#"{{"tool": "{tool}", "args": {{"it": {it}}}}}"#);
+        let reply = Reply::to(agent.request(reqwest::Method::POST, "/v1/actions").body(body)).await;
+        assert!(reply.text.contains(refusal), "{it:.20}: {:.300}", reply.text);
+    }
+    agent.propose("path", json!({ "it": "a" })).await.is("released");
 }

@@ -80,6 +80,12 @@ async fn check(db: Db, folder: &Path) {
             .run(&format!("verify {file} --key {}", key.trim()))
             .prints(&["admin", "Verified"]);
     }
+    let indented = format!("{:#}", serde_json::from_str::<Value>(&read("receipt.json")).unwrap());
+    let verify = |text: &str| {
+        Program::at(folder).feed(&format!("verify - --key {}", key.trim()), text.as_bytes())
+    };
+    verify(&indented).ok();
+    verify(&[&indented, "\n{"].concat()).fails_saying(&["cut off"]);
     let mut gate = start(db, &read("policy.toml")).await;
     gate.vacate().await;
     fs::remove_dir_all(gate.folder.path().join("data")).unwrap();

@@ -33,16 +33,34 @@ pub fn verify(
 ) -> Result<Verified, String> {
     let key = Verifier::new(key)?;
     let earlier = earlier
-        .map(|note| key.open(&(note.trim().replace("\r\n", "\n") + "\n")))
+        .map(|note| {
+            key.open(&String::from_iter(
+                note.trim().lines().flat_map(|line| [line.trim_end(), "\n"]),
+            ))
+        })
         .transpose()
         .map_err(|why| format!("the earlier checkpoint: {why}"))?;
     let mut reading = Reading { key, earlier, export: Export::default(), verified: None };
+    // A receipt that has been indented, as far as it has been read.
+    let mut indented = String::new();
     for (text, number) in file.lines().zip(1_u64..) {
         let text = text.map_err(|error| format!("line {number}: {error}"))?;
         let text = text.trim_start_matches('\u{FEFF}').trim();
-        if !text.is_empty() {
-            reading.take(text, tell).map_err(|why| format!("line {number}: {why}"))?;
-        }
+        let taken = match text {
+            "" => Ok(()),
+            "}" if !indented.is_empty() => {
+                reading.take(&(std::mem::take(&mut indented) + text), tell)
+            }
+            _ if text == "{" || !indented.is_empty() => {
+                indented += text;
+                Ok(())
+            }
+            _ => reading.take(text, tell),
+        };
+        taken.map_err(|why| format!("line {number}: {why}"))?;
+    }
+    if !indented.is_empty() {
+        return Err("its last receipt has been cut off".to_owned());
     }
     reading.verified.ok_or_else(|| {
         "it does not end with a checkpoint, so it is empty or has been cut off".to_owned()
@@ -71,7 +89,11 @@ struct Export {
 impl Reading {
     fn take(&mut self, text: &str, tell: &mut dyn FnMut(String)) -> Result<(), String> {
         let receipts = self.verified.as_ref().map(|it| it.receipts);
-        if text.starts_with(r#"{"index":"#) && receipts.is_none() {
+        if text.starts_with(r#"{"index": "#) {
+            return Err(
+                "it has been reformatted, and an export is hashed as the gate wrote it".to_owned()
+            );
+        } else if text.starts_with(r#"{"index":"#) && receipts.is_none() {
             return self.entry(text, tell);
         }
         if let (Ok(End { checkpoint }), None) = (serde_json::from_str(text), receipts) {
