@@ -5,52 +5,54 @@ use countersign_types::{ActionId, AgentId, Class, Digest, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::grant::Terms;
-use crate::{claim, hash};
+use crate::{claim, hash, json};
 
 /// The version of each target, such as a file's hash, by the target's name.
 pub type Versions = BTreeMap<String, String>;
 
 /// Everything that an approval is bound to. Any change makes another envelope.
+///
+/// Its members are in the order of RFC 8785.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Envelope {
     pub action: ActionId,
-    pub tenant: Tenant,
+    pub agent: String,
     /// Absent where the operator asks, as for a change of policy or an undo.
     pub agent_id: Option<AgentId>,
-    pub agent: String,
-    pub role: String,
-    pub run: Option<String>,
-    pub on_behalf_of: Option<String>,
-    pub tool: String,
-    pub executor: Executor,
-    /// Covers the tool's definition and its connector's target. Absent for an unknown tool.
-    pub tool_hash: Option<Digest>,
     pub args_hash: Digest,
-    pub cwd: Option<String>,
-    pub root: Option<String>,
-    pub resources: Vec<String>,
     pub class: Option<Class>,
-    pub policy_version: i64,
-    pub versions: Versions,
-    pub preview_hash: Option<Digest>,
-    /// Present when a person is asked.
-    pub windows: Option<Windows>,
-    /// Present when a scope wider than `once` is offered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub terms: Option<Terms>,
-    /// The action that this one reverses.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub undoes: Option<ActionId>,
-    /// The action whose arguments a person edited to make this one, and that person.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub revises: Option<(ActionId, String)>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub validations_hash: Option<Digest>,
     /// The action whose rejection by a validator this one asks people to overrule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contests: Option<ActionId>,
+    pub cwd: Option<String>,
+    pub executor: Executor,
     pub nonce: String,
+    pub on_behalf_of: Option<String>,
+    pub policy_version: i64,
+    pub preview_hash: Option<Digest>,
+    pub resources: Vec<String>,
+    /// The action whose arguments a person edited to make this one, and that person.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revises: Option<(ActionId, String)>,
+    pub role: String,
+    pub root: Option<String>,
+    pub run: Option<String>,
+    pub tenant: Tenant,
+    /// Present when a scope wider than `once` is offered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Terms>,
+    pub tool: String,
+    /// Covers the tool's definition and its connector's target. Absent for an unknown tool.
+    pub tool_hash: Option<Digest>,
+    /// The action that this one reverses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<ActionId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validations_hash: Option<Digest>,
+    pub versions: Versions,
+    /// Present when a person is asked.
+    pub windows: Option<Windows>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,7 +80,13 @@ impl Windows {
 
 impl Envelope {
     pub fn hash(&self) -> Digest {
-        hash::canonical(self)
+        // With nothing else to sort, plain JSON is canonical already, and ten times as quick to write.
+        if self.terms.is_some() || self.versions.len() > 1 {
+            return hash::canonical(self);
+        }
+        let hash = hash::sha256(json::text(self).get());
+        debug_assert_eq!(hash, hash::canonical(self));
+        hash
     }
 
     pub fn holder(&self) -> Option<Digest> {

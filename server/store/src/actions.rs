@@ -245,13 +245,15 @@ impl Store {
         let select = "SELECT actions.status, actions.step AS row_step, log.tenant, \
                 log.at, log.kind, log.action_id, log.step, log.payload_hash, log.salt, log.payload \
             FROM actions JOIN log ON log.action_id = actions.id AND log.tenant = actions.tenant \
-            WHERE actions.id = $1 AND actions.tenant = $2 ORDER BY log.step";
-        let query = sqlx::query(select).bind(blob(&id.0)).bind(tenant.as_str());
-        let rows = query.fetch_all(&self.pool).await?;
+            WHERE actions.id = $1 AND actions.tenant = $2";
+        let rows =
+            self.warm.rows(sqlx::query(select).bind(blob(&id.0)).bind(tenant.as_str())).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let (status, step): (String, i64) = (row.try_get("status")?, row.try_get("row_step")?);
         let entries: Result<Vec<_>> = rows.into_iter().map(|row| log::entry(&row)).collect();
-        let entries = entries?;
+        let mut entries = entries?;
+        // With ORDER BY, SQLite would plan the statement anew for each id.
+        entries.sort_by_key(|entry| entry.step.map(|(_, step)| step));
         if entries.iter().any(Entry::is_erased) {
             return Err(Error::Erased);
         }
@@ -266,11 +268,7 @@ impl Store {
         retry_key: Digest,
     ) -> Result<Option<ActionId>> {
         let query = sqlx::query("SELECT id FROM actions WHERE retry_key = $1 AND tenant = $2");
-        let row = query
-            .bind(retry_key.0.as_slice())
-            .bind(tenant.as_str())
-            .fetch_optional(&self.pool)
-            .await?;
+        let row = self.warm.row(query.bind(retry_key.0.as_slice()).bind(tenant.as_str())).await?;
         row.map(|row| row.uuid("id").map(ActionId)).transpose()
     }
 
@@ -278,8 +276,8 @@ impl Store {
     pub async fn next_call_number(&self, tenant: &Tenant, call_hash: Digest) -> Result<i64> {
         let select = "SELECT call_number + 1 FROM actions WHERE call_hash = $1 AND tenant = $2 \
             ORDER BY call_number DESC LIMIT 1";
-        let query = sqlx::query_scalar(select).bind(call_hash.0.as_slice()).bind(tenant.as_str());
-        Ok(query.fetch_optional(&self.pool).await?.unwrap_or(0))
+        let query = sqlx::query(select).bind(call_hash.0.as_slice()).bind(tenant.as_str());
+        Ok(self.warm.row(query).await?.map_or(Ok(0), |row| row.try_get(0))?)
     }
 
     /// Actions that an identical call could join at `now`: rejections first, then the newest.
@@ -293,7 +291,7 @@ impl Store {
             ORDER BY status = 'rejected' DESC, id DESC LIMIT 16";
         let query =
             sqlx::query(select).bind(call_hash.0.as_slice()).bind(tenant.as_str()).bind(now.0);
-        let rows = query.fetch_all(&self.pool).await?;
+        let rows = self.warm.rows(query).await?;
         rows.iter().map(|row| Ok((ActionId(row.uuid("id")?), row.word("status")?))).collect()
     }
 

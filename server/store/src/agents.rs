@@ -74,7 +74,7 @@ impl Store {
     pub async fn agent(&self, tenant: &Tenant, id: AgentId) -> Result<Option<Agent>> {
         let query =
             select_agents!("tenant = $1 AND id = $2").bind(tenant.as_str()).bind(blob(&id.0));
-        query.fetch_optional(&self.pool).await?.map(agent).transpose()
+        self.warm.row(query).await?.map(agent).transpose()
     }
 
     pub async fn agents(&self, tenant: &Tenant) -> Result<Vec<Agent>> {

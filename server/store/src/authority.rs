@@ -7,7 +7,7 @@ use countersign_types::governing::Version;
 use countersign_types::team::{Nomination, Target};
 use countersign_types::view::Person;
 use countersign_types::{ActionId, AgentId, Digest, PasskeyState, PersonId, Tenant, Timestamp};
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, FromRow};
 
 use crate::columns::Columns;
 use crate::{
@@ -48,9 +48,10 @@ impl Store {
 
     /// The tenant's epoch, and its policy's version, which is 0 before the first.
     pub async fn epoch(&self, tenant: &Tenant) -> Result<(i64, i64)> {
-        let select = "SELECT epoch, (SELECT COALESCE(MAX(version), 0) FROM policies WHERE tenant = $1) \
+        let select = "SELECT epoch, (SELECT COALESCE(MAX(version), 0) FROM policies WHERE policies.tenant = tenants.tenant) \
             FROM tenants WHERE tenant = $1";
-        Ok(sqlx::query_as(select).bind(tenant.as_str()).fetch_one(&self.pool).await?)
+        let row = self.warm.row(sqlx::query(select).bind(tenant.as_str())).await?;
+        Ok(FromRow::from_row(&row.ok_or(sqlx::Error::RowNotFound)?)?)
     }
 
     pub async fn freezes(&self, tenant: &Tenant) -> Result<Vec<Target>> {

@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use sqlx::any::{AnyRow, AnyTypeInfoKind};
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement};
 
-use crate::columns::unreadable;
+use crate::columns::Columns;
 use crate::log::ROWS_PER_INSERT;
 use crate::{Result, Store};
 
@@ -162,13 +162,12 @@ impl Store {
     /// The log's latest entry, and whether the log still has `earlier`. `None` if it is empty.
     pub async fn latest_mark(&self, (id, hash): Mark) -> Result<Option<(Mark, bool)>> {
         let select = "SELECT id, payload_hash, (SELECT COUNT(*) FROM log WHERE id = $1 AND payload_hash = $2) FROM log ORDER BY id DESC LIMIT 1";
-        let row: Option<(i64, Vec<u8>, i64)> = sqlx::query_as(select)
-            .bind(id)
-            .bind(hash.0.as_slice())
-            .fetch_optional(&self.pool)
-            .await?;
-        row.map(|(id, hash, kept)| {
-            Ok(((id, Digest(hash.try_into().map_err(|_| unreadable("payload_hash"))?)), kept == 1))
+        let row = self.warm.row(sqlx::query(select).bind(id).bind(hash.0.as_slice())).await?;
+        row.map(|row| {
+            Ok((
+                (row.try_get("id")?, Digest(row.bytes("payload_hash")?)),
+                row.try_get::<i64, _>(2)? == 1,
+            ))
         })
         .transpose()
     }

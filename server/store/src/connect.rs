@@ -9,6 +9,7 @@ use url::Url;
 
 use crate::dialect::Dialect;
 use crate::turn::Turns;
+use crate::warm::Warm;
 use crate::writer::Writer;
 use crate::{Error, Result, Store};
 
@@ -83,12 +84,13 @@ impl Store {
                     })
                 })
         };
-        let unsynced = pool_of(2, false).connect_lazy_with(options.clone());
-        let pool = pool_of(8, true).connect_with(options).await?;
+        let unsynced = Warm::new(pool_of(2, false).connect_lazy_with(options.clone()));
+        let pool = pool_of(9, true).connect_with(options).await?;
         first.close().await?;
         let turns = Turns::new(dialect);
         Ok(Self {
             writer: Writer::start(pool.clone(), dialect, turns.clone()),
+            warm: Warm::new(pool.clone()),
             pool,
             unsynced,
             dialect,
@@ -100,7 +102,7 @@ impl Store {
     pub async fn close(self) {
         drop(self.writer);
         self.unsynced.close().await;
-        self.pool.close().await;
+        self.warm.close().await;
     }
 
     /// Whether the database answers.

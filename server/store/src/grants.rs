@@ -53,7 +53,7 @@ impl Store {
         };
         let query = query.bind(tenant.as_str()).bind(now.0);
         let rows =
-            holder.iter().fold(query, |query, _| query.bind(AT_MOST)).fetch_all(&self.pool).await?;
+            self.warm.rows(holder.iter().fold(query, |query, _| query.bind(AT_MOST))).await?;
         rows.iter().map(|row| row.uuid("action_id").map(ActionId)).collect()
     }
 

@@ -29,6 +29,7 @@ mod sessions;
 mod tree;
 mod turn;
 mod upstreams;
+mod warm;
 mod writer;
 
 pub use actions::{ActionWrite, Index, Queued, Stored};
@@ -53,7 +54,8 @@ pub use writer::Written;
 #[derive(Clone, Debug)]
 pub struct Store {
     pool: sqlx::AnyPool,
-    unsynced: sqlx::AnyPool,
+    warm: warm::Warm,
+    unsynced: warm::Warm,
     dialect: dialect::Dialect,
     writer: writer::Writer,
     turns: turn::Turns,

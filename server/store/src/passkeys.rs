@@ -74,13 +74,13 @@ impl Store {
     /// In any state. The passkey decides the tenant, so this query takes none.
     pub async fn passkey(&self, id: Digest) -> Result<Option<StoredPasskey>> {
         let query = select_passkeys!("id = $1").bind(id.0.as_slice());
-        query.fetch_optional(&self.pool).await?.map(passkey).transpose()
+        self.warm.row(query).await?.map(passkey).transpose()
     }
 
     /// Those that have not been removed, oldest first.
     pub async fn passkeys(&self, tenant: &Tenant) -> Result<Vec<StoredPasskey>> {
         let query = select_passkeys!("tenant = $1 AND state <> 'removed' ORDER BY added_at");
-        query.bind(tenant.as_str()).fetch_all(&self.pool).await?.into_iter().map(passkey).collect()
+        self.warm.rows(query.bind(tenant.as_str())).await?.into_iter().map(passkey).collect()
     }
 
     /// The passkeys that wait, each with its person's name and when it was made.

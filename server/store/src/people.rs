@@ -78,7 +78,20 @@ impl Store {
     pub async fn person(&self, tenant: &Tenant, id: PersonId) -> Result<Option<Person>> {
         let query =
             select_people!("tenant = $1 AND id = $2").bind(tenant.as_str()).bind(blob(&id.0));
-        query.fetch_optional(&self.pool).await?.as_ref().map(person).transpose()
+        self.warm.row(query).await?.as_ref().map(person).transpose()
+    }
+
+    /// Whose passkey it is, if it is active under `host`. The passkey decides the tenant.
+    pub async fn person_with_passkey(&self, id: Digest, host: &str) -> Result<Option<Person>> {
+        let query = select_people!(
+            "id = (SELECT person_id FROM passkeys WHERE id = $1 AND state = 'active' AND host = $2)"
+        );
+        self.warm
+            .row(query.bind(id.0.as_slice()).bind(host))
+            .await?
+            .as_ref()
+            .map(person)
+            .transpose()
     }
 
     /// Everyone who has not been revoked.

@@ -11,12 +11,15 @@ use countersign_types::Tenant;
 use futures_util::TryStreamExt;
 use sqlx::{AnyConnection, Row};
 
+use tokio::task::coop::consume_budget;
+
 use crate::postings::{self, Postings};
 use crate::tree::Growth;
 use crate::{Result, Store, log};
 
-/// The writer waits while this many are saved.
-const AT_ONCE: i64 = 2048;
+/// Each of their terms is read and written once, so more at once is cheaper. The writer waits while they are saved.
+const AT_ONCE: i64 = 16_384;
+const TERMS_AT_ONCE: usize = 400_000;
 
 /// False if the index has changed since `turn` was read.
 pub(crate) async fn take_turn(
@@ -55,11 +58,16 @@ impl Store {
             FROM log LEFT JOIN log AS first ON log.step > 0 AND first.action_id = log.action_id AND first.step = 0 \
             WHERE log.id > $1 AND log.id <= $2 ORDER BY log.id LIMIT $3";
         let mut rows = sqlx::query(select).bind(from).bind(latest).bind(AT_ONCE).fetch(&self.pool);
-        let (mut entries, mut to) = (Vec::new(), latest);
-        while let Some(row) = rows.try_next().await? {
+        let (mut entries, mut to, mut room) = (Vec::new(), latest, TERMS_AT_ONCE);
+        while room > 0
+            && let Some(row) = rows.try_next().await?
+        {
             let (entry, first): (_, Option<i64>) = (log::entry(&row)?, row.try_get("first_id")?);
             to = row.try_get("id")?;
-            entries.push((to, first, entry.leaf(), term::terms(&entry), entry.tenant));
+            let terms = term::terms(&entry);
+            room = room.saturating_sub(terms.len());
+            entries.push((to, first, entry.leaf(), terms, entry.tenant));
+            consume_budget().await;
         }
         drop(rows);
 
@@ -78,6 +86,7 @@ impl Store {
                 None => own,
             };
             postings.add(place, terms);
+            consume_budget().await;
         }
         let mut rows = Vec::new();
         for (tenant, (growth, postings)) in tenants {

@@ -54,9 +54,9 @@ impl Store {
     }
 
     pub async fn session(&self, id_hash: Digest, now: Timestamp) -> Result<Option<String>> {
-        let query =
-            sqlx::query_scalar("SELECT data FROM sessions WHERE id_hash = $1 AND expires_at > $2");
-        Ok(query.bind(id_hash.0.as_slice()).bind(now.0).fetch_optional(&self.pool).await?)
+        let query = sqlx::query("SELECT data FROM sessions WHERE id_hash = $1 AND expires_at > $2");
+        let row = self.warm.row(query.bind(id_hash.0.as_slice()).bind(now.0)).await?;
+        Ok(row.map(|row| row.try_get("data")).transpose()?)
     }
 
     /// Those that someone is signed in with, newest first.

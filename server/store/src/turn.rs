@@ -3,12 +3,11 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use sqlx::any::AnyArguments;
-use sqlx::query::Query;
 use sqlx::{Any, AnyConnection};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::dialect::Dialect;
+use crate::warm::Query;
 use crate::{Result, Store};
 
 #[derive(Clone, Debug)]
@@ -37,9 +36,9 @@ impl Store {
 
     /// For a write that matters only if a later one is durable. Both databases sync their logs in order,
     /// so that one takes it to the disk. Returns how many rows it changed.
-    pub(crate) async fn write_unsynced(&self, query: Query<'_, Any, AnyArguments>) -> Result<u64> {
+    pub(crate) async fn write_unsynced(&self, query: Query<'_>) -> Result<u64> {
         let _turn = self.turns.take().await;
-        Ok(query.execute(&self.unsynced).await?.rows_affected())
+        self.unsynced.execute(query).await
     }
 }
 

@@ -7,6 +7,7 @@ use countersign_core::envelope::Executor;
 use countersign_core::json;
 use countersign_core::lifecycle::{self, Event};
 use countersign_types::{ActionId, Next, Status};
+use tokio::time::Instant;
 
 use super::{Report, Reported};
 use crate::error::ATTEMPTS;
@@ -18,19 +19,27 @@ const LOOK_AGAIN: Duration = Duration::from_secs(30);
 impl Gate {
     /// The action, as soon as there is no more to wait for, or after `patience`.
     pub async fn wait(&self, caller: &Caller, id: ActionId, patience: Duration) -> Result<Answer> {
-        let until = tokio::time::Instant::now() + patience;
+        let until = Instant::now() + patience;
         let mut changes = self.0.signals.watch(id);
         loop {
-            let caller = self.confirm(caller).await?;
-            let answer = self.answer(&Box::pin(self.own(&caller, id)).await?.action);
-            let now = tokio::time::Instant::now();
-            if answer.next != Next::Wait || now >= until {
-                return Ok(answer);
-            }
+            // Thousands wait at once, so each holds as little as it can meanwhile.
+            let look = async || {
+                Ok::<_, Error>(
+                    self.answer(&self.own(&self.confirm(caller).await?, id).await?.action),
+                )
+            };
+            let now = match Box::pin(look()).await? {
+                answer
+                    if answer.next != Next::Wait || Instant::now() >= until || self.is_closed() =>
+                {
+                    return Ok(answer);
+                }
+                _ => Instant::now(),
+            };
             tokio::select! {
                 _ = changes.changed() => {}
                 () = tokio::time::sleep_until(until.min(now + LOOK_AGAIN)) => {}
-                () = self.closed() => return Ok(answer),
+                () = self.closed() => {}
             }
         }
     }

@@ -80,7 +80,7 @@ impl Gate {
                 self.draft(&caller, request, (&call, args, &secrets), examined, context.overspent);
             let index = match self.match_retry(&caller, request, &draft, scrutiny.is_some()).await?
             {
-                Retry::Of(earlier) => return self.repeat(&caller, &earlier).await,
+                Retry::Of(earlier) => return Box::pin(self.repeat(&caller, &earlier)).await,
                 Retry::New(index) => *index,
             };
             if let Some(scrutiny) = scrutiny {
@@ -116,14 +116,14 @@ impl Gate {
                 (Written::Held(until), _) => refusal = Some(held(action, until)),
                 (Written::Over(budget), _) => context.overspent = Some(budget),
                 (Written::Lost, Some(claim)) => {
-                    if let Some(earlier) = self.holder_of(&caller, &claim).await? {
-                        return self.repeat(&caller, &earlier).await;
+                    if let Some(earlier) = Box::pin(self.holder_of(&caller, &claim)).await? {
+                        return Box::pin(self.repeat(&caller, &earlier)).await;
                     }
                 }
                 (Written::Lost, None) => {}
                 // Another policy may have other budgets.
                 (Written::OldEpoch, _) => {
-                    (caller, context.overspent) = (self.confirm(&caller).await?, None)
+                    (caller, context.overspent) = (Box::pin(self.confirm(&caller)).await?, None)
                 }
             }
         }

@@ -40,7 +40,7 @@ impl Gate {
         new: &Draft,
         is_validated: bool,
     ) -> Result<Retry> {
-        let (agent, tenant) = (caller.actor.agent.id.0, &caller.actor.agent.tenant);
+        let agent = caller.actor.agent.id.0;
         let key = request.idempotency_key.as_ref();
         let key = key.map(|key| sha256_of_parts(&[b"key", agent.as_bytes(), key.as_bytes()]));
         // The common call needs no look-up: if its key is taken, its write loses.
@@ -49,6 +49,17 @@ impl Gate {
         if !is_edit && !is_validated && !is_worth_tracking(new) {
             return Ok(Retry::New(Box::new(Index { retry_key: key, ..Index::default() })));
         }
+        Box::pin(self.find_earlier(caller, request, new, (key, is_edit))).await
+    }
+
+    async fn find_earlier(
+        &self,
+        caller: &Caller,
+        request: &Propose,
+        new: &Draft,
+        (key, is_edit): (Option<Digest>, bool),
+    ) -> Result<Retry> {
+        let tenant = &caller.actor.agent.tenant;
         let call_hash = call_hash(&new.proposal.envelope);
         if let Some(key) = key
             && let Some(earlier) = self.holder_of(caller, &Claim { key, call_hash }).await?
@@ -58,7 +69,11 @@ impl Gate {
 
         // Read first: of two calls that race, the later sees the earlier below, or shares its number.
         let number = self.store().next_call_number(tenant, call_hash).await?;
-        for (id, status) in self.store().taking_retries(tenant, call_hash, self.now()).await? {
+        let open = match number {
+            0 => Vec::new(),
+            _ => self.store().taking_retries(tenant, call_hash, self.now()).await?,
+        };
+        for (id, status) in open {
             let is_open = matches!(status, Status::NeedsApproval | Status::Approved);
             // A fresh key means a fresh action, but it is no way around a person's word.
             let is_refused = status == Status::Rejected

@@ -86,6 +86,9 @@ impl Gate {
     }
 
     pub(crate) async fn check_in_force(&self, passkey: &StoredPasskey) -> Result<()> {
+        if passkey.state == PasskeyState::Active {
+            return Ok(());
+        }
         self.complete_recoveries(&passkey.tenant).await?;
         let left = span(self.now().until(passkey.added_at + RECOVERY_WAITS));
         Err(Error::Forbidden(match self.store().passkey(passkey.id).await?.map(|it| it.state) {

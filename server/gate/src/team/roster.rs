@@ -22,20 +22,17 @@ impl Gate {
     /// A person who may be signed in, as the database has them now.
     pub(crate) async fn person(&self, tenant: &Tenant, id: PersonId) -> Result<Option<Person>> {
         let person = self.store().person(tenant, id).await?;
-        Ok(person.filter(|it| it.state != PersonState::Revoked && self.tenancy(tenant).is_ok()))
+        Ok(person.filter(|it| self.admits(it)))
     }
 
     /// Whom a session is for, while the passkey that started it is in force.
     pub async fn holder_of_passkey(&self, id: Digest) -> Result<Option<Person>> {
-        match self
-            .store()
-            .passkey(id)
-            .await?
-            .filter(|it| it.state == PasskeyState::Active && it.host == self.host())
-        {
-            Some(passkey) => self.person(&passkey.tenant, passkey.person).await,
-            None => Ok(None),
-        }
+        let person = self.store().person_with_passkey(id, self.host()).await?;
+        Ok(person.filter(|it| self.admits(it)))
+    }
+
+    fn admits(&self, person: &Person) -> bool {
+        person.state != PersonState::Revoked && self.tenancy(&person.tenant).is_ok()
     }
 
     /// The viewer as the database has them now, if they may do more than read.

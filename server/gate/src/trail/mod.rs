@@ -28,7 +28,7 @@ use crate::{Gate, Result, random};
 use countersign_core::log::Entry;
 use serde_json::json;
 
-const SEQUENCE_EVERY: Duration = Duration::from_millis(250);
+const SEQUENCE_EVERY: Duration = Duration::from_millis(500);
 const AFTER_A_FAULT: Duration = Duration::from_secs(10);
 
 impl Gate {
