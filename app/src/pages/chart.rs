@@ -9,7 +9,7 @@ use super::denies::{denials, here, percent};
 use super::parts::table;
 use crate::marks::text;
 
-/// Roles beyond these are grey.
+/// Roles beyond these share one grey mark.
 const COLOURS: usize = 6;
 const MOST_TICKS: usize = 8;
 
@@ -74,7 +74,23 @@ fn step(most: f64, least: f64) -> f64 {
         .max(least)
 }
 
+/// As one role with no name.
+fn together(roles: &[&RoleDenies], buckets: usize) -> RoleDenies {
+    let sum = |of: fn(&RoleDenies) -> &[u64]| {
+        (0..buckets).map(|bucket| roles.iter().map(|it| nth(of(it), bucket)).sum()).collect()
+    };
+    RoleDenies {
+        role: String::new(),
+        calls: sum(|it| &it.calls),
+        denied: sum(|it| &it.denied),
+        most_denied: None,
+    }
+}
+
 fn as_bars(denies: &Denies, roles: &[&RoleDenies]) -> AnyView {
+    let (own, rest) = roles.split_at(if roles.len() > COLOURS + 1 { COLOURS } else { roles.len() });
+    let rest = together(rest, denies.buckets.len());
+    let roles = [own, &[&rest]].concat();
     let (is_share, width) = (denies.outlook.share, 1.0 / denies.buckets.len() as f64);
     let size = |denied: u64, calls: u64| {
         if is_share { denied as f64 * 100.0 / calls.max(1) as f64 } else { denied as f64 }
@@ -97,14 +113,18 @@ fn as_bars(denies: &Denies, roles: &[&RoleDenies]) -> AnyView {
             let (denied, own) = (nth(&it.denied, index), nth(&it.calls, index));
             let height = size(denied, calls) / (step * lines);
             top -= height;
+            let (who, whose, link) = match it.role.as_str() {
+                "" => ("Other roles".to_owned(), "their", here(&Outlook { table: true, ..denies.outlook.clone() })),
+                role => (visible(role).to_string(), "its", denials(denies, Some(bucket), role)),
+            };
             let amount = match is_share {
                 true => format!("{} of all {}", percent(denied, calls), counted(calls, "call")),
-                false => format!("{} of its {}", grouped(denied), counted(own, "call")),
+                false => format!("{} of {whose} {}", grouped(denied), counted(own, "call")),
             };
-            let words = [format!("{}: {amount} denied", visible(&it.role)), bucket.name.clone()];
+            let words = [format!("{who}: {amount} denied"), bucket.name.clone()];
             let name = words.join(", ");
             view! {
-                <a href=denials(denies, Some(bucket), &it.role) aria-label=name>
+                <a href=link aria-label=name>
                     <rect class=series(rank) x=at(left + width * 0.1) y=at(top) width=at(width * 0.8) height=at(height) />
                     <text class="value" x="0" y="-26">{words.map(|line| view! { <tspan x="0" dy="14">{line}</tspan> })}</text>
                 </a>

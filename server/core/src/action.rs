@@ -177,10 +177,11 @@ struct Payload<P, D> {
 
 #[derive(Debug)]
 pub struct Action {
-    pub proposal: Proposal,
+    /// Boxed, as `last` is, since every future that holds an action is copied whole.
+    pub proposal: Box<Proposal>,
     pub envelope_hash: Digest,
     earlier: Vec<Step>,
-    last: Step,
+    last: Box<Step>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -189,7 +190,12 @@ pub struct Altered(&'static str);
 
 impl Action {
     pub fn new(proposal: Proposal, first: Step) -> Self {
-        Self { envelope_hash: proposal.envelope.hash(), proposal, earlier: Vec::new(), last: first }
+        Self {
+            envelope_hash: proposal.envelope.hash(),
+            proposal: Box::new(proposal),
+            earlier: Vec::new(),
+            last: Box::new(first),
+        }
     }
 
     /// Rebuilds an action from its entries in order, checking each against its hash.
@@ -213,7 +219,7 @@ impl Action {
             }
         }
         let action = action.ok_or(Altered("it has no log entries"))?;
-        let Proposal { envelope, args, preview, .. } = &action.proposal;
+        let Proposal { envelope, args, preview, .. } = &*action.proposal;
         if hash::sha256(args.get()) != envelope.args_hash
             || preview.as_ref().map(preview_hash) != envelope.preview_hash
             || action.proposal.validations_hash() != envelope.validations_hash
@@ -249,7 +255,7 @@ impl Action {
     }
 
     pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
-        self.earlier.iter().chain([&self.last])
+        self.earlier.iter().chain([&*self.last])
     }
 
     /// What the last step that has it recorded.

@@ -11,6 +11,7 @@ use crate::mistake::excerpt;
 pub const MAX_DEPTH: usize = 64;
 /// A parsed value takes far more memory than its text, so the count is limited too.
 pub const MAX_VALUES: usize = 1_000_000;
+const MAX_OBJECTS: usize = 100_000;
 
 /// serde_json takes an object with such a key for something else when it reads it again.
 const RESERVED: &str = "$serde_json::";
@@ -25,7 +26,7 @@ pub enum JsonError {
     ReservedKey,
     #[error("nesting is deeper than {MAX_DEPTH} levels")]
     TooDeep,
-    #[error("there are more than {MAX_VALUES} values")]
+    #[error("there are more than {MAX_VALUES} values, or {MAX_OBJECTS} objects")]
     TooManyValues,
     #[error("the number `{0}` cannot be kept exactly; send it as a string")]
     InexactNumber(String),
@@ -33,7 +34,7 @@ pub enum JsonError {
 
 /// Parses `bytes`, refusing duplicate keys and numbers that would change on the way through.
 pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
-    let mut reader = Reader { jiter: Jiter::new(bytes), values: 0 };
+    let mut reader = Reader { jiter: Jiter::new(bytes), values: 0, objects: 0 };
     reader.document().map_err(|stop| match stop {
         Stop::Syntax(error) => JsonError::Malformed(error.description(&reader.jiter)),
         Stop::Refused(error) => error,
@@ -60,6 +61,7 @@ impl From<JiterError> for Stop {
 struct Reader<'a> {
     jiter: Jiter<'a>,
     values: usize,
+    objects: usize,
 }
 
 impl Reader<'_> {
@@ -72,7 +74,8 @@ impl Reader<'_> {
 
     fn value(&mut self, peek: Peek, depth: usize) -> Result<Value, Stop> {
         self.values += 1;
-        if self.values > MAX_VALUES {
+        self.objects += usize::from(peek == Peek::Object);
+        if self.values > MAX_VALUES || self.objects > MAX_OBJECTS {
             return Err(Stop::Refused(JsonError::TooManyValues));
         }
         Ok(match peek {

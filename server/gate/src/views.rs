@@ -273,7 +273,7 @@ pub(crate) fn title(action: &Action) -> String {
 
 fn own_title(action: &Action) -> String {
     let Proposal { envelope: Envelope { tool, resources, .. }, at_issue, preview, .. } =
-        &action.proposal;
+        &*action.proposal;
     if let Some(measured) = preview.as_ref().and_then(|preview| preview.title.as_ref()) {
         return excerpt(measured);
     }

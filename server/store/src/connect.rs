@@ -105,6 +105,13 @@ impl Store {
         self.warm.close().await;
     }
 
+    pub async fn checkpoint(&self) -> Result<()> {
+        if let Some(statement) = self.dialect.checkpoint() {
+            self.pool.execute(statement).await?;
+        }
+        Ok(())
+    }
+
     /// Whether the database answers.
     pub async fn ping(&self) -> Result<()> {
         Ok(self.pool.acquire().await?.ping().await?)

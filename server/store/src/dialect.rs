@@ -14,7 +14,7 @@ impl Dialect {
         match self {
             Self::Sqlite => {
                 "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-                 PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 4000;
+                 PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 16000;
                  PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON"
             }
             Self::Postgres => {
@@ -93,6 +93,11 @@ impl Dialect {
     pub fn await_appends(self) -> Option<&'static str> {
         let lock = "SELECT 1 FROM pg_advisory_xact_lock(CAST(CAST('log' AS regclass) AS BIGINT))";
         (self == Self::Postgres).then_some(lock)
+    }
+
+    /// Does beside the writer most of what a commit would otherwise stop for. PostgreSQL has its own process for it.
+    pub fn checkpoint(self) -> Option<&'static str> {
+        (self == Self::Sqlite).then_some("PRAGMA wal_checkpoint(PASSIVE)")
     }
 
     /// Takes what has been overwritten out of the database's files. PostgreSQL does so in its own time.

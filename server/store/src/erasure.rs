@@ -86,8 +86,12 @@ impl Store {
 
     /// Call it after erasing.
     pub async fn drop_old_pages(&self) -> Result<()> {
-        if let Some(sql) = self.dialect.drop_old_pages() {
-            sqlx::query(sql).execute(&self.pool).await?;
+        let Some(sql) = self.dialect.drop_old_pages() else { return Ok(()) };
+        // It gives up at once, with -1 pages, while another checkpoint is under way.
+        while let (1, -1, _) =
+            sqlx::query_as::<_, (i64, i64, i64)>(sql).fetch_one(&self.pool).await?
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
         Ok(())
     }

@@ -157,3 +157,22 @@ async fn each_kind_of_alert_is_shown_and_sent_once() {
         assert_eq!(sent(), 1);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_least_denied_of_many_roles_share_a_mark() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    gate.advance_to("2101-10-29T09:00:00Z");
+    let (_, admin) = gate.coder_and_admin().await;
+    for number in 0..9 {
+        gate.agent(&format!("agent{number}"), &format!("role{number}"))
+            .await
+            .write("a", "x")
+            .await
+            .is("denied");
+    }
+    admin
+        .get("/denies")
+        .await
+        .says(200, "role5: 1 of its 1 call denied")
+        .says(200, "Other roles: 3 of their 3 calls denied");
+}

@@ -156,7 +156,7 @@ async fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
     let agent = gate.agent("bot", "coder").await;
     gate.vacate().await;
     let mut program = Program::at(gate.folder.path());
-    program.limits = "export TOKIO_WORKER_THREADS=2; ulimit -d 400000;";
+    program.limits = "export TOKIO_WORKER_THREADS=2; ulimit -d 800000;";
     let _serving = program.serve();
     let text = |start: &str, piece: &str, times| format!("\"{start}{}\"", piece.repeat(times));
     for (tool, it, refusal) in [
@@ -168,6 +168,8 @@ async fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
             json!(Vec::from_iter((0..200_000).map(|it| it.to_string()))).to_string(),
             "denied",
         ),
+        ("path", format!("[{}0]", r#"{"a":0},"#.repeat(490_000)), "100000 objects"),
+        ("sql", text("SELECT 1", ",1", 500_000), "300000 tokens"),
         ("path", text("", "a/", 2 << 20), "denied"),
         ("url", text("https://example.com/", "a", 4 << 20), "denied"),
         ("command", text("echo ", "a ", 2 << 20), "denied"),

@@ -26,7 +26,9 @@ pub struct Propose {
     pub tool: String,
     #[schemars(extend("type" = "object"))]
     pub args: Value,
+    #[schemars(extend("minLength" = 1, "maxLength" = 256))]
     pub run: Option<Label>,
+    #[schemars(extend("minLength" = 1, "maxLength" = 256))]
     pub turn: Option<Label>,
     /// The agent's own words, which nothing verifies.
     pub reason: Option<String>,
@@ -97,6 +99,7 @@ pub enum Reported {
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 pub struct Reverse {
+    #[schemars(extend("minLength" = 1, "maxLength" = 256))]
     pub run: Option<Label>,
     pub reason: Option<String>,
     pub preview: Option<Value>,
@@ -107,6 +110,7 @@ pub struct Reverse {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `reason`")]
 pub struct Contest {
+    #[schemars(length(min = 1))]
     pub reason: String,
     /// As in the proposal, if that had it.
     pub found: Option<Findings>,

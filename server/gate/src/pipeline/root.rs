@@ -37,7 +37,9 @@ impl Gate {
     pub(super) async fn place_of(&self, caller: &Caller, request: &Propose) -> Result<Place> {
         let (cwd, root) = (request.cwd.clone(), request.root.clone());
         let fixed = match root.as_ref().and_then(|sent| Some((request.run_of(caller)?, sent))) {
-            Some((run, sent)) => self.root_of_run(&caller.actor.agent, &run, sent).await?,
+            Some((run, sent)) => {
+                Box::pin(self.root_of_run(&caller.actor.agent, &run, sent)).await?
+            }
             None => None,
         };
         let Some(fixed) = fixed.filter(|fixed| Some(&**fixed) != root.as_deref()) else {

@@ -72,7 +72,11 @@ impl Gate {
     pub(crate) async fn keep_sequencing(&self) {
         loop {
             match self.sequence().await {
-                Ok(0) => tokio::time::sleep(SEQUENCE_EVERY).await,
+                // A checkpoint that fails is made by a later commit.
+                Ok(0) => drop(tokio::join!(
+                    self.store().checkpoint(),
+                    tokio::time::sleep(SEQUENCE_EVERY)
+                )),
                 Ok(_) => {}
                 Err(error) => {
                     tracing::error!("signing the log: {error}");

@@ -87,7 +87,7 @@ impl Gate {
 }
 
 fn stages(action: &Action, zone: &Zone) -> Vec<(&'static str, Vec<Fact>)> {
-    let Proposal { envelope, args, why, preview, turn, trace, .. } = &action.proposal;
+    let Proposal { envelope, args, why, preview, turn, trace, .. } = &*action.proposal;
     let labelled =
         |label: &str, value: Option<&String>| value.map(|value| format!("{label} {value}"));
     let turn = [

@@ -4,6 +4,8 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 const MAX_STATEMENTS: usize = 1000;
+/// The tree takes about 500 bytes for each.
+const MAX_TOKENS: usize = 300_000;
 pub(super) const MAX_JOINS: usize = 500;
 
 /// Whether some database takes for code what the library takes for a string or a comment.
@@ -44,6 +46,9 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
             tokens.get(*at).is_some_and(|token| !matches!(token.token, Token::Whitespace(_)))
         })
         .collect();
+    if places.len() > MAX_TOKENS {
+        return Err(format!("it has more than {MAX_TOKENS} tokens"));
+    }
     let mut edits = Vec::new();
     for (index, place) in places.iter().enumerate() {
         let near = |offset| {
