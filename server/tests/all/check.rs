@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Db, MINUTE, Program, TestGate};
+use crate::harness::{Db, Program, TestGate};
 
 const POLICY: &str = include_str!("cases/policy.toml");
 const CALLS: &str = include_str!("cases/calls.jsonl");
@@ -39,9 +39,10 @@ async fn the_gate_gives_the_same_verdicts() {
                 json!({ "tool": call["tool"], "args": call["args"], "cwd": call["cwd"] }),
             )
             .await;
-        answer.is(&verdict["status"].as_str().unwrap().replace("allowed", "released"));
+        let answer = answer.is(&verdict["status"].as_str().unwrap().replace("allowed", "released"));
         // Its hold must not stand in the way of the next.
-        gate.advance(60 * MINUTE);
+        agent.act(&answer, "cancel", json!({})).await;
+        agent.act(&answer, "outcome", json!({ "status": "succeeded" })).await;
     }
 }
 
