@@ -210,7 +210,9 @@ pub fn run() -> ExitCode {
 }
 
 fn in_runtime(command: impl Future<Output = Result<()>>) -> Result<()> {
-    tokio::runtime::Runtime::new()?.block_on(command)
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    // SQLite's threads wake the writer through the global queue, and every call waits for the writer.
+    runtime.global_queue_interval(1).enable_all().build()?.block_on(command)
 }
 
 /// A client does one thing at a time, and starts sooner with no more threads.
