@@ -2,6 +2,7 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
 import { button, byKeyboard, standing, test, typeInto } from "./gate.js";
+import { checkInPassing } from "./look.js";
 
 test.beforeEach(({ page, gate }) => gate.enrol(page, "first", "admin"));
 
@@ -22,6 +23,18 @@ test("a scope is chosen by keyboard, used, and revoked with one click", async ({
   await byKeyboard(button(page, "Revoke"));
   await expect(page.getByRole("main")).toContainText("There are none");
   expect((await write("3")).status).toBe("needs_approval");
+});
+
+test("the Policy scope approves once, and opens a change for an admin", async ({ page, gate }) => {
+  const action = await gate.write("config/a", "1", { run: "r" });
+  await page.goto(action.url);
+  await page.getByRole("radio", { name: "Policy" }).check();
+  await byKeyboard(button(page, "propose a policy change"));
+  await expect(standing(page)).toContainText("Approved");
+  await page.locator(".item", { hasText: "Widen" }).click();
+  await expect(page.getByRole("article")).toContainText("path:config/a");
+  await gate.commit(action);
+  expect((await gate.write("config/a", "2", { run: "r" })).status).toBe("needs_approval");
 });
 
 test("an action is escalated, and then sent back", async ({ page, gate }) => {
@@ -119,8 +132,12 @@ test.describe("under a stricter policy", () => {
     policy: `
       tools.shell = { class = "read", resources = { command = "command" } }
       tools.rotate = { class = "external", secret = ["password"] }
-      roles.coder = { tools = ["shell", "rotate"], write = ["path:**"], run = ["*"] }
-      routes = [{ name = "two", tools = ["rotate"], control = "approve", quorum = 2 }]`,
+      tools.pay = { class = "external" }
+      roles.coder = { tools = ["shell", "rotate", "pay"], write = ["path:**"], run = ["*"] }
+      routes = [
+        { name = "two", tools = ["rotate"], control = "approve", quorum = 2 },
+        { name = "pay", tools = ["pay"], control = "approve", approvers = ["first"], escalate_to = ["second"] },
+      ]`,
   });
 
   test("two people sign, and one reveals a secret and types a count", async ({ page, gate }) => {
@@ -136,8 +153,22 @@ test.describe("under a stricter policy", () => {
       await typeInto(signer.getByLabel("Confirm count"), "6,000");
       await byKeyboard(button(signer, "Approve"));
       await expect(second.getByRole("article")).toContainText("Signed by first");
+      if (signer === page) await checkInPassing(page, "half-signed");
     }
     await expect(standing(page)).toContainText("Signed by first and second");
+  });
+
+  test("a second person may sign only once the first has escalated", async ({ page, gate }) => {
+    const second = await gate.colleague(page, "second", "admin");
+    const { url } = await gate.post("", { tool: "pay", args: {} });
+    await second.goto(url);
+    await expect(standing(second)).toContainText("1 approval from first");
+    await expect(button(second, "Approve")).toHaveCount(0);
+    await page.goto(url);
+    await typeInto(page.getByRole("textbox", { name: "Reason" }), "Above my limit");
+    await byKeyboard(button(page, "Escalate"));
+    await byKeyboard(button(second, "Approve"));
+    await expect(standing(page)).toContainText("Signed by second");
   });
 
   test("on a phone, the end of a long command comes before Approve", async ({ page, gate }) => {
@@ -150,6 +181,6 @@ test.describe("under a stricter policy", () => {
     await tail.scrollIntoViewIfNeeded();
     await expect(tail).toBeInViewport({ ratio: 1 });
     expect((await tail.boundingBox())?.y).toBeLessThan((await approve.boundingBox())?.y ?? 0);
-    expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(360);
+    await checkInPassing(page, "command");
   });
 });

@@ -2,6 +2,7 @@ import { appendFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
 import { byKeyboard, enrol, standing, test } from "./gate.js";
+import { checkInPassing } from "./look.js";
 
 test("a person signs a measured write, and the file changes once", async ({ page, demo }) => {
   const file = join(demo.files, "config/deploy.toml");
@@ -34,6 +35,7 @@ test("a file that changed after it was shown is left alone", async ({ page, demo
 
   await page.getByRole("button", { name: "Approve" }).click();
   await expect(standing(page)).toContainText("The target changed");
+  await checkInPassing(page, "stale");
   expect(readFileSync(file, "utf8")).toMatch(/replicas = 2.*# added by a person\n$/s);
 
   // The agent proposes again, and the new diff shows what would now be lost.

@@ -89,6 +89,10 @@ export class Gate {
     this.#server = undefined;
   }
 
+  signal(name: NodeJS.Signals) {
+    this.#server?.kill(name);
+  }
+
   async remove() {
     await this.stop();
     rmSync(this.folder, { recursive: true });

@@ -1,8 +1,8 @@
-// Every page, light and dark, on a desk and on a phone. The pictures land in test-results.
+// Every page, light and dark, on a desk and on a phone.
 
-import { AxeBuilder } from "@axe-core/playwright";
 import { expect } from "@playwright/test";
 import { button, enrol, standing, test } from "./gate.js";
+import { checkLook } from "./look.js";
 
 const cards = {
   write: "Change config",
@@ -20,30 +20,11 @@ for (const [colorScheme, width] of [
   ["light", 360],
   ["dark", 360],
 ] as const) {
-  test(`the pages are sound in ${colorScheme} at ${width} px`, async ({ page, demo }, info) => {
+  test(`the pages are sound in ${colorScheme} at ${width} px`, async ({ page, demo }) => {
     test.slow();
     await page.emulateMedia({ colorScheme });
     await page.setViewportSize({ width, height: 860 });
-    const check = async (name: string) => {
-      await expect(page.locator("button:disabled:visible")).toHaveCount(0);
-      await expect(page.getByRole("heading", { level: 1 })).toHaveCount(1);
-      await page.screenshot({ path: info.outputPath(`${name}.png`), fullPage: true });
-      expect(await page.evaluate(() => document.documentElement.scrollWidth), name).toBe(width);
-      const spilling = await page.$$eval(
-        ".panel :is(button, input):not(.table *)",
-        (controls) =>
-          controls.filter((control) => {
-            const edge = control.closest(".panel")?.getBoundingClientRect().right ?? 0;
-            return control.getBoundingClientRect().right > edge;
-          }).length,
-      );
-      expect(spilling, name).toBe(0);
-      const { violations } = await new AxeBuilder({ page }).analyze();
-      const serious = violations.filter(
-        ({ impact }) => impact === "serious" || impact === "critical",
-      );
-      expect(serious, name).toEqual([]);
-    };
+    const check = (name: string) => checkLook(page, name);
 
     await page.goto(demo.link);
     await check("enrol");

@@ -2,6 +2,7 @@ import { expect } from "@playwright/test";
 import jsQR from "jsqr";
 import { PNG } from "pngjs";
 import { another, button, byKeyboard, enrol, standing, test, typeInto } from "./gate.js";
+import { checkInPassing } from "./look.js";
 
 test("signing in takes no name, and leads back to the action", async ({ page, gate }) => {
   await gate.enrol(page, "first", "admin");
@@ -95,6 +96,8 @@ test("a lost passkey is replaced from the console, and another admin confirms it
 
   await page.goto(gate.url);
   await byKeyboard(page.getByRole("complementary").getByRole("link"));
+  await expect(page).toHaveURL(/people/);
+  await checkInPassing(page, "recovery");
   await byKeyboard(button(page, "Confirm the passkey of second"));
   await expect(page.getByRole("complementary")).toHaveCount(0);
   await byKeyboard(device.getByRole("link", { name: "Done" }));

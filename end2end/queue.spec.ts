@@ -28,6 +28,54 @@ test("the queue recovers from a restart by itself", async ({ page, gate }) => {
   await expect(page.getByRole("link", { name: "config/b" })).toBeVisible();
 });
 
+test("a connection that falls silent is noticed, and replaced", async ({ page, gate }) => {
+  await gate.write("config/a", "1");
+  await expect(page.getByRole("link", { name: "config/a" })).toBeVisible();
+  gate.signal("SIGSTOP");
+  try {
+    await page.clock.setSystemTime(Date.now() + 40_000);
+    await expect(page.getByText("Reconnecting")).toBeVisible();
+  } finally {
+    gate.signal("SIGCONT");
+  }
+  await gate.write("config/b", "2");
+  await expect(page.getByRole("link", { name: "config/b" })).toBeVisible();
+  await expect(page.getByText("Reconnecting")).toBeHidden();
+});
+
+test("an open page leads to signing in once its session has ended", async ({ page, gate }) => {
+  const [other, denies] = [await page.context().newPage(), await page.context().newPage()];
+  await denies.goto(`${gate.url}/denies`);
+  await other.goto(gate.url);
+  await button(other, "Sign out").click();
+  await expect(button(other, "Sign in")).toBeVisible();
+  await gate.write("config/a", "1");
+  for (const open of [page, denies]) await expect(open).toHaveURL(/login/, { timeout: 20_000 });
+});
+
+test("keys pass over a decided row, and Next keeps the search", async ({ page, gate }) => {
+  const [, gone] = [await gate.write("config/a", "1"), await gate.write("config/b", "1")];
+  await gate.write("config/c", "1");
+  await page.goto(`${gate.url}/?q=config&grouped=true`);
+  await expect(button(page, "Approve")).toBeEnabled();
+  await gate.post(`/${gone.id}/cancel`, {});
+  await expect(page.getByText("No longer waiting")).toBeVisible();
+  await page.getByRole("link", { name: "config/c" }).focus();
+  await page.keyboard.press("k");
+  await expect(page.getByRole("link", { name: "config/a" })).toBeFocused();
+  await button(page, "Reject").click();
+  await page.getByRole("link", { name: "Next action" }).click();
+  await expect(page.getByRole("heading", { level: 1 })).toHaveText("Create config/c");
+  await expect(page).toHaveURL(/q=config&grouped=true/);
+});
+
+test("the WASM is at most 250 KB, compressed", async ({ page, gate }) => {
+  const wasm = await page.locator("link[href$='.wasm']").getAttribute("href");
+  const { headers } = await fetch(gate.url + wasm);
+  expect(headers.get("content-encoding")).toBe("gzip");
+  expect(Number(headers.get("content-length") ?? Number.NaN)).toBeLessThanOrEqual(250_000);
+});
+
 test("a rejection takes no passkey, and tells the agent why", async ({
   page,
   gate,

@@ -2,12 +2,13 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use countersign_core::manifest::GateKey;
 use countersign_store::{Database, Store};
+use rustix::fs::{Mode, OFlags};
 
 pub const KEY: &str = "signing.key";
 pub const DATABASE: &str = "countersign.db";
@@ -57,22 +58,29 @@ pub fn read_key(folder: &Path) -> io::Result<GateKey> {
 }
 
 pub fn save_key(folder: &Path, bytes: &[u8]) -> io::Result<()> {
+    replace(folder, KEY, bytes)?;
+    replace(folder, "signing.pub", format!("{}\n", read_key(folder)?.public()).as_bytes())?;
+    File::open(folder)?.sync_all()
+}
+
+fn replace(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     hand_over(file.as_file(), folder)?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
-    file.persist(folder.join(KEY))?;
-    writeln!(private_file(&folder.join("signing.pub"))?, "{}", read_key(folder)?.public())?;
-    File::open(folder)?.sync_all()
+    Ok(file.persist(folder.join(name)).map(drop)?)
 }
 
-fn private_file(path: &Path) -> io::Result<File> {
-    let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(path)?;
+/// Makes it if need be. Through a link, root could be made to give any file away.
+pub fn private_file(path: &Path) -> io::Result<File> {
+    let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR).map(File::from);
+    let file = file.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
     hand_over(&file, path.parent().unwrap_or(path)).map(|()| file)
 }
 
 /// A command that root runs must not lock the gate's own user out.
-fn hand_over(file: &File, folder: &Path) -> io::Result<()> {
+pub fn hand_over(file: &File, folder: &Path) -> io::Result<()> {
     match rustix::process::geteuid().is_root() {
         true => fchown(file, Some(folder.metadata()?.uid()), None),
         false => Ok(()),

@@ -15,7 +15,9 @@ pub fn listen() {
         let target = match event.key().as_str() {
             "j" => find(&format!(".queue li:has({from}) ~ li .item[href]"))
                 .or_else(|| find(".item[href]")),
-            "k" => find(&format!(".queue li:has(+ li {from}) .item[href]")),
+            "k" => find(&format!(
+                ".queue li:nth-last-child(1 of :has(.item[href]):has(~ li {from})) .item"
+            )),
             "x" => find(&format!(".queue li:has({from}) input")).inspect(|it| it.click()),
             "r" => find(".queue form:has(:checked) .together button").inspect(|it| it.click()),
             "/" => find(".queue input[type=search]"),

@@ -2,6 +2,7 @@
 
 pub mod keys;
 pub mod live;
+pub mod page;
 pub mod passkey;
 #[cfg(feature = "hydrate")]
 pub mod zone;

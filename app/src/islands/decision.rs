@@ -46,11 +46,7 @@ pub fn Decision(id: ActionId, answering: Answering, standing: Standing) -> impl 
     let is_in_doubt =
         Memo::new(move |_| standing.with(|s| s.status == Status::Unknown && s.barred.is_none()));
     let next = move || {
-        let other =
-            live::latest(|update| update.queue.items.iter().map(|i| i.id).find(|i| *i != id));
-        other.flatten().map(
-            |next| view! { <a class="button" href=format!("/actions/{next}")>"Next action"</a> },
-        )
+        live::next_after(id).map(|href| view! { <a class="button" href=href>"Next action"</a> })
     };
     let outcome = move || (!is_open.get()).then(|| outcome(&standing.get(), next.into_any()));
     let (is_escalated, can_undo) = (

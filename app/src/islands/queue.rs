@@ -79,7 +79,7 @@ fn row(
     now: Timestamp,
 ) -> impl IntoView {
     let QueueItem { id, class, title, detail, run, is_escalated, deadline } = item;
-    let address = format!("/actions/{id}?{}", search.get_value()).trim_end_matches('?').to_owned();
+    let address = live::card_address(id, &search.get_value());
     let detail = if is_escalated { format!("Escalated · {detail}") } else { detail };
     let waits = move || queue.with(|queue| queue.items.iter().any(|item| item.id == id));
     let time = move || match (waits(), deadline) {

@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use wasm_bindgen::JsCast;
-use wasm_bindgen_futures::JsFuture;
-use web_sys::{DomParser, Response, SupportedType};
+use web_sys::{DomParser, SupportedType};
+
+use crate::browser::page;
 
 const EVERY: Duration = Duration::from_secs(3);
 
@@ -26,12 +26,7 @@ pub fn Refresh() -> impl IntoView {
 }
 
 async fn redraw() -> Option<&'static str> {
-    let response =
-        JsFuture::from(window().fetch_with_str(&window().location().href().ok()?)).await.ok()?;
-    let text = JsFuture::from(response.unchecked_into::<Response>().text().ok()?)
-        .await
-        .ok()?
-        .as_string()?;
+    let text = page::fetch().await?;
     let drawn = DomParser::new().ok()?.parse_from_string(&text, SupportedType::TextHtml).ok()?;
     let (old, new) = (document().get_element_by_id("live")?, drawn.get_element_by_id("live")?);
     if old.is_equal_node(Some(&new)) {

@@ -136,11 +136,12 @@ fn changes(path: &str, now: &Snapshot, was: &Snapshot) -> Vec<Change> {
             _ => Some(String::new()),
         };
         let (old, new) = (text(from), text(to));
+        let is_unshown = old.is_none() || new.is_none();
         let note = match (from, to) {
             _ if from == to => return None,
             (None, _) => "Comes back",
             (_, None) => "Is removed",
-            _ if old.is_none() || new.is_none() => "Gets back contents that are not text",
+            _ if is_unshown => "Gets back contents that are not text",
             _ => "Gets back its contents and mode",
         };
         let change = diff::between(
@@ -148,7 +149,7 @@ fn changes(path: &str, now: &Snapshot, was: &Snapshot) -> Vec<Change> {
             &old.unwrap_or_default(),
             &new.unwrap_or_default(),
         );
-        Some(Change { notes: vec![note.to_owned()], ..change })
+        Some(Change { notes: vec![note.to_owned()], is_unshown, ..change })
     };
     now.keys().chain(was.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(change).collect()
 }

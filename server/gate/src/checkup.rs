@@ -46,7 +46,10 @@ impl Gate {
             "There is one admin, who can widen the policy alone",
         ];
         found.extend(few.get(admins).map(|what| {
-            Weakness::new(*what, "Run `countersign people invite NAME --role admin`.")
+            Weakness::new(
+                *what,
+                "Run `countersign people invite NAME --role admin`, and have them open the link.",
+            )
         }));
         let stranded = self.stranded_admins(tenant).await?;
         found.extend(Weakness::of(

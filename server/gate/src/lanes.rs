@@ -53,8 +53,15 @@ impl Caller {
 pub struct Admitted(OwnedSemaphorePermit);
 
 impl Admitted {
-    pub fn shrink_to(&mut self, bytes: usize) {
-        drop(self.0.split(self.0.num_permits().saturating_sub(weight(bytes))));
+    /// It does not wait, since two requests that each held a part could wait for each other.
+    pub fn grow_to(&mut self, bytes: usize) -> Result<()> {
+        if let more @ 1.. = weight(bytes).saturating_sub(self.0.num_permits()) {
+            let places = Arc::clone(self.0.semaphore()).try_acquire_many_owned(more as u32);
+            self.0.merge(places.map_err(|_| {
+                Error::Flooding("this agent has no room now for a body of unknown length")
+            })?);
+        }
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ use countersign_core::action::Action;
 use countersign_store::{Change, Credentials, Mark};
 use countersign_types::team::Target;
 use countersign_types::{Digest, PasskeyState, Tenant};
+use rustix::fs::OFlags;
 use serde_json::json;
 
 use crate::error::ATTEMPTS;
@@ -64,8 +65,10 @@ impl Gate {
             .create(true)
             .truncate(false)
             .mode(0o600)
+            .custom_flags(OFlags::NOFOLLOW.bits().cast_signed())
             .open(&self.0.witness);
-        let file = file.map_err(Error::internal)?;
+        let file =
+            file.map_err(|it| Error::internal(format!("{}: {it}", self.0.witness.display())))?;
         let earlier = read(&file);
         let Some(((id, hash), is_kept)) =
             self.store().latest_mark(earlier.unwrap_or_default()).await?

@@ -105,26 +105,29 @@ impl Gate {
         }
     }
 
-    /// Sends those that wait. Returns why some were lost.
-    pub(crate) async fn send_spans(&self) -> Option<String> {
-        let (telemetry, mut fault) = (self.0.telemetry.as_ref()?, None);
+    /// Sends those that wait, if any do. An error says why some were lost.
+    pub(crate) async fn send_spans(&self) -> Option<Result<(), String>> {
+        let (telemetry, mut sent) = (self.0.telemetry.as_ref()?, None);
         let spans = std::mem::take(&mut *telemetry.waiting.lock());
         for some in spans.chunks(AT_ONCE) {
-            fault = telemetry.send(some).await.err().or(fault);
+            sent = Some(telemetry.send(some).await.and(sent.unwrap_or(Ok(()))));
         }
-        fault
+        sent
     }
 
     /// It never returns.
     pub(crate) async fn keep_tracing(&self) {
-        let mut last_fault = None;
+        let mut last = Ok(());
         loop {
             tokio::time::sleep(SEND_EVERY).await;
-            if let Some(why) =
-                self.send_spans().await.filter(|why| last_fault.as_ref() != Some(why))
-            {
-                tracing::warn!("spans are being lost, because of the collector: {why}");
-                last_fault = Some(why);
+            if let Some(sent) = self.send_spans().await.filter(|sent| *sent != last) {
+                match &sent {
+                    Ok(()) => tracing::info!("the collector takes spans again"),
+                    Err(why) => {
+                        tracing::warn!("spans are being lost, because of the collector: {why}")
+                    }
+                }
+                last = sent;
             }
         }
     }

@@ -285,7 +285,7 @@ fn own_title(action: &Action) -> String {
     };
     match names.len() {
         0 | 1 => excerpt(&lead),
-        all => format!("{} and {} more", excerpt(&lead), all - 1),
+        all => format!("{}, and {} more", excerpt(&lead), all - 1),
     }
 }
 

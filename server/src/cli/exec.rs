@@ -99,7 +99,13 @@ async fn attempt(mut options: Options) -> Result<u8> {
     if !answer.execute {
         let reason = answer.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
         eprintln!("countersign: {}{reason}: {}", answer.status, visible(&answer.message));
-        return Ok(status_of_refusal(answer.status));
+        let status = status_of_refusal(answer.status);
+        if status == SPENT {
+            eprintln!("countersign: it was released before, so nothing ran this time");
+        } else if answer.status == Status::NeedsApproval {
+            eprintln!("countersign: stopped waiting; run it again to take the wait up");
+        }
+        return Ok(status);
     }
     let code = execute(&options.command, &mut signals).await?;
     let status = if code == 0 { Reported::Succeeded } else { Reported::Failed };

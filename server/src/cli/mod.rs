@@ -114,6 +114,7 @@ enum Command {
     /// Check an export or receipts, with no server
     Verify(verify::Options),
     /// Test the boundary of a scratch gate; with --policy, also each call that the policy forbids
+    #[command(mut_arg("policy", |it| it.help("A policy whose forbidden calls are each tried")))]
     Selftest(check::Source),
     /// Review a deployment, and say what to do about each finding
     Doctor(Target),

@@ -105,7 +105,9 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
             eprintln!("Codex skips a hook until you trust it: start Codex, and do that in /hooks.")
         }
         Host::Gemini => {
-            eprintln!("Start Gemini CLI anew. It cannot be set to block if the hook is killed.")
+            eprintln!(
+                "Start Gemini CLI anew. It lets a call through if both the hook and its shell are killed."
+            )
         }
     }
     Ok(())

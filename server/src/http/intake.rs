@@ -52,7 +52,10 @@ impl FromAgent {
     }
 
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
-        let value = json::parse(&self.bytes().await?).map_err(Problem::bad_request)?;
+        let bytes = self.bytes().await?;
+        let text = if bytes.is_empty() { b"{}" } else { bytes.as_slice() };
+        let value = json::parse(text).map_err(Problem::bad_request)?;
+        drop(bytes);
         if !value.is_object() {
             return Err(Problem::bad_request("the body must be a JSON object"));
         }
@@ -61,20 +64,20 @@ impl FromAgent {
     }
 
     pub async fn bytes(&mut self) -> Result<Vec<u8>, Problem> {
-        let declared =
-            self.body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
+        let declared = usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX);
         let (mut stream, mut bytes) =
             (std::mem::take(&mut self.body).into_data_stream(), Vec::new());
-        if declared.is_none_or(|size| size <= MAX_BODY_BYTES) {
-            self.place = Some(self.caller.admit(declared.unwrap_or(MAX_BODY_BYTES)).await?);
+        if declared <= MAX_BODY_BYTES {
+            let place = self.place.insert(self.caller.admit(declared).await?);
             let until = Instant::now() + BODY_WITHIN;
             while bytes.len() <= MAX_BODY_BYTES {
+                if let Err(full) = place.grow_to(bytes.len()) {
+                    discard(&self.parts.headers, stream);
+                    return Err(full.into());
+                }
                 match timeout_at(until, stream.next()).await.map_err(|_| too_slow())? {
                     Some(chunk) => bytes.extend_from_slice(&chunk.map_err(Problem::bad_request)?),
-                    None => {
-                        self.place.iter_mut().for_each(|place| place.shrink_to(bytes.len()));
-                        return Ok(bytes);
-                    }
+                    None => return Ok(bytes),
                 }
             }
         }

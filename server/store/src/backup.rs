@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use countersign_core::manifest::GateKey;
 use countersign_types::{Digest, Tenant};
 use futures_util::TryStreamExt;
 use sqlx::any::{AnyRow, AnyTypeInfoKind};
@@ -100,7 +99,7 @@ impl Store {
             sqlx::query(statement).execute(&mut *to).await?;
         }
         to.commit().await?;
-        self.drop_old_pages().await
+        self.drop_old_pages().await.map(drop)
     }
 
     async fn insert_copies(
@@ -125,21 +124,6 @@ impl Store {
             }
         }
         Ok(query.execute(db).await.map(drop)?)
-    }
-
-    /// Whether `key` is this database's. The first to ask makes it so.
-    pub async fn fits(&self, key: &GateKey) -> Result<bool> {
-        let own = key.derive("fingerprint").0;
-        if self.fingerprint().await?.is_none() {
-            let claim =
-                sqlx::query("UPDATE keyhole SET fingerprint = $1 WHERE fingerprint IS NULL");
-            claim.bind(own.as_slice()).execute(&self.pool).await?;
-        }
-        Ok(self.fingerprint().await?.is_some_and(|it| it == own))
-    }
-
-    pub async fn fingerprint(&self) -> Result<Option<Vec<u8>>> {
-        Ok(sqlx::query_scalar("SELECT fingerprint FROM keyhole").fetch_one(&self.pool).await?)
     }
 
     pub async fn credentials(&self, tenant: &Tenant) -> Result<Credentials> {

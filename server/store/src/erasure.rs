@@ -84,16 +84,16 @@ impl Store {
         db.commit().await.map(|()| true)
     }
 
-    /// Call it after erasing.
-    pub async fn drop_old_pages(&self) -> Result<()> {
-        let Some(sql) = self.dialect.drop_old_pages() else { return Ok(()) };
-        // It gives up at once, with -1 pages, while another checkpoint is under way.
-        while let (1, -1, _) =
-            sqlx::query_as::<_, (i64, i64, i64)>(sql).fetch_one(&self.pool).await?
-        {
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    /// Call it after erasing. False if a long read still needs them.
+    pub async fn drop_old_pages(&self) -> Result<bool> {
+        let Some(sql) = self.dialect.drop_old_pages() else { return Ok(true) };
+        loop {
+            match sqlx::query_as::<_, (i64, i64, i64)>(sql).fetch_one(&self.pool).await? {
+                // It gives up at once, with -1 pages, while another checkpoint is under way.
+                (1, -1, _) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
+                (busy, ..) => return Ok(busy == 0),
+            }
         }
-        Ok(())
     }
 }
 

@@ -15,6 +15,7 @@ mod dialect;
 mod erasure;
 mod grants;
 mod items;
+mod keyhole;
 mod log;
 mod news;
 mod outbox;

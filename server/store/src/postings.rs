@@ -16,7 +16,7 @@ use crate::{Result, Store};
 pub type Places = roaring::RoaringTreemap;
 
 const PLACES_PER_BLOCK: u64 = 1 << 16;
-const TERMS_AT_ONCE: usize = 64;
+const TERMS_PER_QUERY: usize = 64;
 
 /// Which rows of a range of terms are read.
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ impl Postings {
         tenant: &Tenant,
         combine: fn(&mut Places, Places),
     ) -> Result<Vec<Posting>> {
-        let marks: Vec<_> = (0..TERMS_AT_ONCE).map(|number| format!("${}", number + 3)).collect();
+        let marks: Vec<_> = (0..TERMS_PER_QUERY).map(|number| format!("${}", number + 3)).collect();
         let select = format!(
             "SELECT term, places FROM postings WHERE tenant = $1 AND block = $2 AND term IN ({})",
             marks.join(",")
@@ -69,10 +69,10 @@ impl Postings {
         for (block, terms) in self.0 {
             let (block, mut terms) = (block.cast_signed(), Vec::from_iter(terms));
             terms.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-            for some in terms.chunks_mut(TERMS_AT_ONCE) {
+            for some in terms.chunks_mut(TERMS_PER_QUERY) {
                 let query =
                     sqlx::query(AssertSqlSafe(select.as_str())).bind(tenant.as_str()).bind(block);
-                let names = some.iter().cycle().take(TERMS_AT_ONCE);
+                let names = some.iter().cycle().take(TERMS_PER_QUERY);
                 let query = names.fold(query, |query, (term, _)| query.bind(term.0.as_bytes()));
                 for row in query.fetch_all(&mut *db).await? {
                     let (term, stored) = read(&row)?;
@@ -100,9 +100,9 @@ pub(crate) async fn save(
 ) -> Result<()> {
     const UPSERT: &str = "INSERT INTO postings (tenant, block, term, count, places) VALUES {rows} \
         ON CONFLICT (tenant, block, term) DO UPDATE SET count = excluded.count, places = excluded.places";
-    for some in postings.chunks(TERMS_AT_ONCE) {
+    for some in postings.chunks(TERMS_PER_QUERY) {
         let mut query = sqlx::query(dialect.with_rows(UPSERT, some.len(), 5))
-            .persistent(some.len() == TERMS_AT_ONCE);
+            .persistent(some.len() == TERMS_PER_QUERY);
         for Posting { block, term, count, places } in some {
             query = query
                 .bind(tenant.as_str())

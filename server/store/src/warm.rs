@@ -2,6 +2,7 @@
 //! cost a round trip, so the one that last answered is kept at hand.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sqlx::any::{AnyArguments, AnyRow};
@@ -12,10 +13,15 @@ use crate::Result;
 
 pub(crate) type Query<'q> = sqlx::query::Query<'q, Any, AnyArguments>;
 
+/// An older one goes back to the pool to be tested, since the database may have restarted.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+
+type Kept = (PoolConnection<Any>, Instant);
+
 #[derive(Clone, Debug)]
 pub(crate) struct Warm {
     pool: AnyPool,
-    kept: Arc<Mutex<Option<PoolConnection<Any>>>>,
+    kept: Arc<Mutex<Option<Kept>>>,
 }
 
 impl Warm {
@@ -24,9 +30,9 @@ impl Warm {
     }
 
     async fn take(&self) -> Result<PoolConnection<Any>> {
-        let kept = self.kept.lock().take();
+        let kept = self.kept.lock().take().filter(|(_, since)| since.elapsed() < FRESH_FOR);
         Ok(match kept {
-            Some(db) => db,
+            Some((db, _)) => db,
             None => Box::pin(self.pool.acquire()).await?,
         })
     }
@@ -34,7 +40,7 @@ impl Warm {
     /// One that has failed goes back to the pool, which tests it.
     fn keep<T>(&self, db: PoolConnection<Any>, result: sqlx::Result<T>) -> Result<T> {
         let result = result?;
-        *self.kept.lock() = Some(db);
+        *self.kept.lock() = Some((db, Instant::now()));
         Ok(result)
     }
 

@@ -48,7 +48,7 @@ async fn bad_input_gets_a_problem_and_changes_nothing(db: Db) {
     let call = |args: &str| format!(r#"{{"tool":"repo_write","args":{args}}}"#);
     let huge = call(&format!(r#"{{"path":"a","content":"{}"}}"#, "x".repeat(8 << 20)));
     for (body, code, words) in [
-        (String::new(), 400, "malformed JSON"),
+        (String::new(), 400, "missing field `tool`"),
         (call("{\"path\":"), 400, "line 1 column"),
         (call(r#"{"path":"a","path":"keys/a"}"#), 400, "duplicate key `path`"),
         (call(&("[".repeat(64) + &"]".repeat(64))), 400, "deeper than 64"),

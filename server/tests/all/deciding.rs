@@ -63,6 +63,21 @@ async fn escalation_brings_in_only_those_whom_the_route_names(db: Db) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_route_may_ask_for_the_agents_owner() {
+    let route = "[[routes]]\nname = 'mail'\ntools = ['send_email']\ncontrol = 'approve'\napprovers = ['owner']";
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, route].concat()).await;
+    let (ownerless, admin) = gate.coder_and_admin().await;
+    let keeper = gate.colleague(&admin, "keeper", PersonRole::Approver, &[]).await;
+    let token = gate.run("agents add owned --role coder --owner keeper").ok().stdout;
+    let owned = Agent::new(&gate.url, token.trim());
+    let mail = owned.email("a").await;
+    admin.approve(&mail).await.says(403, "1 approval from keeper");
+    keeper.approve(&mail).await.ok();
+    owned.commit_email(&mail, "a").await.is("released");
+    ownerless.email("b").await.is("blocked").because("policy_error");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_large_count_must_be_typed() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;

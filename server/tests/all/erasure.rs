@@ -100,3 +100,17 @@ async fn what_repeats_an_action_or_a_run_goes_with_it() {
     );
     gate.verify(&export, "").ok();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_erasure_says_so_if_a_long_read_keeps_a_copy() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let write = gate.agent("bot", "coder").await.write("keys/mallow", "x").await;
+    let (mut reader, erase) =
+        (gate.connection().await, format!("audit erase {} --yes", write.id()));
+    sqlx::raw_sql("BEGIN; SELECT COUNT(*) FROM log").execute(&mut reader).await.unwrap();
+    gate.run(&erase).fails_saying(&["a long read keeps a copy"]);
+    sqlx::raw_sql("COMMIT").execute(&mut reader).await.unwrap();
+    gate.run(&erase).ok();
+    let ahead = std::fs::read(gate.folder.path().join("data/countersign.db-wal")).unwrap();
+    assert!(!String::from_utf8_lossy(&ahead).contains("mallow"));
+}

@@ -107,6 +107,21 @@ async fn a_commit_that_is_cut_off_releases_nothing_whether_or_not_it_was_saved()
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_first_sign_in_after_the_database_restarts_works() {
+    let mut gate = TestGate::start(Db::Postgres).await;
+    let path = gate.folder.path().join("countersign.toml");
+    let config = std::fs::read_to_string(&path).unwrap();
+    std::fs::write(&path, config.replace("?host=", "?application_name=restarted&host=")).unwrap();
+    gate.restart().await;
+    let (_, admin) = gate.coder_and_admin().await;
+    let cut = "SELECT pg_terminate_backend(pid, 5000)::text FROM pg_stat_activity \
+        WHERE application_name = 'restarted' AND pid <> pg_backend_pid()";
+    assert!(!gate.column(cut).await.is_empty());
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    admin.sign_in().await.ok();
+}
+
 async fn a_clock_that_jumps_revives_nothing(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
@@ -144,6 +159,40 @@ async fn clients_that_stall_hold_up_no_other() {
         agent.request(reqwest::Method::GET, "/v1/manifest").header("x-long", "a".repeat(70_000));
     assert!(!large.send().await.is_ok_and(|it| it.status() != 431));
     agent.propose("repo_read", json!({ "path": "a" })).await.is("succeeded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_body_of_unknown_length_takes_room_as_it_needs_it() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let agent = gate.agent("bot", "coder").await;
+    let begin = async |name: &str| {
+        let mut stream = TcpStream::connect(gate.config().listen).await.unwrap();
+        let head = format!(
+            "POST /v1/actions HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {}\r\ntransfer-encoding: chunked\r\n\
+             expect: 100-continue\r\nconnection: close\r\n\r\n",
+            agent.token
+        );
+        stream.write_all(head.as_bytes()).await.unwrap();
+        // The gate says to go on once the request has its place.
+        stream.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
+        let args = json!({ "path": name, "content": "x".repeat(66_000) });
+        let body = json!({ "tool": "repo_write", "args": args }).to_string();
+        stream.write_all(format!("{:x}\r\n{body}\r\n", body.len()).as_bytes()).await.unwrap();
+        stream
+    };
+    let uploads = [begin("1").await, begin("2").await, begin("3").await];
+    agent.write("a", "x").await.is("succeeded");
+    for mut stream in uploads {
+        let mut answer = String::new();
+        stream.write_all(b"0\r\n\r\n").await.unwrap();
+        stream.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.contains(r#""status":"succeeded""#), "{answer}");
+    }
+
+    let caller = gate.gate().authenticate(&agent.token).await.unwrap();
+    let (_all_but_one, mut status) = (caller.admit(254 << 16).await.unwrap(), [0; 12]);
+    begin("4").await.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 429");
 }
 
 #[tokio::test(flavor = "multi_thread")]

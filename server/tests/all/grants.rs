@@ -100,6 +100,24 @@ async fn a_grant_ends_with_its_time_policy_signer_or_a_click(db: Db) {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_ends_with_its_child_run_or_its_agent() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let ((agent, admin), boss) =
+        (gate.coder_and_admin().await, gate.agent("boss", "orchestrator").await);
+    let run = boss.post("/v1/runs", json!({ "role": "coder" })).await.is("started");
+    let child = Agent::new(&gate.url, run["token"].as_str().unwrap());
+    let (own, childs) = (write(&agent, "guarded/a").await, child.write("guarded/b", "x").await);
+    for action in [&own, &childs] {
+        admin.grant(action, "resource").await.ok();
+        admin.get("/grants").await.says(200, action.id());
+    }
+    gate.advance(61 * MINUTE);
+    assert!(!admin.get("/grants").await.says(200, own.id()).text.contains(childs.id()));
+    gate.gate().revoke_agent(&default_tenant(), "bot").await.unwrap();
+    admin.get("/grants").await.says(200, "There are none");
+}
+
 async fn a_grant_passes_no_other_route_and_no_higher_class(db: Db) {
     let stricter =
         "[[routes]]\nname = 'vault'\ntouches = ['path:guarded/vault']\ncontrol = 'approve'";

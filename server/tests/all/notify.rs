@@ -82,6 +82,28 @@ async fn a_flood_is_bundled_for_those_who_can_sign(db: Db) {
     );
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn those_to_whom_a_route_escalates_hear_only_then() {
+    let service = Service::start().await;
+    let route = "[[routes]]\nname = 'mail'\ntools = ['send_email']\ncontrol = 'approve'\n\
+        approvers = ['admin']\nescalate_to = ['group:leads']";
+    let channel = format!(
+        "[notify.chat]\nkind = 'slack'\nurl = '{}/hooks/a'\nto = ['group:leads']",
+        service.url
+    );
+    let gate = TestGate::with_connectors(Db::Sqlite, &[POLICY, route].concat(), |_| channel).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let (other, raised) = (agent.email("a").await, agent.email("b").await);
+    admin.post("/console/escalate", json!({ "action": raised.id(), "note": "private" })).await.ok();
+    let heard = || Value::from(bodies(&service)).to_string();
+    until(async || {
+        gate.advance(Duration::from_secs(1));
+        heard().contains(raised.id())
+    })
+    .await;
+    assert!(!heard().contains(other.id()) && !heard().contains("private"), "{}", heard());
+}
+
 async fn a_long_outage_drops_only_the_notices_that_are_a_day_old(db: Db) {
     let service = Service::start().await;
     service.shop.lock().unwrap().is_down = true;

@@ -235,6 +235,50 @@ async fn a_restore_keeps_later_revocations_and_what_a_killed_gate_left() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_second_restore_revives_nothing_and_ends_nothing_newer() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    gate.agent("renewed", "coder").await;
+    gate.run("backup all/first").ok();
+    let leaked = gate.agent("leaked", "coder").await;
+    for command in
+        ["backup all/second", "agents revoke leaked", "restore all/first", "restore all/second"]
+    {
+        gate.run(command).ok();
+    }
+    assert_eq!(leaked.write("a", "x").await.code, 401);
+
+    let renewed = Agent::new(&gate.url, gate.run("agents rotate renewed").ok().stdout.trim());
+    gate.run("backup all/third").ok();
+    gate.run("restore all/third").ok();
+    renewed.write("a", "x").await.because("frozen");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_link_in_the_data_folder_is_written_through() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    gate.run("backup good").ok();
+    gate.agent("later", "coder").await;
+    gate.vacate().await;
+    gate.write("other", "kept");
+    for (name, command) in [
+        ("signing.pub", "audit rotate-key"),
+        ("setup.lock", "agents list"),
+        ("latest-entry", "restore good"),
+    ] {
+        let link = gate.folder.path().join("data").join(name);
+        fs::remove_file(&link).unwrap();
+        std::os::unix::fs::symlink(gate.path("other"), &link).unwrap();
+        match name {
+            "signing.pub" => drop(gate.run(command).ok()),
+            _ => drop(gate.run(command).fails_saying(&[name, "symbolic link"])),
+        }
+        assert_eq!(gate.read("other"), "kept");
+        fs::remove_file(link).unwrap();
+    }
+    gate.run("agents list").prints(&["later"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_database_takes_no_key_but_its_own() {
     let gate = TestGate::start(Db::Sqlite).await;
     let key = gate.folder.path().join("data/signing.key");
@@ -243,7 +287,7 @@ async fn a_database_takes_no_key_but_its_own() {
     gate.run("backup bad").fails_saying(&["not this database's key"]);
     fs::remove_file(&key).unwrap();
     gate.run("backup bad").fails_saying(&["signing.key is missing"]);
-    gate.run("restore good").ok();
+    assert!(gate.run("restore good").ok().stderr.contains("change of the signing key"));
     gate.verify(&gate.run("audit export").ok().stdout, "").ok();
 }
 
@@ -257,4 +301,13 @@ async fn a_write_waits_for_another_gates_hold_on_the_folder() {
     fs::write(gate.path("a"), "theirs").unwrap();
     drop(other);
     writing.await.unwrap().is("stale");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_fails_if_the_folder_stays_locked() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, other) = (gate.agent("bot", "coder").await, fs::File::open(gate.path("")).unwrap());
+    other.lock().unwrap();
+    agent.write("a", "x").await.is("failed").says(200, "keeps its root locked");
+    assert!(!gate.path("a").exists());
 }

@@ -124,5 +124,5 @@ async fn a_command_is_headed_by_the_part_that_needs_a_person() {
     let gate = TestGate::with_policy(Db::Sqlite, policy).await;
     let (agent, admin) = gate.coder_and_admin().await;
     agent.propose("shell", json!({ "command": "ls && cd web && git push | tail; rm a" })).await;
-    assert_eq!(admin.queue().await[0]["title"], "Run git push (in web) and 1 more");
+    assert_eq!(admin.queue().await[0]["title"], "Run git push (in web), and 1 more");
 }

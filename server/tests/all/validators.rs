@@ -256,6 +256,8 @@ async fn each_step_is_checked_alone_and_the_one_that_fails_is_named() {
         );
     }
     admin.read(&rejected).await.says(200, "validator logic, on step 2").says(200, "[ticket]");
+    let padded = argue(json!([step("other", "pass"), step("second", "reject")])).await;
+    assert_eq!(padded.id(), rejected.id());
     argue(json!(vec![step("a", "pass"); 21])).await.says(400, "at most 20");
     agent.act(&argue(json!([])).await.is("needs_approval"), "cancel", json!({})).await.ok();
     argue(json!([step("first", "pass"), step("mended", "pass")])).await.is("released");

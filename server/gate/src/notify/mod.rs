@@ -155,7 +155,9 @@ impl Gate {
         let (Timestamp(millis), people) = (now, self.people(&channel.tenant).await?);
         for quota in channel.to.iter().map(|to| Quota::one_of(vec![to.clone()])) {
             if !people.iter().any(|person| quota.admits(person)) {
-                tracing::warn!("`to` is for what needs {quota}, and nobody could give that");
+                tracing::warn!(
+                    "`{name}` announces actions that need {quota}, which nobody can give yet"
+                );
             }
         }
         let sent = match channel.is_for_people() {

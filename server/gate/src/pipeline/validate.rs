@@ -190,7 +190,9 @@ impl Gate {
 pub(super) fn is_alike(earlier: &Proposal, new: &Proposal) -> bool {
     let (before, now) = (&earlier.envelope, &new.envelope);
     let stands = |said: &Validation| match said.step {
-        Some(_) => earlier.steps == new.steps,
+        Some(number) => {
+            earlier.steps.iter().zip(1..).any(|(step, at)| at == number && new.steps.contains(step))
+        }
         None => said.validator != EXPECTED || earlier.expect == new.expect,
     };
     (before.policy_version, &before.versions, earlier.brief())

@@ -176,9 +176,8 @@ impl Team<'_> {
             return Err(Error::Forbidden("a recovery starts at the console".to_owned()));
         } else if !person.is_active() {
             let Person { name, state, .. } = person;
-            return Err(Error::Conflict(format!(
-                "`{name}` is only {state}; revoke them, and invite them again"
-            )));
+            let first = if *state == PersonState::Unconfirmed { "revoke them, and " } else { "" };
+            return Err(Error::Conflict(format!("`{name}` is {state}; {first}invite them again")));
         }
         let news = Some(format!("The operator has started a recovery for {}", person.name));
         let effect = Effect::new("person.recovering", json!({ "person": person }), Vec::new());

@@ -22,6 +22,7 @@ use crate::{Error, Gate, Result, random};
 
 pub(super) const ERASED: &str = "log.erased";
 const AT_ONCE: usize = 256;
+const BY_AGE: &str = "erase_after";
 const LOOK_EVERY: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Debug, Default)]
@@ -140,8 +141,10 @@ impl Gate {
         while places.peek().is_some() {
             eraser.erase(places.by_ref().take(AT_ONCE).collect()).await?;
         }
-        if by.is_some() && eraser.tally.entries > 0 {
-            self.store().drop_old_pages().await?;
+        let is_due = by.is_some_and(|by| by != BY_AGE || eraser.tally.entries > 0);
+        if is_due && !self.store().drop_old_pages().await? {
+            let kept = "a long read keeps a copy of anything erased in SQLite's -wal file; erase again once it ends";
+            return Err(Error::Conflict(kept.to_owned()));
         }
         Ok(eraser.tally)
     }
@@ -151,7 +154,7 @@ impl Gate {
         while let Some(age) = self.0.erase_after {
             let filter = Filter { until: format!("{}s", age.as_secs()), ..Filter::default() };
             for tenant in self.0.tenants.keys() {
-                if let Err(error) = self.erase(tenant, &filter, None, Some("erase_after")).await {
+                if let Err(error) = self.erase(tenant, &filter, None, Some(BY_AGE)).await {
                     tracing::error!(%tenant, "erasing: {error}");
                 }
             }

@@ -99,6 +99,7 @@ impl Period {
             (self.since != Self::ALL.since).then(|| format!(" from {}", zone.show(self.since)));
         let until =
             (self.until != Self::ALL.until).then(|| format!(" before {}", zone.show(self.until)));
-        format!("{}{} ({})", since.unwrap_or_default(), until.unwrap_or_default(), zone.name())
+        let words = String::from_iter(since.into_iter().chain(until));
+        if words.is_empty() { words } else { format!("{words} ({})", zone.name()) }
     }
 }

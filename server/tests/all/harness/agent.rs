@@ -157,7 +157,7 @@ impl Agent {
     }
 
     pub async fn undo(&self, action: &Reply) -> Reply {
-        self.act(action, "undo", json!({})).await
+        Reply::to(self.request(Method::POST, &format!("/v1/actions/{}/undo", action.id()))).await
     }
 
     pub async fn commit(&self, action: &Reply) -> Reply {

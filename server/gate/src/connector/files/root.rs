@@ -1,7 +1,8 @@
 //! Finds places below the root. Links are resolved once; after that none is followed.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
 
 use cap_fs_ext::DirExt;
 use cap_std::ambient_authority;
@@ -15,6 +16,8 @@ use countersign_types::Reason;
 use crate::connector::Fault;
 
 const MAX_NAME_BYTES: usize = 255;
+/// Whoever holds the lock must not get to choose when a released write lands.
+const LOCK_WITHIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Root {
     pub location: Location,
@@ -39,7 +42,15 @@ impl Root {
     /// Held from the last look at a target until it has been changed. Other gates wait for it too.
     pub fn lock(&self) -> io::Result<File> {
         let folder = self.open()?.open(".")?.into_std();
-        folder.lock().map(|()| folder)
+        let until = Instant::now() + LOCK_WITHIN;
+        loop {
+            match folder.try_lock() {
+                Ok(()) => return Ok(folder),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(_) if Instant::now() < until => std::thread::sleep(Duration::from_micros(200)),
+                Err(_) => return Err(io::Error::other("something else keeps its root locked")),
+            }
+        }
     }
 
     fn open(&self) -> io::Result<Dir> {
