@@ -123,6 +123,8 @@ test("a diff is read side by side, and folded", async ({ page, gate }) => {
   await expect(page.locator(".gap")).toHaveText("7 unchanged lines");
   const [same, rest] = [/same.*same/, [/11.*one.*11.*three/, /^12.*two$/, /13.*end.*12.*end/]];
   await expect(page.locator(".pair")).toHaveText([same, same, same, ...rest]);
+  const width = async (side: string) => (await page.locator(side).first().boundingBox())?.width;
+  expect(await width(".line.removed")).toBe(await width(".line.added"));
   await byKeyboard(page.locator("summary.file"));
   await expect(page.locator(".pair").first()).toBeHidden();
 });

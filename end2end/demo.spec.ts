@@ -31,6 +31,8 @@ test("a person signs a measured write, and the file changes once", async ({ page
 test("a file that changed after it was shown is left alone", async ({ page, demo }) => {
   const file = join(demo.files, "config/deploy.toml");
   await enrol(page, demo.link);
+  await page.getByRole("link", { name: "Change config/deploy.toml" }).click();
+  await expect(page).toHaveURL(/actions/);
   appendFileSync(file, "# added by a person\n");
 
   await page.getByRole("button", { name: "Approve" }).click();

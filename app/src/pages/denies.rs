@@ -113,7 +113,7 @@ pub fn page(denies: &Denies) -> AnyView {
             <div id="live">
                 {tiles(denies)}
                 {chart::section(denies)}
-                <div class="pair">
+                <div class="duet">
                     <section class="panel box" id="roles"><h2>"Roles"</h2> {roles(denies)}</section>
                     {panel("Needs a look", alerts(&denies.alerts))}
                 </div>

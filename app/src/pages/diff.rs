@@ -10,6 +10,11 @@ use super::paging::{drawn_size, row_sized};
 use super::words;
 use crate::marks::{escaped, text};
 
+/// The style sheet has the height of so many.
+const ROWS_PER_BLOCK: usize = 50;
+/// A browser takes longer over these than over the text.
+const MARKUP_BYTES_PER_LINE: usize = 170;
+
 /// A line or a piece of one, with the bytes that differ from its counterpart.
 type Cell<'a> = (Line<'a>, Range<usize>);
 
@@ -76,13 +81,12 @@ fn paired(cells: Vec<Cell<'_>>) -> Vec<Part<'_>> {
 
 impl Row<'_> {
     pub fn size(&self) -> usize {
+        let size = |(line, _): &Cell<'_>| MARKUP_BYTES_PER_LINE + drawn_size(line.text);
         match &self.part {
             Part::Start => drawn_size(&self.change.path),
             Part::Gap(_) => 0,
-            Part::Line((line, _)) => drawn_size(line.text),
-            Part::Pair(left, right) => {
-                left.iter().chain(right).map(|(line, _)| drawn_size(line.text)).sum()
-            }
+            Part::Line(cell) => size(cell),
+            Part::Pair(left, right) => left.iter().chain(right).map(size).sum(),
         }
     }
 
@@ -106,6 +110,10 @@ impl Row<'_> {
 
 /// Each file folds under its name.
 pub fn draw(rows: &[Row<'_>]) -> AnyView {
+    let block = |rows: &[Row<'_>]| {
+        let is_full = rows.len() == ROWS_PER_BLOCK;
+        view! { <div class:block=is_full>{rows.iter().filter_map(Row::draw).collect_view()}</div> }
+    };
     let file = |rows: &[Row<'_>]| {
         let Change { path, notes, added, removed, .. } = rows.first()?.change;
         let size =
@@ -117,7 +125,7 @@ pub fn draw(rows: &[Row<'_>]) -> AnyView {
         Some(view! {
             <details open>
                 <summary class="file"><code>{text(path)}</code> {notes.collect_view()}</summary>
-                {rows.iter().filter_map(Row::draw).collect_view()}
+                {rows.chunks(ROWS_PER_BLOCK).map(block).collect_view()}
             </details>
         })
     };

@@ -229,7 +229,7 @@ async fn what_is_shown_is_what_runs(db: Db) {
     let (agent, admin) = gate.coder_and_admin().await;
 
     let content =
-        format!("pay ac\u{200B}me \u{202E}txt\r\n{}the very end\n", "filler\n".repeat(2500));
+        format!("pay ac\u{200B}me \u{202E}txt\r\n{}the very end\n", "filler\n".repeat(1500));
     let action = agent.write("guarded/a", &content).await;
     let card = admin.card(&action).await;
     assert!(
@@ -238,7 +238,7 @@ async fn what_is_shown_is_what_runs(db: Db) {
     );
     assert!(!card.contains(['\u{200B}', '\u{202E}']));
     let rest = admin.words_at(&format!("/actions/{}?changes=2", action.id())).await;
-    assert!(rest.contains("2502+the very end"));
+    assert!(rest.contains("1502+the very end"));
     admin.approve(&action).await.ok();
     agent.commit(&action).await.is("succeeded");
     assert_eq!(gate.read("guarded/a"), content);
