@@ -1,7 +1,7 @@
 //! Small pieces that pages and islands share.
 
 use countersign_types::escape::{self, Piece};
-use countersign_types::{Class, Status};
+use countersign_types::{ActionId, Class, Status};
 use leptos::prelude::*;
 
 /// Text from an agent or a person, on one line.
@@ -16,6 +16,14 @@ pub fn escaped(text: &str, keep: &[char]) -> AnyView {
         Piece::Hidden(c) => view! { <span class="escape">{escape::label(c)}</span> }.into_any(),
     };
     view! { <bdi dir="ltr">{escape::pieces(text, keep).map(draw).collect_view()}</bdi> }.into_any()
+}
+
+pub fn address(path: &str, query: &str) -> String {
+    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
+}
+
+pub fn card_address(id: ActionId, query: &str) -> String {
+    address(&format!("/actions/{id}"), query)
 }
 
 pub fn class_badge(class: Class) -> impl IntoView {

@@ -12,6 +12,7 @@ use wasm_bindgen::prelude::*;
 use web_sys::{EventSource, MessageEvent};
 
 use super::page;
+use crate::marks::card_address;
 
 const REST_MILLIS: i64 = 20_000;
 /// The gate speaks every 15 seconds. A connection can be lost with no word of it.
@@ -48,10 +49,6 @@ pub fn link() -> Link {
 pub fn next_after(open: ActionId) -> Option<String> {
     let next = latest(|update| update.queue.items.iter().map(|it| it.id).find(|it| *it != open))??;
     Some(card_address(next, SEARCH.get()?))
-}
-
-pub fn card_address(id: ActionId, search: &str) -> String {
-    format!("/actions/{id}?{search}").trim_end_matches('?').to_owned()
 }
 
 /// Follows the queue, and `action`, for as long as the page lives.

@@ -6,7 +6,7 @@ use leptos::prelude::*;
 
 use crate::browser::keys;
 use crate::browser::live::{self, Link};
-use crate::marks::{class_badge, text};
+use crate::marks::{card_address, class_badge, text};
 
 /// The waiting actions. New ones join at the end, and one that leaves keeps its place, greyed,
 /// so that nothing moves under a finger. `search` is as an address has it.
@@ -79,7 +79,7 @@ fn row(
     now: Timestamp,
 ) -> impl IntoView {
     let QueueItem { id, class, title, detail, run, is_escalated, deadline } = item;
-    let address = live::card_address(id, &search.get_value());
+    let address = card_address(id, &search.get_value());
     let detail = if is_escalated { format!("Escalated · {detail}") } else { detail };
     let waits = move || queue.with(|queue| queue.items.iter().any(|item| item.id == id));
     let time = move || match (waits(), deadline) {

@@ -7,10 +7,10 @@ use countersign_types::audit::{
 use countersign_types::words::{counted, grouped};
 use leptos::prelude::*;
 
-use super::parts::{address, hidden, input, panel, query, select, table};
+use super::parts::{hidden, input, panel, query, select, table};
 use super::{chart, trail};
 use crate::islands::Refresh;
-use crate::marks::text;
+use crate::marks::{address, text};
 
 /// The calls with `terms`, in one bucket or in all.
 fn filter(denies: &Denies, bucket: Option<&Bucket>, terms: &[(Facet, &str)]) -> Filter {

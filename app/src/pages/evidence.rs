@@ -7,9 +7,8 @@ use leptos::prelude::*;
 
 use super::card::Setting;
 use super::paging::{drawn_size, page_of, row_sized};
-use super::parts::address;
 use super::{Pages, command, diff, records};
-use crate::marks::text;
+use crate::marks::{card_address, text};
 
 /// A piece of a field's name and of its value.
 struct Row<'a> {
@@ -48,7 +47,7 @@ pub fn sections(card: &Card, setting: Setting, pages: &Pages) -> AnyView {
     };
     let other_view = (has_anchor && changes.iter().any(|it| it.added > 0 && it.removed > 0)).then(|| {
         let other = Pages { split: !pages.split, ..pages.clone() };
-        let href = address(&format!("/actions/{}", card.id), &other.carried());
+        let href = card_address(card.id, &other.carried());
         view! { <a class="layout" href=href>{if pages.split { "Unified" } else { "Side by side" }}</a> }
     });
     let rows = changes.iter().flat_map(|change| diff::rows(change, pages.split));

@@ -17,10 +17,6 @@ pub fn query<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String 
         .finish()
 }
 
-pub fn address(path: &str, query: &str) -> String {
-    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
-}
-
 pub fn ago(time: Timestamp, now: Timestamp) -> String {
     format!("{} ago", span(time.until(now)))
 }

@@ -3,8 +3,9 @@ use leptos::prelude::*;
 
 use super::Pages;
 use super::card::{self, Setting};
-use super::parts::{address, hidden};
+use super::parts::hidden;
 use crate::islands::{Decision, NothingOpen, QueueList};
+use crate::marks::address;
 
 pub fn page(
     update: &Update,

@@ -8,6 +8,7 @@ use leptos::prelude::*;
 use super::card::{self, Setting};
 use super::{Pages, parts};
 use crate::islands::{PasskeyButton, outcome};
+use crate::marks::address;
 
 fn is_open((_, standing): &&(Card, Standing)) -> bool {
     standing.status == Status::NeedsApproval && standing.barred.is_none()
@@ -27,8 +28,7 @@ pub fn page(frame: &Frame, cards: &[(Card, Standing)]) -> AnyView {
     let signable = cards.iter().filter(is_open).filter(|(card, _)| card.stands_alone.is_none());
     let shown: Vec<_> = signable.map(|(card, _)| card.answering.shown).collect();
     let ids: Vec<_> = cards.iter().map(|(card, _)| card.id.to_string()).collect();
-    let then =
-        parts::address("/review", &parts::query(ids.iter().map(|id| ("action", id.as_str()))));
+    let then = address("/review", &parts::query(ids.iter().map(|id| ("action", id.as_str()))));
     let end = match shown.len() as u64 {
         0 => view! { <span>"Nothing here waits for you to sign together."</span> <a class="button" href="/">"Go to the queue"</a> }.into_any(),
         count => {

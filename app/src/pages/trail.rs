@@ -5,8 +5,8 @@ use countersign_types::words::grouped;
 use countersign_types::{Facet, Format, Status};
 use leptos::prelude::*;
 
-use super::parts::{address, hidden, input, query, select, status, table, with_code};
-use crate::marks::{status_name, text};
+use super::parts::{hidden, input, query, select, status, table, with_code};
+use crate::marks::{address, status_name, text};
 
 const FIELDS: [(Facet, &str); 6] = [
     (Facet::Run, "Run"),
