@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Browser, Db, Reply, TestGate};
+use crate::harness::{Agent, Browser, Db, Reply, TestGate, git};
 
 on_both_databases!(only_the_approved_commit_is_published);
 
@@ -22,15 +21,6 @@ tools = ['app_push']
 when = 'args.branch == \"topic\"'
 control = 'allow'
 ";
-
-fn git(folder: &Path, words: &str) -> String {
-    let mut command = Command::new("git");
-    command.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(folder);
-    command.args(["-c", "user.name=Agent", "-c", "user.email=agent@example.com"]);
-    let output = command.args(words.split(' ')).output().unwrap();
-    assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
-}
 
 struct Project {
     gate: TestGate,

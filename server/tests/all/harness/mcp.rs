@@ -29,19 +29,21 @@ pub fn definitions() -> Vec<Value> {
     TOOLS.split(' ').map(define).collect()
 }
 
+/// Puts `upstream.py` in `folder`, and returns the configuration of its connector, `up`.
+pub fn install_upstream(folder: &Path) -> String {
+    fs::write(folder.join("upstream.py"), include_str!("upstream.py")).unwrap();
+    fs::write(folder.join("tools.json"), json!(definitions()).to_string()).unwrap();
+    fs::write(folder.join("calls.jsonl"), "").unwrap();
+    fs::write(folder.join("api-key"), "k-123456789\n").unwrap();
+    "[connectors.up]\nkind = \"mcp\"\ncommand = [\"python3\", \"upstream.py\"]\n\
+     timeout = \"2s\"\nenv.API_KEY = { file = \"api-key\" }\n"
+        .to_owned()
+}
+
 impl TestGate {
     /// Its connector `up` is `upstream.py`.
     pub async fn with_upstream(db: Db, policy: &str) -> Self {
-        Self::with_connectors(db, policy, |folder: &Path| {
-            fs::write(folder.join("upstream.py"), include_str!("upstream.py")).unwrap();
-            fs::write(folder.join("tools.json"), json!(definitions()).to_string()).unwrap();
-            fs::write(folder.join("calls.jsonl"), "").unwrap();
-            fs::write(folder.join("api-key"), "k-123456789\n").unwrap();
-            "[connectors.up]\nkind = \"mcp\"\ncommand = [\"python3\", \"upstream.py\"]\n\
-             timeout = \"2s\"\nenv.API_KEY = { file = \"api-key\" }\n"
-                .to_owned()
-        })
-        .await
+        Self::with_connectors(db, policy, install_upstream).await
     }
 
     pub fn put(&self, name: &str, contents: Value) {

@@ -3,6 +3,7 @@
 mod agent;
 mod browser;
 mod database;
+mod git;
 pub mod hook;
 pub mod mcp;
 mod program;
@@ -30,6 +31,7 @@ use tokio::task::JoinHandle;
 pub use self::agent::{Agent, Reply};
 pub use self::browser::Browser;
 pub use self::database::{Database, Guarded};
+pub use self::git::git;
 pub use self::program::{Program, Ran, Serving};
 pub use self::service::Service;
 

@@ -2,6 +2,8 @@
 //!
 //! With `RELEASE_TO` set to a new folder, the test of this version keeps its own there.
 
+mod connectors;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -65,13 +67,36 @@ async fn store_in(folder: &Path) {
     ] {
         fs::write(folder.join(name), gate.run(command).ok().stdout).unwrap();
     }
+    copy_data(&mut gate, folder).await;
+}
+
+/// Stops the gate, and copies its database and key into `folder`.
+async fn copy_data(gate: &mut TestGate, folder: &Path) {
     gate.vacate().await;
     fs::create_dir(folder.join("data")).unwrap();
     gate.execute(&format!("VACUUM INTO '{}/data/countersign.db'", folder.display())).await;
     copy(&gate.folder.path().join("data/signing.key"), &folder.join("data"));
 }
 
+/// Restarts the gate on the data in `folder`, with its clock at the time in `notes`.
+///
 /// SQLite opens the data folder as it is. PostgreSQL takes it as a backup.
+async fn open_data(db: Db, gate: &mut TestGate, folder: &Path, notes: &Value) {
+    gate.vacate().await;
+    fs::remove_dir_all(gate.folder.path().join("data")).unwrap();
+    if db == Db::Postgres {
+        gate.execute("DELETE FROM log; UPDATE keyhole SET fingerprint = NULL").await;
+        copy(&folder.join("data"), &gate.folder.path().join("backup"));
+        gate.run("restore backup").ok();
+    } else {
+        copy(&folder.join("data"), gate.folder.path());
+    }
+    gate.advance_to(
+        &jiff::Timestamp::from_millisecond(notes["at"].as_i64().unwrap()).unwrap().to_string(),
+    );
+    gate.restart().await;
+}
+
 async fn check(db: Db, folder: &Path) {
     let read = |name| fs::read_to_string(folder.join(name)).unwrap();
     let (notes, key) = (serde_json::from_str::<Value>(&read("notes.json")).unwrap(), read("key"));
@@ -87,19 +112,7 @@ async fn check(db: Db, folder: &Path) {
     verify(&indented).ok();
     verify(&[&indented, "\n{"].concat()).fails_saying(&["cut off"]);
     let mut gate = start(db, &read("policy.toml")).await;
-    gate.vacate().await;
-    fs::remove_dir_all(gate.folder.path().join("data")).unwrap();
-    if db == Db::Postgres {
-        gate.execute("DELETE FROM log; UPDATE keyhole SET fingerprint = NULL").await;
-        copy(&folder.join("data"), &gate.folder.path().join("backup"));
-        gate.run("restore backup").ok();
-    } else {
-        copy(&folder.join("data"), gate.folder.path());
-    }
-    gate.advance_to(
-        &jiff::Timestamp::from_millisecond(notes["at"].as_i64().unwrap()).unwrap().to_string(),
-    );
-    gate.restart().await;
+    open_data(db, &mut gate, folder, &notes).await;
 
     let agent = Agent::new(&gate.url, notes["token"].as_str().unwrap());
     let is_kept = |answer: &&Value| db == Db::Sqlite || answer["status"] != "needs_approval";
@@ -137,6 +150,7 @@ async fn each_release_opens_and_verifies(db: Db) {
     assert!(folders.iter().any(|it| it.ends_with("0.1.0")));
     for folder in folders {
         check(db, &folder).await;
+        connectors::check(db, &folder.join("connectors")).await;
     }
 }
 
@@ -146,4 +160,6 @@ async fn so_does_this_version() {
     let folder = std::env::var_os("RELEASE_TO").map_or(scratch.path().join("release"), Into::into);
     store_in(&folder).await;
     check(Db::Sqlite, &folder).await;
+    connectors::store_in(&folder.join("connectors")).await;
+    connectors::check(Db::Sqlite, &folder.join("connectors")).await;
 }

@@ -1,0 +1,174 @@
+//! A release's signed actions: one for every connector, and an undo, an edit, a grant, an overrule
+//! and secret arguments.
+
+use std::fs;
+use std::path::Path;
+
+use countersign_types::ActionId;
+use serde_json::{Value, json};
+
+use super::{copy_data, open_data};
+use crate::harness::mcp::install_upstream;
+use crate::harness::{Agent, Database, Db, Program, Reply, Service, TestGate, git};
+
+const POLICY: &str = r#"[tools]
+refund = { class = "external" }
+rotate = { class = "external", secret = ["password"] }
+shop_change = { secret = ["password"] }
+up_refund = { class = "external" }
+
+[roles.coder]
+tools = ["*"]
+write = ["path:**", "table:*", "name:*"]
+
+[validators.doubt]
+require = "!has(args.doubtful)"
+feedback = "No"
+
+[[routes]]
+name = "every write"
+classes = ["reversible_write"]
+control = "approve"
+
+[[routes]]
+name = "doubt"
+tools = ["refund"]
+control = "approve"
+validators = ["doubt"]
+overrule = true
+"#;
+const PASSWORD: &str = "a-dummy-password";
+
+/// Starts a gate with a connector of each kind. The database must outlive it.
+async fn start(db: Db, policy: &str) -> (TestGate, Database) {
+    let schema = "CREATE TABLE flags (name TEXT PRIMARY KEY, enabled INTEGER, changed TEXT); \
+        INSERT INTO flags VALUES ('a', 0, NULL), ('b', 0, NULL)";
+    let (crm, shop) = (Database::new(Db::Sqlite, schema).await, Service::start().await);
+    let connectors = |folder: &Path| {
+        git(folder, "init --bare -b main origin.git");
+        git(folder, "init -b main work");
+        fs::write(folder.join("work/app.txt"), "one\n").unwrap();
+        git(&folder.join("work"), "add .");
+        git(&folder.join("work"), "commit -m First");
+        format!(
+            "[connectors.team]\nkind = 'store'\n\
+             [connectors.crm]\nkind = 'sql'\nurl = '{}'\n\
+             [connectors.app]\nkind = 'git'\nrepository = 'work'\nremote = 'origin.git'\n\
+             [connectors.shop]\nkind = 'http'\nurl = '{}/api'\n\
+             tools.change = {{ method = 'PATCH', path = '/orders/{{id}}', schema = {{ type = 'object' }} }}\n{}",
+            crm.url,
+            shop.url,
+            install_upstream(folder)
+        )
+    };
+    (TestGate::with_connectors(db, policy, connectors).await, crm)
+}
+
+pub async fn store_in(folder: &Path) {
+    let (mut gate, _crm) = start(Db::Sqlite, POLICY).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let mut actions = Vec::new();
+    gate.write("a", "old\n");
+    for (tool, args) in [
+        ("repo_write", json!({ "path": "a", "content": "new\n" })),
+        (
+            "crm_execute",
+            json!({ "sql": "UPDATE flags SET enabled = 1, changed = datetime('now')" }),
+        ),
+        ("app_push", json!({ "branch": "main" })),
+        ("shop_change", json!({ "id": 7, "status": "closed" })),
+        ("shop_change", json!({ "id": 7, "password": PASSWORD })),
+        ("up_refund", json!({ "amount": 12.5 })),
+        ("team_write", json!({ "path": "plan", "content": "first" })),
+    ] {
+        let action = agent.propose(tool, args).await.is("needs_approval");
+        admin.approve(&action).await.ok();
+        actions.push(agent.commit(&action).await.is("succeeded"));
+    }
+    let undoable = actions.last().unwrap().json.clone();
+
+    for original in [0, 1] {
+        let undo = agent.undo(&actions[original]).await.is("needs_approval");
+        admin.approve(&undo).await.ok();
+        actions.push(agent.commit(&undo).await.is("succeeded"));
+    }
+
+    let original = agent.write("b", "from the agent\n").await;
+    let edited = admin.edit(&original, &["from a person\n", "b"]).await.led_to();
+    let edited = agent.look(&edited).await;
+    admin.approve(&edited).await.ok();
+    actions.extend([original, agent.commit(&edited).await.is("succeeded")]);
+
+    let remember =
+        |content| agent.in_run("r", "team_remember", json!({ "key": "note", "content": content }));
+    let granting = remember("first").await;
+    admin.grant(&granting, "run").await.ok();
+    actions.push(agent.commit(&granting).await.is("succeeded"));
+    actions.push(remember("second").await.is("succeeded"));
+
+    let doubtful = json!({ "amount": 30, "doubtful": true });
+    let rejected = agent.propose("refund", doubtful.clone()).await.is("needs_revision");
+    let overrule = agent.act(&rejected, "contest", json!({ "reason": "It is owed" })).await;
+    admin.approve(&overrule).await.ok();
+    agent.commit_args(&overrule, doubtful).await.is("released");
+    agent.act(&overrule, "outcome", json!({ "status": "succeeded" })).await.ok();
+    actions.extend([rejected, overrule]);
+
+    let approved = agent.propose("rotate", json!({ "password": PASSWORD })).await;
+    admin.approve(&approved).await.ok();
+
+    let mut answers = Vec::new();
+    for action in &actions {
+        answers.push(agent.look(action).await.ok().json);
+    }
+    let notes = json!({
+        "token": agent.token,
+        "at": gate.gate().now().0,
+        "approved": approved.json,
+        "undoable": undoable,
+        "answers": answers,
+    });
+    fs::create_dir(folder).unwrap();
+    fs::write(folder.join("notes.json"), format!("{notes:#}\n")).unwrap();
+    fs::write(folder.join("policy.toml"), POLICY).unwrap();
+    for (name, command) in [("key", "audit key"), ("export.jsonl", "audit export")] {
+        fs::write(folder.join(name), gate.run(command).ok().stdout).unwrap();
+    }
+    copy_data(&mut gate, folder).await;
+}
+
+pub async fn check(db: Db, folder: &Path) {
+    let read = |name| fs::read_to_string(folder.join(name)).unwrap();
+    let notes: Value = serde_json::from_str(&read("notes.json")).unwrap();
+    let noted = |answer: &Value| Reply::of(answer.clone(), String::new());
+    Program::at(folder)
+        .run(&format!("verify export.jsonl --key {}", read("key").trim()))
+        .prints(&["Verified", "overruling doubt"]);
+
+    let (mut gate, _crm) = start(db, &read("policy.toml")).await;
+    open_data(db, &mut gate, folder, &notes).await;
+    let (agent, admin) =
+        (Agent::new(&gate.url, notes["token"].as_str().unwrap()), gate.person("admin").await);
+    for answer in notes["answers"].as_array().unwrap() {
+        let now = agent.look(&noted(answer)).await.ok();
+        for key in ["status", "envelope_hash", "result", "revision"] {
+            assert_eq!(now[key], answer[key]);
+        }
+        let id: ActionId = serde_json::from_value(answer["id"].clone()).unwrap();
+        let (card, _) = gate.gate().card(&admin, id, None).await.unwrap();
+        assert!(!card.arguments.is_empty());
+        assert_eq!(card.tool == "crm_execute", card.rows.iter().any(|rows| rows.shown.len() == 2));
+        gate.verify(&gate.run(&format!("audit receipt {id}")).ok().stdout, "").ok();
+    }
+    let (before, now) = (read("export.jsonl"), gate.run("audit export").ok().stdout);
+    assert!(now.starts_with(before.trim_end().rsplit_once('\n').unwrap().0));
+    agent.undo(&noted(&notes["undoable"])).await.is("needs_approval");
+
+    // A restore ends approvals and grants, so only an upgrade in place still has them.
+    if db == Db::Sqlite {
+        let args = json!({ "password": PASSWORD });
+        agent.commit_args(&noted(&notes["approved"]), args).await.is("released");
+        let args = json!({ "key": "other", "content": "third" });
+        agent.in_run("r", "team_remember", args).await.is("succeeded");
+    }
+}
