@@ -162,10 +162,10 @@ pub async fn check(db: Db, folder: &Path) {
     }
     let (before, now) = (read("export.jsonl"), gate.run("audit export").ok().stdout);
     assert!(now.starts_with(before.trim_end().rsplit_once('\n').unwrap().0));
-    agent.undo(&noted(&notes["undoable"])).await.is("needs_approval");
 
-    // A restore ends approvals and grants, so only an upgrade in place still has them.
+    // A restore ends approvals and freezes the gate, so only an upgrade in place goes on at once.
     if db == Db::Sqlite {
+        agent.undo(&noted(&notes["undoable"])).await.is("needs_approval");
         let args = json!({ "password": PASSWORD });
         agent.commit_args(&noted(&notes["approved"]), args).await.is("released");
         let args = json!({ "key": "other", "content": "third" });
