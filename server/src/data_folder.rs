@@ -12,6 +12,8 @@ use rustix::fs::{Mode, OFlags};
 
 pub const KEY: &str = "signing.key";
 pub const DATABASE: &str = "countersign.db";
+pub const WITNESS: &str = "latest-entry";
+pub const REVOCATIONS: &str = "revocations";
 
 /// Two commands may start at once, and only one may set things up. The other waits for this.
 pub struct SettingUp {
@@ -28,6 +30,11 @@ pub fn prepare(folder: &Path, database: &Database) -> io::Result<SettingUp> {
     {
         private_file(path)?;
     }
+    if let Database::Sqlite(path) = database {
+        private_file(&countersign_store::lock_file(path))?;
+    }
+    private_file(&folder.join(REVOCATIONS))?;
+    private_file(&folder.join(WITNESS))?;
     Ok(SettingUp { _lock: lock })
 }
 

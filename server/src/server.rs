@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
 use countersign_gate::{Clock, Gate, Offered};
-use countersign_store::{Database, Store};
+use countersign_store::{Database, LONG_TIMEOUT, Purpose, Store};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::config::Config;
@@ -19,6 +19,7 @@ const DRAIN_FOR: Duration = Duration::from_secs(25);
 
 pub struct Server {
     pub gate: Gate,
+    store: Store,
     router: Router,
     metrics: Option<TcpListener>,
 }
@@ -61,19 +62,19 @@ impl Server {
                 }
             }
         }
-        let pages = console::router(gate.clone(), store, &config.settings.public_url);
+        let pages = console::router(gate.clone(), store.clone(), &config.settings.public_url);
         let metrics = match config.settings.metrics {
             Some(address) => Some(listen(address).await.context("for `metrics`")?),
             None => None,
         };
-        Ok(Self { router: http::router(gate.clone()).merge(pages), gate, metrics })
+        Ok(Self { router: http::router(gate.clone()).merge(pages), gate, store, metrics })
     }
 
     /// Serves until `stop`, then lets the requests under way finish.
     pub async fn run(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { gate, router, metrics } = self;
+        let Self { gate, store, router, metrics } = self;
         let (keeping, scraped) = (gate.clone(), gate.clone());
-        let upkeep = tokio::spawn(async move { keeping.keep_up().await });
+        let jobs = tokio::spawn(async move { keeping.run_jobs().await });
         if let Some(listener) = metrics {
             tokio::spawn(async move {
                 connections::serve(listener, http::metrics(scraped.clone()), scraped.closed()).await
@@ -92,8 +93,9 @@ impl Server {
             () = serving => {}
             () = overdue => tracing::warn!("some requests were still under way"),
         }
-        upkeep.abort();
+        jobs.await?;
         gate.stop_upstreams().await;
+        store.close().await;
         Ok(())
     }
 }
@@ -125,15 +127,19 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
 
 /// Opens the gate without serving it, as the console commands do.
 pub async fn open(config: &Config, clock: Clock) -> Result<(Gate, Store)> {
-    let (store, _setting_up) = open_store(config).await?;
-    let key = data_folder::key_for(&config.data, &store).await?;
-    let gate = Gate::open(&config.settings, store.clone(), key, clock)
-        .await
-        .context("cannot start the gate")?;
-    Ok((gate, store))
+    let (store, _setting_up) = open_store(config, Purpose::Use).await?;
+    Ok((open_gate(config, &store, clock).await?, store))
 }
 
-pub async fn open_store(config: &Config) -> Result<(Store, data_folder::SettingUp)> {
+pub async fn open_gate(config: &Config, store: &Store, clock: Clock) -> Result<Gate> {
+    let key = data_folder::key_for(&config.data, store).await?;
+    Gate::open(&config.settings, store.clone(), key, clock).await.context("cannot start the gate")
+}
+
+pub async fn open_store(
+    config: &Config,
+    purpose: Purpose,
+) -> Result<(Store, data_folder::SettingUp)> {
     let database = config.database()?;
     let unwritable = |error| {
         let help = "give this user write access to it, or point `data` at another folder";
@@ -144,8 +150,13 @@ pub async fn open_store(config: &Config) -> Result<(Store, data_folder::SettingU
     };
     let prepared = tokio::task::block_in_place(|| data_folder::prepare(&config.data, &database));
     let setting_up = prepared.map_err(unwritable)?;
-    let store = Store::open(&database).await.map_err(|error| {
+    let timeout = if purpose == Purpose::Use { config.database_timeout } else { LONG_TIMEOUT };
+    let store = Store::open(&database, purpose, timeout).await.map_err(|error| {
         let help = match database {
+            _ if matches!(error, countersign_store::Error::InUse) => {
+                "stop every gate that uses this database, on any machine, and then restore"
+            }
+            _ if matches!(error, countersign_store::Error::Restoring) => "wait for it to end",
             Database::Sqlite(_) => {
                 "check that this user can write the file, and that the disk has room. If it is damaged, move it aside with its -wal and -shm, and restore a backup"
             }

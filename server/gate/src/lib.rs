@@ -8,6 +8,8 @@ mod clock;
 mod connector;
 mod error;
 mod governance;
+mod health;
+mod jobs;
 mod lanes;
 mod metrics;
 mod notify;
@@ -17,6 +19,7 @@ mod process;
 mod queue;
 mod random;
 mod records;
+mod revocations;
 mod rollback;
 mod runs;
 mod scopes;
@@ -88,6 +91,10 @@ struct Parts {
     running: tokio_util::task::TaskTracker,
     witness: std::path::PathBuf,
     witnessing: tokio::sync::Mutex<()>,
+    revocations: std::path::PathBuf,
+    remembering: tokio::sync::Mutex<()>,
+    panics: jobs::Panics,
+    last_passed: health::LastPassed,
     /// An export holds a connection to the database for as long as its reader takes.
     exporting: tokio::sync::Semaphore,
 }
@@ -140,6 +147,10 @@ impl Gate {
             running: tokio_util::task::TaskTracker::new(),
             witness: settings.witness.clone(),
             witnessing: tokio::sync::Mutex::default(),
+            revocations: settings.revocations.clone(),
+            remembering: tokio::sync::Mutex::default(),
+            panics: jobs::Panics::default(),
+            last_passed: health::LastPassed::default(),
             exporting: tokio::sync::Semaphore::new(2),
         })))
     }
@@ -151,10 +162,6 @@ impl Gate {
     /// The address of an action's card.
     pub fn url_of(&self, id: ActionId) -> String {
         format!("{}actions/{id}", self.0.public_url)
-    }
-
-    pub async fn check_health(&self) -> Result<()> {
-        Ok(self.store().ping().await?)
     }
 
     /// Passkeys are tied to it.

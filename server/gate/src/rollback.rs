@@ -4,16 +4,15 @@
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
 use std::time::Duration;
 
 use countersign_core::action::Action;
-use countersign_store::{Change, Credentials, Mark};
+use countersign_store::Mark;
+use countersign_types::Digest;
 use countersign_types::team::Target;
-use countersign_types::{Digest, PasskeyState, Tenant};
 use rustix::fs::OFlags;
-use serde_json::json;
 
-use crate::error::ATTEMPTS;
 use crate::{Error, Gate, Result};
 
 const EVERY: Duration = Duration::from_millis(250);
@@ -24,51 +23,34 @@ fn read(file: &File) -> Option<Mark> {
     Some((i64::from_be_bytes(*bytes.first_chunk()?), Digest(*bytes.last_chunk()?)))
 }
 
+/// Opens a file of the data folder, or makes it. It follows no link.
+pub(crate) fn open_private(path: &Path) -> Result<File> {
+    let opened = File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .custom_flags(OFlags::NOFOLLOW.bits().cast_signed())
+        .open(path);
+    opened.map_err(|error| Error::internal(format!("{}: {error}", path.display())))
+}
+
 impl Gate {
-    /// Voids every approval and grant, ends every session, link and child run, and leaves a thaw to an admin.
+    /// Repeats later revocations, voids every approval and grant, ends every session, link and child
+    /// run, and leaves a thaw to an admin.
     pub async fn distrust_the_past(&self, why: &str) -> Result<()> {
         for tenant in self.0.tenants.keys() {
             self.freeze(tenant, &Target::Tenant, why).await?;
+            self.revoke_again(tenant).await?;
         }
         Ok(self.store().end_passes().await?)
-    }
-
-    /// Revokes the agents and passkeys that had been revoked or rotated in `later`.
-    pub async fn revoke_again(&self, tenant: &Tenant, later: &Credentials) -> Result<()> {
-        for _ in 0..ATTEMPTS {
-            let (epoch, now) = (self.epoch(tenant).await?, self.store().credentials(tenant).await?);
-            let (mut agents, mut passkeys) =
-                (self.store().agents(tenant).await?, self.store().passkeys(tenant).await?);
-            agents.retain(|it| now.has_ended(it.id.0.as_bytes(), later));
-            passkeys
-                .retain(|it| now.has_ended(&it.id.0, later) && it.state != PasskeyState::Removed);
-            let payload = json!({ "agents": agents, "removed_passkeys": Vec::from_iter(passkeys.iter().map(|it| it.id)) });
-            let removals =
-                passkeys.iter().map(|it| Change::SetPasskey(it.id, PasskeyState::Removed));
-            let changes =
-                Vec::from_iter(agents.into_iter().map(Change::RevokeAgent).chain(removals));
-            if changes.is_empty()
-                || self.change((tenant, epoch), &changes, "restore.revoked", &payload).await?
-            {
-                return Ok(());
-            }
-        }
-        Err(Error::Contended)
     }
 
     /// The file is not synced: an older mark only misses what a newer one would catch.
     pub(crate) async fn witness(&self) -> Result<()> {
         let _alone = self.0.witnessing.lock().await;
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .custom_flags(OFlags::NOFOLLOW.bits().cast_signed())
-            .open(&self.0.witness);
-        let file =
-            file.map_err(|it| Error::internal(format!("{}: {it}", self.0.witness.display())))?;
+        let file = open_private(&self.0.witness)?;
         let earlier = read(&file);
         let Some(((id, hash), is_kept)) =
             self.store().latest_mark(earlier.unwrap_or_default()).await?
@@ -100,10 +82,17 @@ impl Gate {
 
     /// It never returns.
     pub(crate) async fn keep_witnessing(&self) {
+        let mut remembered_epochs = None;
         loop {
-            tokio::time::sleep(EVERY).await;
             // Whatever stops this also stops other work, which says so.
             drop(self.witness().await);
+            if let Ok(epochs) = self.store().sum_of_epochs().await
+                && remembered_epochs != Some(epochs)
+                && self.remember_credentials().await.is_ok()
+            {
+                remembered_epochs = Some(epochs);
+            }
+            tokio::time::sleep(EVERY).await;
         }
     }
 }

@@ -33,6 +33,8 @@ pub struct Settings {
     pub max_pending: u64,
     /// A file that is not restored with the database.
     pub witness: std::path::PathBuf,
+    /// Another such file, which records the tokens and passkeys that have ended.
+    pub revocations: std::path::PathBuf,
     pub collector: Option<crate::Collector>,
 }
 

@@ -28,25 +28,8 @@ struct Seen {
 }
 
 impl Gate {
-    /// Runs until the gate closes.
-    pub async fn keep_up(&self) {
-        tokio::select! {
-            () = self.keep_tidy() => {}
-            () = self.watch_upstreams() => {}
-            () = self.keep_reconciling() => {}
-            () = self.keep_notifying() => {}
-            () = self.keep_sequencing() => {}
-            () = self.keep_watch() => {}
-            () = self.keep_erasing() => {}
-            () = self.keep_tracing() => {}
-            () = self.keep_listening() => {}
-            () = self.keep_witnessing() => {}
-            () = self.closed() => {}
-        }
-    }
-
     /// Lapses what is overdue, and voids what has lost its authority.
-    async fn keep_tidy(&self) {
+    pub(crate) async fn keep_tidy(&self) {
         let mut seen = HashMap::new();
         for round in 0_u64.. {
             for tenant in self.0.tenants.keys() {
@@ -66,6 +49,7 @@ impl Gate {
 
     async fn sweep(&self) -> Result<()> {
         let now = self.now();
+        self.store().refill_reserve();
         self.0.callers.forget_expired(now);
         self.store().delete_old_claims(now, now - KEPT_FOR).await?;
         self.store().forget_alerts(now - ALERTS_REST_FOR).await?;

@@ -5,19 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use countersign_gate::Clock;
-use countersign_store::{Credentials, Database, Store};
-use countersign_types::{Tenant, Timestamp};
+use countersign_store::{Database, LONG_TIMEOUT, Purpose, Store};
 
 use crate::config::Config;
-use crate::data_folder::{self, DATABASE, KEY};
+use crate::data_folder::{self, DATABASE, KEY, REVOCATIONS};
 use crate::server;
 
 /// With a time, it names the backup of what a restore replaced.
 const REPLACED: &str = "before-restore-";
-
-async fn open(folder: &Path) -> Result<Store> {
-    Ok(Store::open(&Database::Sqlite(std::path::absolute(folder.join(DATABASE))?)).await?)
-}
 
 fn scratch_in(folder: &Path) -> Result<tempfile::TempDir> {
     use std::os::unix::fs::PermissionsExt;
@@ -39,9 +34,7 @@ async fn save(config: &Config, store: &Store, folder: &Path) -> Result<()> {
         data_folder::hand_over(&fs::File::open(partial.path())?, parent)?;
     }
     data_folder::private_file(&partial.path().join(DATABASE))?;
-    let copy = open(partial.path()).await?;
-    copy.copy_from(store).await?;
-    copy.close().await;
+    store.back_up_to(&partial.path().join(DATABASE)).await?;
     data_folder::save_key(partial.path(), &fs::read(config.data.join(KEY))?)?;
     fs::rename(partial.keep(), &folder)?;
     Ok(fs::File::open(parent)?.sync_all()?)
@@ -49,7 +42,10 @@ async fn save(config: &Config, store: &Store, folder: &Path) -> Result<()> {
 
 pub(super) async fn back_up(config: &Path, folder: &Path) -> Result<()> {
     let config = Config::load(config)?;
-    let (_, store) = server::open(&config, Clock::system()).await?;
+    let (store, _) = server::open_store(&config, Purpose::Backup).await?;
+    let is_used = store.schema_version() > 0 && store.fingerprint().await?.is_some();
+    ensure!(is_used, "no gate has used {} yet, so there is nothing to back up", config.database()?);
+    data_folder::key_for(&config.data, &store).await?;
     save(&config, &store, folder).await?;
     eprintln!(
         "Backed up to {}. It has the signing key and the whole log, so keep it private.",
@@ -58,29 +54,17 @@ pub(super) async fn back_up(config: &Path, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// From each database that a restore has replaced since. One restore must not hide a revocation from the next.
-async fn credentials_since(
-    config: &Config,
-    since: Timestamp,
-) -> Result<Vec<(&Tenant, Credentials)>> {
-    let mut later = Vec::new();
-    for folder in fs::read_dir(&config.data)? {
-        let folder = folder?;
-        let time =
-            folder.file_name().to_str().and_then(|it| it.strip_prefix(REPLACED)?.parse().ok());
-        if time.is_some_and(|time| Timestamp(time) >= since) {
-            let has_database = folder.path().join(DATABASE).exists();
-            ensure!(has_database, "{} has no {DATABASE} that can be read", folder.path().display());
-            let store = open(&folder.path()).await;
-            let store =
-                store.with_context(|| format!("cannot read {}", folder.path().display()))?;
-            for tenant in config.settings.tenants.keys() {
-                later.push((tenant, store.credentials(tenant).await?));
-            }
-            store.close().await;
+/// Opens a copy of the backup in `folder`. Opening migrates it, and the backup must stay as it is.
+async fn open_copy(folder: &Path, scratch: &Path) -> Result<Store> {
+    // A copy of a data folder has a -wal file too.
+    for name in [DATABASE.to_owned(), format!("{DATABASE}-wal")] {
+        if folder.join(&name).exists() {
+            let mut original = fs::File::open(folder.join(&name))?;
+            std::io::copy(&mut original, &mut fs::File::create(scratch.join(name))?)?;
         }
     }
-    Ok(later)
+    let database = Database::Sqlite(std::path::absolute(scratch.join(DATABASE))?);
+    Ok(Store::open(&database, Purpose::Use, LONG_TIMEOUT).await?)
 }
 
 pub(super) async fn restore(config: &Path, folder: &Path) -> Result<()> {
@@ -89,19 +73,9 @@ pub(super) async fn restore(config: &Path, folder: &Path) -> Result<()> {
     let key = key.with_context(|| {
         format!("{} is not a folder that `countersign backup` made", folder.display())
     })?;
-    let (store, _) = server::open_store(&config).await?;
-    // Opening it may migrate it, and the backup must stay as it is. A copy of a data folder has a -wal.
+    let (store, _) = server::open_store(&config, Purpose::Restore).await?;
     let scratch = scratch_in(&config.data)?;
-    for name in [DATABASE.to_owned(), format!("{DATABASE}-wal")]
-        .iter()
-        .filter(|it| folder.join(it).exists())
-    {
-        std::io::copy(
-            &mut fs::File::open(folder.join(name))?,
-            &mut fs::File::create(scratch.path().join(name))?,
-        )?;
-    }
-    let source = open(scratch.path()).await.context("the backup cannot be read")?;
+    let source = open_copy(folder, scratch.path()).await.context("the backup cannot be read")?;
     ensure!(source.latest_id().await? > 0, "the backup is empty");
     ensure!(source.fits(&key).await?, "the backup's {KEY} is not its database's");
     let is_used = store.latest_id().await? > 0;
@@ -114,26 +88,37 @@ pub(super) async fn restore(config: &Path, folder: &Path) -> Result<()> {
     if takes_key {
         data_folder::save_key(&config.data, &fs::read(folder.join(KEY))?)?;
     }
-    if is_used {
-        let (gate, _) = server::open(&config, Clock::system()).await?;
-        let earlier = config.data.join(format!("{REPLACED}{}", gate.now().0));
-        save(&config, &store, &earlier).await?;
-        eprintln!("What the database held is now a backup in {}.", earlier.display());
-    }
-    let later = credentials_since(&config, source.latest_time().await?).await?;
-    let witness = data_folder::private_file(&config.settings.witness)?;
-    store.copy_from(&source).await?;
-    witness.set_len(0)?;
-    let (gate, _) = server::open(&config, Clock::system()).await?;
-    for (tenant, credentials) in later {
-        gate.revoke_again(tenant, &credentials).await?;
-    }
+    let latest_id = if is_used { set_aside(&config, &store).await? } else { 0 };
+    let knows_revocations = fs::metadata(config.data.join(REVOCATIONS))?.len() > 0;
+
+    store.copy_from(&source, latest_id).await.context("the restore did not finish")?;
+    let gate = server::open_gate(&config, &store, Clock::system()).await?;
     gate.distrust_the_past("a restore").await?;
-    let revocation = if is_used { "" } else { "revocation, " };
+    // Until this is done, a gate that starts sees that the log has gone back, and finishes the work.
+    data_folder::private_file(&config.settings.witness)?.set_len(0)?;
+    store.close().await;
+
+    if !knows_revocations {
+        eprintln!(
+            "This data folder has no record of revocations, so every token and passkey in the backup works. \
+             Check `countersign agents list` and `countersign people list` before you start the gate."
+        );
+    }
     let rotation = if takes_key { "change of the signing key, " } else { "" };
     eprintln!(
-        "Restored, and frozen. Repeat any later {revocation}{rotation}narrowing of the policy or of a person's powers; then an admin thaws it at {}agents",
+        "Restored, and frozen. Repeat any later {rotation}narrowing of the policy or of a person's powers; then an admin thaws it at {}agents",
         config.settings.public_url
     );
     Ok(())
+}
+
+/// Backs up what a restore is about to replace. Returns the id of the last entry that is saved.
+async fn set_aside(config: &Config, store: &Store) -> Result<i64> {
+    let gate = server::open_gate(config, store, Clock::system()).await?;
+    gate.remember_credentials().await?;
+    let latest_id = store.latest_id().await?;
+    let folder = config.data.join(format!("{REPLACED}{}", gate.now().0));
+    save(config, store, &folder).await?;
+    eprintln!("What the database held is now a backup in {}.", folder.display());
+    Ok(latest_id)
 }

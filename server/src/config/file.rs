@@ -19,6 +19,7 @@ pub(super) struct ConfigFile {
     pub public_url: Option<Text>,
     pub data: Option<Text>,
     pub database: Option<Spanned<Secret>>,
+    pub database_timeout: Option<Text>,
     pub policy: Option<Text>,
     #[serde(default)]
     pub connectors: BTreeMap<Text, ConnectorFile>,

@@ -33,6 +33,8 @@ const MAX_PENDING: u64 = 20_000;
 pub struct Config {
     pub listen: SocketAddr,
     pub data: PathBuf,
+    /// How long the gate waits for each answer of its own database.
+    pub database_timeout: Duration,
     pub settings: Settings,
     /// Those that secrets come from, and the databases that connectors guard.
     pub private_files: Vec<PathBuf>,
@@ -154,12 +156,16 @@ impl Config {
             collector,
             metrics: written.telemetry.metrics.as_ref().map(address::listen).transpose()?,
             max_pending: written.max_pending.map_or(MAX_PENDING, Into::into),
-            witness: data.join("latest-entry"),
+            witness: data.join(crate::data_folder::WITNESS),
+            revocations: data.join(crate::data_folder::REVOCATIONS),
         };
+        let database_timeout =
+            written.database_timeout.as_ref().map(database_timeout).transpose()?;
         let database = written.database;
         Ok(Self {
             listen,
             data,
+            database_timeout: database_timeout.unwrap_or(countersign_store::USUAL_TIMEOUT),
             settings,
             private_files,
             policies,
@@ -251,4 +257,12 @@ fn check_name(name: &Text, kind: &str, also: &[char]) -> Result<(), Mistake> {
             .help(format!("use letters, digits and hyphens, as in `{tidy}`")));
     }
     Ok(())
+}
+
+fn database_timeout(text: &Text) -> Result<Duration, Mistake> {
+    let timeout = humantime::parse_duration(text.get_ref()).ok();
+    timeout.filter(|timeout| (1..=600).contains(&timeout.as_secs())).ok_or_else(|| {
+        Mistake::new(text.span(), "`database_timeout` must be from 1 second to 10 minutes")
+            .help("write it as in \"15s\"")
+    })
 }

@@ -4,9 +4,10 @@ use countersign_core::log::{Entry, Salt};
 use countersign_core::{json, lifecycle};
 use countersign_types::view::QueueItem;
 use countersign_types::{ActionId, Class, Digest, Scope, Status, Tenant, Timestamp};
-use sqlx::{AnyConnection, Row};
+use sqlx::Row;
 
 use crate::columns::{Columns, blob};
+use crate::connection::Connection;
 use crate::dialect::Dialect;
 use crate::log::{self, ROWS_PER_INSERT};
 use crate::{Claims, Error, Notice, Result, Store, Written};
@@ -150,6 +151,12 @@ impl ActionWrite {
         self
     }
 
+    /// About how many bytes it adds to the database.
+    pub(crate) fn size(&self) -> u64 {
+        let kept: usize = self.kept.iter().map(|(_, bytes)| bytes.len()).sum();
+        (self.entry.payload.len() + kept) as u64
+    }
+
     pub(crate) fn is_first(&self) -> bool {
         self.step == 0
     }
@@ -157,7 +164,7 @@ impl ActionWrite {
 
 /// Inserts new actions, and returns those whose retry key was taken.
 pub(crate) async fn insert(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     dialect: Dialect,
     writes: &[&ActionWrite],
 ) -> Result<Vec<ActionId>> {
@@ -197,7 +204,7 @@ pub(crate) async fn insert(
     Ok(beaten)
 }
 
-pub(crate) async fn advance(db: &mut AnyConnection, write: &ActionWrite) -> Result<bool> {
+pub(crate) async fn advance(db: &mut Connection, write: &ActionWrite) -> Result<bool> {
     let update = "UPDATE actions SET status = $1, step = $2, deadline = $3, retry_until = $4, \
         queue_item = COALESCE($7, queue_item), queue_words = COALESCE($8, queue_words), \
         queue_agent = COALESCE($9, queue_agent) \
@@ -216,12 +223,12 @@ pub(crate) async fn advance(db: &mut AnyConnection, write: &ActionWrite) -> Resu
 }
 
 /// Takes back the row of a new action whose claims were refused.
-pub(crate) async fn withdraw(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
+pub(crate) async fn withdraw(db: &mut Connection, write: &ActionWrite) -> Result<()> {
     sqlx::query("DELETE FROM actions WHERE id = $1").bind(blob(&write.id.0)).execute(db).await?;
     Ok(())
 }
 
-pub(crate) async fn keep(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
+pub(crate) async fn keep(db: &mut Connection, write: &ActionWrite) -> Result<()> {
     for (hash, bytes) in &write.kept {
         sqlx::query(
             "INSERT INTO kept (action_id, hash, bytes) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
@@ -247,7 +254,7 @@ impl Store {
             FROM actions JOIN log ON log.action_id = actions.id AND log.tenant = actions.tenant \
             WHERE actions.id = $1 AND actions.tenant = $2";
         let rows =
-            self.warm.rows(sqlx::query(select).bind(blob(&id.0)).bind(tenant.as_str())).await?;
+            self.pool.rows(sqlx::query(select).bind(blob(&id.0)).bind(tenant.as_str())).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let (status, step): (String, i64) = (row.try_get("status")?, row.try_get("row_step")?);
         let entries: Result<Vec<_>> = rows.into_iter().map(|row| log::entry(&row)).collect();
@@ -268,7 +275,7 @@ impl Store {
         retry_key: Digest,
     ) -> Result<Option<ActionId>> {
         let query = sqlx::query("SELECT id FROM actions WHERE retry_key = $1 AND tenant = $2");
-        let row = self.warm.row(query.bind(retry_key.0.as_slice()).bind(tenant.as_str())).await?;
+        let row = self.pool.row(query.bind(retry_key.0.as_slice()).bind(tenant.as_str())).await?;
         row.map(|row| row.uuid("id").map(ActionId)).transpose()
     }
 
@@ -277,7 +284,7 @@ impl Store {
         let select = "SELECT call_number + 1 FROM actions WHERE call_hash = $1 AND tenant = $2 \
             ORDER BY call_number DESC LIMIT 1";
         let query = sqlx::query(select).bind(call_hash.0.as_slice()).bind(tenant.as_str());
-        Ok(self.warm.row(query).await?.map_or(Ok(0), |row| row.try_get(0))?)
+        Ok(self.pool.row(query).await?.map_or(Ok(0), |row| row.try_get(0))?)
     }
 
     /// Actions that an identical call could join at `now`: rejections first, then the newest.
@@ -291,7 +298,7 @@ impl Store {
             ORDER BY status = 'rejected' DESC, id DESC LIMIT 16";
         let query =
             sqlx::query(select).bind(call_hash.0.as_slice()).bind(tenant.as_str()).bind(now.0);
-        let rows = self.warm.rows(query).await?;
+        let rows = self.pool.rows(query).await?;
         rows.iter().map(|row| Ok((ActionId(row.uuid("id")?), row.word("status")?))).collect()
     }
 

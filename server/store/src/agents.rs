@@ -1,9 +1,10 @@
 use countersign_types::{AgentId, Digest, Tenant, Timestamp};
 use serde::Serialize;
+use sqlx::Row;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
 
 use crate::columns::{Columns, blob};
+use crate::connection::Connection;
 use crate::{Result, Store};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -35,11 +36,7 @@ fn agent(row: AnyRow) -> Result<Agent> {
     })
 }
 
-pub(crate) async fn insert(
-    db: &mut AnyConnection,
-    agent: &Agent,
-    token_hash: Digest,
-) -> Result<()> {
+pub(crate) async fn insert(db: &mut Connection, agent: &Agent, token_hash: Digest) -> Result<()> {
     sqlx::query("INSERT INTO agents (id, tenant, name, role, owner, token_hash) VALUES ($1, $2, $3, $4, $5, $6)")
         .bind(blob(&agent.id.0))
         .bind(agent.tenant.as_str())
@@ -52,7 +49,7 @@ pub(crate) async fn insert(
     Ok(())
 }
 
-pub(crate) async fn revoke(db: &mut AnyConnection, agent: &Agent, at: Timestamp) -> Result<()> {
+pub(crate) async fn revoke(db: &mut Connection, agent: &Agent, at: Timestamp) -> Result<()> {
     sqlx::query("UPDATE agents SET revoked_at = $1 WHERE id = $2 AND tenant = $3")
         .bind(at.0)
         .bind(blob(&agent.id.0))
@@ -63,7 +60,7 @@ pub(crate) async fn revoke(db: &mut AnyConnection, agent: &Agent, at: Timestamp)
 }
 
 /// Its child runs end too, since whoever had the old token may have started them.
-pub(crate) async fn rotate(db: &mut AnyConnection, id: AgentId, token_hash: Digest) -> Result<()> {
+pub(crate) async fn rotate(db: &mut Connection, id: AgentId, token_hash: Digest) -> Result<()> {
     let update = sqlx::query("UPDATE agents SET token_hash = $1 WHERE id = $2");
     update.bind(token_hash.0.as_slice()).bind(blob(&id.0)).execute(&mut *db).await?;
     sqlx::query("DELETE FROM child_runs WHERE origin = $1").bind(blob(&id.0)).execute(db).await?;
@@ -74,7 +71,7 @@ impl Store {
     pub async fn agent(&self, tenant: &Tenant, id: AgentId) -> Result<Option<Agent>> {
         let query =
             select_agents!("tenant = $1 AND id = $2").bind(tenant.as_str()).bind(blob(&id.0));
-        self.warm.row(query).await?.map(agent).transpose()
+        self.pool.row(query).await?.map(agent).transpose()
     }
 
     pub async fn agents(&self, tenant: &Tenant) -> Result<Vec<Agent>> {

@@ -7,9 +7,10 @@ use countersign_types::governing::Version;
 use countersign_types::team::{Nomination, Target};
 use countersign_types::view::Person;
 use countersign_types::{ActionId, AgentId, Digest, PasskeyState, PersonId, Tenant, Timestamp};
-use sqlx::{AnyConnection, FromRow};
+use sqlx::FromRow;
 
 use crate::columns::Columns;
+use crate::connection::Connection;
 use crate::{
     Agent, Link, Notice, Result, Store, StoredPasskey, Upstream, Written, agents, grants, log,
     outbox, passkeys, people, policies, sessions, upstreams,
@@ -50,7 +51,7 @@ impl Store {
     pub async fn epoch(&self, tenant: &Tenant) -> Result<(i64, i64)> {
         let select = "SELECT epoch, (SELECT COALESCE(MAX(version), 0) FROM policies WHERE policies.tenant = tenants.tenant) \
             FROM tenants WHERE tenant = $1";
-        let row = self.warm.row(sqlx::query(select).bind(tenant.as_str())).await?;
+        let row = self.pool.row(sqlx::query(select).bind(tenant.as_str())).await?;
         Ok(FromRow::from_row(&row.ok_or(sqlx::Error::RowNotFound)?)?)
     }
 
@@ -89,6 +90,7 @@ impl Store {
         entry: &Entry,
         notices: &[Notice],
     ) -> Result<Written> {
+        self.reserve.release(crate::reserve::COMMAND_BYTES);
         let mut db = self.begin().await?;
         let raise =
             sqlx::query("UPDATE tenants SET epoch = epoch + 1 WHERE tenant = $1 AND epoch = $2");
@@ -106,7 +108,7 @@ impl Store {
     }
 }
 
-async fn apply(db: &mut AnyConnection, change: &Change, entry: &Entry) -> Result<()> {
+async fn apply(db: &mut Connection, change: &Change, entry: &Entry) -> Result<()> {
     let tenant = entry.tenant.as_str();
     match change {
         Change::AddAgent { agent, token_hash } => agents::insert(db, agent, *token_hash).await,

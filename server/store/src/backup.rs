@@ -1,15 +1,17 @@
 //! Copies a whole database as of one moment, whichever kind either end is.
 
-use std::collections::HashMap;
+use std::path::Path;
 
-use countersign_types::{Digest, Tenant};
+use countersign_types::Digest;
 use futures_util::TryStreamExt;
 use sqlx::any::{AnyRow, AnyTypeInfoKind};
-use sqlx::{AnyConnection, AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement};
+use sqlx::{AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement};
 
 use crate::columns::Columns;
+use crate::connection::Connection;
 use crate::log::ROWS_PER_INSERT;
-use crate::{Result, Store};
+use crate::turn::Transaction;
+use crate::{Database, Error, LONG_TIMEOUT, Purpose, Result, Store, migrations};
 
 /// Each after those that it refers to.
 const TABLES: [&str; 24] = [
@@ -44,34 +46,47 @@ const PASSES: [&str; 3] = ["sessions", "links", "child_runs"];
 /// An entry of the log: its id, and its payload's hash.
 pub type Mark = (i64, Digest);
 
-/// Each agent's and passkey's id, with what proves it, unless it has been revoked.
-pub struct Credentials(HashMap<Vec<u8>, Option<Vec<u8>>>);
-
-impl Credentials {
-    /// Whether `self` has `id` as it works no more in `later`.
-    pub fn has_ended(&self, id: &[u8], later: &Self) -> bool {
-        later.0.get(id).is_some_and(|proof| self.0.get(id) != Some(proof))
-    }
-}
-
 impl Store {
+    /// Copies all that it holds into a new SQLite file. The copy has the same version of the schema,
+    /// so the release that made the database can restore it.
+    pub async fn back_up_to(&self, path: &Path) -> Result<()> {
+        let purpose = Purpose::NewCopy(self.schema_version);
+        let copy = Self::open(&Database::Sqlite(path.to_owned()), purpose, LONG_TIMEOUT).await?;
+        let copied = copy.copy_from(self, 0).await;
+        copy.close().await;
+        copied
+    }
+
     /// Replaces all that this holds with what `source` does, in one transaction. Every tenant is then
     /// frozen, so that no copy can spend an approval a second time.
-    pub async fn copy_from(&self, source: &Self) -> Result<()> {
-        let mut from = source.pool.begin_with(source.dialect.begin_snapshot()).await?;
+    ///
+    /// Both must have the same version of the schema. Nothing is replaced if this log has grown past
+    /// `latest_id`, since the caller has no backup of the later entries.
+    pub async fn copy_from(&self, source: &Self, latest_id: i64) -> Result<()> {
+        let existing = migrations::tables(self.schema_version);
+        let present = |tables: &[&'static str]| -> Vec<&'static str> {
+            tables.iter().copied().filter(|table| existing.contains(table)).collect()
+        };
+        let (copied, left_out) = (present(&TABLES), present(&PASSES));
+        let snapshot = source.dialect.begin_snapshot();
+        let mut from = Transaction::begin(source.pool.acquire().await?, snapshot, None).await?;
         let mut to = self.begin().await?;
-        if let Some(lock) = self.dialect.exclude_all(&[&TABLES[..], &PASSES].concat()) {
+        if let Some(lock) = self.dialect.exclude_all(&existing) {
             sqlx::query(lock).execute(&mut *to).await?;
+        }
+        let later = sqlx::query("SELECT id FROM log WHERE id > $1 LIMIT 1").bind(latest_id);
+        if later.fetch_optional(&mut *to).await?.is_some() {
+            return Err(Error::InUse);
         }
         let (epoch, turn): (i64, i64) = sqlx::query_as(
             "SELECT (SELECT COALESCE(MAX(epoch), 0) FROM tenants), turn FROM sequencer",
         )
         .fetch_one(&mut *to)
         .await?;
-        for table in PASSES.iter().chain(TABLES.iter().rev()) {
+        for table in left_out.iter().chain(copied.iter().rev()) {
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut *to).await?;
         }
-        for table in TABLES {
+        for table in copied {
             let select = || AssertSqlSafe(format!("SELECT * FROM {table}")).into_sql_str();
             let kinds: Vec<_> = (&mut *to)
                 .prepare(select())
@@ -99,12 +114,13 @@ impl Store {
             sqlx::query(statement).execute(&mut *to).await?;
         }
         to.commit().await?;
+        from.roll_back().await;
         self.drop_old_pages().await.map(drop)
     }
 
     async fn insert_copies(
         &self,
-        db: &mut AnyConnection,
+        db: &mut Connection,
         table: &str,
         kinds: &[AnyTypeInfoKind],
         rows: &[AnyRow],
@@ -126,16 +142,6 @@ impl Store {
         Ok(query.execute(db).await.map(drop)?)
     }
 
-    pub async fn credentials(&self, tenant: &Tenant) -> Result<Credentials> {
-        let agents = "SELECT id, CASE WHEN revoked_at IS NULL THEN token_hash END AS secret FROM agents WHERE tenant = $1";
-        let passkeys = "SELECT passkeys.id, CASE WHEN passkeys.state <> 'removed' AND people.state <> 'revoked' THEN passkeys.id END \
-            FROM passkeys JOIN people ON people.id = person_id WHERE passkeys.tenant = $1";
-        let read = async |select: &'static str| {
-            sqlx::query_as(select).bind(tenant.as_str()).fetch_all(&self.pool).await
-        };
-        Ok(Credentials(read(agents).await?.into_iter().chain(read(passkeys).await?).collect()))
-    }
-
     pub async fn end_passes(&self) -> Result<()> {
         for table in PASSES {
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&self.pool).await?;
@@ -146,7 +152,7 @@ impl Store {
     /// The log's latest entry, and whether the log still has `earlier`. `None` if it is empty.
     pub async fn latest_mark(&self, (id, hash): Mark) -> Result<Option<(Mark, bool)>> {
         let select = "SELECT id, payload_hash, (SELECT COUNT(*) FROM log WHERE id = $1 AND payload_hash = $2) FROM log ORDER BY id DESC LIMIT 1";
-        let row = self.warm.row(sqlx::query(select).bind(id).bind(hash.0.as_slice())).await?;
+        let row = self.pool.row(sqlx::query(select).bind(id).bind(hash.0.as_slice())).await?;
         row.map(|row| {
             Ok((
                 (row.try_get("id")?, Digest(row.bytes("payload_hash")?)),
@@ -160,9 +166,7 @@ impl Store {
 #[cfg(test)]
 #[test]
 fn every_table_is_accounted_for() {
-    let schema: String = crate::connect::MIGRATIONS.iter().map(|(_, sql)| *sql).collect();
-    let mut made: Vec<_> =
-        schema.split("CREATE TABLE ").skip(1).filter_map(|it| it.split(' ').next()).collect();
+    let mut made = migrations::tables(usize::MAX);
     let mut listed = [&TABLES[..], &PASSES].concat();
     made.sort_unstable();
     listed.sort_unstable();

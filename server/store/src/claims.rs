@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use countersign_core::claim::{Charge, Hold, Spent};
 use countersign_core::hash::sha256_of_parts;
 use countersign_types::{ActionId, Digest, Tenant, Timestamp};
-use sqlx::{AnyConnection, Row};
+use sqlx::Row;
 
 use crate::actions::ActionWrite;
 use crate::columns::blob;
+use crate::connection::Connection;
 use crate::dialect::Dialect;
 use crate::log::ROWS_PER_INSERT;
 use crate::{Result, Store, Written};
@@ -42,7 +43,7 @@ pub(crate) struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub async fn open(
-        db: &mut AnyConnection,
+        db: &mut Connection,
         dialect: Dialect,
         writes: &[&'a ActionWrite],
     ) -> Result<Self> {
@@ -140,7 +141,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub async fn save(self, db: &mut AnyConnection, dialect: Dialect) -> Result<()> {
+    pub async fn save(self, db: &mut Connection, dialect: Dialect) -> Result<()> {
         let taken: Vec<_> = self.taken.iter().collect();
         for chunk in taken.chunks(ROWS_PER_INSERT) {
             let upsert = "INSERT INTO holds (tenant, scope, slot, holder, members, action_id, until) VALUES {rows} \
@@ -169,7 +170,7 @@ impl<'a> Ledger<'a> {
 }
 
 /// Moves an action's holds on with its state.
-pub(crate) async fn follow(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
+pub(crate) async fn follow(db: &mut Connection, write: &ActionWrite) -> Result<()> {
     let query = match write.holds_until {
         Some(until) => {
             sqlx::query("UPDATE holds SET until = $1 WHERE action_id = $2").bind(until.0)

@@ -1,23 +1,42 @@
+//! Opens and closes the gate's database.
+
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyConnection, ConnectOptions, Connection, Executor};
+use parking_lot::Mutex;
+use sqlx::any::AnyConnectOptions;
+use sqlx::{ConnectOptions, Connection, Executor};
 use url::Url;
 
+use crate::connection::within;
 use crate::dialect::Dialect;
+use crate::exclusion::{self, Exclusion};
+use crate::migrations::{self, MIGRATIONS};
+use crate::pool::{Opener, Pool};
+use crate::reserve::{self, Reserve};
 use crate::turn::Turns;
-use crate::warm::Warm;
 use crate::writer::Writer;
 use crate::{Error, Result, Store};
 
-/// Append only: a released migration never changes.
-pub(crate) const MIGRATIONS: &[(&str, &str)] =
-    &[("gate", include_str!("../../../migrations/0001_gate.sql"))];
+/// How long the gate waits for each answer of its database, unless it is configured otherwise.
+pub const USUAL_TIMEOUT: Duration = Duration::from_secs(15);
+/// The same for a statement that may go through the whole database, as in a backup or a migration.
+pub const LONG_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+/// Why a database is opened.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// To serve it, or to run a command on it. Its schema is brought up to date.
+    Use,
+    /// To copy it. Its schema stays as it is, since an earlier release may be serving it.
+    Backup,
+    /// To replace what it holds. Nobody else may have it open.
+    Restore,
+    /// To fill a new file that nobody else knows of, with this version of the schema.
+    NewCopy(usize),
+}
 
 #[derive(Clone)]
 pub enum Database {
@@ -51,58 +70,68 @@ impl Database {
 }
 
 impl Store {
-    /// Connects, brings the schema up to date and starts the writer.
-    pub async fn open(database: &Database) -> Result<Self> {
+    /// Connects and starts the writer. No later wait for the database lasts longer than `timeout`.
+    pub async fn open(database: &Database, purpose: Purpose, timeout: Duration) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let dialect = match database {
             Database::Sqlite(_) => Dialect::Sqlite,
             Database::Postgres(_) => Dialect::Postgres,
         };
-        let options = database.url()?.parse::<AnyConnectOptions>()?.disable_statement_logging();
-
-        // A pool would retry in silence; one plain connection names the cause at once.
-        let first = tokio::time::timeout(CONNECT_WITHIN, options.connect()).await;
-        let mut first = first.map_err(|_| Error::Database("it does not answer".to_owned()))??;
-        first.execute(dialect.settings()).await?;
-        migrate(&mut first, dialect).await?;
-
-        let pool_of = |size, is_synced: bool| {
-            let settings = [dialect.settings()]
-                .into_iter()
-                .chain((!is_synced).then(|| dialect.without_sync()));
-            AnyPoolOptions::new()
-                .max_connections(size)
-                .acquire_timeout(CONNECT_WITHIN)
-                .test_before_acquire(dialect == Dialect::Postgres)
-                .after_connect(move |connection, _| {
-                    let settings = settings.clone();
-                    Box::pin(async move {
-                        for setting in settings {
-                            connection.execute(setting).await?;
-                        }
-                        Ok(())
-                    })
-                })
+        let is_shared = matches!(purpose, Purpose::Use | Purpose::Backup);
+        let opener = Opener {
+            options: database.url()?.parse::<AnyConnectOptions>()?.disable_statement_logging(),
+            settings: dialect.settings(timeout),
+            share_database: (is_shared && dialect == Dialect::Postgres).then_some(exclusion::SHARE),
+            timeout,
         };
-        let unsynced = Warm::new(pool_of(2, false).connect_lazy_with(options.clone()));
-        let pool = pool_of(9, true).connect_with(options).await?;
-        first.close().await?;
-        let turns = Turns::new(dialect);
+        // The migrator waits for a lock of its own, however short the configured time-out is.
+        let first = Opener {
+            settings: dialect.settings(timeout.max(USUAL_TIMEOUT)),
+            timeout: USUAL_TIMEOUT,
+            ..opener.clone()
+        };
+        let reserve = Reserve::of(database);
+        reserve.release(reserve::COMMAND_BYTES);
+        let exclusion = match purpose {
+            Purpose::Use | Purpose::Backup => Exclusion::shared(database)?,
+            Purpose::Restore => Some(Exclusion::alone(database, &first).await?),
+            Purpose::NewCopy(_) => None,
+        };
+
+        let mut raw = first.open().await?;
+        let found = migrations::version(&mut raw, dialect, first.timeout).await?;
+        let schema_version = match purpose {
+            Purpose::Use | Purpose::Restore => MIGRATIONS.len(),
+            Purpose::Backup => found,
+            Purpose::NewCopy(version) => version,
+        };
+        if purpose != Purpose::Backup {
+            migrations::migrate(&mut raw, dialect, schema_version).await?;
+        }
+
+        let pool = Pool::new(opener.clone(), 8);
+        // With a connection in the pool, closing the first does not end SQLite's -wal file.
+        drop(pool.acquire().await?);
+        within(first.timeout, raw.close()).await?;
+        let settings = format!("{}; {}", opener.settings, dialect.without_sync());
+        let turns = Turns::new(dialect, timeout);
         Ok(Self {
-            writer: Writer::start(pool.clone(), dialect, turns.clone()),
-            warm: Warm::new(pool.clone()),
+            unsynced: Pool::new(Opener { settings, ..opener.clone() }, 2),
+            writer: Writer::start(Pool::new(opener, 1), dialect, turns.clone(), (&reserve, &pool)),
+            exclusion: Arc::new(Mutex::new(exclusion)),
             pool,
-            unsynced,
             dialect,
             turns,
+            reserve,
+            schema_version,
         })
     }
 
-    /// SQLite then has all that was written in its one file.
-    pub async fn close(self) {
-        drop(self.writer);
-        self.unsynced.close().await;
-        self.warm.close().await;
+    /// Closes it for every clone. SQLite then has all that was written in its one file.
+    pub async fn close(&self) {
+        tokio::join!(self.writer.close(), self.unsynced.close());
+        self.pool.close().await;
+        drop(self.exclusion.lock().take());
     }
 
     pub async fn checkpoint(&self) -> Result<()> {
@@ -112,21 +141,15 @@ impl Store {
         Ok(())
     }
 
-    /// Whether the database answers.
-    pub async fn ping(&self) -> Result<()> {
-        Ok(self.pool.acquire().await?.ping().await?)
+    /// Fails unless the database answers a read, has room, and saves a write.
+    pub async fn check_health(&self) -> Result<()> {
+        self.latest_id().await?;
+        self.check_room().await?;
+        self.writer.probe().await
     }
-}
 
-async fn migrate(connection: &mut AnyConnection, dialect: Dialect) -> Result<()> {
-    let migrations = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
-        Migration::new(version, (*name).into(), MigrationType::Simple, dialect.schema(sql), false)
-    });
-    let migrator = Migrator::with_migrations(migrations.collect());
-    migrator.run_direct(None, connection, false).await.map_err(|error| match error {
-        MigrateError::VersionMissing(_) => {
-            Error::Database("a newer release has written it; run that release".to_owned())
-        }
-        error => Error::Database(error.to_string()),
-    })
+    /// The version of its schema, which is 0 if no gate has ever used it.
+    pub fn schema_version(&self) -> usize {
+        self.schema_version
+    }
 }

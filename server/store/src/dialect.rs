@@ -1,5 +1,7 @@
 //! Every difference between the two databases.
 
+use std::time::Duration;
+
 use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -10,18 +12,32 @@ pub(crate) enum Dialect {
 
 impl Dialect {
     /// Run on each new connection. A commit is on the disk before it returns.
-    pub fn settings(self) -> &'static str {
+    ///
+    /// The database gives up on a lock before the gate gives up on the database. PostgreSQL also
+    /// ends the session of a gate that has gone silent, which would otherwise keep its locks.
+    pub fn settings(self, timeout: Duration) -> String {
+        let (millis, lock_millis) = (timeout.as_millis(), timeout.as_millis() * 2 / 3);
         match self {
-            Self::Sqlite => {
-                "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-                 PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 16000;
+            Self::Sqlite => format!(
+                "PRAGMA busy_timeout = {lock_millis}; PRAGMA journal_mode = WAL;
+                 PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 16000;
                  PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON"
-            }
-            Self::Postgres => {
-                "SET lock_timeout = '10s'; SET client_min_messages = warning;
+            ),
+            Self::Postgres => format!(
+                "SET lock_timeout = {lock_millis}; SET idle_in_transaction_session_timeout = {millis};
+                 SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10;
+                 SET tcp_keepalives_count = 3; SET client_min_messages = warning;
                  SELECT set_config('synchronous_commit', 'on', false)
                  WHERE current_setting('synchronous_commit') = 'off'"
-            }
+            ),
+        }
+    }
+
+    /// Returns a row if the database has the table that lists its migrations.
+    pub fn find_migrations(self) -> &'static str {
+        match self {
+            Self::Sqlite => "SELECT 1 FROM sqlite_schema WHERE name = '_sqlx_migrations'",
+            Self::Postgres => "SELECT 1 WHERE to_regclass('_sqlx_migrations') IS NOT NULL",
         }
     }
 

@@ -4,9 +4,10 @@ use countersign_core::claim;
 use countersign_core::log::Entry;
 use countersign_core::term::{self, Term};
 use countersign_types::{ActionId, AgentId, Digest, Facet, Tenant};
-use sqlx::{AnyConnection, AssertSqlSafe};
+use sqlx::AssertSqlSafe;
 
 use crate::columns::{blob, listed};
+use crate::connection::Connection;
 use crate::postings::{self, Postings};
 use crate::{Placed, Result, Store, log, sequencer};
 
@@ -59,6 +60,10 @@ impl Store {
         let mut rows = gone.combined(self, tenant, |own, stored| *own = stored - &*own).await?;
         rows.extend(marked.combined(self, tenant, |own, stored| *own |= stored).await?);
 
+        // What is erased is overwritten by way of the -wal file, which must have room for it.
+        if self.reserve.release(crate::reserve::FLOOR_BYTES) {
+            self.drop_old_pages().await?;
+        }
         let mut db = self.begin().await?;
         if !sequencer::take_turn(&mut db, turn, None).await? {
             return Ok(false);
@@ -98,7 +103,7 @@ impl Store {
 }
 
 /// The row stays, with a step that none can follow, so that its `Idempotency-Key` stays taken.
-async fn forget(db: &mut AnyConnection, id: ActionId, step: i64) -> Result<bool> {
+async fn forget(db: &mut Connection, id: ActionId, step: i64) -> Result<bool> {
     let select = sqlx::query_as("SELECT call_hash, call_number FROM actions WHERE id = $1");
     let (hash, number): (Option<Vec<u8>>, Option<i64>) =
         select.bind(blob(&id.0)).fetch_one(&mut *db).await?;

@@ -1,16 +1,17 @@
 //! Finds grants and their uses. What a grant covers is in its action's log.
 
 use countersign_types::{ActionId, Digest, Tenant, Timestamp};
-use sqlx::{AnyConnection, Row};
+use sqlx::Row;
 
 use crate::actions::ActionWrite;
 use crate::columns::{Columns, blob};
+use crate::connection::Connection;
 use crate::{Result, Store};
 
 const AT_MOST: i64 = 200;
 
 /// Saves the grant that a step makes, and its use of others.
-pub(crate) async fn record(db: &mut AnyConnection, write: &ActionWrite) -> Result<()> {
+pub(crate) async fn record(db: &mut Connection, write: &ActionWrite) -> Result<()> {
     let (tenant, action) = (write.entry.tenant.as_str(), blob(&write.id.0));
     if let Some((holder, until)) = &write.makes_grant {
         let insert =
@@ -30,7 +31,7 @@ pub(crate) async fn record(db: &mut AnyConnection, write: &ActionWrite) -> Resul
     Ok(())
 }
 
-pub(crate) async fn revoke(db: &mut AnyConnection, tenant: &str, id: ActionId) -> Result<()> {
+pub(crate) async fn revoke(db: &mut Connection, tenant: &str, id: ActionId) -> Result<()> {
     let delete = sqlx::query("DELETE FROM grants WHERE tenant = $1 AND action_id = $2");
     delete.bind(tenant).bind(blob(&id.0)).execute(db).await?;
     Ok(())
@@ -53,7 +54,7 @@ impl Store {
         };
         let query = query.bind(tenant.as_str()).bind(now.0);
         let rows =
-            self.warm.rows(holder.iter().fold(query, |query, _| query.bind(AT_MOST))).await?;
+            self.pool.rows(holder.iter().fold(query, |query, _| query.bind(AT_MOST))).await?;
         rows.iter().map(|row| row.uuid("action_id").map(ActionId)).collect()
     }
 

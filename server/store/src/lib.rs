@@ -11,35 +11,44 @@ mod backup;
 mod claims;
 mod columns;
 mod connect;
+mod connection;
+mod credentials;
 mod dialect;
 mod erasure;
+mod error;
+mod exclusion;
 mod grants;
 mod items;
 mod keyhole;
 mod log;
+mod migrations;
 mod news;
 mod outbox;
 mod passkeys;
 mod people;
 mod policies;
+mod pool;
 mod postings;
 mod queue;
+mod reserve;
 mod runs;
 mod sequencer;
 mod sessions;
 mod tree;
 mod turn;
 mod upstreams;
-mod warm;
 mod writer;
 
 pub use actions::{ActionWrite, Index, Queued, Stored};
 pub use agents::Agent;
 pub use authority::Change;
-pub use backup::{Credentials, Mark};
+pub use backup::Mark;
 pub use claims::Claims;
-pub use connect::Database;
+pub use connect::{Database, LONG_TIMEOUT, Purpose, USUAL_TIMEOUT};
+pub use credentials::Credential;
 pub use erasure::Erasable;
+pub use error::{Error, Result};
+pub use exclusion::lock_file;
 pub use items::{Item, Shelf};
 pub use news::News;
 pub use outbox::{Notice, Outgoing};
@@ -54,28 +63,13 @@ pub use writer::Written;
 /// A handle on the database and its one writer of actions. Clones share both.
 #[derive(Clone, Debug)]
 pub struct Store {
-    pool: sqlx::AnyPool,
-    warm: warm::Warm,
-    unsynced: warm::Warm,
+    pool: pool::Pool,
+    /// For writes that need not wait for the disk.
+    unsynced: pool::Pool,
     dialect: dialect::Dialect,
     writer: writer::Writer,
     turns: turn::Turns,
+    reserve: reserve::Reserve,
+    exclusion: std::sync::Arc<parking_lot::Mutex<Option<exclusion::Exclusion>>>,
+    schema_version: usize,
 }
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the database failed: {0}")]
-    Database(String),
-    #[error("the record of this action has been erased")]
-    Erased,
-    #[error(transparent)]
-    Altered(#[from] countersign_core::action::Altered),
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Database(error.to_string())
-    }
-}
-
-pub type Result<T> = std::result::Result<T, Error>;

@@ -1,9 +1,10 @@
 use countersign_core::log::Entry;
 use countersign_types::{ActionId, Digest, Tenant, Timestamp};
+use sqlx::Row;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
 
 use crate::columns::{Columns, blob};
+use crate::connection::Connection;
 use crate::dialect::Dialect;
 use crate::{Result, Store};
 
@@ -12,7 +13,7 @@ pub(crate) const ROWS_PER_INSERT: usize = 32;
 
 /// Appends entries. The caller's transaction holds the changes that they record.
 pub(crate) async fn append(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     dialect: Dialect,
     entries: &[&Entry],
 ) -> Result<()> {

@@ -2,12 +2,15 @@
 //!
 //! It only saves time. Whoever waits also looks again now and then.
 
+use std::time::Duration;
+
 use countersign_core::json;
 use countersign_types::{ActionId, Tenant};
-use sqlx::AnyConnection;
+use sqlx::Executor;
 use sqlx::postgres::PgListener;
 
 use crate::actions::ActionWrite;
+use crate::connection::{Connection, within};
 use crate::dialect::Dialect;
 use crate::{Result, Store};
 
@@ -17,10 +20,13 @@ const PER_NOTIFICATION: usize = 100;
 /// Steps of these actions have been logged, and whether people are asked about any of them.
 pub type Steps = (Tenant, Vec<ActionId>, bool);
 
-pub struct News(PgListener);
+pub struct News {
+    listener: PgListener,
+    timeout: Duration,
+}
 
 pub(crate) async fn tell(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     dialect: Dialect,
     writes: &[&ActionWrite],
 ) -> Result<()> {
@@ -44,16 +50,23 @@ impl Store {
         if self.dialect.notify().is_none() {
             return Ok(None);
         }
-        let mut listener =
-            PgListener::connect(self.pool.connect_options().database_url.as_str()).await?;
-        listener.listen("countersign").await?;
-        Ok(Some(News(listener)))
+        let timeout = self.pool.timeout();
+        let mut listener = within(timeout, PgListener::connect(self.pool.url())).await?;
+        within(timeout, listener.listen("countersign")).await?;
+        Ok(Some(News { listener, timeout }))
     }
 }
 
 impl News {
     /// `None` where some may have been missed.
     pub async fn next(&mut self) -> Result<Option<Steps>> {
-        Ok(self.0.try_recv().await?.and_then(|it| serde_json::from_str(it.payload()).ok()))
+        loop {
+            if let Ok(received) = tokio::time::timeout(self.timeout, self.listener.try_recv()).await
+            {
+                return Ok(received?.and_then(|news| serde_json::from_str(news.payload()).ok()));
+            }
+            // A connection that has gone silent looks the same as one with no news.
+            within(self.timeout, self.listener.execute("SELECT 1")).await?;
+        }
     }
 }

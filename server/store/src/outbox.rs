@@ -2,9 +2,10 @@
 
 use countersign_core::log::Entry;
 use countersign_types::{Status, Timestamp};
-use sqlx::{AnyConnection, Row};
+use sqlx::Row;
 
 use crate::columns::{Columns, blob};
+use crate::connection::Connection;
 use crate::{Result, Store};
 
 #[derive(Debug)]
@@ -22,7 +23,7 @@ pub struct Outgoing {
     pub status: Option<Status>,
 }
 
-pub(crate) async fn add(db: &mut AnyConnection, entry: &Entry, notices: &[Notice]) -> Result<()> {
+pub(crate) async fn add(db: &mut Connection, entry: &Entry, notices: &[Notice]) -> Result<()> {
     for Notice { channel, body } in notices {
         let own = entry.payload_hash.0.split_at(16).0;
         let (subject, step) =

@@ -1,8 +1,9 @@
 use countersign_types::{Digest, PasskeyState, PersonId, Tenant, Timestamp};
+use sqlx::Row;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
 
 use crate::columns::{Columns, blob};
+use crate::connection::Connection;
 use crate::{Result, Store};
 
 #[derive(Clone, Debug)]
@@ -42,7 +43,7 @@ fn passkey(row: AnyRow) -> Result<StoredPasskey> {
     })
 }
 
-pub(crate) async fn insert(db: &mut AnyConnection, passkey: &StoredPasskey) -> Result<()> {
+pub(crate) async fn insert(db: &mut Connection, passkey: &StoredPasskey) -> Result<()> {
     let insert = "INSERT INTO passkeys (id, tenant, person_id, passkey, host, device, state, added_at, counter) \
         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0)";
     sqlx::query(insert)
@@ -60,7 +61,7 @@ pub(crate) async fn insert(db: &mut AnyConnection, passkey: &StoredPasskey) -> R
 }
 
 pub(crate) async fn set_state(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     tenant: &str,
     id: Digest,
     state: PasskeyState,
@@ -74,13 +75,13 @@ impl Store {
     /// In any state. The passkey decides the tenant, so this query takes none.
     pub async fn passkey(&self, id: Digest) -> Result<Option<StoredPasskey>> {
         let query = select_passkeys!("id = $1").bind(id.0.as_slice());
-        self.warm.row(query).await?.map(passkey).transpose()
+        self.pool.row(query).await?.map(passkey).transpose()
     }
 
     /// Those that have not been removed, oldest first.
     pub async fn passkeys(&self, tenant: &Tenant) -> Result<Vec<StoredPasskey>> {
         let query = select_passkeys!("tenant = $1 AND state <> 'removed' ORDER BY added_at");
-        self.warm.rows(query.bind(tenant.as_str())).await?.into_iter().map(passkey).collect()
+        self.pool.rows(query.bind(tenant.as_str())).await?.into_iter().map(passkey).collect()
     }
 
     /// The passkeys that wait, each with its person's name and when it was made.

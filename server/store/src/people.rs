@@ -2,10 +2,11 @@ use countersign_core::json;
 use countersign_types::team::Nomination;
 use countersign_types::view::Person;
 use countersign_types::{Digest, PersonId, Tenant, Timestamp};
+use sqlx::Row;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
 
 use crate::columns::{Columns, blob};
+use crate::connection::Connection;
 use crate::{Result, Store};
 
 /// A one-time link for making a passkey.
@@ -37,7 +38,7 @@ fn person(row: &AnyRow) -> Result<Person> {
 }
 
 pub(crate) async fn save(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     person: &Person,
     nomination: &Option<Nomination>,
 ) -> Result<()> {
@@ -59,7 +60,7 @@ pub(crate) async fn save(
 
 /// Any earlier link of theirs stops working.
 pub(crate) async fn set_link(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     person: PersonId,
     link: Option<&Link>,
 ) -> Result<()> {
@@ -78,7 +79,7 @@ impl Store {
     pub async fn person(&self, tenant: &Tenant, id: PersonId) -> Result<Option<Person>> {
         let query =
             select_people!("tenant = $1 AND id = $2").bind(tenant.as_str()).bind(blob(&id.0));
-        self.warm.row(query).await?.as_ref().map(person).transpose()
+        self.pool.row(query).await?.as_ref().map(person).transpose()
     }
 
     /// Whose passkey it is, if it is active under `host`. The passkey decides the tenant.
@@ -86,7 +87,7 @@ impl Store {
         let query = select_people!(
             "id = (SELECT person_id FROM passkeys WHERE id = $1 AND state = 'active' AND host = $2)"
         );
-        self.warm
+        self.pool
             .row(query.bind(id.0.as_slice()).bind(host))
             .await?
             .as_ref()

@@ -2,14 +2,15 @@
 
 use countersign_types::governing::Version;
 use countersign_types::{ActionId, Tenant, Timestamp};
+use sqlx::Row;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
 
 use crate::columns::{Columns, blob};
+use crate::connection::Connection;
 use crate::{Result, Store};
 
 pub(crate) async fn insert(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     tenant: &str,
     version: &Version,
     source: &str,

@@ -7,9 +7,10 @@ use countersign_core::term::Term;
 use countersign_types::Tenant;
 use futures_util::TryStreamExt;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, AssertSqlSafe, Row};
+use sqlx::{AssertSqlSafe, Row};
 
 use crate::columns::{listed, unreadable};
+use crate::connection::Connection;
 use crate::dialect::Dialect;
 use crate::{Result, Store};
 
@@ -74,7 +75,7 @@ impl Postings {
                     sqlx::query(AssertSqlSafe(select.as_str())).bind(tenant.as_str()).bind(block);
                 let names = some.iter().cycle().take(TERMS_PER_QUERY);
                 let query = names.fold(query, |query, (term, _)| query.bind(term.0.as_bytes()));
-                for row in query.fetch_all(&mut *db).await? {
+                for row in query.fetch_all(&mut db).await? {
                     let (term, stored) = read(&row)?;
                     if let Some((_, own)) = some.iter_mut().find(|(it, _)| *it == term) {
                         combine(own, stored);
@@ -93,7 +94,7 @@ impl Postings {
 }
 
 pub(crate) async fn save(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     dialect: Dialect,
     tenant: &Tenant,
     postings: &[Posting],

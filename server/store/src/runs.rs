@@ -16,6 +16,7 @@ impl Store {
     ) -> Result<()> {
         let insert = "INSERT INTO child_runs (id, tenant, origin, token_hash, expires_at, manifest) \
             VALUES ($1, $2, $3, $4, $5, $6)";
+        self.check_room().await?;
         let mut db = self.begin().await?;
         sqlx::query(insert)
             .bind(blob(&run.id.0))
@@ -70,6 +71,7 @@ impl Store {
         let insert = "INSERT INTO run_roots (tenant, run_hash, root) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
         let insert =
             sqlx::query(insert).bind(entry.tenant.as_str()).bind(run_hash.0.as_slice()).bind(root);
+        self.check_room().await?;
         let mut db = self.begin().await?;
         if insert.execute(&mut *db).await?.rows_affected() == 1 {
             log::append(&mut db, self.dialect, &[entry]).await?;

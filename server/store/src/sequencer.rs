@@ -9,10 +9,11 @@ use countersign_core::manifest::GateKey;
 use countersign_core::term;
 use countersign_types::Tenant;
 use futures_util::TryStreamExt;
-use sqlx::{AnyConnection, Row};
+use sqlx::Row;
 
 use tokio::task::coop::consume_budget;
 
+use crate::connection::Connection;
 use crate::postings::{self, Postings};
 use crate::tree::Growth;
 use crate::{Result, Store, log};
@@ -23,7 +24,7 @@ const TERMS_AT_ONCE: usize = 400_000;
 
 /// False if the index has changed since `turn` was read.
 pub(crate) async fn take_turn(
-    db: &mut AnyConnection,
+    db: &mut Connection,
     turn: i64,
     last_id: Option<i64>,
 ) -> Result<bool> {
@@ -99,6 +100,7 @@ impl Store {
 
         let mut db = self.begin().await?;
         if !take_turn(&mut db, turn, Some(to)).await? {
+            db.roll_back().await;
             return Ok((latest - from).unsigned_abs());
         }
         for (growth, postings, tenant) in rows {

@@ -3,9 +3,10 @@
 use countersign_types::team::Session;
 use countersign_types::{Digest, PersonId, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
-use sqlx::{AnyConnection, Row};
+use sqlx::Row;
 
 use crate::columns::Columns;
+use crate::connection::Connection;
 use crate::{Result, Store};
 
 pub struct SessionRow {
@@ -23,7 +24,7 @@ pub struct SignedIn {
     pub at: Timestamp,
 }
 
-pub(crate) async fn delete(db: &mut AnyConnection, id_hash: Digest) -> Result<()> {
+pub(crate) async fn delete(db: &mut Connection, id_hash: Digest) -> Result<()> {
     let query = sqlx::query("DELETE FROM sessions WHERE id_hash = $1");
     query.bind(id_hash.0.as_slice()).execute(db).await?;
     Ok(())
@@ -55,7 +56,7 @@ impl Store {
 
     pub async fn session(&self, id_hash: Digest, now: Timestamp) -> Result<Option<String>> {
         let query = sqlx::query("SELECT data FROM sessions WHERE id_hash = $1 AND expires_at > $2");
-        let row = self.warm.row(query.bind(id_hash.0.as_slice()).bind(now.0)).await?;
+        let row = self.pool.row(query.bind(id_hash.0.as_slice()).bind(now.0)).await?;
         Ok(row.map(|row| row.try_get("data")).transpose()?)
     }
 

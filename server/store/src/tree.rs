@@ -9,9 +9,10 @@ use countersign_core::tree::{self, Tree};
 use countersign_core::{hash, json};
 use countersign_types::{ActionId, Digest, Tenant};
 use futures_util::{Stream, StreamExt};
-use sqlx::{AnyConnection, AssertSqlSafe, Row};
+use sqlx::{AssertSqlSafe, Row};
 
 use crate::columns::{blob, listed};
+use crate::connection::Connection;
 use crate::{Error, Result, Store, log};
 
 const LEAVES_PER_CHUNK: u64 = 256;
@@ -94,7 +95,7 @@ impl Growth {
         }
     }
 
-    pub async fn save(self, db: &mut AnyConnection, key: &GateKey) -> Result<()> {
+    pub async fn save(self, db: &mut Connection, key: &GateKey) -> Result<()> {
         let Self { tenant, tree, chunks, .. } = self;
         for (chunk, (ids, hashes)) in chunks {
             let upsert = "INSERT INTO leaves (tenant, chunk, last_id, ids, hashes) VALUES ($1, $2, $3, $4, $5) \

@@ -1,9 +1,9 @@
 use countersign_core::json;
 use countersign_core::policy::Definitions;
 use countersign_types::Tenant;
-use sqlx::AnyConnection;
 
 use crate::columns::Columns;
+use crate::connection::Connection;
 use crate::{Result, Store};
 
 /// The tools of one MCP connector.
@@ -15,7 +15,7 @@ pub struct Upstream {
     pub accepted: Definitions,
 }
 
-pub(crate) async fn save(db: &mut AnyConnection, tenant: &str, upstream: &Upstream) -> Result<()> {
+pub(crate) async fn save(db: &mut Connection, tenant: &str, upstream: &Upstream) -> Result<()> {
     let upsert = "INSERT INTO upstreams (tenant, connector, offered, accepted) VALUES ($1, $2, $3, $4) \
         ON CONFLICT (tenant, connector) DO UPDATE SET offered = $3, accepted = $4";
     let query = sqlx::query(upsert).bind(tenant).bind(upstream.connector.as_str());

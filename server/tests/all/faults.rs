@@ -31,6 +31,16 @@ async fn a_full_disk_permits_nothing_and_loses_nothing() {
         }
     }
     assert!(refused == 5 && !answered.is_empty());
+    // A checkpoint makes room in the -wal file until the database itself has reached the limit.
+    let mut is_healthy = true;
+    for number in 200..400 {
+        agent.write(&number.to_string(), &"x".repeat(20_000)).await;
+        is_healthy = Reply::to(agent.request(reqwest::Method::GET, "/healthz")).await.code == 200;
+        if !is_healthy {
+            break;
+        }
+    }
+    assert!(!is_healthy);
     drop(serving);
     gate.restart().await;
     for reply in answered {

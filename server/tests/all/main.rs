@@ -43,6 +43,7 @@ mod mcp;
 mod model;
 mod notify;
 mod operating;
+mod outages;
 mod pages;
 mod people;
 mod pins;

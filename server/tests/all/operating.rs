@@ -1,21 +1,29 @@
 //! Backups, keys, metrics, shutdown and several gates.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use countersign_store::{Purpose, Store};
 use countersign_types::PersonRole::Approver;
 use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
+use sqlx::{AnyConnection, Connection};
 
 use crate::harness::{
-    Agent, Browser, Db, POLICY, Program, Reply, Service, TestGate, default_tenant, free_port, until,
+    Agent, Browser, Db, MINUTE, POLICY, Program, Reply, Service, TestGate, default_tenant,
+    free_port, until,
 };
 
 on_both_databases!(
     nothing_from_before_a_restore_can_be_spent_again,
     a_backup_moves_to_the_other_database,
+    a_backup_keeps_an_earlier_schema_and_restores_into_the_latest,
+    a_restore_is_refused_while_a_gate_runs,
+    nothing_opens_the_database_during_a_restore,
     an_agent_that_floods_buries_no_other
 );
 
@@ -45,8 +53,110 @@ async fn check_void(agent: &Agent, admin: &Browser, mail: &Reply) {
     agent.write("a", "x").await.is("succeeded");
 }
 
-async fn nothing_from_before_a_restore_can_be_spent_again(db: Db) {
+/// Stops the gate, restores `backup` and starts the gate again. Returns what the command said.
+async fn restore(gate: &mut TestGate, backup: &str) -> String {
+    gate.vacate().await;
+    let said = gate.run(&format!("restore {backup}")).ok().stderr;
+    gate.restart().await;
+    said
+}
+
+/// The name and contents of each file in `folder`.
+fn files_in(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
+    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+async fn schema_versions(database: &Path) -> Vec<i64> {
+    sqlx::any::install_default_drivers();
+    let url = format!("sqlite://{}?immutable=true", database.display());
+    let mut connection = AnyConnection::connect(&url).await.unwrap();
+    let select = sqlx::query_scalar("SELECT version FROM _sqlx_migrations");
+    select.fetch_all(&mut connection).await.unwrap()
+}
+
+async fn a_backup_keeps_an_earlier_schema_and_restores_into_the_latest(db: Db) {
+    let old = tempfile::tempdir().unwrap();
+    let (data, backup) = (old.path().join("data"), old.path().join("backup"));
+    let release = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases/0.1.0"));
+    fs::create_dir(&data).unwrap();
+    for name in ["countersign.db", "signing.key"] {
+        fs::write(data.join(name), fs::read(release.join("data").join(name)).unwrap()).unwrap();
+    }
+    fs::write(old.path().join("countersign.toml"), "").unwrap();
+    Program::at(old.path()).run("backup backup").ok();
+    assert_eq!(schema_versions(&data.join("countersign.db")).await, [1]);
+    assert_eq!(schema_versions(&backup.join("countersign.db")).await, [1]);
+
+    let (mut gate, files) = (TestGate::start(db).await, files_in(&backup));
+    gate.vacate().await;
+    gate.execute("DELETE FROM log").await;
+    gate.run(&format!("restore {}", backup.display())).ok();
+    assert!(files == files_in(&backup));
+    let exported = fs::read_to_string(release.join("export.jsonl")).unwrap();
+    let entries = exported.trim_end().rsplit_once('\n').unwrap().0;
+    assert!(gate.run("audit export").ok().stdout.starts_with(entries));
+}
+
+#[test]
+fn a_backup_sets_up_no_database() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("countersign.toml"), "").unwrap();
+    Program::at(folder.path()).run("backup empty").fails_saying(&["nothing to back up"]);
+    assert!(!folder.path().join("data/signing.key").exists());
+}
+
+async fn a_restore_is_refused_while_a_gate_runs(db: Db) {
     let gate = TestGate::start(db).await;
+    let agent = gate.agent("bot", "coder").await;
+    gate.run("backup earlier").ok();
+    let later = agent.write("a", "x").await;
+    // On PostgreSQL the command shares nothing with the gate but the database.
+    if db == Db::Postgres {
+        gate.configure("data = 'another-machine'");
+    }
+    gate.run("restore earlier").fails_saying(&["has the database open", "stop every gate"]);
+    agent.look(&later).await.is("succeeded");
+    agent.write("b", "x").await.is("succeeded");
+}
+
+async fn nothing_opens_the_database_during_a_restore(db: Db) {
+    let mut gate = TestGate::start(db).await;
+    gate.vacate().await;
+    let database = gate.config().database().unwrap();
+    let restoring = Store::open(&database, Purpose::Restore, MINUTE).await.unwrap();
+    for command in ["serve", "agents add bot --role coder", "backup now"] {
+        gate.run(command).fails_saying(&["a restore is under way"]);
+    }
+    restoring.close().await;
+    until(async || gate.run("agents list").code == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn revocations_outlive_the_loss_of_the_database() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let ((kept, admin), leaked) =
+        (gate.coder_and_admin().await, gate.agent("leaked", "coder").await);
+    let left = gate.colleague(&admin, "left", Approver, &[]).await;
+    gate.run("backup earlier").ok();
+    gate.vacate().await;
+    gate.run("agents revoke leaked").ok();
+    gate.run("people revoke left").ok();
+    for ending in ["", "-wal", "-shm"] {
+        drop(fs::remove_file(gate.folder.path().join(format!("data/countersign.db{ending}"))));
+    }
+    assert!(!restore(&mut gate, "earlier").await.contains("no record of revocations"));
+    assert_eq!(leaked.write("a", "x").await.code, 401);
+    assert_eq!(left.sign_in().await.code, 403);
+    kept.write("a", "x").await.because("frozen");
+
+    gate.vacate().await;
+    gate.configure("data = 'another-machine'");
+    assert!(restore(&mut gate, "earlier").await.contains("no record of revocations"));
+}
+
+async fn nothing_from_before_a_restore_can_be_spent_again(db: Db) {
+    let mut gate = TestGate::start(db).await;
     let (agent, admin, mail) = signed(&gate).await;
     gate.run("backup yesterday").ok();
     gate.run("backup yesterday").fails_saying(&["exists already"]);
@@ -54,17 +164,17 @@ async fn nothing_from_before_a_restore_can_be_spent_again(db: Db) {
     let later = under_grant(&agent, "second").await.is("succeeded");
 
     gate.run("restore repo").fails_saying(&["not a folder that `countersign backup` made"]);
-    let said = gate.run("restore yesterday").ok().stderr;
+    let said = restore(&mut gate, "yesterday").await;
     assert_eq!(agent.look(&later).await.code, 404);
     check_void(&agent, &admin, &mail).await;
     gate.verify(&gate.run("audit export").ok().stdout, "").prints(&[mail.id()]);
 
     // What the restore replaced is not lost.
-    gate.run(&format!(
-        "restore {}",
-        said.split("backup in ").nth(1).unwrap().split(".\n").next().unwrap()
-    ))
-    .ok();
+    let replaced = said.split("backup in ").nth(1).unwrap().split(".\n").next().unwrap();
+    let folder = gate.folder.path().join(replaced);
+    let files = files_in(&folder);
+    restore(&mut gate, replaced).await;
+    assert!(files == files_in(&folder));
     agent.look(&later).await.is("succeeded");
 }
 
@@ -72,16 +182,19 @@ async fn nothing_from_before_a_restore_can_be_spent_again(db: Db) {
 async fn a_database_that_is_put_back_by_hand_starts_frozen() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin, mail) = signed(&gate).await;
+    let leaked = gate.agent("leaked", "coder").await;
     let (copy, data) = (gate.folder.path().join("copy.db"), gate.folder.path().join("data"));
     gate.execute(&format!("VACUUM INTO '{}'", copy.display())).await;
     let serving = gate.hand_to_process().await;
     agent.commit_email(&mail, "a").await.is("released");
+    gate.run("agents revoke leaked").ok();
     drop(serving);
     fs::rename(copy, data.join("countersign.db")).unwrap();
     ["wal", "shm"]
         .into_iter()
         .for_each(|ending| drop(fs::remove_file(data.join(format!("countersign.db-{ending}")))));
     let _serving = Program::at(gate.folder.path()).serve();
+    assert_eq!(leaked.write("a", "x").await.code, 401);
     check_void(&agent, &admin, &mail).await;
 }
 
@@ -92,8 +205,8 @@ async fn a_backup_moves_to_the_other_database(db: Db) {
     gate.run("backup moving").ok();
     let mut other = TestGate::start(if db == Db::Sqlite { Db::Postgres } else { Db::Sqlite }).await;
     let restore = format!("restore {}", folder.display());
-    other.run(&restore).fails_saying(&["another gate's"]);
     other.vacate().await;
+    other.run(&restore).fails_saying(&["another gate's"]);
     other.execute("DELETE FROM log").await;
     other.run(&restore).ok();
     other.restart().await;
@@ -225,9 +338,10 @@ async fn a_restore_keeps_later_revocations_and_what_a_killed_gate_left() {
             .success()
     );
     gate.restart().await;
-    for command in ["agents rotate rotated", "people revoke left", "restore copy"] {
+    for command in ["agents rotate rotated", "people revoke left"] {
         gate.run(command).ok();
     }
+    restore(&mut gate, "copy").await;
     agent.look(&last).await.is("succeeded");
     assert_eq!(rotated.write("b", "x").await.code, 401);
     left.sign_in().await.says(403, "revoked");
@@ -236,20 +350,19 @@ async fn a_restore_keeps_later_revocations_and_what_a_killed_gate_left() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_second_restore_revives_nothing_and_ends_nothing_newer() {
-    let gate = TestGate::start(Db::Sqlite).await;
+    let mut gate = TestGate::start(Db::Sqlite).await;
     gate.agent("renewed", "coder").await;
     gate.run("backup all/first").ok();
     let leaked = gate.agent("leaked", "coder").await;
-    for command in
-        ["backup all/second", "agents revoke leaked", "restore all/first", "restore all/second"]
-    {
-        gate.run(command).ok();
-    }
+    gate.run("backup all/second").ok();
+    gate.run("agents revoke leaked").ok();
+    restore(&mut gate, "all/first").await;
+    restore(&mut gate, "all/second").await;
     assert_eq!(leaked.write("a", "x").await.code, 401);
 
     let renewed = Agent::new(&gate.url, gate.run("agents rotate renewed").ok().stdout.trim());
     gate.run("backup all/third").ok();
-    gate.run("restore all/third").ok();
+    restore(&mut gate, "all/third").await;
     renewed.write("a", "x").await.because("frozen");
 }
 
@@ -264,6 +377,8 @@ async fn no_link_in_the_data_folder_is_written_through() {
         ("signing.pub", "audit rotate-key"),
         ("setup.lock", "agents list"),
         ("latest-entry", "restore good"),
+        ("revocations", "agents list"),
+        ("countersign.lock", "agents list"),
     ] {
         let link = gate.folder.path().join("data").join(name);
         fs::remove_file(&link).unwrap();
@@ -280,14 +395,14 @@ async fn no_link_in_the_data_folder_is_written_through() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_database_takes_no_key_but_its_own() {
-    let gate = TestGate::start(Db::Sqlite).await;
+    let mut gate = TestGate::start(Db::Sqlite).await;
     let key = gate.folder.path().join("data/signing.key");
     gate.run("backup good").ok();
     fs::write(&key, [7; 64]).unwrap();
     gate.run("backup bad").fails_saying(&["not this database's key"]);
     fs::remove_file(&key).unwrap();
     gate.run("backup bad").fails_saying(&["signing.key is missing"]);
-    assert!(gate.run("restore good").ok().stderr.contains("change of the signing key"));
+    assert!(restore(&mut gate, "good").await.contains("change of the signing key"));
     gate.verify(&gate.run("audit export").ok().stdout, "").ok();
 }
 

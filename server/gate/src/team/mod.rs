@@ -103,6 +103,10 @@ impl Gate {
     /// Returns the link or token, if the directive makes one.
     async fn operate(&self, tenant: &Tenant, directive: Directive) -> Result<String> {
         let handout = self.direct(tenant, None, &directive).await?;
+        // No gate may be running to notice the change.
+        if let Err(error) = Box::pin(self.remember_credentials()).await {
+            tracing::warn!("a restore may not repeat this change: {error}");
+        }
         Ok(handout.and_then(|it| it.secret).unwrap_or_default())
     }
 
