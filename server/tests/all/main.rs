@@ -58,6 +58,7 @@ mod selftest;
 mod soak;
 mod sql;
 mod sql_corners;
+mod sql_fresh;
 mod sql_property;
 mod store;
 mod team;

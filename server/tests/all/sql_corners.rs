@@ -7,6 +7,8 @@ on_both_databases!(
     a_rename_cannot_hide_a_loss,
     an_undo_changes_no_row_that_the_action_did_not,
     an_undo_finds_an_order_that_its_keys_allow,
+    a_card_promises_no_undo_that_a_constraint_forbids,
+    a_broken_deferred_key_stops_the_preview,
 );
 
 const POLICY: &str = "roles.coder = { tools = ['crm_*'], write = ['table:*'] }
@@ -27,7 +29,7 @@ async fn an_ordinary_value_beside_a_generated_one_is_still_compared(db: Db) {
     let shop = with(db, "").await;
     for sql in [
         "INSERT INTO t (v) VALUES ('note'); INSERT INTO c SELECT 1, p.id FROM p",
-        "UPDATE t SET at = CURRENT_TIMESTAMP WHERE id = 1; UPDATE t SET at = (SELECT at FROM p) WHERE id = 2",
+        "UPDATE t SET at = CURRENT_DATE WHERE id = 1; UPDATE t SET at = (SELECT at FROM p) WHERE id = 2",
         "UPDATE t SET v = CASE WHEN CURRENT_DATE > '2020-01-01' THEN p.v END FROM p",
     ] {
         shop.crm.execute("UPDATE p SET id = 1, v = 'good', at = '2027-02-01'").await;
@@ -130,4 +132,30 @@ async fn an_undo_finds_an_order_that_its_keys_allow(db: Db) {
             "{sql}"
         );
     }
+}
+
+async fn a_card_promises_no_undo_that_a_constraint_forbids(db: Db) {
+    let shop = with(db, "CREATE UNIQUE INDEX one_each ON t (v)").await;
+    let swap = "UPDATE t SET v = 'x' WHERE id = 1; UPDATE t SET v = 'a' WHERE id = 2; UPDATE t SET v = 'b' WHERE id = 1";
+    let action = shop.propose(swap).await;
+    let card = shop.admin.read(&action).await;
+    card.says(200, "the gate cannot take this back").says(200, "tried to undo this, and could not");
+    assert_eq!(shop.crm.column("SELECT v FROM t ORDER BY id").await, ["a", "b"]);
+    shop.sign_and_commit(&action).await.is("succeeded");
+    assert_eq!(shop.crm.column("SELECT v FROM t ORDER BY id").await, ["b", "a"]);
+    shop.admin
+        .read(&shop.propose("UPDATE t SET v = v || v").await)
+        .await
+        .says(200, "saves what was there");
+}
+
+async fn a_broken_deferred_key_stops_the_preview(db: Db) {
+    let shop =
+        with(db, "CREATE TABLE d (t integer REFERENCES t DEFERRABLE INITIALLY DEFERRED)").await;
+    let broken = shop.propose("INSERT INTO d VALUES (9)").await.is("blocked");
+    assert!(broken.text.to_lowercase().contains("foreign key"), "{}", broken.text);
+    let mended = shop.propose("INSERT INTO d VALUES (9); INSERT INTO t (id) VALUES (9)").await;
+    assert_eq!(shop.crm.count("d").await, 0);
+    shop.sign_and_commit(&mended).await.is("succeeded");
+    assert_eq!(shop.crm.count("d").await, 1);
 }

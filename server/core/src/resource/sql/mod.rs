@@ -1,8 +1,15 @@
 //! The tables that SQL reads and writes, in PostgreSQL's dialect or SQLite's.
 
+mod assignments;
+mod code;
+mod definition;
+mod extent;
+mod formula;
 mod functions;
 mod generated;
+mod origin;
 mod outline;
+mod scope;
 mod statement;
 mod tokens;
 mod writes;
@@ -16,7 +23,12 @@ use sqlparser::keywords::Keyword::{FROM, IN, INTO, JOIN, SELECT, TABLE};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-pub use self::generated::{Definition, Generated, NEXT_ID};
+pub use self::definition::{
+    ColumnDefinition, Definition, Function, NEXT_ID, RelationKind, Trigger, sqlite_formula,
+};
+pub use self::extent::{Extent, Finder, NewRows, RowSource};
+pub use self::generated::{ColumnComparison, Comparison, Freshness, Mask};
+pub use self::origin::ColumnId;
 pub use self::outline::{Outline, TableName};
 use super::{Invalid, Part};
 use crate::mistake::excerpt;

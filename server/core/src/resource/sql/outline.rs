@@ -6,11 +6,12 @@ use countersign_types::Class;
 use sqlparser::ast::{
     AlterColumnOperation, AlterTableOperation, FromTable, ObjectName, ObjectType,
     RenameTableNameKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins,
-    UpdateTableFromKind, visit_statements,
+    visit_relations, visit_statements,
 };
 
+use super::extent::Extent;
 use super::statement;
-use super::writes::{Write, writes_of};
+use super::writes::{Write, has_volatile_cte, writes_of};
 use crate::resource::{Access, Invalid};
 
 #[derive(Debug, Default)]
@@ -25,12 +26,17 @@ pub struct Outline {
     pub filled: Vec<TableName>,
     /// Those that lose what they hold without a write to any row, each with how.
     pub losses: Vec<(TableName, String)>,
-    /// Each is `FROM … WHERE …`, after the name that its table has there. It finds the rows that a
-    /// statement is likely to change, and nothing relies on its being right.
-    pub finders: Vec<(TableName, String, String)>,
+    /// The bare names of the tables and views that the statements name.
+    pub named: Vec<String>,
+    /// The tables, views and indexes that a change of schema locks against other sessions.
+    pub locked: Vec<TableName>,
+    /// One for each statement that writes rows.
+    pub extents: Vec<Extent>,
     pub(super) writes: Vec<Write>,
-    /// Each `WITH` name that stands for an `INSERT`, and its table.
-    pub(super) returning: Vec<(String, String)>,
+    /// Each `WITH` name that stands for an `INSERT` or an `UPDATE`, and its table.
+    pub(super) returning: Vec<(String, TableName)>,
+    /// A query in a `WITH` clause reads the clock or draws random values.
+    pub(super) has_volatile_cte: bool,
     /// The names that tables have been given so far.
     renamed: Vec<String>,
 }
@@ -41,15 +47,15 @@ pub struct TableName {
     pub sql: String,
     /// In lower case, with no schema or quotes.
     pub bare: String,
+    /// In lower case, if the statement names one.
+    pub schema: Option<String>,
 }
 
 impl TableName {
     pub(super) fn new(name: &ObjectName) -> Self {
-        let last = name.0.last().and_then(|part| part.as_ident());
-        Self {
-            sql: name.to_string(),
-            bare: last.map(|it| it.value.to_lowercase()).unwrap_or_default(),
-        }
+        let mut parts = name.0.iter().rev().filter_map(|part| part.as_ident());
+        let mut next = || parts.next().map(|part| part.value.to_lowercase());
+        Self { sql: name.to_string(), bare: next().unwrap_or_default(), schema: next() }
     }
 
     pub(super) fn of(factor: &TableFactor) -> Option<Self> {
@@ -67,6 +73,7 @@ pub(super) fn of(statements: &[Statement]) -> Result<Outline, Invalid> {
     let mut altered = Vec::new();
     for statement in statements {
         let part = statement::read(statement, Class::Read)?;
+        outline.named.extend(tables_in(statement));
         // The schema's diff shows all that these take with them.
         let is_seen = matches!(
             statement,
@@ -88,7 +95,6 @@ pub(super) fn of(statements: &[Statement]) -> Result<Outline, Invalid> {
             }
         } else if part.class > Class::Read && !outline.schema(statement, &mut altered)? {
             outline.rows(statement);
-            outline.finders.extend(finder(statement));
         }
     }
     let is_altered = |name: &&TableName| altered.iter().any(|it: &TableName| it.bare == name.bare);
@@ -98,20 +104,26 @@ pub(super) fn of(statements: &[Statement]) -> Result<Outline, Invalid> {
             "`{name}` has rows written, and is also altered, emptied or dropped; send those as two calls"
         )));
     }
+    outline.locked.extend(altered);
     Ok(outline)
 }
 
 impl Outline {
     fn rows(&mut self, statement: &Statement) {
+        self.extents.push(Extent::of(statement));
         let _ = visit_statements(statement, |statement| {
             self.writes.extend(writes_of(statement));
             if let Statement::Query(query) = statement {
+                self.has_volatile_cte |= has_volatile_cte(query);
                 self.returning.extend(
                     query.with.iter().flat_map(|with| &with.cte_tables).filter_map(|cte| {
-                        let SetExpr::Insert(insert) = &*cte.query.body else { return None };
+                        let (SetExpr::Insert(write) | SetExpr::Update(write)) = &*cte.query.body
+                        else {
+                            return None;
+                        };
                         Some((
                             cte.alias.name.value.to_lowercase(),
-                            writes_of(insert).first()?.table.clone(),
+                            writes_of(write).first()?.table.clone(),
                         ))
                     }),
                 );
@@ -147,9 +159,14 @@ impl Outline {
                 return Err(Invalid::new("a temporary table would not outlast the call"));
             }
             Statement::CreateTable(create) => {
-                self.filled.extend(create.query.as_ref().map(|_| TableName::new(&create.name)))
+                self.locked.extend(create.partition_of.as_ref().map(TableName::new));
+                if create.query.is_some() {
+                    self.filled.push(TableName::new(&create.name));
+                    self.extents.push(Extent::of(statement));
+                }
             }
-            Statement::CreateIndex(_) | Statement::CreateView(_) => {}
+            Statement::CreateIndex(index) => self.locked.push(TableName::new(&index.table_name)),
+            Statement::CreateView(view) => self.locked.push(TableName::new(&view.name)),
             Statement::Drop {
                 object_type: ObjectType::Table | ObjectType::MaterializedView,
                 names,
@@ -157,7 +174,7 @@ impl Outline {
             } => {
                 names.iter().for_each(|name| lose(name, "is dropped".to_owned()));
             }
-            Statement::Drop { .. } => {}
+            Statement::Drop { names, .. } => self.locked.extend(names.iter().map(TableName::new)),
             Statement::Truncate(truncate) => {
                 truncate
                     .table_names
@@ -207,6 +224,15 @@ impl Outline {
     }
 }
 
+fn tables_in(statement: &Statement) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = visit_relations(statement, |name| {
+        names.push(TableName::new(name).bare);
+        ControlFlow::<()>::Continue(())
+    });
+    names
+}
+
 fn target(statement: &Statement) -> Option<&TableWithJoins> {
     match statement {
         Statement::Update(update) => Some(&update.table),
@@ -216,26 +242,6 @@ fn target(statement: &Statement) -> Option<&TableWithJoins> {
         }
         _ => None,
     }
-}
-
-fn finder(statement: &Statement) -> Option<(TableName, String, String)> {
-    let (others, condition) = match statement {
-        Statement::Update(update) => match &update.from {
-            Some(UpdateTableFromKind::AfterSet(others)) => {
-                (others.as_slice(), update.selection.as_ref()?)
-            }
-            _ => (&[][..], update.selection.as_ref()?),
-        },
-        Statement::Delete(delete) => {
-            (delete.using.as_deref().unwrap_or_default(), delete.selection.as_ref()?)
-        }
-        _ => return None,
-    };
-    let table = target(statement)?;
-    let TableFactor::Table { name, alias, .. } = &table.relation else { return None };
-    let known_as = alias.as_ref().map_or_else(|| name.to_string(), |alias| alias.name.to_string());
-    let from = list([table].into_iter().chain(others));
-    Some((TableName::new(name), known_as, format!("FROM {from} WHERE ({condition})")))
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -1,6 +1,7 @@
 //! The `sql` connector. A preview runs the SQL and rolls it back. A commit runs it again, and
 //! keeps it only if it changed the very same rows in the very same way.
 
+mod digest;
 mod postgres;
 mod preview;
 mod query;
@@ -8,6 +9,7 @@ mod reverse;
 mod sqlite;
 mod tally;
 mod trial;
+mod turns;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,14 +24,19 @@ use countersign_core::resource::{Access, Kind, Touch};
 use countersign_types::{Class, Undo};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
-use tokio::sync::Semaphore;
 
+use self::query::Rows;
 use self::reverse::Recipe;
 use self::trial::{Database, Script, Trial};
+use self::turns::{Asker, Turns};
 use super::{Connector, Execution, Fault, Intent, Order, Outcome, Past, Plan};
 
-/// Each takes up to two connections.
+/// How many changes, and how many queries, run at once. A change takes up to three connections.
 const AT_ONCE: usize = 8;
+/// How many of those one agent may have.
+const AT_ONCE_PER_AGENT: usize = 3;
+/// A preview of up to this many rows also tries its undo.
+const TRY_UNDO_UP_TO: u64 = 1000;
 
 #[derive(Clone, Debug)]
 pub struct SqlSettings {
@@ -52,19 +59,23 @@ pub enum SqlTarget {
 pub(crate) struct Sql {
     settings: SqlSettings,
     database: Arc<dyn Database>,
-    turns: Arc<Semaphore>,
+    changes: Arc<Turns>,
+    queries: Arc<Turns>,
 }
 
 impl Sql {
     pub fn new(settings: SqlSettings) -> Self {
+        let shared = || Turns::new(AT_ONCE, AT_ONCE_PER_AGENT);
         // SQLite has one writer, and those that wait for it here do not time out.
-        let (database, turns): (Arc<dyn Database>, _) = match &settings.target {
-            SqlTarget::Sqlite(path) => (Arc::new(sqlite::Sqlite::new(path, &settings)), 1),
+        let (database, changes): (Arc<dyn Database>, _) = match &settings.target {
+            SqlTarget::Sqlite(path) => {
+                (Arc::new(sqlite::Sqlite::new(path, &settings)), Turns::new(1, 1))
+            }
             SqlTarget::Postgres(url) => {
-                (Arc::new(postgres::Postgres::new(url, &settings)), AT_ONCE)
+                (Arc::new(postgres::Postgres::new(url, &settings)), shared())
             }
         };
-        Self { settings, database, turns: Arc::new(Semaphore::new(turns)) }
+        Self { settings, database, changes: Arc::new(changes), queries: Arc::new(shared()) }
     }
 
     fn target(&self) -> String {
@@ -78,11 +89,49 @@ impl Sql {
         matches!(self.settings.target, SqlTarget::Sqlite(_))
     }
 
+    async fn query(&self, asker: &Asker, sql: String) -> Result<Rows, Fault> {
+        let _turn = self.queries.take(Some(asker)).await?;
+        self.database.query(sql).await
+    }
+
     /// Runs `script` and rolls it back.
-    async fn rehearse(&self, script: &Arc<Script>) -> Result<Trial, Fault> {
-        let _turn = self.turns.acquire().await.map_err(Fault::failed)?;
+    async fn rehearse(&self, asker: Option<&Asker>, script: &Arc<Script>) -> Result<Trial, Fault> {
+        let _turn = self.changes.take(asker).await?;
         let (trial, open) = self.database.attempt(Arc::clone(script), true).await?;
-        open.roll_back().await;
+        open.end_preview(Vec::new()).await?;
+        Ok(trial)
+    }
+
+    /// Previews an agent's statements, and checks that a commit could repeat them and an undo reverse them.
+    async fn measure(&self, asker: &Asker, script: &Arc<Script>) -> Result<Trial, Fault> {
+        let _turn = self.changes.take(Some(asker)).await?;
+        let (mut trial, open) = self.database.attempt(Arc::clone(script), true).await?;
+        let mut undos = Vec::new();
+        if !script.outline.changes_schema
+            && trial.uncounted.is_empty()
+            && (1..=TRY_UNDO_UP_TO).contains(&trial.count())
+        {
+            let rows = Recipe::of(&trial).with_rows(&trial.rows.pages, self.is_sqlite())?;
+            undos.extend([rows.undo(false), rows.undo(true)]);
+        }
+        if let Some(obstacle) = open.end_preview(undos).await? {
+            trial.lacks_undo = true;
+            let why = match obstacle {
+                Fault::Failed(why) => why,
+                _ => "its rows cannot be put back as they were".to_owned(),
+            };
+            trial.cautions.push(format!("The gate tried to undo this, and could not: {why}."));
+        }
+        if let Some(column) = trial.rows.varying.first() {
+            let (again, open) = self.database.attempt(Arc::clone(script), false).await?;
+            open.roll_back().await;
+            if again.versions() != trial.versions() {
+                return Err(Fault::Failed(format!(
+                    "two previews gave different rows, so no commit could match what a person signs. \
+                     `{column}` depends on the clock or on chance; work its value out first, and send that"
+                )));
+            }
+        }
         Ok(trial)
     }
 
@@ -126,9 +175,13 @@ impl Sql {
             order.reading.count = Some(i64::MAX.unsigned_abs());
         }
         let keeps_undo = preview.as_ref().is_some_and(|preview| preview.undo == Undo::Kept);
-        let (sql, approved) = (self.clone(), versions.clone());
+        let (sql, approved, asker) = (self.clone(), versions.clone(), Asker::of(order));
         let commit = move |execution| async move {
-            sql.commit(execution, script, &approved, keeps_undo).await.unwrap_or_else(Outcome::from)
+            let committing = async {
+                let _turn = sql.changes.take(Some(&asker)).await?;
+                sql.commit(execution, script, &approved, keeps_undo).await
+            };
+            committing.await.unwrap_or_else(Outcome::from)
         };
         Ok(Plan { preview, versions, holds, pages, ..Plan::unmeasured(commit) })
     }
@@ -140,7 +193,6 @@ impl Sql {
         approved: &Versions,
         keeps_undo: bool,
     ) -> Result<Outcome, Fault> {
-        let _turn = self.turns.acquire().await.map_err(Fault::failed)?;
         let (mut trial, open) = self.database.attempt(script, keeps_undo).await?;
         let is_same = trial.versions() == *approved;
         let intent = Intent {
@@ -190,10 +242,10 @@ impl Connector for Sql {
         let outline = outline(&text, self.is_sqlite()).map_err(Fault::invalid)?;
         match (order.verb(), outline.is_query) {
             ("query", true) if outline.statements == 1 => {
-                let database = Arc::clone(&self.database);
+                let (sql, asker) = (self.clone(), Asker::of(order));
                 let answer = |rows| Outcome::success(&rows);
                 Ok(Plan::unmeasured(move |_| async move {
-                    database.query(text).await.map_or_else(Outcome::from, answer)
+                    sql.query(&asker, text).await.map_or_else(Outcome::from, answer)
                 }))
             }
             ("query", _) => Err(Fault::invalid("a query is one statement that only reads")),
@@ -201,8 +253,10 @@ impl Connector for Sql {
             (_, false) => {
                 let script = Arc::new(Script::of(text, outline));
                 // The commit compares what it really does, which says more than another rehearsal could.
-                let trial =
-                    if order.sealed.is_none() { Some(self.rehearse(&script).await?) } else { None };
+                let trial = match order.sealed {
+                    None => Some(self.measure(&Asker::of(order), &script).await?),
+                    Some(_) => None,
+                };
                 self.plan(order, script, trial)
             }
         }
@@ -210,9 +264,10 @@ impl Connector for Sql {
 
     async fn compensate(&self, order: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault> {
         let rows = past.recipe::<Recipe>()?.load(past, self.is_sqlite()).await?;
+        let asker = Asker::of(order);
         let attempt = async |restores_first| {
             let script = Arc::new(rows.undo(restores_first));
-            let trial = self.rehearse(&script).await?;
+            let trial = self.rehearse(Some(&asker), &script).await?;
             rows.bound(&trial).map(|()| (script, trial))
         };
         let (script, trial) = match attempt(false).await {
@@ -235,7 +290,7 @@ impl Connector for Sql {
             return self.database.was_committed(trace).await;
         }
         let rows = past.recipe::<Recipe>().ok()?.load(past, true).await.ok()?;
-        let holds = async |script| match self.rehearse(&Arc::new(script)).await {
+        let holds = async |script| match self.rehearse(None, &Arc::new(script)).await {
             Ok(_) => Some(true),
             Err(Fault::Moved(_)) => Some(false),
             Err(_) => None,

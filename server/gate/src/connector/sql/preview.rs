@@ -16,9 +16,10 @@ pub(super) fn of(trial: Trial, script: &Script) -> Preview {
     let blind =
         script.targets().into_iter().find(|name| trial.uncounted.iter().any(|it| it == name));
     let title = blind.map_or(title, |name| format!("Change rows of {name} that cannot be counted"));
-    let Trial { rows, losses, schema, uncounted, mut cautions } = trial;
+    let Trial { rows, losses, schema, uncounted, lacks_undo, mut cautions, .. } = trial;
     let undo = match () {
         () if script.undoes.is_some()
+            || lacks_undo
             || !(losses.is_empty() && schema.is_empty() && uncounted.is_empty()) =>
         {
             Undo::NotKept
@@ -28,6 +29,9 @@ pub(super) fn of(trial: Trial, script: &Script) -> Preview {
     };
     cautions.extend(uncounted.iter().map(|name| {
         format!("It may also write the virtual table `{name}`, whose rows are not counted.")
+    }));
+    cautions.extend(rows.varying.iter().map(|name| {
+        format!("`{name}` depends on the clock or on chance. If it comes out differently at commit, nothing changes.")
     }));
     cautions.extend(script.cautions.iter().cloned());
     let redefinition = |(name, (before, after)): (String, (String, String))| {

@@ -7,7 +7,7 @@ use countersign_types::{Column, Records, Row, RowVerb};
 use serde::{Deserialize, Serialize};
 
 use super::trial::{Script, Step, Table, Trial, quoted, text_literal};
-use crate::connector::{Fault, Past};
+use crate::connector::{Fault, Kept, Past};
 use crate::records;
 
 const PER_STEP: usize = 100;
@@ -24,12 +24,16 @@ fn inexact() -> Fault {
 pub(super) struct Recipe {
     tables: BTreeMap<String, Shape>,
     records: Vec<Records>,
+    /// Absent on SQLite, and where the rows are written in UTC because 0.1.0 recorded them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    time_zone: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Shape {
     sql: String,
     bare: String,
+    /// All but the computed ones.
     columns: Vec<String>,
     /// No statement can choose these columns' values.
     set_by_triggers: Vec<String>,
@@ -41,7 +45,9 @@ impl Shape {
         Self {
             sql: table.sql.clone(),
             bare: bare.clone(),
-            columns: columns.iter().map(|(name, _)| name.clone()).collect(),
+            columns: (columns.iter().filter(|column| !column.is_computed))
+                .map(|column| column.name.clone())
+                .collect(),
             set_by_triggers: table.definition.set_by_triggers(),
         }
     }
@@ -51,6 +57,7 @@ impl Shape {
 pub(super) struct Changes {
     groups: Vec<Group>,
     is_sqlite: bool,
+    time_zone: String,
 }
 
 struct Group {
@@ -63,20 +70,45 @@ impl Recipe {
     pub fn of(trial: &Trial) -> Self {
         let names = trial.rows.tables.iter().map(|it| &it.table);
         let tables = names.map(|it| (it.name.clone(), Shape::of(it))).collect();
-        Self { tables, records: trial.rows.records.clone() }
+        Self { tables, records: trial.rows.records.clone(), time_zone: trial.time_zone.clone() }
     }
 
     pub async fn load(self, past: &Past<'_>, is_sqlite: bool) -> Result<Changes, Fault> {
+        let mut pages = Kept::new();
+        for (hash, _) in self.records.iter().flat_map(|records| &records.pages) {
+            pages.push((*hash, past.kept(*hash).await?));
+        }
+        self.with_rows(&pages, is_sqlite)
+    }
+
+    pub fn with_rows(self, pages: &Kept, is_sqlite: bool) -> Result<Changes, Fault> {
         let mut groups = Vec::new();
         for records in self.records {
             let mut rows = Vec::new();
             for (hash, _) in &records.pages {
-                rows.extend(records::rows(&past.kept(*hash).await?).map_err(Fault::failed)?);
+                let page = pages.iter().find(|(own, _)| own == hash).ok_or_else(inexact)?;
+                rows.extend(records::rows(&page.1).map_err(Fault::failed)?);
             }
             let table = self.tables.get(&records.table).cloned().unwrap_or_default();
-            groups.push(Group { table, records, rows });
+            groups.push(Group { table, records, rows }.without_computed_columns());
         }
-        Ok(Changes { groups, is_sqlite })
+        let time_zone = self.time_zone.unwrap_or_else(|| "UTC".to_owned());
+        Ok(Changes { groups, is_sqlite, time_zone })
+    }
+}
+
+impl Group {
+    /// The database computes those again from the values that are put back.
+    fn without_computed_columns(mut self) -> Self {
+        let is_stored = |column: &Column| self.table.columns.contains(&column.name);
+        let cells = |column: &Column| vec![is_stored(column); 1 + usize::from(column.changes)];
+        let is_kept: Vec<_> = self.records.columns.iter().flat_map(cells).collect();
+        for row in &mut self.rows {
+            let mut is_kept = is_kept.iter();
+            row.retain(|_| is_kept.next() == Some(&true));
+        }
+        self.records.columns.retain(is_stored);
+        self
     }
 }
 
@@ -98,6 +130,7 @@ impl Changes {
         Script {
             steps: checks(&tests, moved).collect(),
             undoes: Some(Vec::new()),
+            time_zone: Some(self.time_zone.clone()),
             ..Script::default()
         }
     }
@@ -203,6 +236,7 @@ impl Changes {
                     .map(|it| it.table.bare.clone())
                     .collect(),
             ),
+            time_zone: Some(self.time_zone.clone()),
             cautions: trail.into_iter().map(stays).collect(),
             ..Script::default()
         }

@@ -1,13 +1,14 @@
 //! Counts changed rows as they stream by: groups them, pages them and hashes them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_core::hash::{sha256, sha256_of_parts};
-use countersign_core::resource::sql::Generated;
+use countersign_core::hash::sha256;
+use countersign_core::resource::sql::{ColumnComparison, ColumnId};
 use countersign_types::{Column, Digest, Records, RowVerb};
 use sha2::{Digest as _, Sha256};
 
-use super::trial::{Script, Table, too_many};
+use super::digest::{self, CopiedCell, FreshValues, RowHash, Treatment};
+use super::trial::{Script, Surroundings, Table, too_many};
 use crate::connector::{Fault, Kept};
 use crate::records::Page;
 
@@ -23,6 +24,8 @@ pub(super) struct Tallied {
     pub tables: Vec<Counted>,
     pub records: Vec<Records>,
     pub pages: Kept,
+    /// Each `table.column` that is compared, though its values depend on the clock or on chance.
+    pub varying: Vec<String>,
 }
 
 pub(super) struct Counted {
@@ -35,6 +38,9 @@ pub(super) struct Counted {
 
 pub(super) struct Tally {
     tables: Vec<Tracked>,
+    /// The columns that others copy fresh values from.
+    sources: BTreeSet<ColumnId>,
+    fresh: FreshValues,
     pages: Option<Kept>,
     stored_bytes: usize,
     rows: u64,
@@ -45,52 +51,64 @@ struct Tracked {
     table: Table,
     /// Its place among the tables that the call names.
     named: Option<usize>,
-    generated: Vec<Option<Generated>>,
-    hashes: Vec<[u8; 16]>,
+    comparisons: Vec<ColumnComparison>,
+    hashes: Vec<RowHash>,
     keys: Option<Vec<[u8; 8]>>,
-    /// Whether another column is looked up from each, and so its new values go into `made`.
-    is_source: Vec<bool>,
-    made: HashSet<Digest>,
-    /// Each looked-up value as `made` would have it, with its row's hash.
-    looked_up: Vec<(Digest, [u8; 16])>,
+    /// Each with the number of its group.
+    copied: Vec<(CopiedCell, usize)>,
+    varying: BTreeSet<usize>,
+    /// The columns that have a fresh value, each after the number of a group in which it has.
+    left_out: BTreeSet<(usize, usize)>,
     /// By verb, and by which columns change.
     groups: BTreeMap<(RowVerb, Vec<bool>), Group>,
 }
 
 #[derive(Default)]
 struct Group {
+    number: usize,
     count: u64,
     page: Page,
     pages: Vec<(Digest, u64)>,
 }
 
 impl Tally {
-    pub fn new(tables: Vec<Table>, script: &Script, keeps_rows: bool, limit: u64) -> Self {
-        let definitions: Vec<_> = tables.iter().map(|table| &table.definition).collect();
-        let (generated, targets) = (script.outline.generated(&definitions), script.targets());
-        let track = |table: Table| {
-            let bare = &table.definition.bare;
-            let of = |(name, _): &(String, _)| {
-                generated.get(&(bare.clone(), name.to_lowercase())).cloned()
-            };
-            let is_source = |(name, _): &(String, _)| {
-                let own = Some((bare.clone(), name.to_lowercase()));
-                generated.values().any(|it| it.looked_up == own)
-            };
-            Tracked {
-                named: targets.iter().position(|target| target == bare),
-                generated: table.definition.columns.iter().map(of).collect(),
-                is_source: table.definition.columns.iter().map(is_source).collect(),
-                made: HashSet::new(),
-                looked_up: Vec::new(),
-                table,
-                hashes: Vec::new(),
-                keys: Some(Vec::new()),
-                groups: BTreeMap::new(),
-            }
+    pub fn new(
+        tables: Vec<Table>,
+        around: &Surroundings,
+        script: &Script,
+        keeps_rows: bool,
+        limit: u64,
+    ) -> Self {
+        let definitions = tables.iter().map(|table| &table.definition).chain(&around.relations);
+        let comparisons =
+            script.outline.comparisons(&Vec::from_iter(definitions), &around.functions);
+        let mut sources = BTreeSet::new();
+        for column in comparisons.iter().flatten() {
+            let of_verbs =
+                [RowVerb::Insert, RowVerb::Update].map(|verb| digest::sources(column, verb));
+            sources.extend(of_verbs.into_iter().flatten().flatten());
+        }
+        let targets = script.targets();
+        let track = |(table, comparisons): (Table, _)| Tracked {
+            named: targets.iter().position(|target| *target == table.definition.bare),
+            table,
+            comparisons,
+            hashes: Vec::new(),
+            keys: Some(Vec::new()),
+            copied: Vec::new(),
+            varying: BTreeSet::new(),
+            left_out: BTreeSet::new(),
+            groups: BTreeMap::new(),
         };
-        let tables = tables.into_iter().map(track).collect();
-        Self { tables, pages: keeps_rows.then(Vec::new), stored_bytes: 0, rows: 0, limit }
+        Self {
+            tables: tables.into_iter().zip(comparisons).map(track).collect(),
+            sources,
+            fresh: FreshValues::new(),
+            pages: keeps_rows.then(Vec::new),
+            stored_bytes: 0,
+            rows: 0,
+            limit,
+        }
     }
 
     /// One row of the table at place `table`, as literals. It has a before, an after or both.
@@ -110,14 +128,15 @@ impl Tally {
             (None, Some(new)) => (RowVerb::Insert, new, new),
             (None, None) => return Ok(()),
         };
-        tracked.remember(verb, old, new);
-        let changes = |((old, new), generated): ((&String, &String), &Option<Generated>)| {
-            verb == RowVerb::Update
-                && (old != new
-                    || generated.as_ref().is_some_and(|it| it.is_assigned && it.on_update))
-        };
-        let mut shape =
-            (verb, old.iter().zip(new).zip(&tracked.generated).map(changes).collect::<Vec<_>>());
+        let columns = || tracked.comparisons.iter().zip(old.iter().zip(new));
+        let treatments: Vec<_> = columns()
+            .map(|(column, (old, new))| digest::treatment(column, verb, old, new))
+            .collect();
+        let is_assigned = |column| digest::mask(column, verb).is_some_and(|mask| mask.is_assigned);
+        let changes = columns().map(|(column, (old, new))| {
+            verb == RowVerb::Update && (old != new || is_assigned(column))
+        });
+        let mut shape = (verb, changes.collect::<Vec<_>>());
         if verb == RowVerb::Update
             && tracked.groups.len() >= MAX_GROUPS
             && !tracked.groups.contains_key(&shape)
@@ -129,12 +148,32 @@ impl Tally {
             let after = new.get(place).filter(|_| shape.1.get(place) == Some(&true));
             cells.extend(old.get(place).into_iter().chain(after).map(String::as_str));
         }
-        let group = tracked.groups.entry(shape).or_default();
+        let number = tracked.groups.len();
+        let group =
+            tracked.groups.entry(shape).or_insert_with(|| Group { number, ..Group::default() });
         group.count += 1;
         if let Some(pages) = &mut self.pages
             && group.page.push(&cells).map_err(Fault::failed)?
         {
             self.stored_bytes += group.turn_page(pages)?;
+        }
+
+        let (group, hash) = (group.number, digest::row_hash(verb, old, new, &treatments));
+        tracked.hashes.push(hash);
+        tracked.hold(verb, old, &treatments);
+        for (column, (cell, treatment)) in new.iter().zip(treatments).enumerate() {
+            match treatment {
+                Treatment::Compared => {}
+                Treatment::MayVary => drop(tracked.varying.insert(column)),
+                Treatment::Copied => {
+                    tracked.copied.push((CopiedCell::new(column, verb, cell, hash), group))
+                }
+                Treatment::LeftOut => drop(tracked.left_out.insert((group, column))),
+            }
+            if treatment == Treatment::LeftOut && self.sources.contains(&(table, column)) {
+                let row = (tracked.table.is_key.get(column) == Some(&true)).then_some(hash);
+                self.fresh.insert(((table, column), digest::value_hash(cell)), row);
+            }
         }
         match self.stored_bytes > MAX_STORED_BYTES {
             true => Err(Fault::failed("its rows take more than 64 MiB to store; send it in parts")),
@@ -144,46 +183,28 @@ impl Tally {
 
     pub fn finish(mut self) -> Result<Tallied, Fault> {
         let mut tallied = Tallied { pages: self.pages.unwrap_or_default(), ..Tallied::default() };
-        let made: HashSet<_> =
-            self.tables.iter_mut().flat_map(|it| std::mem::take(&mut it.made)).collect();
-        for Tracked { looked_up, hashes, .. } in &mut self.tables {
-            let ordinary = looked_up.iter().filter(|(value, _)| !made.contains(value));
-            hashes.extend(ordinary.filter_map(|(value, row)| {
-                sha256_of_parts(&[&value.0, row]).0.first_chunk::<16>().copied()
-            }));
-        }
         self.tables.retain(|tracked| !tracked.hashes.is_empty());
-        self.tables.sort_by_key(|it| (it.named.unwrap_or(usize::MAX), it.table.name.clone()));
+        self.tables.sort_by_key(|own| (own.named.unwrap_or(usize::MAX), own.table.name.clone()));
         // A write to a view lands in tables that the call does not name.
         let names_one = self.tables.iter().any(|tracked| tracked.named.is_some());
-        for Tracked { table, named, generated, mut hashes, mut keys, groups, .. } in self.tables {
-            let mut groups: Vec<_> = groups.into_iter().collect();
+        for mut tracked in self.tables {
+            tracked.settle_copies(&self.fresh);
+            let mut groups: Vec<_> = std::mem::take(&mut tracked.groups).into_iter().collect();
             groups.sort_by_key(|((verb, _), group)| (*verb, std::cmp::Reverse(group.count)));
             for ((verb, changes), mut group) in groups {
                 group.turn_page(&mut tallied.pages)?;
-                let column = |(place, name): (usize, &String)| {
-                    let changes = changes.get(place) == Some(&true);
-                    let made = generated
-                        .get(place)
-                        .and_then(|it| masks(it, verb))
-                        .filter(|_| changes || verb == RowVerb::Insert);
-                    let is_key = table.is_key.get(place) == Some(&true);
-                    Column {
-                        name: name.clone(),
-                        is_key,
-                        changes,
-                        formula: made.map(|it| it.formula.clone()),
-                    }
-                };
                 tallied.records.push(Records {
-                    table: table.name.clone(),
+                    table: tracked.table.name.clone(),
                     verb,
-                    is_indirect: names_one && named.is_none(),
-                    columns: shown(&table, verb, &changes).map(column).collect(),
+                    is_indirect: names_one && tracked.named.is_none(),
+                    columns: tracked.columns(group.number, verb, &changes),
                     count: group.count,
                     pages: group.pages,
                 });
             }
+            let Tracked { table, mut hashes, mut keys, varying, .. } = tracked;
+            let varying = varying.iter().filter_map(|place| table.definition.columns.get(*place));
+            tallied.varying.extend(varying.map(|column| format!("{}.{}", table.name, column.name)));
             hashes.sort_unstable();
             keys.iter_mut().for_each(|keys| keys.sort_unstable());
             tallied.tables.push(Counted { table, digest: sha256(hashes.as_flattened()), keys });
@@ -193,35 +214,13 @@ impl Tally {
 }
 
 impl Tracked {
-    /// The hash covers all of the old row, and all of the new one that is not generated.
-    fn remember(&mut self, verb: RowVerb, old: &[String], new: &[String]) {
-        let mut hasher = Sha256::new_with_prefix([verb as u8]);
-        let old_cells = old.iter().filter(|_| verb != RowVerb::Insert);
-        let new_cells = new.iter().zip(&self.generated).filter(|(_, it)| masks(it, verb).is_none());
-        for cell in
-            old_cells.chain(new_cells.map(|(cell, _)| cell).filter(|_| verb != RowVerb::Delete))
-        {
-            hasher.update((cell.len() as u32).to_le_bytes());
-            hasher.update(cell);
-        }
-        let hash = hasher.finalize().first_chunk::<16>().copied().unwrap_or_default();
-        self.hashes.push(hash);
-        let tagged = |table: &str, cell: &String| {
-            sha256_of_parts(&[table.as_bytes(), b"\0", cell.as_bytes()])
-        };
-        for ((cell, generated), is_source) in
-            new.iter().zip(&self.generated).zip(&self.is_source).filter(|_| verb == RowVerb::Insert)
-        {
-            self.made.extend(is_source.then(|| tagged(&self.table.definition.bare, cell)));
-            let source = generated.as_ref().and_then(|it| it.looked_up.as_ref());
-            self.looked_up.extend(source.map(|(table, _)| (tagged(table, cell), hash)));
-        }
-
-        // A new row is nobody else's yet, unless the call chose its key.
+    /// Notes a row as one to hold. A new row is nobody else's yet, unless the call chose its key.
+    fn hold(&mut self, verb: RowVerb, old: &[String], treatments: &[Treatment]) {
         let has_key = self.table.is_key.contains(&true);
-        let mut keyed = self.table.is_key.iter().zip(&self.generated);
+        let mut keyed = self.table.is_key.iter().zip(treatments);
         let is_fresh = verb == RowVerb::Insert
-            && (!has_key || keyed.any(|(is_key, it)| *is_key && masks(it, verb).is_some()));
+            && (!has_key
+                || keyed.any(|(is_key, treatment)| *is_key && *treatment == Treatment::LeftOut));
         if let Some(keys) = self.keys.as_mut().filter(|_| !is_fresh) {
             let cells =
                 old.iter().zip(&self.table.is_key).filter(|(_, is_key)| **is_key || !has_key);
@@ -231,6 +230,33 @@ impl Tracked {
             keys.extend(hash.finalize().first_chunk::<8>());
             self.keys = self.keys.take().filter(|keys| keys.len() <= MAX_HELD_ROWS);
         }
+    }
+
+    fn settle_copies(&mut self, fresh: &FreshValues) {
+        for (cell, group) in std::mem::take(&mut self.copied) {
+            let comparison = self.comparisons.get(cell.column);
+            let sources = comparison.and_then(|column| digest::sources(column, cell.verb));
+            let (is_fresh, hash) = cell.settle(sources.unwrap_or(&BTreeSet::new()), fresh);
+            self.left_out.extend(is_fresh.then_some((group, cell.column)));
+            self.hashes.push(hash);
+        }
+    }
+
+    /// Returns the columns that the card shows for one group.
+    fn columns(&self, group: usize, verb: RowVerb, changes: &[bool]) -> Vec<Column> {
+        let column = |(place, name): (usize, &String)| {
+            let changes = changes.get(place) == Some(&true);
+            let is_fresh =
+                (changes || verb == RowVerb::Insert) && self.left_out.contains(&(group, place));
+            let mask = self.comparisons.get(place).and_then(|column| digest::mask(column, verb));
+            Column {
+                name: name.clone(),
+                is_key: self.table.is_key.get(place) == Some(&true),
+                changes,
+                formula: mask.filter(|_| is_fresh).map(|mask| mask.formula.clone()),
+            }
+        };
+        shown(&self.table, verb, changes).map(column).collect()
     }
 }
 
@@ -249,12 +275,6 @@ impl Group {
     }
 }
 
-fn masks(generated: &Option<Generated>, verb: RowVerb) -> Option<&Generated> {
-    generated.as_ref().filter(|it| {
-        (verb == RowVerb::Insert && it.on_insert) || (verb == RowVerb::Update && it.on_update)
-    })
-}
-
 /// An updated row has its key and what changes. Any other, and one with no key, has every column.
 fn shown<'a>(
     table: &'a Table,
@@ -267,6 +287,6 @@ fn shown<'a>(
         .iter()
         .zip(changes)
         .map(move |(is_key, changes)| is_whole || *is_key || *changes);
-    let names = table.definition.columns.iter().map(|(name, _)| name).enumerate();
+    let names = table.definition.columns.iter().map(|column| &column.name).enumerate();
     names.zip(flags).filter_map(|(named, is_shown)| is_shown.then_some(named))
 }

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use countersign_core::claim::Hold;
 use countersign_core::envelope::Versions;
 use countersign_core::hash::canonical;
-use countersign_core::resource::sql::{Definition, Outline};
+use countersign_core::resource::sql::{Definition, Function, Outline};
 
 use super::query::Rows;
 use super::tally::Tallied;
 use crate::connector::{Fault, Outcome};
+
+/// How long a preview may spend on trying its undo. One that takes longer is taken to work.
+pub(super) const TRY_UNDO_WITHIN: Duration = Duration::from_secs(1);
 
 #[async_trait]
 pub(super) trait Database: Send + Sync {
@@ -37,6 +41,10 @@ pub(super) trait Open: Send {
     /// Returns once its locks are free.
     async fn roll_back(self: Box<Self>);
 
+    /// Ends a preview, and fails if a commit would. It first tries `undos` in turn, and returns
+    /// the first one's error if none of them works.
+    async fn end_preview(self: Box<Self>, undos: Vec<Script>) -> Result<Option<Fault>, Fault>;
+
     async fn commit(self: Box<Self>) -> Result<(), Outcome>;
 }
 
@@ -46,6 +54,8 @@ pub(super) struct Script {
     pub outline: Outline,
     /// It is the gate's own, and is about these tables, by their bare names.
     pub undoes: Option<Vec<String>>,
+    /// The time zone in which an undo's literals are written.
+    pub time_zone: Option<String>,
     pub cautions: Vec<String>,
 }
 
@@ -68,7 +78,15 @@ impl Script {
     }
 }
 
-/// A table whose rows change. Columns that are computed from others are left out.
+/// What decides the values in the tables that change, besides those tables' own definitions.
+#[derive(Default)]
+pub(super) struct Surroundings {
+    /// The views and partitions that are written, and tables whose triggers ran without a change to them.
+    pub relations: Vec<Definition>,
+    pub functions: Vec<Function>,
+}
+
+/// A table whose rows change.
 #[derive(Default)]
 pub(super) struct Table {
     /// As a policy names it.
@@ -102,6 +120,10 @@ pub(super) struct Trial {
     pub schema: BTreeMap<String, (String, String)>,
     /// Tables that may be written, and whose rows cannot be seen to change.
     pub uncounted: Vec<String>,
+    /// The time zone in which the rows' values are written, on PostgreSQL.
+    pub time_zone: Option<String>,
+    /// The undo was tried, and does not work.
+    pub lacks_undo: bool,
     pub cautions: Vec<String>,
 }
 

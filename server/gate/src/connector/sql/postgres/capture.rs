@@ -8,7 +8,7 @@
 
 use std::collections::HashSet;
 
-use countersign_core::resource::sql::Outline;
+use countersign_core::resource::sql::{Finder, Outline, RowSource};
 use sqlx::{AssertSqlSafe, PgConnection};
 
 use super::catalogue::Leaf;
@@ -49,8 +49,15 @@ impl Pair<'_> {
         let (mut progress, replaced) =
             (Progress::default(), if existed { leaf.updated + leaf.deleted } else { 0 });
 
-        let finders = outline.finders.iter().filter(|(name, ..)| name.bare == leaf.bare);
-        for (_, alias, from) in
+        let finders = outline.extents.iter().filter_map(|extent| match &extent.rows {
+            Some((name, RowSource::Existing(finder)))
+                if name.bare == leaf.bare && finder.has_condition =>
+            {
+                Some(finder)
+            }
+            _ => None,
+        });
+        for Finder { alias, from, .. } in
             finders.take(if (1..=GUESS_UP_TO).contains(&replaced) { usize::MAX } else { 0 })
         {
             let guess = format!(

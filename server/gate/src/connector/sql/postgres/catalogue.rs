@@ -1,12 +1,12 @@
 //! What PostgreSQL's catalogue says of its tables, and of what a transaction has done to them.
 
-use countersign_core::resource::sql::Definition;
+use countersign_core::resource::sql::{ColumnDefinition, Definition, Function, RelationKind};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgConnection, Row};
 
 use super::run;
 use crate::connector::Fault;
-use crate::connector::sql::trial::{Loss, Schema, Table, Trial, quoted};
+use crate::connector::sql::trial::{Loss, Schema, Script, Table, Trial, quoted};
 
 pub(super) struct Relation {
     pub sql: String,
@@ -71,23 +71,68 @@ impl Relation {
         run(db, "SET LOCAL row_security = off").await?;
         let (rows, fingerprint): (i64, String) =
             sqlx::query_as(AssertSqlSafe(select)).fetch_one(&mut *db).await?;
-        run(db, "SET LOCAL row_security = on").await?;
+        run(db, "SET LOCAL row_security TO DEFAULT").await?;
         Ok(Loss { table: self.name, how: how.to_owned(), rows: rows.unsigned_abs(), fingerprint })
     }
 }
 
-pub(super) async fn refuse_outside_effects(
+/// Returns the stored functions that `script` may run. Fails if it may reach anything whose effects
+/// a rollback would not take back.
+pub(super) async fn functions(
     db: &mut PgConnection,
-    tables: &[&str],
-) -> Result<(), Fault> {
-    let found: Option<String> = sqlx::query_scalar(include_str!("outside_effects.sql"))
-        .bind(tables)
-        .fetch_optional(db)
-        .await?;
-    found.map_or(Ok(()), |name| {
-        Err(Fault::Failed(format!(
-            "a write to `{name}` has effects outside the database, so it cannot be run on trial"
-        )))
+    script: &Script,
+) -> Result<Vec<Function>, Fault> {
+    let query = sqlx::query_as(include_str!("reach.sql"))
+        .bind(script.targets())
+        .bind(&script.outline.named)
+        .bind(script.outline.changes_schema);
+    let reached: Vec<(String, String, Vec<String>, String, bool, bool)> =
+        query.fetch_all(db).await?;
+    let mut functions = Vec::new();
+    for (kind, name, parameters, code, is_volatile, has_outside_effects) in reached {
+        if has_outside_effects {
+            return Err(Fault::Failed(format!(
+                "it reaches the {kind} `{name}`, whose effects no rollback takes back, so it cannot be previewed"
+            )));
+        }
+        let parameters = parameters.iter().map(|name| name.to_lowercase()).collect();
+        functions.push(Function { name: name.to_lowercase(), parameters, code, is_volatile });
+    }
+    Ok(functions)
+}
+
+/// What a transaction has written.
+#[derive(Default)]
+pub(super) struct Touched {
+    pub tables: Vec<Table>,
+    pub leaves: Vec<Leaf>,
+    /// Views, partitions, and tables in which no row changed.
+    pub others: Vec<Definition>,
+}
+
+#[derive(serde::Deserialize)]
+struct ColumnInfo {
+    #[serde(flatten)]
+    definition: ColumnDefinition,
+    is_number: bool,
+    is_key: bool,
+}
+
+fn columns(row: &PgRow) -> Result<Vec<ColumnInfo>, Fault> {
+    serde_json::from_str(row.try_get("columns")?).map_err(Fault::failed)
+}
+
+fn definition(row: &PgRow) -> Result<Definition, Fault> {
+    Ok(Definition {
+        bare: row.try_get("bare")?,
+        schema: row.try_get("namespace")?,
+        kind: match (row.try_get("view_query")?, row.try_get("partition_of")?) {
+            (Some(query), _) => RelationKind::View(query),
+            (None, Some(root)) => RelationKind::Partition(root),
+            (None, None) => RelationKind::Table,
+        },
+        columns: columns(row)?.into_iter().map(|column| column.definition).collect(),
+        triggers: serde_json::from_str(row.try_get("triggers")?).map_err(Fault::failed)?,
     })
 }
 
@@ -96,60 +141,60 @@ pub(super) async fn touched(
     db: &mut PgConnection,
     changes_schema: bool,
     trial: &mut Trial,
-) -> Result<(Vec<Table>, Vec<Leaf>), Fault> {
+) -> Result<Touched, Fault> {
     let select = "SELECT CAST(c.oid AS bigint), CAST(CAST(coalesce(pg_partition_root(c.oid), c.oid) AS oid) AS bigint), \
             CAST(CAST(c.oid AS regclass) AS text), CAST(c.relkind AS text), bool_or(l.mode = 'AccessExclusiveLock'), \
             ARRAY[pg_stat_get_xact_tuples_inserted(c.oid), pg_stat_get_xact_tuples_updated(c.oid), pg_stat_get_xact_tuples_deleted(c.oid)] \
         FROM pg_locks l JOIN pg_class c ON c.oid = l.relation \
-        WHERE l.pid = pg_backend_pid() AND l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND c.relkind IN ('r', 'f', 'S') \
+        WHERE l.pid = pg_backend_pid() AND l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND c.relkind IN ('r', 'p', 'v', 'f', 'S') \
         GROUP BY c.oid, c.relkind ORDER BY 3";
     let locked: Vec<(i64, i64, String, String, bool, [i64; 3])> =
         sqlx::query_as(select).fetch_all(&mut *db).await?;
-    let mut written = Vec::new();
+    let (mut written, mut wanted) = (Vec::new(), Vec::new());
     for (oid, root, name, kind, is_exclusive, counts) in locked {
         if kind == "f" || (is_exclusive && !changes_schema) {
             return Err(Fault::Failed(format!(
                 "it reaches `{name}` in a way that cannot be measured"
             )));
-        } else if kind == "S" && !is_exclusive {
-            trial.cautions.push(format!("Measuring this drew values from the sequence `{name}`. Those are not given back, so its ids will have a gap."));
+        } else if kind == "S" {
+            trial.cautions.extend((!is_exclusive).then(|| format!("Measuring this drew values from the sequence `{name}`. Those are not given back, so its ids will have a gap.")));
         } else if kind == "r" && counts != [0; 3] {
+            wanted.extend([oid, root]);
             written.push((oid, root, name, counts.map(i64::unsigned_abs)));
+        } else if kind != "r" || oid == root {
+            wanted.push(oid);
         }
     }
 
-    let (mut tables, mut leaves) = (Vec::new(), Vec::new());
-    for row in relations(db, Some(written.iter().map(|(_, root, ..)| *root).collect())).await? {
-        let columns: Vec<(String, Option<String>, bool, bool)> =
-            serde_json::from_str(row.try_get("columns")?).map_err(Fault::failed)?;
-        let (own, bare): (i64, String) = (row.try_get("oid")?, row.try_get("bare")?);
-        for (oid, _, sql, [inserted, updated, deleted]) in
-            written.iter().filter(|(_, root, ..)| *root == own).cloned()
-        {
-            let columns =
-                columns.iter().map(|(name, _, is_number, _)| (quoted(name), *is_number)).collect();
-            leaves.push(Leaf {
+    let mut touched = Touched::default();
+    for row in relations(db, Some(wanted)).await? {
+        let (own, definition, columns) =
+            (row.try_get::<i64, _>("oid")?, definition(&row)?, columns(&row)?);
+        let mut leaves = written.iter().filter(|(_, root, ..)| *root == own).cloned().peekable();
+        if leaves.peek().is_none() {
+            touched.others.push(definition);
+            continue;
+        }
+        for (oid, _, sql, [inserted, updated, deleted]) in leaves {
+            let spelt = |column: &ColumnInfo| (quoted(&column.definition.name), column.is_number);
+            touched.leaves.push(Leaf {
                 oid,
                 sql,
-                table: tables.len(),
-                bare: bare.clone(),
-                columns,
+                table: touched.tables.len(),
+                bare: definition.bare.clone(),
+                columns: columns.iter().map(spelt).collect(),
                 inserted,
                 updated,
                 deleted,
             });
         }
-        tables.push(Table {
+        touched.tables.push(Table {
             name: row.try_get("name")?,
             sql: row.try_get("sql")?,
-            is_key: columns.iter().map(|(.., is_key)| *is_key).collect(),
-            definition: Definition {
-                bare,
-                columns: columns.into_iter().map(|(name, default, ..)| (name, default)).collect(),
-                triggers: row.try_get("triggers")?,
-            },
+            is_key: columns.iter().map(|column| column.is_key).collect(),
+            definition,
             schema: row.try_get("schema")?,
         });
     }
-    Ok((tables, leaves))
+    Ok(touched)
 }

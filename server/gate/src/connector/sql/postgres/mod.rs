@@ -13,22 +13,30 @@ use futures_util::TryStreamExt;
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use self::capture::Pair;
+use self::catalogue::Touched;
+use super::SqlSettings;
 use super::query::Rows;
 use super::tally::Tally;
-use super::trial::{Database, Open, Script, Step, Trial, text_literal, too_many};
-use super::{AT_ONCE, SqlSettings};
+use super::trial::{
+    Database, Open, Script, Step, Surroundings, TRY_UNDO_WITHIN, Trial, text_literal, too_many,
+};
 use crate::connector::{Fault, Outcome};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
+/// The formats in which every value reads back as itself. The gate reads rows and definitions in these.
+const EXACT_FORMATS: &str =
+    "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex;";
+/// The formats that the database and the role have set. An agent's SQL runs in these.
+const OWN_FORMATS: &str = "SET LOCAL DateStyle TO DEFAULT; SET LOCAL extra_float_digits TO DEFAULT; \
+    SET LOCAL bytea_output TO DEFAULT;";
+
 pub(super) struct Postgres {
     url: SecretString,
     settings: SqlSettings,
-    queries: Semaphore,
 }
 
 struct Transaction {
@@ -66,7 +74,7 @@ fn late<T>(_: T) -> Fault {
 
 impl Postgres {
     pub fn new(url: &SecretString, settings: &SqlSettings) -> Self {
-        Self { url: url.clone(), settings: settings.clone(), queries: Semaphore::new(AT_ONCE) }
+        Self { url: url.clone(), settings: settings.clone() }
     }
 
     async fn connect(&self) -> Result<PgConnection, Fault> {
@@ -85,8 +93,7 @@ impl Postgres {
              SET LOCAL lock_timeout = {lock}; SET LOCAL statement_timeout = {statement};
              SET LOCAL idle_in_transaction_session_timeout = {};
              SET LOCAL client_connection_check_interval = 1000; SET LOCAL jit = off;
-             SET LOCAL standard_conforming_strings = on; SET LOCAL extra_float_digits = 3;
-             SET LOCAL DateStyle = ISO; SET LOCAL bytea_output = hex; SET LOCAL client_min_messages = error;",
+             SET LOCAL standard_conforming_strings = on; SET LOCAL client_min_messages = error;",
             self.whole_trial().as_millis(),
         )
     }
@@ -113,21 +120,23 @@ impl Postgres {
             .iter()
             .filter(|(table, _)| table.can_lock)
             .map(|(it, _)| format!("LOCK TABLE {} IN SHARE MODE;", it.sql));
-        run(&mut writer, self.begin("READ WRITE") + &locks.collect::<String>()).await?;
-        let select = "SELECT pg_export_snapshot(), current_setting('track_counts') = 'on'";
-        let (snapshot, counts): (String, bool) =
+        run(&mut writer, self.begin("") + EXACT_FORMATS + &locks.collect::<String>()).await?;
+        let select = "SELECT pg_export_snapshot(), current_setting('track_counts') = 'on', current_setting('TimeZone')";
+        let (snapshot, counts, time_zone): (String, bool, String) =
             sqlx::query_as(select).fetch_one(&mut writer).await?;
         if !counts {
             return Err(Fault::failed(
                 "its database has `track_counts` off, so no change can be measured",
             ));
         }
+        let time_zone = trial.time_zone.insert(script.time_zone.clone().unwrap_or(time_zone));
         let join = format!(
-            "SET TRANSACTION SNAPSHOT {}; SET LOCAL row_security = off",
-            text_literal(&snapshot)
+            "SET TRANSACTION SNAPSHOT {}; SET LOCAL row_security = off; SET LOCAL TimeZone = {}; {EXACT_FORMATS}",
+            text_literal(&snapshot),
+            text_literal(time_zone),
         );
         run(&mut witness, self.begin("READ ONLY") + &join).await?;
-        catalogue::refuse_outside_effects(&mut writer, &script.targets()).await?;
+        let functions = catalogue::functions(&mut writer, script).await?;
         for (table, how) in losing {
             trial.losses.push(table.loss(&mut writer, how).await?);
         }
@@ -143,19 +152,24 @@ impl Postgres {
         .await
         .map_err(late)??;
         // Deferred triggers would otherwise run unseen, at the commit. A hidden row is an error, and no miscount.
-        run(&mut writer, "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL row_security = off").await?;
+        run(
+            &mut writer,
+            format!("SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL row_security = off; {EXACT_FORMATS}"),
+        )
+        .await?;
         if let Some(before) = before {
             trial.compare(&before, &catalogue::schema(&mut writer).await?);
         }
 
-        let (tables, leaves) =
+        let Touched { tables, leaves, others } =
             catalogue::touched(&mut writer, outline.changes_schema, &mut trial).await?;
         if leaves.iter().map(|leaf| leaf.inserted + leaf.updated + leaf.deleted).sum::<u64>()
             > self.settings.max_changes
         {
             return Err(too_many(self.settings.max_changes));
         }
-        let mut tally = Tally::new(tables, script, keeps_rows, self.settings.max_changes);
+        let around = Surroundings { relations: others, functions };
+        let mut tally = Tally::new(tables, &around, script, keeps_rows, self.settings.max_changes);
         let mut pair = Pair { writer: &mut writer, witness: &mut witness, tally: &mut tally };
         for leaf in &leaves {
             pair.read(leaf, outline).await?;
@@ -169,10 +183,35 @@ impl Postgres {
     }
 }
 
+/// Fails if a backslash in `sql` would mean to the database's other clients what it does not to the gate.
+async fn check_backslashes(db: &mut PgConnection, sql: &str) -> Result<(), Fault> {
+    let select =
+        "SELECT reset_val = 'off' FROM pg_settings WHERE name = 'standard_conforming_strings'";
+    if sql.contains('\\') && sqlx::query_scalar(select).fetch_one(db).await? {
+        return Err(Fault::failed(
+            "its database has `standard_conforming_strings` off, so a backslash is ambiguous; write `chr(92)`",
+        ));
+    }
+    Ok(())
+}
+
 async fn steps(db: &mut PgConnection, script: &Script) -> Result<(), Fault> {
+    match &script.time_zone {
+        // An undo finds its rows by their text. It puts them back one by one, and may break a
+        // constraint on the way.
+        Some(zone) => {
+            let zone = text_literal(zone);
+            run(db, format!("SET LOCAL TimeZone = {zone}; SET CONSTRAINTS ALL DEFERRED")).await?;
+        }
+        None => run(db, OWN_FORMATS).await?,
+    }
     for step in &script.steps {
         match step {
-            Step::Run(sql) => run(db, sql).await?,
+            Step::Run(sql) if script.undoes.is_some() => run(db, sql).await?,
+            Step::Run(sql) => {
+                check_backslashes(db, sql).await?;
+                run(db, sql).await?;
+            }
             Step::Check(query, meaning) => {
                 if sqlx::raw_sql(AssertSqlSafe(query.as_str()))
                     .fetch_all(&mut *db)
@@ -187,13 +226,32 @@ async fn steps(db: &mut PgConnection, script: &Script) -> Result<(), Fault> {
     Ok(())
 }
 
+/// Returns the error of the first of `undos` if none of them works.
+async fn try_undos(db: &mut PgConnection, undos: &[Script]) -> Result<Option<Fault>, Fault> {
+    let mut obstacle = None;
+    for undo in undos {
+        run(db, "SAVEPOINT undo; SET LOCAL row_security TO DEFAULT; SET LOCAL lock_timeout = 0")
+            .await?;
+        let tried = async {
+            steps(db, undo).await?;
+            run(db, "SET CONSTRAINTS ALL IMMEDIATE").await
+        };
+        match tried.await {
+            Ok(()) => return Ok(None),
+            Err(fault) => obstacle = obstacle.or(Some(fault)),
+        }
+        run(db, "ROLLBACK TO undo").await?;
+    }
+    Ok(obstacle)
+}
+
 #[async_trait]
 impl Database for Postgres {
     async fn query(&self, sql: String) -> Result<Rows, Fault> {
-        let _turn = self.queries.acquire().await.map_err(Fault::failed)?;
         let mut db = self.connect().await?;
         let reading = async {
             run(&mut db, self.begin("READ ONLY")).await?;
+            check_backslashes(&mut db, &sql).await?;
             query::read(&mut db, sql, self.settings.max_rows).await
         };
         let rows = timeout(self.whole_trial(), reading).await.map_err(late)?;
@@ -235,6 +293,15 @@ impl Open for Transaction {
     async fn roll_back(mut self: Box<Self>) {
         drop(timeout(CONNECT_WITHIN, run(&mut self.db, "ROLLBACK")).await);
         drop(self.db.close().await);
+    }
+
+    async fn end_preview(mut self: Box<Self>, undos: Vec<Script>) -> Result<Option<Fault>, Fault> {
+        // The database stops, and rolls back, when it finds the connection gone.
+        let Ok(obstacle) = timeout(TRY_UNDO_WITHIN, try_undos(&mut self.db, &undos)).await else {
+            return Ok(None);
+        };
+        self.roll_back().await;
+        obstacle
     }
 
     async fn commit(mut self: Box<Self>) -> Result<(), Outcome> {

@@ -14,7 +14,7 @@ use super::schema::{self, Found, Located};
 use super::value::literals;
 use crate::connector::Fault;
 use crate::connector::sql::tally::Tally;
-use crate::connector::sql::trial::{Script, Step, Table, Trial, quoted, too_many};
+use crate::connector::sql::trial::{Script, Step, Surroundings, Table, Trial, quoted, too_many};
 use crate::random;
 
 /// An entry's state.
@@ -31,6 +31,7 @@ pub(super) struct Captures {
     /// In lower case.
     seen: BTreeSet<String>,
     tables: Vec<(Table, Log)>,
+    around: Surroundings,
     uncounted: Vec<String>,
 }
 
@@ -62,6 +63,7 @@ impl Captures {
             // What these lose is counted as a whole.
             seen: script.outline.losses.iter().map(|(name, _)| name.bare.clone()).collect(),
             tables: Vec::new(),
+            around: Surroundings::default(),
             uncounted: Vec::new(),
         })
     }
@@ -76,7 +78,8 @@ impl Captures {
             return Ok(());
         }
         match schema::find(db, name)? {
-            Found::Other => return Ok(()),
+            Found::Nothing => return Ok(()),
+            Found::View(definition) => self.around.relations.push(definition),
             Found::Virtual => self.uncounted.push(name.to_ascii_lowercase()),
             Found::Table(located) => {
                 let log = self.start_log(db, &located)?;
@@ -103,7 +106,7 @@ impl Captures {
         let (own, target, log) =
             (&self.own, &table.sql, format!("{}_{}", self.own, self.tables.len()));
         let columns: Vec<_> =
-            table.definition.columns.iter().map(|(name, _)| quoted(name)).collect();
+            table.definition.columns.iter().map(|column| quoted(&column.name)).collect();
         let each = |names: &[String], with: &str, spell: &dyn Fn(usize, &String) -> String| {
             names.iter().enumerate().map(|(n, name)| spell(n, name)).collect::<Vec<_>>().join(with)
         };
@@ -160,7 +163,14 @@ impl Captures {
         Ok(Log { name: log, select, width: columns.len(), ids: ids.join(", ") })
     }
 
-    pub fn finish(self, trial: &mut Trial) -> (Vec<Table>, Vec<Log>) {
+    /// Stops counting rows against the limit, and returns what was followed.
+    pub fn finish(
+        self,
+        db: &mut Connection,
+        trial: &mut Trial,
+    ) -> Result<(Vec<(Table, Log)>, Surroundings), Fault> {
+        let flags = FunctionFlags::SQLITE_UTF8;
+        db.create_scalar_function(self.own.as_str(), 1, flags, |call| call.get::<u8>(0))?;
         // A virtual table writes tables of its own, which are named after it.
         let is_inner = |name: &String| {
             self.uncounted
@@ -168,7 +178,7 @@ impl Captures {
                 .any(|outer| name.strip_prefix(outer).is_some_and(|it| it.starts_with('_')))
         };
         trial.uncounted = self.uncounted.iter().filter(|name| !is_inner(name)).cloned().collect();
-        self.tables.into_iter().unzip()
+        Ok((self.tables, self.around))
     }
 }
 

@@ -7,11 +7,12 @@ mod value;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use countersign_core::resource::sql::TableName;
 use rusqlite::fallible_iterator::FallibleIterator;
+use rusqlite::ffi::SQLITE_CONSTRAINT_FOREIGNKEY;
 use rusqlite::limits::Limit;
 use rusqlite::{Batch, Connection, ErrorCode, OpenFlags};
 use sha2::{Digest, Sha256};
@@ -21,7 +22,7 @@ use self::capture::Captures;
 use super::SqlSettings;
 use super::query::Rows;
 use super::tally::Tally;
-use super::trial::{Database, Loss, Open, Script, Step, Trial};
+use super::trial::{Database, Loss, Open, Script, Step, TRY_UNDO_WITHIN, Trial};
 use crate::connector::{Fault, Outcome};
 
 const MAX_VALUE_BYTES: i32 = 16 << 20;
@@ -97,8 +98,7 @@ impl Sqlite {
         let mut captures = Captures::new(&mut db, script, self.settings.max_changes)?;
         for step in &script.steps {
             match step {
-                Step::Check(query, _) if db.prepare(query)?.exists([])? => {}
-                Step::Check(_, meaning) => return Err(meaning()),
+                Step::Check(query, meaning) => check(&db, query, *meaning)?,
                 Step::Run(sql) => {
                     let mut batch = Batch::new(&db, sql);
                     while let Some(mut statement) = captures.guard.around(|| batch.next())? {
@@ -114,8 +114,9 @@ impl Sqlite {
         if let Some(before) = before {
             trial.compare(&before, &schema::all(&db)?);
         }
-        let (tables, logs) = captures.finish(&mut trial);
-        let mut tally = Tally::new(tables, script, keeps_rows, self.settings.max_changes);
+        let (followed, around) = captures.finish(&mut db, &mut trial)?;
+        let (tables, logs): (Vec<_>, Vec<_>) = followed.into_iter().unzip();
+        let mut tally = Tally::new(tables, &around, script, keeps_rows, self.settings.max_changes);
         logs.iter().enumerate().try_for_each(|(place, log)| log.read(&db, place, &mut tally))?;
         Ok((Trial { rows: tally.finish()?, ..trial }, db))
     }
@@ -133,6 +134,57 @@ impl Sqlite {
         }
         let fingerprint = hex::encode(hasher.finalize());
         Ok(Some(Loss { table: found.table.name, how: how.to_owned(), rows: count, fingerprint }))
+    }
+}
+
+fn check(db: &Connection, query: &str, meaning: fn() -> Fault) -> Result<(), Fault> {
+    if db.prepare(query)?.exists([])? { Ok(()) } else { Err(meaning()) }
+}
+
+/// Runs an undo and takes it back. Succeeds if it works, or is too slow to tell.
+fn try_undo(db: &mut Connection, undo: &Script) -> Result<(), Fault> {
+    let deadline = Instant::now() + TRY_UNDO_WITHIN;
+    db.execute_batch("SAVEPOINT undo; PRAGMA defer_foreign_keys = ON")?;
+    db.progress_handler(10_000, Some(move || Instant::now() > deadline))?;
+    let tried = undo.steps.iter().try_for_each(|step| match step {
+        Step::Check(query, meaning) => check(db, query, *meaning),
+        Step::Run(sql) => Ok(db.execute_batch(sql)?),
+    });
+    db.progress_handler(0, None::<fn() -> bool>)?;
+    // An interruption, or a trigger's `RAISE(ROLLBACK)`, has ended the whole transaction.
+    if !db.is_autocommit() {
+        db.execute_batch("ROLLBACK TO undo")?;
+    }
+    if Instant::now() > deadline { Ok(()) } else { tried }
+}
+
+fn end_preview(mut db: Connection, undos: &[Script]) -> Result<Option<Fault>, Fault> {
+    // From here on SQLite turns any commit into a rollback.
+    db.commit_hook(Some(|| true))?;
+    let mut obstacle = None;
+    for undo in undos {
+        match try_undo(&mut db, undo) {
+            Ok(()) => {
+                obstacle = None;
+                break;
+            }
+            Err(fault) => obstacle = obstacle.or(Some(fault)),
+        }
+        if db.is_autocommit() {
+            break;
+        }
+    }
+    // Only a commit checks deferred foreign keys. It does so before it waits for any lock.
+    db.busy_timeout(Duration::ZERO)?;
+    match db.execute_batch("COMMIT") {
+        Err(error)
+            if error
+                .sqlite_error()
+                .is_some_and(|code| code.extended_code == SQLITE_CONSTRAINT_FOREIGNKEY) =>
+        {
+            Err(error.into())
+        }
+        _ => Ok(obstacle),
     }
 }
 
@@ -164,6 +216,10 @@ impl Open for Connection {
 
     async fn roll_back(self: Box<Self>) {
         drop(spawn_blocking(move || drop(self)).await);
+    }
+
+    async fn end_preview(self: Box<Self>, undos: Vec<Script>) -> Result<Option<Fault>, Fault> {
+        spawn_blocking(move || end_preview(*self, &undos)).await.map_err(Fault::failed)?
     }
 
     async fn commit(mut self: Box<Self>) -> Result<(), Outcome> {
