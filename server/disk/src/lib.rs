@@ -1,6 +1,7 @@
 //! Looks at the files that a call names. Hooks do it on the agent's disk, and connectors on the gate's.
 
 pub mod diff;
+mod git_settings;
 mod look;
 pub mod patch;
 mod pin;

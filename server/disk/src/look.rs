@@ -9,7 +9,7 @@ use countersign_core::resource::{Findings, Found, Globs, Inside, Sought, Survey}
 use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 
-use crate::{on_disk, resolve};
+use crate::{git_settings, on_disk, resolve};
 
 const MAX_NAMES: usize = 50_000;
 const MAX_NAME_BYTES: usize = 4 << 20;
@@ -69,11 +69,14 @@ impl Eye {
             if sought.inside != Inside::Nothing && place.is_dir() {
                 self.list(&place, &names, &sought.inside, &mut found);
             }
-            let home = self
-                .home
-                .iter()
-                .flat_map(|home| names.iter().filter_map(move |name| name.strip_prefix(home).ok()));
-            found.at_home.extend(home.map(|below| text(&Path::new("~").join(below))));
+            if !sought.git_settings.is_empty() {
+                let files = git_settings::files_with_credentials(&place, &sought.git_settings);
+                for file in files.iter().map(|file| resolve(file)) {
+                    found.credentials.push(text(&self.name(&file)));
+                    found.credentials.extend(self.named_from_home(&file));
+                }
+            }
+            found.at_home.extend(names.iter().flat_map(|name| self.named_from_home(name)));
             let own = on_disk(path);
             found
                 .also
@@ -82,6 +85,12 @@ impl Eye {
         let needs_listing = sought.is_glob || sought.inside != Inside::Nothing;
         found.is_partial |= needs_listing && self.budget.is_spent();
         found
+    }
+
+    /// Returns `path` as it is named from `~`, if it is in the home folder.
+    fn named_from_home(&self, path: &Path) -> impl Iterator<Item = String> {
+        let below = self.home.iter().filter_map(move |home| path.strip_prefix(home).ok());
+        below.map(|below| text(&Path::new("~").join(below)))
     }
 
     /// A real path, as it is named from the root.
@@ -99,6 +108,9 @@ impl Eye {
             }
             let below = path.strip_prefix(folder).unwrap_or(&path);
             found.inside.extend(names.iter().map(|name| text(&name.join(below))));
+            if git_settings::holds_credential(&path) {
+                found.credentials.push(text(&self.name(&resolve(&path))));
+            }
             found.links.extend(is_link.then(|| text(&self.name(&resolve(&path)))));
         }
     }

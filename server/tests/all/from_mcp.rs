@@ -17,6 +17,7 @@ fn draft(name: &str, saved: impl AsRef<[u8]>) -> (tempfile::TempDir, String, Str
         tool("archive_list", json!({})),
         tool("get.env", json!({})),
         tool("write_file", json!({ "path": {}, "content": {} })),
+        tool("git_add", json!({ "repo_path": {}, "files": { "items": { "type": "string" } } })),
     ];
     fs::create_dir_all(folder.path().join("work")).unwrap();
     fs::write(folder.path().join("work/tools.json"), json!(tools).to_string()).unwrap();
@@ -46,7 +47,7 @@ fn each_clients_form_gives_the_same_connector() {
     for (name, saved) in forms {
         let (folder, config, said) = draft(name, saved);
         assert!(
-            said.contains("`my-files` has 5 tools") && !config.contains("k-123456789"),
+            said.contains("`my-files` has 6 tools") && !config.contains("k-123456789"),
             "{said}{config}"
         );
         let secret = folder.path().join("secrets/my-files-env-API_KEY");
@@ -74,6 +75,24 @@ fn each_clients_form_gives_the_same_connector() {
             Program::at(folder.path()).feed("check", calls.map(line).join("\n").as_bytes()).ok();
         assert_eq!(checked.stderr, "");
     }
+}
+
+#[test]
+fn the_files_of_git_add_are_judged_from_its_repository() {
+    let server = json!({ "git": { "command": "python3", "args": ["upstream.py", "./work"] } });
+    let (folder, ..) = draft("a.json", json!({ "mcpServers": server }).to_string());
+    let line = |(repository, file, status): (&str, &str, &str)| {
+        let args = json!({ "path": ".", "repo_path": repository, "files": ["a.txt", file] });
+        json!({ "role": "agent", "tool": "git_git_add", "args": args, "expect": { "status": status } })
+            .to_string()
+    };
+    let calls = [
+        (".", "b.txt", "needs_approval"),
+        (".", ".env", "denied"),
+        ("app", ".dev.vars", "denied"),
+        (".git", "config", "denied"),
+    ];
+    Program::at(folder.path()).feed("check", calls.map(line).join("\n").as_bytes()).ok();
 }
 
 #[test]

@@ -164,7 +164,8 @@ async fn forms_set_scopes_and_keep_comments() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_scope_policy_opens_a_change_and_grants_nothing() {
-    let gate = TestGate::start(Db::Sqlite).await;
+    let editor = "[roles.editor]\ntools = ['repo_write']\nwrite = ['path:**']\n";
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, editor].concat()).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let approver = gate.colleague(&admin, "approver", Approver, &[]).await;
     let write = async |path: &str, content: &str| {
@@ -179,4 +180,6 @@ async fn the_scope_policy_opens_a_change_and_grants_nothing() {
     admin.approve_from_page(change.id()).await.ok();
     write("guarded/a", "3").await.is("succeeded");
     write("guarded/b", "3").await.is("needs_approval");
+    gate.agent("other", "editor").await.write("guarded/a", "4").await.is("needs_approval");
+    assert_eq!(gate.read("guarded/a"), "3");
 }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use sqlx::Row;
 
-use crate::harness::{Agent, Db, MINUTE, POLICY, TestGate, default_tenant};
+use crate::harness::{Agent, Db, MINUTE, POLICY, Reply, TestGate, default_tenant};
 
 on_both_databases!(
     errors_never_allow,
@@ -21,6 +21,7 @@ on_both_databases!(
     a_role_comes_from_a_credential,
     a_tenant_sees_nothing_of_another,
     a_refused_call_changes_nothing,
+    a_riskier_action_never_needs_fewer_people,
 );
 
 async fn errors_never_allow(db: Db) {
@@ -339,4 +340,50 @@ async fn a_refused_call_changes_nothing(db: Db) {
     assert_eq!(gate.log().await, before);
     assert_eq!(fs::read_dir(gate.path("")).unwrap().count(), 1);
     assert!(gate.read("keys/a") == "secret" && !gate.path("../outside").exists());
+}
+
+async fn a_riskier_action_never_needs_fewer_people(db: Db) {
+    let policy = "tools.shell = { class = 'read', resources = { command = 'command' } }\n\
+        roles.coder = { tools = ['*'], write = ['path:**'], run = ['*'] }\n\
+        [[routes]]\nname = 'configuration'\ntouches = ['path:config/**']\n\
+        control = 'approve'\napprovers = ['group:ops']\nquorum = 2\n";
+    for tests in ["classes = ['reversible_write']", "tools = ['repo_write']\nwhen = 'count > 0'"] {
+        let gate = TestGate::with_policy(db, &[policy, tests].concat()).await;
+        let (agent, outsider) = gate.coder_and_admin().await;
+        let first = gate.colleague(&outsider, "first", PersonRole::Approver, &["ops"]).await;
+        let second = gate.colleague(&outsider, "second", PersonRole::Approver, &["ops"]).await;
+        let takes_two = async |action: Reply, args: Option<Value>| {
+            let commit = json!({ "envelope_hash": action["envelope_hash"], "args": args });
+            outsider.approve(&action).await.says(403, "2 approvals from group ops");
+            first.approve(&action).await.ok();
+            agent
+                .act(&action, "commit", commit.clone())
+                .await
+                .refused("needs_approval", "not_approved");
+            second.approve(&action).await.ok();
+            agent.act(&action, "commit", commit).await.ok()
+        };
+        gate.write("config/a", "old\n");
+
+        let write = takes_two(agent.write("config/a", "new\n").await, None).await;
+        assert_eq!(gate.read("config/a"), "new\n");
+        takes_two(agent.undo(&write).await, None).await;
+        assert_eq!(gate.read("config/a"), "old\n");
+        let edit = json!({ "path": "config/a", "old": "old", "new": "edited" });
+        takes_two(agent.propose("repo_edit", edit).await, None).await;
+        let rename = json!({ "source": "config/a", "destination": "config/b" });
+        takes_two(agent.propose("repo_move", rename).await, None).await;
+        assert_eq!(gate.read("config/b"), "edited\n");
+        takes_two(agent.propose("repo_delete", json!({ "path": "config" })).await, None).await;
+        assert!(!gate.path("config").exists());
+        for command in ["echo > config/c", "rm config/d", "python3 rewrite.py"] {
+            let args = json!({ "command": command });
+            takes_two(agent.propose("shell", args.clone()).await, Some(args)).await.is("released");
+        }
+
+        gate.write("notes", "old\n");
+        let elsewhere = agent.propose("repo_delete", json!({ "path": "notes" })).await;
+        outsider.approve(&elsewhere).await.ok();
+        agent.commit(&elsewhere).await.is("succeeded");
+    }
 }

@@ -37,11 +37,9 @@ pub fn allowing(
             }
             (Rule::Route(name), _) => {
                 for (item, _) in routes.iter().filter(|(_, own)| own == name) {
-                    draft.extend(
-                        ("routes", item.trim_start_matches("routes:")),
-                        "except",
-                        resource,
-                    )?;
+                    let route = ("routes", item.trim_start_matches("routes:"));
+                    let exemption = [("role", role), ("tool", tool), ("touches", resource)];
+                    draft.push_table(route, "exempt", &exemption)?;
                 }
             }
             (Rule::Other, _) => {

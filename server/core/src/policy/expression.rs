@@ -9,6 +9,7 @@ use cel::{Context, Env, ExecutionError, Program};
 use serde_json::Value;
 
 use crate::mistake::{Mistake, excerpt};
+use crate::resource::Location;
 
 const SUM: &str = "sum";
 const COMMON_FUNCTIONS: [&str; 6] = ["contains", "endsWith", "matches", "size", "startsWith", SUM];
@@ -64,10 +65,22 @@ impl Expression {
 
 impl Variables {
     pub fn new(args: &Value) -> Self {
+        Self::empty().with("args", Some(args))
+    }
+
+    /// Returns the variables that say who calls, and nothing about the call.
+    pub fn of_caller(role: &str, agent: &str, root: &Location) -> Self {
+        Self::empty()
+            .with("role", Some(&role.into()))
+            .with("agent", Some(&agent.into()))
+            .with("root", Some(&root.as_str().into()))
+    }
+
+    fn empty() -> Self {
         let mut context = Context::with_env(Arc::clone(&STANDARD));
         // It could fail only if the standard library had the name, and would then have its own.
         let _ = context.add_function(SUM, sum);
-        Self(context).with("args", Some(args))
+        Self(context)
     }
 
     /// A variable with no value fails the expressions that use it.

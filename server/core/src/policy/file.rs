@@ -113,6 +113,8 @@ pub(super) struct RouteFile {
     pub classes: Option<Vec<Class>>,
     pub touches: Option<Vec<Text>>,
     pub except: Option<Vec<Text>>,
+    #[serde(default)]
+    pub exempt: Vec<ExemptionFile>,
     pub swept: Option<bool>,
     pub when: Option<Text>,
     pub approvers: Option<Vec<Text>>,
@@ -130,6 +132,14 @@ pub(super) struct RouteFile {
     pub reviewer: Option<Text>,
     #[serde(default)]
     pub overrule: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ExemptionFile {
+    pub role: Text,
+    pub tool: Option<Text>,
+    pub touches: Text,
 }
 
 /// From the most lenient to the strictest.

@@ -14,7 +14,7 @@ use super::validator::Known;
 use super::{Platform, Policy, Tool, lint, offering, validator};
 use crate::envelope::Executor;
 use crate::mistake::{self, Mistake};
-use crate::resource::{Catalogue, Glob, Globs, Pattern, Stance};
+use crate::resource::{Catalogue, Glob, Globs, Location, Pattern, Stance};
 
 impl Policy {
     pub fn load(source: &str, platform: &Platform) -> Result<Self, Mistake> {
@@ -26,6 +26,8 @@ impl Policy {
             validators: Known { invariants: &invariants, configured: platform.validators.as_ref() },
             globs: Globs::default(),
             known: HashMap::new(),
+            platform,
+            tools: &tools,
             tool_names: tools.keys().map(String::as_str).collect(),
             role_names: file.roles.keys().map(|name| name.get_ref().as_str()).collect(),
             warnings: Vec::new(),
@@ -129,6 +131,8 @@ fn tools(file: &PolicyFile, platform: &Platform) -> Result<HashMap<String, Tool>
 /// What roles and routes need while they are compiled.
 pub(super) struct Loader<'a> {
     pub validators: Known<'a>,
+    platform: &'a Platform,
+    tools: &'a HashMap<String, Tool>,
     globs: Globs,
     /// Roles repeat most of their patterns. Sharing those keeps them in the processor's cache.
     known: HashMap<(String, Stance), Pattern>,
@@ -175,6 +179,15 @@ impl Loader<'_> {
 
     pub fn tools_matching(&self, glob: &Glob) -> impl Iterator<Item = &str> {
         matching(&self.tool_names, glob)
+    }
+
+    pub fn tools_named_by(&self, glob: &Glob) -> impl Iterator<Item = &Tool> {
+        self.tools_matching(glob).filter_map(|name| self.tools.get(name))
+    }
+
+    /// The folders in which connectors work.
+    pub fn connector_roots(&self) -> impl Iterator<Item = &Location> {
+        self.platform.connectors.values().filter_map(|offer| offer.root.as_ref())
     }
 
     /// The roles that `texts` name, in order and each once.

@@ -49,7 +49,7 @@ impl Policy {
         let (role, own) = (role.1, tool.class.unwrap_or(Class::IrreversibleWrite));
         let routes: Vec<_> = self.routes_of(role).filter(|it| it.names_tool(name)).collect();
         let is_sure = |route: &Route| {
-            route.touches.is_none() && route.when.is_none() && route.except.is_empty()
+            route.touches.is_none() && route.when.is_none() && route.exceptions.is_empty()
         };
         let mut controls = Vec::new();
         let rises =
@@ -77,7 +77,14 @@ impl Policy {
             let liftable =
                 default == Control::Approve && tool.class.is_some() && class < Class::Credential;
             let maybe = named().map(|it| it.control).filter(|it| *it >= default || liftable);
-            controls.extend(maybe.chain([default]).map(|control| control.max(floor)));
+            let may_extend = |route: &Route| {
+                !(route.names_tool(name) && route.names_class(class))
+                    && route.protections.iter().any(|own| own.may_extend_to(route, tool, class))
+            };
+            let extended = (default < Control::Deny && self.routes_of(role).any(may_extend))
+                .then_some(Control::Approve);
+            controls
+                .extend(maybe.chain(extended).chain([default]).map(|control| control.max(floor)));
         }
         controls.sort_unstable();
         controls.dedup();

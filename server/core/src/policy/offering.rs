@@ -45,12 +45,12 @@ pub fn default_scopes(class: Class) -> &'static [Scope] {
 }
 
 impl Policy {
-    /// Routes take the place of what the class says. Roles can only cut that down.
+    /// Routes take the place of what the class says. `limits`, such as a role's, can only cut that down.
     pub(super) fn offer(
         &self,
         class: Class,
         routes: &[&Offering],
-        roles: &[&Offering],
+        limits: &[&Offering],
     ) -> (Vec<Scope>, Duration) {
         let own = self.classes.get(&class);
         let mut lists: Vec<&[Scope]> =
@@ -58,12 +58,12 @@ impl Policy {
         if lists.is_empty() {
             lists.push(own.and_then(|it| it.scopes.as_deref()).unwrap_or(default_scopes(class)));
         }
-        lists.extend(roles.iter().filter_map(|it| it.scopes.as_deref()));
+        lists.extend(limits.iter().filter_map(|it| it.scopes.as_deref()));
         let is_offered =
             |scope: &Scope| *scope == Scope::Once || lists.iter().all(|list| list.contains(scope));
         let lasts =
             routes.iter().filter_map(|it| it.grant_for).min().or(own.and_then(|it| it.grant_for));
-        let lasts = roles
+        let lasts = limits
             .iter()
             .filter_map(|it| it.grant_for)
             .fold(lasts.unwrap_or(Ask::GRANT_FOR), Duration::min);

@@ -97,7 +97,7 @@ impl Reading<'_> {
 
     /// Takes in what was found at those paths.
     pub fn take_in(&mut self, findings: &Findings) {
-        resource::take_in(&mut self.parts, findings);
+        resource::take_in(&mut self.parts, &self.place, findings);
     }
 
     /// Adds what a connector found that the call reaches besides, such as a cascade's tables.
@@ -127,10 +127,8 @@ impl Reading<'_> {
     }
 
     pub(super) fn variables(&self, call: &Call<'_>, role: &str, root: &Location) -> Variables {
-        Variables::new(call.args)
-            .with("role", Some(&role.into()))
-            .with("agent", Some(&call.agent.into()))
-            .with("root", Some(&root.as_str().into()))
+        Variables::of_caller(role, call.agent, root)
+            .with("args", Some(call.args))
             .with("count", self.count.map(Value::from).as_ref())
             .with("facts", self.facts.as_ref())
     }

@@ -1,18 +1,63 @@
+use std::slice::from_ref;
 use std::time::Duration;
 
 use countersign_types::Class;
 use toml::Spanned;
 
 use super::expression::Expression;
-use super::file::{Control, RouteFile, Text};
+use super::file::{Control, ExemptionFile, RouteFile, Text};
 use super::load::Loader;
 use super::offering::Offering;
+use super::protection::Protection;
 use super::{Call, Demand, EXPECTED};
 use crate::mistake::Mistake;
 use crate::quota::{Approver, Quota};
 use crate::resource::{Access, Glob, Hit, Location, Part, Pattern, Stance, Touch};
 
 const LONGEST_WINDOW: Duration = Duration::from_secs(31 * 24 * 60 * 60);
+
+/// The role and tool of a call, and the folder where that role's relative patterns start.
+#[derive(Clone, Copy)]
+pub(super) struct Requester<'a> {
+    pub role: &'a str,
+    pub tool: &'a str,
+    pub root: &'a Location,
+}
+
+/// Resources that a route does not ask about. An `except` holds for every role and tool.
+#[derive(Debug)]
+pub(super) struct Exception {
+    roles: Option<Vec<String>>,
+    tools: Option<Vec<Glob>>,
+    patterns: Vec<Pattern>,
+}
+
+impl Exception {
+    fn all_of(file: &RouteFile, loader: &mut Loader<'_>) -> Result<Vec<Self>, Mistake> {
+        let mut exceptions = Vec::new();
+        if let Some(except) = file.except.as_ref().filter(|except| !except.is_empty()) {
+            let patterns = loader.patterns(except, Stance::Allow)?;
+            exceptions.push(Self { roles: None, tools: None, patterns });
+        }
+        for ExemptionFile { role, tool, touches } in &file.exempt {
+            let tools = tool.as_ref().map(|tool| loader.tool_globs(from_ref(tool), Stance::Allow));
+            exceptions.push(Self {
+                roles: Some(loader.roles(from_ref(role))?),
+                tools: tools.transpose()?,
+                patterns: loader.patterns(from_ref(touches), Stance::Allow)?,
+            });
+        }
+        Ok(exceptions)
+    }
+
+    fn is_for(&self, requester: Requester<'_>) -> bool {
+        self.roles.as_ref().is_none_or(|roles| roles.iter().any(|role| role == requester.role))
+            && self
+                .tools
+                .as_ref()
+                .is_none_or(|tools| tools.iter().any(|tool| tool.matches(requester.tool)))
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Route {
@@ -25,7 +70,9 @@ pub(super) struct Route {
     counts_swept: bool,
     pub when: Option<Expression>,
     /// What a route that asks leaves alone.
-    pub except: Vec<Pattern>,
+    pub exceptions: Vec<Exception>,
+    /// What it protects from other tools and from riskier classes too.
+    pub protections: Vec<Protection>,
     pub offering: Offering,
     pub answer_within: Option<Duration>,
     pub commit_within: Option<Duration>,
@@ -48,6 +95,7 @@ impl Route {
         if route.control == Control::Approve && !route.demands.is_empty() {
             route.narrow = Some(Box::new(Self::with_control(written, Control::Allow, loader)?));
         }
+        route.protections = Protection::of(&route, loader);
         Ok(route)
     }
 
@@ -93,8 +141,14 @@ impl Route {
                 "`validators` is for a route that allows or asks, and `overrule` goes with it",
             ));
         }
-        if file.except.is_some() && file.control != Control::Approve {
-            return Err(wrong("cannot have `except`").help("it is for a route that asks"));
+        for (key, is_set) in
+            [("except", file.except.is_some()), ("exempt", !file.exempt.is_empty())]
+        {
+            if is_set && file.control != Control::Approve {
+                return Err(
+                    wrong(&format!("cannot have `{key}`")).help("it is for a route that asks")
+                );
+            }
         }
         let quorum = file.quorum.as_ref().map_or(1, |quorum| *quorum.get_ref());
         if quorum == 0 {
@@ -121,7 +175,8 @@ impl Route {
             touches: file.touches.as_ref().map(|list| loader.patterns(list, stance)).transpose()?,
             counts_swept: file.swept.unwrap_or(true),
             when: file.when.as_ref().map(condition).transpose()?,
-            except: loader.patterns(file.except.as_deref().unwrap_or_default(), Stance::Allow)?,
+            exceptions: Exception::all_of(file, loader)?,
+            protections: Vec::new(),
             offering: Offering::new(&file.scopes, &file.grant_for)?,
             answer_within: file.answer_within.as_ref().map(window).transpose()?,
             commit_within: file.commit_within.as_ref().map(window).transpose()?,
@@ -166,27 +221,47 @@ impl Route {
             && self.names_tool(tool)
     }
 
-    pub fn covers(&self, part: &Part, root: &Location) -> bool {
-        self.narrow.as_ref().is_some_and(|narrow| narrow.applies_to(part, root, Hit::Yes))
+    pub fn covers(&self, part: &Part, requester: Requester<'_>) -> bool {
+        self.narrow.as_ref().is_some_and(|narrow| narrow.applies_to(part, requester, Hit::Yes))
+    }
+
+    fn excepted_patterns(&self, requester: Requester<'_>) -> impl Iterator<Item = &Pattern> {
+        let own = self.exceptions.iter().filter(move |exception| exception.is_for(requester));
+        own.flat_map(|exception| &exception.patterns)
+    }
+
+    pub fn excepts(&self, touch: &Touch, requester: Requester<'_>) -> bool {
+        self.excepted_patterns(requester).any(|pattern| pattern.covers(touch, requester.root))
+    }
+
+    /// Whether the route's exceptions cover the whole of `part`.
+    pub fn leaves_alone(&self, part: &Part, requester: Requester<'_>) -> bool {
+        match &part.command {
+            Some(command) => {
+                self.excepted_patterns(requester).any(|pattern| pattern.covers_command(command))
+            }
+            None => {
+                !part.touches.is_empty()
+                    && part.touches.iter().all(|touch| self.excepts(touch, requester))
+            }
+        }
+    }
+
+    /// Whether `touches` is tested against `touch`, which `swept = false` may rule out.
+    pub fn counts(&self, touch: &Touch, part: &Part) -> bool {
+        self.counts_swept
+            || !touch.is_swept
+            || (touch.access == Access::Write && part.class < Class::IrreversibleWrite)
     }
 
     /// A route that allows must cover all of a part; one that restricts need only meet it, by `least`.
-    pub fn applies_to(&self, part: &Part, root: &Location, least: Hit) -> bool {
-        let is_excepted = |touch: &Touch| self.except.iter().any(|it| it.covers(touch, root));
-        let is_left_alone = match &part.command {
-            Some(command) => self.except.iter().any(|it| it.covers_command(command)),
-            None => !part.touches.is_empty() && part.touches.iter().all(is_excepted),
-        };
+    pub fn applies_to(&self, part: &Part, requester: Requester<'_>, least: Hit) -> bool {
+        let (root, is_left_alone) = (requester.root, self.leaves_alone(part, requester));
         let Some(patterns) = self.touches.as_ref().filter(|_| !is_left_alone) else {
             return !is_left_alone && self.names_class(part.class);
         };
         let mut touches =
             part.touches.iter().filter(|touch| touch.access > Access::Mention).peekable();
-        let counts = |it: &Touch| {
-            self.counts_swept
-                || !it.is_swept
-                || (it.access == Access::Write && part.class < Class::IrreversibleWrite)
-        };
         let touched = match (self.control, &part.command) {
             (Control::Allow, Some(command))
                 if patterns.iter().any(|p| p.covers_command(command)) =>
@@ -205,10 +280,11 @@ impl Route {
             }
             (_, command) => patterns.iter().any(|pattern| {
                 command.as_ref().is_some_and(|command| pattern.hits_command(command))
-                    || part
-                        .touches
-                        .iter()
-                        .any(|it| counts(it) && pattern.hits(it, root) >= least && !is_excepted(it))
+                    || part.touches.iter().any(|touch| {
+                        self.counts(touch, part)
+                            && pattern.hits(touch, root) >= least
+                            && !self.excepts(touch, requester)
+                    })
             }),
         };
         touched && self.names_class(part.class)

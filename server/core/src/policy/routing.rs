@@ -8,21 +8,28 @@ use countersign_types::{Class, Reason, Scope};
 
 use super::authorize::Question;
 use super::file::Control;
+use super::protection::Extension;
 use super::reading::distinct;
-use super::route::Route;
+use super::route::{Requester, Route};
 use super::{Ask, Call, Demand, Denial, Policy, Reading, Verdict};
 use crate::grant::Rule;
-use crate::quota::Quota;
-use crate::resource::{Hit, Kind, Location, Part, Touch};
+use crate::resource::{Hit, Kind, Part, Touch};
 
 /// A route whose every test holds, and the parts that it is about.
 struct Match<'a> {
     route: &'a Route,
-    role: &'a str,
-    root: &'a Location,
+    requester: Requester<'a>,
     control: Control,
     /// One flag for each part of the call.
     applies: Vec<bool>,
+}
+
+/// The routes that have a say in how a person is asked.
+struct AskingRoutes<'a> {
+    matched: Vec<&'a Route>,
+    /// These were written for other calls, so they only add approvers and cut the terms down.
+    extended: Vec<&'a Route>,
+    demands: Vec<Demand>,
 }
 
 impl Policy {
@@ -34,7 +41,12 @@ impl Policy {
         let (matches, failure) = self.matches(call, reading);
         let with = |control| matches.iter().filter(move |found| found.control == control);
         if let Some(found) = with(Control::Deny).next() {
-            return Verdict::Denied(found.denial(reading));
+            return Verdict::Denied(denial(found.route, found.parts(reading).collect(), reading));
+        }
+        let extended = self.extended_routes(call, reading);
+        if let Some(found) = extended.iter().find(|found| found.strongest() == Extension::Deny) {
+            let parts = found.parts(reading, Extension::Deny).collect();
+            return Verdict::Denied(denial(found.route, parts, reading));
         }
         let overspent = reading.overspent.and_then(|index| self.budgets.get(index));
         if let Some(budget) = overspent.filter(|budget| budget.is_hard) {
@@ -50,12 +62,11 @@ impl Policy {
         let is_lifted = |part: &Part| {
             let lifts = |it: &Match<'_>| {
                 it.route.lifts_credential(call.tool, reading.tool.and_then(|tool| tool.class))
-                    && it.route.covers(part, it.root)
+                    && it.route.covers(part, it.requester)
             };
-            reading
-                .roles
-                .iter()
-                .all(|(role, _)| with(Control::Approve).any(|it| it.role == *role && lifts(it)))
+            reading.roles.iter().all(|(role, _)| {
+                with(Control::Approve).any(|found| found.requester.role == *role && lifts(found))
+            })
         };
         if !reading.parts.iter().filter(|part| part.class == Class::Credential).all(is_lifted) {
             return Verdict::Denied(Denial::of_credential());
@@ -69,23 +80,24 @@ impl Policy {
             || reading.insists.is_some()
             || reading.class() == Class::Credential;
         let is_reviewed = |it: &Match<'_>| {
-            it.route.has_reviewer() && it.parts(reading).all(|part| it.route.covers(part, it.root))
+            it.route.has_reviewer()
+                && it.parts(reading).all(|part| it.route.covers(part, it.requester))
         };
         let mut needs_person =
             is_insisted || !questions.is_empty() || !with(Control::Approve).all(is_reviewed);
         questions.splice(..0, insisting.flat_map(whole));
         for found in with(Control::Approve) {
-            let why = format!("route `{}`", found.route.name);
-            let rule = || Rule::Route(found.route.name.clone());
-            questions.extend(
-                found
-                    .parts(reading)
-                    .map(|part| Question { rule: rule(), ..Question::on(part, why.clone()) }),
-            );
+            questions.extend(found.parts(reading).map(|part| question(found.route, part)));
+        }
+        for found in &extended {
+            needs_person |= found.strongest() == Extension::Ask || !found.route.has_reviewer();
+            let parts = found.parts(reading, Extension::Ask);
+            questions.extend(parts.map(|part| question(found.route, part)));
         }
         for (index, part) in reading.parts.iter().enumerate() {
             let meets = |role: &str, control| {
-                with(control).any(|m| m.role == role && m.applies.get(index) == Some(&true))
+                with(control)
+                    .any(|m| m.requester.role == role && m.applies.get(index) == Some(&true))
             };
             let mut unlifted =
                 reading.roles.iter().filter(|(role, _)| !meets(role, Control::Allow)).peekable();
@@ -100,7 +112,12 @@ impl Policy {
             named.filter(|it| !(it.is_reviewer && needs_person)).cloned().collect();
         Demand::merge(&mut demands);
         if !questions.is_empty() {
-            return ask(self, call, reading, (&matches, demands), &questions, is_insisted);
+            let routes = AskingRoutes {
+                matched: matches.iter().map(|found| found.route).collect(),
+                extended: extended.iter().map(|found| found.route).collect(),
+                demands,
+            };
+            return ask(self, call, reading, routes, &questions, is_insisted);
         }
         let why = match with(Control::Allow).next() {
             Some(found) => format!("route `{}`", found.route.name),
@@ -112,16 +129,20 @@ impl Policy {
     /// The matching routes by name, and the failure of a condition, if there was one.
     fn matches<'a>(
         &'a self,
-        call: &Call<'_>,
+        call: &Call<'a>,
         reading: &'a Reading<'_>,
     ) -> (Vec<Match<'a>>, Option<String>) {
         let (mut matches, mut failures) = (Vec::new(), Vec::new());
         for (name, role) in &reading.roles {
             let root = reading.root_of(role);
+            let requester = Requester { role: name, tool: call.tool, root };
             let variables = LazyCell::new(|| reading.variables(call, name, root));
             for route in self.routes_of(role).filter(|route| route.names_tool(call.tool)) {
-                let applies: Vec<_> =
-                    reading.parts.iter().map(|p| route.applies_to(p, root, Hit::Maybe)).collect();
+                let applies: Vec<_> = reading
+                    .parts
+                    .iter()
+                    .map(|p| route.applies_to(p, requester, Hit::Maybe))
+                    .collect();
                 if !applies.contains(&true) {
                     continue;
                 }
@@ -129,13 +150,13 @@ impl Policy {
                 let denies = |(part, applies): (&Part, &bool)| {
                     *applies
                         && (!role.asks_when_unsure(part, Kind::Command)
-                            || route.applies_to(part, root, Hit::Yes))
+                            || route.applies_to(part, requester, Hit::Yes))
                 };
                 let is_unsure = route.control == Control::Deny
                     && !reading.parts.iter().zip(&applies).any(denies);
                 let control = if is_unsure { Control::Approve } else { route.control };
                 match route.when.as_ref().map_or(Ok(true), |when| when.holds(&variables)) {
-                    Ok(true) => matches.push(Match { route, role: name, root, control, applies }),
+                    Ok(true) => matches.push(Match { route, requester, control, applies }),
                     Ok(false) => {}
                     Err(cause) => failures
                         .push(format!("the condition of route `{}` failed: {cause}", route.name)),
@@ -156,46 +177,40 @@ impl Match<'_> {
             .filter(|(_, applies)| **applies)
             .map(|(part, _)| part)
     }
+}
 
-    fn denial(&self, reading: &Reading<'_>) -> Denial {
-        let first = self.route.touches.iter().flatten().next();
-        let reason = first.map_or(Reason::ForbiddenClass, |pattern| pattern.kind.forbidden());
-        let root = &reading.place.root;
-        let is_hit = |touch: &&Touch| {
-            self.route.touches.iter().flatten().any(|it| it.hits(touch, root) > Hit::No)
-        };
-        let hit = self.parts(reading).flat_map(|part| &part.touches).find(is_hit);
-        let resource = hit
-            .map(|touch| touch.name(root))
-            .or_else(|| self.parts(reading).find_map(|part| part.names(root).next()));
-        Denial::new(reason, format!("route `{}`", self.route.name)).about(resource)
-    }
+fn question<'a>(route: &Route, part: &'a Part) -> Question<'a> {
+    let why = format!("route `{}`", route.name);
+    Question { rule: Rule::Route(route.name.clone()), ..Question::on(part, why) }
+}
+
+fn denial(route: &Route, parts: Vec<&Part>, reading: &Reading<'_>) -> Denial {
+    let patterns = || route.touches.iter().flatten();
+    let reason = patterns().next().map_or(Reason::ForbiddenClass, |first| first.kind.forbidden());
+    let root = &reading.place.root;
+    let is_hit = |touch: &&Touch| patterns().any(|pattern| pattern.hits(touch, root) > Hit::No);
+    let hit = parts.iter().flat_map(|part| &part.touches).find(is_hit);
+    let resource = hit
+        .map(|touch| touch.name(root))
+        .or_else(|| parts.iter().find_map(|part| part.names(root).next()));
+    Denial::new(reason, format!("route `{}`", route.name)).about(resource)
 }
 
 fn ask(
     policy: &Policy,
     call: &Call<'_>,
     reading: &Reading<'_>,
-    (matches, demands): (&[Match<'_>], Vec<Demand>),
+    AskingRoutes { matched, extended, demands }: AskingRoutes<'_>,
     questions: &[Question<'_>],
     is_once: bool,
 ) -> Verdict {
-    let routes = || matches.iter().map(|found| found.route);
     let mut quotas = Vec::new();
-    for route in routes() {
+    for route in matched.iter().chain(&extended) {
         let Some(quota) = route.quota(call) else {
             let why = format!("route `{}` needs the agent's owner, and it has none", route.name);
             return Verdict::Blocked { reason: Reason::PolicyError, why };
         };
         quotas.push(quota);
-    }
-    // Whoever meets another quota meets this one, so it is worth naming only when it is alone.
-    let anyone = Quota::one_of(Vec::new());
-    quotas.retain(|quota| *quota != anyone);
-    quotas.sort_unstable();
-    quotas.dedup();
-    if quotas.is_empty() {
-        quotas.push(anyone);
     }
 
     let asks = distinct(
@@ -205,24 +220,37 @@ fn ask(
     let is_repeatable = |q: &Question<'_>| q.part.command.as_ref().is_none_or(|c| c.is_repeatable);
     let is_once = is_once || !questions.iter().all(is_repeatable);
     let needs = questions.iter().filter(|_| !is_once).flat_map(|it| it.needs(&reading.place.root));
-    let (of_routes, of_roles) =
-        (routes().map(|it| &it.offering), reading.roles.iter().map(|(_, it)| &it.offering));
-    let (mut scopes, grant_for) =
-        policy.offer(reading.class(), &Vec::from_iter(of_routes), &Vec::from_iter(of_roles));
+    let of_routes = Vec::from_iter(matched.iter().map(|route| &route.offering));
+    let of_roles = reading.roles.iter().map(|(_, role)| &role.offering);
+    let limits = Vec::from_iter(of_roles.chain(extended.iter().map(|route| &route.offering)));
+    let (mut scopes, grant_for) = policy.offer(reading.class(), &of_routes, &limits);
     scopes.retain(|scope| {
         *scope == Scope::Once || !(is_once || (*scope == Scope::Resource && asks.is_empty()))
     });
-    Verdict::Ask(Box::new(Ask {
+    let routes = (matched.as_slice(), extended.as_slice());
+    let mut ask = Ask {
         why: questions.first().map(|question| question.why.clone()).unwrap_or_default(),
         scopes,
         needs: needs.collect(),
         grant_for,
-        escalate_after: routes().filter_map(|r| r.escalate_after).min(),
-        confirm_above: routes().filter_map(|r| r.confirm_above).min().unwrap_or(Ask::CONFIRM_ABOVE),
+        escalate_after: matched.iter().filter_map(|route| route.escalate_after).min(),
+        confirm_above: lowest(routes, |route| route.confirm_above, Ask::CONFIRM_ABOVE),
         asks,
         demands,
-        quotas,
-        answer_within: routes().filter_map(|r| r.answer_within).min().unwrap_or(Ask::ANSWER_WITHIN),
-        commit_within: routes().filter_map(|r| r.commit_within).min().unwrap_or(Ask::COMMIT_WITHIN),
-    }))
+        quotas: Vec::new(),
+        answer_within: lowest(routes, |route| route.answer_within, Ask::ANSWER_WITHIN),
+        commit_within: lowest(routes, |route| route.commit_within, Ask::COMMIT_WITHIN),
+    };
+    ask.require(quotas);
+    Verdict::Ask(Box::new(ask))
+}
+
+/// Returns the lowest limit of the matched routes, or else `usual`. An extended route can only lower that.
+fn lowest<T: Ord>(
+    (matched, extended): (&[&Route], &[&Route]),
+    limit: impl Fn(&Route) -> Option<T>,
+    usual: T,
+) -> T {
+    let own = matched.iter().filter_map(|route| limit(route)).min().unwrap_or(usual);
+    extended.iter().filter_map(|route| limit(route)).fold(own, T::min)
 }

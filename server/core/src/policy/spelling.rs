@@ -6,7 +6,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::mistake::{self, Mistake};
 
-const TABLES: [&str; 9] = [
+const TABLES: [&str; 10] = [
     "tools.*",
     "tools.*.lookup",
     "tools.*.preview",
@@ -15,6 +15,7 @@ const TABLES: [&str; 9] = [
     "roles.*.accepts.*",
     "validators.*",
     "routes.*",
+    "routes.*.exempt.*",
     "budgets.*",
 ];
 const WORDS: [&str; 8] = [

@@ -15,6 +15,9 @@ use crate::resource::{Binding, Kind, Location};
 use crate::secret::{overlap, pointer};
 use crate::{hash, json};
 
+/// The member of an MCP result's structured content that holds what the gate has to tell the model.
+pub const NOTE_KEY: &str = "countersign";
+
 #[derive(Debug)]
 pub struct Tool {
     /// A tool with no class gets nothing unasked.
@@ -134,8 +137,38 @@ impl Tool {
         listing.insert("name".to_owned(), name.into());
         listing.insert("inputSchema".to_owned(), schema.into());
         listing.insert("annotations".to_owned(), hints.into());
+        if let Some(output) = listing.remove("outputSchema").and_then(with_room_for_note) {
+            listing.insert("outputSchema".to_owned(), output);
+        }
         listing.into()
     }
+}
+
+/// Returns an output schema that also accepts the gate's note, since clients hold results to it.
+/// `None` if the schema is one that a further property could break.
+fn with_room_for_note(schema: Value) -> Option<Value> {
+    const CONFLICTING: [&str; 12] = [
+        "$ref",
+        "$dynamicRef",
+        "allOf",
+        "anyOf",
+        "oneOf",
+        "not",
+        "if",
+        "const",
+        "enum",
+        "maxProperties",
+        "patternProperties",
+        "propertyNames",
+    ];
+    let Value::Object(mut schema) = schema else { return None };
+    if schema.get("type")? != "object" || CONFLICTING.iter().any(|key| schema.contains_key(*key)) {
+        return None;
+    }
+    let note =
+        json!({ "type": "string", "description": "A note from Countersign about this call." });
+    let properties = schema.entry("properties").or_insert(json!({})).as_object_mut()?;
+    properties.insert(NOTE_KEY.to_owned(), note).is_none().then(|| schema.into())
 }
 
 fn secret(

@@ -57,6 +57,19 @@ impl Ask {
     pub const COMMIT_WITHIN: Duration = Duration::from_secs(10 * 60);
     pub const GRANT_FOR: Duration = Duration::from_secs(8 * 60 * 60);
     pub const CONFIRM_ABOVE: u64 = 5000;
+
+    /// Adds to the people who must sign.
+    pub fn require(&mut self, quotas: impl IntoIterator<Item = Quota>) {
+        self.quotas.extend(quotas);
+        // Whoever meets another quota meets this one, so it is worth naming only when it is alone.
+        let anyone = Quota::one_of(Vec::new());
+        self.quotas.retain(|quota| *quota != anyone);
+        self.quotas.sort_unstable();
+        self.quotas.dedup();
+        if self.quotas.is_empty() {
+            self.quotas.push(anyone);
+        }
+    }
 }
 
 impl Verdict {

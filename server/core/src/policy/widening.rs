@@ -10,6 +10,7 @@ use toml::{Table, Value};
 use super::offering::default_scopes;
 use super::{Ask, EXPECTED, Platform};
 use crate::mistake::excerpt;
+use crate::resource::Globs;
 
 static NOTHING: LazyLock<Value> = LazyLock::new(|| Table::new().into());
 
@@ -41,7 +42,7 @@ pub fn widenings(before: &str, after: &str, platform: &Platform) -> Vec<String> 
         );
     }
     for (name, pair) in whole.members("tools") {
-        note(format!("Tool `{name}`"), tool(pair, platform.class_of(name), &after));
+        note(format!("Tool `{name}`"), tool(name, pair, platform.class_of(name), &after));
     }
     for (name, pair) in whole.members("commands").filter(|(_, it)| it.before != it.after) {
         let now = pair.after.as_str().map_or("is read in another way".to_owned(), |class| {
@@ -223,7 +224,7 @@ fn role(pair: Pair<'_>) -> Vec<String> {
     found
 }
 
-fn tool(pair: Pair<'_>, built_in: Option<Class>, policy: &Value) -> Vec<String> {
+fn tool(name: &str, pair: Pair<'_>, built_in: Option<Class>, policy: &Value) -> Vec<String> {
     let (routes, mut found) = (items(policy, "routes"), Vec::new());
     match pair.sides(|it| word(it, "class").parse().ok().or(built_in)) {
         [None, Some(class)] => return vec![format!("gets the class `{class}`")],
@@ -287,6 +288,12 @@ fn tool(pair: Pair<'_>, built_in: Option<Class>, policy: &Value) -> Vec<String> 
                     word(it, "name")
                 )
             }));
+            let loosened =
+                routes.iter().filter(|route| extends_less_after_rise(route, name, after));
+            found.extend(loosened.map(|route| {
+                let route = word(route, "name");
+                format!("rises to `{after}`, so route `{route}` may extend to fewer calls")
+            }));
         }
         _ => {}
     }
@@ -301,6 +308,53 @@ fn tool(pair: Pair<'_>, built_in: Option<Class>, policy: &Value) -> Vec<String> 
     );
     found.extend(pair.lost("secret").map(|lost| format!("no longer masks {lost}")));
     found
+}
+
+/// Whether `route` may extend to fewer calls once the class of `tool` has risen to `class`.
+fn extends_less_after_rise(route: &Value, tool: &str, class: Class) -> bool {
+    let has = |key: &str| route.get(key).is_some();
+    if word(route, "control") == "allow" || (word(route, "control") == "deny" && !has("touches")) {
+        return false;
+    }
+    // Other tools are held to the route from the class of the tools that it names.
+    let names_tool = list(route, "tools")
+        .iter()
+        .flatten()
+        .any(|glob| Globs::default().compile(glob).ok().is_none_or(|glob| glob.matches(tool)));
+    let classes = list(route, "classes").unwrap_or_default();
+    let is_lower = |word: &String| word.parse::<Class>().is_ok_and(|own| own < class);
+    let is_left = !has("touches") && class > Class::IrreversibleWrite;
+    names_tool || (classes.iter().any(is_lower) && (is_left || has("when")))
+}
+
+/// The entries of a route's `exempt`, in words.
+fn exemptions(route: &Value) -> BTreeSet<String> {
+    let describe = |entry: &Value| {
+        let [role, touches] = ["role", "touches"].map(|key| word(entry, key));
+        let tool = entry.get("tool").and_then(Value::as_str);
+        let tool = tool.map_or("any tool".to_owned(), |tool| format!("`{tool}`"));
+        format!("`{touches}`, for role `{role}` with {tool}")
+    };
+    items(route, "exempt").into_iter().map(describe).collect()
+}
+
+/// Says how a route that restricts, before and after, may extend to fewer other ways to change its resources.
+fn extends_less(pair: Pair<'_>) -> Option<&'static str> {
+    let [before, after] = pair.sides(|route| word(route, "control"));
+    if [before, after].iter().any(|control| !["approve", "deny"].contains(control)) {
+        return None;
+    }
+    let had = |key: &str| pair.before.get(key).is_some();
+    let has = |key: &str| pair.after.get(key).is_some();
+    let is_limited = has("tools") || has("classes") || has("when");
+    let names_more = ["tools", "classes"].iter().any(|key| pair.differs(key));
+    if is_limited && !has("touches") && (had("touches") || (before, after) == ("approve", "deny")) {
+        Some("may no longer extend to other tools and classes")
+    } else if has("when") && names_more {
+        Some("tests its `when` on calls that it may have extended to regardless")
+    } else {
+        None
+    }
 }
 
 /// Of a route, or of what a role accepts.
@@ -338,7 +392,9 @@ fn route(pair: Pair<'_>, policy: &Value) -> Vec<String> {
             || (pair.differs("when") && after.get("when").is_some())
             || pair.differs("swept")
     };
+    let [was_exempt, is_exempt] = pair.sides(exemptions);
     let takes_in = is_new
+        || !was_exempt.is_subset(&is_exempt)
         || lets_go(Pair { before: pair.after, after: pair.before })
         || pair.lost("except").is_some();
     let lets_go = lets_go(pair);
@@ -365,6 +421,9 @@ fn route(pair: Pair<'_>, policy: &Value) -> Vec<String> {
             .filter(|_| !is_new)
             .map(|more| format!("no longer asks about {more}")),
     );
+    let newly_exempt = is_exempt.difference(&was_exempt).filter(|_| !is_new);
+    found.extend(newly_exempt.map(|entry| format!("no longer asks about {entry}")));
+    found.extend(extends_less(pair).map(str::to_owned));
     // A route that denies asks, on its own terms, about a glob that only may reach what it has.
     if after == "deny" && pair.after.get("touches").is_none() {
         return found;

@@ -34,6 +34,8 @@ enum Holds {
     Path,
     /// A path that stands for itself alone, even if it is a folder.
     File,
+    /// A folder that the call's other relative paths start from.
+    Folder,
     /// A path that is searched as ripgrep does it.
     Search,
     /// A glob that picks files out of a search.
@@ -45,9 +47,10 @@ enum Holds {
     Command,
 }
 
-const HOLDS: [(&str, Holds); 9] = [
+const HOLDS: [(&str, Holds); 10] = [
     ("path", Holds::Path),
     ("file", Holds::File),
+    ("folder", Holds::Folder),
     ("search", Holds::Search),
     ("filter", Holds::Filter),
     ("patch", Holds::Patch),
@@ -87,9 +90,12 @@ impl Binding {
     /// Whether a call can touch resources of `kind` through this argument.
     pub fn yields(&self, kind: Kind) -> bool {
         match self.holds {
-            Holds::Path | Holds::File | Holds::Search | Holds::Filter | Holds::Patch => {
-                kind == Kind::Path
-            }
+            Holds::Path
+            | Holds::File
+            | Holds::Folder
+            | Holds::Search
+            | Holds::Filter
+            | Holds::Patch => kind == Kind::Path,
             Holds::Url => kind == Kind::Url,
             Holds::Name => kind == Kind::Name,
             Holds::Sql => kind == Kind::Table,
@@ -160,6 +166,25 @@ impl Binding {
     }
 }
 
+/// Returns where a call's relative paths start, if one of its arguments says.
+fn start_of_paths(
+    bindings: &[Binding],
+    args: &Value,
+    place: &Place,
+) -> Result<Option<Place>, Invalid> {
+    let mut start = None;
+    for binding in bindings.iter().filter(|binding| binding.holds == Holds::Folder) {
+        let mut values = Vec::new();
+        binding.collect(Some(args), &binding.keys, &mut values)?;
+        for folder in values.into_iter().filter_map(Value::as_str) {
+            if start.replace(Place { cwd: place.cwd.join(folder)?, ..place.clone() }).is_some() {
+                return Err(binding.invalid("names a second folder for the paths to start from"));
+            }
+        }
+    }
+    Ok(start)
+}
+
 /// The parts of a call to a tool of `class`.
 pub fn read(
     bindings: &[Binding],
@@ -170,7 +195,9 @@ pub fn read(
 ) -> Result<Vec<Part>, Invalid> {
     let access = if class == Class::Read { Access::Read } else { Access::Write };
     let (mut parts, mut counted, mut touched) = (Vec::new(), 0, 0);
+    let start = start_of_paths(bindings, args, place)?;
     for binding in bindings {
+        let place = start.as_ref().filter(|_| binding.holds != Holds::Folder).unwrap_or(place);
         let mut values = Vec::new();
         binding.collect(Some(args), &binding.keys, &mut values)?;
         for value in values {
@@ -182,14 +209,16 @@ pub fn read(
                     &number
                 }
                 // A tool with no path works where it stands.
-                (Value::Null, Holds::Path | Holds::File | Holds::Search) => ".",
+                (Value::Null, Holds::Path | Holds::File | Holds::Folder | Holds::Search) => ".",
                 (Value::Null, _) => continue,
                 _ => return Err(binding.invalid("must be a string")),
             };
             let one = |touches| vec![Part::of(class, touches)];
             parts.extend(match binding.holds {
                 Holds::Path => one(place.cwd.touches(text, access, Reach::IfFolder)?),
-                Holds::File => one(place.cwd.touches(text, access, Reach::Itself)?),
+                Holds::File | Holds::Folder => {
+                    one(place.cwd.touches(text, access, Reach::Itself)?)
+                }
                 Holds::Search => one(place.cwd.touches(text, access, Reach::Search)?),
                 Holds::Patch => patch::read(text, class, place)?,
                 Holds::Filter => one(place.cwd.filtered(text)?),

@@ -1,6 +1,7 @@
 //! What a call touches, read from its arguments.
 
 mod arguments;
+mod git_settings;
 mod glob;
 mod patch;
 mod path;
@@ -13,6 +14,7 @@ mod url;
 use countersign_types::{Class, Digest, Reason};
 
 pub use self::arguments::{Binding, Invalid, read};
+pub use self::git_settings::GitSettings;
 pub use self::glob::{Glob, Globs};
 pub use self::patch::{FilePatch, Verb, parse_patch};
 pub use self::path::{Location, MAX_PATH_BYTES, Place};

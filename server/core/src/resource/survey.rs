@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Command, Kind, Location, Part, Place, Reach, Touch};
+use super::git_settings;
+use super::{Access, Command, GitSettings, Kind, Location, Part, Place, Reach, Touch};
 
 /// The ways to look at each path of a call.
 pub type Survey = BTreeMap<String, Sought>;
@@ -27,6 +28,9 @@ pub struct Sought {
     pub climbs: BTreeSet<String>,
     /// Paths or globs whose files are written into its folder, if that is one.
     pub copies: BTreeSet<String>,
+    /// The settings that git prints when the call runs it in this folder.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub git_settings: BTreeSet<GitSettings>,
 }
 
 /// How much of a folder the call reaches.
@@ -59,6 +63,9 @@ pub struct Found {
     /// Any of these paths as it is named from `~`, if it is in the home folder.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub at_home: Vec<String>,
+    /// The files of git's settings from which the call would print or copy a credential.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<String>,
     /// There was too much to list.
     pub is_partial: bool,
 }
@@ -66,6 +73,11 @@ pub struct Found {
 pub fn survey(parts: &[Part], place: &Place) -> Survey {
     let mut survey = Survey::new();
     for part in parts {
+        for settings in git_settings::printed_by(part) {
+            for folder in git_settings::folders(part, place) {
+                survey.entry(folder.to_owned()).or_default().git_settings.insert(settings.clone());
+            }
+        }
         // A tool's filter is an argument of its own; a command's is among its words.
         let beside = if part.command.is_some() { std::slice::from_ref(part) } else { parts };
         for touch in part.touches.iter().filter(|touch| touch.kind == Kind::Path) {
@@ -86,9 +98,7 @@ pub fn survey(parts: &[Part], place: &Place) -> Survey {
                 (Some(command), Access::Read, _) => {
                     searched_by(command, filters(beside, &place.root))
                 }
-                (None, Access::Read, Reach::Search) => {
-                    Inside::Unignored(filters(beside, &place.cwd))
-                }
+                (None, _, Reach::Search) => Inside::Unignored(filters(beside, &place.cwd)),
                 _ => Inside::Everything,
             };
             let is_first = sought.inside == Inside::Nothing || sought.inside == inside;
@@ -99,7 +109,7 @@ pub fn survey(parts: &[Part], place: &Place) -> Survey {
 }
 
 /// Adds to each part what was found at its paths.
-pub fn take_in(parts: &mut [Part], findings: &Findings) {
+pub fn take_in(parts: &mut [Part], place: &Place, findings: &Findings) {
     for part in parts {
         let (mut added, mut is_partial) = (Vec::new(), false);
         for touch in part.touches.iter().filter(|touch| touch.kind == Kind::Path) {
@@ -131,12 +141,33 @@ pub fn take_in(parts: &mut [Part], findings: &Findings) {
                 }
             }
         }
+        added.extend(credentials_read(part, place, findings));
         part.touches.append(&mut added);
         if is_partial {
             let kind = if part.command.is_some() { Kind::Command } else { Kind::Path };
             part.doubt(kind, || "it reaches too many files to look at them all".to_owned());
         }
     }
+}
+
+/// Returns a read of each file from which `part` would print or copy a credential. The file then counts
+/// as if the call had named it, and not as one that a search only passes over.
+fn credentials_read(part: &Part, place: &Place, findings: &Findings) -> Vec<Touch> {
+    let is_searched = |touch: &&Touch| touch.access == Access::Read && reaches_inside(touch);
+    let mut folders =
+        Vec::from_iter(part.touches.iter().filter(is_searched).map(|touch| touch.text.as_str()));
+    if !git_settings::printed_by(part).is_empty() {
+        folders.extend(git_settings::folders(part, place));
+    }
+    let found = folders.into_iter().filter_map(|folder| findings.get(folder));
+    let files =
+        found.flat_map(|found| &found.credentials).filter_map(|file| Location::absolute(file));
+    let touch = |file: Location| {
+        // A name from `~` is a second spelling, which only what restricts need know.
+        let access = if file.anchor() == "~" { Access::Mention } else { Access::Read };
+        Touch::new(Kind::Path, file.as_str().to_owned(), access)
+    };
+    files.map(touch).collect()
 }
 
 fn reaches_inside(touch: &Touch) -> bool {

@@ -31,6 +31,22 @@ fn each_way_to_widen_is_named() {
         (asks("when = 'args.ticket != 0'"), asks("quorum = 1"), "no longer blocks"),
         (asks("validators = ['v']"), asks("quorum = 1"), "no longer has the validator `v`"),
         (asks("validators = ['v']"), asks("validators = ['v'], overrule = true"), "overrule"),
+        (
+            asks("quorum = 1"),
+            asks("exempt = [{ role = 'r', tool = 'pay', touches = 'path:a' }]"),
+            "no longer asks about `path:a`, for role `r` with `pay`",
+        ),
+        (
+            asks("tools = ['pay'], touches = ['name:a']"),
+            asks("tools = ['pay']"),
+            "no longer extend",
+        ),
+        (asks("tools = ['pay']"), route("control = 'deny', tools = ['pay']"), "no longer extend"),
+        (
+            asks("classes = ['reversible_write'], when = 'count > 9'"),
+            asks("classes = ['reversible_write', 'irreversible_write'], when = 'count > 9'"),
+            "tests its `when`",
+        ),
         (asks("quorum = 1"), asks("reviewer = 'v'"), "the machine `v`"),
         (String::new(), asks("tools = ['key'], validators = ['v']"), "`credential` be approved"),
         (
@@ -52,6 +68,8 @@ fn each_way_to_widen_is_named() {
         [START, &route("control = 'allow', classes = ['irreversible_write'], validators = ['v']")]
             .concat();
     said(&checked, &checked.replacen("irreversible_write", "external", 1), "`a`");
+    let named = [START, &asks("tools = ['pay']")].concat();
+    said(&named, &named.replace("irreversible_write", "external"), "may extend to fewer calls");
     said(START, &START.replace("resources", "secret = ['amount'], resources"), "hides `amount`");
     said(START, &START.replace("'true'", "'1 == 1'"), "another `require`");
 }

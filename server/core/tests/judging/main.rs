@@ -7,6 +7,7 @@ mod fuzz;
 mod loading;
 mod model;
 mod real_bash;
+mod riskier;
 mod tables;
 
 use countersign_core::policy::{Call, Platform, Policy, Verdict};

@@ -26,6 +26,8 @@ struct Route {
     name: u32,
     control: &'static str,
     tool: Option<Class>,
+    /// Set only where `tool` is not.
+    class: Option<Class>,
     touches: Option<String>,
     over: Option<i64>,
     quorum: u8,
@@ -63,15 +65,16 @@ fn role() -> impl Strategy<Value = Role> {
 fn route() -> impl Strategy<Value = Route> {
     let control = select(&["allow", "allow", "approve", "approve", "deny"][..]);
     let tests = (
-        prop::option::of(select(CLASSES)),
+        (prop::option::of(select(CLASSES)), prop::option::of(select(&CLASSES[..4]))),
         prop::option::of(pattern()),
         prop::option::weighted(0.3, 0..3_i64),
     );
     (any::<u32>(), control, tests, 1..3_u8).prop_map(
-        |(name, control, (tool, touches, over), quorum)| Route {
+        |(name, control, ((tool, class), touches, over), quorum)| Route {
             name,
             control,
             tool,
+            class: class.filter(|_| tool.is_none()),
             touches,
             over,
             quorum,
@@ -103,10 +106,11 @@ fn source(role: &Role, routes: &[Route]) -> String {
         "[roles.r]\ntools = {}\nread = {read}\nwrite = {write}\nnever = {never}\notherwise = '{otherwise}'\nread_only = {read_only}\n",
         json!(tools)
     );
-    for Route { name, control, tool, touches, over, quorum } in routes {
+    for Route { name, control, tool, class, touches, over, quorum } in routes {
         source +=
             &format!("[[routes]]\nname = '{name}'\ncontrol = '{control}'\nquorum = {quorum}\n");
         source.extend(tool.map(|tool| format!("tools = ['{tool}']\n")));
+        source.extend(class.map(|class| format!("classes = ['{class}']\n")));
         source.extend(touches.as_ref().map(|touches| format!("touches = ['path:{touches}']\n")));
         source.extend(over.map(|over| format!("when = 'args.amount > {over}'\n")));
     }
@@ -173,7 +177,7 @@ fn simple_verdict(role: &Role, routes: &[Route], call: &Call) -> &'static str {
     }
     let is_about = |route: &Route, path: &String| {
         let meets = if route.control == "allow" { allows } else { restricts };
-        route.tool.is_none_or(|tool| tool == call.tool)
+        route.tool.or(route.class).is_none_or(|class| class == call.tool)
             && route.touches.as_ref().is_none_or(|pattern| meets(pattern, path))
     };
     let holds = |route: &Route| {
@@ -183,7 +187,24 @@ fn simple_verdict(role: &Role, routes: &[Route], call: &Call) -> &'static str {
         routes.iter().any(|r| r.control == control && is_about(r, path) && holds(r) == Some(true))
     };
     let paths = || call.paths.iter();
-    if paths().any(|path| says("deny", path)) {
+    // A route also holds for a riskier way to change what it protects.
+    let extends = |route: &&Route| {
+        let Some(own) = route.tool.or(route.class).filter(|own| *own < call.tool) else {
+            return false;
+        };
+        match (&route.touches, route.control) {
+            (_, "allow") | (None, "deny") => false,
+            (Some(pattern), _) => paths().any(|path| restricts(pattern, path)),
+            (None, _) => own > Class::Read,
+        }
+    };
+    let extended = || routes.iter().filter(extends);
+    let denies_changes = |route: &Route| {
+        route.control == "deny"
+            && route.over.is_none()
+            && route.tool.or(route.class) > Some(Class::Read)
+    };
+    if paths().any(|path| says("deny", path)) || extended().any(denies_changes) {
         "denied"
     } else if routes
         .iter()
@@ -191,6 +212,7 @@ fn simple_verdict(role: &Role, routes: &[Route], call: &Call) -> &'static str {
     {
         "blocked"
     } else if !is_listed
+        || extended().next().is_some()
         || paths().any(|path| says("approve", path))
         || (call.tool >= Class::IrreversibleWrite && !paths().all(|path| says("allow", path)))
     {
@@ -245,7 +267,7 @@ proptest! {
             (3, _) => changed.never = other.never,
             (4, _) => (changed.asks, changed.read_only) = (other.asks, other.read_only),
             (5, Some(route)) => route.control = extra.control,
-            (6, Some(route)) => route.tool = extra.tool,
+            (6, Some(route)) => (route.tool, route.class) = (extra.tool, extra.class),
             (7, Some(route)) => route.touches = extra.touches,
             (8, Some(route)) => route.over = extra.over,
             (9, Some(route)) => route.quorum = extra.quorum,
@@ -260,6 +282,23 @@ proptest! {
         for (before, after) in verdicts(&role, &routes, &calls).iter().zip(verdicts(&changed, &rerouted, &calls)) {
             let is_wider = leniency(&after) > leniency(before) || signers(&after).is_some_and(|now| Some(now) < signers(before));
             prop_assert!(!is_wider || !said.is_empty(), "{:?} became {:?}", before, after);
+        }
+    }
+
+    /// Routes that allow and conditions are left out, since with those a policy can say otherwise.
+    #[test]
+    fn a_riskier_call_never_needs_fewer_people(role in role(), mut routes in routes(), calls in calls()) {
+        routes.retain(|route| route.control == "approve" && route.over.is_none());
+        let ladder = [Class::ReversibleWrite, Class::IrreversibleWrite, Class::External];
+        let role = Role { tools: ladder.to_vec(), ..role };
+        let people = |verdict: &Verdict| match verdict {
+            Verdict::Allowed { .. } => 0,
+            Verdict::Ask(ask) => ask.quotas.iter().map(|quota| quota.quorum).max().unwrap(),
+            _ => usize::MAX,
+        };
+        let rungs = |call: &Call| ladder.map(|tool| Call { tool, ..call.clone() });
+        for rising in verdicts(&role, &routes, &Vec::from_iter(calls.iter().flat_map(rungs))).chunks(3) {
+            prop_assert!(rising.iter().map(people).is_sorted(), "{:?}", rising);
         }
     }
 

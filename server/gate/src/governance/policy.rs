@@ -189,8 +189,9 @@ impl Gate {
     pub(crate) async fn propose_allowing(&self, action: &Action, signer: &str) -> Result<ActionId> {
         let by = format!("{signer}, on action {}", action.id());
         let why = format!(
-            "{signer} chose the scope `policy` for “{}”. An `except` frees every role and tool of its route, and an entry of `run` allows any more words",
-            views::title(action)
+            "{signer} chose the scope `policy` for “{}”. It frees only the role {}. A command that it lists is allowed with any more words",
+            views::title(action),
+            action.envelope().role
         );
         let (tenant, source) = (&action.envelope().tenant, self.policy_allowing(action).await?);
         self.propose_compared(

@@ -153,7 +153,13 @@ impl Gate {
             failure = Box::pin(self.measure(&mut order, context.undoes, &mut examined)).await.err();
             reading = order.reading;
         }
-        let verdict = failure.unwrap_or_else(|| policy.decide(call, &reading));
+        let mut verdict = failure.unwrap_or_else(|| policy.decide(call, &reading));
+        // The original may have reached more than its arguments name, through a link or in a folder.
+        if let (Verdict::Ask(ask), Some(original)) = (&mut verdict, context.undoes)
+            && original.envelope().policy_version == authority.policy_version
+        {
+            ask.require(original.proposal.quotas.iter().cloned());
+        }
         if matches!(verdict, Verdict::Allowed { .. } | Verdict::Ask(_)) {
             let connector =
                 call.tool.split_once('_').filter(|_| examined.plan.is_some()).map_or("", |it| it.0);

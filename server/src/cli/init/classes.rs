@@ -24,8 +24,8 @@ const SECRET: &str =
     "credential credentials env key keys password passwords secret secrets token tokens";
 /// These reach all that is in a folder.
 const DEEP: &str = "archive copy delete grep move remove rename";
-const PATHS: &str =
-    "destination dir directory file file_path filename filepath path paths repo_path source";
+const PATHS: &str = "destination destination_path dir dir_path directory file file_path file_paths filename filenames \
+    filepath files folder new_path old_path path paths repo_path source source_path target_path";
 
 pub fn policy(connectors: &[(&Draft, Definitions)]) -> String {
     let mut tools = String::new();
@@ -80,19 +80,27 @@ fn tool(name: &str, definition: &Value, is_local: bool) -> String {
     let mut resources = Vec::new();
     let required = definition.pointer("/inputSchema/required").and_then(Value::as_array);
     let arguments = definition.pointer("/inputSchema/properties").and_then(Value::as_object);
-    for argument in arguments.into_iter().flat_map(|arguments| arguments.keys()) {
+    let arguments = Vec::from_iter(arguments.into_iter().flatten());
+    let is_path = |(name, schema): &(&String, &Value)| {
+        let holds_objects = ["/type", "/items/type"]
+            .iter()
+            .any(|key| schema.pointer(key) == Some(&"object".into()));
+        is_local && !holds_objects && PATHS.split(' ').any(|known| known == *name)
+    };
+    // Git takes the other paths from the repository's folder.
+    let is_in_repository =
+        takes("repo_path") && arguments.iter().filter(|argument| is_path(argument)).count() > 1;
+    for entry @ (argument, _) in &arguments {
         let kind = match argument.as_str() {
             "url" => "url",
             "sql" => "sql",
             "query" if text("/description").contains("SQL") => "sql",
-            name if is_local && PATHS.split(' ').any(|it| it == name) => {
-                if has(DEEP) {
-                    "path"
-                } else {
-                    "file"
-                }
-            }
-            _ => continue,
+            _ if !is_path(entry) => continue,
+            "repo_path" if is_in_repository => "folder",
+            _ if has(DEEP) => "path",
+            // Git takes a folder for all that is in it and is not ignored.
+            _ if is_in_repository => "search",
+            _ => "file",
         };
         let optional = if required.is_some_and(|it| it.contains(&argument.as_str().into())) {
             ""

@@ -203,6 +203,31 @@ impl Draft {
         self.set(item, key, Some(wanted.into()))
     }
 
+    /// Adds a table of `members` to a list of tables, unless the list has it.
+    pub fn push_table(
+        &mut self,
+        (section, name): (&str, &str),
+        key: &str,
+        members: &[(&str, &str)],
+    ) -> Result<(), String> {
+        let list = self.ensure(section, name)?.entry(key).or_insert(Array::new().into());
+        let is_same = |table: &Item| {
+            members.iter().all(|(key, value)| table.get(key).and_then(Item::as_str) == Some(value))
+        };
+        if (0..).map_while(|index| list.get(index)).any(is_same) {
+            return Ok(());
+        }
+        match list {
+            Item::ArrayOfTables(tables) => tables.push(members.iter().copied().collect()),
+            Item::Value(Value::Array(tables)) => {
+                let table: InlineTable = members.iter().copied().collect();
+                rewrite(tables, |_, _| true, vec![table.into()]);
+            }
+            _ => return Err(format!("`{key}` is not a list")),
+        }
+        Ok(())
+    }
+
     /// Above the item's heading or, where it has none, at the end of the file.
     fn keep(&mut self, (section, name): (&str, &str), lost: &str) {
         let after = |text: Option<&RawString>| {
