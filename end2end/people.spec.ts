@@ -122,6 +122,23 @@ test("an agent is added, rotated and revoked by keyboard", async ({ page, gate }
   expect((await gate.write("c", "1")).status).toBe(401);
 });
 
+test("a revoked person's agent is frozen until an admin gives it an owner", async ({
+  page,
+  gate,
+}) => {
+  await gate.enrol(page, "first", "admin");
+  await gate.colleague(page, "leaver", "approver");
+  gate.token = gate.run("agents", "add", "theirs", "--role", "coder", "--owner", "leaver");
+  gate.run("people", "revoke", "leaver");
+  expect((await gate.write("a", "1")).reason).toBe("frozen");
+
+  await page.goto(`${gate.url}/agents`);
+  await checkInPassing(page, "ownerless");
+  await byKeyboard(button(page, "Set owner of theirs"));
+  await expect(page.getByRole("main")).toContainText("theirs role coder, owned by first");
+  expect((await gate.write("a", "1")).status).toBe("succeeded");
+});
+
 for (const [name, algorithm] of [
   ["ES256", -7],
   ["RS256", -257],

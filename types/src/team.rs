@@ -66,6 +66,10 @@ pub enum Directive {
     RevokeAgent {
         agent: AgentId,
     },
+    SetOwner {
+        agent: AgentId,
+        owner: String,
+    },
     Thaw(Target),
 }
 
@@ -153,6 +157,8 @@ pub struct Enlisted {
     pub name: String,
     pub role: String,
     pub owner: Option<String>,
+    /// Its owner has been revoked, so it is frozen.
+    pub needs_owner: bool,
 }
 
 #[derive(Clone, Debug)]

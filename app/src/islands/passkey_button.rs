@@ -83,6 +83,7 @@ fn fill(directive: &mut Directive, fields: &FormData) {
             (*name, *role, *owner) =
                 (field("name"), field("role"), Some(field("owner")).filter(|it| !it.is_empty()));
         }
+        Directive::SetOwner { owner, .. } => *owner = field("owner"),
         _ => {}
     }
 }

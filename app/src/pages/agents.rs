@@ -1,5 +1,5 @@
 use countersign_types::PersonRole;
-use countersign_types::team::{Directive, Enlisted, Fleet};
+use countersign_types::team::{Directive, Enlisted, Fleet, Target};
 use countersign_types::view::Person;
 use leptos::prelude::*;
 
@@ -35,7 +35,7 @@ pub fn page(viewer: &Person, fleet: &Fleet) -> AnyView {
             <h1>"Agents"</h1>
             <p class="note">{note}</p>
             {add}
-            <ul>{fleet.agents.iter().map(|it| agent(viewer, it)).collect_view()}</ul>
+            <ul>{fleet.agents.iter().map(|enlisted| agent(viewer, enlisted, &fleet.owners)).collect_view()}</ul>
             {freezes(viewer, fleet)}
         </main>
     }
@@ -43,8 +43,14 @@ pub fn page(viewer: &Person, fleet: &Fleet) -> AnyView {
 }
 
 fn freezes(viewer: &Person, fleet: &Fleet) -> AnyView {
+    let needs_owner = |target: &Target| {
+        fleet
+            .agents
+            .iter()
+            .any(|agent| agent.needs_owner && *target == Target::Agent(agent.name.clone()))
+    };
     let frozen = fleet.frozen.iter().map(|target| {
-        let thaw = viewer.is_admin().then(|| signing(Directive::Thaw(target.clone()), "Thaw", &target.to_string()));
+        let thaw = (viewer.is_admin() && !needs_owner(target)).then(|| signing(Directive::Thaw(target.clone()), "Thaw", &target.to_string()));
         view! { <li class="line-up"><span><span class="status denied">"Frozen: "</span> {text(&target.to_string())}</span> {thaw}</li> }
     });
     let form = (viewer.role != PersonRole::Auditor).then(|| {
@@ -63,8 +69,28 @@ fn freezes(viewer: &Person, fleet: &Fleet) -> AnyView {
     .into_any()
 }
 
-fn agent(viewer: &Person, Enlisted { id, name, role, owner }: &Enlisted) -> AnyView {
-    let owner = owner.as_ref().map(|owner| format!(", owned by {owner}")).unwrap_or_default();
+fn agent(viewer: &Person, enlisted: &Enlisted, people: &[String]) -> AnyView {
+    let Enlisted { id, name, role, owner, needs_owner } = enlisted;
+    let owner = match owner {
+        Some(owner) if *needs_owner => {
+            format!(", frozen until it has a new owner, because {owner} was revoked")
+        }
+        Some(owner) => format!(", owned by {owner}"),
+        None => String::new(),
+    };
+    let reassign = viewer.is_admin().then(|| {
+        let people = people.iter().map(|person| (person.as_str(), person.as_str()));
+        let directive = Directive::SetOwner { agent: *id, owner: String::new() };
+        view! {
+            <details open=*needs_owner>
+                <summary>"Change owner"</summary>
+                <form class="fields" aria-label=format!("The owner of {name}")>
+                    {select("New owner", "owner", people, &viewer.name)}
+                    {signing(directive, "Set owner", &format!("of {name}"))}
+                </form>
+            </details>
+        }
+    });
     let manage = viewer.is_admin().then(|| {
         [
             signing(
@@ -79,6 +105,7 @@ fn agent(viewer: &Person, Enlisted { id, name, role, owner }: &Enlisted) -> AnyV
         <li class="line-up">
             <span><strong>{text(name)}</strong> " " <span class="note">{text(&format!("role {role}{owner}"))}</span></span>
             {manage}
+            {reassign}
         </li>
     }
     .into_any()

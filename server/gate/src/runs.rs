@@ -122,6 +122,7 @@ impl Gate {
             name: "the operator".to_owned(),
             role: role.clone(),
             owner,
+            needs_owner: false,
         };
         Ok(Actor { agent, child: None })
     }

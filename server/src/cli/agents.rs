@@ -23,6 +23,12 @@ pub enum Command {
     List,
     /// Replace an agent's token, and print the new one
     Rotate { name: String },
+    /// Give an agent a new owner
+    SetOwner {
+        name: String,
+        #[arg(value_name = "PERSON")]
+        owner: String,
+    },
     /// End an agent's token and its open actions
     Revoke { name: String },
 }
@@ -42,11 +48,19 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
         }
         Command::List => {
             let agents = gate.agents(&tenant).await?.into_iter();
-            let rows =
-                agents.map(|agent| [agent.name, agent.role, agent.owner.unwrap_or_default()]);
+            let rows = agents.map(|agent| {
+                let note =
+                    if agent.needs_owner { " (revoked, so the agent is frozen)" } else { "" };
+                [agent.name, agent.role, agent.owner.unwrap_or_default() + note]
+            });
             output::table(["NAME", "ROLE", "OWNER"], rows)?;
         }
         Command::Rotate { name } => println!("{}", gate.rotate_agent(&tenant, &name).await?),
+        Command::SetOwner { name, owner } => {
+            gate.set_owner(&tenant, &name, &owner).await?;
+            eprintln!("`{owner}` now owns `{name}`.");
+            eprintln!("If its former owner has its token, run `countersign agents rotate {name}`.");
+        }
         Command::Revoke { name } => {
             gate.revoke_agent(&tenant, &name).await?;
             eprintln!("Revoked `{name}`.");

@@ -19,7 +19,7 @@ pub enum Command {
     },
     /// List the people
     List,
-    /// End a person's sessions, passkeys and unspent approvals
+    /// End a person's sessions, passkeys, unspent approvals and invitations, and freeze their agents
     Revoke { name: String },
     /// Print a one-time link for a passkey that replaces those which a person has lost
     Recover { name: String },
@@ -53,6 +53,12 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
         Command::Revoke { name } => {
             gate.revoke_person(&tenant, &name).await?;
             eprintln!("Revoked `{name}`.");
+            for agent in gate.agents(&tenant).await?.iter().filter(|agent| agent.needs_owner) {
+                eprintln!(
+                    "Agent `{0}` is frozen until it has a new owner: countersign agents set-owner {0} PERSON",
+                    agent.name
+                );
+            }
         }
     }
     Ok(())

@@ -14,13 +14,16 @@ pub struct Agent {
     pub name: String,
     pub role: String,
     pub owner: Option<String>,
+    /// Its owner has been revoked, so it is frozen until it has a new one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_owner: bool,
 }
 
 /// Only agents that have not been revoked are ever read.
 macro_rules! select_agents {
     ($rest:literal) => {
         sqlx::query(concat!(
-            "SELECT tenant, id, name, role, owner FROM agents WHERE revoked_at IS NULL AND ",
+            "SELECT tenant, id, name, role, owner, needs_owner FROM agents WHERE revoked_at IS NULL AND ",
             $rest
         ))
     };
@@ -33,6 +36,7 @@ fn agent(row: AnyRow) -> Result<Agent> {
         name: row.try_get("name")?,
         role: row.try_get("role")?,
         owner: row.try_get("owner")?,
+        needs_owner: row.try_get::<i64, _>("needs_owner")? != 0,
     })
 }
 
@@ -52,6 +56,17 @@ pub(crate) async fn insert(db: &mut Connection, agent: &Agent, token_hash: Diges
 pub(crate) async fn revoke(db: &mut Connection, agent: &Agent, at: Timestamp) -> Result<()> {
     sqlx::query("UPDATE agents SET revoked_at = $1 WHERE id = $2 AND tenant = $3")
         .bind(at.0)
+        .bind(blob(&agent.id.0))
+        .bind(agent.tenant.as_str())
+        .execute(db)
+        .await?;
+    Ok(())
+}
+
+pub(crate) async fn save_owner(db: &mut Connection, agent: &Agent) -> Result<()> {
+    sqlx::query("UPDATE agents SET owner = $1, needs_owner = $2 WHERE id = $3 AND tenant = $4")
+        .bind(agent.owner.as_deref())
+        .bind(i64::from(agent.needs_owner))
         .bind(blob(&agent.id.0))
         .bind(agent.tenant.as_str())
         .execute(db)

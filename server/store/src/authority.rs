@@ -24,6 +24,8 @@ pub enum Change {
     },
     RevokeAgent(Agent),
     RotateAgent(AgentId, Digest),
+    /// Saves the agent's `owner` and `needs_owner`.
+    SaveOwner(Agent),
     RevokeGrant(ActionId),
     NoteEdit {
         call_hash: Digest,
@@ -55,8 +57,13 @@ impl Store {
         Ok(FromRow::from_row(&row.ok_or(sqlx::Error::RowNotFound)?)?)
     }
 
+    /// Returns what people have frozen, and the agents that need an owner.
     pub async fn freezes(&self, tenant: &Tenant) -> Result<Vec<Target>> {
-        let query = sqlx::query("SELECT target FROM freezes WHERE tenant = $1 ORDER BY target");
+        let query = sqlx::query(
+            "SELECT target FROM freezes WHERE tenant = $1 \
+             UNION SELECT 'agent ' || name FROM agents \
+             WHERE tenant = $1 AND needs_owner = 1 AND revoked_at IS NULL ORDER BY target",
+        );
         query
             .bind(tenant.as_str())
             .fetch_all(&self.pool)
@@ -114,6 +121,7 @@ async fn apply(db: &mut Connection, change: &Change, entry: &Entry) -> Result<()
         Change::AddAgent { agent, token_hash } => agents::insert(db, agent, *token_hash).await,
         Change::RevokeAgent(agent) => agents::revoke(db, agent, entry.at).await,
         Change::RotateAgent(id, token_hash) => agents::rotate(db, *id, *token_hash).await,
+        Change::SaveOwner(agent) => agents::save_owner(db, agent).await,
         Change::RevokeGrant(id) => grants::revoke(db, tenant, *id).await,
         Change::NoteEdit { call_hash, until } => {
             let upsert = "INSERT INTO edits (tenant, call_hash, until) VALUES ($1, $2, $3) \

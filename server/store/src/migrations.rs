@@ -10,8 +10,10 @@ use crate::dialect::Dialect;
 use crate::{Error, LONG_TIMEOUT, Result};
 
 /// Append only: a released migration never changes. A schema's version is how many it has had.
-pub(crate) const MIGRATIONS: &[(&str, &str)] =
-    &[("gate", include_str!("../../../migrations/0001_gate.sql"))];
+pub(crate) const MIGRATIONS: &[(&str, &str)] = &[
+    ("gate", include_str!("../../../migrations/0001_gate.sql")),
+    ("former powers", include_str!("../../../migrations/0002_former_powers.sql")),
+];
 
 /// The version of the database's schema, which is 0 if it has no tables yet.
 pub(crate) async fn version(

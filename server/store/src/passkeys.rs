@@ -101,7 +101,7 @@ impl Store {
     }
 
     /// Records a passkey's counter. False if it did not rise, which points to a copied key.
-    /// Synced passkeys always report zero.
+    /// An authenticator that keeps no counter always reports zero.
     pub async fn advance_counter(&self, passkey: &StoredPasskey, counter: u32) -> Result<bool> {
         let update =
             "UPDATE passkeys SET counter = $1 WHERE id = $2 AND (counter < $1 OR counter = 0)";

@@ -1,7 +1,8 @@
 use countersign_core::json;
-use countersign_types::team::Nomination;
+use countersign_types::team::{Nomination, Powers};
 use countersign_types::view::Person;
-use countersign_types::{Digest, PersonId, Tenant, Timestamp};
+use countersign_types::{ActionId, Digest, PersonId, Tenant, Timestamp};
+use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
@@ -15,6 +16,14 @@ pub struct Link {
     pub hash: Digest,
     pub is_recovery: bool,
     pub expires_at: Timestamp,
+}
+
+/// Powers that a person held until some change.
+#[derive(Serialize, Deserialize)]
+struct FormerPowers {
+    /// The id of the last log entry before the change.
+    until: i64,
+    powers: Powers,
 }
 
 macro_rules! select_people {
@@ -42,6 +51,7 @@ pub(crate) async fn save(
     person: &Person,
     nomination: &Option<Nomination>,
 ) -> Result<()> {
+    remember_powers(db, person).await?;
     let upsert = "INSERT INTO people (id, tenant, name, role, group_names, state, nomination) \
         VALUES ($1, $2, $3, $4, $5, $6, $7) \
         ON CONFLICT (id) DO UPDATE SET role = $4, group_names = $5, state = $6, nomination = $7";
@@ -55,6 +65,22 @@ pub(crate) async fn save(
         .bind(json::text(nomination).to_string())
         .execute(db)
         .await?;
+    Ok(())
+}
+
+/// Adds the stored powers of `changed` to their former ones, if it has others.
+async fn remember_powers(db: &mut Connection, changed: &Person) -> Result<()> {
+    let select = "SELECT role, group_names, former_powers, \
+        (SELECT COALESCE(MAX(id), 0) FROM log) AS last_entry FROM people WHERE id = $1";
+    let row = sqlx::query(select).bind(blob(&changed.id.0)).fetch_optional(&mut *db).await?;
+    let Some(row) = row else { return Ok(()) };
+    let powers = Powers { role: row.word("role")?, groups: row.json("group_names")? };
+    if powers != Powers::of(changed) {
+        let mut former: Vec<FormerPowers> = row.json("former_powers")?;
+        former.push(FormerPowers { until: row.try_get("last_entry")?, powers });
+        let update = sqlx::query("UPDATE people SET former_powers = $1 WHERE id = $2");
+        update.bind(json::text(&former).to_string()).bind(blob(&changed.id.0)).execute(db).await?;
+    }
     Ok(())
 }
 
@@ -80,6 +106,29 @@ impl Store {
         let query =
             select_people!("tenant = $1 AND id = $2").bind(tenant.as_str()).bind(blob(&id.0));
         self.pool.row(query).await?.as_ref().map(person).transpose()
+    }
+
+    /// Returns a person with only the powers that they have held without a break since `step` of `action`.
+    pub async fn person_since(
+        &self,
+        tenant: &Tenant,
+        id: PersonId,
+        action: ActionId,
+        step: i64,
+    ) -> Result<Option<Person>> {
+        let select = "SELECT tenant, id, name, role, group_names, state, former_powers, \
+            (SELECT COALESCE(MIN(log.id), 0) FROM log WHERE action_id = $3 AND step = $4) AS entry \
+            FROM people WHERE tenant = $1 AND id = $2";
+        let query = sqlx::query(select).bind(tenant.as_str()).bind(blob(&id.0));
+        let Some(row) = self.pool.row(query.bind(blob(&action.0)).bind(step)).await? else {
+            return Ok(None);
+        };
+        let (person, entry) = (person(&row)?, row.try_get::<i64, _>("entry")?);
+        let former: Vec<FormerPowers> = row.json("former_powers")?;
+        let since = former.iter().filter(|former| former.until >= entry);
+        let Powers { role, groups } =
+            since.fold(Powers::of(&person), |held, former| held.shared_with(&former.powers));
+        Ok(Some(Person { role, groups, ..person }))
     }
 
     /// Whose passkey it is, if it is active under `host`. The passkey decides the tenant.

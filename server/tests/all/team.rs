@@ -13,6 +13,9 @@ on_both_databases!(
     a_recovery_is_confirmed_by_another_admin,
     a_recovery_that_nobody_confirms_waits_and_is_announced,
     an_agent_is_added_rotated_and_revoked,
+    a_power_that_is_given_back_revives_nothing,
+    what_a_former_admin_asked_for_is_withdrawn,
+    a_revoked_persons_agents_are_frozen_until_they_have_a_new_owner,
 );
 
 fn powers(role: &str, groups: &[&str]) -> Value {
@@ -232,4 +235,106 @@ async fn a_change_that_takes_and_gives_takes_at_once() {
         json!({ "person": gate.person("member").await.id, "powers": powers("approver", &["dba"]) });
     first.direct(json!({ "set_powers": moved })).await.ok();
     assert!(gate.person("member").await.groups.is_empty());
+}
+
+async fn a_power_that_is_given_back_revives_nothing(db: Db) {
+    let policy = POLICY.replace("guarded/**\"]", "guarded/**\"]\napprovers = ['group:ops']");
+    let gate = TestGate::with_policy(db, &policy).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let member = gate.colleague(&admin, "member", Approver, &["ops", "other"]).await;
+    let set = async |powers: Value| {
+        let change = json!({ "person": gate.person("member").await.id, "powers": powers });
+        admin.direct(json!({ "set_powers": change })).await.ok()
+    };
+    let write = async |path: &str, content: &str| {
+        agent.in_run("r", "repo_write", json!({ "path": path, "content": content })).await
+    };
+    for (name, lower, is_voided) in [
+        ("demoted", powers("auditor", &["ops", "other"]), true),
+        ("ungrouped", powers("approver", &["other"]), true),
+        ("unaffected", powers("approver", &["ops"]), false),
+    ] {
+        let (granted, approved) = (format!("guarded/{name}-1"), format!("guarded/{name}-2"));
+        let (grant, approval) = (write(&granted, "1").await, write(&approved, "1").await);
+        member.grant(&grant, "resource").await.ok();
+        agent.commit(&grant).await.is("succeeded");
+        member.approve(&approval).await.ok();
+
+        set(lower).await;
+        set(powers("approver", &["ops", "other"])).await;
+        let (again, commit) = (write(&granted, "2").await, agent.commit(&approval).await);
+        if is_voided {
+            again.is("needs_approval");
+            commit.refused("stale", "authority_revoked");
+        }
+        let expected = if is_voided { ("1".to_owned(), false) } else { ("2".to_owned(), true) };
+        assert_eq!((gate.read(&granted), gate.path(&approved).exists()), expected, "{name}");
+    }
+}
+
+async fn what_a_former_admin_asked_for_is_withdrawn(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (_, first) = gate.coder_and_admin().await;
+    gate.colleague(&first, "member", Approver, &[]).await;
+    let wider = json!({ "person": gate.person("member").await.id, "powers": powers("admin", &[]) });
+    for name in ["revoked", "demoted"] {
+        let leaver = gate.colleague(&first, name, Admin, &[]).await;
+        let invite = async |name: &str| {
+            leaver
+                .direct(json!({ "invite": { "name": name, "powers": powers("admin", &[]) } }))
+                .await
+        };
+        let (unused, newcomer) = (invite("late").await, Browser::new(&gate.url));
+        newcomer.enrol(invite("early").await.secret()).await.ok();
+        let confirmation = gate.confirmation_of("early").await;
+        leaver.direct(json!({ "set_powers": wider })).await.ok();
+
+        if name == "revoked" {
+            gate.run("people revoke revoked").ok();
+        } else {
+            let id = gate.person(name).await.id;
+            let change =
+                |role| json!({ "set_powers": { "person": id, "powers": powers(role, &[]) } });
+            leaver.direct(change("approver")).await.ok();
+            first.direct(change("admin")).await.ok();
+        }
+        Browser::new(&gate.url).enrol(unused.secret()).await.says(404, "ask for a new one");
+        first.sign(confirmation).await.says(404, "no such person");
+        newcomer.sign_in().await.says(403, "revoked");
+        first.direct(json!({ "confirm": wider })).await.says(404, "nothing of member's waits");
+    }
+}
+
+async fn a_revoked_persons_agents_are_frozen_until_they_have_a_new_owner(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (unowned, admin) = gate.coder_and_admin().await;
+    gate.colleague(&admin, "leaver", Approver, &[]).await;
+    let token = gate.run("agents add theirs --role coder --owner leaver").ok().stdout;
+    let agent = Agent::new(&gate.url, token.trim());
+    let child = agent.post("/v1/runs", json!({ "role": "reader" })).await;
+    let child = Agent::new(&gate.url, child["token"].as_str().unwrap());
+    let write = async |content: &str| {
+        agent.in_run("r", "repo_write", json!({ "path": "guarded/a", "content": content })).await
+    };
+    let (grant, email) = (write("1").await, agent.email("a").await);
+    admin.grant(&grant, "resource").await.ok();
+    agent.commit(&grant).await.is("succeeded");
+    admin.approve(&email).await.ok();
+
+    assert!(gate.run("people revoke leaver").ok().stderr.contains("agents set-owner theirs"));
+    // A newcomer of the same name inherits nothing.
+    gate.colleague(&admin, "leaver", Approver, &[]).await;
+    admin.direct(json!({ "thaw": { "agent": "theirs" } })).await.says(409, "a new owner");
+    agent.write("free", "1").await.is("denied").because("frozen");
+    child.propose("repo_list", json!({ "path": "." })).await.is("denied").because("frozen");
+    assert!(!gate.path("free").exists());
+    unowned.write("other", "1").await.is("succeeded");
+    admin.see("/agents").await.says(200, "frozen until it has a new owner");
+
+    gate.run("agents set-owner theirs nobody").fails_saying(&["no person `nobody`"]);
+    let id = gate.gate().agents(&default_tenant()).await.unwrap()[1].id;
+    admin.direct(json!({ "set_owner": { "agent": id, "owner": "admin" } })).await.ok();
+    agent.write("free", "1").await.is("succeeded");
+    agent.commit_email(&email, "a").await.refused("stale", "frozen");
+    write("2").await.is("needs_approval");
 }

@@ -191,10 +191,12 @@ impl Gate {
     }
 
     /// The people, as they are now, whose stored signatures cover this very envelope. One made with
-    /// a passkey that has been removed no longer counts.
+    /// a passkey that has been removed no longer counts. Each has only the powers that they have held
+    /// ever since they signed, so that giving a power back does not revive what its loss voided.
     pub(super) async fn signers(&self, action: &Action) -> Checked<Vec<Person>> {
         let mut signers = Vec::new();
-        for signature in action.signatures() {
+        for (number, step) in (0..).zip(action.steps()) {
+            let Some(signature) = &step.detail.signature else { continue };
             let passkey = match self.verify(signature).await {
                 Ok(verified) => verified.passkey,
                 Err(error) if error.is_failure() => return Err(error.into()),
@@ -204,8 +206,9 @@ impl Gate {
                 return void(Reason::NotApproved);
             }
             if passkey.state == PasskeyState::Active {
+                let (tenant, id) = (&action.envelope().tenant, action.id());
                 signers
-                    .extend(self.store().person(&action.envelope().tenant, passkey.person).await?);
+                    .extend(self.store().person_since(tenant, passkey.person, id, number).await?);
             }
         }
         Ok(signers)

@@ -2,7 +2,8 @@
 
 use countersign_core::hash::sha256;
 use countersign_store::{Agent, Change};
-use countersign_types::team::Handout;
+use countersign_types::team::{Handout, Target};
+use countersign_types::view::Person;
 use countersign_types::{AgentId, Digest};
 use serde_json::json;
 
@@ -35,6 +36,7 @@ impl Team<'_> {
             name: name.to_owned(),
             role: role.to_owned(),
             owner: owner.clone(),
+            needs_owner: false,
         };
         Ok(self.with_token("agent.added", &agent, |token_hash| Change::AddAgent {
             agent: agent.clone(),
@@ -50,6 +52,49 @@ impl Team<'_> {
         let agent = self.agent(id)?;
         let change = Change::RevokeAgent(agent.clone());
         Ok(Effect::new("agent.revoked", json!({ "agent": agent }), vec![change]))
+    }
+
+    /// Gives an agent a new owner, which ends the freeze of one that had lost its owner.
+    pub(super) async fn set_owner(&self, id: AgentId, owner: &str) -> Result<Effect> {
+        let before = self.agent(id)?;
+        let (person, _) = named("person", owner, &self.people, |(person, _)| &person.name)?;
+        if !person.is_active() {
+            let state = person.state;
+            return Err(Error::Conflict(format!(
+                "`{owner}` is {state}, and cannot own an agent yet"
+            )));
+        }
+        let agent = Agent { owner: Some(owner.to_owned()), needs_owner: false, ..before.clone() };
+        // They were given to an agent that someone else answered for.
+        let mut changes = self.end_grants_of(&Target::Agent(agent.name.clone())).await?;
+        let payload = json!({ "agent": agent, "former_owner": before.owner });
+        let news = Some(format!("{owner} now owns agent {}", agent.name));
+        changes.push(Change::SaveOwner(agent));
+        Ok(Effect { news, ..Effect::new("agent.reassigned", payload, changes) })
+    }
+
+    /// Adds to the revocation of `owner` a freeze of each of their agents.
+    pub(super) fn freeze_agents_of(&self, owner: &Person, revocation: &mut Effect) {
+        let is_theirs = |agent: &&Agent| {
+            agent
+                .owner
+                .as_ref()
+                .is_some_and(|name| name.to_lowercase() == owner.name.to_lowercase())
+        };
+        let theirs = Vec::from_iter(self.agents.iter().filter(is_theirs));
+        if theirs.is_empty() {
+            return;
+        }
+        let names = Vec::from_iter(theirs.iter().map(|agent| agent.name.as_str()));
+        revocation.record("frozen_agents", json!(names));
+        revocation.announce(&format!(
+            "The agents of {} are frozen until each has a new owner: {}",
+            owner.name,
+            names.join(", ")
+        ));
+        let freeze =
+            |agent: &Agent| Change::SaveOwner(Agent { needs_owner: true, ..agent.clone() });
+        revocation.changes.extend(theirs.into_iter().map(freeze));
     }
 
     fn agent(&self, id: AgentId) -> Result<&Agent> {

@@ -127,6 +127,10 @@ impl Team<'_> {
             let waits = self.admins().next().is_some();
             person.state = if waits { PersonState::Unconfirmed } else { PersonState::Active };
             let nomination = self.person(person.id)?.1.clone().filter(|_| waits);
+            if nomination.as_ref().is_some_and(|nomination| !self.is_from_admin(nomination)) {
+                let cause = "whoever invited you is no longer an admin; ask for a new link";
+                return Err(Error::Forbidden(cause.to_owned()));
+            }
             changes.push(Change::SavePerson(person.clone(), nomination));
             news = waits.then(|| format!("{name} has made a passkey, and waits for an admin"));
         } else if is_recovery && person.is_admin() && self.is_stranded() {

@@ -89,11 +89,24 @@ impl Gate {
 impl Team<'_> {
     /// No grant is used during a freeze, and none outlives it.
     pub(super) async fn thaw(&self, target: &Target) -> Result<Effect> {
-        let (gate, authority) = (self.gate, self.gate.authority(self.tenant).await?);
-        if !authority.freezes.contains(target) {
+        if !self.gate.authority(self.tenant).await?.freezes.contains(target) {
             return Err(Error::Conflict(format!("{target} is not frozen")));
         }
-        let mut changes = vec![Change::SetFrozen(target.clone(), false)];
+        let mut ownerless = self.agents.iter().filter(|agent| agent.needs_owner);
+        if ownerless.any(|agent| *target == Target::Agent(agent.name.clone())) {
+            let cause = format!("the owner of {target} was revoked; give it a new owner first");
+            return Err(Error::Conflict(cause));
+        }
+        let mut changes = self.end_grants_of(target).await?;
+        changes.push(Change::SetFrozen(target.clone(), false));
+        let effect = Effect::new("freeze.lifted", json!({ "target": target.to_string() }), changes);
+        Ok(Effect { news: Some(format!("Thawed: {target}")), ..effect })
+    }
+
+    /// Returns the changes that end each grant which a freeze of `target` stops.
+    pub(super) async fn end_grants_of(&self, target: &Target) -> Result<Vec<Change>> {
+        let (gate, authority) = (self.gate, self.gate.authority(self.tenant).await?);
+        let mut changes = Vec::new();
         for id in gate.store().grants(self.tenant, None, self.now).await? {
             let envelope = gate.current(self.tenant, id).await?.action.proposal.envelope;
             let actor = gate
@@ -107,7 +120,6 @@ impl Team<'_> {
                 actor.is_none_or(|actor| authority.stops(target, &actor, Some(&envelope.tool)));
             changes.extend(is_stopped.then_some(Change::RevokeGrant(id)));
         }
-        let effect = Effect::new("freeze.lifted", json!({ "target": target.to_string() }), changes);
-        Ok(Effect { news: Some(format!("Thawed: {target}")), ..effect })
+        Ok(changes)
     }
 }

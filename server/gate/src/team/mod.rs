@@ -49,6 +49,19 @@ impl Effect {
     fn new(kind: &'static str, payload: Value, changes: Vec<Change>) -> Self {
         Self { changes, kind, payload, handout: None, news: None }
     }
+
+    /// Adds a member to the log entry's payload.
+    fn record(&mut self, key: &str, value: Value) {
+        if let Some(members) = self.payload.as_object_mut() {
+            members.insert(key.to_owned(), value);
+        }
+    }
+
+    /// Adds a sentence to the news.
+    fn announce(&mut self, sentence: &str) {
+        let earlier = self.news.take().map(|news| format!("{news}. ")).unwrap_or_default();
+        self.news = Some(earlier + sentence);
+    }
 }
 
 impl Gate {
@@ -87,13 +100,17 @@ impl Gate {
         for _ in 0..ATTEMPTS {
             let team = self.team(tenant, signed.map(|(by, _)| by)).await?;
             let mut effect = team.effect(directive).await?;
-            if let (Some(members), Some(by), Some((_, signature))) =
-                (effect.payload.as_object_mut(), &team.by, signed)
-            {
-                members.insert("by".to_owned(), by.name.clone().into());
-                members.insert("signature".to_owned(), serde_json::json!(signature));
+            if let (Some(by), Some((_, signature))) = (&team.by, signed) {
+                effect.record("by", by.name.clone().into());
+                effect.record("signature", serde_json::json!(signature));
             }
             if team.apply(&effect).await? {
+                // The open actions of a frozen agent end now, so that a new owner cannot revive them.
+                let freezes = |change: &Change| matches!(change, Change::SaveOwner(agent) if agent.needs_owner);
+                if effect.changes.iter().any(freezes) {
+                    self.review_due(tenant, &*self.authority(tenant).await?, Timestamp::END)
+                        .await?;
+                }
                 return Ok(effect.handout);
             }
         }
@@ -151,6 +168,11 @@ impl Gate {
         self.operate(tenant, Directive::RotateAgent { agent }).await
     }
 
+    pub async fn set_owner(&self, tenant: &Tenant, name: &str, owner: &str) -> Result<()> {
+        let agent = named("agent", name, &self.agents(tenant).await?, |agent| &agent.name)?.id;
+        self.operate(tenant, Directive::SetOwner { agent, owner: owner.to_owned() }).await.map(drop)
+    }
+
     pub async fn revoke_agent(&self, tenant: &Tenant, name: &str) -> Result<()> {
         let agent = named("agent", name, &self.agents(tenant).await?, |it| &it.name)?.id;
         self.operate(tenant, Directive::RevokeAgent { agent }).await.map(drop)
@@ -183,6 +205,7 @@ impl Team<'_> {
             Directive::AddAgent { name, role, owner } => self.add_agent(name, role, owner).await,
             Directive::RotateAgent { agent } => self.rotate_agent(*agent),
             Directive::RevokeAgent { agent } => self.revoke_agent(*agent),
+            Directive::SetOwner { agent, owner } => self.set_owner(*agent, owner).await,
             Directive::Thaw(target) => self.thaw(target).await,
         }
     }

@@ -61,7 +61,11 @@ impl Team<'_> {
         let news = narrowed
             .news
             .or(Some(format!("Wider powers for {} wait for a second admin", person.name)));
-        Ok(Effect { news, ..saving("person.nominated", kept, Some(own)) })
+        // One who steps down can no longer ask for anything.
+        let nomination = Some(own).filter(|own| own.by != Some(id) || kept.is_admin());
+        let mut effect = Effect { news, ..saving("person.nominated", kept.clone(), nomination) };
+        self.withdraw_requests_of(&kept, &mut effect);
+        Ok(effect)
     }
 
     pub(super) fn confirm(&self, id: PersonId, powers: &Powers) -> Result<Effect> {
@@ -90,6 +94,7 @@ impl Team<'_> {
         let revoked = Person { state: PersonState::Revoked, ..person.clone() };
         let mut effect = self.changing("person.revoked", person, revoked)?;
         effect.changes.push(Change::SetLink(id, None));
+        self.freeze_agents_of(person, &mut effect);
         Ok(effect)
     }
 
@@ -97,10 +102,44 @@ impl Team<'_> {
     pub(super) fn barred_from(&self, nomination: &Nomination) -> Option<String> {
         match &self.by {
             Some(by) if !by.is_admin() => Some("an admin must confirm it".to_owned()),
+            _ if !self.is_from_admin(nomination) => {
+                Some("whoever asked for it is no longer an admin".to_owned())
+            }
             Some(by) if nomination.by == Some(by.id) && self.admins().count() > 1 => {
                 Some("you asked for it, so another admin must confirm it".to_owned())
             }
             _ => None,
+        }
+    }
+
+    /// Whether the operator, or someone who is still an admin, asked for `nomination`.
+    pub(super) fn is_from_admin(&self, nomination: &Nomination) -> bool {
+        nomination.by.is_none_or(|by| self.admins().any(|admin| admin.id == by))
+    }
+
+    /// Unless `changed` is still an admin, adds to `effect` the end of all that they have asked for
+    /// and nobody has confirmed: invitations, newcomers and wider powers.
+    fn withdraw_requests_of(&self, changed: &Person, effect: &mut Effect) {
+        let mut withdrawn = Vec::new();
+        for (person, nomination) in self.people.iter().filter(|_| !changed.is_admin()) {
+            let is_theirs = nomination.as_ref().is_some_and(|asked| asked.by == Some(changed.id));
+            if !is_theirs || person.id == changed.id {
+                continue;
+            }
+            let mut person = person.clone();
+            if !person.is_active() {
+                person.state = PersonState::Revoked;
+                effect.changes.push(Change::SetLink(person.id, None));
+            }
+            withdrawn.push(person.name.clone());
+            effect.changes.push(Change::SavePerson(person, None));
+        }
+        if !withdrawn.is_empty() {
+            effect.record("withdrawn", json!(withdrawn));
+            effect.announce(&format!(
+                "What they asked for is withdrawn, for {}",
+                withdrawn.join(", ")
+            ));
         }
     }
 
@@ -125,7 +164,9 @@ impl Team<'_> {
                     PersonRole::Admin if after.is_active() => format!("{name} is now an admin"),
                     _ => format!("{name} is no longer an admin"),
                 });
-                Ok(Effect { news, ..saving(kind, after, None) })
+                let mut effect = Effect { news, ..saving(kind, after.clone(), None) };
+                self.withdraw_requests_of(&after, &mut effect);
+                Ok(effect)
             }
         }
     }

@@ -60,8 +60,11 @@ impl Gate {
                 nomination: nomination.clone().filter(|_| person.state != PersonState::Invited),
                 nominator: nomination
                     .as_ref()
-                    .and_then(|it| team.person(it.by?).ok())
-                    .map_or("The operator".to_owned(), |(it, _)| it.name.clone()),
+                    .and_then(|nomination| nomination.by)
+                    .map_or("The operator", |by| {
+                        team.person(by).map_or("A former admin", |(by, _)| &by.name)
+                    })
+                    .to_owned(),
                 barred: nomination.as_ref().and_then(|it| team.barred_from(it)),
                 passkeys: team.passkeys.iter().filter(|it| is_shown(it.person)).map(key).collect(),
                 sessions: team.sessions.iter().filter(|it| is_shown(it.person)).cloned().collect(),
@@ -74,7 +77,13 @@ impl Gate {
 
     pub async fn fleet(&self, viewer: &Person) -> Result<Fleet> {
         let team = self.team(&viewer.tenant, Some(viewer.id)).await?;
-        let enlisted = |Agent { id, name, role, owner, .. }| Enlisted { id, name, role, owner };
+        let enlisted = |Agent { id, name, role, owner, needs_owner, .. }| Enlisted {
+            id,
+            name,
+            role,
+            owner,
+            needs_owner,
+        };
         let frozen = self.store().freezes(&viewer.tenant).await?;
         let mut freezable = self.targets(&viewer.tenant).await?;
         freezable.retain(|target| !frozen.contains(target));
