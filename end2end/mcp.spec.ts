@@ -93,7 +93,11 @@ const definition = ({ name, title, description, inputSchema, outputSchema }: Too
   title,
   description,
   inputSchema,
-  outputSchema,
+  // The gate adds a property for its own notes.
+  outputSchema: outputSchema && {
+    ...outputSchema,
+    properties: { ...outputSchema.properties, countersign: undefined },
+  },
 });
 
 /** What a client gets from the three servers, whether it has the gate between or not. */
@@ -279,7 +283,9 @@ for (const [name, connect] of Object.entries(clients)) {
             const answer = answerOf(result);
             expect([result.isError, answer.status]).toEqual([true, status]);
             expect(textOf(result)).toContain(status === "denied" ? answer.message : answer.url);
-            expect(result.structuredContent).toEqual(hasSchema ? undefined : answer);
+            expect(result.structuredContent).toEqual(
+              hasSchema ? undefined : { ...answer, countersign: textOf(result) },
+            );
             // While it waits, it holds its path against the other clients' runs.
             await gate.post(`/${answer.id}/cancel`, {});
           }

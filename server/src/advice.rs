@@ -1,11 +1,34 @@
-//! What a model is told when its call gives no result: how things stand, and what to do next.
+//! What a model is told about its call: how things stand, and what to do next.
 
+use countersign_core::lifecycle;
 use countersign_gate::Answer;
 use countersign_types::{Next, Reason, Status};
 
+const REPEAT: &str = "Countersign: this is the outcome of an identical call that was sent \
+    earlier. It did not run again.";
+
+/// Returns the whole text for a call that gives no result.
 pub fn for_model(answer: &Answer) -> String {
-    let Answer { status, next, message, url, .. } = answer;
-    let advice = match (status, next) {
+    let Answer { status, next, message, .. } = answer;
+    let reason = answer.reason.map(|reason| format!(", reason: {reason}")).unwrap_or_default();
+    let standing = format!("Countersign (status: {status}{reason}, next: {next}). {message}");
+    Vec::from_iter([standing, next_step(answer)].into_iter().chain(surprises(answer))).join("\n")
+}
+
+/// Returns what a model must be told beside a result, which would otherwise pass for that of its call.
+pub fn beside_result(answer: &Answer) -> Option<String> {
+    match answer.status {
+        Status::Succeeded | Status::Failed => {
+            Some(Vec::from_iter(surprises(answer)).join("\n")).filter(|note| !note.is_empty())
+        }
+        _ => Some(for_model(answer)),
+    }
+}
+
+/// Returns what the model should do about a call that gives no result.
+pub fn next_step(answer: &Answer) -> String {
+    let Answer { status, next, url, .. } = answer;
+    match (status, next) {
         (Status::NeedsApproval, _) => format!(
             "It is pending, and has not run. Tell the user that it waits at {url}. Then send the \
              very same call again: that joins this one, and runs it once it is approved."
@@ -39,14 +62,14 @@ pub fn for_model(answer: &Answer) -> String {
             format!("Do not repeat it. Check what happened, and tell the user: {url}")
         }
         _ => "Tell the user.".to_owned(),
-    };
-    let reason = answer.reason.map(|reason| format!(", reason: {reason}")).unwrap_or_default();
-    let edit = of_edit(answer).map(|note| format!("\n{note}")).unwrap_or_default();
-    format!("Countersign (status: {status}{reason}, next: {next}). {message}\n{advice}{edit}")
+    }
 }
 
-/// Where the answer is that of an edit of the model's call.
-pub fn of_edit(answer: &Answer) -> Option<String> {
-    let changes = &answer.revision.as_ref().filter(|it| it.id == answer.id)?.changes;
-    Some(format!("Countersign: a person edited these arguments of your call: {changes}"))
+/// Returns the ways in which the answer's action is not the call as the model has just sent it.
+fn surprises(answer: &Answer) -> impl Iterator<Item = String> {
+    let edit = answer.revision.as_ref().filter(|revision| revision.id == answer.id).map(|edit| {
+        format!("Countersign: a person edited these arguments of your call: {}", edit.changes)
+    });
+    let is_repeat = answer.repeat && lifecycle::is_spent(answer.status);
+    edit.into_iter().chain(is_repeat.then(|| REPEAT.to_owned()))
 }

@@ -19,6 +19,7 @@ use tokio::process::Command;
 
 use super::signals::Signals;
 use super::{output, seconds};
+use crate::advice;
 use crate::client::{Client, Connection, Errand, Keepsake, TOKEN_VARIABLE};
 
 const DENIED: u8 = 120;
@@ -103,8 +104,11 @@ async fn attempt(mut options: Options) -> Result<u8> {
         if status == SPENT {
             eprintln!("countersign: it was released before, so nothing ran this time");
         } else if answer.status == Status::NeedsApproval {
-            eprintln!("countersign: stopped waiting; run it again to take the wait up");
+            eprintln!("countersign: stopped waiting, so it did not run");
+        } else {
+            eprintln!("countersign: the command did not run");
         }
+        eprintln!("countersign: {}", advice::next_step(&answer));
         return Ok(status);
     }
     let code = execute(&options.command, &mut signals).await?;

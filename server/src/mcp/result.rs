@@ -1,7 +1,11 @@
 //! An answer of the gate as the result of a tool call.
+//!
+//! Some hosts show a model only a result's text, and others only its structured content. So whatever
+//! the gate has to tell the model goes into both.
 
 use countersign_core::json;
 use countersign_core::mistake::excerpt;
+use countersign_core::policy::NOTE_KEY;
 use countersign_gate::Answer;
 use countersign_types::{Reason, Status};
 use rmcp::ErrorData;
@@ -15,8 +19,7 @@ use super::visit::Visit;
 use crate::advice;
 
 const META_KEY: &str = "countersign/answer";
-const REPEAT: &str = "Countersign: this is the result of an identical call that ran a little \
-    earlier. It did not run again.";
+const STRUCTURED: &str = "structuredContent";
 
 pub async fn of(
     visit: &Visit,
@@ -31,7 +34,7 @@ pub async fn of(
         true => own,
         false => json::text(&json!({
             "content": [ContentBlock::text(own.get())],
-            "structuredContent": own,
+            STRUCTURED: own,
             "isError": answer.status != Status::Succeeded,
         })),
     });
@@ -40,32 +43,59 @@ pub async fn of(
     let Some(mut members) = members.filter(|members| !members.contains_key("omitted")) else {
         return typed(visit, tool, &answer).await;
     };
+    let note = advice::beside_result(&answer);
     // This is how the gate records an upstream's protocol error.
     if let Some(thrown) = members.get("error").filter(|_| members.len() == 1) {
-        return Err(serde_json::from_str(thrown.get())
-            .unwrap_or_else(|_| ErrorData::internal_error(thrown.to_string(), None)));
+        let mut error = serde_json::from_str(thrown.get())
+            .unwrap_or_else(|_| ErrorData::internal_error(thrown.to_string(), None));
+        if let Some(note) = note {
+            error.message = format!("{}\n{note}", error.message).into();
+        }
+        return Err(error);
     }
     // The eras differ in these two.
     members.remove("resultType");
-    members.retain(|name, value| {
-        *name != "structuredContent" || is_newer || value.get().starts_with('{')
-    });
+    members.retain(|name, value| name != STRUCTURED || is_newer || value.get().starts_with('{'));
 
-    let notes =
-        advice::of_edit(&answer).into_iter().chain(answer.repeat.then(|| REPEAT.to_owned()));
-    let notes: Vec<_> = notes.map(|note| json::text(&ContentBlock::text(note))).collect();
-    let (own, none) = (json::text(&answer), json::text(&[(); 0]));
-    members.entry("content").or_insert(&none);
-    let marked = (!notes.is_empty()).then(|| {
-        let part = |name| members.get(name).map_or("", |part| part.get());
-        let mut content: Vec<&RawValue> = serde_json::from_str(part("content")).unwrap_or_default();
-        let mut meta: Members<'_> = serde_json::from_str(part("_meta")).unwrap_or_default();
-        content.extend(notes.iter().map(|note| &**note));
-        meta.insert(META_KEY, &own);
-        [("content", json::text(&content)), ("_meta", json::text(&meta))]
-    });
-    members.extend(marked.iter().flatten().map(|(name, value)| (*name, &**value)));
+    let none = json::text(&[(); 0]);
+    members.entry("content".to_owned()).or_insert(&none);
+    let noted = note.map(|note| with_note(&members, &note, &answer)).unwrap_or_default();
+    if !noted.is_empty() {
+        members.remove(STRUCTURED);
+    }
+    members.extend(noted.iter().map(|(name, value)| ((*name).to_owned(), &**value)));
     Ok(visit.splice.stand_in(&members))
+}
+
+/// Returns the members of a result that carry `note`. Structured content that is no object has no
+/// place for it, and is given as text alone.
+fn with_note(
+    members: &Members<'_>,
+    note: &str,
+    answer: &Answer,
+) -> Vec<(&'static str, Box<RawValue>)> {
+    let member = |name: &str| members.get(name).map_or("", |value| value.get());
+    let structured = serde_json::from_str::<Members<'_>>(member(STRUCTURED)).ok();
+    let mut content: Vec<&RawValue> = serde_json::from_str(member("content")).unwrap_or_default();
+    let displaced = members.get(STRUCTURED).filter(|_| structured.is_none() && content.is_empty());
+    let texts = displaced.map(|value| value.get()).into_iter().chain([note]);
+    let blocks = Vec::from_iter(texts.map(|text| json::text(&ContentBlock::text(text))));
+    content.extend(blocks.iter().map(|block| &**block));
+
+    let meta = serde_json::from_str(member("_meta")).unwrap_or_default();
+    let mut noted = vec![
+        ("content", json::text(&content)),
+        ("_meta", with_key(meta, META_KEY, &json::text(answer))),
+    ];
+    noted.extend(
+        structured.map(|object| (STRUCTURED, with_key(object, NOTE_KEY, &json::text(&note)))),
+    );
+    noted
+}
+
+fn with_key<'a>(mut object: Members<'a>, key: &str, value: &'a RawValue) -> Box<RawValue> {
+    object.insert(key.to_owned(), value);
+    json::text(&object)
 }
 
 /// An error, since a client would hold anything else to the tool's output schema.
@@ -73,9 +103,13 @@ async fn typed(visit: &Visit, tool: &str, answer: &Answer) -> Result<CallToolRes
     let tools = visit.gate.listing(&visit.caller).await.map_err(refusal)?;
     let has_schema =
         |it: &Value| it.get("name") == Some(&tool.into()) && it.get("outputSchema").is_some();
-    let mut result = CallToolResult::error(vec![ContentBlock::text(advice::for_model(answer))]);
+    let note = advice::for_model(answer);
+    let mut result = CallToolResult::error(vec![ContentBlock::text(note.as_str())]);
     // Some clients hold even an error's structured content to it.
-    result.structured_content = (!tools.iter().any(has_schema)).then(|| json!(answer));
+    if let (false, Value::Object(mut structured)) = (tools.iter().any(has_schema), json!(answer)) {
+        structured.insert(NOTE_KEY.to_owned(), note.into());
+        result.structured_content = Some(structured.into());
+    }
     result.meta.get_or_insert_default().insert(META_KEY.to_owned(), json!(answer));
     Ok(result)
 }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::value::RawValue;
 
-pub type Members<'a> = BTreeMap<&'a str, &'a RawValue>;
+pub type Members<'a> = BTreeMap<String, &'a RawValue>;
 
 /// The stand-in's text, and the members that replace it.
 #[derive(Clone, Default)]

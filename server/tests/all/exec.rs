@@ -18,7 +18,13 @@ async fn a_command_runs_only_once_released_and_each_refusal_has_its_status() {
     assert_eq!(exec(&program, "-- echo $HOME;a>b").await.ok().stdout, "$HOME;a>b\n");
     assert_eq!(exec(&program, "-- ls missing").await.code, 2);
     assert_eq!(gate.log().await[4..], ["released", "failed"]);
-    assert_eq!(exec(&program, "-- cat .env").await.fails_saying(&["forbidden_path"]).code, 120);
+    assert_eq!(
+        exec(&program, "-- cat .env")
+            .await
+            .fails_saying(&["forbidden_path", "did not run", "Do not try to reach"])
+            .code,
+        120
+    );
     assert_eq!(exec(&program.clone().for_agent(&closed_url(), "x"), "-- ls").await.code, 125);
     assert_eq!(exec(&program, "--key k -- true").await.code, 0);
     assert_eq!(exec(&program, "--key k -- true").await.code, 124);

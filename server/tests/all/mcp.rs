@@ -351,3 +351,56 @@ async fn stdio_answers_every_request_even_with_the_gate_down() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn escaped_slashes_change_nothing() {
+    let (gate, _) = start(Db::Sqlite).await;
+    let result = json!({ "content": [], "a/b": 1, "_meta": { "c/d": 2 } });
+    let args = json!({ "amount": 5, "log": true, "reply": { "result": result } });
+    let client = gate.mcp("coder", Era::Older).await;
+    assert_eq!(client.call("up_refund", args.clone()).await, result);
+    assert_eq!(gate.log().await, ["running", "succeeded"]);
+    assert_eq!(client.call("up_refund", args).await["_meta"]["c/d"], 2);
+}
+
+/// What Claude Code and Codex show a model: the structured content if there is any, or else the text.
+fn shown_to_model(result: &Value) -> String {
+    result.get("structuredContent").unwrap_or(&result["content"]).to_string()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_the_gate_has_to_say_is_in_what_a_model_reads() {
+    let (gate, admin) = start(Db::Sqlite).await;
+    let client = gate.mcp("coder", Era::Newer).await;
+    let says = |result: Value, words: &[&str]| {
+        for text in [shown_to_model(&result), result["content"].to_string()] {
+            assert!(words.iter().all(|word| text.contains(word)), "{words:?}: {result}");
+        }
+    };
+    says(client.call("repo_read", json!({ "path": ".env" })).await, &["Do not try to reach"]);
+
+    let refund = |amount: u32, structured: Value| {
+        let content = json!([{ "type": "text", "text": structured.to_string() }]);
+        let result = json!({ "content": content, "structuredContent": structured });
+        json!({ "amount": amount, "reply": { "result": result } })
+    };
+    for structured in [json!({ "id": "re_1" }), json!(["re_1"])] {
+        let args = refund(5, structured.clone());
+        assert_eq!(client.call("up_refund", args.clone()).await["structuredContent"], structured);
+        says(client.call("up_refund", args).await, &["re_1", "did not run again"]);
+    }
+
+    let large = refund(500, json!({ "id": "re_2" }));
+    says(client.call("up_refund", large.clone()).await, &["has not run", "same call again"]);
+    admin.edit(&admin.first_waiting().await, &["50", &large["reply"].to_string()]).await.led_to();
+    admin.approve_first().await;
+    says(client.call("up_refund", large).await, &["re_2", "a person edited"]);
+
+    let error = json!({ "error": { "code": -32001, "message": "out of stock" } });
+    let failing = json!({ "amount": 600, "reply": error });
+    client.stopped("up_refund", failing.clone(), "needs_approval").await;
+    admin.edit(&admin.first_waiting().await, &["60", &error.to_string()]).await.led_to();
+    admin.approve_first().await;
+    let thrown = client.send("up_refund", failing).await["error"]["message"].to_string();
+    assert!(thrown.contains("out of stock") && thrown.contains("a person edited"), "{thrown}");
+}

@@ -10,7 +10,8 @@ PIXEL = {"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}
 
 
 def send(message):
-    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+    # Some JSON libraries escape every slash.
+    print(json.dumps({"jsonrpc": "2.0", **message}).replace("/", "\\/"), flush=True)
 
 
 def text(value, **more):
@@ -24,6 +25,10 @@ def call(params):
     if args.get("crash"):
         os._exit(1)
     time.sleep(args.get("sleep", 0))
+    if args.get("log"):
+        send({"method": "notifications/message", "params": {"level": "info", "data": "working"}})
+    if "reply" in args:
+        return args["reply"]
     match name:
         case "picture":
             more = {"structuredContent": args, "_meta": {"a": 1}, "own": [10**30]}

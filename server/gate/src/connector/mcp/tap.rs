@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use rmcp::model::{ProgressToken, RequestId};
 use serde::Deserialize;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc};
 
 use super::Progress;
@@ -35,7 +35,8 @@ struct Inbox {
 #[derive(Deserialize)]
 struct Message<'a> {
     id: Option<RequestId>,
-    method: Option<&'a str>,
+    // JSON may spell any string with escapes, which a borrowed one cannot hold.
+    method: Option<String>,
     #[serde(borrow)]
     params: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -55,24 +56,34 @@ impl Tap {
             return Some(text);
         };
         match message {
-            Message { method: Some("notifications/progress"), params: Some(params), .. } => {
+            Message { method: Some(method), params: Some(params), .. }
+                if method == "notifications/progress" =>
+            {
                 self.inbox.lock().deliver(serde_json::from_str(params.get()).ok()?);
                 None
             }
             Message { id: Some(id), method: None, result: Some(result), .. } => {
-                let members: HashMap<&str, &RawValue> =
+                let members: HashMap<String, &RawValue> =
                     serde_json::from_str(result.get()).unwrap_or_default();
-                let says = |name, value| members.get(name).is_some_and(|it| it.get() == value);
+                let says = |name: &str, value: Value| {
+                    let member =
+                        members.get(name).map(|member| serde_json::from_str::<Value>(member.get()));
+                    member.is_some_and(|member| member.is_ok_and(|member| member == value))
+                };
                 let is_of_call = ["content", "structuredContent", "isError"]
                     .iter()
-                    .any(|it| members.contains_key(it));
+                    .any(|name| members.contains_key(*name));
                 if !is_of_call
-                    || (members.contains_key("resultType") && !says("resultType", "\"complete\""))
+                    || (members.contains_key("resultType")
+                        && !says("resultType", "complete".into()))
                 {
                     return Some(text);
                 }
                 let stub = json!({ "jsonrpc": "2.0", "id": id, "result": {} }).to_string();
-                self.inbox.lock().results.insert(id, (result.to_owned(), says("isError", "true")));
+                self.inbox
+                    .lock()
+                    .results
+                    .insert(id, (result.to_owned(), says("isError", true.into())));
                 Some(stub)
             }
             _ => Some(text),
