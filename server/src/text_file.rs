@@ -19,6 +19,11 @@ impl TextFile {
         Self::decode(path, &bytes)
     }
 
+    /// A file that does not exist has no text.
+    pub fn read_or_empty(path: &Path) -> Result<Self> {
+        if path.exists() { Self::read(path) } else { Self::decode(path, b"") }
+    }
+
     /// UTF-8, or whatever a byte order mark says.
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);

@@ -15,6 +15,7 @@ use countersign_types::words::counted;
 
 use super::Target;
 use crate::config::Config;
+use crate::hook::exposure;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 
@@ -26,6 +27,7 @@ pub(super) async fn run(target: &Target) -> Result<()> {
     found.extend(gate.check_up(&tenant, &credentials(&config, &tenant)).await?);
     found.extend(shared_user(&config, &gate, &tenant).await?);
     found.extend(permissions(&config, &[&target.config, config.policy_path(&tenant)?]));
+    found.extend(exposure::all());
     found.extend(origin(&config).await);
     gate.stop_upstreams().await;
     for Weakness { what, advice } in &found {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use countersign_core::envelope::Versions;
-use countersign_core::resource::Findings;
+use countersign_core::resource::{Findings, Inside};
 use countersign_disk::snapshot::Depth;
 use countersign_disk::{Pinned, look, pin};
 use countersign_gate::{Answer, Commit, Label, Propose, Report, Reported, Surveyed};
@@ -31,6 +31,15 @@ impl<'a> Errand<'a> {
     pub async fn begin(client: &'a Client, call: Propose) -> Result<Self> {
         let surveyed = client.ask(client.post("v1/survey", &call)).await?;
         Ok(Self { client, call, surveyed, pinned: Pinned::default() })
+    }
+
+    /// Makes the call's searches reach the files that ignore files name, too.
+    pub fn include_ignored_files(&mut self) {
+        for sought in self.surveyed.paths.values_mut() {
+            if let Inside::Unignored(globs) = &sought.inside {
+                sought.inside = Inside::Matching(globs.clone());
+            }
+        }
     }
 
     /// `diff` makes the preview, from the files as they are and the root's name.

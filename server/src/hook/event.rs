@@ -1,7 +1,5 @@
 //! A host's event, and the call that it stands for. Tools are named as Claude Code names them.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::Host;
+use super::{Host, settings, transcript};
 
 /// Each with its other name, and the arguments that are renamed with it.
 type Alias = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
@@ -62,6 +60,13 @@ struct Sent<'a> {
     error: Option<&'a RawValue>,
 }
 
+/// How a call stands once its host says that the tool has run.
+pub enum Outcome {
+    Ended(Report),
+    /// The call has only started, and goes on in the background.
+    Launched,
+}
+
 pub struct Event {
     pub host: Host,
     pub session: String,
@@ -70,7 +75,7 @@ pub struct Event {
     pub input: Value,
     pub cwd: String,
     /// Present once the tool has run.
-    pub outcome: Option<Report>,
+    pub outcome: Option<Outcome>,
     root: String,
     turn: Option<String>,
 }
@@ -89,7 +94,10 @@ impl Event {
         };
         let tool = translate(host, &sent.tool_name, &mut input)?;
         let started_in = || {
-            sent.transcript_path.as_deref().filter(|_| host == Host::Codex).and_then(session_folder)
+            sent.transcript_path
+                .as_deref()
+                .filter(|_| host == Host::Codex)
+                .and_then(transcript::session_folder)
         };
         let root = host.project().or_else(started_in).unwrap_or(sent.cwd.clone());
         let cwd = match (host, tool.as_str(), input.get("dir_path").and_then(Value::as_str)) {
@@ -104,6 +112,13 @@ impl Event {
 
     pub fn text(&self, argument: &str) -> Option<&str> {
         self.input.get(argument)?.as_str()
+    }
+
+    /// Whether the call is a search that also reads what `.gitignore` names.
+    pub fn searches_ignored_files(&self) -> bool {
+        let is_asked = self.input.get("no_ignore").is_some_and(|flag| *flag != false);
+        (self.host, self.tool.as_str()) == (Host::Gemini, "Grep")
+            && (is_asked || settings::gemini_searches_ignored_files(Path::new(&self.root)))
     }
 
     pub fn call(&self) -> Result<Propose> {
@@ -155,13 +170,6 @@ impl Event {
     }
 }
 
-/// Codex's `cwd` is the model's choice for each command. Its transcript starts with the session's own.
-fn session_folder(transcript: &str) -> Option<String> {
-    let mut first = String::new();
-    BufReader::new(File::open(transcript).ok()?.take(4 << 20)).read_line(&mut first).ok()?;
-    Some(serde_json::from_str::<Value>(&first).ok()?.pointer("/payload/cwd")?.as_str()?.to_owned())
-}
-
 fn translate(host: Host, tool: &str, input: &mut Map<String, Value>) -> Result<String> {
     let aliases: &[Alias] = match host {
         Host::ClaudeCode => &[],
@@ -181,11 +189,33 @@ fn translate(host: Host, tool: &str, input: &mut Map<String, Value>) -> Result<S
     Ok((*name).to_owned())
 }
 
+fn is_launch(host: Host, sent: &Sent<'_>, response: &Value) -> bool {
+    let text = |name: &str| response.get(name).and_then(Value::as_str).unwrap_or_default();
+    match (host, sent.tool_name.as_str()) {
+        (Host::ClaudeCode, _) if sent.hook_event_name != "PostToolUse" => false,
+        (Host::ClaudeCode, "Monitor") => true,
+        // A command also moves there when it takes too long, or when the user says so.
+        (Host::ClaudeCode, _) => {
+            !text("backgroundTaskId").is_empty()
+                || ["async_launched", "remote_launched"].contains(&text("status"))
+        }
+        (Host::Gemini, "run_shell_command") => {
+            let first = text("llmContent").lines().find(|line| !line.starts_with('<'));
+            let openings = ["Command is running in background", "Command moved to background"];
+            first.is_some_and(|line| openings.iter().any(|opening| line.starts_with(opening)))
+        }
+        _ => false,
+    }
+}
+
 /// A tool's output may hold anything, so none of it goes to the gate.
-fn outcome(host: Host, sent: &Sent<'_>) -> Report {
+fn outcome(host: Host, sent: &Sent<'_>) -> Outcome {
     let parse =
         |raw: Option<&RawValue>| raw.and_then(|it| serde_json::from_str::<Value>(it.get()).ok());
     let (response, error) = (parse(sent.tool_response).unwrap_or_default(), parse(sent.error));
+    if is_launch(host, sent, &response) {
+        return Outcome::Launched;
+    }
     let (text, label) = match host {
         Host::ClaudeCode => (error.as_ref(), "Exit code "),
         Host::Codex => (Some(&response).filter(|_| sent.tool_name == "apply_patch"), "Exit code: "),
@@ -197,12 +227,17 @@ fn outcome(host: Host, sent: &Sent<'_>) -> Report {
     let lines = text.and_then(Value::as_str).unwrap_or_default().lines();
     let mut statuses = lines.filter_map(|line| line.strip_prefix(label)?.parse::<i64>().ok());
     let status = if host == Host::Gemini { statuses.next_back() } else { statuses.next() };
+    let status = status.or_else(|| {
+        let is_codex_command = host == Host::Codex && sent.tool_name == "Bash";
+        let path = sent.transcript_path.as_deref().filter(|_| is_codex_command)?;
+        transcript::exit_status(path, sent.tool_use_id.as_deref()?)
+    });
     let has_failed = sent.hook_event_name == "PostToolUseFailure"
         || status.is_some_and(|status| status != 0)
         || response.get("error").is_some_and(|error| !error.is_null())
         || ["isError", "interrupted"].iter().any(|flag| response.get(flag) == Some(&true.into()));
-    Report {
+    Outcome::Ended(Report {
         status: if has_failed { Reported::Failed } else { Reported::Succeeded },
         result: status.map(|status| json!({ "exit_status": status })),
-    }
+    })
 }

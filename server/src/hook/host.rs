@@ -40,6 +40,15 @@ impl Host {
         }
     }
 
+    /// The setting with which a repository turns off the hooks in a user's settings.
+    pub(super) fn off_switch(self) -> &'static str {
+        match self {
+            Self::ClaudeCode => "disableAllHooks",
+            Self::Codex => "features.hooks",
+            Self::Gemini => "hooksConfig.enabled",
+        }
+    }
+
     /// What a hook's `timeout` counts.
     pub(super) fn tick(self) -> Duration {
         if self == Self::Gemini { Duration::from_millis(1) } else { Duration::from_secs(1) }

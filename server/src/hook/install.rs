@@ -6,11 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use countersign_core::hash::sha256;
+use countersign_core::policy::Weakness;
 use countersign_disk::diff;
 use jsonc_parser::cst::CstInputValue;
 
-use super::Host;
+use super::managed::{self, CodexRequirements};
 use super::settings::{self, Settings};
+use super::{Host, exposure};
 use crate::client::{Connection, TOKEN_VARIABLE, folders};
 use crate::text_file::{self, TextFile};
 
@@ -22,6 +24,9 @@ const REPORT_WITHIN: Duration = Duration::from_secs(60);
 pub struct Target {
     #[arg(value_name = "AGENT")]
     host: Host,
+    /// Change the machine's managed settings, where no repository can turn the hook off. It may run sudo
+    #[arg(long, conflicts_with_all = ["project", "settings"])]
+    managed: bool,
     /// Change this project's settings, and not your own
     #[arg(long)]
     project: bool,
@@ -53,27 +58,50 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
         vec![program, "hook".into(), host.name().into(), "--url".into(), connection.url()?.into()];
     // Hosts may keep variables from a hook, and would show them to the agent's own commands.
     let token = connection.token().ok().filter(|_| connection.token_file.is_none());
-    let own_file = token.as_deref().map(token_file).transpose()?;
-    if let Some(path) = connection.token_file.as_ref().or(own_file.as_ref()) {
+    // Managed settings hold for every user, so they name a token in the home folder of each.
+    let in_home = (target.managed && connection.token_file.is_none())
+        .then(|| format!(".config/countersign/{}.token", host.name()));
+    let own_file = match &in_home {
+        Some(path) => Some(folders::home()?.join(path)),
+        None => token.as_deref().map(token_file).transpose()?,
+    };
+    if let Some(path) =
+        connection.token_file.as_ref().or(own_file.as_ref()).filter(|_| in_home.is_none())
+    {
         words.extend([
             "--token-file".into(),
             std::path::absolute(path)?.to_string_lossy().into_owned(),
         ]);
     }
-    let command = shlex::try_join(words.iter().map(String::as_str))?;
+    let mut command = shlex::try_join(words.iter().map(String::as_str))?;
+    command.extend(in_home.iter().map(|path| format!(" --token-file ~/{path}")));
+
+    // A repository can turn off any hook of Gemini's whose name it knows.
+    let name = (target.managed && host == Host::Gemini).then(|| {
+        settings
+            .hook_name()
+            .unwrap_or_else(|| format!("countersign-{:016x}", rand::random::<u64>()))
+    });
 
     let hook = |command: String, timeout: Duration| {
         let ticks = timeout.as_millis().div_ceil(host.tick().as_millis());
         let timeout = CstInputValue::Number(ticks.to_string());
-        vec![
+        let mut hook = vec![
             ("type".into(), "command".into()),
             ("command".into(), command.into()),
             ("timeout".into(), timeout),
-        ]
+        ];
+        hook.extend(name.clone().map(|name| ("name".to_owned(), name.into())));
+        hook
     };
     // The shell turns a crash, or a program that has gone, into a block.
     let mut before = hook(format!("{command} --timeout {}s || exit 2", timeout.as_secs()), timeout);
     before.extend((host != Host::Gemini).then(|| ("onFailure".into(), "block".into())));
+    if target.managed && host == Host::Gemini {
+        settings
+            .enable_gemini_hooks()
+            .with_context(|| format!("cannot change {}", file.path.display()))?;
+    }
     settings.remove();
     (settings.add(host.before(), before))
         .and_then(|()| {
@@ -83,32 +111,44 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
         })
         .with_context(|| format!("cannot change {}", file.path.display()))?;
 
-    match own_file.zip(token) {
-        Some((path, token)) => {
+    if target.managed && host == Host::Codex {
+        let requirements = CodexRequirements::read()?;
+        target.save(&requirements.file, &requirements.with_hooks_on()?)?;
+    }
+    match (own_file, token) {
+        (Some(path), Some(token)) => {
             text_file::replace(&path, &token)?;
             eprintln!(
                 "The hook reads its token from {}, so you can unset {TOKEN_VARIABLE}.",
                 path.display()
             );
         }
-        None if connection.token_file.is_none() => {
+        (Some(path), None) if !path.exists() => eprintln!(
+            "{TOKEN_VARIABLE} is not set. The hook blocks every call until {} has a token.",
+            path.display()
+        ),
+        (None, _) if connection.token_file.is_none() => {
             eprintln!(
                 "{TOKEN_VARIABLE} is not set. The hook blocks every call until the agent has it in its environment."
             );
         }
-        None => {}
+        _ => {}
     }
-    save(&file, &settings)?;
+    target.save(&file, &settings.text())?;
     match host {
         Host::ClaudeCode => eprintln!("Start Claude Code anew for the hook to take effect."),
+        Host::Codex if target.managed => eprintln!("Start Codex anew for the hook to take effect."),
         Host::Codex => {
             eprintln!("Codex skips a hook until you trust it: start Codex, and do that in /hooks.")
         }
         Host::Gemini => {
             eprintln!(
-                "Start Gemini CLI anew. It lets a call through if both the hook and its shell are killed."
+                "Start Gemini CLI anew. It runs no hook in a folder that you have not trusted, and lets a call through if both the hook and its shell are killed."
             )
         }
+    }
+    if let Some(Weakness { what, advice }) = exposure::at(host, &file.path) {
+        eprintln!("warning: {what}.\n  help: {advice}");
     }
     Ok(())
 }
@@ -116,7 +156,7 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
 pub fn uninstall(target: &Target) -> Result<()> {
     let (file, settings) = target.read()?;
     settings.remove();
-    save(&file, &settings)?;
+    target.save(&file, &settings.text())?;
     eprintln!("To end its token too, run `countersign agents revoke NAME`.");
     Ok(())
 }
@@ -125,14 +165,11 @@ impl Target {
     fn read(&self) -> Result<(TextFile, Settings)> {
         let path = match (&self.settings, self.project) {
             (Some(path), _) => path.clone(),
+            (None, _) if self.managed => managed::settings(self.host),
             (None, true) => self.host.settings().into(),
             (None, false) => self.host.user_settings()?,
         };
-        let file = if path.exists() {
-            TextFile::read(&path)?
-        } else {
-            TextFile { path, text: String::new() }
-        };
+        let file = TextFile::read_or_empty(&path)?;
         let settings = Settings::parse(self.host, &file.text).with_context(|| {
             format!(
                 "{} is left as it is, since {} could not read it",
@@ -142,6 +179,18 @@ impl Target {
         })?;
         Ok((file, settings))
     }
+
+    /// Replaces the text of `file`, and prints the change.
+    fn save(&self, file: &TextFile, text: &str) -> Result<()> {
+        if text == file.text {
+            eprintln!("{} needs no change.", file.path.display());
+            return Ok(());
+        }
+        let write = if self.managed { managed::write } else { text_file::replace };
+        write(&file.path, text)?;
+        print_change(file, text);
+        Ok(())
+    }
 }
 
 /// One for each token, so that two installs have the same command, which a host then runs once.
@@ -149,20 +198,14 @@ fn token_file(token: &str) -> Result<PathBuf> {
     Ok(folders::config()?.join(format!("{}.token", sha256(token).short().replace(' ', ""))))
 }
 
-fn save(file: &TextFile, settings: &Settings) -> Result<()> {
-    let (path, text) = (file.path.display(), settings.text());
-    if text == file.text {
-        eprintln!("{path} needs no change.");
-        return Ok(());
-    }
-    text_file::replace(&file.path, &text)?;
+fn print_change(file: &TextFile, text: &str) {
+    let path = file.path.display();
     println!("--- {path}\n+++ {path}");
-    for hunk in diff::between("", &file.text, &text).hunks {
+    for hunk in diff::between("", &file.text, text).hunks {
         println!("@@ line {} @@", hunk.new_start);
         hunk.text
             .lines()
             .filter(|line| !line.starts_with('\\'))
             .for_each(|line| println!("{line}"));
     }
-    Ok(())
 }

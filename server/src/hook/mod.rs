@@ -3,10 +3,13 @@
 
 mod edits;
 mod event;
+pub mod exposure;
 mod host;
 pub mod install;
+mod managed;
 mod released;
 mod settings;
+mod transcript;
 
 use std::io::{Read, Write};
 use std::process::ExitCode;
@@ -18,7 +21,7 @@ use countersign_gate::{Answer, Report, Reported};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::event::Event;
+use self::event::{Event, Outcome};
 pub use self::host::Host;
 use self::released::Released;
 use crate::advice;
@@ -74,7 +77,7 @@ fn work(host: Host, connection: &Connection, stop_waiting: Instant) -> Result<En
     let ending = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         match &event.outcome {
-            Some(report) => Ok(after(connection, &event, report).await.unwrap_or_else(|cause| {
+            Some(outcome) => Ok(after(connection, &event, outcome).await.unwrap_or_else(|cause| {
                 Ending::Warn(format!("Countersign could not record this call's outcome: {cause:#}"))
             })),
             None => tokio::select! {
@@ -90,18 +93,25 @@ fn work(host: Host, connection: &Connection, stop_waiting: Instant) -> Result<En
 async fn before(connection: &Connection, event: &Event, stop_waiting: Instant) -> Result<Ending> {
     let client = connection.open()?;
     let mut errand = Errand::begin(&client, event.call()?).await?;
+    if event.searches_ignored_files() {
+        errand.include_ignored_files();
+    }
     let answer = errand.propose(|pinned, root| edits::diff(event, pinned, root)).await?;
     let record = |answer: &Answer| Released::record(event, answer.id);
     let answer = errand.follow(answer, Some(stop_waiting), connection, record).await?;
     Ok(if answer.execute { Ending::Proceed } else { Ending::Block(advice::for_model(&answer)) })
 }
 
-async fn after(connection: &Connection, event: &Event, report: &Report) -> Result<Ending> {
+async fn after(connection: &Connection, event: &Event, outcome: &Outcome) -> Result<Ending> {
     let released = Released::take(event)?.context("its hook did not release it")?;
-    let (client, kept) = (connection.open()?, Keepsake::close(released.action));
+    let client = connection.open()?;
     if released.is_of(event) {
+        // No host tells when a call in the background ends, so its action stays `released`.
+        let Outcome::Ended(report) = outcome else { return Ok(Ending::Proceed) };
+        let kept = Keepsake::close(released.action);
         return client.report(released.action, report).await.and(kept).map(|()| Ending::Proceed);
     }
+    drop(Keepsake::close(released.action));
     let result =
         Some(json!({ "error": "its input was changed after its release", "ran": event.input }));
     drop(client.report(released.action, &Report { status: Reported::Unknown, result }).await);

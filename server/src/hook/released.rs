@@ -1,5 +1,6 @@
 //! What the hook before a tool leaves for the hook after it: one small file for each released call.
 
+use std::borrow::Cow;
 use std::fs;
 use std::path::PathBuf;
 
@@ -9,6 +10,7 @@ use countersign_core::json;
 use countersign_types::{ActionId, Digest};
 use serde::{Deserialize, Serialize};
 
+use super::Host;
 use super::event::Event;
 use crate::client::folders;
 
@@ -57,7 +59,12 @@ impl Released {
 }
 
 fn input_hash(event: &Event) -> Digest {
-    sha256(json::text(&event.input).get())
+    let mut input = Cow::Borrowed(&event.input);
+    // Gemini adds lines of context by itself to a search that has few matches.
+    if (event.host, event.tool.as_str()) == (Host::Gemini, "Grep") {
+        input.to_mut().as_object_mut().map(|members| members.remove("context"));
+    }
+    sha256(json::text(&input).get())
 }
 
 fn folder(event: &Event) -> Result<PathBuf> {

@@ -7,8 +7,10 @@ use anyhow::{Context, Result, anyhow};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
 
-use super::Host;
+use super::{Host, managed};
 use crate::text_file::TextFile;
+
+pub const GEMINI_HOOKS_ENABLED: [&str; 2] = ["hooksConfig", "enabled"];
 
 pub struct Settings {
     host: Host,
@@ -46,18 +48,47 @@ impl Settings {
         Ok(Self { host, root })
     }
 
+    /// Returns the settings at `path`, if the host could read them.
+    pub fn at(host: Host, path: &Path) -> Option<Self> {
+        Self::parse(host, &TextFile::read(path).ok()?.text).ok()
+    }
+
     pub fn text(&self) -> String {
         self.root.to_string()
     }
 
     /// Whether the file turns every hook off.
     pub fn disables_hooks(&self) -> bool {
-        let flag = |object: Option<CstObject>, name| {
-            Some(object?.get(name)?.value()?.as_boolean_lit()?.value())
-        };
-        let top = || self.root.object_value();
-        flag(top(), "disableAllHooks") == Some(true)
-            || flag(top().and_then(|top| top.object_value("hooksConfig")), "enabled") == Some(false)
+        self.flag(&["disableAllHooks"]) == Some(true)
+            || self.flag(&GEMINI_HOOKS_ENABLED) == Some(false)
+    }
+
+    /// Returns the boolean that `keys` lead to.
+    pub fn flag(&self, keys: &[&str]) -> Option<bool> {
+        let (last, outer) = keys.split_last()?;
+        let object = outer
+            .iter()
+            .try_fold(self.root.object_value()?, |object, key| object.object_value(key))?;
+        Some(object.get(last)?.value()?.as_boolean_lit()?.value())
+    }
+
+    /// Turns Gemini's hooks on in so many words, which in managed settings no repository can override.
+    pub fn enable_gemini_hooks(&self) -> Result<()> {
+        let [section, key] = GEMINI_HOOKS_ENABLED;
+        let top = self.root.object_value_or_create().context("it is not a JSON object")?;
+        let section =
+            top.object_value_or_create(section).context("its `hooksConfig` is not an object")?;
+        match section.get(key) {
+            Some(property) => property.set_value(true.into()),
+            None => drop(section.append(key, true.into())),
+        }
+        Ok(())
+    }
+
+    /// Returns the name that our hook has, if it has one.
+    pub fn hook_name(&self) -> Option<String> {
+        let (_, _, hook) = self.ours(self.host.before()).into_iter().next()?;
+        hook.get("name")?.value()?.as_string_lit()?.decoded_value().ok()
     }
 
     pub fn add(&self, event: &str, hook: Vec<(String, CstInputValue)>) -> Result<()> {
@@ -140,13 +171,25 @@ pub fn timeout(host: Host) -> Option<Duration> {
 
 /// The settings files that apply here and have our hook, each with its time-out.
 pub fn installed(host: Host) -> Vec<(PathBuf, Duration)> {
-    let project = host.project().map(PathBuf::from).unwrap_or_default().join(host.settings());
-    let local = project.with_file_name("settings.local.json");
-    let read =
-        |path: &Path| Settings::parse(host, &TextFile::read(path).ok()?.text).ok()?.timeout();
-    host.user_settings()
-        .into_iter()
-        .chain([project, local])
-        .filter_map(|path| read(&path).map(|timeout| (path, timeout)))
-        .collect()
+    let project = host.project().map(PathBuf::from).unwrap_or_default();
+    let with_timeout = |path: PathBuf| Some((path.clone(), Settings::at(host, &path)?.timeout()?));
+    files(host, &project).filter_map(with_timeout).collect()
+}
+
+/// Whether any of Gemini's settings has its searches disregard `.gitignore`.
+pub fn gemini_searches_ignored_files(project: &Path) -> bool {
+    let keys = ["context", "fileFiltering", "respectGitIgnore"];
+    let defaults = managed::settings(Host::Gemini).with_file_name("system-defaults.json");
+    let mut files = files(Host::Gemini, project).chain([defaults]).filter(|path| path.exists());
+    // Gemini may well read a file that is refused here, such as one with a key twice.
+    files.any(|path| {
+        Settings::at(Host::Gemini, &path).is_none_or(|settings| settings.flag(&keys) == Some(false))
+    })
+}
+
+/// Returns the settings files that apply in `project`, starting with the managed one.
+fn files(host: Host, project: &Path) -> impl Iterator<Item = PathBuf> {
+    let shared = project.join(host.settings());
+    let local = shared.with_file_name("settings.local.json");
+    [managed::settings(host)].into_iter().chain(host.user_settings()).chain([shared, local])
 }

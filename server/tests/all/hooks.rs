@@ -370,3 +370,104 @@ async fn installing_loses_nothing_and_has_an_inverse() {
         assert_eq!(fs::read_to_string(&file).unwrap(), text);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gemini_search_that_reads_ignored_files_is_judged_by_them() {
+    let desk = Desk::new().await;
+    let host = desk.host("gemini");
+    host.write(".gitignore", "*.key\n");
+    host.write("tls/server.key", "one");
+    let search = host.event("grep_search", json!({ "pattern": "x" }));
+    host.allows(&search).await;
+    // Gemini adds `context` by itself, which is no rewriting of the call.
+    host.allows(&host.after(&search, json!({ "tool_input": { "pattern": "x", "context": 50 } })))
+        .await;
+    assert_eq!(desk.gate.log().await, ["released", "succeeded"]);
+
+    host.denies(
+        host.event("grep_search", json!({ "pattern": "x", "no_ignore": true })),
+        "server.key",
+    )
+    .await;
+    let narrowed = json!({ "pattern": "x", "no_ignore": true, "include_pattern": "*.rs" });
+    host.allows(&host.event("grep_search", narrowed)).await;
+    let settings = json!({ "context": { "fileFiltering": { "respectGitIgnore": false } } });
+    host.write(".gemini/settings.json", &settings.to_string());
+    host.denies(search, "server.key").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_command_that_would_print_a_token_from_gits_settings_is_denied() {
+    let desk = Desk::new().await;
+    let host = desk.host("claude-code");
+    host.write("src/a.rs", "one");
+    let git = |arguments: &str| {
+        let mut git = std::process::Command::new("git");
+        git.args(arguments.split(' ')).current_dir(&host.project).env("HOME", desk.home.path());
+        assert!(git.output().unwrap().status.success());
+    };
+    let printing = [
+        "git remote -v",
+        "git remote get-url origin",
+        "git config remote.origin.url",
+        "git -C src config --get remote.origin.url",
+        "cd src && git remote --verbose",
+        "grep -r origin .",
+    ];
+    git("init");
+    git("remote add origin ssh://git@code.test/app");
+    for command in printing {
+        host.allows(&host.shell(command)).await;
+    }
+    git("remote set-url origin https://me:dummy-token@code.test/app");
+    for command in printing.into_iter().chain(["git config --list"]) {
+        host.denies(host.shell(command), ".git/config").await;
+    }
+    for command in ["git remote", "git config user.name", "git status", "grep -r x src"] {
+        host.allows(&host.shell(command)).await;
+    }
+
+    git("remote set-url origin https://code.test/app");
+    git("config http.extraHeader Authorization:dummy");
+    host.denies(host.shell("git config http.extraheader"), ".git/config").await;
+    host.allows(&host.shell("git remote -v")).await;
+    git("config --global url.https://me:dummy-token@code.test/.insteadOf https://code.test/");
+    host.denies(host.shell("git remote -v"), ".gitconfig").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_command_that_goes_on_in_the_background_has_not_succeeded() {
+    let desk = Desk::new().await;
+    for (name, response) in [
+        ("claude-code", json!({ "stdout": "", "interrupted": false, "backgroundTaskId": "b1" })),
+        (
+            "gemini",
+            json!({ "llmContent": "Command is running in background. PID: 7. Initial output:\n" }),
+        ),
+        ("gemini", json!({ "llmContent": "Command moved to background (PID: 7). Output hidden." })),
+    ] {
+        let host = desk.host(name);
+        let event = host.shell("cargo test");
+        host.allows(&event).await;
+        host.allows(&host.after(&event, json!({ "tool_response": response }))).await;
+    }
+    assert_eq!(desk.gate.log().await, ["released"; 3]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_exit_status_of_a_codex_command_comes_from_its_transcript() {
+    let desk = Desk::new().await;
+    let (host, transcript) = (desk.host("codex"), desk.home.path().join("transcript"));
+    let mut lines = vec![json!({ "payload": { "cwd": host.project } }).to_string()];
+    for (turn, exit_code) in [("1", 2), ("2", 0)] {
+        let mut event = host.shell("ls missing");
+        (event["transcript_path"], event["tool_use_id"], event["turn_id"]) =
+            (json!(transcript), json!("c1"), json!(turn));
+        host.allows(&event).await;
+        let item = json!({ "type": "CommandExecution", "id": "c1", "exit_code": exit_code });
+        lines.push(json!({ "payload": { "type": "item_completed", "item": item } }).to_string());
+        fs::write(&transcript, lines.join("\n")).unwrap();
+        host.allows(&host.after(&event, json!({ "tool_response": "" }))).await;
+    }
+    assert_eq!(desk.gate.log().await, ["released", "failed", "released", "succeeded"]);
+}

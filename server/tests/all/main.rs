@@ -39,6 +39,7 @@ mod grants;
 mod harness;
 mod hooks;
 mod http;
+mod managed_hooks;
 mod mcp;
 mod model;
 mod notify;

@@ -28,7 +28,11 @@ impl Program {
     }
 
     pub fn at_home(mut self, home: &Path) -> Self {
-        self.env.push(("HOME", home.into()));
+        // No test may read or write the managed settings of the machine that it runs on.
+        self.env.extend([
+            ("HOME", home.into()),
+            ("COUNTERSIGN_MANAGED_ROOT", home.join("machine").into()),
+        ]);
         self
     }
 

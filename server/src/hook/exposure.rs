@@ -1,0 +1,48 @@
+//! Finds the ways in which a host could run without its hook, for `hook install` and `doctor`.
+
+use std::path::Path;
+
+use clap::ValueEnum;
+use countersign_core::policy::Weakness;
+
+use super::Host;
+use super::managed::{self, CodexRequirements};
+use super::settings::{self, Settings};
+
+/// Returns how each hook that is installed for this user, or for this folder, can be turned off.
+pub fn all() -> impl Iterator<Item = Weakness> {
+    Host::value_variants()
+        .iter()
+        .filter_map(|host| at(*host, &settings::installed(*host).first()?.0))
+}
+
+/// Returns how the hook in the settings at `path` can be turned off, if it can.
+pub fn at(host: Host, path: &Path) -> Option<Weakness> {
+    let (name, managed) = (host.name(), managed::settings(host));
+    let install = format!("countersign hook install {name} --managed");
+    if path != managed {
+        let what = format!(
+            "A repository's own settings can turn off the hook in {}, with `{}`",
+            path.display(),
+            host.off_switch()
+        );
+        let uninstall = match host.user_settings().is_ok_and(|own| own == path) {
+            true => format!("countersign hook uninstall {name}"),
+            false => format!("countersign hook uninstall {name} --settings {}", path.display()),
+        };
+        let advice =
+            format!("Move it to the managed settings: run `{uninstall}`, and then `{install}`.");
+        return Some(Weakness::new(what, advice));
+    }
+    let settings = Settings::at(host, &managed)?;
+    let is_kept_on = match host {
+        Host::ClaudeCode => !settings.disables_hooks(),
+        Host::Codex => {
+            CodexRequirements::read().is_ok_and(|required| required.hooks() == Some(true))
+        }
+        Host::Gemini => settings.flag(&settings::GEMINI_HOOKS_ENABLED) == Some(true),
+    };
+    let what =
+        format!("The managed settings of {name} have the hook, and do not keep hooks turned on");
+    (!is_kept_on).then(|| Weakness::new(what, format!("Run `{install}` again.")))
+}

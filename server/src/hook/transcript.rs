@@ -1,0 +1,48 @@
+//! Reads from Codex's transcript what its hook events leave out.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::time::Duration;
+
+use serde_json::Value;
+
+/// The most that is read at either end of a transcript.
+const MAX_BYTES: u64 = 4 << 20;
+/// Codex writes its transcript in the background, so a command's end may come a moment after its event.
+const ATTEMPTS: u32 = 5;
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// Returns the folder in which the session started. An event's `cwd` is the model's choice for each command.
+pub fn session_folder(transcript: &str) -> Option<String> {
+    let mut first = String::new();
+    BufReader::new(File::open(transcript).ok()?.take(MAX_BYTES)).read_line(&mut first).ok()?;
+    Some(serde_json::from_str::<Value>(&first).ok()?.pointer("/payload/cwd")?.as_str()?.to_owned())
+}
+
+/// Returns the exit status of the shell command that ran for the call `call_id`.
+pub fn exit_status(transcript: &str, call_id: &str) -> Option<i64> {
+    for _ in 0..ATTEMPTS {
+        let tail = tail(transcript)?;
+        // Some models number their calls afresh in every turn, so only the latest record counts.
+        let mut records = tail.lines().rev().filter(|line| line.contains(call_id));
+        let status = records.find_map(|line| {
+            let payload = serde_json::from_str::<Value>(line).ok()?.get_mut("payload")?.take();
+            let is_call = |id: Option<&Value>| id.is_some_and(|id| id == call_id);
+            (is_call(payload.pointer("/item/id")) || is_call(payload.get("call_id")))
+                .then(|| payload.pointer("/item/exit_code").and_then(Value::as_i64))
+        });
+        if let Some(Some(status)) = status {
+            return Some(status);
+        }
+        std::thread::sleep(PAUSE);
+    }
+    None
+}
+
+/// Returns the end of the transcript, unless there is nothing in it.
+fn tail(transcript: &str) -> Option<String> {
+    let (mut file, mut bytes) = (File::open(transcript).ok()?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(MAX_BYTES))).ok()?;
+    file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
+    (!bytes.is_empty()).then(|| String::from_utf8_lossy(&bytes).into_owned())
+}
