@@ -96,7 +96,7 @@ const definition = ({ name, title, description, inputSchema, outputSchema }: Too
   // The gate adds a property for its own notes.
   outputSchema: outputSchema && {
     ...outputSchema,
-    properties: { ...outputSchema.properties, countersign: undefined },
+    properties: { ...(outputSchema.properties as object), countersign: undefined },
   },
 });
 
