@@ -143,7 +143,9 @@ impl Gate {
             ));
         }
         let passkeys::Verified { passkey, counter } = self.verify(signature).await?;
-        if !self.store().advance_counter(&passkey, counter).await? {
+        if let Some(counter) = counter
+            && !self.store().advance_counter(&passkey, counter).await?
+        {
             let copied = "this passkey's counter did not rise, so it may have been copied";
             return Err(Error::Forbidden(copied.to_owned()));
         }

@@ -17,10 +17,15 @@ use webauthn_rs::{Webauthn, WebauthnBuilder};
 
 use crate::{Error, Gate, Result};
 
+/// Where an authenticator's data has its flags, and the flag that says that the passkey can be synced.
+const FLAGS_OFFSET: usize = 32;
+const BACKUP_ELIGIBLE: u8 = 0x08;
+
 /// A signature that holds.
 pub(crate) struct Verified {
     pub passkey: StoredPasskey,
-    pub counter: u32,
+    /// `None` for a passkey that can be synced, whose copies share no counter.
+    pub counter: Option<u32>,
 }
 
 /// An authenticator's answer, read and not yet checked.
@@ -83,11 +88,20 @@ impl<'a> Assertion<'a> {
         sha256(self.1.get_credential_id())
     }
 
-    /// Returns the authenticator's counter.
-    pub fn check(&self, passkey: &Passkey) -> Result<u32> {
-        let (_, state) = challenge(self.0, std::slice::from_ref(passkey))?;
+    /// Verifies the answer against `passkey`. Returns the authenticator's counter, unless the passkey can be synced.
+    pub fn check(&self, passkey: &Passkey) -> Result<Option<u32>> {
+        let flags = self.1.response.authenticator_data.get(FLAGS_OFFSET);
+        let can_sync = flags.is_some_and(|flags| flags & BACKUP_ELIGIBLE != 0);
+        // The library holds an answer to the flag and the counter that the passkey was enrolled with.
+        // Both change when a passkey becomes synced, and the signature covers the new flag.
+        let mut expected = replaced(passkey, "/cred/backup_eligible", can_sync)?;
+        if can_sync {
+            expected = replaced(&expected, "/cred/counter", 0)?;
+        }
+        let expected = serde_json::from_value(expected).map_err(Error::internal)?;
+        let (_, state) = challenge(self.0, &[expected])?;
         let checked = party(&self.0.origin)?.finish_passkey_authentication(&self.1, &state);
-        Ok(checked.map_err(refused)?.counter())
+        Ok(Some(checked.map_err(refused)?.counter()).filter(|_| !can_sync))
     }
 }
 
