@@ -40,6 +40,8 @@ pub fn policy(never: &str) -> String {
 /// With an agent for each connection.
 pub async fn gate(db: Db) -> (TestGate, Vec<Agent>) {
     let (gate, mut agents) = (TestGate::with_policy(db, &policy("keys/**")).await, Vec::new());
+    // The run of denials is far past what one agent may store in a day.
+    gate.configure("max_refused_mib = 1000000");
     for number in 0..CONNECTIONS {
         agents
             .push(gate.agent(&format!("agent{number}"), &format!("role{}", number % ROLES)).await);

@@ -13,9 +13,9 @@ pub struct Reading {
     pub steady: i64,
 }
 
-/// Time that follows the wall clock forwards and never backwards.
+/// Time that follows the wall clock forwards, and goes back only when it is told to.
 ///
-/// After a jump back it runs on from where it was, so that deadlines still come.
+/// After the wall clock jumps back it runs on from where it was, so that deadlines still come.
 pub struct Clock {
     source: Arc<dyn Fn() -> Reading + Send + Sync>,
     /// The greatest lead of the wall clock over the steady one so far.
@@ -41,6 +41,16 @@ impl Clock {
         let Reading { wall, steady } = (self.source)();
         let lead = wall - steady;
         Timestamp(steady + self.lead.fetch_max(lead, Ordering::Relaxed).max(lead))
+    }
+
+    /// What the wall clock says, which is never later than [`Self::now`].
+    pub(crate) fn wall(&self) -> Timestamp {
+        Timestamp((self.source)().wall)
+    }
+
+    pub(crate) fn go_back_to_wall(&self) {
+        let Reading { wall, steady } = (self.source)();
+        self.lead.store(wall - steady, Ordering::Relaxed);
     }
 
     pub(crate) fn not_before(&self, time: Timestamp) {

@@ -26,6 +26,7 @@ const JOBS: &[(&str, Start)] = &[
     ("erasure", |gate| gate.keep_erasing().boxed()),
     ("traces", |gate| gate.keep_tracing().boxed()),
     ("other gates", |gate| gate.keep_listening().boxed()),
+    ("clock", |gate| gate.keep_clock_correct().boxed()),
     ("rollback check", |gate| gate.keep_witnessing().boxed()),
 ];
 

@@ -8,6 +8,7 @@ use countersign_types::Tenant;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::allowance::Allowance;
 use crate::{Caller, Error, Result};
 
 /// Half of one of the writer's batches, so that the next always has room for others.
@@ -19,11 +20,16 @@ const BYTES_PER_REQUEST: usize = 64 << 10;
 pub(crate) struct Lane {
     places: Arc<Semaphore>,
     queue: Semaphore,
+    pub allowance: Mutex<Allowance>,
 }
 
 impl Default for Lane {
     fn default() -> Self {
-        Self { places: Arc::new(Semaphore::new(AT_ONCE)), queue: Semaphore::new(MOST_QUEUED) }
+        Self {
+            places: Arc::new(Semaphore::new(AT_ONCE)),
+            queue: Semaphore::new(MOST_QUEUED),
+            allowance: Mutex::default(),
+        }
     }
 }
 
@@ -31,6 +37,13 @@ impl Default for Lane {
 pub(crate) struct Lanes(Mutex<HashMap<(Tenant, String), Arc<Lane>>>);
 
 impl Lanes {
+    /// Each with its tenant and its agent's name.
+    pub fn with_calls_turned_away(&self) -> Vec<((Tenant, String), Arc<Lane>)> {
+        let lanes = self.0.lock();
+        let found = lanes.iter().filter(|(_, lane)| lane.allowance.lock().turned_away > 0);
+        found.map(|(agent, lane)| (agent.clone(), Arc::clone(lane))).collect()
+    }
+
     pub fn of(&self, agent: &Agent) -> Arc<Lane> {
         Arc::clone(self.0.lock().entry((agent.tenant.clone(), agent.name.clone())).or_default())
     }

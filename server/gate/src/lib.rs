@@ -1,10 +1,12 @@
 //! The pipeline. Every entrance calls it, and no other code changes an action's state.
 
+mod allowance;
 mod answer;
 mod authority;
 mod ceremony;
 mod checkup;
 mod clock;
+mod clock_correction;
 mod connector;
 mod error;
 mod governance;
@@ -88,6 +90,7 @@ struct Parts {
     metrics: Option<metrics::Metrics>,
     lanes: lanes::Lanes,
     max_pending: u64,
+    max_refused_bytes: u64,
     running: tokio_util::task::TaskTracker,
     witness: std::path::PathBuf,
     witnessing: tokio::sync::Mutex<()>,
@@ -144,6 +147,7 @@ impl Gate {
             metrics: settings.metrics.map(|_| metrics::Metrics::new()),
             lanes: lanes::Lanes::default(),
             max_pending: settings.max_pending,
+            max_refused_bytes: settings.max_refused_bytes,
             running: tokio_util::task::TaskTracker::new(),
             witness: settings.witness.clone(),
             witnessing: tokio::sync::Mutex::default(),

@@ -151,6 +151,7 @@ impl Gate {
             .chain(&request.on_behalf_of)
             .chain(&request.user_role)
             .try_for_each(|name| check_name(name))?;
+        self.check_allowance(caller)?;
         let caller = self.confirm(caller).await?;
         let (Actor { agent, child }, now) = (&*caller.actor, self.now());
         let parent = child.as_ref().map(|child| &child.run);
@@ -167,7 +168,7 @@ impl Gate {
             frozen.map(|target| Denial::new(Reason::Frozen, format!("the freeze of {target}")));
         let limits = match frozen.map_or(policy(&caller)?.limits(&request.role, &lineage), Err) {
             Ok(limits) => limits,
-            Err(denial) => return self.deny_run(agent, request, denial).await,
+            Err(denial) => return self.deny_run(&caller, request, denial).await,
         };
         let run = Run {
             id: AgentId(random::id(now)),
@@ -191,15 +192,17 @@ impl Gate {
     /// The parent is not told whether the role exists.
     async fn deny_run(
         &self,
-        parent: &Agent,
+        caller: &Caller,
         request: &StartRun,
         denial: Denial,
     ) -> Result<Started> {
+        let parent = &caller.actor.agent;
         let payload = json!({ "parent": parent, "request": request, "reason": denial.reason, "why": denial.why });
         let kind = if denial.reason == Reason::UnknownRole { UNKNOWN_ROLE } else { "run.denied" };
-        self.store()
-            .record(&Entry::new(&parent.tenant, self.now(), kind, &payload, random::salt()))
-            .await?;
+        let entry = Entry::new(&parent.tenant, self.now(), kind, &payload, random::salt());
+        self.count_against_allowance(caller, entry.payload.len());
+        self.store().check_room().await?;
+        self.store().record(&entry).await?;
         let reason =
             if denial.reason == Reason::Frozen { Reason::Frozen } else { Reason::ForbiddenRole };
         Ok(Started::Denied { next: Next::Stop, reason, message: explain(reason) })

@@ -31,6 +31,8 @@ pub struct Settings {
     pub metrics: Option<std::net::SocketAddr>,
     /// The actions that one agent may have waiting for people.
     pub max_pending: u64,
+    /// What one agent's refused calls may store in a day.
+    pub max_refused_bytes: u64,
     /// A file that is not restored with the database.
     pub witness: std::path::PathBuf,
     /// Another such file, which records the tokens and passkeys that have ended.

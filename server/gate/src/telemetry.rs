@@ -58,6 +58,7 @@ impl Telemetry {
             body,
         )
         .await
+        .map_err(|not_taken| not_taken.cause)
     }
 }
 

@@ -14,8 +14,6 @@ const EVERY: Duration = Duration::from_secs(1);
 const ROUNDS_PER_SWEEP: u64 = 60;
 /// Longer than any budget's window.
 const KEPT_FOR: Duration = Duration::from_secs(32 * 24 * 60 * 60);
-/// An alert that comes back sooner is not announced again.
-const ALERTS_REST_FOR: Duration = Duration::from_secs(6 * 60 * 60);
 /// Enough at once to share the writer's batches.
 const AT_ONCE: usize = 16;
 
@@ -38,6 +36,9 @@ impl Gate {
                 }
             }
             self.0.signals.forget_unwatched();
+            if let Err(error) = self.log_turned_away().await {
+                tracing::error!("upkeep: {error}");
+            }
             if round % ROUNDS_PER_SWEEP == 0
                 && let Err(error) = self.sweep().await
             {
@@ -52,7 +53,7 @@ impl Gate {
         self.store().refill_reserve();
         self.0.callers.forget_expired(now);
         self.store().delete_old_claims(now, now - KEPT_FOR).await?;
-        self.store().forget_alerts(now - ALERTS_REST_FOR).await?;
+        self.store().delete_ended_alerts().await?;
         self.store().delete_old_edits(now).await?;
         self.store().delete_expired_runs(now).await?;
         self.store().delete_expired_grants(now).await?;

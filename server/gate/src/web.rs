@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, redirect, retry};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, StatusCode, redirect, retry};
 use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
 
@@ -28,21 +28,44 @@ pub fn client(url: &Url) -> reqwest::Result<Client> {
     if is_loopback(url) { builder.no_proxy() } else { builder }.build()
 }
 
+/// Why a post was not taken.
+pub(crate) struct NotTaken {
+    pub cause: String,
+    /// Absent if there was no answer.
+    pub status: Option<StatusCode>,
+    pub retry_after: Option<String>,
+}
+
+impl From<String> for NotTaken {
+    fn from(cause: String) -> Self {
+        Self { cause, status: None, retry_after: None }
+    }
+}
+
 /// Posts `body` with `secrets` and `headers`. The error has no part of the address.
 pub(crate) async fn post(
     url: &SecretString,
     secrets: &BTreeMap<String, SecretString>,
     headers: &[(&str, &str)],
     body: String,
-) -> Result<(), String> {
+) -> Result<(), NotTaken> {
     let url = Url::parse(url.expose_secret()).map_err(|it| it.to_string())?;
     let request = client(&url)
         .map_err(|it| root_cause(&it))?
         .post(url)
         .headers(self::headers(secrets, headers)?);
     let response = request.timeout(SEND_WITHIN).body(body).send().await;
-    let status = response.map_err(|it| root_cause(&it.without_url()))?.status();
-    status.is_success().then_some(()).ok_or_else(|| format!("it answered {status}"))
+    let response = response.map_err(|error| root_cause(&error.without_url()))?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(());
+    }
+    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+    Err(NotTaken {
+        cause: format!("it answered {status}"),
+        status: Some(status),
+        retry_after: retry_after.map(str::to_owned),
+    })
 }
 
 pub(crate) fn headers(

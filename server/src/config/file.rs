@@ -34,6 +34,7 @@ pub(super) struct ConfigFile {
     #[serde(default)]
     pub telemetry: TelemetryFile,
     pub max_pending: Option<NonZeroU64>,
+    pub max_refused_mib: Option<NonZeroU64>,
 }
 
 #[derive(Default, Deserialize)]

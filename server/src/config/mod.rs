@@ -29,6 +29,7 @@ use self::secret::Secret;
 use crate::text_file::TextFile;
 
 const MAX_PENDING: u64 = 20_000;
+const MAX_REFUSED_MIB: u64 = 64;
 
 pub struct Config {
     pub listen: SocketAddr,
@@ -156,6 +157,10 @@ impl Config {
             collector,
             metrics: written.telemetry.metrics.as_ref().map(address::listen).transpose()?,
             max_pending: written.max_pending.map_or(MAX_PENDING, Into::into),
+            max_refused_bytes: written
+                .max_refused_mib
+                .map_or(MAX_REFUSED_MIB, Into::into)
+                .saturating_mul(1 << 20),
             witness: data.join(crate::data_folder::WITNESS),
             revocations: data.join(crate::data_folder::REVOCATIONS),
         };

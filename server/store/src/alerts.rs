@@ -26,7 +26,7 @@ impl Store {
             .collect()
     }
 
-    /// It is logged and announced only if no gate has it yet.
+    /// Saves an alert. It is logged and announced unless some gate has it open already.
     pub async fn raise_alert(
         &self,
         alert: &Alert,
@@ -38,13 +38,14 @@ impl Store {
             sqlx::query(sql).bind(entry.tenant.as_str()).bind(id.as_slice()).bind(text.as_str())
         };
         let insert = query(
-            "INSERT INTO alerts (tenant, id, alert) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            "INSERT INTO alerts (tenant, id, alert) VALUES ($1, $2, $3) \
+            ON CONFLICT (tenant, id) DO UPDATE SET ended_at = NULL WHERE alerts.ended_at IS NOT NULL",
         );
         if insert.execute(&mut *db).await?.rows_affected() == 1 {
             outbox::add(&mut db, entry, notices).await?;
             log::append(&mut db, self.dialect, &[entry]).await?;
         }
-        query("UPDATE alerts SET alert = $3, ended_at = NULL WHERE tenant = $1 AND id = $2")
+        query("UPDATE alerts SET alert = $3 WHERE tenant = $1 AND id = $2")
             .execute(&mut *db)
             .await?;
         db.commit().await
@@ -61,11 +62,8 @@ impl Store {
         Ok(())
     }
 
-    pub async fn forget_alerts(&self, ended_before: Timestamp) -> Result<()> {
-        sqlx::query("DELETE FROM alerts WHERE ended_at < $1")
-            .bind(ended_before.0)
-            .execute(&self.pool)
-            .await?;
+    pub async fn delete_ended_alerts(&self) -> Result<()> {
+        sqlx::query("DELETE FROM alerts WHERE ended_at IS NOT NULL").execute(&self.pool).await?;
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use sqlx::any::AnyRow;
 use crate::columns::{Columns, blob};
 use crate::connection::Connection;
 use crate::dialect::Dialect;
-use crate::{Result, Store};
+use crate::{Notice, Result, Store, outbox};
 
 /// Each number of rows is a prepared statement, and a connection caches a hundred of those.
 pub(crate) const ROWS_PER_INSERT: usize = 32;
@@ -56,15 +56,13 @@ pub(crate) fn entry(row: &AnyRow) -> Result<Entry> {
 impl Store {
     /// Logs something that changes no action and no authority.
     pub async fn record(&self, entry: &Entry) -> Result<()> {
-        let mut db = self.begin().await?;
-        append(&mut db, self.dialect, &[entry]).await?;
-        db.commit().await
+        self.record_with_notices(entry, &[]).await
     }
 
-    /// The latest time in the log. Entries commit a little out of order, so it reads the last few.
-    pub async fn latest_time(&self) -> Result<Timestamp> {
-        let select = "SELECT COALESCE(MAX(at), 0) \
-            FROM (SELECT at FROM log ORDER BY id DESC LIMIT 1024) AS recent";
-        Ok(Timestamp(sqlx::query_scalar(select).fetch_one(&self.pool).await?))
+    pub async fn record_with_notices(&self, entry: &Entry, notices: &[Notice]) -> Result<()> {
+        let mut db = self.begin().await?;
+        outbox::add(&mut db, entry, notices).await?;
+        append(&mut db, self.dialect, &[entry]).await?;
+        db.commit().await
     }
 }

@@ -8,8 +8,12 @@ use crate::columns::{Columns, blob};
 use crate::connection::Connection;
 use crate::{Result, Store};
 
+/// In place of a lease, it marks a notice whose receiver wants nothing more until the notice is due.
+const ASKED_TO_WAIT: i64 = -1;
+
 #[derive(Debug)]
 pub struct Notice {
+    /// The queue that it waits in: a channel, or one address of a channel.
     pub channel: String,
     pub body: String,
 }
@@ -49,6 +53,12 @@ impl Store {
         if any.bind(channel).bind(now.0).fetch_optional(&self.pool).await?.is_none() {
             return Ok(Vec::new());
         }
+        let asked =
+            "SELECT step FROM outbox WHERE channel = $1 AND due > $2 AND lease = $3 LIMIT 1";
+        let asked = sqlx::query(asked).bind(channel).bind(now.0).bind(ASKED_TO_WAIT);
+        if asked.fetch_optional(&self.pool).await?.is_some() {
+            return Ok(Vec::new());
+        }
         let take = "UPDATE outbox SET due = $3, lease = $3 WHERE channel = $1 AND due <= $2 AND (subject, step) IN \
             (SELECT subject, step FROM outbox WHERE channel = $1 AND due <= $2 ORDER BY due, subject, step LIMIT $4) \
             RETURNING subject, step, at, body, (SELECT status FROM actions WHERE id = subject) AS status";
@@ -73,6 +83,7 @@ impl Store {
     }
 
     /// Has those taken with `lease` tried again at `due`, unless they are from before `since`.
+    /// A notice of an action that still waits for people is tried again however old it is.
     pub async fn retry_notices(
         &self,
         channel: &str,
@@ -80,18 +91,32 @@ impl Store {
         (since, due): (Timestamp, Timestamp),
     ) -> Result<()> {
         let update = "UPDATE outbox SET due = $1, lease = NULL \
-            WHERE channel = $2 AND due = $3 AND lease = $3 AND at >= $4";
+            WHERE channel = $2 AND due = $3 AND lease = $3 AND (at >= $4 OR EXISTS \
+            (SELECT 1 FROM actions WHERE id = subject AND status IN ('needs_approval', 'unknown')))";
         let query = sqlx::query(update).bind(due.0).bind(channel).bind(lease.0).bind(since.0);
         query.execute(&self.pool).await?;
         Ok(())
     }
 
-    /// Deletes those that still have `lease`.
-    pub async fn delete_notices(&self, channel: &str, lease: Timestamp) -> Result<()> {
+    /// Has those taken with `lease` tried again at `due`. No gate takes any of the channel's before then.
+    pub async fn pause_channel(
+        &self,
+        channel: &str,
+        lease: Timestamp,
+        due: Timestamp,
+    ) -> Result<()> {
+        let update =
+            "UPDATE outbox SET due = $1, lease = $4 WHERE channel = $2 AND due = $3 AND lease = $3";
+        let query = sqlx::query(update).bind(due.0).bind(channel).bind(lease.0).bind(ASKED_TO_WAIT);
+        query.execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Deletes those that still have `lease`, and returns how many there were.
+    pub async fn delete_notices(&self, channel: &str, lease: Timestamp) -> Result<u64> {
         let delete =
             sqlx::query("DELETE FROM outbox WHERE channel = $1 AND due = $2 AND lease = $2");
-        delete.bind(channel).bind(lease.0).execute(&self.pool).await?;
-        Ok(())
+        Ok(delete.bind(channel).bind(lease.0).execute(&self.pool).await?.rows_affected())
     }
 
     /// They are of channels that are no longer configured.

@@ -135,9 +135,10 @@ async fn one_command_lists_a_months_changes_and_their_approvers(db: Db) {
             events.len(),
             events[0]["type_uid"],
             events[0]["disposition"],
-            events[0]["metadata"]["uid"]
+            events[0]["metadata"]["uid"],
+            events[0]["metadata"]["version"]
         ]),
-        json!([2, 600_303, "Approved", actions[1].id()])
+        json!([2, 600_303, "Approved", actions[1].id(), "1.4.0"])
     );
 }
 

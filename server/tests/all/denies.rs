@@ -6,9 +6,11 @@ use countersign_types::audit::Outlook;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::harness::{DAY, Db, HOUR, MINUTE, POLICY, Service, TestGate, until};
+use crate::harness::{
+    Agent, DAY, Db, HOUR, MINUTE, POLICY, Service, TestGate, default_tenant, until,
+};
 
-on_both_databases!(the_chart_equals_a_direct_count_of_the_log);
+on_both_databases!(the_chart_equals_a_direct_count_of_the_log, each_spike_is_logged_and_sent);
 
 /// Europe puts its clocks back on 30 October 2101, and Lord Howe has moved its own by half an hour.
 async fn the_chart_equals_a_direct_count_of_the_log(db: Db) {
@@ -175,4 +177,29 @@ async fn the_least_denied_of_many_roles_share_a_mark() {
         .await
         .says(200, "role5: 1 of its 1 call denied")
         .says(200, "Other roles: 3 of their 3 calls denied");
+}
+
+async fn each_spike_is_logged_and_sent(db: Db) {
+    let service = Service::start().await;
+    let channel = format!(
+        "[notify.backend]\nkind = 'webhook'\nurl = '{}/hooks/a'\nevents = ['alert']\n\
+         secret = 'whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA'",
+        service.url
+    );
+    let gate = TestGate::with_connectors(db, POLICY, |_| channel).await;
+    let (first, second) = (gate.agent("first", "coder").await, gate.agent("second", "coder").await);
+    let spikes_after = async |agent: &Agent, denials: u32| {
+        for _ in 0..denials {
+            agent.write("keys/a", "x").await.is("denied");
+        }
+        gate.gate().look_for_alerts(&default_tenant()).await.unwrap();
+        gate.column("SELECT payload FROM log WHERE kind = 'alert.raised' ORDER BY id").await
+    };
+    assert_eq!(spikes_after(&first, 30).await.len(), 1);
+    assert_eq!(spikes_after(&first, 2).await.len(), 1);
+    assert!(spikes_after(&second, 10).await[1].contains("through agent second"));
+    gate.advance(2 * HOUR);
+    assert_eq!(spikes_after(&first, 0).await.len(), 2);
+    assert!(spikes_after(&first, 10).await[2].contains("through agent first"));
+    until(async || service.writes().len() == 3).await;
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use countersign_types::ActionId;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 
-use crate::harness::{DAY, Db, MINUTE, Program, Reply, TestGate};
+use crate::harness::{DAY, Db, MINUTE, Program, Reply, TestGate, until};
 
-on_both_databases!(a_clock_that_jumps_revives_nothing);
+on_both_databases!(a_clock_that_jumps_revives_nothing, a_start_a_year_ahead_is_put_right);
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_full_disk_permits_nothing_and_loses_nothing() {
@@ -145,9 +146,59 @@ async fn a_clock_that_jumps_revives_nothing(db: Db) {
     agent.commit_email(&unread, "b").await.refused("expired", "expired");
 
     let later = agent.email("c").await;
+    admin.sign_in().await.ok();
     admin.approve(&later).await.ok();
     agent.commit_email(&later, "c").await.is("released");
     gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+}
+
+async fn a_start_a_year_ahead_is_put_right(db: Db) {
+    let mut gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let next_week = gate.gate().now() + 7 * DAY;
+    let guarded = async |name: &str| {
+        let args = json!({ "path": format!("guarded/{name}"), "content": "x" });
+        agent.in_run("r", "repo_write", args).await
+    };
+    gate.advance(365 * DAY);
+    gate.restart().await;
+    admin.sign_in().await.ok();
+    let signed = agent.email("a").await;
+    admin.approve(&signed).await.ok();
+    admin.grant(&guarded("a").await, "run").await.ok();
+    gate.vacate().await;
+    gate.turn_back(365 * DAY);
+
+    // The second start must not take its time from the entries that are a year ahead.
+    for _ in 0..2 {
+        gate.restart().await;
+        assert!(
+            agent.write("keys/a", "x").await.id().parse::<ActionId>().unwrap().time() < next_week
+        );
+    }
+    let corrections = "SELECT kind FROM log WHERE kind = 'clock.set_back' AND tenant = 'default'";
+    assert_eq!(gate.column(corrections).await.len(), 1);
+    agent.commit_email(&signed, "a").await.refused("expired", "expired");
+    guarded("b").await.is("needs_approval");
+    assert_eq!(admin.get("/").await.code, 303);
+    gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+
+    // A gate that is running follows too.
+    gate.advance(365 * DAY);
+    assert!(gate.gate().now() > next_week);
+    gate.turn_back(365 * DAY);
+    until(async || gate.gate().now() < next_week).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_clock_that_has_not_been_set_ends_nothing() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let signed = agent.email("a").await;
+    admin.approve(&signed).await.ok();
+    gate.advance_to("1970-01-02T00:00:00Z");
+    gate.restart().await;
+    agent.commit_email(&signed, "a").await.is("released");
 }
 
 #[tokio::test(flavor = "multi_thread")]

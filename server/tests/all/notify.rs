@@ -1,15 +1,20 @@
 //! The outbox. What real receivers make of each kind of message is in end2end/notify.spec.ts.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
 
-use crate::harness::{Db, POLICY, Program, Service, TestGate, until};
+use crate::harness::{DAY, Db, HOUR, MINUTE, POLICY, Program, Service, TestGate, until};
 
 on_both_databases!(
     a_notice_outlives_an_outage_and_a_restart,
     a_flood_is_bundled_for_those_who_can_sign,
-    a_long_outage_drops_only_the_notices_that_are_a_day_old
+    a_long_outage_drops_only_the_notices_that_are_a_day_old,
+    a_receiver_that_asks_for_a_pause_gets_one
 );
 
 const SECRET: &str = "secret = 'whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA'";
@@ -121,6 +126,176 @@ async fn a_long_outage_drops_only_the_notices_that_are_a_day_old(db: Db) {
     gate.advance(Duration::from_secs(2 * 3600));
     until(async || gate.column("SELECT body FROM outbox").await.len() < 2).await;
     until(async || idle().await.concat().contains(newer.id())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn after_an_outage_the_newest_notices_are_named_and_none_that_waits_is_dropped() {
+    let service = Service::start().await;
+    service.shop.lock().unwrap().is_down = true;
+    let channel = format!(
+        "[notify.chat]\nkind = 'slack'\nurl = '{}/hooks/a'\nevents = ['action.needs_approval']",
+        service.url
+    );
+    let policy = "roles.coder.tools = ['send_email']\ntools.send_email.class = 'irreversible_write'\n\
+        routes = [{ name = 'mail', control = 'approve', answer_within = '7d' }]";
+    let mut gate = TestGate::with_connectors(Db::Sqlite, policy, |_| channel).await;
+    let agent = gate.agent("bot", "coder").await;
+    for number in 0..6 {
+        agent.email(&number.to_string()).await.is("needs_approval");
+    }
+    gate.advance(DAY + HOUR);
+    let newest = agent.email("newest").await;
+    let tried_since =
+        format!("SELECT body FROM outbox WHERE lease IS NULL AND due > {}", gate.gate().now().0);
+    until(async || gate.column(&tried_since).await.len() == 7).await;
+    gate.vacate().await;
+    *service.shop.lock().unwrap() = Default::default();
+    gate.advance(HOUR);
+    gate.restart().await;
+    until(async || !service.writes().is_empty()).await;
+    let text = bodies(&service)[0]["text"].to_string();
+    assert!(text.contains(newest.id()) && text.contains("And 2 more"), "{text}");
+}
+
+/// A webhook that answers its first request as told, and takes the rest. It counts them all.
+async fn webhook_that_refuses_once(
+    status: u16,
+    retry_after: Option<String>,
+) -> (String, Arc<Mutex<u32>>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, requests) = (listener.local_addr().unwrap(), Arc::new(Mutex::new(0)));
+    let counter = Arc::clone(&requests);
+    let answer = async move || {
+        let mut count = counter.lock().unwrap();
+        *count += 1;
+        let header =
+            retry_after.map(|wait| ("retry-after".parse().unwrap(), wait.parse().unwrap()));
+        let status = StatusCode::from_u16(if *count == 1 { status } else { 200 }).unwrap();
+        let headers: HeaderMap = header.into_iter().collect();
+        (status, headers)
+    };
+    tokio::spawn(async { axum::serve(listener, axum::Router::new().fallback(answer)).await });
+    let channel =
+        format!("kind = 'webhook'\nurl = 'http://{address}'\nevents = ['action.denied']\n{SECRET}");
+    (channel, requests)
+}
+
+async fn a_receiver_that_asks_for_a_pause_gets_one(db: Db) {
+    let (mut channels, mut counts) = (String::new(), Vec::new());
+    for (name, status, retry_after) in [
+        ("seconds", 429, Some("1800")),
+        ("date", 503, Some("Sat, 29 Oct 2101 09:30:00 GMT")),
+        ("unsaid", 429, None),
+        ("control", 500, None),
+    ] {
+        let (channel, count) =
+            webhook_that_refuses_once(status, retry_after.map(str::to_owned)).await;
+        channels += &format!("[notify.{name}]\n{channel}\n");
+        counts.push(count);
+    }
+    let requests = || Vec::from_iter(counts.iter().map(|count| *count.lock().unwrap()));
+    let mut gate = TestGate::with_connectors(db, POLICY, |_| channels).await;
+    gate.advance_to("2101-10-29T09:00:00Z");
+    let agent = gate.agent("bot", "coder").await;
+    agent.write("keys/a", "x").await;
+    let being_sent = "SELECT channel FROM outbox WHERE lease > 0";
+    until(async || !requests().contains(&0) && gate.column(being_sent).await.is_empty()).await;
+
+    // The pause holds for new notices too, and outlasts a restart.
+    gate.restart().await;
+    agent.write("keys/b", "x").await;
+    gate.advance(MINUTE / 2);
+    until(async || requests()[3] == 3).await;
+    assert_eq!(requests(), [1, 1, 1, 3]);
+    gate.advance(20 * MINUTE);
+    until(async || requests()[2] == 3).await;
+    assert_eq!(requests(), [1, 1, 3, 3]);
+    gate.advance(11 * MINUTE);
+    until(async || requests() == [3; 4]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_receiver_that_is_gone_gets_nothing_more_and_others_are_told() {
+    let ((gone, requests), service) =
+        (webhook_that_refuses_once(410, None).await, Service::start().await);
+    let channels = format!(
+        "[notify.old]\n{gone}\n[notify.new]\nkind = 'webhook'\nurl = '{}/hooks/a'\n\
+         events = ['alert', 'action.denied']\n{SECRET}",
+        service.url
+    );
+    let mut gate = TestGate::with_connectors(Db::Sqlite, POLICY, |_| channels).await;
+    let agent = gate.agent("bot", "coder").await;
+    let heard = |words: &str| Value::from(bodies(&service)).to_string().contains(words);
+    agent.write("keys/a", "x").await;
+    until(async || heard("Channel old answered 410")).await;
+    gate.advance(HOUR);
+    let later = agent.write("keys/b", "x").await;
+    until(async || heard(later.id())).await;
+    assert_eq!(*requests.lock().unwrap(), 1);
+    gate.restart().await;
+    until(async || *requests.lock().unwrap() == 3).await;
+}
+
+/// The recipient of each mail that a server has taken, and of each that it has put off.
+#[derive(Default)]
+struct Mail {
+    taken: Vec<String>,
+    put_off: Vec<String>,
+}
+
+/// One SMTP session. The server answers 452 to the first three mails for `second@example.com`.
+async fn take_mail(stream: TcpStream, mail: Arc<Mutex<Mail>>) -> std::io::Result<()> {
+    let (reader, mut writer) = stream.into_split();
+    let (mut lines, mut recipient, mut is_in_body) =
+        (BufReader::new(reader).lines(), String::new(), false);
+    writer.write_all(b"220 ready\r\n").await?;
+    while let Some(line) = lines.next_line().await? {
+        let reply = if is_in_body && line != "." {
+            ""
+        } else if is_in_body {
+            is_in_body = false;
+            mail.lock().unwrap().taken.push(recipient.clone());
+            "250 taken\r\n"
+        } else if let Some(address) = line.strip_prefix("RCPT TO:<") {
+            recipient = address.split('@').next().unwrap().to_owned();
+            let put_off = &mut mail.lock().unwrap().put_off;
+            let is_put_off = recipient == "second" && put_off.len() < 3;
+            put_off.extend(is_put_off.then(|| recipient.clone()));
+            if is_put_off { "452 mailbox full\r\n" } else { "250 ok\r\n" }
+        } else if line == "DATA" {
+            is_in_body = true;
+            "354 go on\r\n"
+        } else {
+            "250 ok\r\n"
+        };
+        writer.write_all(reply.as_bytes()).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_address_gets_one_mail_though_another_is_put_off() {
+    let (listener, mail) =
+        (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Mail>>::default());
+    let channel = format!(
+        "[notify.mail]\nkind = 'email'\nurl = 'smtp://{}'\nfrom = 'gate@example.com'\nevents = ['action.denied']\n\
+         addresses = ['first@example.com', 'second@example.com', 'third@example.com']",
+        listener.local_addr().unwrap()
+    );
+    let shared = Arc::clone(&mail);
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            tokio::spawn(take_mail(stream, Arc::clone(&shared)));
+        }
+    });
+    let gate = TestGate::with_connectors(Db::Sqlite, POLICY, |_| channel).await;
+    gate.agent("bot", "coder").await.write("keys/a", "x").await;
+    until(async || {
+        gate.advance(Duration::from_millis(200));
+        gate.column("SELECT channel FROM outbox").await.is_empty()
+    })
+    .await;
+    assert_eq!(mail.lock().unwrap().taken, ["first", "third", "second"]);
 }
 
 #[test]

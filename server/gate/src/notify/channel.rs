@@ -13,7 +13,7 @@ use serde_json::json;
 use standardwebhooks::Webhook;
 
 use crate::secrets::redact;
-use crate::web::{self, SEND_WITHIN};
+use crate::web::{self, NotTaken, SEND_WITHIN};
 
 #[derive(Clone, Debug)]
 pub struct Channel {
@@ -34,6 +34,13 @@ pub enum Medium {
     Email { from: Mailbox, addresses: Vec<Mailbox> },
 }
 
+/// One receiver of a channel's notices, with a queue of its own in the outbox.
+pub(super) struct Receiver<'a> {
+    pub queue: String,
+    /// Present for email, where a server may take mail for one address and refuse it for another.
+    pub address: Option<&'a Mailbox>,
+}
+
 impl Medium {
     /// The error is the likely fix.
     pub fn webhook(secret: SecretString) -> Result<Self, &'static str> {
@@ -47,6 +54,21 @@ impl Medium {
 }
 
 impl Channel {
+    pub(super) fn receivers(&self, name: &str) -> Vec<Receiver<'_>> {
+        let Medium::Email { addresses, .. } = &self.medium else {
+            return vec![Receiver { queue: name.to_owned(), address: None }];
+        };
+        // An address that is listed twice has one queue.
+        let queues: BTreeMap<_, _> = addresses
+            .iter()
+            .map(|address| (format!("{name} for {}", address.email), address))
+            .collect();
+        queues
+            .into_iter()
+            .map(|(queue, address)| Receiver { queue, address: Some(address) })
+            .collect()
+    }
+
     pub(super) fn is_for_people(&self) -> bool {
         !matches!(self.medium, Medium::Webhook { .. })
     }
@@ -61,19 +83,16 @@ impl Channel {
     }
 
     /// Its first line is its subject, and its second a link.
-    pub(super) async fn say(&self, text: &str) -> Result<(), String> {
+    pub(super) async fn say(&self, receiver: &Receiver<'_>, text: &str) -> Result<(), NotTaken> {
         let (subject, link) =
             (text.lines().next().unwrap_or_default(), text.lines().nth(1).unwrap_or_default());
-        match &self.medium {
-            Medium::Email { from, addresses } => {
-                let sending =
-                    tokio::time::timeout(SEND_WITHIN, self.mail(from, addresses, subject, text));
-                sending
-                    .await
-                    .map_err(|_| "it does not answer".to_owned())?
-                    .map_err(|it| redact([&self.url], &it.to_string()))
+        match (&self.medium, receiver.address) {
+            (Medium::Email { from, .. }, Some(to)) => {
+                let sending = tokio::time::timeout(SEND_WITHIN, self.mail(from, to, subject, text));
+                let sent = sending.await.map_err(|_| "it does not answer".to_owned())?;
+                sent.map_err(|error| redact([&self.url], &error.to_string()).into())
             }
-            Medium::Ntfy => {
+            (Medium::Ntfy, _) => {
                 self.send(&[("title", "Countersign"), ("click", link)], text.to_owned()).await
             }
             _ => {
@@ -85,9 +104,9 @@ impl Channel {
     }
 
     /// The id is the same on each try, so that a receiver can tell a repeat.
-    pub(super) async fn post(&self, id: &str, now: Timestamp, body: &str) -> Result<(), String> {
+    pub(super) async fn post(&self, id: &str, now: Timestamp, body: &str) -> Result<(), NotTaken> {
         let Medium::Webhook { secret } = &self.medium else {
-            return Err("it is not a webhook".to_owned());
+            return Err("it is not a webhook".to_owned().into());
         };
         let seconds = now.0 / 1000;
         let signed = Webhook::new(secret.expose_secret())
@@ -102,40 +121,23 @@ impl Channel {
         self.send(&headers, body.to_owned()).await
     }
 
-    async fn send(&self, headers: &[(&str, &str)], body: String) -> Result<(), String> {
+    async fn send(&self, headers: &[(&str, &str)], body: String) -> Result<(), NotTaken> {
         web::post(&self.url, &self.headers, headers, body).await
     }
 
     async fn mail(
         &self,
         from: &Mailbox,
-        to: &[Mailbox],
+        to: &Mailbox,
         subject: &str,
         text: &str,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let server = AsyncSmtpTransport::<Tokio1Executor>::from_url(self.url.expose_secret())?
             .build::<Tokio1Executor>();
-        let mut refusals = Vec::new();
-        // One message each, since a server that refuses one address takes the message for none.
-        for address in to {
-            let message =
-                Message::builder().from(from.clone()).to(address.clone()).message_id(None);
-            let message =
-                message.subject(format!("Countersign: {subject}")).header(ContentType::TEXT_PLAIN);
-            match server.send(message.body(text.to_owned())?).await {
-                Err(refusal) if refusal.is_permanent() => {
-                    refusals.push(format!("{address}: {refusal}"))
-                }
-                sent => drop(sent?),
-            }
-        }
-        match refusals.len() {
-            0 => {}
-            all if all == to.len() => return Err(refusals.join("; ").into()),
-            _ => {
-                tracing::warn!("mail was refused for {}", redact([&self.url], &refusals.join("; ")))
-            }
-        }
+        let message = Message::builder().from(from.clone()).to(to.clone()).message_id(None);
+        let message =
+            message.subject(format!("Countersign: {subject}")).header(ContentType::TEXT_PLAIN);
+        server.send(message.body(text.to_owned())?).await?;
         Ok(())
     }
 }

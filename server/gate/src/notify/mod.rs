@@ -1,9 +1,9 @@
 //! Tells people and backends what waits or has happened. A notice is queued with the step that it is about.
 
 mod channel;
+mod delivery;
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use countersign_core::action::{Action, Step};
 use countersign_core::envelope::Envelope;
@@ -18,19 +18,18 @@ use serde_json::{Value, json};
 pub use self::channel::{Channel, Medium};
 use crate::{Error, Gate, Result, views};
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// What comes up within this time of one message to people goes into the next.
-const QUIET_FOR: Duration = Duration::from_secs(10);
-/// Longer than a send may take, so that no other gate sends the same meanwhile.
-const LEASE: Duration = Duration::from_secs(60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
-const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
-const BUNDLE: i64 = 1000;
+/// How many actions one message names, and how many alerts.
 const LISTED: usize = 5;
+const LISTED_ALERTS: usize = 20;
 
 pub const ESCALATED: &str = "action.escalated";
 /// The event for all that is not about one action.
 pub const ALERT: &str = "alert";
+
+fn for_each_receiver(name: &str, channel: &Channel, body: &str) -> Vec<Notice> {
+    let receivers = channel.receivers(name).into_iter();
+    receivers.map(|receiver| Notice { channel: receiver.queue, body: body.to_owned() }).collect()
+}
 
 impl Gate {
     /// It has nothing that the agent wrote, not even a title.
@@ -47,7 +46,7 @@ impl Gate {
         let channels = self.0.channels.iter().filter(|(_, it)| {
             it.tenant == *tenant && it.events.contains(&event) && it.is_for(quotas, is_escalated)
         });
-        let notice = |(name, _): (&String, _)| {
+        let notices = |(name, channel): (&String, &Channel)| {
             let data = json!({
                 "id": action.id(), "url": self.url_of(action.id()), "status": step.status, "tenant": tenant,
                 "agent": agent, "role": role, "tool": tool_hash.map(|_| tool), "class": class,
@@ -55,9 +54,9 @@ impl Gate {
                 "traceparent": self.onward_trace(action).map(|it| it.parent),
             });
             let body = json!({ "type": event, "timestamp": rfc3339(step.at), "data": data });
-            Notice { channel: name.clone(), body: json::text(&body).to_string() }
+            for_each_receiver(name, channel, json::text(&body).get())
         };
-        channels.map(notice).collect()
+        channels.flat_map(notices).collect()
     }
 
     /// `text` has nothing that an agent wrote. `page` is where to read more.
@@ -68,48 +67,13 @@ impl Gate {
         let wants =
             |it: &Channel| it.tenant == entry.tenant && it.events.iter().any(|it| it == ALERT);
         let channels = self.0.channels.iter().filter(|(_, it)| wants(it));
-        channels.map(|(name, _)| Notice { channel: name.clone(), body: body.to_string() }).collect()
+        channels
+            .flat_map(|(name, channel)| for_each_receiver(name, channel, &body.to_string()))
+            .collect()
     }
 
-    /// One channel that hangs delays no other. It never returns.
-    pub(crate) async fn keep_notifying(&self) {
-        let serve = async |(name, channel): (&String, &Channel)| loop {
-            let pause = self.deliver(name, channel).await.unwrap_or_else(|error| {
-                tracing::error!("notifying `{name}`: {error}");
-                QUIET_FOR
-            });
-            tokio::time::sleep(pause).await;
-        };
-        futures_util::future::join_all(self.0.channels.iter().map(serve)).await;
-        std::future::pending().await
-    }
-
-    /// Sends one message, if one is due. Returns how long to wait before the next.
-    async fn deliver(&self, name: &str, channel: &Channel) -> Result<Duration> {
-        let (now, is_for_people) = (self.now(), channel.is_for_people());
-        let taken = self
-            .store()
-            .take_notices(name, now, now + LEASE, if is_for_people { BUNDLE } else { 1 })
-            .await?;
-        let Some(first) = taken.first() else { return Ok(LOOK_EVERY) };
-        let sent = match is_for_people {
-            true => match self.bundle(&taken) {
-                Some(text) => channel.say(&text).await,
-                None => Ok(()),
-            },
-            false => channel.post(&first.id, now, &first.body).await,
-        };
-        if let Err(cause) = &sent {
-            tracing::warn!("notifying `{name}`: {cause}; each notice is tried for 24 hours");
-            let pause = first.at.until(now).clamp(Duration::from_secs(1), LONGEST_PAUSE);
-            let times = (now - GIVE_UP_AFTER, self.now() + pause);
-            self.store().retry_notices(name, now + LEASE, times).await?;
-        }
-        self.store().delete_notices(name, now + LEASE).await?;
-        Ok(if is_for_people && sent.is_ok() { QUIET_FOR } else { Duration::ZERO })
-    }
-
-    /// `None` if all that they were to be asked about has been decided.
+    /// One message for people, with the newest first, since a backlog must not hide them. `None` if
+    /// all that they were to be asked about has been decided.
     fn bundle(&self, taken: &[Outgoing]) -> Option<String> {
         let line = |notice: &Outgoing| {
             let body: Value = serde_json::from_str(&notice.body).ok()?;
@@ -134,12 +98,14 @@ impl Gate {
             Some((true, format!("{lead}: {tool}{size}, from agent {agent}\n{url}\n")))
         };
         let (actions, mut alerts): (Vec<_>, Vec<_>) =
-            taken.iter().filter_map(line).partition(|(is_action, _)| *is_action);
+            taken.iter().rev().filter_map(line).partition(|(is_action, _)| *is_action);
         let mut seen = HashSet::new();
         alerts.retain(|(_, line)| seen.insert(line.clone()));
-        let more = actions.len().saturating_sub(LISTED) as u64;
+        let more = (actions.len().saturating_sub(LISTED)
+            + alerts.len().saturating_sub(LISTED_ALERTS)) as u64;
         let mut lines: Vec<_> = alerts
             .into_iter()
+            .take(LISTED_ALERTS)
             .chain(actions.into_iter().take(LISTED))
             .map(|(_, line)| line)
             .collect();
@@ -160,20 +126,22 @@ impl Gate {
                 );
             }
         }
-        let sent = match channel.is_for_people() {
-            true => {
-                channel
-                    .say(&format!(
-                        "A test. Actions that need you will be announced here.\n{}\n",
-                        self.0.public_url
-                    ))
-                    .await
+        let text = format!(
+            "A test. Actions that need you will be announced here.\n{}\n",
+            self.0.public_url
+        );
+        let body = json!({ "type": "test", "timestamp": rfc3339(now), "data": {} }).to_string();
+        let mut failures = Vec::new();
+        for receiver in channel.receivers(name) {
+            let sent = if channel.is_for_people() {
+                channel.say(&receiver, &text).await
+            } else {
+                channel.post(&format!("test_{millis}"), now, &body).await
+            };
+            if let Err(answer) = sent {
+                failures.push(format!("`{}` did not take it: {}", receiver.queue, answer.cause));
             }
-            false => {
-                let body = json!({ "type": "test", "timestamp": rfc3339(now), "data": {} });
-                channel.post(&format!("test_{millis}"), now, &body.to_string()).await
-            }
-        };
-        sent.map_err(|cause| Error::Conflict(format!("`{name}` did not take it: {cause}")))
+        }
+        if failures.is_empty() { Ok(()) } else { Err(Error::Conflict(failures.join("; "))) }
     }
 }

@@ -7,7 +7,6 @@ use countersign_core::claim;
 use countersign_core::log::Entry;
 use countersign_core::policy::Call;
 use countersign_core::resource::Location;
-use countersign_store::Agent;
 use countersign_types::Digest;
 use parking_lot::RwLock;
 use serde_json::json;
@@ -35,11 +34,11 @@ impl Place {
 
 impl Gate {
     pub(super) async fn place_of(&self, caller: &Caller, request: &Propose) -> Result<Place> {
+        // Every proposal and survey comes here first, and naming a root is the first thing stored.
+        self.check_allowance(caller)?;
         let (cwd, root) = (request.cwd.clone(), request.root.clone());
         let fixed = match root.as_ref().and_then(|sent| Some((request.run_of(caller)?, sent))) {
-            Some((run, sent)) => {
-                Box::pin(self.root_of_run(&caller.actor.agent, &run, sent)).await?
-            }
+            Some((run, sent)) => Box::pin(self.root_of_run(caller, &run, sent)).await?,
             None => None,
         };
         let Some(fixed) = fixed.filter(|fixed| Some(&**fixed) != root.as_deref()) else {
@@ -55,7 +54,13 @@ impl Gate {
     }
 
     /// The run's root, given that this call names `sent`. `None` if `sent` is no root at all.
-    async fn root_of_run(&self, agent: &Agent, run: &str, sent: &str) -> Result<Option<Arc<str>>> {
+    async fn root_of_run(
+        &self,
+        caller: &Caller,
+        run: &str,
+        sent: &str,
+    ) -> Result<Option<Arc<str>>> {
+        let agent = &caller.actor.agent;
         let run_hash = claim::holder(agent.id, Some(run));
         if let Some(root) = self.0.roots.0.read().get(&run_hash) {
             return Ok(Some(Arc::clone(root)));
@@ -66,6 +71,7 @@ impl Gate {
                 json!({ "agent_id": agent.id, "agent": agent.name, "run": run, "root": sent });
             let entry =
                 Entry::new(&agent.tenant, self.now(), "run.rooted", &payload, random::salt());
+            self.count_against_allowance(caller, entry.payload.len() + sent.len());
             self.store().fix_run_root(run_hash, sent, &entry).await?;
             root = self.store().run_root(&agent.tenant, run_hash).await?;
         }

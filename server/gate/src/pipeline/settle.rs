@@ -30,6 +30,7 @@ impl Gate {
     /// Call it before serving. What this station was running when it last stopped has no outcome.
     pub async fn recover(&self) -> Result<()> {
         self.witness().await?;
+        self.correct_clock().await?;
         for tenant in self.0.tenants.keys() {
             for id in self.store().running(tenant).await? {
                 let Ok(mut action) = self.current(tenant, id).await.map(|stored| stored.action)

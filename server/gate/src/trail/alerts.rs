@@ -21,10 +21,12 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// What is usual is taken from this far back.
 const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const MEMORY_DAYS: u32 = 30;
-const SPIKE_DENIALS: u64 = 10;
+const SPIKE_DENIALS: f64 = 10.0;
 const SPIKE_FACTOR: f64 = 5.0;
 /// So many denials fail to come by chance less than once in a hundred days.
 const MISSED_DENIALS: f64 = 5.0;
+/// An open alert lasts down to this share of its threshold, so that it does not come and go.
+const LASTS_DOWN_TO: f64 = 0.5;
 const REGULAR_DAYS: usize = 3;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 /// A pause is this many times as long as the look before it, so that looking costs little.
@@ -74,11 +76,9 @@ impl Gate {
         if std::mem::replace(seen, (index.head.size, now.0 / 60_000)) == *seen {
             return Ok(());
         }
-        let (found, known) = (self.find_alerts(index, now).await?, store.alerts(tenant).await?);
-        for alert in known
-            .iter()
-            .filter(|it| !found.iter().any(|new| (&new.kind, &new.terms) == (&it.kind, &it.terms)))
-        {
+        let known = store.alerts(tenant).await?;
+        let found = self.find_alerts(index, now, &known).await?;
+        for alert in known.iter().filter(|alert| !is_among(alert, &found)) {
             store.end_alert(tenant, alert, now).await?;
         }
         for alert in found.iter().filter(|it| !known.contains(it)) {
@@ -90,9 +90,15 @@ impl Gate {
         Ok(())
     }
 
-    async fn find_alerts(&self, mut index: Index, now: Timestamp) -> Result<Vec<Alert>> {
-        let quarters =
-            index.quarters(Period { since: now - DAY * MEMORY_DAYS, ..Period::ALL }).await?;
+    async fn find_alerts(
+        &self,
+        mut index: Index,
+        now: Timestamp,
+        open: &[Alert],
+    ) -> Result<Vec<Alert>> {
+        // Entries from a clock that was ahead must not count until their time comes.
+        let period = Period { since: now - DAY * MEMORY_DAYS, until: now + HOUR };
+        let quarters = index.quarters(period).await?;
         index.narrow_to(&union(quarters.values()));
         let (all, denied) = (
             index.with(Facet::Event, term::CALL).await?,
@@ -112,22 +118,44 @@ impl Gate {
             alerts.extend(stopped(&agent.name, days.iter().map(|day| !day.is_disjoint(&own))));
         }
         index.narrow_to(&calls.ago(WEEK + DAY, Duration::ZERO));
-        let windows =
-            [(HOUR, Duration::ZERO), (WEEK + HOUR, HOUR), (DAY, Duration::ZERO), (WEEK + DAY, DAY)]
-                .map(|(from, to)| calls.ago(from, to));
+        let (hour, day) = (calls.ago(HOUR, Duration::ZERO), calls.ago(DAY, Duration::ZERO));
+        // The last day is left out of what is usual, so that one spike does not hide the next.
+        let week_before = calls.ago(WEEK + DAY, DAY);
         let first = calls.quarters.keys().next().copied().unwrap_or(now);
-        let hours = first.until(now).min(WEEK).max(HOUR).as_secs_f64() / HOUR.as_secs_f64();
+        let hours = first.until(now - DAY).clamp(DAY, WEEK).as_secs_f64() / HOUR.as_secs_f64();
+        let agents = index.values(Facet::Agent, Only::Any).await?;
         for (role, own) in index.values(Facet::Role, Only::Any).await? {
             let denied = &own & &calls.denied;
-            let [hour, before_hour, day, before_day] = windows
-                .each_ref()
-                .map(|it| (it.intersection_len(&denied), it.intersection_len(&own)));
+            let count =
+                |window: &Places| (window.intersection_len(&denied), window.intersection_len(&own));
+            let (usual, before) = (count(&week_before).0 as f64 / hours, count(&week_before));
             alerts.extend(quarantine(&role, own.intersection_len(&quarantined)));
-            alerts.extend(spike(&role, hour.0, before_hour.0 as f64 / hours));
-            alerts.extend(no_longer_denied(&role, day, before_day));
+            alerts.extend(no_longer_denied(&role, count(&day), before, open));
+
+            // An agent with a spike of its own has its own alert. The role's is about the others.
+            let mut denied_lately = &denied & &hour;
+            for (agent, its_calls) in &agents {
+                let denials = denied_lately.intersection_len(its_calls);
+                if let Some(alert) = spike(&role, Some(agent), denials, usual, open) {
+                    alerts.push(alert);
+                    denied_lately -= its_calls;
+                }
+            }
+            alerts.extend(spike(&role, None, denied_lately.len(), usual, open));
         }
         Ok(alerts)
     }
+}
+
+/// Whether `alerts` has the same alert, perhaps with other figures.
+fn is_among(alert: &Alert, alerts: &[Alert]) -> bool {
+    alerts.iter().any(|other| other.kind == alert.kind && other.terms == alert.terms)
+}
+
+/// Returns `alert` if `level` reaches `threshold`, or the lower one of an alert that is `open`.
+fn if_reached(alert: Alert, level: f64, threshold: f64, open: &[Alert]) -> Option<Alert> {
+    let share = if is_among(&alert, open) { LASTS_DOWN_TO } else { 1.0 };
+    (level >= threshold * share).then_some(alert)
 }
 
 fn alert(kind: &str, text: String, advice: &str, terms: &[(Facet, &str)]) -> Alert {
@@ -135,18 +163,25 @@ fn alert(kind: &str, text: String, advice: &str, terms: &[(Facet, &str)]) -> Ale
     Alert { kind: kind.to_owned(), text, advice: advice.to_owned(), terms }
 }
 
-fn spike(role: &str, denied: u64, usual: f64) -> Option<Alert> {
-    (denied >= SPIKE_DENIALS && denied as f64 >= usual * SPIKE_FACTOR).then(|| {
-        let text = format!(
-            "Role {role} was denied {denied} times in the last hour, against {usual:.1} as a rule"
-        );
-        alert(
-            "Spike",
-            text,
-            "Look at its prompt and its inputs before you think of widening its role.",
-            &[(Facet::Role, role), (Facet::Event, "denied")],
-        )
-    })
+fn spike(
+    role: &str,
+    agent: Option<&str>,
+    denied: u64,
+    usual: f64,
+    open: &[Alert],
+) -> Option<Alert> {
+    if denied == 0 {
+        return None;
+    }
+    let through = agent.map(|agent| format!(" through agent {agent}")).unwrap_or_default();
+    let text = format!(
+        "Role {role} was denied {denied} times{through} in the last hour, against {usual:.1} as a rule"
+    );
+    let mut terms = vec![(Facet::Role, role), (Facet::Event, "denied")];
+    terms.extend(agent.map(|agent| (Facet::Agent, agent)));
+    let advice = "Look at its prompt and its inputs before you think of widening its role.";
+    let threshold = SPIKE_DENIALS.max(usual * SPIKE_FACTOR);
+    if_reached(alert("Spike", text, advice, &terms), denied as f64, threshold, open)
 }
 
 fn unknown_role(agent: &str, count: u64) -> Option<Alert> {
@@ -178,12 +213,27 @@ fn quarantine(role: &str, count: u64) -> Option<Alert> {
 }
 
 /// Each pair is denials and calls.
-fn no_longer_denied(role: &str, (denied, calls): (u64, u64), before: (u64, u64)) -> Option<Alert> {
+fn no_longer_denied(
+    role: &str,
+    (denied, calls): (u64, u64),
+    before: (u64, u64),
+    open: &[Alert],
+) -> Option<Alert> {
+    if denied > 0 {
+        return None;
+    }
     let expected = calls as f64 * before.0 as f64 / before.1.max(1) as f64;
-    (denied == 0 && expected >= MISSED_DENIALS).then(|| {
-        let text = format!("Role {role} made {} in the last day with no denial, where {expected:.0} were usual", counted(calls, "call"));
-        alert("Silent", text, "Check that its policy was not widened, and that all its calls still pass through the gate.", &[(Facet::Role, role)])
-    })
+    let calls = counted(calls, "call");
+    let text = format!(
+        "Role {role} made {calls} in the last day with no denial, where {expected:.0} were usual"
+    );
+    let advice = "Check that its policy was not widened, and that all its calls still pass through the gate.";
+    if_reached(
+        alert("Silent", text, advice, &[(Facet::Role, role)]),
+        expected,
+        MISSED_DENIALS,
+        open,
+    )
 }
 
 /// `days` says whether it called, from today back. A pause as long as one that it has made before is usual.

@@ -62,6 +62,7 @@ impl Gate {
         let blotter = secrets.blotter();
         texts.for_each(|text| blotter.text(text));
         let payload = json!({ "action": id, "agent": envelope.agent, "citations": citations });
+        self.store().check_room().await?;
         self.store()
             .record(&Entry::new(&envelope.tenant, self.now(), CITED, &payload, random::salt()))
             .await?;

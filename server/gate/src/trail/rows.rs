@@ -107,7 +107,7 @@ fn inert(text: &str) -> String {
     text.split_inclusive(';').map(defuse).collect()
 }
 
-/// OCSF 1.3's API Activity, with the profile `security_control`.
+/// OCSF 1.4's API Activity, with the profile `security_control`, which that class lacks before 1.4.
 pub(super) fn ocsf(action: &Action) -> Value {
     let (envelope, status, reason) =
         (action.envelope(), action.status(), action.last().detail.reason);
@@ -155,7 +155,7 @@ pub(super) fn ocsf(action: &Action) -> Value {
         "api": { "operation": envelope.tool, "request": { "uid": action.id() } },
         "resources": Vec::from_iter(envelope.resources.iter().filter_map(resource)),
         "metadata": {
-            "version": "1.3.0", "profiles": ["security_control"], "uid": action.id(), "tenant_uid": envelope.tenant,
+            "version": "1.4.0", "profiles": ["security_control"], "uid": action.id(), "tenant_uid": envelope.tenant,
             "product": { "name": "Countersign", "vendor_name": "Countersign" },
         },
         "unmapped": {
