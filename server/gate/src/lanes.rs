@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::allowance::Allowance;
+use crate::memory::Shares;
 use crate::{Caller, Error, Result};
 
 /// Half of one of the writer's batches, so that the next always has room for others.
@@ -21,6 +22,7 @@ pub(crate) struct Lane {
     places: Arc<Semaphore>,
     queue: Semaphore,
     pub allowance: Mutex<Allowance>,
+    pub memory: Shares,
 }
 
 impl Default for Lane {
@@ -29,6 +31,7 @@ impl Default for Lane {
             places: Arc::new(Semaphore::new(AT_ONCE)),
             queue: Semaphore::new(MOST_QUEUED),
             allowance: Mutex::default(),
+            memory: Shares::of_one_agent(),
         }
     }
 }

@@ -13,6 +13,7 @@ mod governance;
 mod health;
 mod jobs;
 mod lanes;
+mod memory;
 mod metrics;
 mod notify;
 mod passkeys;
@@ -57,6 +58,7 @@ pub use self::connector::{
 pub use self::error::{Error, Result};
 pub use self::governance::{Comparison, Offered, Replayed, Shift, Submitted, USUAL_CALLS};
 pub use self::lanes::Admitted;
+pub use self::memory::RequestMemory;
 pub use self::notify::{ALERT, Channel, ESCALATED, Medium};
 pub use self::pipeline::{Commit, Contest, Label, Propose, Report, Reported, Reverse, Surveyed};
 pub use self::runs::{StartRun, Started};
@@ -89,6 +91,7 @@ struct Parts {
     replays: governance::Replays,
     metrics: Option<metrics::Metrics>,
     lanes: lanes::Lanes,
+    memory: Arc<memory::Shares>,
     max_pending: u64,
     max_refused_bytes: u64,
     running: tokio_util::task::TaskTracker,
@@ -146,6 +149,7 @@ impl Gate {
             replays: governance::Replays::default(),
             metrics: settings.metrics.map(|_| metrics::Metrics::new()),
             lanes: lanes::Lanes::default(),
+            memory: Arc::new(memory::Shares::of_the_gate()),
             max_pending: settings.max_pending,
             max_refused_bytes: settings.max_refused_bytes,
             running: tokio_util::task::TaskTracker::new(),

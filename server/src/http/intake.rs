@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use countersign_core::json;
 use countersign_core::mistake::excerpt;
-use countersign_gate::{Admitted, Caller, Error, Gate};
+use countersign_gate::{Admitted, Caller, Error, Gate, RequestMemory};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -17,6 +17,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::Problem;
 
 pub const MAX_BODY_BYTES: usize = 8 << 20;
+/// A body of unknown length that grows past this reserves room for the largest.
+const SMALL_BODY_BYTES: usize = 64 << 10;
 const BODY_WITHIN: Duration = Duration::from_secs(60);
 const DISCARD_FOR: Duration = Duration::from_secs(5);
 
@@ -27,6 +29,7 @@ pub struct FromAgent {
     body: Body,
     /// Its place in its agent's share of the gate, from when its body is read.
     pub place: Option<Admitted>,
+    pub memory: RequestMemory,
 }
 
 impl FromAgent {
@@ -43,7 +46,9 @@ impl FromAgent {
             )),
         };
         match caller {
-            Ok(caller) => Ok(Self { caller, parts, body, place: None }),
+            Ok(caller) => {
+                Ok(Self { memory: gate.memory_for(&caller), caller, parts, body, place: None })
+            }
             Err(error) => {
                 discard(&parts.headers, body.into_data_stream());
                 Err(error.into())
@@ -69,15 +74,25 @@ impl FromAgent {
             (std::mem::take(&mut self.body).into_data_stream(), Vec::new());
         if declared <= MAX_BODY_BYTES {
             let place = self.place.insert(self.caller.admit(declared).await?);
-            let until = Instant::now() + BODY_WITHIN;
+            self.memory.reserve_upload(declared).await;
+            bytes.reserve_exact(declared);
+            let mut until = Instant::now() + BODY_WITHIN;
             while bytes.len() <= MAX_BODY_BYTES {
                 if let Err(full) = place.grow_to(bytes.len()) {
                     discard(&self.parts.headers, stream);
                     return Err(full.into());
                 }
+                if bytes.len() > declared.max(SMALL_BODY_BYTES) {
+                    let began = Instant::now();
+                    self.memory.reserve_upload(MAX_BODY_BYTES).await;
+                    until += began.elapsed();
+                }
                 match timeout_at(until, stream.next()).await.map_err(|_| too_slow())? {
                     Some(chunk) => bytes.extend_from_slice(&chunk.map_err(Problem::bad_request)?),
-                    None => return Ok(bytes),
+                    None => {
+                        self.memory.reserve_body(&bytes).await;
+                        return Ok(bytes);
+                    }
                 }
             }
         }

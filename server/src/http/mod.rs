@@ -4,6 +4,7 @@ mod actions;
 pub mod intake;
 mod openapi;
 mod operation;
+pub mod outflow;
 mod problem;
 mod runs;
 

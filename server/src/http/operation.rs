@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 
 use super::Problem;
 use super::intake::FromAgent;
+use super::outflow::send_counted;
 use crate::endpoint::Endpoint;
 
 pub struct Operation {
@@ -101,9 +102,13 @@ impl Operation {
                 uri: from.parts.uri,
                 body,
             };
-            let (status, body) = handler(gate, asked).await?.parts();
+            let (status, body) = from.memory.counting(handler(gate, asked)).await?.parts();
             drop(from.place);
-            Ok::<Response, Problem>((status, Json(body)).into_response())
+            let response = (status, Json(body)).into_response();
+            if from.memory.has_large_result() {
+                return Ok(send_counted(response, from.memory));
+            }
+            Ok::<Response, Problem>(response)
         };
         Self {
             endpoint: if method == "GET" {

@@ -68,7 +68,8 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let (visit, tool) = (visit(&context)?, call.name.to_string());
-        let answer = Box::pin(hold::call(&visit, call, &context)).await.map_err(refusal)?;
+        let calling = Box::pin(hold::call(&visit, call, &context));
+        let answer = visit.memory.counting(calling).await.map_err(refusal)?;
         let is_newer = context
             .protocol_version()
             .is_some_and(|it| it.as_str() >= ProtocolVersion::V_2026_07_28.as_str());

@@ -44,7 +44,9 @@ pub async fn call(
     };
     let mut answer = teller.relaying(gate.propose(caller.clone(), &request)).await?;
     // Waiting for a person takes nothing from the gate.
-    drop(visit.place.lock().take());
+    let relay = request.relay.clone();
+    drop((request, visit.place.lock().take()));
+    visit.memory.release_body();
     let is_over = |it: &Answer| !matches!(it.status, Status::NeedsApproval | Status::Approved);
     let (was_known, mut is_repeat) = (answer.repeat, answer.repeat && is_over(&answer));
     let mut edits = serde_json::Map::new();
@@ -64,8 +66,9 @@ pub async fn call(
                     gate.wait(caller, answer.id, left.min(TELL_EVERY)).await.map(Some)
                 }
                 (Next::Commit, Some(envelope_hash)) => {
-                    let commit =
-                        Commit { relay: request.relay.clone(), ..Commit::new(envelope_hash) };
+                    let commit = Commit { relay: relay.clone(), ..Commit::new(envelope_hash) };
+                    // Those who have a place may be waiting for this memory.
+                    visit.memory.release_result();
                     let _place = caller.admit(0).await?;
                     let committed =
                         teller.relaying(gate.commit(caller, answer.id, &commit)).await?;

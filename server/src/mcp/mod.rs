@@ -14,7 +14,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
@@ -35,6 +35,7 @@ use self::visit::{Cancellations, Visit};
 use crate::endpoint::Endpoint;
 use crate::http::Problem;
 use crate::http::intake::{FromAgent, MAX_BODY_BYTES};
+use crate::http::outflow::send_counted;
 
 struct Entrance {
     service: StreamableHttpService<Handler, NeverSessionManager>,
@@ -64,7 +65,7 @@ impl Entrance {
             Ok(message) => message,
             Err(error) => return Ok(unreadable(&bytes, &error.to_string())),
         };
-        let mut visit = Visit::new(gate, from.caller, &from.parts)?;
+        let mut visit = Visit::new(gate, from.caller, &from.parts, from.memory.clone())?;
         let method = message.get("method").and_then(Value::as_str).unwrap_or_default();
         match (method, message.get("id"), message.pointer("/params/requestId")) {
             ("tools/call", Some(id), _) => self.cancellations.expect(&mut visit, id),
@@ -81,9 +82,17 @@ impl Entrance {
         if starts_session && let Ok(id) = HeaderValue::from_str(&new_run()) {
             response.headers_mut().insert(HEADER_SESSION_ID, id);
         }
-        Ok(splice
-            .into_iter()
-            .fold(response.into_response(), |response, splice| splice.apply(response)))
+        let Some(splice) = splice else {
+            from.memory.release_body();
+            return Ok(response.into_response());
+        };
+        // A stream of events begins before its result is known.
+        let is_stream = response.body().size_hint().exact().is_none();
+        let response = splice.apply(response.into_response());
+        if is_stream || from.memory.has_large_result() {
+            return Ok(send_counted(response, from.memory));
+        }
+        Ok(response)
     }
 }
 

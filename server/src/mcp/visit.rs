@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::extract::Query;
 use axum::http::request::Parts;
-use countersign_gate::{Admitted, Caller, Gate};
+use countersign_gate::{Admitted, Caller, Gate, RequestMemory};
 use countersign_types::AgentId;
 use parking_lot::Mutex;
 use rmcp::transport::common::http_header::HEADER_SESSION_ID;
@@ -27,6 +27,7 @@ pub struct Visit {
     pub splice: Splice,
     /// A call keeps it until it has been proposed.
     pub place: Mutex<Option<Admitted>>,
+    pub memory: RequestMemory,
     cancelled: Option<(Arc<CancellationToken>, Arc<Cancellations>, Key)>,
 }
 
@@ -44,7 +45,12 @@ struct Options {
 }
 
 impl Visit {
-    pub fn new(gate: Gate, caller: Caller, parts: &Parts) -> Result<Self, Problem> {
+    pub fn new(
+        gate: Gate,
+        caller: Caller,
+        parts: &Parts,
+        memory: RequestMemory,
+    ) -> Result<Self, Problem> {
         let wrong =
             || Problem::bad_request("the parameters are `hold`, from 0 to 45 seconds, and `run`");
         let Query(options) = Query::<Options>::try_from_uri(&parts.uri).map_err(|_| wrong())?;
@@ -59,6 +65,7 @@ impl Visit {
             hold,
             splice: Splice::default(),
             place: Mutex::default(),
+            memory,
             cancelled: None,
         })
     }

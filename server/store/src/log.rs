@@ -6,6 +6,7 @@ use sqlx::any::AnyRow;
 use crate::columns::{Columns, blob};
 use crate::connection::Connection;
 use crate::dialect::Dialect;
+use crate::pool::Pool;
 use crate::{Notice, Result, Store, outbox};
 
 /// Each number of rows is a prepared statement, and a connection caches a hundred of those.
@@ -53,7 +54,30 @@ pub(crate) fn entry(row: &AnyRow) -> Result<Entry> {
     })
 }
 
+/// The columns for [`streamed_entry`]. They leave out a large payload, since SQLite's driver reads
+/// fifty rows ahead, however large they are.
+pub(crate) const STREAMED_COLUMNS: &str = "log.id, log.tenant, log.at, log.kind, log.action_id, log.step, \
+    log.payload_hash, log.salt, \
+    CASE WHEN octet_length(log.payload) > 262144 THEN 'large' ELSE log.payload END AS payload";
+
+/// The entry in a row of [`STREAMED_COLUMNS`]. A large one is read by itself.
+pub(crate) async fn streamed_entry(pool: &Pool, row: &AnyRow) -> Result<Entry> {
+    let streamed = entry(row)?;
+    if streamed.payload != "large" {
+        return Ok(streamed);
+    }
+    let whole = sqlx::query("SELECT * FROM log WHERE id = $1").bind(row.try_get::<i64, _>("id")?);
+    entry(&whole.fetch_one(pool).await?)
+}
+
 impl Store {
+    /// How many bytes the payloads of an action's entries have.
+    pub async fn size_of_action(&self, id: ActionId) -> Result<usize> {
+        let select = "SELECT CAST(COALESCE(SUM(octet_length(payload)), 0) AS BIGINT) FROM log WHERE action_id = $1";
+        let size: i64 = sqlx::query_scalar(select).bind(blob(&id.0)).fetch_one(&self.pool).await?;
+        Ok(size as usize)
+    }
+
     /// Logs something that changes no action and no authority.
     pub async fn record(&self, entry: &Entry) -> Result<()> {
         self.record_with_notices(entry, &[]).await

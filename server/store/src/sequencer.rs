@@ -9,11 +9,12 @@ use countersign_core::manifest::GateKey;
 use countersign_core::term;
 use countersign_types::Tenant;
 use futures_util::TryStreamExt;
-use sqlx::Row;
+use sqlx::{AssertSqlSafe, Row};
 
 use tokio::task::coop::consume_budget;
 
 use crate::connection::Connection;
+use crate::log::STREAMED_COLUMNS;
 use crate::postings::{self, Postings};
 use crate::tree::Growth;
 use crate::{Result, Store, log};
@@ -54,16 +55,19 @@ impl Store {
         if let Some(lock) = self.dialect.await_appends() {
             sqlx::query(lock).execute(&self.pool).await?;
         }
-        let select = "SELECT log.id, log.tenant, log.at, log.kind, log.action_id, log.step, log.payload_hash, \
-                log.salt, log.payload, first.id AS first_id \
+        let select = format!(
+            "SELECT {STREAMED_COLUMNS}, first.id AS first_id \
             FROM log LEFT JOIN log AS first ON log.step > 0 AND first.action_id = log.action_id AND first.step = 0 \
-            WHERE log.id > $1 AND log.id <= $2 ORDER BY log.id LIMIT $3";
-        let mut rows = sqlx::query(select).bind(from).bind(latest).bind(AT_ONCE).fetch(&self.pool);
+            WHERE log.id > $1 AND log.id <= $2 ORDER BY log.id LIMIT $3"
+        );
+        let query = sqlx::query(AssertSqlSafe(select)).bind(from).bind(latest).bind(AT_ONCE);
+        let mut rows = query.fetch(&self.pool);
         let (mut entries, mut to, mut room) = (Vec::new(), latest, TERMS_AT_ONCE);
         while room > 0
             && let Some(row) = rows.try_next().await?
         {
-            let (entry, first): (_, Option<i64>) = (log::entry(&row)?, row.try_get("first_id")?);
+            let entry = log::streamed_entry(&self.pool, &row).await?;
+            let first: Option<i64> = row.try_get("first_id")?;
             to = row.try_get("id")?;
             let terms = term::terms(&entry);
             room = room.saturating_sub(terms.len());

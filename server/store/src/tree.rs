@@ -208,17 +208,21 @@ impl Store {
         ids: &[i64],
     ) -> impl Stream<Item = Result<Placed>> + use<> {
         let select = format!(
-            "SELECT log.id, log.tenant, log.at, log.kind, log.action_id, log.step, log.payload_hash, log.salt, log.payload, {}",
+            "SELECT {}, {}",
+            log::STREAMED_COLUMNS,
             rest.replace("{ids}", &listed(ids.iter().copied().chain([0])))
         );
-        sqlx::query(AssertSqlSafe(select)).persistent(false).fetch(&self.pool).map(|row| {
-            let row = row?;
-            Ok(Placed {
-                id: row.try_get("id")?,
-                first_id: row.try_get("first_id")?,
-                entry: log::entry(&row)?,
-            })
-        })
+        let pool = self.pool.clone();
+        let rows = sqlx::query(AssertSqlSafe(select)).persistent(false).fetch(&pool);
+        let placed = rows.then(move |row| {
+            let pool = pool.clone();
+            async move {
+                let row = row?;
+                let entry = log::streamed_entry(&pool, &row).await?;
+                Ok(Placed { id: row.try_get("id")?, first_id: row.try_get("first_id")?, entry })
+            }
+        });
+        Box::pin(placed)
     }
 }
 

@@ -41,6 +41,7 @@ mod hooks;
 mod http;
 mod managed_hooks;
 mod mcp;
+mod memory;
 mod model;
 mod notify;
 mod operating;

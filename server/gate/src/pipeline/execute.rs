@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 
 use super::Permit;
 use crate::connector::{Execution, Intent, Kept, Outcome, Plan};
-use crate::{Answer, Error, Gate, Result};
+use crate::{Answer, Error, Gate, Result, memory};
 
 const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const MAX_LOGGED_READ_BYTES: usize = 64 * 1024;
@@ -61,8 +61,14 @@ impl Gate {
         };
         // A task of its own, so that a caller who hangs up cannot cut it short.
         let gate = self.clone();
-        let task = self.0.running.spawn(async move { gate.run(permit, action, write, plan).await });
-        task.await.map_err(Error::internal)?
+        let running = async move { gate.run(permit, action, write, plan).await };
+        let task = self.0.running.spawn(memory::carried_over(running));
+        let spent = task.await.map_err(Error::internal)??;
+        // A connector that knew the size of its result has reserved this already.
+        if let Spent::Done(Answer { result: Some(result), .. }) = &spent {
+            memory::reserve_result(result.get().len()).await;
+        }
+        Ok(spent)
     }
 
     async fn run(
@@ -77,6 +83,7 @@ impl Gate {
             written => return Ok(Spent::Not(Box::new(action), written)),
         }
         self.witness_if_signed(&action).await;
+        memory::shrink_body();
         let (execution, mut notes) =
             Execution::new(permit, Some(action.id()), self.onward_trace(&action));
         let mut effect = (plan.effect)(execution);

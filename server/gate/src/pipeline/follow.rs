@@ -36,6 +36,7 @@ impl Gate {
                 }
                 _ => Instant::now(),
             };
+            crate::memory::release_result();
             tokio::select! {
                 _ = changes.changed() => {}
                 () = tokio::time::sleep_until(until.min(now + LOOK_AGAIN)) => {}

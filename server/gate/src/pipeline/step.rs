@@ -6,7 +6,7 @@ use countersign_store::{ActionWrite, Stored, Written};
 use countersign_types::{ActionId, Class, Status, Tenant, Timestamp};
 
 use crate::error::ATTEMPTS;
-use crate::{Caller, Error, Gate, Result, queue, random};
+use crate::{Caller, Error, Gate, Result, memory, queue, random};
 
 impl Gate {
     /// The action, after any lapse or escalation that is due. Nothing relies on a timer having fired.
@@ -39,6 +39,7 @@ impl Gate {
 
     /// An agent sees only its own actions.
     pub(crate) async fn own(&self, caller: &Caller, id: ActionId) -> Result<Stored> {
+        memory::reserve_result(self.store().size_of_action(id).await?).await;
         let stored = self.current(&caller.actor.agent.tenant, id).await?;
         let is_own = stored.action.envelope().agent_id == Some(caller.actor.agent.id);
         is_own.then_some(stored).ok_or_else(Error::no_such_action)

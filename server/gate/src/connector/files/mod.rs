@@ -54,7 +54,10 @@ impl Connector for Files {
     }
 
     async fn preview(&self, order: &mut Order<'_>) -> Result<Plan, Fault> {
-        self.measure(order, tools::parse(order)?)
+        let operation = tools::parse(order)?;
+        crate::memory::reserve_result(block_in_place(|| plan::bytes_to_load(&self.0, &operation)))
+            .await;
+        self.measure(order, operation)
     }
 
     async fn compensate(&self, order: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault> {

@@ -192,6 +192,24 @@ impl Located {
     }
 }
 
+/// How much of what is at its path the operation will read into memory.
+pub(super) fn bytes_to_load(root: &Root, operation: &Operation) -> usize {
+    use Operation::*;
+    let (text, leaf) = match operation {
+        List { .. } => return 0,
+        Read { path } | Write { path, .. } | Edit { path, .. } => (path, Leaf::Follow),
+        Move { source: path, .. } | Delete { path } => (path, Leaf::Keep),
+    };
+    let look = |path: Real| root.parent(&path, false).ok()?.symlink_metadata(path.name()).ok();
+    let bytes = match root.resolve(text, leaf).ok().and_then(look) {
+        Some(found) if found.is_dir() => KEEP_BYTES,
+        Some(found) if found.len() <= KEEP_BYTES => found.len(),
+        // A larger file is only hashed, and any fault is reported when the operation is measured.
+        _ => 0,
+    };
+    bytes as usize
+}
+
 fn versions<const N: usize>(of: [(&Real, &str); N]) -> Versions {
     of.into_iter().map(|(path, version)| (path.shown().to_owned(), version.to_owned())).collect()
 }

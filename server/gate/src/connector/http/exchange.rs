@@ -139,7 +139,11 @@ impl Service {
         let etag =
             response.headers().get(ETAG).and_then(|etag| etag.to_str().ok()).map(str::to_owned);
         let (status, mut bytes) = (response.status(), Vec::new());
+        let declared = response.content_length().map(|length| MAX_BODY_BYTES.min(length as usize));
         let is_whole = loop {
+            if bytes.len() > crate::memory::SMALL_RESULT_BYTES {
+                crate::memory::reserve_result(declared.unwrap_or(MAX_BODY_BYTES)).await;
+            }
             match response.chunk().await {
                 Ok(Some(chunk)) if bytes.len() + chunk.len() <= MAX_BODY_BYTES => {
                     bytes.extend_from_slice(&chunk)
