@@ -58,6 +58,9 @@ pub struct Proposal {
     /// The role that it hands an artifact to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receiver: Option<String>,
+    /// An identical action that succeeded, of which this may or may not be a retry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<ActionId>,
 }
 
 impl Proposal {
@@ -81,6 +84,7 @@ impl Proposal {
             expect: None,
             steps: Vec::new(),
             receiver: None,
+            repeats: None,
         }
     }
 
@@ -97,7 +101,7 @@ impl Proposal {
         self.validations.iter().map(|it| it.verdict).max().unwrap_or(Opinion::Pass)
     }
 
-    /// Of their text as it stands in the log.
+    /// Returns the hash of the validations' text, as the log will have it.
     pub fn validations_hash(&self) -> Option<Digest> {
         (!self.validations.is_empty()).then(|| hash::sha256(json::text(&self.validations).get()))
     }
@@ -175,6 +179,17 @@ struct Payload<P, D> {
     detail: D,
 }
 
+/// The parts of a proposal that are hashed, as the log has them.
+///
+/// A later release may write the same parts differently, so it must not serialise them again.
+#[derive(Deserialize)]
+struct HashedParts<'a> {
+    #[serde(borrow)]
+    envelope: &'a RawValue,
+    preview: Option<&'a RawValue>,
+    validations: Option<&'a RawValue>,
+}
+
 #[derive(Debug)]
 pub struct Action {
     /// Boxed, as `last` is, since every future that holds an action is copied whole.
@@ -187,6 +202,10 @@ pub struct Action {
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the record of this action has been altered: {0}")]
 pub struct Altered(&'static str);
+
+fn unreadable(_: serde_json::Error) -> Altered {
+    Altered("a log entry cannot be read")
+}
 
 impl Action {
     pub fn new(proposal: Proposal, first: Step) -> Self {
@@ -206,11 +225,11 @@ impl Action {
                 return Err(Altered("a log entry does not match its hash"));
             }
             let status = entry.status().ok_or(Altered("a log entry has an unknown kind"))?;
-            let Payload { proposal, detail } = serde_json::from_str(&entry.payload)
-                .map_err(|_| Altered("a log entry cannot be read"))?;
+            let Payload { proposal, detail } =
+                serde_json::from_str(&entry.payload).map_err(unreadable)?;
             let step = Step { status, at: entry.at, detail };
             match (&mut action, proposal) {
-                (None, Some(proposal)) => action = Some(Self::new(proposal, step)),
+                (None, Some(proposal)) => action = Some(Self::from_stored(proposal, step)?),
                 (Some(action), None) => action.push(step),
                 _ => return Err(Altered("the proposal is not the first step")),
             }
@@ -218,15 +237,22 @@ impl Action {
                 return Err(Altered("a step is missing or belongs to another action"));
             }
         }
-        let action = action.ok_or(Altered("it has no log entries"))?;
-        let Proposal { envelope, args, preview, .. } = &*action.proposal;
-        if hash::sha256(args.get()) != envelope.args_hash
-            || preview.as_ref().map(preview_hash) != envelope.preview_hash
-            || action.proposal.validations_hash() != envelope.validations_hash
+        action.ok_or(Altered("it has no log entries"))
+    }
+
+    /// Reads a stored proposal, and checks its parts against the hashes in its envelope.
+    fn from_stored(stored: &RawValue, first: Step) -> Result<Self, Altered> {
+        let proposal: Box<Proposal> = serde_json::from_str(stored.get()).map_err(unreadable)?;
+        let parts: HashedParts<'_> = serde_json::from_str(stored.get()).map_err(unreadable)?;
+        let (envelope, hash_of) = (&proposal.envelope, |text: &RawValue| hash::sha256(text.get()));
+        if hash_of(&proposal.args) != envelope.args_hash
+            || parts.preview.map(hash_of) != envelope.preview_hash
+            || parts.validations.map(hash_of) != envelope.validations_hash
         {
             return Err(Altered("its arguments, preview or validations do not match its envelope"));
         }
-        Ok(action)
+        let envelope_hash = envelope.hash_as_stored(parts.envelope).map_err(unreadable)?;
+        Ok(Self { proposal, envelope_hash, earlier: Vec::new(), last: Box::new(first) })
     }
 
     pub fn id(&self) -> ActionId {
@@ -369,7 +395,42 @@ impl Action {
     }
 }
 
-/// The hash of a preview's text as it stands in the log.
+/// Returns the hash of a new preview's text, as the log will have it.
 pub fn preview_hash(preview: &Preview) -> Digest {
     hash::sha256(json::text(preview).get())
+}
+
+#[cfg(test)]
+mod tests {
+    use countersign_types::Tenant;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The log entry is as a release with fewer fields would have written it.
+    #[test]
+    fn an_action_is_hashed_as_it_was_stored() {
+        let id = "01a2e1b8-c525-76d2-9fe1-527a955bbc90";
+        let preview = json!({ "source": "measured", "undo": "kept", "changes": [] });
+        let envelope = json!({
+            "action": id, "agent": "bot", "args_hash": hash::sha256("{}"), "executor": "caller",
+            "nonce": "n", "policy_version": 1, "preview_hash": hash::sha256(preview.to_string()),
+            "resources": [], "role": "coder", "tenant": "default", "tool": "pay", "versions": {},
+        });
+        let replay = |preview: &Value| {
+            let proposal =
+                json!({ "envelope": envelope, "args": {}, "why": "", "preview": preview });
+            let payload = json!({ "proposal": proposal, "detail": {} });
+            let tenant = Tenant::new(Tenant::DEFAULT);
+            let entry = Entry::new(&tenant, Timestamp(0), "action.released", &payload, [0; 16]);
+            let step = Some((serde_json::from_value(id.into()).unwrap(), 0));
+            Action::replay([&Entry { step, ..entry }])
+        };
+        let action = replay(&preview).unwrap();
+        assert_eq!(action.envelope_hash, hash::canonical(&envelope));
+        assert_ne!(action.envelope_hash, action.envelope().hash());
+        assert!(
+            replay(&json!({ "source": "measured", "undo": "not_kept", "changes": [] })).is_err()
+        );
+    }
 }

@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use countersign_types::{ActionId, AgentId, Class, Digest, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::grant::Terms;
 use crate::{claim, hash, json};
@@ -79,12 +81,26 @@ impl Windows {
 }
 
 impl Envelope {
+    /// Returns the hash of a new envelope.
     pub fn hash(&self) -> Digest {
+        self.hash_with_text(&json::text(self))
+    }
+
+    /// Returns the hash of `stored`, the text that this envelope was read from.
+    pub fn hash_as_stored(&self, stored: &RawValue) -> serde_json::Result<Digest> {
+        let text = json::text(self);
+        if text.get() == stored.get() {
+            return Ok(self.hash_with_text(&text));
+        }
+        Ok(hash::canonical(&serde_json::from_str::<Value>(stored.get())?))
+    }
+
+    fn hash_with_text(&self, text: &RawValue) -> Digest {
         // With nothing else to sort, plain JSON is canonical already, and ten times as quick to write.
         if self.terms.is_some() || self.versions.len() > 1 {
             return hash::canonical(self);
         }
-        let hash = hash::sha256(json::text(self).get());
+        let hash = hash::sha256(text.get());
         debug_assert_eq!(hash, hash::canonical(self));
         hash
     }

@@ -108,8 +108,24 @@ impl Terms {
 }
 
 impl<'a> Grant<'a> {
-    /// The narrowest scope that any signer chose, if it is more than `once`. No signature is verified here.
+    /// Returns the grant that `action` has made. An approval that did not commit grants nothing.
     pub fn of(action: &'a Action) -> Option<Self> {
+        let has_committed = action.steps().any(|step| Self::starts_at(action, step.status));
+        Self::signed_with(action).filter(|_| has_committed)
+    }
+
+    /// Whether entering `status` commits `action`, and so starts its grant.
+    pub fn starts_at(action: &Action, status: Status) -> bool {
+        match action.envelope().executor {
+            Executor::Caller => status == Status::Released,
+            Executor::Connector(_) | Executor::Gate => status == Status::Succeeded,
+        }
+    }
+
+    /// Returns the grant that the signers of `action` chose, whether or not it has started.
+    ///
+    /// Its scope is the narrowest that any of them chose. No signature is verified here.
+    pub fn signed_with(action: &'a Action) -> Option<Self> {
         let terms = action.envelope().terms.as_ref()?;
         let approved = action.steps().find(|step| step.status == Status::Approved)?.at;
         let statements = || action.signatures().map(|signature| &signature.statement);

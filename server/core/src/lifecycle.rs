@@ -6,8 +6,11 @@ use countersign_types::{Class, Next, Reason, Status, Timestamp};
 
 use crate::envelope::{Envelope, Executor};
 
-/// How long an outcome may take before it counts as unknown.
+/// How long a running action may go without a step before its gate counts as gone.
 const RUN_WITHIN: Duration = Duration::from_secs(5 * 60);
+/// How often a gate records that it is still running an action.
+pub const HEARTBEAT_EVERY: Duration = Duration::from_secs(2 * 60);
+/// How long a caller may take to report before the outcome counts as unknown.
 const REPORT_WITHIN: Duration = Duration::from_secs(60 * 60);
 const HOLD_UNHEARD_FOR: Duration = Duration::from_secs(2 * 60);
 /// How long an identical call gets the earlier answer.
@@ -31,7 +34,7 @@ pub enum Event {
     Void(Reason),
     Release,
     Run,
-    /// A connector records more, such as its undo, before it makes the change final.
+    /// The gate is still running it, and may record more, such as its undo.
     Note,
     Succeed,
     Fail,

@@ -41,9 +41,31 @@ pub enum Ruling {
 
 /// A statement with the authenticator's answer to it, as the browser sent it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "StoredSignature")]
 pub struct Signature {
     pub statement: Statement,
     pub assertion: String,
+    /// The hash of the statement as it was signed, whatever fields a statement has gained since.
+    #[serde(skip)]
+    pub challenge: Digest,
+}
+
+#[derive(Deserialize)]
+struct StoredSignature {
+    statement: serde_json::Value,
+    assertion: String,
+}
+
+impl TryFrom<StoredSignature> for Signature {
+    type Error = serde_json::Error;
+
+    fn try_from(stored: StoredSignature) -> serde_json::Result<Self> {
+        Ok(Self {
+            challenge: hash::canonical(&stored.statement),
+            statement: serde_json::from_value(stored.statement)?,
+            assertion: stored.assertion,
+        })
+    }
 }
 
 impl Purpose {

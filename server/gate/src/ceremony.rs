@@ -64,7 +64,8 @@ impl Gate {
         };
         let (origin, expires_at) = (self.origin(), self.now() + PROMPT_LASTS);
         let statement = Statement { purpose, origin, expires_at, nonce: random::nonce() };
-        let options = passkeys::challenge(&statement, &held)?.0.to_string();
+        let options =
+            passkeys::challenge(&statement.origin, statement.challenge(), &held)?.0.to_string();
         Ok(Prompt { options, ceremony: Ceremony(Stage::Sign(statement, approval)) })
     }
 
@@ -94,7 +95,8 @@ impl Gate {
             }
             Stage::Sign(statement, approval) => (statement, approval),
         };
-        let signature = Signature { statement, assertion: answer };
+        let signature =
+            Signature { challenge: statement.challenge(), statement, assertion: answer };
         let (person, passkey) = self.signer_of(&signature).await?;
         match &signature.statement.purpose {
             Purpose::SignIn => {

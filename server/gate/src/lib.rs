@@ -52,8 +52,8 @@ pub use self::authority::Caller;
 pub use self::ceremony::{Ceremony, Finished, Prompt};
 pub use self::clock::{Clock, Reading};
 pub use self::connector::{
-    GitSettings, HttpSettings, HttpTool, McpSettings, Progress, Relay, Request, SqlSettings,
-    SqlTarget, Template, Transport, list_tools,
+    GitSettings, HttpSettings, HttpTool, McpSettings, Progress, Record, Relay, Request,
+    SqlSettings, SqlTarget, Template, Transport, list_tools,
 };
 pub use self::error::{Error, Result};
 pub use self::governance::{Comparison, Offered, Replayed, Shift, Submitted, USUAL_CALLS};

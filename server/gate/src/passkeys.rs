@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use countersign_core::hash::sha256;
-use countersign_core::statement::{Signature, Statement};
+use countersign_core::statement::Signature;
 use countersign_store::StoredPasskey;
 use countersign_types::Digest;
 use countersign_types::view::Person;
@@ -29,7 +29,7 @@ pub(crate) struct Verified {
 }
 
 /// An authenticator's answer, read and not yet checked.
-pub(crate) struct Assertion<'a>(&'a Statement, PublicKeyCredential);
+pub(crate) struct Assertion<'a>(&'a Signature, PublicKeyCredential);
 
 fn party(origin: &str) -> Result<Webauthn> {
     let origin = Url::parse(origin).map_err(malformed)?;
@@ -62,15 +62,16 @@ pub(crate) fn finish_registration(
     party(origin)?.finish_passkey_registration(&credential, state).map_err(refused)
 }
 
-/// The browser's options for signing `statement` with one of `passkeys`, or with any, and the state
+/// The browser's options for signing `hash` at `origin` with one of `passkeys`, or with any, and the state
 /// that checks the answer. webauthn-rs always draws its own challenge, so ours replaces it in both.
 pub(crate) fn challenge(
-    statement: &Statement,
+    origin: &str,
+    hash: Digest,
     passkeys: &[Passkey],
 ) -> Result<(Value, PasskeyAuthentication)> {
-    let started = party(&statement.origin)?.start_passkey_authentication(passkeys);
+    let started = party(origin)?.start_passkey_authentication(passkeys);
     let (options, state) = started.map_err(Error::internal)?;
-    let challenge = BASE64_URL_SAFE_NO_PAD.encode(statement.challenge().0);
+    let challenge = BASE64_URL_SAFE_NO_PAD.encode(hash.0);
     let state = replaced(&state, "/ast/challenge", challenge.as_str())?;
     let options = replaced(&options.public_key, "/challenge", challenge)?;
     Ok((options, serde_json::from_value(state).map_err(Error::internal)?))
@@ -78,10 +79,7 @@ pub(crate) fn challenge(
 
 impl<'a> Assertion<'a> {
     pub fn of(signature: &'a Signature) -> Result<Self> {
-        Ok(Self(
-            &signature.statement,
-            serde_json::from_str(&signature.assertion).map_err(malformed)?,
-        ))
+        Ok(Self(signature, serde_json::from_str(&signature.assertion).map_err(malformed)?))
     }
 
     pub fn passkey_id(&self) -> Digest {
@@ -99,8 +97,9 @@ impl<'a> Assertion<'a> {
             expected = replaced(&expected, "/cred/counter", 0)?;
         }
         let expected = serde_json::from_value(expected).map_err(Error::internal)?;
-        let (_, state) = challenge(self.0, &[expected])?;
-        let checked = party(&self.0.origin)?.finish_passkey_authentication(&self.1, &state);
+        let origin = &self.0.statement.origin;
+        let (_, state) = challenge(origin, self.0.challenge, &[expected])?;
+        let checked = party(origin)?.finish_passkey_authentication(&self.1, &state);
         Ok(Some(checked.map_err(refused)?.counter()).filter(|_| !can_sync))
     }
 }

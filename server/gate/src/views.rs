@@ -155,8 +155,16 @@ pub(crate) fn standing(viewer: &Person, action: &Action) -> Standing {
     let machines = Vec::from_iter(action.reviewers().map(ToString::to_string)).join(" and ");
     let signed = signed
         .or((!machines.is_empty()).then(|| format!("Approved by {machines}, and by no person.")));
-    let granted = Grant::of(action)
-        .map(|it| format!("Granted: {}.", scopes::choice(action.envelope(), it.scope).covers));
+    let granted = Grant::signed_with(action).map(|grant| {
+        let covers = scopes::choice(action.envelope(), grant.scope).covers;
+        match (Grant::of(action), status) {
+            (Some(_), _) => format!("Granted: {covers}."),
+            (None, Status::Approved | Status::Running | Status::Unknown) => {
+                format!("Once it commits, it grants: {covers}.")
+            }
+            (None, _) => "Nothing was granted, because it did not commit.".to_owned(),
+        }
+    });
     let opened = action
         .signatures()
         .any(|it| it.statement.scope_of(action.envelope_hash) == Some(Scope::Policy));

@@ -7,13 +7,13 @@ use std::time::Duration;
 use countersign_core::mistake::Mistake;
 use countersign_core::policy::check_schema;
 use countersign_gate::{
-    GitSettings, HttpSettings, HttpTool, Request, SqlSettings, SqlTarget, Template,
+    GitSettings, HttpSettings, HttpTool, Record, Request, SqlSettings, SqlTarget, Template,
 };
 use reqwest::Method;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use toml::Spanned;
 
 use super::connector::{Reader, timeout};
@@ -56,7 +56,7 @@ struct ToolFile {
     description: String,
     schema: Option<Spanned<Value>>,
     current: Option<Spanned<Current>>,
-    record: Option<Text>,
+    record: Option<Spanned<RecordFile>>,
     undo: Option<RequestFile>,
 }
 
@@ -65,6 +65,22 @@ struct ToolFile {
 enum Current {
     At(String),
     IsRead(bool),
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "write a path, or a table with `path`, `succeeded` and optionally `failed`"
+)]
+enum RecordFile {
+    Path(String),
+    Table {
+        path: String,
+        succeeded: Map<String, Value>,
+        #[serde(default)]
+        failed: Map<String, Value>,
+    },
 }
 
 #[derive(Deserialize)]
@@ -191,20 +207,12 @@ impl ToolFile {
             None => is_update.then(|| request.path.clone()),
         };
         self.schema.iter().try_for_each(|schema| check_schema(schema.get_ref(), schema.span()))?;
-        if let Some(record) =
-            self.record.as_ref().filter(|record| !record.get_ref().contains("{action}"))
-        {
-            return Err(Mistake::new(
-                record.span(),
-                "`record` must name `{action}`, the key that the request was sent with",
-            ));
-        }
         Ok(HttpTool {
             description: self.description.clone(),
             request,
             schema: self.schema.as_ref().map(|schema| schema.get_ref().clone()),
             current,
-            record: self.record.as_ref().map(template).transpose()?,
+            record: self.record.as_ref().map(record).transpose()?,
             undo: self
                 .undo
                 .as_ref()
@@ -212,6 +220,18 @@ impl ToolFile {
                 .transpose()?,
         })
     }
+}
+
+fn record(file: &Spanned<RecordFile>) -> Result<Record, Mistake> {
+    let (path, succeeded, failed) = match file.get_ref() {
+        RecordFile::Path(path) => (path, Map::new(), Map::new()),
+        RecordFile::Table { path, succeeded, failed } => (path, succeeded.clone(), failed.clone()),
+    };
+    if !path.contains("{action}") {
+        let cause = "`record` must name `{action}`, the key that the request was sent with";
+        return Err(Mistake::new(file.span(), cause));
+    }
+    Ok(Record { path: template(&Text::new(file.span(), path.clone()))?, succeeded, failed })
 }
 
 fn request(method: &Text, path: &Text) -> Result<Request, Mistake> {

@@ -1,9 +1,10 @@
 use countersign_core::action::{Action, Step};
 use countersign_core::claim::Spent;
+use countersign_core::grant::Grant;
 use countersign_core::log::{Entry, Salt};
 use countersign_core::{json, lifecycle};
 use countersign_types::view::QueueItem;
-use countersign_types::{ActionId, Class, Digest, Scope, Status, Tenant, Timestamp};
+use countersign_types::{ActionId, Class, Digest, Status, Tenant, Timestamp};
 use sqlx::Row;
 
 use crate::columns::{Columns, blob};
@@ -28,6 +29,8 @@ pub struct ActionWrite {
     pub(crate) may_hold: bool,
     /// For whom, and until when at the latest.
     pub(crate) makes_grant: Option<(Digest, Timestamp)>,
+    /// The action that this step has reversed.
+    pub(crate) has_undone: Option<ActionId>,
     pub(crate) uses_grants: Vec<ActionId>,
     pub(crate) notices: Vec<Notice>,
     /// People are asked about its action, or were.
@@ -35,7 +38,7 @@ pub struct ActionWrite {
     /// They or its agent may be waiting for it, at another gate.
     pub(crate) is_awaited: bool,
     pub(crate) step: i64,
-    status: Status,
+    pub(crate) status: Status,
     deadline: Option<Timestamp>,
     retry_until: Option<Timestamp>,
     index: Index,
@@ -85,15 +88,7 @@ impl ActionWrite {
 
     fn new(action: &Action, step: &Step, number: i64, entry: Entry) -> Self {
         let envelope = action.envelope();
-        let scope = step
-            .detail
-            .signature
-            .as_ref()
-            .and_then(|it| it.statement.scope_of(action.envelope_hash));
-        let terms = envelope
-            .terms
-            .as_ref()
-            .filter(|_| step.status == Status::Approved && scope.is_some_and(Scope::is_grant));
+        let grant = Grant::signed_with(action).filter(|_| Grant::starts_at(action, step.status));
         let deadline = lifecycle::deadline(step.status, envelope, step.at);
         let is_for_people = action.is_for_people() || step.status == Status::Unknown;
         Self {
@@ -113,8 +108,8 @@ impl ActionWrite {
             notices: Vec::new(),
             step: number,
             status: step.status,
-            makes_grant: terms
-                .and_then(|terms| Some((envelope.holder()?, step.at + terms.lasts()))),
+            makes_grant: grant.and_then(|grant| Some((envelope.holder()?, grant.until))),
+            has_undone: envelope.undoes.filter(|_| step.status == Status::Succeeded),
             uses_grants: step.detail.grants.clone(),
             deadline: deadline.into_iter().chain(action.escalates_at(step)).min(),
             retry_until: lifecycle::takes_retries_until(step.status, action.envelope(), step.at),
@@ -219,7 +214,13 @@ pub(crate) async fn advance(db: &mut Connection, write: &ActionWrite) -> Result<
         .bind(write.index.queued.as_ref().map(|it| json::text(&it.item).to_string()))
         .bind(write.index.queued.as_ref().map(|it| it.words.as_str()))
         .bind(write.index.queued.as_ref().map(|it| it.agent.as_str()));
-    Ok(query.execute(db).await?.rows_affected() == 1)
+    let is_done = query.execute(&mut *db).await?.rows_affected() == 1;
+    // Once an action has been undone, an identical call is no retry of it.
+    if let Some(original) = write.has_undone.filter(|_| is_done) {
+        let update = sqlx::query("UPDATE actions SET retry_until = NULL WHERE id = $1");
+        update.bind(blob(&original.0)).execute(db).await?;
+    }
+    Ok(is_done)
 }
 
 /// Takes back the row of a new action whose claims were refused.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use countersign_core::claim::{Charge, Hold, Spent};
 use countersign_core::hash::sha256_of_parts;
-use countersign_types::{ActionId, Digest, Tenant, Timestamp};
+use countersign_types::{ActionId, Digest, Status, Tenant, Timestamp};
 use sqlx::Row;
 
 use crate::actions::ActionWrite;
@@ -13,6 +13,12 @@ use crate::connection::Connection;
 use crate::dialect::Dialect;
 use crate::log::ROWS_PER_INSERT;
 use crate::{Result, Store, Written};
+
+/// How many of a run's unreported writes to one record each get a row of their own.
+///
+/// Further ones share a row, which only time ends, so that an agent that never reports cannot
+/// slow the writer.
+const MAX_ROWS_PER_RECORD: usize = 16;
 
 #[derive(Debug, Default)]
 pub struct Claims {
@@ -29,8 +35,14 @@ struct Held {
     until: Timestamp,
 }
 
-/// The holder, and the action that holds it longest.
-type Taken<'a> = (Digest, &'a Hold, ActionId, Timestamp);
+/// A hold that is about to be saved.
+struct Taken<'a> {
+    holder: Digest,
+    hold: &'a Hold,
+    /// `None` for the row that several actions share.
+    action: Option<ActionId>,
+    until: Timestamp,
+}
 
 /// The claims of one batch, and all that they could clash with.
 #[derive(Default)]
@@ -131,13 +143,20 @@ impl<'a> Ledger<'a> {
             return;
         };
         for hold in holds {
-            let slot = sha256_of_parts(&[&holder.0, hold.members.as_flattened()]);
-            let new = (*holder, hold, write.id, until);
-            let longest = self.taken.entry((tenant, hold.scope, slot)).or_insert(new);
-            *longest = if longest.3 < until { new } else { *longest };
-            let held =
-                Held { tenant: tenant.to_string(), holder: *holder, hold: hold.clone(), until };
-            self.held.entry(hold.scope).or_default().push(held);
+            let held = self.held.entry(hold.scope).or_default();
+            let own_rows = held.iter().filter(|other| {
+                other.holder == *holder && other.until > write.entry.at && other.hold == *hold
+            });
+            let is_shared =
+                write.status == Status::Released && own_rows.count() >= MAX_ROWS_PER_RECORD;
+            let action = (!is_shared).then_some(write.id);
+            let slot =
+                sha256_of_parts(&[&holder.0, hold.members.as_flattened(), action_column(&action)]);
+            let taken = Taken { holder: *holder, hold, action, until };
+            if self.taken.insert((tenant, hold.scope, slot), taken).is_none() {
+                let (tenant, hold) = (tenant.to_string(), hold.clone());
+                held.push(Held { tenant, holder: *holder, hold, until });
+            }
         }
     }
 
@@ -145,16 +164,16 @@ impl<'a> Ledger<'a> {
         let taken: Vec<_> = self.taken.iter().collect();
         for chunk in taken.chunks(ROWS_PER_INSERT) {
             let upsert = "INSERT INTO holds (tenant, scope, slot, holder, members, action_id, until) VALUES {rows} \
-                ON CONFLICT (scope, tenant, slot) DO UPDATE SET action_id = excluded.action_id, until = excluded.until \
+                ON CONFLICT (scope, tenant, slot) DO UPDATE SET until = excluded.until \
                 WHERE holds.until <= excluded.until";
             let mut query = sqlx::query(dialect.with_rows(upsert, chunk.len(), 7));
-            for ((tenant, scope, slot), (holder, hold, action, until)) in chunk {
+            for ((tenant, scope, slot), Taken { holder, hold, action, until }) in chunk {
                 query =
                     query.bind(tenant.as_str()).bind(scope.0.as_slice()).bind(slot.0.as_slice());
                 query = query
                     .bind(holder.0.as_slice())
                     .bind(hold.members.as_flattened())
-                    .bind(blob(&action.0))
+                    .bind(action_column(action))
                     .bind(until.0);
             }
             query.execute(&mut *db).await?;
@@ -167,6 +186,10 @@ impl<'a> Ledger<'a> {
         }
         Ok(())
     }
+}
+
+fn action_column(action: &Option<ActionId>) -> &[u8] {
+    action.as_ref().map_or(&[], |action| blob(&action.0))
 }
 
 /// Moves an action's holds on with its state.

@@ -14,8 +14,8 @@ const AT_MOST: i64 = 200;
 pub(crate) async fn record(db: &mut Connection, write: &ActionWrite) -> Result<()> {
     let (tenant, action) = (write.entry.tenant.as_str(), blob(&write.id.0));
     if let Some((holder, until)) = &write.makes_grant {
-        let insert =
-            "INSERT INTO grants (action_id, tenant, holder, until) VALUES ($1, $2, $3, $4)";
+        let insert = "INSERT INTO grants (action_id, tenant, holder, until) VALUES ($1, $2, $3, $4) \
+            ON CONFLICT DO NOTHING";
         let query = sqlx::query(insert).bind(action).bind(tenant);
         query.bind(holder.0.as_slice()).bind(until.0).execute(&mut *db).await?;
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use countersign_core::hash::sha256;
 use serde_json::json;
 
-use crate::harness::{Db, POLICY, Program, TestGate, until};
+use crate::harness::{Agent, Db, POLICY, Program, TestGate, until};
 
 on_both_databases!(each_tool_does_its_job, a_write_is_undone_unless_its_file_has_moved_on);
 
@@ -269,4 +269,30 @@ async fn a_folder_that_is_to_go_holds_what_is_in_it() {
     first.act(&delete, "cancel", json!(null)).await.is("cancelled");
     first.propose("repo_delete", json!({ "path": "d/f" })).await.is("needs_approval");
     second.propose("repo_move", json!({ "source": "d", "destination": "e" })).await.because("held");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_is_held_until_the_last_of_a_runs_writes_ends() {
+    let policy = "[tools.stamp]\nclass = 'reversible_write'\nresources = { to = 'name' }\n\
+        [roles.stamper]\ntools = ['stamp']\nwrite = ['name:*']";
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, policy].concat()).await;
+    let (first, second) = (gate.agent("a", "coder").await, gate.agent("b", "coder").await);
+    let waiting = [first.write("guarded/a", "A").await, first.write("guarded/a", "B").await];
+    for action in waiting.iter().rev() {
+        second.write("guarded/a", "C").await.is("blocked").because("held");
+        first.act(action, "cancel", json!(null)).await.is("cancelled");
+    }
+    second.write("guarded/a", "C").await.is("needs_approval");
+
+    let (first, second) = (gate.agent("c", "stamper").await, gate.agent("d", "stamper").await);
+    let stamp = async |agent: &Agent| agent.propose("stamp", json!({ "to": "x" })).await;
+    let released = [stamp(&first).await, stamp(&first).await];
+    for action in released.iter().rev() {
+        stamp(&second).await.because("held");
+        first.act(action, "outcome", json!({ "status": "succeeded" })).await.ok();
+    }
+    for _ in 0..40 {
+        stamp(&second).await.is("released");
+    }
+    assert_eq!(gate.column("SELECT tenant FROM holds").await.len(), 1 + 17);
 }

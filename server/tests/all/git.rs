@@ -1,7 +1,7 @@
 //! The `git` connector, with real repositories.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -58,6 +58,10 @@ impl Project {
         self.git("add -f .");
         self.git(&format!("commit -m Say-{text}"));
         self.git("rev-parse HEAD")
+    }
+
+    fn mirror(&self) -> PathBuf {
+        self.gate.folder.path().join("data/git/app")
     }
 
     fn published(&self, name: &str) -> String {
@@ -161,4 +165,56 @@ async fn tags_are_published_and_a_repository_cannot_hide_or_redirect_a_push() {
     project.git("push ../origin.git main main~4:refs/heads/topic");
     project.git("branch topic");
     project.push(json!({ "branch": "topic" })).await.is("succeeded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shallow_clone_never_publishes_another_branch() {
+    let project = Project::new(Db::Sqlite).await;
+    let (folder, first) = (project.gate.folder.path(), project.published("refs/heads/main"));
+    project.commit("app.txt", "two");
+    project.push(json!({ "branch": "main" })).await.is("needs_approval");
+
+    git(folder, "init -b topic elsewhere");
+    for message in ["First", "Second"] {
+        git(&folder.join("elsewhere"), &format!("commit --allow-empty -m {message}"));
+    }
+    let elsewhere = format!("file://{}/elsewhere", folder.display());
+    project.git(&format!("fetch --depth 1 {elsewhere} topic:topic"));
+    project.push(json!({ "branch": "topic" })).await.is("blocked").says(200, "--unshallow");
+    assert_eq!(project.published("refs/heads"), first);
+
+    project.git(&format!("fetch --unshallow {elsewhere} topic"));
+    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    assert_eq!(project.published("refs/heads/topic"), project.git("rev-parse topic"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_push_with_lfs_files_is_refused() {
+    let project = Project::new(Db::Sqlite).await;
+    project.git("switch -c topic");
+    let pointer =
+        format!("version https://git-lfs.github.com/spec/v1\noid sha256:{:064}\nsize 9", 7);
+    fs::write(project.gate.folder.path().join("work/a model.bin"), pointer).unwrap();
+    project.commit("app.txt", "two");
+    project.push(json!({ "branch": "topic" })).await.is("blocked").says(200, "`a model.bin`");
+    assert_eq!(project.published("refs/heads/topic"), "");
+
+    project.git("push ../origin.git topic");
+    let next = project.commit("app.txt", "three");
+    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    assert_eq!(project.published("refs/heads/topic"), next);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn locks_that_a_killed_fetch_left_are_removed() {
+    let project = Project::new(Db::Sqlite).await;
+    project.git("switch -c topic");
+    project.commit("app.txt", "two");
+    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    for lock in ["refs/ours", "refs/theirs/heads/topic", "packed-refs", "shallow"] {
+        fs::write(project.mirror().join(format!("{lock}.lock")), "").unwrap();
+    }
+    let next = project.commit("app.txt", "three");
+    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    assert_eq!(project.published("refs/heads/topic"), next);
 }

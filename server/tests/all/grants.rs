@@ -9,6 +9,7 @@ on_both_databases!(
     a_command_grant_covers_that_command_in_that_folder_and_run,
     a_grant_ends_with_its_time_policy_signer_or_a_click,
     a_grant_passes_no_other_route_and_no_higher_class,
+    an_approval_that_did_not_commit_grants_nothing,
     a_table_grant_covers_no_other_verb_and_no_more_rows,
     the_narrowest_scope_of_a_quorum_holds_and_a_row_alone_grants_nothing,
 );
@@ -45,6 +46,7 @@ async fn a_command_grant_covers_that_command_in_that_folder_and_run(db: Db) {
             .says(200, &format!("Running {command} again, in this run, for 8 h"));
         admin.grant(&action, "run").await.says(400, "not offered");
         admin.grant(&action, "resource").await.ok();
+        agent.commit_args(&action, json!({ "command": command })).await.is("released");
     }
     let used = shell(&agent, "r", "/w", "ls && rm t.log && rm -r build").await.is("released");
     admin.read(&used).await.says(200, "a grant by admin");
@@ -108,8 +110,9 @@ async fn a_grant_ends_with_its_child_run_or_its_agent() {
     let run = boss.post("/v1/runs", json!({ "role": "coder" })).await.is("started");
     let child = Agent::new(&gate.url, run["token"].as_str().unwrap());
     let (own, childs) = (write(&agent, "guarded/a").await, child.write("guarded/b", "x").await);
-    for action in [&own, &childs] {
+    for (caller, action) in [(&agent, &own), (&child, &childs)] {
         admin.grant(action, "resource").await.ok();
+        caller.commit(action).await.is("succeeded");
         admin.get("/grants").await.says(200, action.id());
     }
     gate.advance(61 * MINUTE);
@@ -125,6 +128,7 @@ async fn a_grant_passes_no_other_route_and_no_higher_class(db: Db) {
     let (agent, admin) = gate.coder_and_admin().await;
     let action = write(&agent, "guarded/a").await;
     admin.grant(&action, "run").await.ok();
+    agent.commit(&action).await.is("succeeded");
     write(&agent, "guarded/b").await.is("succeeded");
     asks(&agent, write(&agent, "guarded/vault").await).await;
     asks(&agent, agent.in_run("r", "repo_delete", json!({ "path": "guarded/b" })).await).await;
@@ -137,6 +141,27 @@ async fn a_grant_passes_no_other_route_and_no_higher_class(db: Db) {
     .await;
 }
 
+async fn an_approval_that_did_not_commit_grants_nothing(db: Db) {
+    let gate = TestGate::start(db).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let args = json!({ "path": "guarded/a", "content": "the agent's" });
+    for ending in ["stale", "cancelled", "expired"] {
+        let action = agent.in_run("r", "repo_write", args.clone()).await.is("needs_approval");
+        admin.grant(&action, "call").await.ok();
+        admin.read(&action).await.says(200, "Once it commits, it grants");
+        gate.write("guarded/a", ending);
+        match ending {
+            "stale" => drop(agent.commit(&action).await),
+            "cancelled" => drop(agent.act(&action, "cancel", json!(null)).await),
+            _ => gate.advance(11 * MINUTE),
+        }
+        agent.look(&action).await.is(ending);
+        asks(&agent, agent.in_run("r", "repo_write", args.clone()).await).await;
+        assert_eq!(gate.read("guarded/a"), ending);
+        admin.read(&action).await.says(200, "Nothing was granted");
+    }
+}
+
 async fn a_table_grant_covers_no_other_verb_and_no_more_rows(db: Db) {
     let schema = "CREATE TABLE t (id integer PRIMARY KEY, v text); CREATE TABLE u (v text);
         INSERT INTO t (id) VALUES (1), (2), (3), (4); INSERT INTO u VALUES ('a')";
@@ -147,6 +172,7 @@ async fn a_table_grant_covers_no_other_verb_and_no_more_rows(db: Db) {
     let action = send("UPDATE t SET v = 'a' WHERE id <= 2").await;
     shop.admin.read(&action).await.says(200, "Updates of t, up to 2 rows each time");
     shop.admin.grant(&action, "resource").await.ok();
+    shop.agent.commit(&action).await.is("succeeded");
     send("UPDATE t SET v = 'b' WHERE id > 2").await.is("succeeded");
     for sql in [
         "UPDATE t SET v = 'c' WHERE id > 1",
@@ -172,7 +198,13 @@ async fn the_narrowest_scope_of_a_quorum_holds_and_a_row_alone_grants_nothing(db
         admin.grant(&action, scopes[0]).await.ok();
         asks(&agent, write(&agent, path).await).await;
         second.grant(&action, scopes[1]).await.ok();
-        assert!(!gate.column("SELECT tenant FROM grants").await.is_empty());
+        agent.commit(&action).await.is("succeeded");
+        // Whatever was signed, the action gets a row that would find its grant.
+        let insert = "INSERT INTO grants SELECT id, tenant, (SELECT holder FROM holds LIMIT 1), \
+            9999999999999 FROM actions WHERE status = 'succeeded' ON CONFLICT DO NOTHING";
+        let holding = write(&agent, "guarded/held").await;
+        gate.execute(insert).await;
+        asks(&agent, holding).await;
         write(&agent, path).await.is(next);
     }
     asks(&agent, write(&agent, "guarded/c").await).await;
@@ -200,7 +232,9 @@ async fn a_grant_reaches_no_further_than_its_action_did() {
             let request = agent.request(reqwest::Method::POST, "/v1/actions").json(&call);
             Reply::to(request.header("idempotency-key", rand::random::<u64>())).await
         };
-        admin.grant(&send(&first).await, scope).await.ok();
+        let granting = send(&first).await;
+        admin.grant(&granting, scope).await.ok();
+        agent.commit_args(&granting, first["args"].clone()).await.is("released");
         send(&first).await.is("released");
         let wider = send(&wider).await;
         assert!(

@@ -23,6 +23,11 @@ moved = { method = "POST", path = "/moved" }
 broken = { method = "POST", path = "/broken", record = "/search/{action}" }
 refund = { method = "POST", path = "/refunds", schema = { type = "object" }, undo = { method = "POST", path = "/refunds/{result.id}/cancel" } }
 recorded = { method = "POST", path = "/refunds", record = "/receipts/{action}" }
+charge = { method = "POST", path = "/broken", record = "/declined/{action}" }
+[connectors.shop.tools.charge_with_rules]
+method = "POST"
+path = "/broken"
+record = { path = "/declined/{action}", succeeded.status = "settled", failed.status = "declined" }
 "#;
 const ALLOWED: &str = "[[routes]]\nname = 'small'\ntools = ['shop_refund']\ncontrol = 'allow'\n";
 
@@ -190,4 +195,44 @@ async fn a_budget_is_kept_for_each_account_and_may_deny(db: Db) {
         refund("a", amount).await.is("blocked");
     }
     assert_eq!(service.writes().len(), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_that_runs_for_long_stays_running() {
+    let (gate, service, agent, _) = start(Db::Sqlite, ALLOWED).await;
+    service.shop.lock().unwrap().hangs = true;
+    let refund = || agent.propose("shop_refund", json!({ "amount": 5 }));
+    let outlast_the_deadline = async {
+        until(async || service.writes().len() == 1).await;
+        for steps in 2..5 {
+            gate.advance(3 * MINUTE);
+            until(async || gate.log().await.len() == steps).await;
+        }
+        refund().await.is("running");
+    };
+    tokio::select! {
+        reply = refund() => panic!("{reply:?}"),
+        () = outlast_the_deadline => assert_eq!(gate.log().await, ["running"; 4]),
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_settles_an_action_only_as_the_operator_reads_it() {
+    let (gate, service, agent, admin) = start(Db::Sqlite, "").await;
+    let mut actions = Vec::new();
+    for tool in ["shop_charge", "shop_charge_with_rules"] {
+        let action = agent.propose(tool, json!({})).await;
+        admin.approve(&action).await.ok();
+        actions.push(agent.commit(&action).await.is("unknown"));
+    }
+    let looks_at_first = || {
+        let requests = &service.shop.lock().unwrap().requests;
+        requests.iter().filter(|(line, ..)| line.ends_with(actions[0].id())).count()
+    };
+    until(async || {
+        gate.advance(Duration::from_millis(100));
+        looks_at_first() >= 2 && agent.look(&actions[1]).await["status"] == "failed"
+    })
+    .await;
+    agent.look(&actions[0]).await.is("unknown");
 }

@@ -52,6 +52,7 @@ mod pins;
 mod promises;
 mod proof;
 mod releases;
+mod repeats;
 mod retries;
 mod runs;
 mod scenarios;

@@ -24,13 +24,13 @@ pub(crate) use self::files::Files;
 pub(crate) use self::git::Git;
 pub use self::git::GitSettings;
 pub(crate) use self::http::Http;
-pub use self::http::{HttpSettings, HttpTool, Request, Template};
+pub use self::http::{HttpSettings, HttpTool, Record, Request, Template};
 pub(crate) use self::inert::Inert;
 pub(crate) use self::mcp::Mcp;
 pub use self::mcp::{McpSettings, Progress, Transport, list_tools};
 pub(crate) use self::order::Order;
 pub use self::order::Relay;
-pub(crate) use self::past::Past;
+pub(crate) use self::past::{Past, Proposed, TargetState};
 pub(crate) use self::plan::{Execution, Intent, Kept, Outcome, Plan};
 pub(crate) use self::sql::Sql;
 pub use self::sql::{SqlSettings, SqlTarget};
@@ -49,6 +49,14 @@ pub(crate) trait Connector: Send + Sync {
 
     /// Whether an action with no outcome took effect, if the target's own record tells.
     async fn reconcile(&self, past: &Past<'_>) -> Option<bool>;
+
+    /// Compares the target with how `past` left it, when an identical call arrives after it succeeded.
+    ///
+    /// Returns `None` if the connector cannot tell. It is not asked where `past` recorded the
+    /// versions that it left.
+    async fn target_state(&self, _past: &Past<'_>, _: &Proposed<'_>) -> Option<TargetState> {
+        None
+    }
 
     /// Whether its target answers. It changes nothing there.
     async fn ping(&self) -> Result<(), Fault>;

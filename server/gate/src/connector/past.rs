@@ -6,10 +6,10 @@ use countersign_core::action::Action;
 use countersign_core::envelope::Versions;
 use countersign_disk::restore::Saved;
 use countersign_store::Store;
-use countersign_types::Digest;
+use countersign_types::{Digest, Records};
 use serde::de::DeserializeOwned;
 
-use super::Fault;
+use super::{Fault, Kept};
 
 /// A request whose sender has gone may still arrive for a while.
 const IN_FLIGHT_FOR: Duration = Duration::from_secs(60);
@@ -21,6 +21,23 @@ pub(crate) struct Past<'a> {
     pub store: &'a Store,
     /// Since its last step.
     pub age: Duration,
+}
+
+/// The rows that a new call would change, and the pages that hold them.
+pub(crate) struct Proposed<'a> {
+    pub records: &'a [Records],
+    pub pages: &'a Kept,
+}
+
+/// How a target stands after an action that succeeded. It decides what an identical call is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum TargetState {
+    /// The action's change is still there, so the call is a retry.
+    AsLeft,
+    /// The change is gone, and making it again is a new action.
+    Overwritten,
+    /// The target has changed in a way that leaves both possible, so a person must decide.
+    Changed,
 }
 
 impl Past<'_> {

@@ -32,6 +32,8 @@ pub(super) struct Context<'a> {
     pub overspent: Option<usize>,
     /// The agent has said what change it expects.
     pub has_expectation: bool,
+    /// An identical action that succeeded, of which the call may or may not be a retry.
+    pub repeats: Option<ActionId>,
 }
 
 pub(super) struct Examined {
@@ -119,6 +121,9 @@ impl Gate {
             reading.raise(Class::IrreversibleWrite);
         }
         reading.insists = call.editor.map(|editor| format!("{editor} edited its arguments"));
+        if context.repeats.is_some() {
+            reading.insists = Some(super::repeat::MAY_BE_A_RETRY.to_owned());
+        }
         if context.sealed.is_some_and(|it| it.proposal.opinion() != Opinion::Pass) {
             reading.insists = Some(validate::NOT_PASSED.to_owned());
         }

@@ -19,6 +19,7 @@ use crate::connector::{Execution, Intent, Kept, Outcome, Plan};
 use crate::{Answer, Error, Gate, Result, memory};
 
 const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const CHECK_HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 const MAX_LOGGED_READ_BYTES: usize = 64 * 1024;
 
 pub(super) enum Spent {
@@ -89,7 +90,9 @@ impl Gate {
         let mut effect = (plan.effect)(execution);
         let outcome = loop {
             tokio::select! {
+                biased;
                 outcome = &mut effect => break outcome,
+                () = tokio::time::sleep(CHECK_HEARTBEAT_EVERY) => self.heartbeat(&mut action).await,
                 Some((intent, is_durable)) = notes.recv() => { let _ = is_durable.send(self.note(&mut action, intent).await.unwrap_or(false)); }
             }
         };
@@ -124,6 +127,15 @@ impl Gate {
             .running
             .spawn(async move { gate.record_late(action.envelope(), event, detail).await });
         Ok(Spent::Done(answer))
+    }
+
+    /// Renews the deadline and the holds of an action that is taking long, so that it does not lapse.
+    async fn heartbeat(&self, action: &mut Action) {
+        if self.now() >= action.last().at + lifecycle::HEARTBEAT_EVERY
+            && let Err(error) = self.note(action, Intent::default()).await
+        {
+            tracing::error!(action = %action.id(), "cannot record that it is still running: {error}");
+        }
     }
 
     async fn note(&self, action: &mut Action, intent: Intent) -> Result<bool> {

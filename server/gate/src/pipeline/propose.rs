@@ -47,6 +47,7 @@ impl Gate {
             lacks_undo: request.keeps_undo == Some(false),
             overspent: None,
             has_expectation: request.expect.is_some(),
+            repeats: None,
         };
         let original = match &request.undoes {
             Some(original) => Some(Box::pin(self.unmasked(original)).await?),
@@ -77,11 +78,15 @@ impl Gate {
             }
             let scrutiny = examined.scrutiny.take();
             let mut draft =
-                self.draft(&caller, request, (&call, args, &secrets), examined, context.overspent);
+                self.draft(&caller, request, (&call, args, &secrets), examined, &context);
             let index = match self.match_retry(&caller, request, &draft, scrutiny.is_some()).await?
             {
                 Retry::Of(earlier) => return Box::pin(self.repeat(&caller, &earlier)).await,
                 Retry::New(index) => *index,
+                Retry::Doubtful(earlier) => {
+                    context.repeats = Some(earlier);
+                    continue;
+                }
             };
             if let Some(scrutiny) = scrutiny {
                 Box::pin(self.validate(&mut draft, request, *scrutiny)).await?;

@@ -246,6 +246,7 @@ impl Gate {
                 .is_some_and(|it| it.undo == Undo::TooLarge),
             overspent: action.proposal.overspent,
             has_expectation: false,
+            repeats: action.proposal.repeats,
         };
         let mut examined = self.examine(authority, &call, context).await;
         masks::blot(&secrets, &mut examined);

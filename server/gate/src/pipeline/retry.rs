@@ -1,23 +1,25 @@
 //! Tells a retry from a new call.
 
 use countersign_core::action::{Action, Proposal};
-use countersign_core::envelope::{Envelope, Executor, Versions};
+use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::hash::{canonical, sha256_of_parts};
 use countersign_core::policy::Verdict;
 use countersign_core::{claim, lifecycle};
 use countersign_store::Index;
-use countersign_types::{Class, Digest, Reason, Status};
+use countersign_types::{ActionId, Class, Digest, Reason, Status};
 
 use super::Propose;
 use super::recheck::Void;
 use super::seal::Draft;
 use super::validate::is_alike;
-use crate::connector::CONTENT;
+use crate::connector::{CONTENT, TargetState};
 use crate::{Caller, Error, Gate, Result};
 
 pub(super) enum Retry {
     Of(Box<Action>),
     New(Box<Index>),
+    /// The call may be a retry of this action, so it must be judged again as one that needs a person.
+    Doubtful(ActionId),
 }
 
 /// A retry key, and the call that wants it.
@@ -73,6 +75,8 @@ impl Gate {
             0 => Vec::new(),
             _ => self.store().taking_retries(tenant, call_hash, self.now()).await?,
         };
+        // Of identical calls that succeeded, only the latest can still be in effect.
+        let mut latest_success = None;
         for (id, status) in open {
             let is_open = matches!(status, Status::NeedsApproval | Status::Approved);
             // A fresh key means a fresh action, but it is no way around a person's word.
@@ -86,11 +90,32 @@ impl Gate {
             let earlier = self.current(tenant, id).await?.action;
             // Whoever is told to send an edit back has only a new key to send it with.
             let is_sent_back = earlier.envelope().revises.is_some() && request.revises.is_none();
-            if (is_wanted || is_resumed || is_sent_back)
-                && let Some(earlier) = Box::pin(self.joinable(earlier, new)).await?
-            {
-                return Ok(Retry::Of(Box::new(earlier)));
+            if !(is_wanted || is_resumed || is_sent_back) {
+                continue;
             }
+            match Box::pin(self.joinable(earlier, new)).await? {
+                // An undo's arguments name one action, so to repeat it is always a retry.
+                Some(earlier)
+                    if earlier.status() == Status::Succeeded && request.undoes.is_none() =>
+                {
+                    if latest_success.is_none() {
+                        let state =
+                            Box::pin(self.target_state(&earlier, new, &request.args)).await?;
+                        if state == TargetState::AsLeft {
+                            return Ok(Retry::Of(Box::new(earlier)));
+                        }
+                        latest_success = Some((id, state));
+                    }
+                }
+                Some(earlier) => return Ok(Retry::Of(Box::new(earlier))),
+                None => {}
+            }
+        }
+        if let Some((id, TargetState::Changed)) = latest_success
+            && new.proposal.repeats.is_none()
+            && matches!(new.ruling.verdict, Verdict::Allowed { .. } | Verdict::Ask(_))
+        {
+            return Ok(Retry::Doubtful(id));
         }
         let key = key.unwrap_or_else(|| claim::key_of_call(call_hash, number));
         Ok(Retry::New(Box::new(Index {
@@ -105,7 +130,7 @@ impl Gate {
         let until =
             lifecycle::takes_retries_until(earlier.status(), earlier.envelope(), earlier.last().at);
         let (seen, brief) = (&new.proposal.envelope.versions, new.proposal.brief());
-        let differs = |versions: &Versions| !seen.is_empty() && versions != seen;
+        let has_moved = !seen.is_empty() && earlier.envelope().versions != *seen;
         let is_rebriefed = brief.is_some() && brief != earlier.brief();
         let is_over = match earlier.status() {
             _ if until.is_none_or(|until| self.now() >= until) => true,
@@ -115,9 +140,7 @@ impl Gate {
                     || !is_alike(&earlier.proposal, &new.proposal)
             }
             // Nobody should be left to sign what could only go stale.
-            Status::NeedsApproval | Status::Approved
-                if differs(&earlier.envelope().versions) || is_rebriefed =>
-            {
+            Status::NeedsApproval | Status::Approved if has_moved || is_rebriefed => {
                 let void = Void::moved(&earlier.envelope().versions, seen);
                 self.make_stale(&mut earlier, void, None).await?
             }
@@ -125,9 +148,6 @@ impl Gate {
                 if has_other_content(&earlier, new) =>
             {
                 true
-            }
-            Status::Succeeded => {
-                earlier.latest(|detail| detail.leaves.as_ref()).is_some_and(differs)
             }
             _ => false,
         };

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::examine::Examined;
+use super::examine::{Context, Examined};
 use super::masks;
 use super::request::{self, Propose};
 use crate::connector::{Kept, Plan};
@@ -56,7 +56,7 @@ impl Gate {
         request: &Propose,
         (call, args, secrets): (&Call<'_>, Box<RawValue>, &Secrets),
         examined: Examined,
-        overspent: Option<usize>,
+        context: &Context<'_>,
     ) -> Draft {
         let Examined {
             verdict,
@@ -131,7 +131,8 @@ impl Gate {
         };
         let proposal = Proposal {
             secrets,
-            overspent,
+            overspent: context.overspent,
+            repeats: context.repeats,
             turn: request::text(&request.turn).map(str::to_owned),
             agent_says,
             trace: request.trace.clone(),

@@ -23,6 +23,7 @@ pub use self::erasure::Erased;
 pub use self::export::Export;
 pub(crate) use self::index::latest;
 pub use self::period::is_time_zone;
+pub(crate) use self::search::replay;
 pub use self::verify::{Verified, verify};
 use crate::{Gate, Result, random};
 use countersign_core::log::Entry;

@@ -17,7 +17,7 @@ use crate::{Error, Gate, Result, views};
 const ROWS_PER_PAGE: u64 = 50;
 const EARLIER: u64 = 5;
 
-pub(super) fn replay(story: &[Placed]) -> Option<Action> {
+pub(crate) fn replay(story: &[Placed]) -> Option<Action> {
     Action::replay(story.iter().map(|it| &it.entry)).ok()
 }
 

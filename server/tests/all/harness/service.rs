@@ -89,6 +89,9 @@ impl Shop {
             ("GET", ["", "api", "receipts", key]) if has_key(key) => {
                 json!({ "key": key }).to_string().into_response()
             }
+            ("GET", ["", "api", "declined", key]) => {
+                json!([{ "key": key, "status": "declined" }]).to_string().into_response()
+            }
             ("GET", ["", "api", "search", key]) => {
                 json!({ "key": key, "data": [] }).to_string().into_response()
             }

@@ -4,6 +4,7 @@
 //! The gate fetches from it into a mirror of its own, and measures and pushes from there.
 
 mod checks;
+mod lfs;
 mod measure;
 mod mirror;
 
@@ -85,7 +86,10 @@ impl Git {
             return Err(Fault::failed(cause));
         }
         let results = match update.new.as_ref().filter(|_| !is_undo) {
-            Some(object) => checks::run(&mirror, object).await?,
+            Some(object) => {
+                lfs::refuse_pointers(&mirror, object).await?;
+                checks::run(&mirror, object).await?
+            }
             None => Vec::new(),
         };
         let failed = results

@@ -97,6 +97,10 @@ impl<'a> Update<'a> {
         Some(Self { request, before, after })
     }
 
+    pub fn changes_nothing(&self) -> bool {
+        self.before == self.after.as_ref()
+    }
+
     /// The body with which the same request would put it back.
     pub fn reverse(&self) -> Option<Value> {
         let (before, sent) =

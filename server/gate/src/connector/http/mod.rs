@@ -2,6 +2,7 @@
 
 mod exchange;
 mod measure;
+mod record;
 mod template;
 
 use std::collections::BTreeMap;
@@ -21,8 +22,9 @@ use serde_json::{Map, Value, json};
 
 use self::exchange::{Filled, Service};
 use self::measure::{Current, Update};
+pub use self::record::Record;
 pub use self::template::Template;
-use super::{Connector, Fault, Intent, Order, Outcome, Past, Plan};
+use super::{Connector, Fault, Intent, Order, Outcome, Past, Plan, Proposed, TargetState};
 
 #[derive(Clone, Debug)]
 pub struct HttpSettings {
@@ -43,7 +45,7 @@ pub struct HttpTool {
     /// Where to read the resource that it changes.
     pub current: Option<Template>,
     /// Where the service has a record of it, by `{action}`.
-    pub record: Option<Template>,
+    pub record: Option<Record>,
     /// The request that makes up for it.
     pub undo: Option<Request>,
 }
@@ -121,12 +123,16 @@ impl Http {
             .filter_map(|path| path.split('?').next())
             .map(|path| Hold::on(url, path))
             .collect();
+        if is_update && current.is_none() {
+            // The resource is still named, so that a later write to it can be recognised.
+            versions.insert(request.path.clone(), "unread".to_owned());
+        }
         let service = self.service.clone();
-        let watched = current.map(|it| it.path).filter(|_| undo != Undo::NotKept);
+        let watched = current.map(|current| current.path).filter(|_| request.method != Method::GET);
         let send = Plan::unmeasured(move |execution| async move {
             let outcome =
                 service.execute(&request, execution.action, execution.trace.clone()).await;
-            // An undo must find the resource as this left it, which only the service can say.
+            // An undo or a retry must find the resource as this left it, which only the service can say.
             if let (Outcome::Succeeded(_), Some(path)) = (&outcome, watched)
                 && let Ok(left) = Current::read(&service, path).await
             {
@@ -230,11 +236,11 @@ impl Connector for Http {
         Ok(self.plan(order, request, current, Undo::NotKept))
     }
 
-    /// A service with no record of it may simply not have one yet, or keep none of failures.
     async fn ping(&self) -> Result<(), Fault> {
         self.service.reach().await
     }
 
+    /// A service with no record of it may simply not have one yet, or keep none of failures.
     async fn reconcile(&self, past: &Past<'_>) -> Option<bool> {
         let envelope = past.action.envelope();
         let record = self
@@ -243,27 +249,25 @@ impl Connector for Http {
             .record
             .as_ref()
             .filter(|_| envelope.undoes.is_none())?;
-        let found =
-            Current::read(&self.service, record.fill(&known(past, None), &Map::new()).ok()?)
-                .await
-                .ok()?;
-        let key = past.action.id().to_string();
-        found.body.is_some_and(|body| is_record(&body, &key)).then_some(true)
+        let path = record.path.fill(&known(past, None), &Map::new()).ok()?;
+        let answer = Current::read(&self.service, path).await.ok()?.body?;
+        record.took_effect(&answer, &past.action.id().to_string(), past.args)
     }
-}
 
-/// It has the key as a value. An empty list may come with the query that found nothing.
-fn is_record(body: &Value, key: &str) -> bool {
-    fn has(value: &Value, key: &str) -> bool {
-        match value {
-            Value::Array(items) => items.iter().any(|it| has(it, key)),
-            Value::Object(members) => members.values().any(|it| has(it, key)),
-            value => value == key,
+    async fn target_state(&self, past: &Past<'_>, _: &Proposed<'_>) -> Option<TargetState> {
+        let tool = self.tool(&past.action.envelope().tool).ok()?;
+        let request = self.fill(&tool.request, past.args).ok()?;
+        let current = self.current(tool, past.args).await.ok()??;
+        let left = past.action.latest(|detail| detail.trace.as_ref());
+        if left == Some(&current.version()) {
+            return Some(TargetState::AsLeft);
+        }
+        match Update::of(&request, &current).filter(|_| request.method != Method::POST) {
+            Some(update) if update.changes_nothing() => Some(TargetState::AsLeft),
+            Some(_) => Some(TargetState::Overwritten),
+            None => left.map(|_| TargetState::Changed),
         }
     }
-    let members = body.as_object().into_iter().flat_map(Map::values);
-    let lists: Vec<_> = members.filter_map(Value::as_array).collect();
-    has(body, key) && (lists.is_empty() || lists.iter().any(|list| !list.is_empty()))
 }
 
 /// What a path may name after the call: its arguments, `action`, and the body of its `result`.

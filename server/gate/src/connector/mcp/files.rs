@@ -40,21 +40,31 @@ pub(super) fn measure(order: &mut Order<'_>, call: Call) -> Result<Plan, Fault> 
         let undo = match () {
             () if only_writes && is_incomplete => Undo::TooLarge,
             () if only_writes && !writes_in_folder && !written.is_empty() => Undo::Kept,
-            () => return Ok(Plan { preview, versions, ..call.plan() }),
+            () => Undo::NotKept,
         };
-        preview.get_or_insert_with(|| Preview::new(Source::Measured)).undo = undo;
-        if undo == Undo::TooLarge {
+        if undo != Undo::NotKept {
+            preview.get_or_insert_with(|| Preview::new(Source::Measured)).undo = undo;
+        }
+        if order.reading.class() == Class::Read {
             return Ok(Plan { preview, versions, ..call.plan() });
         }
-        let kept = written.values_mut().flat_map(Snapshot::take_kept).collect();
-        let intent = Intent { undo: Some(json::text(&written)), kept, ..Intent::default() };
+        let mut intent = Intent::default();
+        if undo == Undo::Kept {
+            intent.kept = written.values_mut().flat_map(Snapshot::take_kept).collect();
+            intent.undo = Some(json::text(&written));
+        }
         let paths: Vec<_> = written.into_keys().collect();
+        // An undo or a retry must find the files as the call left them.
         let noting = Plan::unmeasured(|execution: Execution| async move {
-            let (outcome, leaves) = (
-                call.send(execution.trace.clone()).await,
-                Some(block_in_place(|| WholeDisk.versions(&paths))),
-            );
-            execution.record(Intent { leaves, ..Intent::default() }).await;
+            let outcome = call.send(execution.trace.clone()).await;
+            let leaves = block_in_place(|| {
+                let mut leaves = pin(&survey, Depth::Itself).versions;
+                leaves.extend(WholeDisk.versions(&paths));
+                leaves
+            });
+            if !leaves.is_empty() {
+                execution.record(Intent { leaves: Some(leaves), ..Intent::default() }).await;
+            }
             outcome
         });
         Ok(Plan { preview, versions, intent, ..noting })

@@ -5,6 +5,7 @@ mod digest;
 mod postgres;
 mod preview;
 mod query;
+mod repeat;
 mod reverse;
 mod sqlite;
 mod tally;
@@ -26,10 +27,13 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
 use self::query::Rows;
+use self::repeat::Overlap;
 use self::reverse::Recipe;
 use self::trial::{Database, Script, Trial};
 use self::turns::{Asker, Turns};
-use super::{Connector, Execution, Fault, Intent, Order, Outcome, Past, Plan};
+use super::{
+    Connector, Execution, Fault, Intent, Order, Outcome, Past, Plan, Proposed, TargetState,
+};
 
 /// How many changes, and how many queries, run at once. A change takes up to three connections.
 const AT_ONCE: usize = 8;
@@ -133,6 +137,15 @@ impl Sql {
             }
         }
         Ok(trial)
+    }
+
+    /// Runs a script of checks, and returns whether they all pass. `None` if it cannot be run.
+    async fn passes(&self, checks: Script) -> Option<bool> {
+        match self.rehearse(None, &Arc::new(checks)).await {
+            Ok(_) => Some(true),
+            Err(Fault::Moved(_)) => Some(false),
+            Err(_) => None,
+        }
     }
 
     fn plan(
@@ -290,13 +303,30 @@ impl Connector for Sql {
             return self.database.was_committed(trace).await;
         }
         let rows = past.recipe::<Recipe>().ok()?.load(past, true).await.ok()?;
-        let holds = async |script| match self.rehearse(None, &Arc::new(script)).await {
-            Ok(_) => Some(true),
-            Err(Fault::Moved(_)) => Some(false),
-            Err(_) => None,
-        };
         let (is_after, is_before) =
-            (holds(rows.check(true)).await?, holds(rows.check(false)).await?);
+            (self.passes(rows.check(true)).await?, self.passes(rows.check(false)).await?);
         (is_after != is_before).then_some(is_after)
+    }
+
+    async fn target_state(&self, past: &Past<'_>, proposed: &Proposed<'_>) -> Option<TargetState> {
+        let changes = past.recipe::<Recipe>().ok()?.load(past, self.is_sqlite()).await.ok()?;
+        if changes.rows().next().is_none() {
+            let changes_nothing = proposed.records.is_empty();
+            return Some(if changes_nothing {
+                TargetState::AsLeft
+            } else {
+                TargetState::Overwritten
+            });
+        }
+        // The checks leave out what triggers wrote, so they prove nothing if triggers wrote it all.
+        changes.rows().find(|(records, _)| !records.is_indirect)?;
+        let overlap = tokio::task::block_in_place(|| repeat::overlap(changes.rows(), proposed))?;
+        Some(if self.passes(changes.check(true)).await? {
+            if overlap == Overlap::OtherRows { TargetState::Changed } else { TargetState::AsLeft }
+        } else if overlap == Overlap::SameValues || self.passes(changes.check(false)).await? {
+            TargetState::Overwritten
+        } else {
+            TargetState::Changed
+        })
     }
 }

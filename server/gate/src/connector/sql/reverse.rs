@@ -113,6 +113,11 @@ impl Group {
 }
 
 impl Changes {
+    /// Returns every row that the action changed, with its table.
+    pub fn rows(&self) -> impl Iterator<Item = (&Records, &Row)> {
+        self.groups.iter().flat_map(|group| group.rows.iter().map(|row| (&group.records, row)))
+    }
+
     /// Passes only if the rows are as the action left them or, without `is_after`, as it found them.
     pub fn check(&self, is_after: bool) -> Script {
         let mut tests = Vec::new();

@@ -160,7 +160,7 @@ impl Approvals {
                 views::needs(&action)
             ));
         }
-        self.grants.extend(Grant::of(&action).map(|_| (action.id(), words.join(" and "))));
+        self.grants.extend(Grant::signed_with(&action).map(|_| (action.id(), words.join(" and "))));
         Ok(format!(
             "{} {} approved {}",
             rfc3339(action.last().at),

@@ -1,0 +1,84 @@
+//! Decides whether a call that repeats a succeeded action is a retry of it, or a new action.
+
+use countersign_core::action::Action;
+use countersign_core::envelope::Executor;
+use countersign_core::term;
+use countersign_store::{Locator, Places};
+use countersign_types::{Facet, Status};
+use futures_util::TryStreamExt;
+use serde_json::Value;
+
+use super::seal::Draft;
+use crate::connector::{Proposed, TargetState};
+use crate::trail::{latest, replay};
+use crate::{Gate, Result};
+
+/// Why a call asks when it may or may not be a retry.
+pub(super) const MAY_BE_A_RETRY: &str =
+    "an identical call succeeded in the last 10 minutes, and its target has changed since";
+/// How many of a tool's later calls are read, to find one with the same target.
+const MAX_LATER_CALLS: u64 = 1024;
+
+impl Gate {
+    /// Compares the target of `earlier` with how that action left it. `args` are those of both calls.
+    pub(super) async fn target_state(
+        &self,
+        earlier: &Action,
+        new: &Draft,
+        args: &Value,
+    ) -> Result<TargetState> {
+        let seen = &new.proposal.envelope.versions;
+        if let Some(leaves) = earlier.latest(|detail| detail.leaves.as_ref()) {
+            // A call that could not be measured has no versions, as when a delete finds nothing left.
+            let is_as_left = seen.is_empty() || seen == leaves;
+            return Ok(if is_as_left { TargetState::AsLeft } else { TargetState::Overwritten });
+        }
+        if let Executor::Connector(name) = &earlier.envelope().executor
+            && let Some(connector) = self.0.connectors.all.get(name)
+        {
+            let records = new.proposal.preview.as_ref().map_or(&[][..], |preview| &preview.records);
+            let proposed = Proposed { records, pages: &new.kept };
+            if let Some(state) = connector.target_state(&self.past(earlier, args), &proposed).await
+            {
+                return Ok(state);
+            }
+        }
+        let is_changed = self.has_later_write(earlier).await?;
+        Ok(if is_changed { TargetState::Changed } else { TargetState::AsLeft })
+    }
+
+    /// Whether the log has a later action that ran, and wrote to a target that `action` named.
+    async fn has_later_write(&self, action: &Action) -> Result<bool> {
+        let envelope = action.envelope();
+        if envelope.resources.is_empty() && envelope.versions.is_empty() {
+            return Ok(false);
+        }
+        self.catch_up().await?;
+        let (tenant, store) = (&envelope.tenant, self.store());
+        let mut index = self.index(tenant).await?;
+        let own_id = store.first_id(tenant, action.id()).await?.unwrap_or_default();
+        let own_place = Locator::default().place_of(store, tenant, own_id).await?;
+        index.among.start = own_place.map_or(index.among.end, |place| place + 1);
+
+        let mut writes = Places::new();
+        for status in [Status::Released, Status::Succeeded, Status::Unknown] {
+            writes |= index.with(Facet::Event, status.as_str()).await?;
+        }
+        writes &= index.with(Facet::Event, term::WRITE).await?;
+        for resource in &envelope.resources {
+            if !writes.is_disjoint(&index.with(Facet::Resource, resource).await?) {
+                return Ok(true);
+            }
+        }
+        if envelope.versions.is_empty() {
+            return Ok(false);
+        }
+        let calls =
+            latest(writes & index.with(Facet::Tool, &envelope.tool).await?, MAX_LATER_CALLS);
+        let shares_target = |later: Action| {
+            later.envelope().versions.keys().any(|target| envelope.versions.contains_key(target))
+        };
+        let stories = index.stories(calls);
+        stories.try_any(|story| std::future::ready(replay(&story).is_some_and(shares_target))).await
+    }
+}

@@ -1,0 +1,105 @@
+//! Calls that repeat an action which succeeded, after its target has or has not changed.
+
+use serde_json::json;
+
+use crate::harness::{Db, Guarded, POLICY, Service, TestGate};
+
+on_both_databases!(
+    a_statement_runs_again_once_its_change_is_gone,
+    a_statement_that_may_be_a_retry_asks,
+);
+
+const SCHEMA: &str = "CREATE TABLE accounts (id INTEGER PRIMARY KEY, state TEXT, balance INTEGER); \
+    INSERT INTO accounts VALUES (1, 'new', 100); CREATE TABLE refunds (amount INTEGER)";
+const ALLOW_ALL: &str = "roles.coder = { tools = ['*'], write = ['table:*'] }\n\
+    [[routes]]\nname = 'all'\ncontrol = 'allow'\ntools = ['crm_execute', 'shop_*']";
+
+async fn a_statement_runs_again_once_its_change_is_gone(db: Db) {
+    let guarded = Guarded::new(db, SCHEMA, ALLOW_ALL, "").await;
+    for state in ["new", "open", "closed", "open", "new"] {
+        let set = format!("UPDATE accounts SET state = '{state}'");
+        let first = guarded.propose(&set).await.is("succeeded");
+        assert_eq!(guarded.crm.column("SELECT state FROM accounts").await, [state]);
+        assert_eq!(guarded.propose(&set).await.id(), first.id());
+    }
+
+    let insert = || guarded.propose("INSERT INTO refunds VALUES (5)");
+    let first = insert().await.is("succeeded");
+    assert_eq!(insert().await.id(), first.id());
+    guarded.sign_and_commit(&guarded.agent.undo(&first).await).await.is("succeeded");
+    insert().await.is("succeeded");
+    assert_eq!(guarded.crm.count("refunds").await, 1);
+
+    let delete = || guarded.propose("DELETE FROM refunds WHERE amount = 9");
+    delete().await.is("succeeded");
+    guarded.crm.execute("UPDATE refunds SET amount = 9").await;
+    delete().await.is("succeeded");
+    assert_eq!(guarded.crm.count("refunds").await, 0);
+}
+
+async fn a_statement_that_may_be_a_retry_asks(db: Db) {
+    let guarded = Guarded::new(db, SCHEMA, ALLOW_ALL, "").await;
+    let debit = || guarded.propose("UPDATE accounts SET balance = balance - 10");
+    let first = debit().await.is("succeeded");
+    assert_eq!(debit().await.id(), first.id());
+    guarded.crm.execute("UPDATE accounts SET balance = balance + 3").await;
+    let second = debit().await.is("needs_approval");
+    guarded.admin.read(&second).await.says(200, "identical call succeeded");
+    assert_eq!(debit().await.id(), second.id());
+    assert_eq!(guarded.crm.count("accounts WHERE balance = 93").await, 1);
+    guarded.sign_and_commit(&second).await.is("succeeded");
+    assert_eq!(debit().await.id(), second.id());
+    assert_eq!(guarded.crm.count("accounts WHERE balance = 83").await, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_is_sent_again_only_if_its_resource_has_changed() {
+    let service = Service::start().await;
+    let connector = format!(
+        "[connectors.shop]\nkind = 'http'\nurl = '{}/api'\n[connectors.shop.tools]\n\
+         change = {{ method = 'PATCH', path = '/orders/7', schema = {{}} }}\n\
+         unread = {{ method = 'PATCH', path = '/orders/7', schema = {{}}, current = false }}\n\
+         refund = {{ method = 'POST', path = '/refunds', schema = {{}} }}",
+        service.url
+    );
+    let gate = TestGate::with_connectors(Db::Sqlite, ALLOW_ALL, |_| connector).await;
+    let agent = gate.agent("bot", "coder").await;
+    for status in ["closed", "open", "closed"] {
+        let change = || agent.propose("shop_change", json!({ "status": status }));
+        let first = change().await.is("succeeded");
+        assert_eq!(service.shop.lock().unwrap().order["status"], status);
+        service.shop.lock().unwrap().version += 1;
+        assert_eq!(change().await.id(), first.id());
+    }
+    for amount in [5, 6, 5] {
+        agent.propose("shop_refund", json!({ "amount": amount })).await.is("succeeded");
+    }
+    for (status, outcome) in
+        [("a", "succeeded"), ("a", "succeeded"), ("b", "succeeded"), ("a", "needs_approval")]
+    {
+        agent.propose("shop_unread", json!({ "status": status })).await.is(outcome);
+    }
+    assert_eq!(service.writes().len(), 3 + 2 + 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unmeasured_call_asks_once_its_resource_has_been_written_again() {
+    let tool = "[tools.set_flag]\nclass = 'external'\nresources = { flag = 'name' }\n\
+        [roles.switcher]\ntools = ['set_flag']\nwrite = ['name:*']\n\
+        [[routes]]\nname = 'flags'\ntools = ['set_flag']\ncontrol = 'allow'";
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, tool].concat()).await;
+    let agent = gate.agent("bot", "switcher").await;
+    for (flag, is_on, status) in [
+        ("a", true, "released"),
+        ("b", true, "released"),
+        ("a", true, "succeeded"),
+        ("a", false, "released"),
+        ("a", true, "needs_approval"),
+    ] {
+        let action =
+            agent.propose("set_flag", json!({ "flag": flag, "on": is_on })).await.is(status);
+        if status == "released" {
+            agent.act(&action, "outcome", json!({ "status": "succeeded" })).await.ok();
+        }
+    }
+}
