@@ -105,6 +105,11 @@ impl Envelope {
         hash
     }
 
+    /// Returns the action that this one edits, contests or undoes, and so repeats in part.
+    pub fn follows(&self) -> Option<ActionId> {
+        self.revises.as_ref().map(|(original, _)| *original).or(self.contests).or(self.undoes)
+    }
+
     pub fn holder(&self) -> Option<Digest> {
         self.agent_id.map(|agent| claim::holder(agent, self.run.as_deref()))
     }

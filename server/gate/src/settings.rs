@@ -66,6 +66,7 @@ pub struct TenantSettings {
 pub(crate) struct Connectors {
     pub all: HashMap<String, Arc<dyn Connector>>,
     pub upstreams: HashMap<String, Arc<Mcp>>,
+    pub repositories: HashMap<String, Arc<Git>>,
 }
 
 impl Settings {
@@ -86,7 +87,11 @@ impl Settings {
         for (name, settings) in &self.connectors {
             let connector: Arc<dyn Connector> = match settings.clone() {
                 ConnectorSettings::Files { root } => Arc::new(Files::new(root)),
-                ConnectorSettings::Git(settings) => Arc::new(Git::new(settings)),
+                ConnectorSettings::Git(settings) => {
+                    let git = Arc::new(Git::new(settings));
+                    connectors.repositories.insert(name.clone(), Arc::clone(&git));
+                    git
+                }
                 ConnectorSettings::Http(settings) => Arc::new(Http::new(settings)),
                 ConnectorSettings::Sql(settings) => Arc::new(Sql::new(settings)),
                 ConnectorSettings::Store => Arc::new(RoleStore { name: name.clone() }),

@@ -8,6 +8,7 @@ use clap::{Args, Subcommand};
 use countersign_core::term;
 use countersign_gate::Erased;
 use countersign_types::audit::Filter;
+use countersign_types::escape::visible;
 use countersign_types::words::counted;
 use countersign_types::{ActionId, Facet, Format};
 
@@ -149,13 +150,19 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
                 is_chosen,
                 "say what to erase\n  help: give an action's id, or filters such as --until 180d"
             );
-            let Erased { actions, entries, in_use, period } =
+            let Erased { actions, entries, in_use, period, remains } =
                 gate.erase(&tenant, &filter, id, yes.then_some(OPERATOR)).await?;
             let what =
                 format!("{}{period}. Entries of the log: {entries}", counted(actions, "action"));
             match yes {
                 true => writeln!(out, "Erased {what}.")?,
                 false => writeln!(out, "This would erase {what}. Add --yes to do it, for good.")?,
+            }
+            if !remains.is_empty() {
+                writeln!(out, "What remains, apart from backups and exports:")?;
+            }
+            for line in remains {
+                writeln!(out, "  {}", visible(&line))?;
             }
             ensure!(
                 in_use == 0,

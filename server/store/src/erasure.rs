@@ -119,9 +119,11 @@ async fn forget(db: &mut Connection, id: ActionId, step: i64) -> Result<bool> {
         .bind(made.0.as_slice())
         .execute(&mut *db)
         .await?;
-    for delete in
-        ["DELETE FROM kept WHERE action_id = $1", "DELETE FROM grants WHERE action_id = $1"]
-    {
+    for delete in [
+        "DELETE FROM kept WHERE action_id = $1",
+        "DELETE FROM outbox WHERE subject = $1",
+        "DELETE FROM grants WHERE action_id = $1",
+    ] {
         sqlx::query(delete).bind(blob(&id.0)).execute(&mut *db).await?;
     }
     Ok(updated.rows_affected() == 1)

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{DAY, Db, POLICY, TestGate, until};
+use crate::harness::{DAY, DOUBT, Db, POLICY, Reply, TestGate, until};
 
 on_both_databases!(an_action_is_erased_on_request);
 
@@ -113,4 +113,33 @@ async fn an_erasure_says_so_if_a_long_read_keeps_a_copy() {
     gate.run(&erase).ok();
     let ahead = std::fs::read(gate.folder.path().join("data/countersign.db-wal")).unwrap();
     assert!(!String::from_utf8_lossy(&ahead).contains("mallow"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn erasing_one_version_of_an_action_erases_them_all() {
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, DOUBT].concat()).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    let original = agent.write("guarded/a", "private first").await;
+    let second = admin.edit(&original, &["private second", "guarded/a"]).await.led_to();
+    let third = admin.edit(&second, &["private third", "guarded/a"]).await.led_to();
+    let third = agent.look(&third).await;
+    admin.approve(&third).await.ok();
+    agent.commit(&third).await.is("succeeded");
+    agent.propose("repo_list", json!({ "path": "guarded/a" })).await.ok();
+    let erase = |action: &Reply| gate.run(&format!("audit erase {} --yes", action.id()));
+    erase(&third).prints(&["Erased 3 actions", "1 other action on `path:guarded/a`", "`repo`"]);
+
+    let args = json!({ "amount": 30, "doubtful": "private" });
+    let rejected = agent.propose("refund", args).await.is("needs_revision");
+    let overrule = agent.act(&rejected, "contest", json!({ "reason": "It is owed" })).await;
+    assert!(
+        erase(&overrule).fails_saying(&["cannot be erased yet"]).stdout.contains(overrule.id())
+    );
+    agent.act(&overrule, "cancel", json!(null)).await.is("cancelled");
+    erase(&overrule).prints(&["Erased 2 actions"]);
+
+    let export = gate.run("audit export").ok().stdout;
+    gate.verify(&export, "").ok();
+    let database = std::fs::read(gate.folder.path().join("data/countersign.db")).unwrap();
+    assert!(!export.contains("private") && !String::from_utf8_lossy(&database).contains("private"));
 }

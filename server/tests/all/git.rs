@@ -218,3 +218,27 @@ async fn locks_that_a_killed_fetch_left_are_removed() {
     project.push(json!({ "branch": "topic" })).await.is("succeeded");
     assert_eq!(project.published("refs/heads/topic"), next);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn erasing_a_push_takes_its_commit_out_of_the_mirror() {
+    let project = Project::new(Db::Sqlite).await;
+    project.git("switch -c topic");
+    let replaced = project.commit("app.txt", "replaced");
+    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    project.git("reset --hard main");
+    project.commit("app.txt", "forced");
+    let forced = project.push(json!({ "branch": "topic", "force": true })).await;
+    project.sign_and_commit(&forced).await.is("succeeded");
+
+    project.git("switch main");
+    let private = project.commit("app.txt", "private");
+    let withdrawn = project.push(json!({ "branch": "main" })).await;
+    project.agent.act(&withdrawn, "cancel", json!(null)).await.is("cancelled");
+    let objects = || git(&project.mirror(), "cat-file --batch-all-objects --batch-check");
+    assert!(objects().contains(&private));
+    project.gate.run(&format!("audit erase {} --yes", withdrawn.id())).prints(&["Erased 1 action"]);
+    assert!(!objects().contains(&private));
+
+    project.sign_and_commit(&project.agent.undo(&forced).await).await.is("succeeded");
+    assert_eq!(project.published("refs/heads/topic"), replaced);
+}

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
 use countersign_core::lifecycle;
 use countersign_core::log::Entry;
@@ -15,6 +16,7 @@ use serde_json::json;
 
 use super::citations::CITED;
 use super::index::Index;
+use super::leftovers::Leftovers;
 use super::period::{Period, Zone};
 use super::search::replay;
 use crate::error::ATTEMPTS;
@@ -34,6 +36,8 @@ pub struct Erased {
     pub in_use: u64,
     /// The times that it covers, in words.
     pub period: String,
+    /// A sentence for each related thing that the erasure did not reach.
+    pub remains: Vec<String>,
 }
 
 struct Eraser<'a> {
@@ -47,11 +51,12 @@ struct Eraser<'a> {
     /// Who erases. `None` only counts.
     by: Option<&'a str>,
     tally: Erased,
+    leftovers: Leftovers,
 }
 
 impl Eraser<'_> {
     async fn erase(&mut self, places: Places) -> Result<()> {
-        let (tenant, store) = (&self.index.head.tenant, self.gate.store());
+        let (tenant, store) = (&self.index.head.tenant.clone(), self.gate.store());
         for _ in 0..ATTEMPTS * 16 {
             let (all, in_use) = self.gather(places.clone()).await?;
             let (actions, indexes) = (
@@ -72,12 +77,15 @@ impl Eraser<'_> {
         Err(Error::Contended)
     }
 
-    /// What can be erased of `places` and of what is related to them, and what is in use.
-    async fn gather(&self, mut places: Places) -> Result<(Vec<Erasable>, Places)> {
+    /// Returns what can be erased of `places` and of the chains that they belong to, and what is in use.
+    ///
+    /// A chain is an action with its earlier and later versions, its undo and its citations.
+    async fn gather(&mut self, mut places: Places) -> Result<(Vec<Erasable>, Places)> {
         let (tenant, store, now) = (&self.index.head.tenant, self.gate.store(), self.gate.now());
         let granting = HashSet::from_iter(store.grants(tenant, None, now).await?);
         let (mut all, mut taken, mut in_use, mut period, mut locator) =
             (Vec::new(), Places::new(), Places::new(), self.period, Locator::default());
+        let mut is_related = false;
         while !places.is_empty() {
             let mut stories = self.index.stories(std::mem::take(&mut places) - &self.seen - &taken);
             while let Some(story) = stories.try_next().await? {
@@ -85,27 +93,44 @@ impl Eraser<'_> {
                 let is_agents =
                     entry.step.is_some() || entry.kind == CITED || entry.kind.starts_with("run.");
                 let is_wanted = is_agents && !entry.is_erased() && period.contains(entry.at);
-                let Some(is_free) = is_wanted.then(|| is_free(&story, &granting, now)).flatten()
-                else {
+                if !is_wanted {
                     continue;
-                };
+                }
+                let action = replay(&story);
+                // A change to the gate itself stays, and so does an altered record, which is evidence.
+                let is_for_gate = |action: &Action| action.envelope().executor == Executor::Gate;
+                if entry.step.is_some() && action.as_ref().is_none_or(is_for_gate) {
+                    continue;
+                }
+                // An earlier version goes with the one that replaced it, though a retry could join it.
+                let is_free = action.as_ref().is_none_or(|action| {
+                    (is_related && action.status() == Status::NeedsRevision)
+                        || !(can_be_retried(action, now) || granting.contains(&action.id()))
+                });
                 let mut own = Vec::new();
                 for it in &story {
                     own.extend(locator.place_of(store, tenant, it.id).await?);
                 }
                 taken.extend(own.first());
                 // A step with no place yet has only just been logged.
-                if is_free && own.len() == story.len() {
-                    entry
-                        .step
-                        .and_then(|(id, _)| self.related.get(&id.to_string()))
-                        .inspect(|more| places |= *more);
-                    all.push(Erasable::new(own, &story));
-                } else {
+                if !is_free || own.len() < story.len() {
                     in_use.extend(own.first());
+                    action.iter().for_each(|action| self.leftovers.add_in_use(action.id()));
+                    continue;
                 }
+                if let Some(action) = &action {
+                    self.leftovers.add_erased(action);
+                    places |=
+                        self.related.get(&action.id().to_string()).cloned().unwrap_or_default();
+                    if let Some(earlier) = action.envelope().follows()
+                        && let Some(id) = store.first_id(tenant, earlier).await?
+                    {
+                        places.extend(locator.place_of(store, tenant, id).await?);
+                    }
+                }
+                all.push(Erasable::new(own, &story));
             }
-            period = Period::ALL;
+            (period, is_related) = (Period::ALL, true);
         }
         Ok((all, in_use))
     }
@@ -137,9 +162,19 @@ impl Gate {
         let tally =
             Erased { period: period.in_words(&Zone::named(&filter.zone)?), ..Erased::default() };
         let mut places = (places - &seen).into_iter().peekable();
-        let mut eraser = Eraser { gate: self, index, period, related, seen, by, tally };
+        let leftovers = Leftovers::default();
+        let mut eraser = Eraser { gate: self, index, period, related, seen, by, tally, leftovers };
         while places.peek().is_some() {
             eraser.erase(places.by_ref().take(AT_ONCE).collect()).await?;
+        }
+        if by != Some(BY_AGE) {
+            eraser.tally.remains = eraser.leftovers.describe(&eraser.index, &eraser.seen).await?;
+        }
+        for (name, git) in &self.0.connectors.repositories {
+            // The operator's command also finishes what an earlier one left undone.
+            if by.is_some_and(|by| by != BY_AGE || eraser.leftovers.has_called(name)) {
+                self.prune_mirror(name, git).await?;
+            }
         }
         let is_due = by.is_some_and(|by| by != BY_AGE || eraser.tally.entries > 0);
         if is_due && !self.store().drop_old_pages().await? {
@@ -164,17 +199,10 @@ impl Gate {
     }
 }
 
-/// `None` for a change to the gate itself, and for a record that has been altered, which is evidence.
-fn is_free(story: &[Placed], granting: &HashSet<ActionId>, now: Timestamp) -> Option<bool> {
-    if story.iter().all(|it| it.entry.step.is_none()) {
-        return Some(true);
-    }
-    let action = replay(story).filter(|it| it.envelope().executor != Executor::Gate)?;
+/// Whether `action` is open, or an identical call would still get its answer.
+fn can_be_retried(action: &Action, now: Timestamp) -> bool {
     let until =
         lifecycle::takes_retries_until(action.status(), action.envelope(), action.last().at);
     let is_undo_done = action.envelope().undoes.is_some() && action.status() == Status::Succeeded;
-    Some(
-        (is_undo_done || until.is_none_or(|until| now >= until))
-            && !granting.contains(&action.id()),
-    )
+    !is_undo_done && until.is_some_and(|until| now < until)
 }

@@ -6,6 +6,7 @@ mod denies;
 mod erasure;
 mod export;
 mod index;
+mod leftovers;
 mod line;
 mod period;
 mod rows;

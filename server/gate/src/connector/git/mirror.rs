@@ -190,7 +190,7 @@ impl Mirror {
         Ok(object.map(str::to_owned))
     }
 
-    pub async fn has(&self, object: &str) -> bool {
+    async fn has(&self, object: &str) -> bool {
         self.text(&["cat-file", "-e", object]).await.is_ok()
     }
 

@@ -8,17 +8,18 @@ mod lfs;
 mod measure;
 mod mirror;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use countersign_core::action::Action;
 use countersign_core::claim::Hold;
 use countersign_core::envelope::Versions;
 use countersign_core::json;
 use countersign_core::policy::{BuiltIn, Offer, Tools};
 use countersign_core::resource::{Access, Kind, Location, Touch};
-use countersign_types::{Class, Undo};
+use countersign_types::{Class, Status, Undo};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -50,6 +51,8 @@ struct Update {
 
 pub(crate) struct Git(Mirror);
 
+const PUSH: &str = "push";
+const TAG: &str = "tag";
 const ABSENT: &str = "absent";
 
 impl Update {
@@ -60,8 +63,37 @@ impl Update {
 }
 
 impl Git {
+    /// The names of its tools, after the connector's own.
+    pub const VERBS: [&str; 2] = [PUSH, TAG];
+
     pub fn new(settings: GitSettings) -> Self {
         Self(Mirror::new(settings))
+    }
+
+    /// Returns the objects that `action` may still need from the mirror: to publish, or to put back.
+    pub fn objects_needed_by(action: &Action) -> Vec<String> {
+        let has_ended = match action.status() {
+            Status::NeedsApproval | Status::Approved | Status::Running | Status::Unknown => false,
+            Status::Succeeded if action.kept_undo() => true,
+            _ => return Vec::new(),
+        };
+        let versions = action.envelope().versions.iter();
+        let needed = versions
+            .filter(|(name, _)| name.starts_with("refs/") || (*name == CONTENT && !has_ended));
+        needed.map(|(_, object)| object.clone()).collect()
+    }
+
+    /// Deletes from the mirror all that neither the remote nor one of `needed` leads to.
+    pub async fn prune(&self, needed: &BTreeSet<String>) -> Result<(), String> {
+        if !self.0.settings.mirror.exists() {
+            return Ok(());
+        }
+        // If the remote does not answer, what it last had stays.
+        drop(self.ping().await);
+        self.0.prune(needed).await.map_err(|fault| match fault {
+            Fault::Denied(denial) => denial.why,
+            Fault::Failed(cause) | Fault::Moved(cause) => cause,
+        })
     }
 
     async fn plan(
@@ -130,11 +162,11 @@ impl Connector for Git {
         };
         let tools = [
             tool(
-                "push",
+                PUSH,
                 "branch",
                 "Publishes a local branch under the same name. `force` lets it replace the remote's commits.",
             ),
-            tool("tag", "tag", "Publishes a local tag. `force` lets it replace the remote's."),
+            tool(TAG, "tag", "Publishes a local tag. `force` lets it replace the remote's."),
         ];
         let GitSettings { repository, remote, env, checks, .. } = &*self.0.settings;
         let env: Vec<_> = env.iter().map(|(name, value)| (name, value.expose_secret())).collect();
@@ -145,7 +177,7 @@ impl Connector for Git {
 
     async fn preview(&self, order: &mut Order<'_>) -> Result<Plan, Fault> {
         let name = match order.verb() {
-            "push" => format!("refs/heads/{}", order.text("branch")?),
+            PUSH => format!("refs/heads/{}", order.text("branch")?),
             _ => format!("refs/tags/{}", order.text("tag")?),
         };
         self.0.check_name(&name).await?;
