@@ -183,6 +183,8 @@ pub struct Card {
     pub earlier: Vec<Earlier>,
     /// Where it has secrets: whether the viewer may reveal them.
     pub may_reveal: Option<bool>,
+    /// Present if the action has recognised credentials. True if this card shows them.
+    pub shows_credentials: Option<bool>,
     /// Why it cannot be signed with others.
     pub stands_alone: Option<String>,
     /// The caller's own preview, field by field.

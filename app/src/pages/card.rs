@@ -63,6 +63,13 @@ pub fn card(
             </div>
         }
     });
+    let credentials = card.shows_credentials.filter(|_| secrets.is_none()).map(|is_shown| {
+        let note = match is_shown {
+            true => "This call has credentials in it. You see them because you may sign it. The log has placeholders instead.",
+            false => "Credentials in this call read [redacted …]. Only those who may sign it see them, while it waits.",
+        };
+        view! { <div class="line-up secrets"><span class="note">{note}</span></div> }
+    });
     let standing = standing.clone();
     view! {
         <article class="panel card">
@@ -80,6 +87,7 @@ pub fn card(
                 {validations::section(card)}
                 {evidence::sections(card, setting, pages)}
                 {secrets}
+                {credentials}
                 {earlier(&card.earlier, now)}
                 {says}
             </div>

@@ -18,7 +18,7 @@ use crate::trace::Trace;
 use crate::{hash, json};
 
 /// What was asked and how it was judged. It never changes.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Proposal {
     pub envelope: Envelope,
     /// The one copy that is hashed, shown and executed, with its secrets masked.
@@ -155,6 +155,9 @@ pub struct Detail {
     /// Which of the gates on this database is running it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub station: Option<String>,
+    /// Whether credentials were taken out of this step, to be kept apart from the log.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_redactions: bool,
 }
 
 /// The action that takes this one's place.
@@ -190,7 +193,7 @@ struct HashedParts<'a> {
     validations: Option<&'a RawValue>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Action {
     /// Boxed, as `last` is, since every future that holds an action is copied whole.
     pub proposal: Box<Proposal>,
@@ -282,6 +285,26 @@ impl Action {
 
     pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
         self.earlier.iter().chain([&*self.last])
+    }
+
+    pub fn details_mut(&mut self) -> impl Iterator<Item = &mut Detail> {
+        self.earlier.iter_mut().chain([&mut *self.last]).map(|step| &mut step.detail)
+    }
+
+    pub fn has_redactions(&self) -> bool {
+        self.steps().any(|step| step.detail.has_redactions)
+    }
+
+    /// Whether it has marked secrets or recognised credentials.
+    pub fn has_secrets(&self) -> bool {
+        self.proposal.secrets.is_some() || self.has_redactions()
+    }
+
+    /// Returns until when its secrets must be kept, once it has taken `step`.
+    pub fn needs_secrets_until(&self, step: &Step) -> Timestamp {
+        let can_be_undone =
+            self.kept_undo() && lifecycle::has_changed_target(step.status, self.envelope());
+        lifecycle::needs_secrets_until(step.status, self.envelope(), can_be_undone, step.at)
     }
 
     /// What the last step that has it recorded.

@@ -16,6 +16,8 @@ const HOLD_UNHEARD_FOR: Duration = Duration::from_secs(2 * 60);
 /// How long an identical call gets the earlier answer.
 const REPEAT_RESULT_FOR: Duration = Duration::from_secs(10 * 60);
 const REPEAT_REJECTION_FOR: Duration = Duration::from_secs(60 * 60);
+/// How long an action can be undone if that takes its secrets.
+const UNDO_WITH_SECRETS_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -104,6 +106,33 @@ pub fn takes_retries_until(
         // A person may ask again for what an agent may not.
         Rejected | NeedsRevision => envelope.agent_id.map(|_| at + REPEAT_REJECTION_FOR),
         Denied | Blocked | Cancelled | Expired | Stale | Failed => None,
+    }
+}
+
+/// Whether an action in `status` has made a change that an undo could reverse.
+pub fn has_changed_target(status: Status, envelope: &Envelope) -> bool {
+    // A caller's command may have done part of its work before it failed.
+    status == Status::Succeeded
+        || (status == Status::Failed && envelope.executor == Executor::Caller)
+}
+
+/// Returns until when an action that entered `status` at `at` needs its secrets: to run, to answer
+/// a retry or a contest, or to be undone.
+pub fn needs_secrets_until(
+    status: Status,
+    envelope: &Envelope,
+    can_be_undone: bool,
+    at: Timestamp,
+) -> Timestamp {
+    use Status::*;
+    match status {
+        NeedsApproval | Approved | Running | Unknown => Timestamp::END,
+        Released if envelope.is_consequential() => Timestamp::END,
+        Released => at + REPORT_WITHIN,
+        NeedsRevision => at + REPEAT_REJECTION_FOR,
+        Succeeded | Failed if can_be_undone => at + UNDO_WITH_SECRETS_FOR,
+        Succeeded | Failed => at + REPEAT_RESULT_FOR,
+        Denied | Blocked | Rejected | Cancelled | Expired | Stale => at,
     }
 }
 

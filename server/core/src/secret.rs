@@ -99,7 +99,9 @@ impl Secrets {
             .flat_map(|text| text.lines())
             .map(str::trim)
             .filter(|line| !line.is_empty());
-        Blotter { pieces, lines: lines.map(str::to_owned).collect() }
+        // Looking for more would take too long.
+        let blots_all = pieces.len() > MAX_PIECES;
+        Blotter { pieces, lines: lines.map(str::to_owned).collect(), blots_all }
     }
 
     /// `args` with `stand_in` in the place of each.
@@ -133,12 +135,18 @@ pub struct Blotter {
     pieces: Vec<String>,
     /// A diff has a secret of several lines line by line.
     lines: HashSet<String>,
+    /// Whether none of any text is kept.
+    blots_all: bool,
 }
 
 impl Blotter {
+    /// Returns a blotter for when the secrets themselves are no longer known.
+    pub fn of_everything() -> Self {
+        Self { pieces: Vec::new(), lines: HashSet::new(), blots_all: true }
+    }
+
     pub fn text(&self, text: &mut String) {
-        // Looking for more would take too long, so none of the text is kept.
-        if self.pieces.len() > MAX_PIECES && !text.is_empty() {
+        if self.blots_all && !text.is_empty() {
             return BLOT.clone_into(text);
         }
         let mut is_secret = Vec::new();
@@ -178,7 +186,11 @@ impl Blotter {
         };
         match value {
             Value::String(text) => blotted(text).into(),
-            Value::Number(number) if self.pieces.contains(&number.to_string()) => BLOT.into(),
+            Value::Number(number)
+                if self.blots_all || self.pieces.contains(&number.to_string()) =>
+            {
+                BLOT.into()
+            }
             Value::Array(items) => items.into_iter().map(|item| self.value(item)).collect(),
             Value::Object(members) => {
                 members.into_iter().map(|(name, item)| (blotted(name), self.value(item))).collect()

@@ -5,6 +5,7 @@ mod answer;
 mod authority;
 mod ceremony;
 mod checkup;
+mod cipher;
 mod clock;
 mod clock_correction;
 mod connector;
@@ -13,6 +14,7 @@ mod governance;
 mod health;
 mod jobs;
 mod lanes;
+mod masking;
 mod memory;
 mod metrics;
 mod notify;
@@ -34,6 +36,7 @@ mod telemetry;
 mod trail;
 mod upkeep;
 mod validator;
+mod vault;
 mod views;
 pub mod web;
 
@@ -76,6 +79,7 @@ struct Parts {
     store: Store,
     clock: Clock,
     key: GateKey,
+    vault: vault::Vault,
     public_url: Url,
     station: String,
     connectors: settings::Connectors,
@@ -126,8 +130,11 @@ impl Gate {
             platform.salt_targets(&key.derive("targets").0);
             tenants.insert(tenant.clone(), authority::Tenancy::new(platform));
         }
+        let vault = vault::Vault::new(store.clone(), &key);
+        vault.encrypt_old_secrets().await?;
         Ok(Self(Arc::new(Parts {
             store,
+            vault,
             clock,
             key,
             public_url: settings.public_url.clone(),
@@ -175,6 +182,10 @@ impl Gate {
     /// Passkeys are tied to it.
     fn host(&self) -> &str {
         self.0.public_url.domain().unwrap_or_default()
+    }
+
+    fn vault(&self) -> &vault::Vault {
+        &self.0.vault
     }
 
     fn store(&self) -> &Store {

@@ -44,6 +44,11 @@ pub(crate) fn rows(stored: &[u8]) -> Result<Vec<Row>, serde_json::Error> {
     serde_json::Deserializer::from_reader(text).into_iter().collect()
 }
 
+/// Returns a page's JSON Lines.
+pub(crate) fn text(stored: &[u8]) -> io::Result<String> {
+    io::read_to_string(DeflateDecoder::new(stored))
+}
+
 /// Every changed row, as validators get them. `None` if they are too many, or are not all known.
 pub(crate) fn changed(preview: &Preview, pages: &Kept) -> Option<Value> {
     let count = preview.records.iter().map(|it| it.count).sum::<u64>();

@@ -57,6 +57,7 @@ impl Gate {
         self.store().delete_old_edits(now).await?;
         self.store().delete_expired_runs(now).await?;
         self.store().delete_expired_grants(now).await?;
+        self.store().delete_expired_secrets(now).await?;
         self.store().delete_old_notices(now - KEPT_FOR).await?;
         Ok(self.store().delete_expired_sessions(now).await?)
     }

@@ -27,8 +27,16 @@ impl Gate {
         id: ActionId,
         page: Option<usize>,
     ) -> Result<(Card, Standing)> {
-        let action = self.seen_by(viewer, id).await?;
-        let rows = self.rows(&action, page).await?;
+        let mut action = self.seen_by(viewer, id).await?;
+        let mut rows = self.rows(&action, page).await?;
+        // Nothing may hide as a credential from someone who is deciding on it.
+        let is_deciding = matches!(action.status(), Status::NeedsApproval | Status::Unknown)
+            && barred(viewer, &action).is_none();
+        let shows_credentials = action.has_redactions().then_some(is_deciding);
+        if is_deciding && let Some(redactions) = self.vault().redactions(&action).await? {
+            redactions.restore(&mut action);
+            rows.iter_mut().for_each(|rows| redactions.restore(&mut rows.shown));
+        }
         let standing = standing(viewer, &action);
         let (title, needs) = (title(&action), needs(&action));
         let answering = Answering {
@@ -87,6 +95,7 @@ impl Gate {
             destinations,
             commands,
             may_reveal,
+            shows_credentials,
             stands_alone,
             supplied,
             facts,

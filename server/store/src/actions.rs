@@ -11,7 +11,7 @@ use crate::columns::{Columns, blob};
 use crate::connection::Connection;
 use crate::dialect::Dialect;
 use crate::log::{self, ROWS_PER_INSERT};
-use crate::{Claims, Error, Notice, Result, Store, Written};
+use crate::{Claims, Error, Notice, Result, SecretValue, Store, Written};
 
 /// One step of an action, with its log entry.
 #[derive(Debug)]
@@ -32,6 +32,10 @@ pub struct ActionWrite {
     /// The action that this step has reversed.
     pub(crate) has_undone: Option<ActionId>,
     pub(crate) uses_grants: Vec<ActionId>,
+    pub(crate) secrets: Vec<SecretValue>,
+    /// Whether this step or an earlier one has stored any.
+    pub(crate) has_secrets: bool,
+    pub(crate) secrets_until: Timestamp,
     pub(crate) notices: Vec<Notice>,
     /// People are asked about its action, or were.
     pub(crate) is_for_people: bool,
@@ -105,6 +109,9 @@ impl ActionWrite {
             spent: step.detail.spent.clone(),
             holds_until: lifecycle::holds_until(step.status, action.envelope(), step.at),
             may_hold: action.envelope().class > Some(Class::Read),
+            secrets: Vec::new(),
+            has_secrets: action.has_secrets() || step.detail.has_redactions,
+            secrets_until: action.needs_secrets_until(step),
             notices: Vec::new(),
             step: number,
             status: step.status,
@@ -140,10 +147,9 @@ impl ActionWrite {
         self
     }
 
-    /// Stores what an undo or a card needs in the same transaction.
-    pub fn keeping(mut self, kept: Vec<(Digest, Vec<u8>)>) -> Self {
-        self.kept.extend(kept);
-        self
+    /// Stores what an undo or a card needs, and the step's secrets, in the same transaction.
+    pub fn keeping(self, kept: Vec<(Digest, Vec<u8>)>, secrets: Vec<SecretValue>) -> Self {
+        Self { kept, secrets, ..self }
     }
 
     /// About how many bytes it adds to the database.
@@ -296,7 +302,7 @@ impl Store {
         now: Timestamp,
     ) -> Result<Vec<(ActionId, Status)>> {
         let select = "SELECT id, status FROM actions WHERE call_hash = $1 AND tenant = $2 AND retry_until > $3 \
-            ORDER BY status = 'rejected' DESC, id DESC LIMIT 16";
+            ORDER BY status = 'rejected' DESC, call_number DESC LIMIT 16";
         let query =
             sqlx::query(select).bind(call_hash.0.as_slice()).bind(tenant.as_str()).bind(now.0);
         let rows = self.pool.rows(query).await?;

@@ -14,7 +14,7 @@ use crate::turn::Transaction;
 use crate::{Database, Error, LONG_TIMEOUT, Purpose, Result, Store, migrations};
 
 /// Each after those that it refers to.
-const TABLES: [&str; 24] = [
+const TABLES: [&str; 25] = [
     "keyhole",
     "tenants",
     "policies",
@@ -39,9 +39,10 @@ const TABLES: [&str; 24] = [
     "postings",
     "kept",
     "items",
+    "unencrypted_secrets",
 ];
-/// Each holds what lets someone in, and may have been used or ended since. None is copied.
-const PASSES: [&str; 3] = ["sessions", "links", "child_runs"];
+/// None of these is copied. They hold secrets, or what lets someone in and may have been ended since.
+const LEFT_OUT: [&str; 4] = ["sessions", "links", "child_runs", "secret_values"];
 
 /// An entry of the log: its id, and its payload's hash.
 pub type Mark = (i64, Digest);
@@ -67,7 +68,7 @@ impl Store {
         let present = |tables: &[&'static str]| -> Vec<&'static str> {
             tables.iter().copied().filter(|table| existing.contains(table)).collect()
         };
-        let (copied, left_out) = (present(&TABLES), present(&PASSES));
+        let (copied, left_out) = (present(&TABLES), present(&LEFT_OUT));
         let snapshot = source.dialect.begin_snapshot();
         let mut from = Transaction::begin(source.pool.acquire().await?, snapshot, None).await?;
         let mut to = self.begin().await?;
@@ -143,7 +144,7 @@ impl Store {
     }
 
     pub async fn end_passes(&self) -> Result<()> {
-        for table in PASSES {
+        for table in LEFT_OUT {
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&self.pool).await?;
         }
         Ok(())
@@ -167,7 +168,7 @@ impl Store {
 #[test]
 fn every_table_is_accounted_for() {
     let mut made = migrations::tables(usize::MAX);
-    let mut listed = [&TABLES[..], &PASSES].concat();
+    let mut listed = [&TABLES[..], &LEFT_OUT].concat();
     made.sort_unstable();
     listed.sort_unstable();
     assert_eq!(made, listed);

@@ -121,6 +121,7 @@ async fn forget(db: &mut Connection, id: ActionId, step: i64) -> Result<bool> {
         .await?;
     for delete in [
         "DELETE FROM kept WHERE action_id = $1",
+        "DELETE FROM secret_values WHERE action_id = $1",
         "DELETE FROM outbox WHERE subject = $1",
         "DELETE FROM grants WHERE action_id = $1",
     ] {

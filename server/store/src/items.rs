@@ -21,7 +21,7 @@ pub struct Shelf {
 pub struct Item {
     pub version: i64,
     /// `None` once it has been deleted.
-    pub content: Option<String>,
+    pub content: Option<Vec<u8>>,
     /// The action that wrote it.
     pub action: ActionId,
 }
@@ -56,10 +56,9 @@ impl Store {
         let query =
             shelf.query(select, name).bind(version.unwrap_or(0)).bind(version.unwrap_or(i64::MAX));
         let Some(row) = query.fetch_optional(&self.pool).await? else { return Ok(None) };
-        let content = row.try_get::<Option<Vec<u8>>, _>("content")?.map(text).transpose()?;
         Ok(Some(Item {
             version: row.try_get("version")?,
-            content,
+            content: row.try_get("content")?,
             action: ActionId(row.uuid("action_id")?),
         }))
     }
@@ -97,7 +96,7 @@ impl Store {
         let query = shelf
             .query(query, name)
             .bind(item.version)
-            .bind(item.content.as_ref().map(String::as_bytes))
+            .bind(item.content.as_deref())
             .bind(blob(&item.action.0));
         let is_done = query.execute(&mut *db).await?.rows_affected() == 1;
         db.commit().await.map(|()| is_done)

@@ -13,6 +13,7 @@ use crate::{Error, LONG_TIMEOUT, Result};
 pub(crate) const MIGRATIONS: &[(&str, &str)] = &[
     ("gate", include_str!("../../../migrations/0001_gate.sql")),
     ("former powers", include_str!("../../../migrations/0002_former_powers.sql")),
+    ("secrets", include_str!("../../../migrations/0003_secrets.sql")),
 ];
 
 /// The version of the database's schema, which is 0 if it has no tables yet.

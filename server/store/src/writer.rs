@@ -17,7 +17,7 @@ use crate::dialect::Dialect;
 use crate::pool::Pool;
 use crate::reserve::{self, Reserve};
 use crate::turn::{Transaction, Turns};
-use crate::{Error, Result, grants, log, news, outbox};
+use crate::{Error, Result, grants, log, news, outbox, secrets};
 
 const MAX_BATCH: usize = 512;
 /// A step up to this size that ends an action is saved even on a disk that is nearly full.
@@ -238,6 +238,7 @@ async fn apply(
             }
             ledger.take(write);
             actions::keep(db, write).await?;
+            secrets::save(db, write).await?;
             grants::record(db, write).await?;
             outbox::add(db, &write.entry, &write.notices).await?;
             entries.extend([&write.entry].into_iter().chain(&write.incident));

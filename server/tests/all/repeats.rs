@@ -12,7 +12,7 @@ on_both_databases!(
 const SCHEMA: &str = "CREATE TABLE accounts (id INTEGER PRIMARY KEY, state TEXT, balance INTEGER); \
     INSERT INTO accounts VALUES (1, 'new', 100); CREATE TABLE refunds (amount INTEGER)";
 const ALLOW_ALL: &str = "roles.coder = { tools = ['*'], write = ['table:*'] }\n\
-    [[routes]]\nname = 'all'\ncontrol = 'allow'\ntools = ['crm_execute', 'shop_*']";
+    [[routes]]\nname = 'all'\ncontrol = 'allow'\nclasses = ['irreversible_write', 'external']";
 
 async fn a_statement_runs_again_once_its_change_is_gone(db: Db) {
     let guarded = Guarded::new(db, SCHEMA, ALLOW_ALL, "").await;

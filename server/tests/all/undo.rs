@@ -84,7 +84,9 @@ async fn a_write_whose_undo_cannot_be_kept_asks() {
     let desk = Desk::new().await;
     let host = desk.host("claude-code");
     fs::File::create(host.project.join("large")).unwrap().set_len(17 << 20).unwrap();
-    blocked(host.hook(" --timeout 2", host.shell("echo x > large")).await, &["needs_approval"]);
+    let reject = async { desk.admin.reject(&desk.admin.first_waiting().await, "No").await.ok() };
+    let (ran, _) = tokio::join!(host.hook("", host.shell("echo x > large")), reject);
+    blocked(ran, &["rejected"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -7,6 +7,7 @@ mod budget;
 mod expression;
 mod file;
 mod file_edit;
+mod forbidden_content;
 pub mod form;
 mod handoff;
 mod lineage;

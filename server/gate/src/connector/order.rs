@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::{Fault, Progress};
+use crate::cipher::Cipher;
 
 pub(crate) struct Order<'a> {
     pub call: Call<'a>,
@@ -17,6 +18,7 @@ pub(crate) struct Order<'a> {
     pub relay: &'a Relay,
     pub tenant: &'a Tenant,
     pub store: &'a Store,
+    pub cipher: &'a Cipher,
     pub reading: Reading<'a>,
     /// `None` for a lookup, which is the policy's own call.
     pub policy: Option<&'a Policy>,

@@ -10,6 +10,7 @@ use countersign_types::{Digest, Records};
 use serde::de::DeserializeOwned;
 
 use super::{Fault, Kept};
+use crate::vault::Vault;
 
 /// A request whose sender has gone may still arrive for a while.
 const IN_FLIGHT_FOR: Duration = Duration::from_secs(60);
@@ -19,6 +20,7 @@ pub(crate) struct Past<'a> {
     /// With their secrets.
     pub args: &'a serde_json::Value,
     pub store: &'a Store,
+    pub vault: &'a Vault,
     /// Since its last step.
     pub age: Duration,
 }
@@ -54,7 +56,7 @@ impl Past<'_> {
     }
 
     pub async fn kept(&self, hash: Digest) -> Result<Vec<u8>, Fault> {
-        let kept = self.store.kept(self.action, hash).await;
+        let kept = self.vault.kept(self.action, hash).await;
         kept.ok().flatten().ok_or_else(|| Fault::failed("what it kept for its undo cannot be read"))
     }
 

@@ -39,7 +39,7 @@ impl Gate {
                 }
                 _ if lifecycle::is_spent(status) => Some(match self.difference(&action, request) {
                     Some(void) => self.refusal(&action, void.reason),
-                    None => Committed::Accepted(self.answer(&action)),
+                    None => Committed::Accepted(self.answer_in_clear(&action).await),
                 }),
                 Status::Expired | Status::Stale => Some(
                     self.refusal(&action, action.last().detail.reason.unwrap_or(Reason::Expired)),
@@ -72,10 +72,10 @@ impl Gate {
         }
         let event = if plan.is_some() { Event::Run } else { Event::Release };
         let (detail, kept) = self.intent(plan.as_mut(), &charges, self.now());
-        let (step, write) = self.next_step(&action, event, detail)?;
+        let (step, write) = self.next_step(&action, event, detail, kept).await?;
         // A person has let it past any budget that a person can.
         charges.retain(|charge| charge.is_hard);
-        let write = write.claiming(Claims { holds: None, limits: charges }).keeping(kept);
+        let write = write.claiming(Claims { holds: None, limits: charges });
         let (tenant, id) = (action.envelope().tenant.clone(), action.id());
         action.push(step);
         match self.spend(permit, action, write.under_epoch(Some(authority.epoch)), plan).await? {
@@ -99,15 +99,23 @@ impl Gate {
     fn difference(&self, action: &Action, request: &Commit) -> Option<Void> {
         let envelope = action.envelope();
         let pointers = action.proposal.secrets.as_ref().map_or(&[][..], |(pointers, _)| pointers);
-        let hash = |args| hash::sha256(self.masked(&Secrets::at(pointers, args), args).get());
+        let args = request.args.as_ref().unwrap_or_default();
+        let mut sent = self.mask_call(Secrets::at(pointers, args), args);
         if request.envelope_hash != action.envelope_hash {
             return Some(Void::new(Reason::EnvelopeMismatch, "The envelope that the agent named"));
-        } else if request.args.as_ref().is_some_and(|args| hash(args) != envelope.args_hash) {
+        } else if request.args.is_some() && hash::sha256(sent.args.get()) != envelope.args_hash {
             return Some(Void::new(Reason::EnvelopeMismatch, "The arguments that the agent sent"));
         }
-        let versions = request::versions(&request.versions);
-        (request.versions.is_some() && versions != envelope.versions)
-            .then(|| Void::moved(&envelope.versions, &versions))
+        let mut versions = request::versions(&request.versions);
+        if request.versions.is_none() || versions == envelope.versions {
+            return None;
+        }
+        // The envelope has its versions masked if the action has a secret.
+        if action.has_secrets() {
+            sent.masker.note_secret();
+        }
+        sent.masker.mask(&mut versions);
+        (versions != envelope.versions).then(|| Void::moved(&envelope.versions, &versions))
     }
 }
 

@@ -22,7 +22,8 @@ impl Gate {
                 "it has no rejection by a validator that may be contested".to_owned(),
             ));
         }
-        let (proposal, envelope) = (&original.proposal, original.envelope());
+        let in_clear = self.vault().in_clear(&original).await?;
+        let (proposal, envelope) = (&in_clear.action.proposal, in_clear.action.envelope());
         let supplied = proposal.preview.as_ref().and_then(|preview| {
             let Source::Supplied(text) = &preview.source else { return None };
             let mut own: Value = serde_json::from_str(text).ok()?;
@@ -38,7 +39,7 @@ impl Gate {
             .map(|(target, version)| (target.clone(), Label(version.clone())));
         let request = Propose {
             tool: envelope.tool.clone(),
-            args: self.unmasked(&original).await?.0,
+            args: in_clear.args.clone(),
             run: envelope.run.clone().map(Label),
             turn: proposal.turn.clone().map(Label),
             reason: Some(reason),
@@ -51,7 +52,7 @@ impl Gate {
             found,
             keeps_undo: keeps_undo.flatten(),
             trace: proposal.trace.clone(),
-            contests: Some(original),
+            contests: Some(original.clone()),
             ..Propose::default()
         };
         Box::pin(self.propose(caller, &request)).await

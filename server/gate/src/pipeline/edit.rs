@@ -62,7 +62,8 @@ fn editable(action: &Action) -> Vec<Field> {
 impl Gate {
     pub async fn editing(&self, viewer: &Person, id: ActionId) -> Result<Editing> {
         let (_, action) = self.open_to_edit(viewer, id).await?;
-        Ok(Editing { id, title: views::title(&action), fields: editable(&action), refusal: None })
+        let fields = editable(&self.vault().in_clear(&action).await?.action);
+        Ok(Editing { id, title: views::title(&action), fields, refusal: None })
     }
 
     async fn open_to_edit(&self, viewer: &Person, id: ActionId) -> Result<(Person, Action)> {
@@ -73,8 +74,9 @@ impl Gate {
     /// `values` has one text for each field of `editing`. Returns the new action.
     pub async fn edit(&self, viewer: &Person, id: ActionId, values: &[String]) -> Result<ActionId> {
         let (person, original) = self.open_to_edit(viewer, id).await?;
-        let (envelope, (mut args, _)) = (original.envelope(), self.unmasked(&original).await?);
-        let changes = changes(&editable(&original), values, &args)?;
+        let (envelope, in_clear) = (original.envelope(), self.vault().in_clear(&original).await?);
+        let changes = changes(&editable(&in_clear.action), values, &in_clear.args)?;
+        let mut args = in_clear.args;
         args.as_object_mut().into_iter().for_each(|members| members.extend(changes.clone()));
         let request = Propose {
             tool: envelope.tool.clone(),

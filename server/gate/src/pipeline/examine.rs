@@ -152,6 +152,7 @@ impl Gate {
                 relay,
                 tenant: &authority.tenant,
                 store: self.store(),
+                cipher: &self.vault().cipher,
                 reading,
                 policy: Some(policy),
             };
@@ -250,6 +251,7 @@ impl Gate {
             relay,
             tenant,
             store: self.store(),
+            cipher: &self.vault().cipher,
             reading,
             policy: None,
         };

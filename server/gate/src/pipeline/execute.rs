@@ -119,7 +119,7 @@ impl Gate {
             Outcome::Unknown(cause) => (Event::LoseTrack, saying(cause)),
         };
         if let Ok(true) = self.advance(&mut action, event, detail.clone(), None).await {
-            return Ok(Spent::Done(Answer { result, ..self.answer(&action) }));
+            return Ok(Spent::Done(Answer { result, ..self.answer_in_clear(&action).await }));
         }
         // An error would say that nothing happened. The log says `running`, so the agent waits.
         let (gate, answer) = (self.clone(), self.answer(&action));
@@ -140,8 +140,8 @@ impl Gate {
 
     async fn note(&self, action: &mut Action, intent: Intent) -> Result<bool> {
         let (detail, kept) = intent.split();
-        let (step, write) = self.next_step(action, Event::Note, detail)?;
-        let is_done = self.store().write(write.keeping(kept)).await? == Written::Done;
+        let (step, write) = self.next_step(action, Event::Note, detail, kept).await?;
+        let is_done = self.store().write(write).await? == Written::Done;
         if is_done {
             action.push(step);
         }

@@ -24,9 +24,8 @@ impl Gate {
         loop {
             // Thousands wait at once, so each holds as little as it can meanwhile.
             let look = async || {
-                Ok::<_, Error>(
-                    self.answer(&self.own(&self.confirm(caller).await?, id).await?.action),
-                )
+                let action = self.own(&self.confirm(caller).await?, id).await?.action;
+                Ok::<_, Error>(self.answer_in_clear(&action).await)
             };
             let now = match Box::pin(look()).await? {
                 answer
@@ -88,7 +87,7 @@ impl Gate {
                     .advance(&mut action, event, detail.clone(), Some(caller.authority.epoch))
                     .await?
             {
-                return Ok(Committed::Accepted(self.answer(&action)));
+                return Ok(Committed::Accepted(self.answer_in_clear(&action).await));
             }
         }
         Err(Error::Contended)

@@ -8,12 +8,12 @@ use countersign_core::hash::sha256;
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::quota;
 use countersign_store::Change;
-use countersign_types::ActionId;
 use countersign_types::view::{Granted, Person};
-use serde_json::value::RawValue;
+use countersign_types::{ActionId, Scope};
 
 use super::Halt;
 use super::examine::Examined;
+use super::masks::MaskedCall;
 use crate::authority::Authority;
 use crate::error::ATTEMPTS;
 use crate::{Caller, Error, Gate, Result, scopes, views};
@@ -26,17 +26,22 @@ impl Gate {
         &self,
         caller: &Caller,
         run: &str,
-        (call, args): (&Call<'_>, &RawValue),
+        (call, masked): (&Call<'_>, &mut MaskedCall),
         examined: &mut Examined,
     ) -> Result<()> {
         let Verdict::Ask(ask) = &examined.verdict else { return Ok(()) };
         let measured = examined.plan.as_ref().and_then(|plan| plan.preview.as_ref());
-        let Some(terms) = Terms::of(ask, measured) else { return Ok(()) };
+        let Some(mut terms) = Terms::of(ask, measured) else { return Ok(()) };
+        masked.masker.mask(&mut terms);
+        if terms.needs != ask.needs {
+            // The rule for it would have to spell out the credential.
+            terms.scopes.retain(|scope| *scope != Scope::Policy);
+        }
         let (tenant, holder) = (&caller.actor.agent.tenant, claim::holder(caller.id(), Some(run)));
         let wanted = Wanted {
             tool: call.tool,
             executor: &examined.executor,
-            args_hash: sha256(args.get()),
+            args_hash: sha256(masked.args.get()),
             cwd: call.cwd,
             root: call.root,
             terms: &terms,

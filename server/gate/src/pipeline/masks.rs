@@ -1,19 +1,29 @@
-//! Keeps a tool's secret arguments apart from the log, and out of all that is made from them.
+//! Keeps a call's secrets out of all that is stored about it, and gives them to those who need them.
 
 use countersign_core::action::{Action, Detail};
-use countersign_core::hash::sha256;
 use countersign_core::json;
-use countersign_core::log::{Entry, Salt};
+use countersign_core::log::Entry;
+use countersign_core::mistake::excerpt;
 use countersign_core::policy::{Call, Verdict};
-use countersign_core::secret::Secrets;
+use countersign_core::secret::{BLOT, Blotter, Secrets};
+use countersign_types::ActionId;
 use countersign_types::view::{Field, Person};
-use countersign_types::{ActionId, Digest};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::examine::Examined;
 use crate::authority::Authority;
-use crate::{Error, Gate, Result, random, views};
+use crate::connector::Kept;
+use crate::masking::Masker;
+use crate::vault::Attachments;
+use crate::{Answer, Error, Gate, Result, random, views};
+
+/// A call's arguments as an envelope binds them, with what was taken out of them.
+pub(super) struct MaskedCall {
+    pub args: Box<RawValue>,
+    pub marked: Secrets,
+    pub masker: Masker,
+}
 
 /// Those whom it asks may or, where it asks nobody, an admin.
 pub(crate) fn may_reveal(person: &Person, action: &Action) -> bool {
@@ -25,17 +35,31 @@ pub(crate) fn may_reveal(person: &Person, action: &Action) -> bool {
     }
 }
 
-pub(super) fn secrets_of(authority: &Authority, call: &Call<'_>) -> Secrets {
-    match &*authority.policy {
-        Ok(policy) => Secrets::at(policy.secrets_of(call.tool), call.args),
-        Err(_) => Secrets::all_of(call.args),
+/// Returns the arguments that the policy marks as secret, and any content for a `never` path.
+///
+/// A command is its own resource, so one that holds such content is also cut from `examined`.
+pub(super) fn secrets_of(
+    authority: &Authority,
+    call: &Call<'_>,
+    examined: &mut Examined,
+) -> Secrets {
+    let Ok(policy) = &*authority.policy else { return Secrets::all_of(call.args) };
+    let marked = policy.secrets_of(call.tool);
+    let Verdict::Denied(denial) = &mut examined.verdict else {
+        return Secrets::at(marked, call.args);
+    };
+    let content = policy.forbidden_content(call, denial);
+    if !content.is_empty() {
+        for name in examined.resources.iter_mut().chain(&mut denial.resource) {
+            if let Some(command) = name.strip_prefix("command:") {
+                let program = command.split(' ').next().filter(|word| !word.contains('='));
+                let cut = format!("command:{} {BLOT}", program.unwrap_or(BLOT));
+                denial.why = denial.why.replace(&excerpt(command), BLOT);
+                *name = cut;
+            }
+        }
     }
-}
-
-/// What to keep, under a hash that is salted because the log has it.
-pub(super) fn sealed(secrets: &Secrets) -> (Digest, Vec<u8>) {
-    let bytes = json::text(&(random::salt(), secrets)).get().as_bytes().to_vec();
-    (sha256(&bytes), bytes)
+    Secrets::at(&[&content, marked].concat(), call.args)
 }
 
 pub(super) fn blot(secrets: &Secrets, examined: &mut Examined) {
@@ -70,43 +94,54 @@ pub(super) fn blot(secrets: &Secrets, examined: &mut Examined) {
 }
 
 impl Gate {
-    /// `args` as an envelope binds them.
-    pub(super) fn masked(&self, secrets: &Secrets, args: &Value) -> Box<RawValue> {
-        match secrets.is_empty() {
+    pub(super) fn mask_call(&self, marked: Secrets, args: &Value) -> MaskedCall {
+        let mut masker = self.vault().masker(!marked.is_empty());
+        let text = match marked.is_empty() {
             true => json::text(args),
-            false => json::text(&secrets.mask(args, self.0.key.derive("secrets"))),
-        }
+            false => json::text(&self.vault().mark(&marked, args)),
+        };
+        // Only the insides of strings change. If that broke the JSON, none of it would be kept.
+        let masked = masker.arguments(text.get());
+        let args = masked.map_or(text, |masked| RawValue::from_string(masked).unwrap_or_default());
+        MaskedCall { args, marked, masker }
     }
 
-    async fn secrets(&self, action: &Action) -> Result<Secrets> {
-        let Some((_, hash)) = &action.proposal.secrets else { return Ok(Secrets::default()) };
-        let kept = self.store().kept(action, *hash).await?;
-        let kept = kept.and_then(|bytes| serde_json::from_slice::<(Salt, Secrets)>(&bytes).ok());
-        Ok(kept.ok_or_else(|| Error::internal("an action's secrets are missing or altered"))?.1)
+    /// Returns what takes the secrets of `action` out of a new text about it.
+    pub(crate) async fn maskers_of(&self, action: &Action) -> Result<(Blotter, Masker)> {
+        let marked = self.vault().marked(action).await?;
+        let mut masker = self.vault().masker(action.has_secrets());
+        masker.learn(&self.vault().redactions(action).await?.unwrap_or_default());
+        Ok((marked.map_or_else(Blotter::of_everything, |marked| marked.blotter()), masker))
     }
 
-    /// The arguments as they were sent, and the secrets in them.
-    pub(crate) async fn unmasked(&self, action: &Action) -> Result<(Value, Secrets)> {
-        let (masked, secrets) = (action.proposal.args.get(), self.secrets(action).await?);
-        let args = secrets.unmask(serde_json::from_str(masked).map_err(Error::internal)?);
-        if !secrets.is_empty() && self.masked(&secrets, &args).get() != masked {
-            return Err(Error::internal(
-                "an action's secrets are not those that its envelope binds",
-            ));
-        }
-        Ok((args, secrets))
-    }
-
-    /// A target may repeat what it was sent.
-    pub(super) async fn blot_detail(&self, action: &Action, detail: &mut Detail) -> Result<()> {
-        let Detail { message, changed, result, by, .. } = detail;
-        let has_text = message.is_some() || changed.is_some() || result.is_some();
-        if has_text && by.is_none() {
-            let blotter = self.secrets(action).await?.blotter();
+    /// Takes secrets out of the next step of `action`, since a target may repeat what it was sent.
+    pub(super) async fn protect_step(
+        &self,
+        action: &Action,
+        detail: &mut Detail,
+        undo: Kept,
+    ) -> Result<Attachments> {
+        let (blotter, mut masker) = self.maskers_of(action).await?;
+        if action.proposal.secrets.is_some() && detail.by.is_none() {
+            let Detail { message, changed, result, .. } = detail;
             message.iter_mut().chain(changed).for_each(|text| blotter.text(text));
             *result = result.as_ref().map(|result| json::text(&blotter.json(result.get())));
         }
-        Ok(())
+        Ok(self.vault().protect((action.id(), action.version() + 1), &mut masker, detail, undo))
+    }
+
+    /// Returns the answer for the agent of `action`, with its credentials back while they are kept.
+    pub(super) async fn answer_in_clear(&self, action: &Action) -> Answer {
+        let mut answer = self.answer(action);
+        if action.last().detail.has_redactions {
+            match Box::pin(self.vault().redactions(action)).await {
+                Ok(redactions) => redactions.unwrap_or_default().restore(&mut answer),
+                Err(error) => {
+                    tracing::error!(action = %action.id(), "cannot read its secrets: {error}")
+                }
+            }
+        }
+        answer
     }
 
     /// It is logged before anything is told.
@@ -118,7 +153,7 @@ impl Gate {
                 "only those who may sign it can reveal its secrets".to_owned(),
             ));
         }
-        let (_, Secrets(secrets)) = self.unmasked(&action).await?;
+        let Secrets(secrets) = self.vault().in_clear(&action).await?.marked;
         let payload = json!({ "action": id, "by": person.name });
         self.store()
             .record(&Entry::new(

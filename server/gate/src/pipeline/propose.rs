@@ -39,28 +39,24 @@ impl Gate {
         let _timing = self.0.metrics.as_ref().map(Metrics::time_proposal);
         request.check_lengths()?;
         let place = self.place_of(&caller, request).await?;
+        let original = match &request.undoes {
+            Some(original) => Some(Box::pin(self.vault().in_clear(original)).await?),
+            None => None,
+        };
         let mut context = Context {
             found: request.found.as_ref(),
             relay: &request.relay,
             sealed: None,
-            undoes: request.undoes.as_ref(),
+            undoes: original.as_ref().map(|original| &*original.action),
             lacks_undo: request.keeps_undo == Some(false),
             overspent: None,
             has_expectation: request.expect.is_some(),
             repeats: None,
         };
-        let original = match &request.undoes {
-            Some(original) => Some(Box::pin(self.unmasked(original)).await?),
-            None => None,
-        };
         let (mut refusal, editor) = (None, request.revises.as_ref().map(|(_, by)| by.as_str()));
         for _ in 0..ATTEMPTS {
-            let args = original.as_ref().map_or(&request.args, |(args, _)| args);
+            let args = original.as_ref().map_or(&request.args, |original| &original.args);
             let call = Call { editor, ..place.around(caller.actor.call(&request.tool, args)) };
-            let secrets = original
-                .as_ref()
-                .map_or_else(|| masks::secrets_of(&caller.authority, &call), |it| it.1.clone());
-            let args = self.masked(&secrets, &request.args);
             let mut examined = match refusal.take().or_else(|| {
                 frozen(&caller, request)
                     .or_else(|| misfit(&caller, request))
@@ -70,15 +66,21 @@ impl Gate {
                 Some(refused) => refused,
                 None => self.examine(&caller.authority, &call, context).await,
             };
-            masks::blot(&secrets, &mut examined);
+            let marked = match &original {
+                Some(original) => original.marked.clone(),
+                None => masks::secrets_of(&caller.authority, &call, &mut examined),
+            };
+            masks::blot(&marked, &mut examined);
+            let mut masked = self.mask_call(marked, &request.args);
+            original.iter().for_each(|original| masked.masker.learn(&original.redactions));
             if let Verdict::Ask(_) = examined.verdict
                 && let Some(run) = request.run_of(&caller)
             {
-                Box::pin(self.apply_grants(&caller, &run, (&call, &args), &mut examined)).await?;
+                Box::pin(self.apply_grants(&caller, &run, (&call, &mut masked), &mut examined))
+                    .await?;
             }
             let scrutiny = examined.scrutiny.take();
-            let mut draft =
-                self.draft(&caller, request, (&call, args, &secrets), examined, &context);
+            let mut draft = self.draft(&caller, request, (&call, masked), examined, &context)?;
             let index = match self.match_retry(&caller, request, &draft, scrutiny.is_some()).await?
             {
                 Retry::Of(earlier) => return Box::pin(self.repeat(&caller, &earlier)).await,
@@ -101,11 +103,12 @@ impl Gate {
                 ));
             }
             let permit = Permit::for_allowed(&draft.ruling.verdict);
-            let Sealed { action, plan, claims, kept } = self.seal(&caller, draft);
+            let Sealed { action, plan, claims, attachments, redactions } =
+                self.seal(&caller, draft);
             let claim = index.retry_key.map(|key| Claim::new(key, action.envelope()));
             let write = self.first_write(&action, index).with_incident(incident(&action));
-            let write =
-                write.claiming(claims).keeping(kept).under_epoch(Some(caller.authority.epoch));
+            let write = write.claiming(claims).keeping(attachments.kept, attachments.secrets);
+            let write = write.under_epoch(Some(caller.authority.epoch));
             let (action, written) = match permit {
                 Some(permit) => match self.spend(permit, action, write, plan).await? {
                     Spent::Done(answer) => return Ok(answer),
@@ -116,7 +119,9 @@ impl Gate {
             match (written, claim) {
                 (Written::Done, _) => {
                     self.announce(&action);
-                    return Ok(self.answer(&action));
+                    let mut answer = self.answer(&action);
+                    redactions.restore(&mut answer);
+                    return Ok(answer);
                 }
                 (Written::Held(until), _) => refusal = Some(held(action, until)),
                 (Written::Over(budget), _) => context.overspent = Some(budget),
@@ -138,7 +143,7 @@ impl Gate {
     /// No write has checked this caller's epoch, so a read must.
     async fn repeat(&self, caller: &Caller, earlier: &Action) -> Result<Answer> {
         self.confirm(caller).await?;
-        Ok(Answer { repeat: true, ..self.answer(earlier) })
+        Ok(Answer { repeat: true, ..self.answer_in_clear(earlier).await })
     }
 
     pub(crate) fn first_write(&self, action: &Action, index: Index) -> ActionWrite {

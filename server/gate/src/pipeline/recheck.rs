@@ -18,6 +18,7 @@ use crate::answer::cause_for_agent;
 use crate::authority::Authority;
 use crate::connector::Plan;
 use crate::runs::Actor;
+use crate::vault::InClear;
 use crate::{Error, Gate};
 
 /// The right to execute one action. Only this module makes one, and it cannot be cloned.
@@ -227,18 +228,24 @@ impl Gate {
         authority: &Authority,
         request: Option<&Commit>,
     ) -> Checked<(Vec<Quota>, Option<Plan>, Vec<Charge>)> {
+        let (own, original) =
+            (self.vault().in_clear(action).await?, self.original_of(action).await?);
+        let original = match &original {
+            Some(original) => Some(self.vault().in_clear(original).await?),
+            None => None,
+        };
+        let (action, InClear { args, marked, .. }) =
+            (&*own.action, original.as_ref().unwrap_or(&own));
         let envelope = action.envelope();
-        let original = self.original_of(action).await?;
-        let (args, secrets) = self.unmasked(original.as_ref().unwrap_or(action)).await?;
         let editor = envelope.revises.as_ref().map(|(_, by)| by.as_str());
         let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
-        let call = Call { cwd, root, editor, ..actor.call(&envelope.tool, &args) };
+        let call = Call { cwd, root, editor, ..actor.call(&envelope.tool, args) };
         let relay = &request.map(|request| request.relay.clone()).unwrap_or_default();
         let context = Context {
             found: request.and_then(|request| request.found.as_ref()),
             relay,
             sealed: Some(action),
-            undoes: original.as_ref(),
+            undoes: original.as_ref().map(|original| &*original.action),
             lacks_undo: action
                 .proposal
                 .preview
@@ -249,7 +256,7 @@ impl Gate {
             repeats: action.proposal.repeats,
         };
         let mut examined = self.examine(authority, &call, context).await;
-        masks::blot(&secrets, &mut examined);
+        masks::blot(marked, &mut examined);
         let versions = examined.plan.as_ref().map_or(&envelope.versions, |plan| &plan.versions);
         let is_same = examined.executor == envelope.executor
             && examined.brief.as_ref() == action.brief()

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::seal::Draft;
 use crate::connector::{Proposed, TargetState};
 use crate::trail::{latest, replay};
-use crate::{Gate, Result};
+use crate::{Error, Gate, Result};
 
 /// Why a call asks when it may or may not be a retry.
 pub(super) const MAY_BE_A_RETRY: &str =
@@ -20,17 +20,24 @@ pub(super) const MAY_BE_A_RETRY: &str =
 const MAX_LATER_CALLS: u64 = 1024;
 
 impl Gate {
-    /// Compares the target of `earlier` with how that action left it. `args` are those of both calls.
+    /// Compares the target of `stored` with how that action left it. `args` are those of both calls.
     pub(super) async fn target_state(
         &self,
-        earlier: &Action,
+        stored: &Action,
         new: &Draft,
         args: &Value,
     ) -> Result<TargetState> {
-        let seen = &new.proposal.envelope.versions;
+        let earlier = match self.vault().in_clear(stored).await {
+            Ok(in_clear) => in_clear.action,
+            // Its secrets were lost in a restore, so nothing can be compared.
+            Err(Error::Conflict(_)) => return Ok(TargetState::Changed),
+            Err(error) => return Err(error),
+        };
+        let mut seen = new.proposal.envelope.versions.clone();
+        new.masker.redactions().restore(&mut seen);
         if let Some(leaves) = earlier.latest(|detail| detail.leaves.as_ref()) {
             // A call that could not be measured has no versions, as when a delete finds nothing left.
-            let is_as_left = seen.is_empty() || seen == leaves;
+            let is_as_left = seen.is_empty() || seen == *leaves;
             return Ok(if is_as_left { TargetState::AsLeft } else { TargetState::Overwritten });
         }
         if let Executor::Connector(name) = &earlier.envelope().executor
@@ -38,12 +45,12 @@ impl Gate {
         {
             let records = new.proposal.preview.as_ref().map_or(&[][..], |preview| &preview.records);
             let proposed = Proposed { records, pages: &new.kept };
-            if let Some(state) = connector.target_state(&self.past(earlier, args), &proposed).await
+            if let Some(state) = connector.target_state(&self.past(&earlier, args), &proposed).await
             {
                 return Ok(state);
             }
         }
-        let is_changed = self.has_later_write(earlier).await?;
+        let is_changed = self.has_later_write(stored).await?;
         Ok(if is_changed { TargetState::Changed } else { TargetState::AsLeft })
     }
 

@@ -5,26 +5,31 @@ use countersign_core::claim::{Charge, Hold};
 use countersign_core::envelope::{Envelope, Executor, Windows};
 use countersign_core::grant::Terms;
 use countersign_core::policy::{Call, Verdict};
-use countersign_core::secret::Secrets;
 use countersign_core::{claim, hash};
-use countersign_store::Claims;
+use countersign_store::{Claims, SecretValue};
 use countersign_types::{ActionId, Change, Count, Mark, Preview, Reason, Source, Status, Undo};
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
+use tokio::task::block_in_place;
 
 use super::examine::{Context, Examined};
-use super::masks;
+use super::masks::MaskedCall;
 use super::request::{self, Propose};
 use crate::connector::{Kept, Plan};
-use crate::{Caller, Gate, answer, random};
+use crate::masking::{Masker, Redactions};
+use crate::vault::Attachments;
+use crate::{Caller, Error, Gate, Result, answer, random};
 
 /// A call with all that was measured of it. Its envelope lacks only what follows from the ruling.
 pub(super) struct Draft {
     pub proposal: Proposal,
     pub ruling: Ruling,
     pub plan: Option<Plan>,
+    /// The pages of rows that its preview names.
     pub kept: Kept,
+    pub masker: Masker,
+    /// Its marked secrets, encrypted.
+    marked: Option<SecretValue>,
     holds: Vec<Hold>,
     charges: Vec<Charge>,
 }
@@ -40,7 +45,9 @@ pub(super) struct Sealed {
     pub action: Action,
     pub plan: Option<Plan>,
     pub claims: Claims,
-    pub kept: Kept,
+    pub attachments: Attachments,
+    /// What was masked in it.
+    pub redactions: Redactions,
 }
 
 impl Ruling {
@@ -54,10 +61,12 @@ impl Gate {
         &self,
         caller: &Caller,
         request: &Propose,
-        (call, args, secrets): (&Call<'_>, Box<RawValue>, &Secrets),
+        (call, masked): (&Call<'_>, MaskedCall),
         examined: Examined,
         context: &Context<'_>,
-    ) -> Draft {
+    ) -> Result<Draft> {
+        let MaskedCall { args, marked: secrets, mut masker } = masked;
+        let id = ActionId(random::id(self.now()));
         let Examined {
             verdict,
             class,
@@ -89,8 +98,10 @@ impl Gate {
         }
         let (mut agent_says, mut steps) =
             (request.reason.clone().filter(|reason| !reason.is_empty()), request.steps.clone());
+        let mut marked = None;
         let secrets = (!secrets.is_empty()).then(|| {
-            let (blotter, (hash, bytes)) = (secrets.blotter(), masks::sealed(secrets));
+            let (blotter, (hash, value)) =
+                (secrets.blotter(), self.vault().seal_marked(id, &secrets));
             let claimed = steps.iter_mut().flat_map(|it| {
                 [&mut it.premise, &mut it.conclusion].into_iter().chain(&mut it.sources)
             });
@@ -99,11 +110,11 @@ impl Gate {
                 .iter_mut()
                 .filter(|it| it.source != Source::Measured)
                 .for_each(|it| blotter.preview(it));
-            kept.push((hash, bytes));
+            marked = Some(value);
             (secrets.pointers(), hash)
         });
         let envelope = Envelope {
-            action: ActionId(random::id(self.now())),
+            action: id,
             tenant: caller.actor.agent.tenant.clone(),
             agent_id: caller.agent_id(),
             agent: call.agent.to_owned(),
@@ -120,7 +131,7 @@ impl Gate {
             class,
             policy_version: caller.authority.policy_version,
             versions,
-            preview_hash: preview.as_ref().map(preview_hash),
+            preview_hash: None,
             windows: None,
             terms: None,
             undoes: request.undoes.as_ref().map(Action::id),
@@ -129,7 +140,7 @@ impl Gate {
             contests: request.contests.as_ref().map(Action::id),
             nonce: random::nonce(),
         };
-        let proposal = Proposal {
+        let mut proposal = Proposal {
             secrets,
             overspent: context.overspent,
             repeats: context.repeats,
@@ -141,14 +152,14 @@ impl Gate {
             receiver: plan.as_ref().and_then(|plan| Some(plan.handoff.as_ref()?.receiver.clone())),
             ..Proposal::new(envelope, args, preview)
         };
-        Draft {
-            proposal,
-            ruling: Ruling { verdict, grants, granted_by, terms },
-            plan,
-            kept,
-            holds,
-            charges,
+        if let Some(preview) = proposal.preview.as_mut().filter(|_| !kept.is_empty()) {
+            block_in_place(|| masker.rows(&mut preview.records, &mut kept))
+                .map_err(Error::internal)?;
         }
+        masker.mask(&mut proposal);
+        proposal.envelope.preview_hash = proposal.preview.as_ref().map(preview_hash);
+        let ruling = Ruling { verdict, grants, granted_by, terms };
+        Ok(Draft { proposal, ruling, plan, kept, masker, marked, holds, charges })
     }
 
     pub(super) fn seal(&self, caller: &Caller, draft: Draft) -> Sealed {
@@ -156,7 +167,9 @@ impl Gate {
             mut proposal,
             ruling: Ruling { verdict, grants, granted_by, terms },
             mut plan,
-            mut kept,
+            kept,
+            mut masker,
+            marked,
             holds,
             charges,
         } = draft;
@@ -167,11 +180,11 @@ impl Gate {
             ..Detail::default()
         };
         verdict.why().clone_into(&mut proposal.why);
+        let mut undo = Kept::new();
         let status = match verdict {
             Verdict::Allowed { .. } => {
-                let (intent, undo) = self.intent(plan.as_mut(), &charges, now);
-                detail = Detail { grants, granted_by, ..intent };
-                kept.extend(undo);
+                (detail, undo) = self.intent(plan.as_mut(), &charges, now);
+                (detail.grants, detail.granted_by) = (grants, granted_by);
                 if proposal.envelope.executor == Executor::Caller {
                     Status::Released
                 } else {
@@ -199,6 +212,13 @@ impl Gate {
                 Status::NeedsApproval
             }
         };
+        masker.mask(&mut proposal.why);
+        masker.mask(&mut proposal.validations);
+        masker.resources(&mut proposal.at_issue);
+        let step = (proposal.envelope.action, 0);
+        let mut attachments = self.vault().protect(step, &mut masker, &mut detail, undo);
+        attachments.kept.extend(kept);
+        attachments.secrets.extend(marked);
         proposal.envelope.validations_hash = proposal.validations_hash();
         let holder = (!holds.is_empty())
             .then(|| claim::holder(caller.id(), proposal.envelope.run.as_deref()));
@@ -215,7 +235,8 @@ impl Gate {
             action: Action::new(proposal, Step { status, at: now, detail }),
             plan,
             claims,
-            kept,
+            attachments,
+            redactions: masker.redactions().clone(),
         }
     }
 }

@@ -107,8 +107,8 @@ impl Gate {
         // Another target's record says nothing of it.
         let tool = authority.policy.iter().find_map(|policy| policy.tool(&action.envelope().tool));
         let is_same = tool.is_some_and(|tool| Some(tool.hash) == action.envelope().tool_hash);
-        let (args, _) = self.unmasked(&action).await?;
-        let past = self.past(&action, &args);
+        let in_clear = self.vault().in_clear(&action).await?;
+        let past = self.past(&in_clear.action, &in_clear.args);
         let again = self.now() + (past.age / 2).min(LONGEST_PAUSE);
         if let Some(connector) = self
             .0
@@ -125,6 +125,12 @@ impl Gate {
     }
 
     pub(super) fn past<'a>(&'a self, action: &'a Action, args: &'a Value) -> Past<'a> {
-        Past { action, args, store: self.store(), age: action.last().at.until(self.now()) }
+        Past {
+            action,
+            args,
+            store: self.store(),
+            vault: self.vault(),
+            age: action.last().at.until(self.now()),
+        }
     }
 }

@@ -5,6 +5,7 @@ use countersign_core::lifecycle::Event;
 use countersign_store::{ActionWrite, Stored, Written};
 use countersign_types::{ActionId, Class, Status, Tenant, Timestamp};
 
+use crate::connector::Kept;
 use crate::error::ATTEMPTS;
 use crate::{Caller, Error, Gate, Result, memory, queue, random};
 
@@ -50,13 +51,10 @@ impl Gate {
         &self,
         action: &mut Action,
         event: Event,
-        mut detail: Detail,
+        detail: Detail,
         epoch: Option<i64>,
     ) -> Result<bool> {
-        if action.proposal.secrets.is_some() {
-            Box::pin(self.blot_detail(action, &mut detail)).await?;
-        }
-        let (step, write) = self.next_step(action, event, detail)?;
+        let (step, write) = self.next_step(action, event, detail, Kept::new()).await?;
         let is_done = self.store().write(write.under_epoch(epoch)).await? == Written::Done;
         if is_done {
             action.push(step);
@@ -65,12 +63,15 @@ impl Gate {
         Ok(is_done)
     }
 
-    pub(super) fn next_step(
+    /// Returns the step that `event` adds, and its write. `undo` is what the step keeps for an undo.
+    pub(super) async fn next_step(
         &self,
         action: &Action,
         event: Event,
-        detail: Detail,
+        mut detail: Detail,
+        undo: Kept,
     ) -> Result<(Step, ActionWrite)> {
+        let attachments = Box::pin(self.protect_step(action, &mut detail, undo)).await?;
         // A read that the gate lost track of has changed nothing, so nobody need look into it.
         let is_lost_read = action.status() == Status::Running
             && action.envelope().class == Some(Class::Read)
@@ -81,6 +82,7 @@ impl Gate {
         let is_news = event == Event::Escalate || step.status != action.status();
         let notices = if is_news { self.notices(action, &step) } else { Vec::new() };
         let write = ActionWrite::next(action, &step, random::salt()).with_notices(notices);
+        let write = write.keeping(attachments.kept, attachments.secrets);
         let item = (step.status == Status::Unknown || event == Event::Escalate)
             .then(|| queue::entry(action, &step));
         Ok((step, write.queued_as(item.flatten())))

@@ -2,8 +2,9 @@
 
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
+use countersign_core::lifecycle;
 use countersign_types::view::Person;
-use countersign_types::{ActionId, Status, Tenant};
+use countersign_types::{ActionId, Tenant};
 use serde_json::json;
 
 use super::request::{Propose, Reverse};
@@ -48,9 +49,7 @@ impl Gate {
         request: Reverse,
     ) -> Result<Answer> {
         let envelope = original.envelope();
-        // A caller's command may have done part of its work before it failed.
-        let has_run = original.status() == Status::Succeeded
-            || (original.status() == Status::Failed && envelope.executor == Executor::Caller);
+        let has_run = lifecycle::has_changed_target(original.status(), envelope);
         let refusal = match () {
             () if !has_run => {
                 Some(format!("it is {}, so there is nothing to undo", original.status()))

@@ -147,8 +147,13 @@ impl Gate {
     async fn consult(
         &self,
         demand: &Demand,
-        Draft { proposal, kept, .. }: &Draft,
+        Draft { proposal, kept, masker, .. }: &Draft,
     ) -> Vec<Validation> {
+        // A validator stands in for a signer, so nothing may hide from it as a credential.
+        let in_clear = |question: serde_json::Value| {
+            let text = question.to_string();
+            masker.redactions().restore_json(&text).unwrap_or(text)
+        };
         let (name, is_edit) = (&demand.name, proposal.envelope.revises.is_some());
         let all = match self.0.validators.get(name) {
             // The arguments are now a person's, who claims nothing.
@@ -168,7 +173,7 @@ impl Gate {
                 });
                 let rows = preview.as_ref().and_then(|preview| records::changed(preview, kept));
                 let question = json!({ "envelope": proposal.envelope, "args": proposal.args, "preview": preview, "rows": rows });
-                vec![validator.ask(self, name, &question.to_string()).await]
+                vec![validator.ask(self, name, &in_clear(question)).await]
             }
             Some(_) if proposal.steps.is_empty() => {
                 vec![Validation::new(name, Opinion::Unsure).because("The agent gave no steps")]
@@ -176,7 +181,7 @@ impl Gate {
             Some(validator) => {
                 let ask = async |(step, number)| Validation {
                     step: Some(number),
-                    ..validator.ask(self, name, &json!({ "step": step }).to_string()).await
+                    ..validator.ask(self, name, &in_clear(json!({ "step": step }))).await
                 };
                 join_all(proposal.steps.iter().zip(1..).map(ask)).await
             }

@@ -55,12 +55,16 @@ impl Gate {
         if !lifecycle::is_spent(action.status()) {
             return Ok(Committed::Refused(self.answer(&action)));
         }
-        let (envelope, (_, secrets)) = (action.envelope(), self.unmasked(&action).await?);
+        let (envelope, (blotter, mut masker)) =
+            (action.envelope(), self.maskers_of(&action).await?);
         let mut citations = cite.citations.clone();
-        let texts =
-            citations.iter_mut().flat_map(|it| [&mut it.source].into_iter().chain(&mut it.quote));
-        let blotter = secrets.blotter();
-        texts.for_each(|text| blotter.text(text));
+        for citation in &mut citations {
+            [&mut citation.source]
+                .into_iter()
+                .chain(&mut citation.quote)
+                .for_each(|text| blotter.text(text));
+        }
+        masker.mask(&mut citations);
         let payload = json!({ "action": id, "agent": envelope.agent, "citations": citations });
         self.store().check_room().await?;
         self.store()

@@ -82,7 +82,8 @@ impl Eraser<'_> {
     /// A chain is an action with its earlier and later versions, its undo and its citations.
     async fn gather(&mut self, mut places: Places) -> Result<(Vec<Erasable>, Places)> {
         let (tenant, store, now) = (&self.index.head.tenant, self.gate.store(), self.gate.now());
-        let granting = HashSet::from_iter(store.grants(tenant, None, now).await?);
+        let granting: HashSet<ActionId> =
+            HashSet::from_iter(store.grants(tenant, None, now).await?);
         let (mut all, mut taken, mut in_use, mut period, mut locator) =
             (Vec::new(), Places::new(), Places::new(), self.period, Locator::default());
         let mut is_related = false;

@@ -321,12 +321,12 @@ impl Connector for Sql {
         // The checks leave out what triggers wrote, so they prove nothing if triggers wrote it all.
         changes.rows().find(|(records, _)| !records.is_indirect)?;
         let overlap = tokio::task::block_in_place(|| repeat::overlap(changes.rows(), proposed))?;
-        Some(if self.passes(changes.check(true)).await? {
-            if overlap == Overlap::OtherRows { TargetState::Changed } else { TargetState::AsLeft }
-        } else if overlap == Overlap::SameValues || self.passes(changes.check(false)).await? {
-            TargetState::Overwritten
-        } else {
-            TargetState::Changed
+        Some(match (self.passes(changes.check(true)).await?, overlap) {
+            (true, Overlap::Nothing | Overlap::SameRows) => TargetState::AsLeft,
+            (true, Overlap::OtherRows) => TargetState::Changed,
+            (_, Overlap::Nothing | Overlap::SameValues) => TargetState::Overwritten,
+            (false, _) if self.passes(changes.check(false)).await? => TargetState::Overwritten,
+            (false, _) => TargetState::Changed,
         })
     }
 }

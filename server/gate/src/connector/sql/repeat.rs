@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use countersign_types::{Column, Records, Row, RowVerb};
+use countersign_types::{Records, Row, RowVerb};
 
 use crate::connector::Proposed;
 use crate::records;
@@ -10,11 +10,13 @@ use crate::records;
 /// How the rows that a repeated statement would change relate to those that it changed before.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
 pub(super) enum Overlap {
-    /// It would give the same rows the same values, so running it twice does no harm.
+    /// It would change no value.
+    Nothing,
+    /// It would only set values that it set or found before, so running it again does no harm.
     SameValues,
-    /// It would change the same rows in another way, or add rows under new keys.
+    /// It would change the same values once more, or add rows under new keys.
     SameRows,
-    /// It would change a row that it left alone before.
+    /// It would also change something that it left alone before.
     OtherRows,
 }
 
@@ -26,7 +28,7 @@ pub(super) fn overlap<'a>(
     let earlier: HashMap<_, _> =
         earlier.map(|(records, row)| (key(records, row), (records, row))).collect();
     let pages: HashMap<_, _> = proposed.pages.iter().map(|(hash, page)| (hash, page)).collect();
-    let mut worst = None;
+    let mut worst = Overlap::Nothing;
     for records in proposed.records.iter().filter(|records| !records.is_indirect) {
         let mut key_columns = records.columns.iter().filter(|column| column.is_key).peekable();
         let has_fixed_key =
@@ -36,16 +38,14 @@ pub(super) fn overlap<'a>(
                 let overlap = match earlier.get(&key(records, &row)) {
                     _ if !has_fixed_key => Overlap::SameRows,
                     None => Overlap::OtherRows,
-                    Some(before) if sets_same_values(*before, (records, &row)) => {
-                        Overlap::SameValues
-                    }
-                    Some(_) => Overlap::SameRows,
+                    Some(_) if records.verb != RowVerb::Update => Overlap::SameRows,
+                    Some(before) => of_update(*before, (records, &row)),
                 };
-                worst = worst.max(Some(overlap));
+                worst = worst.max(overlap);
             }
         }
     }
-    Some(worst.unwrap_or(Overlap::SameRows))
+    Some(worst)
 }
 
 fn key(records: &Records, row: &Row) -> Vec<String> {
@@ -53,12 +53,27 @@ fn key(records: &Records, row: &Row) -> Vec<String> {
     [records.table.clone()].into_iter().chain(keys.map(|(.., after)| after.to_owned())).collect()
 }
 
-fn sets_same_values(earlier: (&Records, &Row), (records, row): (&Records, &Row)) -> bool {
-    let was_set = |column: &Column, value: &str| {
-        earlier.0.cells(earlier.1).any(|(own, _, after)| own.name == column.name && after == value)
-    };
-    records.verb == RowVerb::Update
-        && records.cells(row).all(|(column, before, after)| {
-            before == after || column.formula.is_some() || was_set(column, after)
-        })
+/// Compares the update of one row with what the earlier action did to that row.
+fn of_update(earlier: (&Records, &Row), (records, row): (&Records, &Row)) -> Overlap {
+    let (mut restores, mut changes_again) = (false, false);
+    for (column, before, after) in records.cells(row) {
+        if before == after || column.formula.is_some() {
+            continue;
+        }
+        let earlier_cell = earlier.0.cells(earlier.1).find(|(own, ..)| own.name == column.name);
+        match earlier_cell {
+            Some((_, was, became))
+                if became != after && (was != became || earlier.0.verb == RowVerb::Insert) =>
+            {
+                changes_again = true;
+            }
+            _ => restores = true,
+        }
+    }
+    match (restores, changes_again) {
+        (false, false) => Overlap::Nothing,
+        (true, false) => Overlap::SameValues,
+        (false, true) => Overlap::SameRows,
+        (true, true) => Overlap::OtherRows,
+    }
 }

@@ -15,6 +15,7 @@ use countersign_types::{Count, Digest, Preview, Undo};
 use serde_json::{Value, json};
 
 use super::{Connector, Execution, Fault, Intent, Order, Outcome, Past, Plan};
+use crate::cipher::Cipher;
 
 const MEMORY: &str = "memory";
 const FILES: &str = "files";
@@ -22,6 +23,8 @@ const INBOX: &str = "inbox";
 const SPACES: [&str; 3] = [MEMORY, FILES, INBOX];
 const MAX_NAME_BYTES: usize = 256;
 const MAX_CONTENT_BYTES: usize = 1 << 20;
+/// Starts encrypted content. No UTF-8 text has this byte, so content that 0.1.0 stored in clear differs.
+const ENCRYPTED: u8 = 0xFF;
 const LISTED: usize = 1000;
 
 pub(crate) struct RoleStore {
@@ -31,6 +34,7 @@ pub(crate) struct RoleStore {
 /// One name on a shelf.
 struct Slot {
     store: Store,
+    cipher: Cipher,
     shelf: Shelf,
     name: String,
 }
@@ -65,7 +69,12 @@ impl RoleStore {
         }
         let shelf =
             Shelf { tenant: order.tenant.clone(), connector: self.name.clone(), owner, space };
-        Ok(Slot { store: order.store.clone(), shelf, name: name.to_owned() })
+        Ok(Slot {
+            store: order.store.clone(),
+            cipher: order.cipher.clone(),
+            shelf,
+            name: name.to_owned(),
+        })
     }
 
     fn own(&self, order: &Order<'_>) -> Result<Slot, Fault> {
@@ -116,13 +125,39 @@ impl Slot {
 
     async fn latest(&self) -> Result<(i64, Option<String>), Fault> {
         let item = self.store.item(&self.shelf, &self.name, None).await.map_err(unreadable)?;
-        Ok(item.map_or((0, None), |it| (it.version, it.content)))
+        let Some(Item { version, content, .. }) = item else { return Ok((0, None)) };
+        Ok((version, content.map(|stored| self.decrypt(stored)).transpose()?))
+    }
+
+    /// Binds encrypted content to its place, so that a row cannot be moved to another role's.
+    fn context(&self) -> String {
+        let Shelf { tenant, connector, owner, space } = &self.shelf;
+        json!([tenant, connector, owner, space, self.name]).to_string()
+    }
+
+    /// All content is encrypted, since an agent may keep a credential in any of it.
+    fn encrypt(&self, content: String) -> Vec<u8> {
+        let ciphertext = self.cipher.encrypt(self.context().as_bytes(), content.into_bytes());
+        [&[ENCRYPTED], ciphertext.as_slice()].concat()
+    }
+
+    fn decrypt(&self, stored: Vec<u8>) -> Result<String, Fault> {
+        let bytes = match stored.strip_prefix(&[ENCRYPTED]) {
+            Some(ciphertext) => self.cipher.decrypt(self.context().as_bytes(), ciphertext.to_vec()),
+            None => Some(stored),
+        };
+        let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+        text.ok_or_else(|| Fault::Failed(format!("the stored `{}` has been altered", self.name)))
     }
 
     fn read(self, version: Option<i64>) -> Plan {
         Plan::unmeasured(move |_| async move {
             match self.store.item(&self.shelf, &self.name, version).await {
-                Ok(Some(Item { content: Some(content), version, action })) => {
+                Ok(Some(Item { content: Some(stored), version, action })) => {
+                    let content = match self.decrypt(stored) {
+                        Ok(content) => content,
+                        Err(fault) => return fault.into(),
+                    };
                     let artifact =
                         serde_json::from_str(&content).ok().filter(|_| self.shelf.space == INBOX);
                     let mut result: serde_json::Map<_, _> = artifact.unwrap_or_else(|| {
@@ -199,6 +234,7 @@ impl Slot {
             let Some(action) = execution.action else {
                 return Outcome::Failed("a lookup cannot write".to_owned());
             };
+            let content = content.map(|content| self.encrypt(content));
             let item = Item { version: version + 1, content, action };
             match self
                 .store
@@ -226,6 +262,7 @@ impl RoleStore {
         Some((
             Slot {
                 store: past.store.clone(),
+                cipher: past.vault.cipher.clone(),
                 shelf: Shelf { tenant, connector: self.name.clone(), owner, space },
                 name,
             },

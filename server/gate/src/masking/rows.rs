@@ -1,0 +1,70 @@
+//! Masks the pages of rows that a preview names.
+
+use std::collections::HashMap;
+use std::io;
+
+use countersign_types::{Digest, Records};
+
+use super::{Masker, recognised};
+use crate::connector::Kept;
+use crate::records::{self, Page};
+
+/// A value that is a credential only under a name such as `password`.
+const PROBE: &str = "Zx81kQp0Lm3vB7nT";
+
+impl Masker {
+    /// Replaces each page that has a credential in it, and gives `tables` the new page's hash.
+    pub fn rows(&mut self, tables: &mut [Records], pages: &mut Kept) -> io::Result<()> {
+        let mut by_hash: HashMap<_, _> = pages.iter_mut().map(|page| (page.0, page)).collect();
+        let mut replaced = HashMap::new();
+        for table in tables {
+            // A row has two values for a column that changes.
+            let names = table.columns.iter().flat_map(|column| {
+                let is_telling = !recognised(Some(&column.name), PROBE).is_empty();
+                let name = is_telling.then_some(column.name.as_str());
+                std::iter::repeat_n(name, 1 + usize::from(column.changes))
+            });
+            let names: Vec<_> = names.collect();
+            for (hash, _) in &mut table.pages {
+                if let Some(page) = by_hash.remove(hash)
+                    && let Some(masked) = self.page(&page.1, &names)?
+                {
+                    replaced.insert(*hash, masked.0);
+                    *page = masked;
+                }
+                *hash = replaced.get(hash).copied().unwrap_or(*hash);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the masked page, if it differs. `names` has the column of each value that needs one.
+    fn page(
+        &mut self,
+        stored: &[u8],
+        names: &[Option<&str>],
+    ) -> io::Result<Option<(Digest, Vec<u8>)>> {
+        // One search of the whole text is far quicker than one for each value, and mostly enough.
+        if names.iter().all(Option::is_none) {
+            let text = records::text(stored)?.replace("\\\"", "\"");
+            if self.spans(None, &text).is_empty() {
+                return Ok(None);
+            }
+        }
+        let (mut page, mut is_changed) = (Page::default(), false);
+        for mut row in records::rows(stored)? {
+            for (literal, name) in row.iter_mut().zip(names) {
+                let Some(text) =
+                    literal.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''))
+                else {
+                    continue;
+                };
+                if let Some(masked) = self.replace(text, self.spans(*name, text)) {
+                    (*literal, is_changed) = (format!("'{masked}'"), true);
+                }
+            }
+            page.push(&row.iter().map(String::as_str).collect::<Vec<_>>())?;
+        }
+        is_changed.then(|| page.seal()).transpose()
+    }
+}

@@ -1,0 +1,128 @@
+//! One suite that every connector must pass: seeded random stories, played against a real target.
+//!
+//! Each target holds one value. After every step, that value must be what the gate's answers and the
+//! signed cards said. Set `STORIES` to play more stories, and `SEED` to start from another seed.
+
+mod story;
+mod targets;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::Value;
+
+use self::story::{Seen, Story};
+use self::targets::{Files, Git, Http, Mcp, Sql, Store};
+use crate::harness::{Db, TestGate};
+
+/// What a target can hold. It starts with the first.
+const VALUES: [&str; 3] = ["value-0", "value-1", "value-2"];
+
+/// Every write asks, apart from those by which a test changes a target from outside.
+const POLICY: &str = r#"
+[roles.coder]
+tools = ["*"]
+write = ["path:**", "path:/**", "table:*", "name:*"]
+
+[[routes]]
+name = "outside"
+classes = ["irreversible_write"]
+when = "agent == 'outsider'"
+control = "allow"
+
+[[routes]]
+name = "writes"
+classes = ["irreversible_write", "external"]
+when = "agent != 'outsider'"
+control = "approve"
+scopes = ["once", "call"]
+"#;
+
+/// A call that sets the target's value.
+#[derive(Clone, PartialEq)]
+struct Call {
+    tool: &'static str,
+    args: Value,
+    /// `None` if the target chooses the value, so that only the card can say.
+    value: Option<&'static str>,
+    /// Whether the gate may refuse to measure it.
+    may_be_blocked: bool,
+}
+
+impl Call {
+    fn new(tool: &'static str, args: Value, value: &'static str) -> Self {
+        Self { tool, args, value: Some(value), may_be_blocked: false }
+    }
+}
+
+/// A connector's real target.
+trait Target {
+    /// Whether the gate can find out by itself that a lost action took effect.
+    const HAS_RECORD: bool = true;
+
+    /// More of the policy. It gives the target's tool a class whose retries are joined.
+    const POLICY: &str = "";
+
+    /// Sets the target up beside the gate in `folder`, and returns its connector's configuration.
+    fn configure(&self, folder: &Path) -> String;
+
+    fn call(&self, gate: &TestGate, value: &'static str) -> Call;
+
+    /// Returns a call of a kind that this target makes hard to measure, if it has one.
+    fn awkward_call(&self, _: &TestGate) -> Option<Call> {
+        None
+    }
+
+    async fn read(&self, gate: &TestGate) -> String;
+
+    /// Changes the value as someone else would.
+    async fn write(&self, gate: &TestGate, value: &str);
+}
+
+async fn conforms<T: Target>(db: Db, target: T) {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (first_seed, stories): (u64, u64) = (setting("SEED", 0), setting("STORIES", 6));
+    let policy = [POLICY, T::POLICY].concat();
+    let mut gate = TestGate::with_connectors(db, &policy, |folder| target.configure(folder)).await;
+    let (_, admin) = gate.coder_and_admin().await;
+    let mut seen = BTreeSet::new();
+    for seed in first_seed..first_seed + stories {
+        seen.extend(Story::new(&mut gate, &admin, &target, seed).await.play().await);
+    }
+    assert_eq!(seen, BTreeSet::from(Seen::ALL), "the stories left some cases out");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn files() {
+    conforms(Db::Sqlite, Files).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlite() {
+    conforms(Db::Sqlite, Sql::new(Db::Sqlite).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres() {
+    conforms(Db::Postgres, Sql::new(Db::Postgres).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn http() {
+    conforms(Db::Sqlite, Http::new().await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn git() {
+    conforms(Db::Sqlite, Git).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mcp() {
+    conforms(Db::Sqlite, Mcp::new()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn store() {
+    conforms(Db::Postgres, Store::default()).await;
+}

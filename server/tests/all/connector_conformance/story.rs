@@ -1,0 +1,299 @@
+//! Plays one story, and keeps a model of what the target must hold.
+
+use std::collections::BTreeSet;
+
+use countersign_types::Mark;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use serde_json::json;
+
+use super::{Call, Target, VALUES};
+use crate::harness::{Agent, Browser, Reply, TestGate, until};
+
+const STEPS: usize = 14;
+const OUTCOME_IS_LOST: &str = "new.kind = 'action.succeeded'";
+
+/// The cases that the stories must reach, or they would prove too little.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Seen {
+    Commit,
+    Retry,
+    Stale,
+    Cancel,
+    Undo,
+    Kill,
+    LateAnswer,
+}
+
+impl Seen {
+    pub const ALL: [Self; 7] = [
+        Self::Commit,
+        Self::Retry,
+        Self::Stale,
+        Self::Cancel,
+        Self::Undo,
+        Self::Kill,
+        Self::LateAnswer,
+    ];
+}
+
+/// What happens between a signature and the commit's answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Mishap {
+    None,
+    OutsideChange,
+    Cancel,
+    /// The gate makes the change, and is killed before it can record that.
+    Kill,
+    /// The gate makes the change, and cannot record that for a while.
+    LateAnswer,
+}
+
+/// An action that waits for a person.
+struct Waiting {
+    answer: Reply,
+    /// `None` for an undo.
+    call: Option<Call>,
+    /// The values that its card shows.
+    before: String,
+    after: String,
+}
+
+pub struct Story<'a, T> {
+    gate: &'a mut TestGate,
+    admin: &'a Browser,
+    target: &'a T,
+    agent: Agent,
+    random: StdRng,
+    /// What the target must hold.
+    value: String,
+    /// The calls that have been sent, to be sent again.
+    sent: Vec<Call>,
+    /// The calls that a committed approval has granted.
+    granted: Vec<Call>,
+    /// The last call that changed the target, if nothing has since, with its action and the value before.
+    in_effect: Option<(Call, Reply, String)>,
+    seen: BTreeSet<Seen>,
+}
+
+impl<'a, T: Target> Story<'a, T> {
+    pub async fn new(gate: &'a mut TestGate, admin: &'a Browser, target: &'a T, seed: u64) -> Self {
+        println!("Story {seed}");
+        target.write(gate, VALUES[0]).await;
+        Self {
+            agent: gate.agent(&format!("bot-{seed}"), "coder").await,
+            gate,
+            admin,
+            target,
+            random: StdRng::seed_from_u64(seed),
+            value: VALUES[0].to_owned(),
+            sent: Vec::new(),
+            granted: Vec::new(),
+            in_effect: None,
+            seen: BTreeSet::new(),
+        }
+    }
+
+    pub async fn play(mut self) -> BTreeSet<Seen> {
+        for _ in 0..STEPS {
+            let waiting = match self.random.random_range(0..12) {
+                0..4 => {
+                    let value = VALUES.choose(&mut self.random).unwrap();
+                    self.propose(self.target.call(self.gate, value)).await
+                }
+                4..7 => self.repeat().await,
+                7..9 => self.propose_awkward().await,
+                9..11 => self.undo().await,
+                _ => {
+                    self.change_outside().await;
+                    None
+                }
+            };
+            self.check_target().await;
+            if let Some(waiting) = waiting {
+                self.sign_and_commit(waiting).await;
+                self.check_target().await;
+            }
+        }
+        self.seen
+    }
+
+    async fn check_target(&self) {
+        assert_eq!(
+            self.target.read(self.gate).await,
+            self.value,
+            "the target differs from the answers"
+        );
+    }
+
+    async fn change_outside(&mut self) {
+        let others = Vec::from_iter(VALUES.into_iter().filter(|value| *value != self.value));
+        self.value = (*others.choose(&mut self.random).unwrap()).to_owned();
+        println!("Someone else writes {}", self.value);
+        self.target.write(self.gate, &self.value).await;
+        self.in_effect = None;
+    }
+
+    /// Sends the last or the last but one call again.
+    async fn repeat(&mut self) -> Option<Waiting> {
+        let value = self.sent.iter().rev().nth(self.random.random_range(0..2))?.value?;
+        self.propose(self.target.call(self.gate, value)).await
+    }
+
+    async fn propose_awkward(&mut self) -> Option<Waiting> {
+        match self.target.awkward_call(self.gate) {
+            Some(call) => self.propose(call).await,
+            None => self.repeat().await,
+        }
+    }
+
+    async fn send(&self, call: &Call) -> Reply {
+        let answer = self.agent.in_run("r", call.tool, call.args.clone()).await.ok();
+        println!("{} for {:?}: {}", call.args, call.value, answer.text);
+        answer
+    }
+
+    async fn propose(&mut self, call: Call) -> Option<Waiting> {
+        let answer = self.send(&call).await;
+        self.sent.extend((!call.may_be_blocked).then(|| call.clone()));
+        if let Some((_, action, _)) = self.in_effect.as_ref().filter(|(last, ..)| *last == call) {
+            assert_eq!(answer.is("succeeded").id(), action.id(), "a retry ran again");
+            self.seen.insert(Seen::Retry);
+            return None;
+        }
+        let is_done_already = call.value == Some(&self.value);
+        match answer["status"].as_str().unwrap() {
+            "needs_approval" => {
+                let (before, after) = self.read_card(&answer).await;
+                assert!(call.value.is_none_or(|value| value == after), "the card shows {after}");
+                return Some(Waiting { answer, call: Some(call), before, after });
+            }
+            "succeeded" if answer["repeat"] == true => {
+                assert!(is_done_already || call.value.is_none(), "it succeeded, and has no effect");
+            }
+            "succeeded" => {
+                let is_granted = self.granted.iter().any(|granted| granted.args == call.args);
+                assert!(is_granted, "it ran with no approval and no grant");
+                let (_, after) = self.read_card(&answer).await;
+                self.record_success(Some(call), answer, after);
+            }
+            "blocked" => {
+                assert!(call.may_be_blocked || is_done_already, "it could have been measured")
+            }
+            other => panic!("a proposal is {other}"),
+        }
+        None
+    }
+
+    async fn undo(&mut self) -> Option<Waiting> {
+        let (_, action, old) = self.in_effect.as_ref().filter(|(.., old)| *old != self.value)?;
+        let answer = self.agent.undo(action).await.ok();
+        println!("Undo: {}", answer.text);
+        // After a kill, the gate may not know how the action left its target.
+        if answer["status"] == "blocked" && action["result"].is_null() {
+            return None;
+        }
+        let answer = answer.is("needs_approval");
+        let (before, after) = self.read_card(&answer).await;
+        assert_eq!(after, *old, "the undo would not put the old value back");
+        Some(Waiting { answer, call: None, before, after })
+    }
+
+    /// Returns the values before and after, as the action's card has them.
+    async fn read_card(&self, action: &Reply) -> (String, String) {
+        let (id, viewer) = (action.id().parse().unwrap(), self.gate.person("admin").await);
+        let (card, _) = self.gate.gate().card(&viewer, id, None).await.unwrap();
+        let preview = card.preview.unwrap();
+        let lines =
+            preview.changes.iter().flat_map(|change| &change.hunks).flat_map(|hunk| hunk.lines());
+        let mut shown = Vec::from_iter(lines.map(|line| (line.mark, line.text)));
+        for (records, rows) in preview.records.iter().zip(&card.rows) {
+            for (_, before, after) in rows.shown.iter().flat_map(|row| records.cells(row)) {
+                shown.extend([(Mark::Removed, before), (Mark::Added, after)]);
+            }
+        }
+        let value = |wanted| {
+            let mut texts = shown.iter().filter(|(mark, _)| *mark == wanted);
+            let found = texts.find_map(|(_, text)| text.get(text.find("value-")?..)?.get(..7));
+            // A card with no difference says that the value stays.
+            found.unwrap_or(&self.value).to_owned()
+        };
+        (value(Mark::Removed), value(Mark::Added))
+    }
+
+    fn record_success(&mut self, call: Option<Call>, answer: Reply, after: String) {
+        let before = std::mem::replace(&mut self.value, after);
+        self.seen.insert(if call.is_some() { Seen::Commit } else { Seen::Undo });
+        // A call that depends on chance may be taken for a new one, which then asks.
+        self.in_effect =
+            call.filter(|call| call.value.is_some()).map(|call| (call, answer, before));
+    }
+
+    async fn sign_and_commit(&mut self, Waiting { answer, call, before, after }: Waiting) {
+        assert_eq!(before, self.value, "the card shows another value than the target has");
+        let is_granting =
+            self.random.random_bool(0.25) && self.admin.grant(&answer, "call").await.code == 200;
+        if !is_granting {
+            self.admin.approve(&answer).await.ok();
+        }
+        let is_certain = call.as_ref().is_none_or(|call| call.value.is_some());
+        let can_be_traced = call.is_some() && is_certain && before != after;
+        let mishap = match self.random.random_range(0..12) {
+            0..3 => Mishap::OutsideChange,
+            3 => Mishap::Cancel,
+            4..6 if can_be_traced && !self.seen.contains(&Seen::Kill) => Mishap::Kill,
+            6..8 if can_be_traced && !self.seen.contains(&Seen::LateAnswer) => Mishap::LateAnswer,
+            _ => Mishap::None,
+        };
+        println!("Signed {before} to {after}, granting: {is_granting}, then: {mishap:?}");
+        let outcome = match mishap {
+            Mishap::None => self.agent.commit(&answer).await,
+            Mishap::OutsideChange => {
+                self.change_outside().await;
+                self.seen.insert(Seen::Stale);
+                self.agent.commit(&answer).await.refused("stale", "target_changed")
+            }
+            Mishap::Cancel => {
+                self.agent.act(&answer, "cancel", json!(null)).await.is("cancelled");
+                self.seen.insert(Seen::Cancel);
+                self.agent.commit(&answer).await.refused("cancelled", "not_approved")
+            }
+            Mishap::Kill => self.commit_and_kill(&answer).await,
+            Mishap::LateAnswer => self.commit_late(&answer, call.as_ref().unwrap()).await,
+        };
+        if outcome["status"] == "succeeded" {
+            self.granted.extend(call.clone().filter(|_| is_granting));
+            self.record_success(call, outcome, after);
+        } else if mishap == Mishap::None {
+            assert!(!is_certain, "nothing was in its way: {}", outcome.text);
+            outcome.refused("stale", "target_changed");
+        }
+    }
+
+    async fn commit_and_kill(&mut self, action: &Reply) -> Reply {
+        self.seen.insert(Seen::Kill);
+        self.gate.break_log(OUTCOME_IS_LOST).await;
+        let process = self.gate.hand_to_process().await;
+        self.agent.commit(action).await.is("running");
+        drop(process);
+        self.gate.mend_log().await;
+        self.gate.restart().await;
+        if !T::HAS_RECORD {
+            self.agent.commit(action).await.is("unknown");
+            let settle = json!({ "action": action.id(), "took_effect": true });
+            self.admin.post("/console/settle", settle).await.ok();
+        }
+        until(async || self.agent.look(action).await["status"] != "unknown").await;
+        self.agent.look(action).await.is("succeeded")
+    }
+
+    async fn commit_late(&mut self, action: &Reply, call: &Call) -> Reply {
+        self.seen.insert(Seen::LateAnswer);
+        self.gate.break_log(OUTCOME_IS_LOST).await;
+        self.agent.commit(action).await.is("running");
+        assert_eq!(self.send(call).await.is("running").id(), action.id(), "a retry ran again");
+        self.gate.mend_log().await;
+        self.agent.wait(action, 60).await.is("succeeded")
+    }
+}

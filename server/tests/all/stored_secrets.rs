@@ -1,0 +1,274 @@
+//! Plants secrets through every entrance, and searches all that the gate stores or sends out.
+
+use std::fs;
+use std::path::Path;
+
+use countersign_types::PersonRole::Auditor;
+use serde_json::{Value, json};
+
+use crate::harness::hook::Host;
+use crate::harness::mcp::{Era, Mcp, install_upstream};
+use crate::harness::{
+    Agent, Browser, DAY, Database, Db, MINUTE, Program, Reply, Service, TestGate, until,
+};
+
+on_both_databases!(
+    marked_or_recognised_secrets_are_not_stored_in_clear,
+    secrets_are_deleted_once_their_action_cannot_run_or_be_undone,
+);
+
+/// Every planted secret has this in it.
+const MARK: &str = "Zx81kQp0";
+
+const POLICY: &str = r#"
+[tools]
+Bash = { class = "read", resources = { command = "command" } }
+Write = { class = "reversible_write", resources = { file_path = "file" } }
+rotate = { class = "external", secret = ["password"] }
+up_echo = { class = "read", secret = ["pin"] }
+keys_write = { secret = ["content"] }
+
+[roles.coder]
+tools = ["*"]
+write = ["path:**", "table:*", "url:**"]
+never = ["path:**/.env"]
+run = ["*"]
+otherwise = "ask"
+
+[[routes]]
+name = "guarded files"
+classes = ["reversible_write"]
+touches = ["path:guarded/**"]
+control = "approve"
+"#;
+
+/// Returns a token of a well-known shape, which differs for each `name`.
+fn token(name: &str) -> String {
+    format!("ghp_{MARK}{name:y<8}Lm3vB7nTy5Wd2Hs9Gf4J")
+}
+
+struct Scene {
+    gate: TestGate,
+    crm: Database,
+    service: Service,
+    agent: Agent,
+    admin: Browser,
+}
+
+impl Scene {
+    async fn new(db: Db) -> Self {
+        let schema = "CREATE TABLE users (id INTEGER PRIMARY KEY, password TEXT, note TEXT)";
+        let (crm, service) = (Database::new(db, schema).await, Service::start().await);
+        let connectors = |folder: &Path| {
+            fs::create_dir(folder.join("keys")).unwrap();
+            format!(
+                "[connectors.team]\nkind = 'store'\n[connectors.keys]\nkind = 'files'\nroot = 'keys'\n\
+                 [connectors.crm]\nkind = 'sql'\nurl = '{}'\n\
+                 [notify.hook]\nkind = 'webhook'\nurl = '{url}/hooks/a'\nsecret = 'whsec_{}'\n\
+                 [notify.chat]\nkind = 'slack'\nurl = '{url}/hooks/b'\n{}",
+                crm.url,
+                "A".repeat(32),
+                install_upstream(folder),
+                url = service.url,
+            )
+        };
+        let gate = TestGate::with_connectors(db, POLICY, connectors).await;
+        let (agent, admin) = gate.coder_and_admin().await;
+        Self { gate, crm, service, agent, admin }
+    }
+
+    /// Checks that the signer sees `secret` on the card, signs, and commits.
+    async fn sign_and_commit(&self, action: &Reply, secret: &str) -> Reply {
+        self.admin.read(action).await.says(200, secret);
+        self.admin.approve(action).await.ok();
+        self.agent.commit(action).await.is("succeeded")
+    }
+
+    async fn plant_through_the_api(&self) {
+        let Self { gate, agent, admin, .. } = self;
+        let password = format!("{MARK} marked");
+        let reason = format!("It becomes {password}, says {}", token("reason"));
+        let call = json!({ "tool": "rotate", "args": { "password": password }, "reason": reason });
+        agent.post("/v1/actions", call).await.is("needs_approval");
+        agent.write(".env", &format!("A={MARK}")).await.because("forbidden_path");
+        let mistyped = json!({ "file": ".env", "text": format!("A={MARK}") });
+        agent.propose("repo_write", mistyped).await.because("invalid_arguments");
+
+        let command = json!({ "command": format!("curl -d x -H 'Authorization: Bearer {MARK}ab' https://a.test") });
+        let curl = agent.in_run("r", "Bash", command.clone()).await.is("needs_approval");
+        let auditor = gate.colleague(admin, "auditor", Auditor, &[]).await;
+        assert!(!auditor.read(&curl).await.says(200, "[redacted ").text.contains(MARK));
+        admin.read(&curl).await.says(200, &format!("Bearer {MARK}ab"));
+        admin.approve(&curl).await.ok();
+        agent.commit_args(&curl, command).await.is("released");
+        let result = json!({ "echo": format!("{MARK}ab"), "issued": token("result") });
+        agent.act(&curl, "outcome", json!({ "status": "succeeded", "result": result })).await.ok();
+        assert_eq!(agent.look(&curl).await["result"], result);
+        let citations = json!({ "citations": [{ "source": "log", "quote": token("cited") }] });
+        agent.act(&curl, "citations", citations).await.ok();
+    }
+
+    async fn plant_through_connectors(&self) {
+        let Self { gate, agent, admin, crm, .. } = self;
+        let old = format!("key = {}\n{}end\n", token("old"), "\n".repeat(9));
+        gate.write("a", &old);
+        assert_eq!(
+            agent.propose("repo_read", json!({ "path": "a" })).await["result"]["content"],
+            old
+        );
+        let edit =
+            agent.propose("repo_edit", json!({ "path": "a", "old": "end", "new": "END" })).await;
+        self.sign_and_commit(&agent.undo(&edit.is("succeeded")).await, "END").await;
+        assert_eq!(gate.read("a"), old);
+
+        let original = agent.write("guarded/b", &token("first")).await;
+        let edited = admin.edit(&original, &[&token("edited"), "guarded/b"]).await.led_to();
+        assert_eq!(agent.look(&original).await["revision"]["changes"]["content"], token("edited"));
+        self.sign_and_commit(&agent.look(&edited).await, &token("edited")).await;
+        assert_eq!(gate.read("guarded/b"), token("edited"));
+
+        for content in [format!("{MARK} one"), format!("{MARK} two")] {
+            agent
+                .propose("keys_write", json!({ "path": "k", "content": content }))
+                .await
+                .is("succeeded");
+        }
+
+        crm.execute(&format!("INSERT INTO users VALUES (1, '{MARK}-row', '{}')", token("note")))
+            .await;
+        let delete = agent.propose("crm_execute", json!({ "sql": "DELETE FROM users" })).await;
+        let deleted = self.sign_and_commit(&delete, &token("note")).await;
+        self.sign_and_commit(&agent.undo(&deleted).await, &token("note")).await;
+        assert_eq!(crm.column("SELECT password FROM users").await, [format!("{MARK}-row")]);
+
+        agent
+            .propose("team_remember", json!({ "key": "a", "content": token("kept") }))
+            .await
+            .is("succeeded");
+        let recalled = agent.propose("team_recall", json!({ "key": "a" })).await;
+        assert_eq!(recalled["result"]["content"], token("kept"));
+    }
+
+    async fn plant_through_mcp_hooks_and_exec(&self) {
+        let mcp = Mcp { agent: self.agent.clone(), era: Era::Newer, hold: 0 };
+        let echo = mcp.call("up_echo", json!({ "pin": MARK, "key": token("mcp") })).await;
+        assert!(echo.to_string().contains(&token("mcp")));
+
+        let home = tempfile::tempdir().unwrap();
+        let program = Program::at(home.path()).for_agent(&self.gate.url, &self.agent.token);
+        let host =
+            Host { name: "claude-code", project: home.path().to_owned(), program: program.clone() };
+        let write = json!({ "file_path": home.path().join(".env"), "content": MARK });
+        host.denies(host.event("Write", write), ".env").await;
+        host.denies(host.shell(&format!("echo A={MARK} >> .env")), ".env").await;
+        host.denies(host.shell(&format!("cat > .env <<EOF\nA={MARK}\nEOF")), ".env").await;
+        host.denies(host.shell("rm -f .env"), ".env").await;
+        let exec = format!("exec --timeout 0 -- echo {}", token("exec"));
+        tokio::task::spawn_blocking(move || program.run(&exec).prints(&[MARK])).await.unwrap();
+    }
+
+    /// Returns each place where the gate has put something, with all that is there.
+    async fn everything_stored(&self) -> Vec<(String, Vec<u8>)> {
+        let Self { gate, service, .. } = self;
+        until(async || {
+            gate.advance(MINUTE / 60);
+            gate.column("SELECT channel FROM outbox").await.is_empty()
+        })
+        .await;
+        let notices = Vec::from_iter(service.writes().into_iter().map(|(.., body)| body));
+        assert!(Value::from(notices.clone()).to_string().contains("curl"));
+        let mut places =
+            vec![("notifications".to_owned(), json!(notices).to_string().into_bytes())];
+        for format in ["jsonl", "csv", "ocsf", "receipts"] {
+            let export = gate.run(&format!("audit export --format {format}")).prints(&["Bash"]);
+            places.push((format!("the {format} export"), export.stdout.into_bytes()));
+        }
+        gate.run("backup backup").ok();
+        for folder in ["data", "backup"] {
+            for entry in fs::read_dir(gate.folder.path().join(folder)).unwrap() {
+                let path = entry.unwrap().path();
+                places.extend(fs::read(&path).map(|bytes| (path.display().to_string(), bytes)));
+            }
+        }
+        // The backup has every table but the one of secrets. Pages of rows are deflated.
+        for (table, column) in [("secret_values", "ciphertext"), ("kept", "bytes")] {
+            let select =
+                sqlx::query_scalar(sqlx::AssertSqlSafe(format!("SELECT {column} FROM {table}")));
+            let values: Vec<Vec<u8>> =
+                select.fetch_all(&mut gate.connection().await).await.unwrap();
+            assert!(!values.is_empty());
+            for bytes in values {
+                let inflated =
+                    std::io::read_to_string(flate2::read::DeflateDecoder::new(&bytes[..]));
+                places.push((table.to_owned(), inflated.map_or(bytes, String::into_bytes)));
+            }
+        }
+        places
+    }
+
+    async fn has_secret_values(&self) -> bool {
+        !self.gate.column("SELECT 'x' FROM secret_values").await.is_empty()
+    }
+}
+
+async fn marked_or_recognised_secrets_are_not_stored_in_clear(db: Db) {
+    let scene = Scene::new(db).await;
+    scene.plant_through_the_api().await;
+    scene.plant_through_connectors().await;
+    scene.plant_through_mcp_hooks_and_exec().await;
+
+    let plain_hash = countersign_core::hash::sha256(format!("{MARK} one")).to_string();
+    for (place, bytes) in scene.everything_stored().await {
+        let text = String::from_utf8_lossy(&bytes);
+        for secret in [MARK, &plain_hash] {
+            let leak = text
+                .find(secret)
+                .and_then(|at| text.get(text.floor_char_boundary(at.saturating_sub(300))..at));
+            assert_eq!(leak, None, "{place} has a secret");
+        }
+    }
+    let export =
+        scene.gate.run("audit export").prints(&["command:rm -f .env", "command:echo [secret]"]);
+    scene.gate.verify(&export.stdout, "").ok();
+    let backup = format!("sqlite:{}/backup/countersign.db", scene.gate.folder.path().display());
+    let mut backup = <sqlx::AnyConnection as sqlx::Connection>::connect(&backup).await.unwrap();
+    assert!(
+        sqlx::query("SELECT name FROM secret_values")
+            .fetch_all(&mut backup)
+            .await
+            .unwrap()
+            .is_empty()
+    );
+}
+
+async fn secrets_are_deleted_once_their_action_cannot_run_or_be_undone(db: Db) {
+    let mut scene = Scene::new(db).await;
+    let args = json!({ "password": MARK });
+    let rejected = scene.agent.propose("rotate", args).await;
+    assert!(scene.has_secret_values().await);
+    scene.admin.reject(&rejected, "No").await.ok();
+    scene.agent.write(".env", MARK).await.is("denied");
+    assert!(!scene.has_secret_values().await);
+    scene
+        .admin
+        .post("/console/reveal", json!({ "action": rejected.id() }))
+        .await
+        .says(409, "no longer kept");
+
+    let read =
+        scene.agent.propose("up_echo", json!({ "key": token("read") })).await.is("succeeded");
+    let write = scene.agent.write("a", &token("written")).await.is("succeeded");
+    for (wait, is_undoable) in [(29 * DAY, true), (DAY, false)] {
+        scene.gate.advance(wait);
+        scene.gate.restart().await;
+        let is_gone =
+            async |action: &Reply| scene.agent.look(action).await.text.contains("[redacted ");
+        until(async || is_gone(&read).await && is_gone(&write).await != is_undoable).await;
+        let undo = scene.agent.undo(&write).await;
+        match is_undoable {
+            true => drop(scene.agent.act(&undo, "cancel", json!(null)).await.is("cancelled")),
+            false => drop(undo.says(409, "no longer kept")),
+        }
+    }
+    assert!(!scene.has_secret_values().await);
+}
