@@ -169,7 +169,7 @@ pub(crate) fn standing(viewer: &Person, action: &Action) -> Standing {
         match (Grant::of(action), status) {
             (Some(_), _) => format!("Granted: {covers}."),
             (None, Status::Approved | Status::Running | Status::Unknown) => {
-                format!("Once it commits, it grants: {covers}.")
+                format!("Granted if it commits: {covers}.")
             }
             (None, _) => "Nothing was granted, because it did not commit.".to_owned(),
         }

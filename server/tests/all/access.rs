@@ -87,6 +87,7 @@ impl Trial {
                     )
                     .await;
                 self.admin.grant(&write, "call").await.ok();
+                self.owner.commit(&write).await.is("succeeded");
                 json!({ "action": write.id() })
             }
             ("/console/finish_prompt", _) => json!({ "credential": "{}" }),

@@ -35,8 +35,11 @@ async fn a_freeze_stops_calls_approvals_and_grants(db: Db) {
                 )
                 .await
         };
-        let (signed, waiting) = (write("signed").await, write("waiting").await);
-        admin.grant(&signed, "resource").await.ok();
+        let granting = write("signed").await;
+        admin.grant(&granting, "resource").await.ok();
+        agent.commit(&granting).await.is("succeeded");
+        let (signed, waiting) = (write("approved").await, write("waiting").await);
+        admin.approve(&signed).await.ok();
         gate.run(arguments).ok();
 
         agent.commit(&signed).await.refused("stale", "frozen");

@@ -159,6 +159,7 @@ async fn forms_set_scopes_and_keep_comments() {
     let mail = agent.in_run("r", "send_email", json!({ "to": "a" })).await;
     assert_ne!(admin.grant(&mail, "run").await.code, 200);
     admin.grant(&mail, "call").await.ok();
+    agent.commit_email(&mail, "a").await.is("released");
     admin.see("/grants").await.says(200, "ends in 19 min");
 }
 

@@ -148,7 +148,7 @@ async fn an_approval_that_did_not_commit_grants_nothing(db: Db) {
     for ending in ["stale", "cancelled", "expired"] {
         let action = agent.in_run("r", "repo_write", args.clone()).await.is("needs_approval");
         admin.grant(&action, "call").await.ok();
-        admin.read(&action).await.says(200, "Once it commits, it grants");
+        admin.read(&action).await.says(200, "Granted if it commits");
         gate.write("guarded/a", ending);
         match ending {
             "stale" => drop(agent.commit(&action).await),

@@ -32,7 +32,9 @@ async fn signed(gate: &TestGate) -> (Agent, Browser, Reply) {
     let (agent, admin) = gate.coder_and_admin().await;
     let mail = agent.email("a").await;
     admin.approve(&mail).await.ok();
-    admin.grant(&under_grant(&agent, "first").await, "run").await.ok();
+    let granting = under_grant(&agent, "first").await;
+    admin.grant(&granting, "run").await.ok();
+    agent.commit(&granting).await.is("succeeded");
     (agent, admin, mail)
 }
 

@@ -176,7 +176,7 @@ impl Scene {
         })
         .await;
         let notices = Vec::from_iter(service.writes().into_iter().map(|(.., body)| body));
-        assert!(Value::from(notices.clone()).to_string().contains("curl"));
+        assert!(Value::from(notices.clone()).to_string().contains("/actions/"));
         let mut places =
             vec![("notifications".to_owned(), json!(notices).to_string().into_bytes())];
         for format in ["jsonl", "csv", "ocsf", "receipts"] {

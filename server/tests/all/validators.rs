@@ -383,7 +383,9 @@ async fn a_grant_is_no_way_around_a_validator() {
     let (_gate, _service, agent, admin) =
         start(Db::Sqlite, "routes = [{ name = 'r', control = 'approve', validators = ['judge'] }]")
             .await;
-    admin.grant(&agent.in_run("r", "note", json!({})).await, "run").await.ok();
+    let granting = agent.in_run("r", "note", json!({})).await;
+    admin.grant(&granting, "run").await.ok();
+    agent.commit_args(&granting, json!({})).await.is("released");
     for (verdict, status) in
         [("pass", "released"), ("reject", "needs_revision"), ("unsure", "needs_approval")]
     {
@@ -396,7 +398,9 @@ async fn a_grant_dismisses_a_reviewer_only_as_a_reviewer() {
     let routes = "routes = [{ name = 'check', control = 'allow', validators = ['judge'] }, \
         { name = 'review', control = 'approve', reviewer = 'judge' }, { name = 'big', control = 'approve', when = 'has(args.big)' }]";
     let (_gate, _service, agent, admin) = start(Db::Sqlite, routes).await;
-    admin.grant(&agent.in_run("r", "note", json!({ "big": 1 })).await, "run").await.ok();
+    let granting = agent.in_run("r", "note", json!({ "big": 1 })).await;
+    admin.grant(&granting, "run").await.ok();
+    agent.commit_args(&granting, json!({ "big": 1 })).await.is("released");
     agent.in_run("r", "note", saying("pass", json!({}))).await.is("released");
     agent.in_run("r", "note", saying("reject", json!({}))).await.is("needs_revision");
 }

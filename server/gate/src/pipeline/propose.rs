@@ -3,7 +3,7 @@ use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::log::{Entry, rfc3339};
 use countersign_core::policy::{Call, Denial, Reading, Tool, Verdict};
 use countersign_store::{ActionWrite, Index, Written};
-use countersign_types::{Reason, Timestamp};
+use countersign_types::{Reason, Status, Timestamp};
 use serde_json::json;
 
 use super::examine::{Context, Examined};
@@ -143,7 +143,14 @@ impl Gate {
     /// No write has checked this caller's epoch, so a read must.
     async fn repeat(&self, caller: &Caller, earlier: &Action) -> Result<Answer> {
         self.confirm(caller).await?;
-        Ok(Answer { repeat: true, ..self.answer_in_clear(earlier).await })
+        let mut answer = self.answer_in_clear(earlier).await;
+        if answer.status == Status::Succeeded {
+            answer.message = format!(
+                "This call repeats an earlier one, and did not run again. {}",
+                answer.message
+            );
+        }
+        Ok(Answer { repeat: true, ..answer })
     }
 
     pub(crate) fn first_write(&self, action: &Action, index: Index) -> ActionWrite {

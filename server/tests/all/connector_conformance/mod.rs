@@ -92,37 +92,42 @@ async fn conforms<T: Target>(db: Db, target: T) {
     assert_eq!(seen, BTreeSet::from(Seen::ALL), "the stories left some cases out");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn files() {
-    conforms(Db::Sqlite, Files).await;
-}
+/// The promise of docs/security.md, for each connector.
+mod an_answer_is_true {
+    use super::*;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn sqlite() {
-    conforms(Db::Sqlite, Sql::new(Db::Sqlite).await).await;
-}
+    #[tokio::test(flavor = "multi_thread")]
+    async fn files() {
+        conforms(Db::Sqlite, Files).await;
+    }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn postgres() {
-    conforms(Db::Postgres, Sql::new(Db::Postgres).await).await;
-}
+    #[tokio::test(flavor = "multi_thread")]
+    async fn sqlite() {
+        conforms(Db::Sqlite, Sql::new(Db::Sqlite).await).await;
+    }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn http() {
-    conforms(Db::Sqlite, Http::new().await).await;
-}
+    #[tokio::test(flavor = "multi_thread")]
+    async fn postgres() {
+        conforms(Db::Postgres, Sql::new(Db::Postgres).await).await;
+    }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn git() {
-    conforms(Db::Sqlite, Git).await;
-}
+    #[tokio::test(flavor = "multi_thread")]
+    async fn http() {
+        conforms(Db::Sqlite, Http::new().await).await;
+    }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn mcp() {
-    conforms(Db::Sqlite, Mcp::new()).await;
-}
+    #[tokio::test(flavor = "multi_thread")]
+    async fn git() {
+        conforms(Db::Sqlite, Git).await;
+    }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn store() {
-    conforms(Db::Postgres, Store::default()).await;
+    #[tokio::test(flavor = "multi_thread")]
+    async fn mcp() {
+        conforms(Db::Sqlite, Mcp::new()).await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn store() {
+        conforms(Db::Postgres, Store::default()).await;
+    }
 }
