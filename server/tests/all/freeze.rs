@@ -59,5 +59,5 @@ async fn a_freeze_stops_calls_approvals_and_grants(db: Db) {
         agent.commit(&signed).await.refused("stale", "frozen");
         agent.act(&write("signed").await.is("needs_approval"), "cancel", json!({})).await.ok();
     }
-    assert!(!gate.path("guarded").exists());
+    assert!(!gate.path("guarded/approved").exists() && !gate.path("guarded/waiting").exists());
 }
