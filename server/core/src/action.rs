@@ -23,6 +23,9 @@ pub struct Proposal {
     pub envelope: Envelope,
     /// The one copy that is hashed, shown and executed, with its secrets masked.
     pub args: Box<RawValue>,
+    /// The call was refused, and was too large to store whole. `args` then has only its start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_abridged: bool,
     /// Where they are in the arguments, and the hash under which they are kept apart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets: Option<(Vec<String>, Digest)>,
@@ -70,6 +73,7 @@ impl Proposal {
             envelope,
             args,
             preview,
+            is_abridged: false,
             secrets: None,
             why: String::new(),
             at_issue: Vec::new(),
@@ -248,7 +252,9 @@ impl Action {
         let proposal: Box<Proposal> = serde_json::from_str(stored.get()).map_err(unreadable)?;
         let parts: HashedParts<'_> = serde_json::from_str(stored.get()).map_err(unreadable)?;
         let (envelope, hash_of) = (&proposal.envelope, |text: &RawValue| hash::sha256(text.get()));
-        if hash_of(&proposal.args) != envelope.args_hash
+        let is_refused = matches!(first.status, Status::Denied | Status::Blocked);
+        let has_whole_args = !(proposal.is_abridged && is_refused);
+        if (has_whole_args && hash_of(&proposal.args) != envelope.args_hash)
             || parts.preview.map(hash_of) != envelope.preview_hash
             || parts.validations.map(hash_of) != envelope.validations_hash
         {

@@ -16,7 +16,7 @@ use crate::error::ATTEMPTS;
 use crate::{Error, Gate, Result, random};
 
 /// The gate's time may be this far ahead of the system's, which is not worth anyone's approvals.
-const TOLERATED: Duration = Duration::from_secs(10 * 60);
+pub(crate) const TOLERATED: Duration = Duration::from_secs(10 * 60);
 /// The start of 2026. A system that says an earlier time has not set its clock yet.
 const EARLIEST_TIME: Timestamp = Timestamp(1_767_225_600_000);
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -155,7 +155,8 @@ impl ActionWrite {
     /// About how many bytes it adds to the database.
     pub(crate) fn size(&self) -> u64 {
         let kept: usize = self.kept.iter().map(|(_, bytes)| bytes.len()).sum();
-        (self.entry.payload.len() + kept) as u64
+        let secrets: usize = self.secrets.iter().map(|secret| secret.ciphertext.len()).sum();
+        (self.entry.payload.len() + kept + secrets) as u64
     }
 
     pub(crate) fn is_first(&self) -> bool {

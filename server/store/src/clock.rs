@@ -44,6 +44,7 @@ impl Store {
         for shift in [
             "UPDATE actions SET retry_until = retry_until - ($2 - $1) \
                 WHERE call_hash IS NOT NULL AND retry_until > $1 AND retry_until < $3",
+            "UPDATE secret_values SET until = until - ($2 - $1) WHERE until > $2 AND until < $3",
             "UPDATE edits SET until = until - ($2 - $1) WHERE until > $1 AND until < $3",
         ] {
             let query = sqlx::query(shift).bind(now.0).bind(before.0).bind(Timestamp::END.0);

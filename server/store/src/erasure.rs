@@ -89,6 +89,13 @@ impl Store {
         db.commit().await.map(|()| true)
     }
 
+    /// Like [`Self::drop_old_pages`], but it does not keep writers waiting for a long read to end.
+    pub async fn drop_old_pages_if_unread(&self) -> Result<bool> {
+        let Some(sql) = self.dialect.checkpoint() else { return Ok(true) };
+        let (_, pages, copied): (i64, i64, i64) = sqlx::query_as(sql).fetch_one(&self.pool).await?;
+        Ok(pages >= 0 && pages == copied && self.drop_old_pages().await?)
+    }
+
     /// Call it after erasing. False if a long read still needs them.
     pub async fn drop_old_pages(&self) -> Result<bool> {
         let Some(sql) = self.dialect.drop_old_pages() else { return Ok(true) };

@@ -143,3 +143,23 @@ async fn erasing_one_version_of_an_action_erases_them_all() {
     let database = std::fs::read(gate.folder.path().join("data/countersign.db")).unwrap();
     assert!(!export.contains("private") && !String::from_utf8_lossy(&database).contains("private"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn erasure_by_age_drops_the_copy_once_a_long_read_ends() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let (agent, mut reader) = (gate.agent("bot", "coder").await, gate.connection().await);
+    sqlx::raw_sql("BEGIN; SELECT COUNT(*) FROM log").execute(&mut reader).await.unwrap();
+    agent.propose("nothing", json!({ "text": "mallow" })).await.is("denied");
+    gate.advance(200 * DAY);
+    gate.configure("database_timeout = '3s'\naudit.erase_after = '180d'");
+    gate.restart().await;
+    let erasures = "SELECT kind FROM log WHERE kind = 'log.erased'";
+    until(async || !gate.column(erasures).await.is_empty()).await;
+    // A write waits until the first try at a checkpoint has given up.
+    until(async || agent.write("keys/b", "x").await.code == 200).await;
+    let ahead = gate.folder.path().join("data/countersign.db-wal");
+    let has_copy = || String::from_utf8_lossy(&std::fs::read(&ahead).unwrap()).contains("mallow");
+    assert!(has_copy());
+    sqlx::raw_sql("COMMIT").execute(&mut reader).await.unwrap();
+    until(async || !has_copy()).await;
+}

@@ -166,6 +166,8 @@ async fn a_start_a_year_ahead_is_put_right(db: Db) {
     let signed = agent.email("a").await;
     admin.approve(&signed).await.ok();
     admin.grant(&guarded("a").await, "run").await.ok();
+    let rejected = agent.email("rejected").await;
+    admin.reject(&rejected, "").await.ok();
     gate.vacate().await;
     gate.turn_back(365 * DAY);
 
@@ -181,6 +183,7 @@ async fn a_start_a_year_ahead_is_put_right(db: Db) {
     agent.commit_email(&signed, "a").await.refused("expired", "expired");
     guarded("b").await.is("needs_approval");
     assert_eq!(admin.get("/").await.code, 303);
+    gate.run(&format!("audit erase {} --yes", rejected.id())).prints(&["Erased 1 action"]);
     gate.verify(&gate.run("audit export").ok().stdout, "").ok();
 
     // A gate that is running follows too.

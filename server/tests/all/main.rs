@@ -52,6 +52,7 @@ mod people;
 mod pins;
 mod promises;
 mod proof;
+mod refusals;
 mod releases;
 mod repeats;
 mod retries;

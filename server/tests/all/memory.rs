@@ -1,6 +1,8 @@
 //! The gate's memory budget.
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -33,9 +35,13 @@ async fn large_reads_take_turns() {
     gate.write("large", "x".repeat(15_000_000));
     let serving = gate.hand_to_process().await;
     let args = json!({ "path": "large" });
-    let read =
-        async |number: u32| call(&agent, number.is_multiple_of(2), "repo_read", &args).await.len();
-    assert!(join_all((0..16).map(read)).await.iter().all(|length| *length > 15_000_000));
+    let read = async |number: u32| call(&agent, number.is_multiple_of(2), "repo_read", &args).await;
+    let (mut reads, mut answered): (FuturesUnordered<_>, _) = ((0..10).map(read).collect(), 0);
+    while let Some(answer) = reads.next().await {
+        answered += 1;
+        let started = gate.log().await.iter().filter(|status| *status == "running").count();
+        assert!(answer.len() > 15_000_000 && started <= answered + 4, "{started} {answered}");
+    }
     assert!(peak_mib(&serving) < 512, "{} MiB", peak_mib(&serving));
 }
 

@@ -16,6 +16,7 @@ mod grants;
 mod masks;
 mod propose;
 mod recheck;
+mod refusal;
 mod repeat;
 mod request;
 mod retry;

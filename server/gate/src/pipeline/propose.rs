@@ -104,7 +104,7 @@ impl Gate {
             }
             let permit = Permit::for_allowed(&draft.ruling.verdict);
             let Sealed { action, plan, claims, attachments, redactions } =
-                self.seal(&caller, draft);
+                self.bound_refusal(&caller, self.seal(&caller, draft));
             let claim = index.retry_key.map(|key| Claim::new(key, action.envelope()));
             let write = self.first_write(&action, index).with_incident(incident(&action));
             let write = write.claiming(claims).keeping(attachments.kept, attachments.secrets);

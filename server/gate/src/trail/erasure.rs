@@ -25,6 +25,7 @@ use crate::{Error, Gate, Result, random};
 pub(super) const ERASED: &str = "log.erased";
 const AT_ONCE: usize = 256;
 const BY_AGE: &str = "erase_after";
+const DROP_COPIES_EVERY: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Debug, Default)]
@@ -166,7 +167,16 @@ impl Gate {
         let leftovers = Leftovers::default();
         let mut eraser = Eraser { gate: self, index, period, related, seen, by, tally, leftovers };
         while places.peek().is_some() {
-            eraser.erase(places.by_ref().take(AT_ONCE).collect()).await?;
+            let batch: Places = places.by_ref().take(AT_ONCE).collect();
+            match eraser.erase(batch.clone()).await {
+                // The reserve of a full disk has room to overwrite one action, if not many at once.
+                Err(Error::Store(countersign_store::Error::Full(_))) => {
+                    for place in batch {
+                        eraser.erase(Places::from_iter([place])).await?;
+                    }
+                }
+                erased => erased?,
+            }
         }
         if by != Some(BY_AGE) {
             eraser.tally.remains = eraser.leftovers.describe(&eraser.index, &eraser.seen).await?;
@@ -194,7 +204,14 @@ impl Gate {
                     tracing::error!(%tenant, "erasing: {error}");
                 }
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            let finishing = async {
+                // A long read, or a stop, may have left a copy of what this or an earlier round erased.
+                while !self.store().drop_old_pages_if_unread().await.unwrap_or(false) {
+                    tokio::time::sleep(DROP_COPIES_EVERY).await;
+                }
+            };
+            let finishing = tokio::time::timeout(LOOK_EVERY, finishing);
+            let _ = tokio::join!(finishing, tokio::time::sleep(LOOK_EVERY));
         }
         std::future::pending().await
     }
@@ -205,5 +222,8 @@ fn can_be_retried(action: &Action, now: Timestamp) -> bool {
     let until =
         lifecycle::takes_retries_until(action.status(), action.envelope(), action.last().at);
     let is_undo_done = action.envelope().undoes.is_some() && action.status() == Status::Succeeded;
-    !is_undo_done && until.is_some_and(|until| now < until)
+    // A step from a clock that was ahead must not keep its action until that time comes.
+    let is_from_future = action.last().at > now + crate::clock_correction::TOLERATED;
+    let is_open = |until| until == Timestamp::END || (now < until && !is_from_future);
+    !is_undo_done && until.is_some_and(is_open)
 }

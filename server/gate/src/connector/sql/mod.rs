@@ -94,8 +94,13 @@ impl Sql {
     }
 
     async fn query(&self, asker: &Asker, sql: String) -> Result<Rows, Fault> {
+        // A query keeps its turn while it waits for memory, so that rows do not pile up. Whoever
+        // waits for a turn must then hold none of that memory.
+        crate::memory::release_result();
         let _turn = self.queries.take(Some(asker)).await?;
-        self.database.query(sql).await
+        let rows = self.database.query(sql).await?;
+        crate::memory::reserve_result(rows.size()).await;
+        Ok(rows)
     }
 
     /// Runs `script` and rolls it back.

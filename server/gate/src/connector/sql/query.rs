@@ -21,6 +21,11 @@ impl Rows {
         Self { columns: Vec::new(), rows: Vec::new(), max_rows, truncated: false, bytes: 0 }
     }
 
+    /// About how many bytes its values have.
+    pub fn size(&self) -> usize {
+        self.bytes.min(MAX_BYTES)
+    }
+
     /// False if there is no room for it.
     pub fn push(&mut self, row: Vec<Value>) -> bool {
         self.bytes += row
