@@ -142,14 +142,18 @@ async def _negotiate(http: httpx.AsyncClient, call: Call) -> Answer:
     proposal = {"tool": call.tool, "args": call.args, "run": call.run}
     headers = {"Idempotency-Key": call.key}
     answer = _read(await http.post("/v1/actions", json=proposal, headers=headers))
-    action = f"/v1/actions/{answer.id}"
-    if answer.next == "wait":
-        log.warning("%s is waiting at %s", call.tool, answer.url)
-    while answer.next == "wait":
-        answer = _read(await http.get(action, params={"wait": WAIT_SECONDS}))
-    if answer.next == "commit":
-        commit = {"envelope_hash": answer.envelope_hash, "args": call.args}
-        answer = _read(await http.post(f"{action}/commit", json=commit))
+    committed = set()
+    # The commit of a go-ahead answers with another action, which waits in its turn.
+    while answer.next in ("wait", "commit") and answer.id not in committed:
+        action = f"/v1/actions/{answer.id}"
+        if answer.next == "wait":
+            log.warning("%s is waiting at %s", call.tool, answer.url)
+        while answer.next == "wait":
+            answer = _read(await http.get(action, params={"wait": WAIT_SECONDS}))
+        if answer.next == "commit":
+            committed.add(answer.id)
+            commit = {"envelope_hash": answer.envelope_hash, "args": call.args}
+            answer = _read(await http.post(f"{action}/commit", json=commit))
     return answer
 
 

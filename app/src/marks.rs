@@ -53,6 +53,7 @@ pub fn status_name(status: Status) -> &'static str {
         Status::Succeeded => "Succeeded",
         Status::Failed => "Failed",
         Status::Unknown => "Unknown",
+        Status::Previewed => "Previewed",
     }
 }
 

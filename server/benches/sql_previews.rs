@@ -46,7 +46,12 @@ async fn main() -> Result<()> {
                 }
                 let (bare, (preview, peak, status)) =
                     (percentile(&mut times, 50), preview(&url, &sql, runs).await?);
-                ensure!((status == "needs_approval") == (rows <= 2_000_000), "{sql}: {status}");
+                let expected = match rows {
+                    2_000_001.. => "blocked",
+                    100_001.. if name == "PostgreSQL" => "go-ahead",
+                    _ => "needs_approval",
+                };
+                ensure!(status == expected, "{sql}: {status}");
                 println!(
                     "{name:<10} {verb:<9} {rows:>10} {bare:>10.1} {preview:>12.1} {peak:>10}   {status}"
                 );
@@ -80,5 +85,7 @@ async fn preview(url: &str, sql: &str, runs: usize) -> Result<(f64, u64, String)
     let peak = memory.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak")?;
     let peak: u64 = peak.trim_end_matches("kB").trim().parse()?;
     let status = answer.get("status").and_then(Value::as_str).context("no status")?;
+    let message = answer.get("message").and_then(Value::as_str).unwrap_or_default();
+    let status = if message.contains("go-ahead") { "go-ahead" } else { status };
     Ok((percentile(&mut times, 50), peak >> 10, status.to_owned()))
 }

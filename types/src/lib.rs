@@ -16,7 +16,7 @@ pub mod words;
 
 pub use digest::Digest;
 pub use ids::{ActionId, AgentId, PersonId, Tenant};
-pub use preview::{Brief, Change, Count, Hunk, Line, List, Mark, Preview, Source, Undo};
+pub use preview::{Brief, Change, Count, GoAhead, Hunk, Line, List, Mark, Preview, Source, Undo};
 pub use records::{Column, Records, Row, RowVerb};
 pub use time::Timestamp;
 pub use validation::{Expectation, Inference, Validation};

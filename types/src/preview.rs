@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::Records;
+use crate::{ActionId, Records};
 
 /// What an action will change. Its hash is part of the envelope.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,18 @@ pub struct Preview {
     pub destinations: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub records: Vec<Records>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub go_ahead: Option<GoAhead>,
+}
+
+/// A person's permission to run a preview that would itself burden its target.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GoAhead {
+    /// Nothing has been measured, and this action only asks for that permission. `rows` is an estimate.
+    Asked { rows: u64 },
+    /// This action was measured with the permission that another was given.
+    Given(ActionId),
 }
 
 /// Named values under a heading, such as a request or some commits.
@@ -55,7 +67,12 @@ impl Preview {
             lists: Vec::new(),
             destinations: Vec::new(),
             records: Vec::new(),
+            go_ahead: None,
         }
+    }
+
+    pub fn asks_for_go_ahead(&self) -> bool {
+        matches!(self.go_ahead, Some(GoAhead::Asked { .. }))
     }
 
     /// Its count, unless that is only the size of a text.

@@ -89,6 +89,8 @@ words! {
         Succeeded = "succeeded",
         Failed = "failed",
         Unknown = "unknown",
+        /// A go-ahead is spent: its preview ran, and the measured change is another action.
+        Previewed = "previewed",
     }
 
     /// What an agent should do about an answer.

@@ -67,8 +67,11 @@ pub fn outcome(standing: &Standing, onward: AnyView) -> AnyView {
     let Standing { status, account, barred, revision, .. } = standing;
     let onward = match revision {
         Some(id) => {
-            view! { <a class="button" href=format!("/actions/{id}")>"Open the edited action"</a> }
-                .into_any()
+            let label = match status {
+                Status::Previewed => "Open the measured action",
+                _ => "Open the edited action",
+            };
+            view! { <a class="button" href=format!("/actions/{id}")>{label}</a> }.into_any()
         }
         None => onward,
     };

@@ -3,7 +3,7 @@
 
 use countersign_types::view::{Card, Earlier, Standing};
 use countersign_types::words::{counted, grouped};
-use countersign_types::{Class, Source, Timestamp, Undo};
+use countersign_types::{Class, GoAhead, Source, Timestamp, Undo};
 use leptos::prelude::*;
 
 use super::parts::{ago, status, with_code};
@@ -44,6 +44,12 @@ pub fn card(
     });
     let cautions = card.preview.iter().flat_map(|preview| &preview.cautions);
     let undone = card.undoes.map(|id| view! { <li>"reverses " <a href=format!("/actions/{id}")>"an earlier action"</a></li> });
+    let allowed = match go_ahead(card) {
+        Some(GoAhead::Given(id)) => Some(
+            view! { <li>"previewed with " <a href=format!("/actions/{id}")>"a go-ahead"</a></li> },
+        ),
+        _ => None,
+    };
     let grants = card
         .grants
         .iter()
@@ -76,7 +82,7 @@ pub fn card(
             <div class="body">
                 <p class="why">{card.class.map(class_badge)} <span>{with_code(&why)}</span></p>
                 {heading(setting == Setting::Subject, text(&card.title))}
-                <ul class="who">{who(card)} {undone} {grants.collect_view()} {others} <li><a href=format!("/audit/{}", card.id)>"its record"</a></li></ul>
+                <ul class="who">{who(card)} {undone} {allowed} {grants.collect_view()} {others} <li><a href=format!("/audit/{}", card.id)>"its record"</a></li></ul>
                 <div class="figures">
                     {size(card)} {touched(card)} {undo(card)}
                     <div><TimeLeft standing now /></div>
@@ -143,7 +149,14 @@ fn figure(label: &str, value: &str, note: &str) -> AnyView {
         .into_any()
 }
 
+fn go_ahead(card: &Card) -> Option<GoAhead> {
+    card.preview.as_ref()?.go_ahead
+}
+
 fn size(card: &Card) -> AnyView {
+    if let Some(GoAhead::Asked { rows: rows @ 1.. }) = go_ahead(card) {
+        return figure("Rows", &format!("About {}", grouped(rows)), "estimated, not measured yet");
+    }
     match card.preview.as_ref().and_then(|preview| Some((preview.count.as_ref()?, &preview.source)))
     {
         Some((count, Source::Measured)) => {
@@ -184,6 +197,9 @@ fn touched(card: &Card) -> AnyView {
 fn undo(card: &Card) -> AnyView {
     let (value, note) = match card.preview.as_ref().map(|preview| preview.undo) {
         _ if card.class == Some(Class::Read) => ("Not needed", "it only reads"),
+        _ if matches!(go_ahead(card), Some(GoAhead::Asked { .. })) => {
+            ("Not needed", "a preview is rolled back")
+        }
         Some(Undo::Kept)
             if card.preview.as_ref().is_some_and(|it| it.source != Source::Measured) =>
         {

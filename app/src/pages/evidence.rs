@@ -2,7 +2,7 @@
 
 use countersign_types::view::{Card, Field};
 use countersign_types::words::grouped;
-use countersign_types::{List, Source};
+use countersign_types::{List, Preview, Source};
 use leptos::prelude::*;
 
 use super::card::Setting;
@@ -34,6 +34,8 @@ pub fn sections(card: &Card, setting: Setting, pages: &Pages) -> AnyView {
     let is_supplied = card.preview.as_ref().is_some_and(|it| it.source != Source::Measured);
     let lists = card.preview.as_ref().map_or(&[][..], |preview| &preview.lists);
     let is_unmeasured = (changes.is_empty() && lists.is_empty()) || is_supplied;
+    let is_unmeasured =
+        is_unmeasured || card.preview.as_ref().is_some_and(Preview::asks_for_go_ahead);
     // A secret can blot out evidence, and never another argument.
     let is_unmeasured = is_unmeasured || card.may_reveal.is_some();
     let title = if is_supplied { "What changes, as the caller has it" } else { "What changes" };

@@ -342,6 +342,11 @@ impl Action {
         matches!(undo, Some(Undo::Kept | Undo::Compensable))
     }
 
+    /// Whether it only asks for permission to run a preview.
+    pub fn is_go_ahead(&self) -> bool {
+        self.proposal.preview.as_ref().is_some_and(Preview::asks_for_go_ahead)
+    }
+
     /// Whether it went no further than its validators' rejection.
     pub fn is_refuted(&self) -> bool {
         self.last.detail.reason == Some(Reason::ValidatorRejected)

@@ -41,6 +41,8 @@ pub enum Event {
     Succeed,
     Fail,
     LoseTrack,
+    /// The preview that a go-ahead allowed has run.
+    Preview,
 }
 
 /// The state that `event` leads to, or `None` where it cannot happen.
@@ -62,6 +64,7 @@ pub fn advance(from: Status, event: Event) -> Option<Status> {
         // The executor, the target's record or a person settles an unknown outcome. Nothing resends it.
         (Released | Running | Unknown, Event::Succeed) => Succeeded,
         (Released | Running | Unknown, Event::Fail) => Failed,
+        (Running | Unknown, Event::Preview) => Previewed,
         _ => return None,
     })
 }
@@ -88,7 +91,7 @@ pub fn holds_until(status: Status, envelope: &Envelope, now: Timestamp) -> Optio
 /// Whether the action has been given its one execution.
 pub fn is_spent(status: Status) -> bool {
     use Status::*;
-    matches!(status, Released | Running | Succeeded | Failed | Unknown)
+    matches!(status, Released | Running | Succeeded | Failed | Unknown | Previewed)
 }
 
 /// Until when an identical call gets this action, which entered `status` at `at`, and no new one.
@@ -105,7 +108,7 @@ pub fn takes_retries_until(
         Succeeded => envelope.is_consequential().then(|| at + REPEAT_RESULT_FOR),
         // A person may ask again for what an agent may not.
         Rejected | NeedsRevision => envelope.agent_id.map(|_| at + REPEAT_REJECTION_FOR),
-        Denied | Blocked | Cancelled | Expired | Stale | Failed => None,
+        Denied | Blocked | Cancelled | Expired | Stale | Failed | Previewed => None,
     }
 }
 
@@ -132,7 +135,7 @@ pub fn needs_secrets_until(
         NeedsRevision => at + REPEAT_REJECTION_FOR,
         Succeeded | Failed if can_be_undone => at + UNDO_WITH_SECRETS_FOR,
         Succeeded | Failed => at + REPEAT_RESULT_FOR,
-        Denied | Blocked | Rejected | Cancelled | Expired | Stale => at,
+        Denied | Blocked | Rejected | Cancelled | Expired | Stale | Previewed => at,
     }
 }
 
@@ -144,7 +147,7 @@ pub fn next(status: Status, envelope: &Envelope) -> Next {
             Next::Compensate
         }
         Denied | Rejected | Cancelled | Failed => Next::Stop,
-        Blocked | Expired | Stale => Next::ProposeAgain,
+        Blocked | Expired | Stale | Previewed => Next::ProposeAgain,
         NeedsApproval | Running => Next::Wait,
         NeedsRevision => Next::Revise,
         Approved => Next::Commit,
@@ -158,7 +161,7 @@ pub fn next(status: Status, envelope: &Envelope) -> Next {
 mod tests {
     use super::*;
 
-    const EVENTS: [Event; 14] = [
+    const EVENTS: [Event; 15] = [
         Event::Sign { enough: false },
         Event::Sign { enough: true },
         Event::Reject,
@@ -173,6 +176,7 @@ mod tests {
         Event::Succeed,
         Event::Fail,
         Event::LoseTrack,
+        Event::Preview,
     ];
 
     fn ways_into(to: Status) -> Vec<(Status, Event)> {

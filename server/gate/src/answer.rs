@@ -69,6 +69,9 @@ impl Gate {
             class: action.envelope().class,
             reason,
             message: match &detail.revision {
+                Some(Revision { id, .. }) if status == Status::Previewed => {
+                    format!("{} It is at {}", account(action), self.url_of(*id))
+                }
                 Some(Revision { id, changes }) => {
                     format!(
                         "{} The edit waits at {}, with: {changes}",
@@ -113,6 +116,16 @@ pub(crate) fn account(action: &Action) -> String {
             "It failed its receiver's checks, and is quarantined."
         }
         (_, Some(reason)) => explain(reason),
+        (Status::NeedsApproval, _) if action.is_go_ahead() => {
+            "Its preview would burden the database, so it waits for a go-ahead. The change will need its own approval."
+        }
+        (Status::Approved, _) if action.is_go_ahead() => {
+            "Its preview may run. It does so once the agent commits this go-ahead."
+        }
+        (Status::Running, _) if action.is_go_ahead() => "The gate is previewing it.",
+        (Status::Previewed, _) => {
+            "The preview has run, and was rolled back. The change is a new action."
+        }
         (Status::NeedsApproval, _) => "Waiting for approval.",
         (Status::Approved, _) => "Approved. It runs once the agent commits it.",
         (Status::Rejected, _) => "A person rejected it.",

@@ -2,11 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use countersign_core::action::Action;
 use countersign_core::envelope::Envelope;
 use countersign_core::grant::{Need, Rule, Terms};
 use countersign_types::view::Choice;
 use countersign_types::words::{counted, span};
 use countersign_types::{Class, RowVerb, Scope};
+
+/// Returns the scopes as a card words them.
+pub(crate) fn offered(action: &Action) -> Vec<Choice> {
+    if !action.is_go_ahead() {
+        return choices(action.envelope());
+    }
+    let within = span(action.envelope().commit_within());
+    let covers = format!("Only one preview, started within {within}. Nothing is committed");
+    vec![Choice { covers, ..choice(action.envelope(), Scope::Once) }]
+}
 
 pub(crate) fn choices(envelope: &Envelope) -> Vec<Choice> {
     let wider = envelope.terms.iter().flat_map(|terms| &terms.scopes);

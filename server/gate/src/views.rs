@@ -42,9 +42,8 @@ impl Gate {
         let answering = Answering {
             shown: self.shown(viewer, &action, self.now()),
             can_edit: uneditable(&action).is_none(),
-            size: measured_size(&action).map(|size| format!(" {size}")).unwrap_or_default()
-                + action.envelope().contests.map_or("", |_| " and overrule,"),
-            choices: scopes::choices(action.envelope()),
+            size: approved_size(&action),
+            choices: scopes::offered(&action),
             confirm_count: action.proposal.confirm_count,
         };
         let grants = action.steps().flat_map(|step| step.detail.grants.clone()).collect();
@@ -147,6 +146,15 @@ pub(crate) fn check_may_read(viewer: &Person) -> Result<()> {
 pub(crate) fn measured_size(action: &Action) -> Option<String> {
     let preview = action.proposal.preview.as_ref().filter(|it| it.source == Source::Measured)?;
     preview.count.as_ref().map(|count| counted(count.number, &count.unit))
+}
+
+/// Returns what the Approve button says is approved, after a space.
+fn approved_size(action: &Action) -> String {
+    if action.is_go_ahead() {
+        return " only the preview,".to_owned();
+    }
+    measured_size(action).map(|size| format!(" {size}")).unwrap_or_default()
+        + action.envelope().contests.map_or("", |_| " and overrule,")
 }
 
 pub(crate) fn needs(action: &Action) -> String {

@@ -213,7 +213,7 @@ fn status_of_refusal(status: Status) -> u8 {
         Rejected | NeedsRevision | Cancelled => REJECTED,
         NeedsApproval | Expired => UNANSWERED,
         Stale => STALE,
-        Released | Running | Succeeded | Failed | Unknown => SPENT,
+        Released | Running | Succeeded | Failed | Unknown | Previewed => SPENT,
         Blocked | Approved => NO_VERDICT,
     }
 }

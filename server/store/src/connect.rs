@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_tunnel::Tunnel;
 use parking_lot::Mutex;
 use sqlx::any::AnyConnectOptions;
 use sqlx::{ConnectOptions, Connection, Executor};
@@ -78,8 +79,16 @@ impl Store {
             Database::Postgres(_) => Dialect::Postgres,
         };
         let is_shared = matches!(purpose, Purpose::Use | Purpose::Backup);
+        let (url, tunnel) = match database {
+            Database::Postgres(url) if Tunnel::may_use_tls(url) => {
+                let tunnel = Tunnel::open(url).await.map_err(Error::Database)?;
+                (tunnel.url().to_string(), Some(Arc::new(tunnel)))
+            }
+            _ => (database.url()?, None),
+        };
         let opener = Opener {
-            options: database.url()?.parse::<AnyConnectOptions>()?.disable_statement_logging(),
+            options: url.parse::<AnyConnectOptions>()?.disable_statement_logging(),
+            _tunnel: tunnel,
             settings: dialect.settings(timeout),
             share_database: (is_shared && dialect == Dialect::Postgres).then_some(exclusion::SHARE),
             timeout,

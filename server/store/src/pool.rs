@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use async_stream::try_stream;
+use countersign_tunnel::Tunnel;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ const TEST_WITHIN: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub(crate) struct Opener {
     pub options: AnyConnectOptions,
+    /// What `options` leads to where TLS may be used. It must last as long as they do.
+    pub _tunnel: Option<Arc<Tunnel>>,
     /// The statements that each new connection runs.
     pub settings: String,
     /// A query that then returns a row, unless a restore is under way.

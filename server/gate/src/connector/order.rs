@@ -3,7 +3,7 @@
 use countersign_core::action::Action;
 use countersign_core::policy::{Call, Policy, Reading, Tool};
 use countersign_store::Store;
-use countersign_types::Tenant;
+use countersign_types::{ActionId, Tenant};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -15,6 +15,8 @@ pub(crate) struct Order<'a> {
     pub tool: &'a Tool,
     /// The approved action, when this is its recheck.
     pub sealed: Option<&'a Action>,
+    /// The go-ahead that lets this call be previewed, however heavy that is.
+    pub go_ahead: Option<ActionId>,
     pub relay: &'a Relay,
     pub tenant: &'a Tenant,
     pub store: &'a Store,

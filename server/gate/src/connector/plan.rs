@@ -67,6 +67,8 @@ pub(crate) enum Outcome {
     TargetChanged,
     /// Something may have changed.
     Unknown(String),
+    /// Nothing changed: a go-ahead's preview ran, and made this action.
+    Previewed(ActionId),
 }
 
 impl Outcome {
@@ -120,6 +122,10 @@ impl Plan {
             let outcome = tokio::task::spawn_blocking(effect).await;
             outcome.unwrap_or_else(|error| Outcome::Unknown(error.to_string()))
         })
+    }
+
+    pub fn asks_for_go_ahead(&self) -> bool {
+        self.preview.as_ref().is_some_and(Preview::asks_for_go_ahead)
     }
 
     /// For a route's `count`.

@@ -46,8 +46,12 @@ impl Gate {
                 ),
                 _ => Some(self.refusal(&action, Reason::NotApproved)),
             };
-            if let Some(committed) = committed {
-                return Ok(committed);
+            match committed {
+                Some(Committed::Accepted(answer)) => {
+                    return self.follow_go_ahead(&caller, answer).await.map(Committed::Accepted);
+                }
+                Some(refused) => return Ok(refused),
+                None => {}
             }
         }
         Err(Error::Contended)
@@ -66,6 +70,9 @@ impl Gate {
                 Err(Halt::Void(void)) => return self.void(action, void).await,
                 Err(Halt::Error(error)) => return Err(error),
             };
+        if action.is_go_ahead() {
+            plan = Some(Box::pin(self.plan_preview(&action)).await?);
+        }
         // Measuring again takes time, and the window may have closed during it.
         if action.deadline().is_some_and(|deadline| self.now() >= deadline) {
             return Ok(None);

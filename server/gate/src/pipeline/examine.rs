@@ -25,6 +25,7 @@ pub(super) struct Context<'a> {
     pub found: Option<&'a Findings>,
     pub relay: &'a Relay,
     pub sealed: Option<&'a Action>,
+    pub go_ahead: Option<ActionId>,
     /// The action to reverse. It is its call that is judged, so `call` has its arguments.
     pub undoes: Option<&'a Action>,
     /// The caller cannot keep what it would overwrite.
@@ -144,11 +145,12 @@ impl Gate {
             |tool: &&Tool| tool.executor != Executor::Caller || !tool.briefing.is_empty();
         let mut failure = None;
         if let Some(tool) = reading.tool.filter(needs_a_look) {
-            let Context { relay, sealed, .. } = context;
+            let Context { relay, sealed, go_ahead, .. } = context;
             let mut order = Order {
                 call: *call,
                 tool,
                 sealed,
+                go_ahead,
                 relay,
                 tenant: &authority.tenant,
                 store: self.store(),
@@ -166,7 +168,9 @@ impl Gate {
         {
             ask.require(original.proposal.quotas.iter().cloned());
         }
-        if matches!(verdict, Verdict::Allowed { .. } | Verdict::Ask(_)) {
+        // A go-ahead changes nothing, so it holds no record, spends no budget and needs no validator.
+        let is_go_ahead = examined.plan.as_ref().is_some_and(Plan::asks_for_go_ahead);
+        if matches!(verdict, Verdict::Allowed { .. } | Verdict::Ask(_)) && !is_go_ahead {
             let connector =
                 call.tool.split_once('_').filter(|_| examined.plan.is_some()).map_or("", |it| it.0);
             examined.holds = reading.holds(connector);
@@ -248,6 +252,7 @@ impl Gate {
             call: *call,
             tool,
             sealed: None,
+            go_ahead: None,
             relay,
             tenant,
             store: self.store(),

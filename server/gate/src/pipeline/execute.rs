@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_core::action::{Action, Detail};
+use countersign_core::action::{Action, Detail, Revision};
 use countersign_core::claim::Charge;
 use countersign_core::envelope::Envelope;
 use countersign_core::hash::sha256;
@@ -114,6 +114,10 @@ impl Gate {
                 };
                 let changed = Some(excerpt(&targets.join(", or "))).filter(|it| !it.is_empty());
                 (Event::Void(Reason::TargetChanged), Detail { changed, ..Detail::default() })
+            }
+            Outcome::Previewed(id) => {
+                let revision = Some(Revision { id, changes: json!({}) });
+                (Event::Preview, Detail { revision, ..Detail::default() })
             }
             Outcome::Failed(cause) => (Event::Fail, saying(cause)),
             Outcome::Unknown(cause) => (Event::LoseTrack, saying(cause)),

@@ -12,6 +12,7 @@ mod edit;
 mod examine;
 mod execute;
 mod follow;
+mod go_ahead;
 mod grants;
 mod masks;
 mod propose;

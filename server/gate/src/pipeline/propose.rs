@@ -47,6 +47,7 @@ impl Gate {
             found: request.found.as_ref(),
             relay: &request.relay,
             sealed: None,
+            go_ahead: request.go_ahead,
             undoes: original.as_ref().map(|original| &*original.action),
             lacks_undo: request.keeps_undo == Some(false),
             overspent: None,
@@ -143,7 +144,7 @@ impl Gate {
     /// No write has checked this caller's epoch, so a read must.
     async fn repeat(&self, caller: &Caller, earlier: &Action) -> Result<Answer> {
         self.confirm(caller).await?;
-        let mut answer = self.answer_in_clear(earlier).await;
+        let mut answer = self.follow_go_ahead(caller, self.answer_in_clear(earlier).await).await?;
         if answer.status == Status::Succeeded {
             answer.message = format!(
                 "This call repeats an earlier one, and did not run again. {}",

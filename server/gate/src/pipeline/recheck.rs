@@ -245,6 +245,7 @@ impl Gate {
             found: request.and_then(|request| request.found.as_ref()),
             relay,
             sealed: Some(action),
+            go_ahead: None,
             undoes: original.as_ref().map(|original| &*original.action),
             lacks_undo: action
                 .proposal

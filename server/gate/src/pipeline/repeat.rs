@@ -1,6 +1,6 @@
 //! Decides whether a call that repeats a succeeded action is a retry of it, or a new action.
 
-use countersign_core::action::Action;
+use countersign_core::action::{Action, Proposal};
 use countersign_core::envelope::Executor;
 use countersign_core::term;
 use countersign_store::{Locator, Places};
@@ -33,6 +33,13 @@ impl Gate {
             Err(Error::Conflict(_)) => return Ok(TargetState::Changed),
             Err(error) => return Err(error),
         };
+        // A call that has come to need a go-ahead has not been measured, and its target has moved.
+        let needs_go_ahead = |proposal: &Proposal| {
+            proposal.preview.as_ref().is_some_and(|preview| preview.go_ahead.is_some())
+        };
+        if needs_go_ahead(&new.proposal) && !needs_go_ahead(&earlier.proposal) {
+            return Ok(TargetState::Changed);
+        }
         let mut seen = new.proposal.envelope.versions.clone();
         new.masker.redactions().restore(&mut seen);
         if let Some(leaves) = earlier.latest(|detail| detail.leaves.as_ref()) {

@@ -59,6 +59,9 @@ pub struct Propose {
     /// The action whose arguments a person edited, and that person.
     #[serde(skip)]
     pub revises: Option<(ActionId, String)>,
+    /// The go-ahead that is being spent on this call's preview.
+    #[serde(skip)]
+    pub go_ahead: Option<ActionId>,
     /// The caller can execute nothing itself, as over MCP.
     #[serde(skip)]
     pub is_for_gate: bool,

@@ -1,7 +1,8 @@
 //! How to find out how many rows a statement writes, without running it.
 
 use sqlparser::ast::{
-    FromTable, Insert, Query, SetExpr, Statement, TableFactor, TableObject, UpdateTableFromKind,
+    FromTable, Insert, Query, SelectItem, SetExpr, Statement, TableFactor, TableObject,
+    UpdateTableFromKind,
 };
 
 use super::outline::TableName;
@@ -11,6 +12,8 @@ use super::outline::TableName;
 pub struct Extent {
     /// The statement itself, for the database's planner.
     pub statement: String,
+    /// The statement's `WITH` clause, or nothing. The queries in `rows` need it before them.
+    pub with: String,
     /// `None` where only the planner can tell, as for `MERGE`.
     pub rows: Option<(TableName, RowSource)>,
 }
@@ -39,23 +42,68 @@ pub struct Finder {
 pub struct NewRows {
     /// A query that gives one row for each.
     pub query: String,
-    /// The columns that never take their defaults, in lower case. `None` stands for all of them.
-    pub given: Option<Vec<String>>,
+    pub given: GivenColumns,
     /// `ON CONFLICT` may skip some of the rows.
     pub may_skip: bool,
 }
 
+/// The columns that never take their defaults.
+#[derive(Debug, Default)]
+pub struct GivenColumns {
+    /// In lower case.
+    pub names: Vec<String>,
+    /// How many of the table's first columns get values by their places.
+    pub first: usize,
+}
+
 impl Extent {
     pub(super) fn of(statement: &Statement) -> Self {
-        let rows = match statement {
+        let (with, write) = without_with(statement).unwrap_or((String::new(), statement));
+        let rows = match write {
             Statement::Insert(insert) => inserted(insert),
             Statement::CreateTable(create) => create.query.as_ref().map(|query| {
-                let rows = NewRows { query: rows_of(query), given: None, may_skip: false };
+                let rows = NewRows {
+                    query: rows_of(query),
+                    given: GivenColumns::default(),
+                    may_skip: false,
+                };
                 (TableName::new(&create.name), RowSource::New(rows))
             }),
-            _ => found(statement),
+            _ => found(write),
         };
-        Self { statement: statement.to_string(), rows }
+        Self { statement: statement.to_string(), with, rows }
+    }
+}
+
+/// Splits a write from the `WITH` clause before it, if that clause only reads.
+fn without_with(statement: &Statement) -> Option<(String, &Statement)> {
+    let Statement::Query(query) = statement else { return None };
+    let with = query.with.as_ref()?;
+    let only_reads = with.cte_tables.iter().all(|cte| write_in(&cte.query).is_none());
+    Some((with.to_string(), write_in(query).filter(|_| only_reads)?))
+}
+
+fn write_in(query: &Query) -> Option<&Statement> {
+    match &*query.body {
+        SetExpr::Insert(write)
+        | SetExpr::Update(write)
+        | SetExpr::Delete(write)
+        | SetExpr::Merge(write) => Some(write),
+        _ => None,
+    }
+}
+
+/// Returns how many values each row of `query` has, if that is plain to see.
+fn width(query: &Query) -> Option<usize> {
+    let is_one = |item: &SelectItem| {
+        matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. })
+    };
+    match &*query.body {
+        SetExpr::Values(values) => Some(values.rows.first()?.content.len()),
+        SetExpr::Select(select) => {
+            select.projection.iter().all(is_one).then_some(select.projection.len())
+        }
+        _ => None,
     }
 }
 
@@ -67,9 +115,12 @@ fn inserted(insert: &Insert) -> Option<(TableName, RowSource)> {
             .any(|value| value.to_string().eq_ignore_ascii_case("default")),
         _ => false,
     };
-    let given = match insert.source.as_deref().is_none_or(takes_default) {
-        true => Some(Vec::new()),
-        false => (!insert.columns.is_empty()).then(|| named.collect()),
+    let given = match insert.source.as_deref().filter(|query| !takes_default(query)) {
+        None => GivenColumns::default(),
+        Some(query) if insert.columns.is_empty() => {
+            GivenColumns { names: Vec::new(), first: width(query).unwrap_or(usize::MAX) }
+        }
+        Some(_) => GivenColumns { names: named.collect(), first: 0 },
     };
     let query = insert.source.as_deref().map_or_else(|| "SELECT 1".to_owned(), rows_of);
     let rows = NewRows { query, given, may_skip: insert.on.is_some() };

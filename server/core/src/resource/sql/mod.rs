@@ -26,7 +26,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 pub use self::definition::{
     ColumnDefinition, Definition, Function, NEXT_ID, RelationKind, Trigger, sqlite_formula,
 };
-pub use self::extent::{Extent, Finder, NewRows, RowSource};
+pub use self::extent::{Extent, Finder, GivenColumns, NewRows, RowSource};
 pub use self::generated::{ColumnComparison, Comparison, Freshness, Mask};
 pub use self::origin::ColumnId;
 pub use self::outline::{Outline, TableName};

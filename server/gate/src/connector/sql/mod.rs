@@ -2,6 +2,8 @@
 //! keeps it only if it changed the very same rows in the very same way.
 
 mod digest;
+mod estimate;
+mod measure;
 mod postgres;
 mod preview;
 mod query;
@@ -22,7 +24,7 @@ use countersign_core::json;
 use countersign_core::policy::{BuiltIn, Offer, Tools};
 use countersign_core::resource::sql::outline;
 use countersign_core::resource::{Access, Kind, Touch};
-use countersign_types::{Class, Undo};
+use countersign_types::{Class, GoAhead, Preview, Undo};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
@@ -39,8 +41,6 @@ use super::{
 const AT_ONCE: usize = 8;
 /// How many of those one agent may have.
 const AT_ONCE_PER_AGENT: usize = 3;
-/// A preview of up to this many rows also tries its undo.
-const TRY_UNDO_UP_TO: u64 = 1000;
 
 #[derive(Clone, Debug)]
 pub struct SqlSettings {
@@ -111,39 +111,6 @@ impl Sql {
         Ok(trial)
     }
 
-    /// Previews an agent's statements, and checks that a commit could repeat them and an undo reverse them.
-    async fn measure(&self, asker: &Asker, script: &Arc<Script>) -> Result<Trial, Fault> {
-        let _turn = self.changes.take(Some(asker)).await?;
-        let (mut trial, open) = self.database.attempt(Arc::clone(script), true).await?;
-        let mut undos = Vec::new();
-        if !script.outline.changes_schema
-            && trial.uncounted.is_empty()
-            && (1..=TRY_UNDO_UP_TO).contains(&trial.count())
-        {
-            let rows = Recipe::of(&trial).with_rows(&trial.rows.pages, self.is_sqlite())?;
-            undos.extend([rows.undo(false), rows.undo(true)]);
-        }
-        if let Some(obstacle) = open.end_preview(undos).await? {
-            trial.lacks_undo = true;
-            let why = match obstacle {
-                Fault::Failed(why) => why,
-                _ => "its rows cannot be put back as they were".to_owned(),
-            };
-            trial.cautions.push(format!("The gate tried to undo this, and could not: {why}."));
-        }
-        if let Some(column) = trial.rows.varying.first() {
-            let (again, open) = self.database.attempt(Arc::clone(script), false).await?;
-            open.roll_back().await;
-            if again.versions() != trial.versions() {
-                return Err(Fault::Failed(format!(
-                    "two previews gave different rows, so no commit could match what a person signs. \
-                     `{column}` depends on the clock or on chance; work its value out first, and send that"
-                )));
-            }
-        }
-        Ok(trial)
-    }
-
     /// Runs a script of checks, and returns whether they all pass. `None` if it cannot be run.
     async fn passes(&self, checks: Script) -> Option<bool> {
         match self.rehearse(None, &Arc::new(checks)).await {
@@ -170,7 +137,15 @@ impl Sql {
             (None, Some(mut trial)) => {
                 let (versions, holds) = (trial.versions(), trial.holds(&self.target()));
                 let pages = std::mem::take(&mut trial.rows.pages);
-                (Some(preview::of(trial, &script)), versions, holds, pages)
+                (
+                    Some(Preview {
+                        go_ahead: order.go_ahead.map(GoAhead::Given),
+                        ..preview::of(trial, &script)
+                    }),
+                    versions,
+                    holds,
+                    pages,
+                )
             }
         };
         // SQLite's names ignore case even in quotes, so a table that the call names is judged as it does.
@@ -185,6 +160,9 @@ impl Sql {
         let touches =
             tables.map(|name| Touch::new(Kind::Table, name.to_owned(), Access::Write)).collect();
         order.reaches(|reading| reading.also_touches(touches))?;
+        if preview.as_ref().is_some_and(|preview| preview.go_ahead.is_some()) {
+            order.reading.insists = Some("its go-ahead was only for the preview".to_owned());
+        }
         if script.outline.changes_schema {
             order.reading.insists = Some("a change of schema always needs a person".to_owned());
         }
@@ -268,15 +246,7 @@ impl Connector for Sql {
             }
             ("query", _) => Err(Fault::invalid("a query is one statement that only reads")),
             (_, true) => Err(Fault::invalid("this only reads, so send it as a query")),
-            (_, false) => {
-                let script = Arc::new(Script::of(text, outline));
-                // The commit compares what it really does, which says more than another rehearsal could.
-                let trial = match order.sealed {
-                    None => Some(self.measure(&Asker::of(order), &script).await?),
-                    Some(_) => None,
-                };
-                self.plan(order, script, trial)
-            }
+            (_, false) => self.plan_change(order, Arc::new(Script::of(text, outline))).await,
         }
     }
 

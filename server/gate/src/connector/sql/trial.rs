@@ -10,6 +10,7 @@ use countersign_core::envelope::Versions;
 use countersign_core::hash::canonical;
 use countersign_core::resource::sql::{Definition, Function, Outline};
 
+use super::estimate::Estimate;
 use super::query::Rows;
 use super::tally::Tallied;
 use crate::connector::{Fault, Outcome};
@@ -28,9 +29,26 @@ pub(super) trait Database: Send + Sync {
         keeps_rows: bool,
     ) -> Result<(Trial, Box<dyn Open>), Fault>;
 
+    /// Returns what a preview of `script` would cost, where that can harm the database's other users.
+    async fn estimate(&self, _script: &Script) -> Result<Estimate, Fault> {
+        Ok(Estimate::default())
+    }
+
+    /// Does as `attempt`, and gives up as soon as a lock on a table is in another session's way.
+    async fn attempt_if_idle(&self, script: Arc<Script>) -> Result<Attempt, Fault> {
+        let (trial, open) = self.attempt(script, true).await?;
+        Ok(Attempt::Made(Box::new(trial), open))
+    }
+
     async fn was_committed(&self, _trace: &str) -> Option<bool> {
         None
     }
+}
+
+pub(super) enum Attempt {
+    Made(Box<Trial>, Box<dyn Open>),
+    /// This table turned out to be in use.
+    GaveWay(String),
 }
 
 /// A transaction. It is rolled back if it is dropped.

@@ -51,7 +51,7 @@ impl Pair<'_> {
 
         let finders = outline.extents.iter().filter_map(|extent| match &extent.rows {
             Some((name, RowSource::Existing(finder)))
-                if name.bare == leaf.bare && finder.has_condition =>
+                if name.bare == leaf.bare && finder.has_condition && extent.with.is_empty() =>
             {
                 Some(finder)
             }

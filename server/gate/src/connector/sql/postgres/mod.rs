@@ -2,26 +2,33 @@
 
 mod capture;
 mod catalogue;
+mod estimate;
 mod query;
+mod watchdog;
 
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use countersign_tunnel::Tunnel;
 use futures_util::TryStreamExt;
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
+use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use self::capture::Pair;
 use self::catalogue::Touched;
+use self::estimate::Estimator;
+use self::watchdog::Watchdog;
 use super::SqlSettings;
+use super::estimate::Estimate;
 use super::query::Rows;
 use super::tally::Tally;
 use super::trial::{
-    Database, Open, Script, Step, Surroundings, TRY_UNDO_WITHIN, Trial, text_literal, too_many,
+    Attempt, Database, Open, Script, Step, Surroundings, TRY_UNDO_WITHIN, Trial, text_literal,
+    too_many,
 };
 use crate::connector::{Fault, Outcome};
 
@@ -36,6 +43,7 @@ const OWN_FORMATS: &str = "SET LOCAL DateStyle TO DEFAULT; SET LOCAL extra_float
 
 pub(super) struct Postgres {
     url: SecretString,
+    tunnel: OnceCell<Tunnel>,
     settings: SqlSettings,
 }
 
@@ -74,12 +82,15 @@ fn late<T>(_: T) -> Fault {
 
 impl Postgres {
     pub fn new(url: &SecretString, settings: &SqlSettings) -> Self {
-        Self { url: url.clone(), settings: settings.clone() }
+        Self { url: url.clone(), tunnel: OnceCell::new(), settings: settings.clone() }
     }
 
     async fn connect(&self) -> Result<PgConnection, Fault> {
-        let options =
-            PgConnectOptions::from_str(self.url.expose_secret())?.application_name("countersign");
+        let open = async || {
+            let url = self.url.expose_secret().parse().map_err(Fault::failed)?;
+            Tunnel::open(&url).await.map_err(Fault::Failed)
+        };
+        let options = PgConnectOptions::from_url(self.tunnel.get_or_try_init(open).await?.url())?;
         let connecting = timeout(CONNECT_WITHIN, PgConnection::connect_with(&options)).await;
         connecting.map_err(|_| Fault::failed("its database does not answer"))?.map_err(Fault::from)
     }
@@ -107,6 +118,7 @@ impl Postgres {
         &self,
         script: &Script,
         keeps_rows: bool,
+        session_name: Option<&str>,
     ) -> Result<(Trial, Transaction), Fault> {
         let (mut writer, mut witness) = tokio::try_join!(self.connect(), self.connect())?;
         let (outline, mut trial) = (&script.outline, Trial::default());
@@ -120,7 +132,10 @@ impl Postgres {
             .iter()
             .filter(|(table, _)| table.can_lock)
             .map(|(it, _)| format!("LOCK TABLE {} IN SHARE MODE;", it.sql));
-        run(&mut writer, self.begin("") + EXACT_FORMATS + &locks.collect::<String>()).await?;
+        let name = session_name
+            .map(|name| format!("SET LOCAL application_name = {};", text_literal(name)));
+        let setup: String = name.into_iter().chain(locks).collect();
+        run(&mut writer, self.begin("") + EXACT_FORMATS + &setup).await?;
         let select = "SELECT pg_export_snapshot(), current_setting('track_counts') = 'on', current_setting('TimeZone')";
         let (snapshot, counts, time_zone): (String, bool, String) =
             sqlx::query_as(select).fetch_one(&mut writer).await?;
@@ -265,10 +280,41 @@ impl Database for Postgres {
         script: Arc<Script>,
         keeps_rows: bool,
     ) -> Result<(Trial, Box<dyn Open>), Fault> {
-        let (trial, open) = timeout(self.whole_trial(), self.try_out(&script, keeps_rows))
+        let (trial, open) = timeout(self.whole_trial(), self.try_out(&script, keeps_rows, None))
             .await
             .map_err(late)??;
         Ok((trial, Box::new(open)))
+    }
+
+    async fn estimate(&self, script: &Script) -> Result<Estimate, Fault> {
+        let mut db = self.connect().await?;
+        let estimating = async {
+            run(&mut db, self.begin("READ ONLY")).await?;
+            // Counting rows runs the views and functions that the statements read.
+            catalogue::functions(&mut db, script).await?;
+            let cap = self.settings.max_changes.saturating_add(1);
+            let estimator = Estimator { db: &mut db, cap, estimate: Estimate::default() };
+            let estimate = estimator.run(&script.outline).await?;
+            run(&mut db, "ROLLBACK").await.map(|()| estimate)
+        };
+        let within = self.settings.statement_timeout + Duration::from_secs(1);
+        let estimate = timeout(within, estimating).await.map_err(late)??;
+        drop(db.close().await);
+        Ok(estimate)
+    }
+
+    async fn attempt_if_idle(&self, script: Arc<Script>) -> Result<Attempt, Fault> {
+        let mut watchdog = Watchdog::new(self.connect().await?);
+        let name = watchdog.name.clone();
+        let conflict = tokio::select! {
+            made = timeout(self.whole_trial(), self.try_out(&script, true, Some(&name))) => {
+                let (trial, open) = made.map_err(late)??;
+                return Ok(Attempt::Made(Box::new(trial), Box::new(open)));
+            }
+            table = watchdog.conflict() => table?,
+        };
+        timeout(CONNECT_WITHIN, watchdog.stop_preview()).await.map_err(late)??;
+        Ok(Attempt::GaveWay(conflict))
     }
 
     async fn was_committed(&self, trace: &str) -> Option<bool> {

@@ -1,0 +1,214 @@
+//! A preview does not harm the PostgreSQL database that it measures.
+
+use serde_json::json;
+use sqlx::{Executor, Row};
+
+use crate::harness::mcp::Era;
+use crate::harness::{Db, Guarded, Reply, until};
+
+const POLICY: &str = "roles.coder = { tools = ['crm_*'], write = ['table:*'] }\n";
+const ALLOWS_ALL: &str = "routes = [{ name = 'all', tools = ['crm_execute'], control = 'allow' }]";
+/// No rollback takes back what is drawn from `runs`, so it counts how often a statement has run.
+const TABLES: &str = "
+    CREATE SEQUENCE runs;
+    CREATE TABLE parents (id integer PRIMARY KEY);
+    CREATE TABLE big (id integer, parent integer REFERENCES parents ON DELETE CASCADE);
+    CREATE TABLE small (n integer, id smallserial);
+    INSERT INTO parents VALUES (1);
+    CREATE FUNCTION counts() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('runs'); RETURN NULL; END $$;
+    CREATE TRIGGER counts BEFORE INSERT OR UPDATE OR DELETE ON big EXECUTE FUNCTION counts();";
+
+async fn with(more: &str, routes: &str, settings: &str) -> Guarded {
+    Guarded::new(Db::Postgres, &[TABLES, more].concat(), &[POLICY, routes].concat(), settings).await
+}
+
+async fn drawn(shop: &Guarded, sequence: &str) -> String {
+    let select = format!("SELECT CAST(coalesce(pg_sequence_last_value('{sequence}'), 0) AS text)");
+    shop.crm.column(&select).await.remove(0)
+}
+
+async fn go_ahead(shop: &Guarded, sql: &str) -> Reply {
+    shop.propose(sql).await.is("needs_approval").says(200, "waits for a go-ahead")
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_preview_waits_for_a_go_ahead_which_commits_nothing() {
+    let shop = with("", ALLOWS_ALL, "").await;
+    shop.propose("DELETE FROM parents WHERE id IN (SELECT parent FROM big)").await.is("succeeded");
+    shop.crm.execute("ALTER SEQUENCE runs RESTART").await;
+    let insert = "INSERT INTO big SELECT n, 1 FROM generate_series(1, 100001) AS n";
+    let send =
+        async || shop.agent.propose_with_key("k", "crm_execute", json!({ "sql": insert })).await;
+    let request = send().await.is("needs_approval").says(200, "waits for a go-ahead");
+    let card = shop.admin.read(&request).await;
+    card.says(200, "Allow a preview that reaches about 100,001 rows")
+        .says(200, "You are not approving the change");
+    shop.agent.commit(&request).await.refused("needs_approval", "not_approved");
+    shop.admin.grant(&request, "run").await.says(400, "not offered");
+    shop.admin.approve(&request).await.ok();
+    assert_eq!(drawn(&shop, "runs").await, "0");
+
+    // The route allows any change, and still the go-ahead leads only to a card.
+    let measured = shop.agent.commit(&request).await.is("needs_approval");
+    assert_ne!(measured.id(), request.id());
+    shop.admin.read(&measured).await.says(200, "Insert 100,001 rows into big");
+    let spent = shop.agent.look(&request).await.is("previewed");
+    assert_eq!(spent["revision"]["id"], measured.id());
+    for again in [shop.agent.commit(&request).await, send().await, shop.propose(insert).await] {
+        assert_eq!(again.is("needs_approval").id(), measured.id());
+    }
+    assert_eq!((drawn(&shop, "runs").await.as_str(), shop.crm.count("big").await), ("1", 0));
+
+    let sign = json!({ "approve": {
+        "action": measured.id(), "envelope": measured["envelope_hash"], "scope": "once", "count": 100_001,
+    } });
+    shop.admin.sign(sign).await.ok();
+    shop.agent.commit(&measured).await.is("succeeded");
+    assert_eq!(shop.crm.count("big WHERE id > 100000").await, 1);
+
+    for sql in [
+        "UPDATE big SET id = -id",
+        // This succeeded when it matched no row, and is no retry now.
+        "DELETE FROM parents WHERE id IN (SELECT parent FROM big)",
+        "TRUNCATE big",
+        // The planner expects a few dozen rows of this.
+        "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n <= 100000) INSERT INTO big SELECT n FROM r",
+        "WITH gone AS (DELETE FROM big RETURNING id) SELECT count(*) FROM gone",
+        "CREATE TABLE k (id integer); DELETE FROM big WHERE NOT EXISTS (SELECT 1 FROM k)",
+    ] {
+        shop.crm.execute("ANALYZE").await;
+        go_ahead(&shop, sql).await;
+    }
+    assert_eq!(drawn(&shop, "runs").await, "2");
+    shop.propose("DELETE FROM big WHERE id <= 5").await.is("succeeded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_in_use_is_not_locked_without_a_go_ahead() {
+    let shop = with("", "", "").await;
+    let mut reader = shop.crm.connection().await;
+    reader.execute("BEGIN; SELECT FROM small").await.unwrap();
+    for sql in ["DROP TABLE small", "CREATE INDEX ON small (n)"] {
+        shop.admin.reject(&go_ahead(&shop, sql).await, "no").await.ok();
+    }
+    shop.propose("ALTER TABLE parents ADD COLUMN idle text")
+        .await
+        .is("needs_approval")
+        .says(200, "Waiting for approval");
+
+    // Over MCP the one call goes on from the go-ahead to the change.
+    let mcp = shop.gate.mcp("coder", Era::Newer).await.holding();
+    let call = mcp.call("crm_execute", json!({ "sql": "ALTER TABLE small ADD COLUMN note text" }));
+    let person = async {
+        for title in ["Allow a preview that locks small, which is in use", "Alter small"] {
+            let waiting =
+                async || shop.admin.queue().await.into_iter().find(|item| item["title"] == title);
+            until(async || waiting().await.is_some()).await;
+            reader.execute("ROLLBACK").await.unwrap();
+            assert_eq!(shop.crm.count("pg_attribute WHERE attname = 'note'").await, 0);
+            shop.admin
+                .approve_from_page(waiting().await.unwrap()["id"].as_str().unwrap())
+                .await
+                .ok();
+        }
+    };
+    let (result, ()) = tokio::join!(call, person);
+    assert_ne!(result["isError"], true, "{result}");
+    assert_eq!(shop.crm.count("pg_attribute WHERE attname = 'note'").await, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_preview_gives_way_to_a_reader_of_a_table_that_looked_idle() {
+    // The event trigger keeps the preview's lock for as long as the test holds another.
+    let pause = "CREATE FUNCTION pause() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); END $$;
+        CREATE EVENT TRIGGER pause ON ddl_command_end EXECUTE FUNCTION pause()";
+    let shop = with(pause, "", "lock_timeout = '5m'\nstatement_timeout = '5m'").await;
+    let mut holder = shop.crm.connection().await;
+    holder.execute("SELECT FROM pg_advisory_lock(1)").await.unwrap();
+    let reader = async {
+        let is_locked = "pg_locks WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock' \
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+        until(async || shop.crm.count(is_locked).await > 0).await;
+        shop.crm.count("small").await
+    };
+    let (request, _) =
+        tokio::join!(go_ahead(&shop, "ALTER TABLE small ADD COLUMN note text"), reader);
+    shop.admin.read(&request).await.says(200, "locks small, which is in use");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_that_is_sure_to_be_refused_draws_from_no_sequence() {
+    let denies = "routes = [{ name = 'many', tools = ['crm_execute'], when = 'count > 5000', control = 'deny' }]";
+    let shop = with("", denies, "max_changes = 30000").await;
+    let insert =
+        |rows: u32| format!("INSERT INTO small SELECT n FROM generate_series(1, {rows}) AS n");
+    shop.propose(&insert(40_000)).await.is("blocked").says(200, "more than 30,000 rows");
+    shop.propose(&insert(20_000))
+        .await
+        .is("blocked")
+        .says(200, "`small_id_seq` has 32,767 values left");
+    shop.propose(&insert(6000)).await.is("denied");
+    let request = go_ahead(&shop, &insert(1000)).await;
+    shop.admin.read(&request).await.says(200, "uses up 1,000 values of small_id_seq");
+    let own_ids = "INSERT INTO small SELECT n, n FROM generate_series(1, 1000) AS n";
+    shop.propose(own_ids).await.says(200, "Waiting for approval");
+    assert_eq!(drawn(&shop, "small_id_seq").await, "0");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_that_a_call_reaches_writes_through_dblink() {
+    let functions = "CREATE EXTENSION dblink; CREATE TABLE outside (n integer);
+        CREATE FUNCTION here() RETURNS text LANGUAGE sql RETURN format('host=%s dbname=%s user=%s',
+            current_setting('unix_socket_directories'), current_database(), current_user);
+        CREATE FUNCTION \"Sends\"() RETURNS text LANGUAGE plpgsql AS $$
+            BEGIN RETURN dblink_exec(here(), 'INSERT INTO outside VALUES (1)'); END $$;
+        CREATE FUNCTION helps() RETURNS text LANGUAGE sql RETURN \"Sends\"();
+        CREATE FUNCTION fires() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM public.HELPS (); RETURN NEW; END $$;
+        CREATE TABLE by_trigger (v text);
+        CREATE TRIGGER fires BEFORE INSERT ON by_trigger FOR EACH ROW EXECUTE FUNCTION fires();
+        CREATE TABLE by_default (v text, w text DEFAULT helps());
+        CREATE TABLE by_check (v text CHECK (helps() <> v));
+        CREATE DOMAIN checked AS text CHECK (helps() <> VALUE); CREATE TABLE by_domain (v checked);
+        CREATE VIEW sending AS SELECT helps() AS v;
+        CREATE TABLE plain (v text); CREATE TABLE by_chain (v text);
+        CREATE FUNCTION copies() RETURNS void LANGUAGE sql AS $$ INSERT INTO by_trigger VALUES ('x') $$;
+        CREATE FUNCTION chains() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM copies(); RETURN NEW; END $$;
+        CREATE TRIGGER chains AFTER INSERT ON by_chain FOR EACH ROW EXECUTE FUNCTION chains()";
+    let shop = with(functions, "", "").await;
+    let inserts = ["by_trigger", "by_default", "by_check", "by_domain", "by_chain"]
+        .map(|table| format!("INSERT INTO {table} (v) VALUES ('a')"));
+    let calls =
+        inserts.iter().map(String::as_str).chain(["INSERT INTO plain SELECT v FROM sending"]);
+    for (sent, sql) in calls.enumerate() {
+        shop.propose(sql).await.is("blocked").says(200, "no rollback takes back");
+        assert_eq!(shop.crm.count("outside").await, sent, "{sql}");
+        // The same statement, rolled back by hand, does leave a row.
+        shop.crm.execute(&format!("BEGIN; {sql}; ROLLBACK")).await;
+        assert_eq!(shop.crm.count("outside").await, sent + 1, "{sql}");
+    }
+    shop.propose("INSERT INTO plain SELECT v FROM by_trigger").await.is("needs_approval");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_agents_blocked_previews_do_not_hold_up_another() {
+    let shop = with("", "", "lock_timeout = '5m'\nstatement_timeout = '5m'").await;
+    let mut holder = shop.crm.connection().await;
+    holder.execute("BEGIN; SELECT FROM parents FOR UPDATE").await.unwrap();
+    let stuck = (0..20)
+        .map(|n| format!("UPDATE parents SET id = id WHERE id < {n} + 2"))
+        .collect::<Vec<_>>();
+    let stuck = futures_util::future::join_all(stuck.iter().map(|sql| shop.propose(sql)));
+    let other = async {
+        let waiting =
+            "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        until(async || shop.crm.count(waiting).await >= 3).await;
+        let other = shop.gate.agent("other", "coder").await;
+        let sql = json!({ "sql": "INSERT INTO small (n) VALUES (1)" });
+        other.propose("crm_execute", sql).await.is("needs_approval");
+        let still_held =
+            holder.fetch_one("SELECT count(*) FROM pg_locks WHERE NOT granted").await.unwrap();
+        assert!(still_held.get::<i64, _>(0) >= 3);
+        holder.execute("ROLLBACK").await.unwrap();
+    };
+    tokio::join!(stuck, other);
+}
