@@ -156,6 +156,8 @@ async fn only_a_value_that_is_itself_fresh_is_left_out(db: Db) {
             ("at = datetime('now', '+' || n || ' days')", "t.at"),
             ("n = strftime('%s', 'now') * 1000", "t.n"),
             ("n = strftime('%Y', 'now')", ""),
+            ("at = datetime(at, '+1 day', 'subsec')", ""),
+            ("v = substr(random() || date('now'), -10, 4)", ""),
             ("n = unixepoch() / 1000000000", ""),
         ],
         Db::Postgres => &[

@@ -174,8 +174,16 @@ impl<'a> Program<'a> {
     pub fn has_steady_conditions(&self, routine: &Routine<'_>) -> bool {
         let when = routine.trigger.map(|(_, trigger)| tokens(&trigger.condition));
         let is_suspect = |name: &str| routine.code.has_variable(name);
-        self.is_steady(&routine.code.conditions, &is_suspect)
-            && self.is_steady(&when.unwrap_or_default(), &is_suspect)
+        // In `NEW.expires < NEW.updated_at`, either side may have been set from the clock.
+        let orders_columns = |pair: &[Token]| {
+            matches!(
+                pair,
+                [Token::Lt | Token::LtEq | Token::Gt | Token::GtEq, Token::Word(_) | Token::LParen]
+            ) || word(pair.first()) == "between"
+        };
+        [&routine.code.conditions, &when.unwrap_or_default()].into_iter().all(|condition| {
+            self.is_steady(condition, &is_suspect) && !condition.windows(2).any(orders_columns)
+        })
     }
 
     fn is_steady(&self, condition: &[Token], is_suspect: &dyn Fn(&str) -> bool) -> bool {

@@ -243,8 +243,7 @@ impl Tracer<'_> {
 
     /// Text that has a random part is itself random, as `'INV-' || nextval(…)` is a new id.
     fn joined(self, parts: &[Origin]) -> Origin {
-        let is_plain =
-            |part: &Origin| part.is_fixed() || [Origin::Time, Origin::Random].contains(part);
+        let is_plain = |part: &Origin| part.is_fixed() || *part == Origin::Random;
         match parts.contains(&Origin::Random) && parts.iter().all(is_plain) {
             true => Origin::Random,
             false => self.record(parts),
@@ -273,11 +272,16 @@ impl Tracer<'_> {
             _ => {}
         }
         let takes_time = is_among(KEEPS_TIME, &name);
-        let part = |argument: &&Expr| match takes_time && is_now(argument) {
+        // After the time itself come modifiers, among which `'subsec'` does not mean the present.
+        let time_place = usize::from(is_among("strftime timezone", &name));
+        let part = |(place, argument): (usize, &&Expr)| match takes_time
+            && place == time_place
+            && is_now(argument)
+        {
             true => Origin::Time,
             false => self.operand(argument),
         };
-        let parts: Vec<_> = arguments.iter().map(part).collect();
+        let parts: Vec<_> = arguments.iter().enumerate().map(part).collect();
         let any = Origin::of_any(parts.iter().copied());
         let is_time = parts.contains(&Origin::Time)
             && parts.iter().all(|part| *part == Origin::Time || part.is_fixed());
