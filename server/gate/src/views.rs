@@ -31,7 +31,8 @@ impl Gate {
         let mut rows = self.rows(&action, page).await?;
         // Nothing may hide as a credential from someone who is deciding on it.
         let is_deciding = matches!(action.status(), Status::NeedsApproval | Status::Unknown)
-            && barred(viewer, &action).is_none();
+            && barred(viewer, &action).is_none()
+            && may_reveal(viewer, &action);
         let shows_credentials = action.has_redactions().then_some(is_deciding);
         if is_deciding && let Some(redactions) = self.vault().redactions(&action).await? {
             redactions.restore(&mut action);

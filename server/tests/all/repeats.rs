@@ -103,3 +103,20 @@ async fn an_unmeasured_call_asks_once_its_resource_has_been_written_again() {
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_blocked_call_does_not_join_a_success_whose_change_is_gone() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let ((agent, admin), other) =
+        (gate.coder_and_admin().await, gate.agent("other", "coder").await);
+    let delete = || agent.propose("repo_delete", json!({ "path": "guarded/a" }));
+    gate.write("guarded/a", "one");
+    let first = delete().await;
+    admin.approve(&first).await.ok();
+    agent.commit(&first).await.is("succeeded");
+    delete().await.is("succeeded").says(200, "did not run again");
+
+    gate.write("guarded/a", "two");
+    other.write("guarded/a", "three").await.is("needs_approval");
+    delete().await.is("blocked").because("held");
+}

@@ -27,7 +27,8 @@ pub(crate) struct Past<'a> {
 
 /// The rows that a new call would change, and the pages that hold them.
 pub(crate) struct Proposed<'a> {
-    pub records: &'a [Records],
+    /// `None` if the call could not be measured.
+    pub records: Option<&'a [Records]>,
     pub pages: &'a Kept,
 }
 

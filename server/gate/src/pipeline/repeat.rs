@@ -42,18 +42,23 @@ impl Gate {
         }
         let mut seen = new.proposal.envelope.versions.clone();
         new.masker.redactions().restore(&mut seen);
-        if let Some(leaves) = earlier.latest(|detail| detail.leaves.as_ref()) {
-            // A call that could not be measured has no versions, as when a delete finds nothing left.
-            let is_as_left = seen.is_empty() || seen == *leaves;
-            return Ok(if is_as_left { TargetState::AsLeft } else { TargetState::Overwritten });
+        let leaves = earlier.latest(|detail| detail.leaves.as_ref());
+        let as_left_if =
+            |is_as_left| if is_as_left { TargetState::AsLeft } else { TargetState::Overwritten };
+        if let Some(leaves) = leaves.filter(|_| !seen.is_empty()) {
+            return Ok(as_left_if(seen == *leaves));
         }
         if let Executor::Connector(name) = &earlier.envelope().executor
             && let Some(connector) = self.0.connectors.all.get(name)
         {
-            let records = new.proposal.preview.as_ref().map_or(&[][..], |preview| &preview.records);
+            let past = self.past(&earlier, args);
+            // A call that was blocked has no versions, as when a delete finds nothing left.
+            if leaves.is_some() {
+                return Ok(as_left_if(connector.reconcile(&past).await == Some(true)));
+            }
+            let records = new.proposal.preview.as_ref().map(|preview| preview.records.as_slice());
             let proposed = Proposed { records, pages: &new.kept };
-            if let Some(state) = connector.target_state(&self.past(&earlier, args), &proposed).await
-            {
+            if let Some(state) = connector.target_state(&past, &proposed).await {
                 return Ok(state);
             }
         }

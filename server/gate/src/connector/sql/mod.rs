@@ -286,7 +286,7 @@ impl Connector for Sql {
     async fn target_state(&self, past: &Past<'_>, proposed: &Proposed<'_>) -> Option<TargetState> {
         let changes = past.recipe::<Recipe>().ok()?.load(past, self.is_sqlite()).await.ok()?;
         if changes.rows().next().is_none() {
-            let changes_nothing = proposed.records.is_empty();
+            let changes_nothing = proposed.records.is_some_and(<[_]>::is_empty);
             return Some(if changes_nothing {
                 TargetState::AsLeft
             } else {

@@ -29,7 +29,7 @@ pub(super) fn overlap<'a>(
         earlier.map(|(records, row)| (key(records, row), (records, row))).collect();
     let pages: HashMap<_, _> = proposed.pages.iter().map(|(hash, page)| (hash, page)).collect();
     let mut worst = Overlap::Nothing;
-    for records in proposed.records.iter().filter(|records| !records.is_indirect) {
+    for records in proposed.records.into_iter().flatten().filter(|records| !records.is_indirect) {
         let mut key_columns = records.columns.iter().filter(|column| column.is_key).peekable();
         let has_fixed_key =
             key_columns.peek().is_some() && key_columns.all(|column| column.formula.is_none());
