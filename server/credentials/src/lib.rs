@@ -177,6 +177,8 @@ mod tests {
             ("PGPASSWORD={} psql", "horse42"),
             ("export AWS_SECRET_ACCESS_KEY='{}'", RANDOM),
             ("docker login --password {}", "horse42"),
+            ("mysql -u root -p{} app", "horse42"),
+            ("sshpass -p '{}' ssh build", "horse42"),
             ("ALTER ROLE app PASSWORD '{}'", "horse42"),
             ("password: \"{}\"", "correct-horse"),
             ("api_key = \"{}\"", RANDOM),
@@ -200,6 +202,7 @@ mod tests {
             "key: \"550e8400-e29b-41d4-a716-446655440000\"",
             "Bearer authentication needs a token",
             "git checkout 4b2a85b7c1d9e0f3a6b5c4d7e8f9012345678abc",
+            "mysql -u root -p app && mkdir -p build",
             "password = getpass.getpass()",
             "PASSWORD=${DB_PASSWORD} make test",
         ] {

@@ -1,8 +1,8 @@
-//! Finds the content that a denied call meant to write to a path that its role may never touch.
+//! Finds the content that a denied call meant to write to a path that its role may not touch.
 //!
-//! Such a path usually holds secrets, so the content is treated as one.
+//! Such a path often holds secrets, so the content is treated as one.
 
-use countersign_types::Class;
+use countersign_types::{Class, Reason};
 use serde_json::Value;
 
 use super::{Call, Denial, Policy};
@@ -17,23 +17,27 @@ struct Targets {
     place: Place,
     /// The paths that it may write.
     written: Vec<Touch>,
+    /// Whether it was denied because of a path that it writes.
+    is_denied_write: bool,
     /// The paths and programs that it names, which are no secret.
     names: Vec<String>,
 }
 
 impl Policy {
-    /// Returns pointers to the arguments that hold content for a `never` path. There are none if the
-    /// call writes no such path.
+    /// Returns pointers to the arguments that hold content for a `never` path, or for the path that
+    /// the call was denied for. There are none if it writes no such path.
     pub fn forbidden_content(&self, call: &Call<'_>, denial: &Denial) -> Vec<String> {
         let (Ok(roles), Some(args)) =
             (self.roles_of(call.role, call.limits), call.args.as_object())
         else {
             return Vec::new();
         };
-        let Some(Targets { place, written, mut names }) = self.targets(call, denial) else {
+        let Some(Targets { place, written, is_denied_write, mut names }) =
+            self.targets(call, denial)
+        else {
             return Vec::new();
         };
-        let mut is_forbidden = false;
+        let mut is_forbidden = is_denied_write;
         for touch in written {
             let is_hit = roles.iter().any(|(_, role)| {
                 let mut patterns = role.never.iter().chain(&self.platform.protected);
@@ -86,6 +90,7 @@ impl Policy {
             return Some(Targets {
                 place: Place { cwd: root.clone(), root },
                 written,
+                is_denied_write: false,
                 names: Vec::new(),
             });
         };
@@ -96,13 +101,17 @@ impl Policy {
             let touches = reading.parts.iter().flat_map(|part| &part.touches);
             touches.filter(|touch| touch.kind == Kind::Path && touch.access > Access::Mention)
         };
-        // The denial names where a link led.
-        let denied = denial.resource.as_ref().and_then(|name| name.strip_prefix("path:"));
-        let denied = denied.and_then(|path| reading.place.root.join(path).ok()).map(write);
-        let written = paths().filter(|touch| touch.access == Access::Write).cloned().chain(denied);
+        let (written, read): (Vec<_>, Vec<_>) =
+            paths().cloned().partition(|touch| touch.access == Access::Write);
+        // The denial may name where a link led, which is neither.
+        let is_denied_read =
+            read.iter().any(|touch| denial.resource == Some(touch.name(&reading.place.root)));
+        let is_denied_write =
+            denial.reason == Reason::ForbiddenPath && !written.is_empty() && !is_denied_read;
         let programs = reading.parts.iter().filter_map(|part| part.command.as_ref()?.words.first());
         Some(Targets {
-            written: written.collect(),
+            written,
+            is_denied_write,
             names: paths().map(|touch| &touch.text).chain(programs).cloned().collect(),
             place: reading.place.clone(),
         })
