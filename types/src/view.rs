@@ -177,6 +177,8 @@ pub struct Card {
     pub rows: Vec<Rows>,
     /// The action that it reverses.
     pub undoes: Option<ActionId>,
+    /// An identical action that has just succeeded.
+    pub repeats: Option<ActionId>,
     /// The action whose arguments a person edited to make it, and who that was.
     pub revises: Option<(ActionId, String)>,
     /// Its run's latest actions before it.

@@ -60,6 +60,9 @@ pub fn card(
     let edited = card.revises.as_ref().map(|(id, by)| {
         view! { <p class="caution">{text(by)} " edited the arguments of " <a href=format!("/actions/{id}")>"the agent's own call"</a> "."</p> }
     });
+    let repeated = card.repeats.map(|id| {
+        view! { <p class="caution">"This may be a retry of " <a href=format!("/actions/{id}")>"an identical call"</a> " that has succeeded. To approve it is to run it a second time."</p> }
+    });
     let secrets = card.may_reveal.map(|may_reveal| {
         let id = card.id;
         view! {
@@ -89,6 +92,7 @@ pub fn card(
                 </div>
                 {cautions.map(|caution| view! { <p class="caution">{with_code(caution)}</p> }).collect_view()}
                 {edited}
+                {repeated}
                 {destinations(&card.destinations)}
                 {validations::section(card)}
                 {evidence::sections(card, setting, pages)}

@@ -10,6 +10,8 @@ use regex::bytes::{Captures, Regex, RegexBuilder};
 const MIN_TEXT_BYTES: usize = 8;
 /// In a private key, a run of Base64 this long is key material.
 const MIN_KEY_RUN: usize = 16;
+/// The lengths of a full line of a key in PEM, and in OpenSSH's format.
+const KEY_LINE_BYTES: [usize; 2] = [64, 70];
 
 static RULES: &[Rule] = include!(concat!(env!("OUT_DIR"), "/rules.rs"));
 static SCANNER: LazyLock<Scanner> = LazyLock::new(Scanner::new);
@@ -60,6 +62,25 @@ pub fn find(text: &str) -> Vec<Range<usize>> {
                 spans.push(span);
             }
         }
+    }
+    spans
+}
+
+/// Returns the lines of a diff's hunk that may be part of a private key.
+///
+/// A hunk can lack the lines around a key by which [`find`] knows it.
+pub fn find_key_lines(hunk: &str) -> Vec<Range<usize>> {
+    let is_near_key = hunk.contains("PRIVATE KEY");
+    let (mut spans, mut start) = (Vec::new(), 0);
+    for line in hunk.split_inclusive('\n') {
+        let text = line.get(1..).unwrap_or_default().trim_start();
+        let (offset, text) = (start + line.len() - text.len(), text.trim_end());
+        let is_full_line =
+            KEY_LINE_BYTES.contains(&text.len()) && text.contains(char::is_uppercase);
+        if is_full_line || is_near_key {
+            spans.extend(key_material(text, offset).filter(|run| run.len() == text.len()));
+        }
+        start += line.len();
     }
     spans
 }
@@ -193,6 +214,17 @@ mod tests {
         let key =
             format!("-----BEGIN {label}\n{RANDOM}\n; rm -rf build\n{RANDOM}+\n-----END {label}");
         assert_eq!(found(&key), [RANDOM.to_owned(), format!("{RANDOM}+")]);
+    }
+
+    #[test]
+    fn a_key_is_found_in_a_hunk_that_has_only_part_of_it() {
+        let full = RANDOM.repeat(2).split_off(8);
+        let hunk =
+            format!("   {full}\n   {RANDOM}==\n   -----END PRIVATE KEY-----\n-port: 1\n+port: 2\n");
+        let lines =
+            |hunk: &str| Vec::from_iter(find_key_lines(hunk).into_iter().map(|span| span.len()));
+        assert_eq!(lines(&hunk), [64, 38]);
+        assert_eq!(lines(&format!(" {full}\n {RANDOM}\n+{}\n", "a1".repeat(32))), [64]);
     }
 
     #[test]

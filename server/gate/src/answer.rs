@@ -126,6 +126,9 @@ pub(crate) fn account(action: &Action) -> String {
         (Status::Previewed, _) => {
             "The preview has run, and was rolled back. The change is a new action."
         }
+        (Status::NeedsApproval, _) if action.proposal.repeats.is_some() => {
+            "Waiting for approval, because an identical call has just succeeded. If this was only a retry, it is not needed."
+        }
         (Status::NeedsApproval, _) => "Waiting for approval.",
         (Status::Approved, _) => "Approved. It runs once the agent commits it.",
         (Status::Rejected, _) => "A person rejected it.",

@@ -90,6 +90,7 @@ impl Gate {
             preview: proposal.preview,
             rows,
             undoes: envelope.undoes,
+            repeats: proposal.repeats,
             revises: envelope.revises,
             earlier: earlier.unwrap_or_default(),
             destinations,

@@ -44,12 +44,23 @@ async fn a_statement_that_may_be_a_retry_asks(db: Db) {
     assert_eq!(debit().await.id(), first.id());
     guarded.crm.execute("UPDATE accounts SET balance = balance + 3").await;
     let second = debit().await.is("needs_approval");
-    guarded.admin.read(&second).await.says(200, "identical call succeeded");
+    guarded.admin.read(&second).await.says(200, "run it a second time");
     assert_eq!(debit().await.id(), second.id());
     assert_eq!(guarded.crm.count("accounts WHERE balance = 93").await, 1);
     guarded.sign_and_commit(&second).await.is("succeeded");
     assert_eq!(debit().await.id(), second.id());
     assert_eq!(guarded.crm.count("accounts WHERE balance = 83").await, 1);
+
+    // The target looks as it did before, and the call may still be a retry.
+    let insert = || guarded.propose("INSERT INTO refunds VALUES (5)");
+    insert().await.is("succeeded");
+    for outside in ["UPDATE refunds SET amount = 6", "DELETE FROM refunds"] {
+        guarded.crm.execute(outside).await;
+        insert().await.is("needs_approval").says(200, "only a retry");
+        assert_eq!(guarded.crm.count("refunds WHERE amount = 5").await, 0);
+    }
+    guarded.crm.execute("UPDATE accounts SET balance = 93").await;
+    debit().await.is("needs_approval");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -122,6 +122,16 @@ impl Scene {
         self.sign_and_commit(&agent.undo(&edit.is("succeeded")).await, "END").await;
         assert_eq!(gate.read("a"), old);
 
+        let (line, label) = (MARK.repeat(8), "PRIVATE KEY-----");
+        gate.write(
+            "key",
+            format!("-----BEGIN {label}\n{}-----END {label}\nend\n", format!("{line}\n").repeat(6)),
+        );
+        agent
+            .propose("repo_edit", json!({ "path": "key", "old": "\nend", "new": "" }))
+            .await
+            .is("succeeded");
+
         let original = agent.write("guarded/b", &token("first")).await;
         let edited = admin.edit(&original, &[&token("edited"), "guarded/b"]).await.led_to();
         assert_eq!(agent.look(&original).await["revision"]["changes"]["content"], token("edited"));

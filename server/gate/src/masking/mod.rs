@@ -189,6 +189,7 @@ impl Visitor for Masker {
         let is_secret_file = change.hunks.iter().any(|hunk| hunk.text.lines().any(is_blot));
         for hunk in &mut change.hunks {
             let mut spans = self.spans(None, &hunk.text);
+            spans.extend(countersign_credentials::find_key_lines(&hunk.text));
             if spans.is_empty() && !is_secret_file {
                 continue;
             }

@@ -15,7 +15,7 @@ use crate::{Error, Gate, Result};
 
 /// Why a call asks when it may or may not be a retry.
 pub(super) const MAY_BE_A_RETRY: &str =
-    "an identical call succeeded in the last 10 minutes, and its target has changed since";
+    "an identical call has just succeeded, and its target has changed since";
 /// How many of a tool's later calls are read, to find one with the same target.
 const MAX_LATER_CALLS: u64 = 1024;
 

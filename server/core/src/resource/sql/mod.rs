@@ -9,6 +9,7 @@ mod functions;
 mod generated;
 mod origin;
 mod outline;
+mod repeatable;
 mod scope;
 mod statement;
 mod tokens;
@@ -30,6 +31,7 @@ pub use self::extent::{Extent, Finder, GivenColumns, NewRows, RowSource};
 pub use self::generated::{ColumnComparison, Comparison, Freshness, Mask};
 pub use self::origin::ColumnId;
 pub use self::outline::{Outline, TableName};
+pub use self::repeatable::is_idempotent;
 use super::{Invalid, Part};
 use crate::mistake::excerpt;
 

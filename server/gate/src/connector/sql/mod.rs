@@ -22,7 +22,7 @@ use async_trait::async_trait;
 use countersign_core::envelope::Versions;
 use countersign_core::json;
 use countersign_core::policy::{BuiltIn, Offer, Tools};
-use countersign_core::resource::sql::outline;
+use countersign_core::resource::sql::{is_idempotent, outline};
 use countersign_core::resource::{Access, Kind, Touch};
 use countersign_types::{Class, GoAhead, Preview, Undo};
 use secrecy::{ExposeSecret, SecretString};
@@ -296,12 +296,14 @@ impl Connector for Sql {
         // The checks leave out what triggers wrote, so they prove nothing if triggers wrote it all.
         changes.rows().find(|(records, _)| !records.is_indirect)?;
         let overlap = tokio::task::block_in_place(|| repeat::overlap(changes.rows(), proposed))?;
+        let is_idempotent = is_idempotent(past.args.get("sql")?.as_str()?);
         Some(match (self.passes(changes.check(true)).await?, overlap) {
-            (true, Overlap::Nothing | Overlap::SameRows) => TargetState::AsLeft,
-            (true, Overlap::OtherRows) => TargetState::Changed,
-            (_, Overlap::Nothing | Overlap::SameValues) => TargetState::Overwritten,
-            (false, _) if self.passes(changes.check(false)).await? => TargetState::Overwritten,
-            (false, _) => TargetState::Changed,
+            (true, Overlap::Nothing | Overlap::SameCells) => TargetState::AsLeft,
+            (false, Overlap::Nothing) => TargetState::Overwritten,
+            (_, Overlap::SameCells | Overlap::OtherColumns) if is_idempotent => {
+                TargetState::Overwritten
+            }
+            _ => TargetState::Changed,
         })
     }
 }

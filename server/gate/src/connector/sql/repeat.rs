@@ -12,11 +12,11 @@ use crate::records;
 pub(super) enum Overlap {
     /// It would change no value.
     Nothing,
-    /// It would only set values that it set or found before, so running it again does no harm.
-    SameValues,
-    /// It would change the same values once more, or add rows under new keys.
-    SameRows,
-    /// It would also change something that it left alone before.
+    /// It would change the same cells once more, or add rows under new keys.
+    SameCells,
+    /// It would change a column that it left as it was, in a row that it matched before.
+    OtherColumns,
+    /// It would change a row that it did not match before.
     OtherRows,
 }
 
@@ -36,9 +36,9 @@ pub(super) fn overlap<'a>(
         for (hash, _) in &records.pages {
             for row in records::rows(pages.get(hash)?).ok()? {
                 let overlap = match earlier.get(&key(records, &row)) {
-                    _ if !has_fixed_key => Overlap::SameRows,
+                    _ if !has_fixed_key => Overlap::SameCells,
                     None => Overlap::OtherRows,
-                    Some(_) if records.verb != RowVerb::Update => Overlap::SameRows,
+                    Some(_) if records.verb != RowVerb::Update => Overlap::SameCells,
                     Some(before) => of_update(*before, (records, &row)),
                 };
                 worst = worst.max(overlap);
@@ -54,26 +54,22 @@ fn key(records: &Records, row: &Row) -> Vec<String> {
 }
 
 /// Compares the update of one row with what the earlier action did to that row.
-fn of_update(earlier: (&Records, &Row), (records, row): (&Records, &Row)) -> Overlap {
-    let (mut restores, mut changes_again) = (false, false);
-    for (column, before, after) in records.cells(row) {
-        if before == after || column.formula.is_some() {
-            continue;
-        }
-        let earlier_cell = earlier.0.cells(earlier.1).find(|(own, ..)| own.name == column.name);
-        match earlier_cell {
-            Some((_, was, became))
-                if became != after && (was != became || earlier.0.verb == RowVerb::Insert) =>
-            {
-                changes_again = true;
-            }
-            _ => restores = true,
-        }
-    }
-    match (restores, changes_again) {
-        (false, false) => Overlap::Nothing,
-        (true, false) => Overlap::SameValues,
-        (false, true) => Overlap::SameRows,
-        (true, true) => Overlap::OtherRows,
-    }
+fn of_update(
+    (earlier, earlier_row): (&Records, &Row),
+    (records, row): (&Records, &Row),
+) -> Overlap {
+    let was_written = |name: &str| {
+        earlier.verb == RowVerb::Insert
+            || earlier
+                .cells(earlier_row)
+                .any(|(column, before, after)| column.name == name && before != after)
+    };
+    let changed = records
+        .cells(row)
+        .filter(|(column, before, after)| before != after && column.formula.is_none());
+    let overlaps = changed.map(|(column, ..)| match was_written(&column.name) {
+        true => Overlap::SameCells,
+        false => Overlap::OtherColumns,
+    });
+    overlaps.max().unwrap_or(Overlap::Nothing)
 }
