@@ -6,7 +6,11 @@ NPM := npm --prefix end2end
 NODE_MODULES := end2end/node_modules/.package-lock.json
 VENV := .venv/.installed
 
-.PHONY: demo test lint test-rust test-browser test-model conformance bench soak dist format
+# The modules of Rust tests that `test` leaves to `test-slow`.
+SLOW := connector_conformance:: memory:: model:: notify:: outages:: soak:: sql_fresh:: sql_go_ahead:: sql_property::
+TEST_RUST := scripts/with-nginx scripts/with-postgres $(CARGO) test --locked --workspace
+
+.PHONY: demo test test-slow lint test-rust test-browser test-model conformance bench soak dist format
 
 demo:
 	$(CARGO) build --locked --workspace
@@ -27,7 +31,10 @@ lint: $(NODE_MODULES) $(VENV)
 	shellcheck scripts/* .ci/run
 
 test-rust:
-	scripts/with-nginx scripts/with-postgres $(CARGO) test --locked --workspace
+	$(TEST_RUST) -- $(addprefix --skip ,$(SLOW))
+
+test-slow:
+	$(TEST_RUST) -- $(SLOW)
 
 # `cargo test` builds the binary too, so this compiles nothing after test-rust.
 test-browser: $(NODE_MODULES) $(VENV)
@@ -54,11 +61,11 @@ bench: $(NODE_MODULES)
 		$(CARGO) bench --locked --workspace --bench '*'
 	COUNTERSIGN=$(abspath $(TARGET))/release/countersign $(NPM) run bench
 
-# `make test` has a short form.
+# `make test-slow` has a short form.
 soak:
 	$(CARGO) build --locked --release
 	KILLS=1000 COUNTERSIGN=$(abspath $(TARGET))/release/countersign \
-		scripts/with-nginx scripts/with-postgres $(CARGO) test --locked --workspace --test all -- --nocapture soak::
+		$(TEST_RUST) --test all -- --nocapture soak::
 
 dist:
 	$(CARGO) build --locked --release

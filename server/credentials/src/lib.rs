@@ -197,6 +197,7 @@ mod tests {
             ("psql postgres://app:{}@db/shop", "hörse"),
             ("PGPASSWORD={} psql", "horse42"),
             ("export AWS_SECRET_ACCESS_KEY='{}'", RANDOM),
+            ("  DB_PASS: {}\n", "horse42"),
             ("docker login --password {}", "horse42"),
             ("mysql -u root -p{} app", "horse42"),
             ("sshpass -p '{}' ssh build", "horse42"),
@@ -235,6 +236,7 @@ mod tests {
             "Bearer authentication needs a token",
             "git checkout 4b2a85b7c1d9e0f3a6b5c4d7e8f9012345678abc",
             "mysql -u root -p app && mkdir -p build",
+            "API_TOKEN: string",
             "password = getpass.getpass()",
             "PASSWORD=${DB_PASSWORD} make test",
         ] {

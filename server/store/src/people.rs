@@ -151,6 +151,13 @@ impl Store {
         rows.iter().map(|row| Ok((person(row)?, row.json("nomination")?))).collect()
     }
 
+    /// Whether someone of this name has been revoked, in any spelling of its case.
+    pub async fn has_revoked(&self, tenant: &Tenant, name: &str) -> Result<bool> {
+        let select = "SELECT id FROM people WHERE tenant = $1 AND state = 'revoked' AND lower(name) = lower($2)";
+        let query = sqlx::query(select).bind(tenant.as_str()).bind(name);
+        Ok(self.pool.row(query).await?.is_some())
+    }
+
     /// Whose link it is, and whether it is for recovery. The link decides the tenant.
     pub async fn person_with_link(
         &self,

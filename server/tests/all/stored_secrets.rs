@@ -152,6 +152,12 @@ impl Scene {
         self.sign_and_commit(&agent.undo(&deleted).await, &token("note")).await;
         assert_eq!(crm.column("SELECT password FROM users").await, [format!("{MARK}-row")]);
 
+        let query = agent.propose("crm_query", json!({ "sql": "SELECT * FROM users" })).await;
+        query.says(200, &format!("{MARK}-row"));
+        let insert = format!("INSERT INTO users (id, password) VALUES (2, '{MARK}-new')");
+        let insert = agent.propose("crm_execute", json!({ "sql": insert })).await;
+        self.sign_and_commit(&insert, &format!("{MARK}-new")).await;
+
         agent
             .propose("team_remember", json!({ "key": "a", "content": token("kept") }))
             .await

@@ -322,6 +322,7 @@ async fn a_revoked_persons_agents_are_frozen_until_they_have_a_new_owner(db: Db)
     admin.approve(&email).await.ok();
 
     assert!(gate.run("people revoke leaver").ok().stderr.contains("agents set-owner theirs"));
+    gate.run("agents add new --role coder --owner leaver").fails_saying(&["has been revoked"]);
     // A newcomer of the same name inherits nothing.
     gate.colleague(&admin, "leaver", Approver, &[]).await;
     admin.direct(json!({ "thaw": { "agent": "theirs" } })).await.says(409, "a new owner");

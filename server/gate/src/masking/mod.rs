@@ -46,13 +46,17 @@ impl Masker {
 
     /// Has the masker hide these values wherever they are repeated.
     pub fn learn(&mut self, redactions: &Redactions) {
+        self.has_secrets |= !redactions.is_empty();
+        self.learn_values(redactions.values());
+    }
+
+    fn learn_values<'a>(&mut self, values: impl Iterator<Item = &'a str>) {
         // A password such as `postgres` is also an ordinary word.
         let is_distinct = |value: &&str| {
             value.len() >= 16 || (value.len() >= 6 && !value.chars().all(char::is_alphabetic))
         };
-        self.has_secrets |= !redactions.is_empty();
         let count = self.known.len();
-        self.known.extend(redactions.values().filter(is_distinct).map(str::to_owned));
+        self.known.extend(values.filter(is_distinct).map(str::to_owned));
         if self.known.len() > count {
             let mut finder = AhoCorasick::builder();
             self.known_finder =
@@ -66,6 +70,7 @@ impl Masker {
     pub fn arguments(&mut self, json: &str) -> Option<String> {
         let mask = |masker: &mut Self| {
             rewrite_strings(json, |name, text| {
+                masker.learn_from_insert(text);
                 let mut spans = masker.spans(name, text);
                 spans.extend(placeholders::find(text));
                 masker.replace(text, spans)
@@ -164,6 +169,7 @@ impl Visitor for Masker {
     }
 
     fn json(&mut self, json: &str) -> Option<String> {
+        self.learn_from_query_result(json);
         rewrite_strings(json, |name, text| self.replace(text, self.spans(name, text)))
     }
 

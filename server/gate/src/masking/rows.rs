@@ -1,9 +1,12 @@
-//! Masks the pages of rows that a preview names.
+//! Masks a database's rows, where a column's name can show that a value is a credential.
 
 use std::collections::HashMap;
 use std::io;
 
+use countersign_core::resource::sql::inserted_texts;
 use countersign_types::{Digest, Records};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Masker, recognised};
 use crate::connector::Kept;
@@ -12,7 +15,39 @@ use crate::records::{self, Page};
 /// A value that is a credential only under a name such as `password`.
 const PROBE: &str = "Zx81kQp0Lm3vB7nT";
 
+#[derive(Deserialize)]
+struct QueryResult {
+    columns: Vec<String>,
+    rows: Vec<Vec<Value>>,
+}
+
 impl Masker {
+    /// Learns the credentials in `text`, if it is an `INSERT`.
+    pub(super) fn learn_from_insert(&mut self, text: &str) {
+        if text.trim_start().get(..6).is_some_and(|start| start.eq_ignore_ascii_case("insert")) {
+            let texts = inserted_texts(text);
+            self.learn_cells(texts.iter().map(|(column, text)| (column.as_str(), text.as_str())));
+        }
+    }
+
+    /// Learns the credentials in `json`, if it is the result of an SQL query.
+    pub(super) fn learn_from_query_result(&mut self, json: &str) {
+        if json.starts_with(r#"{"columns":"#)
+            && let Ok(QueryResult { columns, rows }) = serde_json::from_str(json)
+        {
+            let cells = rows.iter().flat_map(|row| columns.iter().zip(row));
+            self.learn_cells(
+                cells.filter_map(|(column, value)| Some((column.as_str(), value.as_str()?))),
+            );
+        }
+    }
+
+    fn learn_cells<'a>(&mut self, cells: impl Iterator<Item = (&'a str, &'a str)>) {
+        self.learn_values(cells.flat_map(|(column, text)| {
+            recognised(Some(column), text).into_iter().filter_map(|span| text.get(span))
+        }));
+    }
+
     /// Replaces each page that has a credential in it, and gives `tables` the new page's hash.
     pub fn rows(&mut self, tables: &mut [Records], pages: &mut Kept) -> io::Result<()> {
         let mut by_hash: HashMap<_, _> = pages.iter_mut().map(|page| (page.0, page)).collect();

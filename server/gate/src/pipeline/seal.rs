@@ -28,7 +28,7 @@ pub(super) struct Draft {
     /// The pages of rows that its preview names.
     pub kept: Kept,
     pub masker: Masker,
-    /// Its marked secrets, encrypted.
+    /// The call's marked secrets, encrypted.
     marked: Option<SecretValue>,
     holds: Vec<Hold>,
     charges: Vec<Charge>,

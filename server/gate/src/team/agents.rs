@@ -25,6 +25,14 @@ impl Team<'_> {
             let taken = format!("there is already an agent `{name}`; rotate it for a new token");
             return Err(Error::Conflict(taken));
         }
+        if let Some(owner) = owner
+            && self.people.iter().all(|(person, _)| person.name != *owner)
+            && self.gate.store().has_revoked(self.tenant, owner).await?
+        {
+            return Err(Error::Conflict(format!(
+                "`{owner}` has been revoked, and cannot own an agent"
+            )));
+        }
         // The operator may name a role whose policy is yet to be installed.
         if self.by.is_some() {
             let roles = self.gate.installed_roles(self.tenant).await?.unwrap_or_default();

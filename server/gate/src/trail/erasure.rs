@@ -6,7 +6,7 @@ use std::time::Duration;
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
 use countersign_core::lifecycle;
-use countersign_core::log::Entry;
+use countersign_core::log::{Entry, rfc3339};
 use countersign_core::term;
 use countersign_store::{Erasable, Locator, Only, Placed, Places};
 use countersign_types::audit::Filter;
@@ -105,19 +105,21 @@ impl Eraser<'_> {
                     continue;
                 }
                 // An earlier version goes with the one that replaced it, though a retry could join it.
-                let is_free = action.as_ref().is_none_or(|action| {
-                    (is_related && action.status() == Status::NeedsRevision)
-                        || !(can_be_retried(action, now) || granting.contains(&action.id()))
-                });
+                let is_replaced =
+                    |action: &&Action| is_related && action.status() == Status::NeedsRevision;
+                let needed = action.as_ref().filter(|action| !is_replaced(action));
+                let why_needed = needed.and_then(|action| why_needed(action, &granting, now));
                 let mut own = Vec::new();
                 for it in &story {
                     own.extend(locator.place_of(store, tenant, it.id).await?);
                 }
                 taken.extend(own.first());
                 // A step with no place yet has only just been logged.
-                if !is_free || own.len() < story.len() {
+                if why_needed.is_some() || own.len() < story.len() {
                     in_use.extend(own.first());
-                    action.iter().for_each(|action| self.leftovers.add_in_use(action.id()));
+                    if let Some((action, why)) = needed.zip(why_needed) {
+                        self.leftovers.add_in_use(action.id(), why);
+                    }
                     continue;
                 }
                 if let Some(action) = &action {
@@ -217,13 +219,17 @@ impl Gate {
     }
 }
 
-/// Whether `action` is open, or an identical call would still get its answer.
-fn can_be_retried(action: &Action, now: Timestamp) -> bool {
-    let until =
-        lifecycle::takes_retries_until(action.status(), action.envelope(), action.last().at);
-    let is_undo_done = action.envelope().undoes.is_some() && action.status() == Status::Succeeded;
-    // A step from a clock that was ahead must not keep its action until that time comes.
-    let is_from_future = action.last().at > now + crate::clock_correction::TOLERATED;
-    let is_open = |until| until == Timestamp::END || (now < until && !is_from_future);
-    !is_undo_done && until.is_some_and(is_open)
+/// Returns why `action` cannot be erased yet, if it cannot.
+fn why_needed(action: &Action, granting: &HashSet<ActionId>, now: Timestamp) -> Option<String> {
+    let (status, envelope) = (action.status(), action.envelope());
+    if granting.contains(&action.id()) {
+        return Some("its grant is in force".to_owned());
+    } else if envelope.undoes.is_some() && status == Status::Succeeded {
+        return None;
+    }
+    match lifecycle::takes_retries_until(status, envelope, action.last().at)? {
+        Timestamp::END => Some(format!("it is {status}")),
+        until => (now < until)
+            .then(|| format!("an identical call gets its answer until {}", rfc3339(until))),
+    }
 }

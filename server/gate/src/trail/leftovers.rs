@@ -1,6 +1,6 @@
 //! What an erasure must clean up outside the log, and what it cannot reach.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
@@ -30,7 +30,8 @@ pub(super) struct Leftovers {
     /// Whether an agent's machine kept files for an undo.
     has_local_undo: bool,
     resources: BTreeSet<String>,
-    in_use: BTreeSet<ActionId>,
+    /// The actions that cannot be erased yet, each with the reason.
+    in_use: BTreeMap<ActionId, String>,
 }
 
 impl Leftovers {
@@ -51,9 +52,9 @@ impl Leftovers {
         self.resources.extend(targets.take(room).cloned());
     }
 
-    pub fn add_in_use(&mut self, action: ActionId) {
+    pub fn add_in_use(&mut self, action: ActionId, why: String) {
         if self.in_use.len() < MAX_LISTED {
-            self.in_use.insert(action);
+            self.in_use.insert(action, why);
         }
     }
 
@@ -64,8 +65,9 @@ impl Leftovers {
     /// Returns a sentence for each thing that remains. `handled` has the places of the actions that
     /// have been erased or are listed as in use.
     pub async fn describe(&self, index: &Index, handled: &Places) -> Result<Vec<String>> {
-        let mut lines =
-            Vec::from_iter(self.in_use.iter().map(|id| format!("Action {id} is in use.")));
+        let mut lines = Vec::from_iter(
+            self.in_use.iter().map(|(id, why)| format!("Action {id}, because {why}.")),
+        );
         for resource in &self.resources {
             let others = (index.with(Facet::Resource, resource).await? - handled).len();
             if others > 0 {

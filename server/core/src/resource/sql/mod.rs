@@ -7,6 +7,7 @@ mod extent;
 mod formula;
 mod functions;
 mod generated;
+mod inserted;
 mod origin;
 mod outline;
 mod repeatable;
@@ -29,6 +30,7 @@ pub use self::definition::{
 };
 pub use self::extent::{Extent, Finder, GivenColumns, NewRows, RowSource};
 pub use self::generated::{ColumnComparison, Comparison, Freshness, Mask};
+pub use self::inserted::inserted_texts;
 pub use self::origin::ColumnId;
 pub use self::outline::{Outline, TableName};
 pub use self::repeatable::is_idempotent;

@@ -10,13 +10,13 @@ use crate::records;
 /// How the rows that a repeated statement would change relate to those that it changed before.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
 pub(super) enum Overlap {
-    /// It would change no value.
+    /// The statement would change no value.
     Nothing,
-    /// It would change the same cells once more, or add rows under new keys.
+    /// The statement would change the same cells once more, or add rows under new keys.
     SameCells,
-    /// It would change a column that it left as it was, in a row that it matched before.
+    /// The statement would change a column that it left as it was, in a row that it matched before.
     OtherColumns,
-    /// It would change a row that it did not match before.
+    /// The statement would change a row that it did not match before.
     OtherRows,
 }
 
