@@ -15,6 +15,8 @@ use self::story::{Seen, Story};
 use self::targets::{Files, Git, Http, Mcp, Sql, Store};
 use crate::harness::{Db, TestGate};
 
+const MAX_EXTRA_STORIES: u64 = 30;
+
 /// What a target can hold. It starts with the first.
 const VALUES: [&str; 3] = ["value-0", "value-1", "value-2"];
 
@@ -86,7 +88,11 @@ async fn conforms<T: Target>(db: Db, target: T) {
     let mut gate = TestGate::with_connectors(db, &policy, |folder| target.configure(folder)).await;
     let (_, admin) = gate.coder_and_admin().await;
     let mut seen = BTreeSet::new();
-    for seed in first_seed..first_seed + stories {
+    // Where the target leaves things to chance, it can take more stories to reach every case.
+    for (played, seed) in (0..stories + MAX_EXTRA_STORIES).zip(first_seed..) {
+        if played >= stories && seen.len() == Seen::ALL.len() {
+            break;
+        }
         seen.extend(Story::new(&mut gate, &admin, &target, seed).await.play().await);
     }
     assert_eq!(seen, BTreeSet::from(Seen::ALL), "the stories left some cases out");
