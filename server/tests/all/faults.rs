@@ -165,7 +165,9 @@ async fn a_start_a_year_ahead_is_put_right(db: Db) {
     admin.sign_in().await.ok();
     let signed = agent.email("a").await;
     admin.approve(&signed).await.ok();
-    admin.grant(&guarded("a").await, "run").await.ok();
+    let granting = guarded("a").await;
+    admin.grant(&granting, "run").await.ok();
+    agent.commit(&granting).await.is("succeeded");
     let rejected = agent.email("rejected").await;
     admin.reject(&rejected, "").await.ok();
     gate.vacate().await;

@@ -227,9 +227,11 @@ fn why_needed(action: &Action, granting: &HashSet<ActionId>, now: Timestamp) -> 
     } else if envelope.undoes.is_some() && status == Status::Succeeded {
         return None;
     }
+    // A step from a clock that was ahead must not keep its action until that time comes.
+    let is_from_future = action.last().at > now + crate::clock_correction::TOLERATED;
     match lifecycle::takes_retries_until(status, envelope, action.last().at)? {
         Timestamp::END => Some(format!("it is {status}")),
-        until => (now < until)
+        until => (now < until && !is_from_future)
             .then(|| format!("an identical call gets its answer until {}", rfc3339(until))),
     }
 }
