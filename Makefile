@@ -7,7 +7,8 @@ NODE_MODULES := end2end/node_modules/.package-lock.json
 VENV := .venv/.installed
 
 # The modules of Rust tests that `test` leaves to `test-slow`.
-SLOW := connector_conformance:: memory:: model:: notify:: outages:: soak:: sql_fresh:: sql_go_ahead:: sql_property::
+SLOW := connector_conformance:: faults:: memory:: model:: notify:: operating:: outages:: soak:: \
+	sql_corners:: sql_fresh:: sql_go_ahead:: sql_property::
 TEST_RUST := scripts/with-nginx scripts/with-postgres $(CARGO) test --locked --workspace
 
 .PHONY: demo test test-slow lint test-rust test-browser test-model conformance bench soak dist format
