@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{DAY, DOUBT, Db, POLICY, Reply, TestGate, until};
+use crate::harness::{DAY, DOUBT, Db, POLICY, Reply, TestGate, read_live_file, until};
 
 on_both_databases!(an_action_is_erased_on_request);
 
@@ -44,10 +44,7 @@ async fn an_action_is_erased_on_request(db: Db) {
     gate.restart().await;
     for file in std::fs::read_dir(gate.folder.path().join("data")).unwrap() {
         let path = file.unwrap().path();
-        assert!(
-            !String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains("mallow"),
-            "{path:?}"
-        );
+        assert!(!String::from_utf8_lossy(&read_live_file(&path)).contains("mallow"), "{path:?}");
     }
 }
 
@@ -111,7 +108,7 @@ async fn an_erasure_says_so_if_a_long_read_keeps_a_copy() {
     gate.run(&erase).fails_saying(&["a long read keeps a copy"]);
     sqlx::raw_sql("COMMIT").execute(&mut reader).await.unwrap();
     gate.run(&erase).ok();
-    let ahead = std::fs::read(gate.folder.path().join("data/countersign.db-wal")).unwrap();
+    let ahead = read_live_file(&gate.folder.path().join("data/countersign.db-wal"));
     assert!(!String::from_utf8_lossy(&ahead).contains("mallow"));
 }
 
@@ -140,7 +137,7 @@ async fn erasing_one_version_of_an_action_erases_them_all() {
 
     let export = gate.run("audit export").ok().stdout;
     gate.verify(&export, "").ok();
-    let database = std::fs::read(gate.folder.path().join("data/countersign.db")).unwrap();
+    let database = read_live_file(&gate.folder.path().join("data/countersign.db"));
     assert!(!export.contains("private") && !String::from_utf8_lossy(&database).contains("private"));
 }
 
@@ -158,7 +155,7 @@ async fn erasure_by_age_drops_the_copy_once_a_long_read_ends() {
     // A write waits until the first try at a checkpoint has given up.
     until(async || agent.write("keys/b", "x").await.code == 200).await;
     let ahead = gate.folder.path().join("data/countersign.db-wal");
-    let has_copy = || String::from_utf8_lossy(&std::fs::read(&ahead).unwrap()).contains("mallow");
+    let has_copy = || String::from_utf8_lossy(&read_live_file(&ahead)).contains("mallow");
     assert!(has_copy());
     sqlx::raw_sql("COMMIT").execute(&mut reader).await.unwrap();
     until(async || !has_copy()).await;

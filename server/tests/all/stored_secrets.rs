@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::harness::hook::Host;
 use crate::harness::mcp::{Era, Mcp, install_upstream};
 use crate::harness::{
-    Agent, Browser, DAY, Database, Db, MINUTE, Program, Reply, Service, TestGate, until,
+    Agent, Browser, DAY, Database, Db, MINUTE, Program, Reply, Service, TestGate, read_live_file,
+    until,
 };
 
 on_both_databases!(
@@ -205,7 +206,9 @@ impl Scene {
         for folder in ["data", "backup"] {
             for entry in fs::read_dir(gate.folder.path().join(folder)).unwrap() {
                 let path = entry.unwrap().path();
-                places.extend(fs::read(&path).map(|bytes| (path.display().to_string(), bytes)));
+                if path.is_file() {
+                    places.push((path.display().to_string(), read_live_file(&path)));
+                }
             }
         }
         // The backup has every table but the one of secrets. Pages of rows are deflated.

@@ -342,6 +342,16 @@ pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
     panic!("it never came to hold");
 }
 
+/// Returns the contents of one of a running gate's files, read by another process.
+///
+/// Closing a file drops every lock that this process holds on it, SQLite's too. The next command
+/// that opened the database would then truncate the shared memory that the gate has mapped.
+pub fn read_live_file(path: &Path) -> Vec<u8> {
+    let output = std::process::Command::new("cat").arg(path).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
 /// A port for a process that this test is about to start.
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
