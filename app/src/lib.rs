@@ -1,21 +1,22 @@
-//! The pages. The server draws them; only the islands also run in the browser, as WASM.
+//! The web app. The server renders every page; only the islands also run in the browser, as WASM.
 
-// Leptos spells a whole view out in its type.
+// The type of a Leptos view describes the whole view, so it nests deeply.
 #![recursion_limit = "256"]
 
+pub mod backend;
 mod browser;
-pub mod console;
 mod islands;
-mod marks;
 #[cfg(feature = "ssr")]
 pub mod pages;
+mod widgets;
 
-/// In it the browser tells its time zone.
-pub const ZONE_COOKIE: &str = "countersign-zone";
+/// The name of the cookie that holds the browser's time zone.
+pub const TIME_ZONE_COOKIE: &str = "countersign-zone";
 
+/// Starts the page's islands. This is the entry point of the WASM module.
 #[cfg(feature = "hydrate")]
 #[wasm_bindgen::prelude::wasm_bindgen]
 pub fn hydrate() {
-    browser::zone::tell();
+    browser::time_zone::save_to_cookie();
     leptos::mount::hydrate_islands();
 }

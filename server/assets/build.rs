@@ -81,6 +81,8 @@ fn build_islands(workspace: &Path, out: &Path) -> Result<PathBuf> {
     {
         cargo.env_remove(inherited);
     }
+    // Optimising for size takes minutes, so only a build that will be deployed does it.
+    let profile = if env::var("PROFILE")? == "release" { "wasm" } else { "wasm-dev" };
     let status = cargo
         .current_dir(workspace)
         .args([
@@ -92,10 +94,10 @@ fn build_islands(workspace: &Path, out: &Path) -> Result<PathBuf> {
             "--crate-type",
             "cdylib",
         ])
-        .args(["--features", "hydrate", "--profile", "wasm", "--target", TARGET, "--target-dir"])
+        .args(["--features", "hydrate", "--profile", profile, "--target", TARGET, "--target-dir"])
         .arg(&folder)
         .status()
         .context("cannot run cargo")?;
     ensure!(status.success(), "the islands did not build; they need `rustup target add {TARGET}`");
-    Ok(folder.join(TARGET).join("wasm/countersign_app.wasm"))
+    Ok(folder.join(TARGET).join(profile).join("countersign_app.wasm"))
 }

@@ -207,7 +207,7 @@ fn chart(pairs: [(&str, &str, Rate, Rate); 2]) -> String {
         {
             let (width, label) = (
                 450.0 * rate.per_second / most,
-                countersign_types::words::grouped(rate.per_second as u64),
+                countersign_types::format::format_number(rate.per_second as u64),
             );
             svg += &format!(
                 r#"<text x="12" y="{0}">{name}</text><rect x="110" y="{y}" width="{width:.0}" height="24" fill="{colour}"/><text x="{1:.0}" y="{0}">{label}</text>"#,

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use common::{Running, Site, percentile};
-use countersign_gate::web;
+use countersign_gate::http_client;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
@@ -91,10 +91,12 @@ type Client = RunningService<RoleClient, ()>;
 
 async fn by_url(url: &str, token: &str) -> Result<Client> {
     let config = StreamableHttpClientTransportConfig::with_uri(url).auth_header(token);
-    Ok(
-        ().serve(StreamableHttpClientTransport::with_client(web::client(&url.parse()?)?, config))
-            .await?,
-    )
+    Ok(()
+        .serve(StreamableHttpClientTransport::with_client(
+            http_client::client(&url.parse()?)?,
+            config,
+        ))
+        .await?)
 }
 
 async fn by_command(command: Command) -> Result<Client> {

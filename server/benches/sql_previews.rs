@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use common::{Site, percentile};
-use countersign_gate::web;
+use countersign_gate::http_client;
 use serde_json::{Value, json};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 
@@ -73,7 +73,7 @@ async fn preview(url: &str, sql: &str, runs: usize) -> Result<(f64, u64, String)
     let (token, gate) = (site.token("bot", "agent")?, site.serve()?);
     let address = format!("http://{}/v1/actions", site.address);
     let (client, mut times, mut answer) =
-        (web::client(&address.parse()?)?, Vec::new(), Value::Null);
+        (http_client::client(&address.parse()?)?, Vec::new(), Value::Null);
     for number in 0..runs {
         let call = json!({ "tool": "crm_execute", "args": { "sql": sql } });
         let request = client.post(&address).bearer_auth(&token).header("idempotency-key", number);

@@ -1,7 +1,8 @@
-//! Writes the table of rules: those of Gitleaks, as `secrets_scanner` ships them, and `rules.toml`.
+//! Generates the table of credential rules. The rules are those of Gitleaks, as the crate
+//! `secrets_scanner` ships them, and those in `rules.toml`.
 //!
-//! That crate's own scanner compiles a thousand expressions when it starts. The gate compiles each
-//! one only when a text has its keyword.
+//! The scanner in `secrets_scanner` is not used, because it compiles a thousand regular expressions
+//! when it starts. The gate compiles a rule only when a text contains one of the rule's keywords.
 
 use std::fmt::Write as _;
 use std::path::Path;
@@ -12,22 +13,26 @@ use secrets_scanner::rules::BUNDLED_RULES;
 use secrets_scanner::rules::validation::{RegexTarget, escape_literal_braces};
 use secrets_scanner::{RuleConfig, RulesetConfig};
 
-/// The rule for any value that is assigned to a name such as `key`.
-const GENERIC: &str = "generic-api-key";
-/// Takes in the start of a name, which is slow and changes nothing in what is found.
+/// The id of the rule that matches any value assigned to a name such as `key`.
+const GENERIC_RULE_ID: &str = "generic-api-key";
+/// The part of a pattern that matches the start of a name. It is removed from every rule, because
+/// it is slow and does not change what is found.
 const NAME_START: &str = r"[\w.-]{0,50}?";
-/// What Gitleaks expects after a credential in source code.
+/// The characters that Gitleaks expects after a credential in source code.
 const END_IN_CODE: &str = r#"[\x60'"\s;]|"#;
-/// In a call, a credential may also be part of a URL or a list.
+/// The characters that may follow a credential in a call, where it may also be part of a URL or a
+/// list.
 const END_IN_CALL: &str = r#"[\x60'"\s;&,@)>\]}]|"#;
-/// Agents pass ids under names such as `key` far more often than secrets of this shape.
+/// Matches a UUID, which the generic rule ignores. Agents pass ids under names such as `key` far
+/// more often than they pass secrets of this shape.
 const UUID: &str = "^[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=rules.toml");
     let bundled: RulesetConfig = toml::from_str(BUNDLED_RULES)?;
     let own: RulesetConfig = toml::from_str(include_str!("rules.toml"))?;
-    // Kingfisher's rules expect each match to be tried against its service, so they match too much.
+    // Kingfisher's rules expect each match to be tested against the service that issued it. Without
+    // that test they match too much.
     let usable = bundled.rules.iter().chain(&own.rules).filter(|rule| {
         !rule.id.starts_with("kingfisher") && rule.path.is_none() && !rule.keywords.is_empty()
     });
@@ -38,10 +43,11 @@ fn main() -> Result<()> {
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("rules.rs"), format!("&[{table}]"))?)
 }
 
+/// Appends `rule` to `table`, as the source code of a `Rule`.
 fn write_rule(table: &mut String, rule: &RuleConfig) -> Result<()> {
     let mut pattern = rule.regex.as_deref().unwrap_or_default().replace(NAME_START, "");
     let (mut harmless_values, mut harmless_matches) = (Vec::new(), Vec::new());
-    if rule.id == GENERIC {
+    if rule.id == GENERIC_RULE_ID {
         harmless_values.push(UUID.to_owned());
     } else {
         pattern = pattern.replace(END_IN_CODE, END_IN_CALL);

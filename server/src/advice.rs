@@ -1,27 +1,31 @@
-//! What a model is told about its call: how things stand, and what to do next.
+//! The text that tells a model the status of its call, and what to do next.
 
 use countersign_core::lifecycle;
 use countersign_gate::Answer;
 use countersign_types::{Next, Reason, Status};
 
-const REPEAT: &str = "Countersign: this is the outcome of an identical call that was sent \
+const REPEAT_NOTICE: &str = "Countersign: this is the outcome of an identical call that was sent \
     earlier. It did not run again.";
 
-/// Returns the whole text for a call that gives no result.
-pub fn for_model(answer: &Answer) -> String {
+/// Returns the whole message to the model for a call that has no result.
+pub fn message_for_model(answer: &Answer) -> String {
     let Answer { status, next, message, .. } = answer;
     let reason = answer.reason.map(|reason| format!(", reason: {reason}")).unwrap_or_default();
-    let standing = format!("Countersign (status: {status}{reason}, next: {next}). {message}");
-    Vec::from_iter([standing, next_step(answer)].into_iter().chain(surprises(answer))).join("\n")
+    let summary = format!("Countersign (status: {status}{reason}, next: {next}). {message}");
+    Vec::from_iter([summary, next_step(answer)].into_iter().chain(differences_from_call(answer)))
+        .join("\n")
 }
 
-/// Returns what a model must be told beside a result, which would otherwise pass for that of its call.
-pub fn beside_result(answer: &Answer) -> Option<String> {
+/// Returns the note that must accompany a result, if there is one.
+///
+/// Without the note, the model would take the result for that of the call that it just sent.
+pub fn note_for_result(answer: &Answer) -> Option<String> {
     match answer.status {
         Status::Succeeded | Status::Failed => {
-            Some(Vec::from_iter(surprises(answer)).join("\n")).filter(|note| !note.is_empty())
+            Some(Vec::from_iter(differences_from_call(answer)).join("\n"))
+                .filter(|note| !note.is_empty())
         }
-        _ => Some(for_model(answer)),
+        _ => Some(message_for_model(answer)),
     }
 }
 
@@ -30,18 +34,18 @@ pub fn next_step(answer: &Answer) -> String {
     let Answer { status, next, url, .. } = answer;
     match (status, next) {
         (Status::NeedsApproval, _) => format!(
-            "It is pending, and has not run. Tell the user that it waits at {url}. Then send the \
+            "The call is pending, and has not run. Tell the user that it waits at {url}. Then send the \
              very same call again: that joins this one, and runs it once it is approved."
         ),
         (Status::Approved | Status::Running, _) => {
             "Send the very same call again for its result. It runs only once.".to_owned()
         }
         (Status::Released | Status::Succeeded, _) => {
-            "It has had its one run, so do not send it again.".to_owned()
+            "The call has had its one run, so do not send it again.".to_owned()
         }
         _ if answer.reason == Some(Reason::InvalidArguments) => "Correct the arguments.".to_owned(),
         _ if answer.reason == Some(Reason::Held) => {
-            "Do something else first. Then look at the target again, and send the call anew."
+            "Do something else first. Then look at the target again, and send the call again."
                 .to_owned()
         }
         (Status::Denied, _) => {
@@ -54,9 +58,11 @@ pub fn next_step(answer: &Answer) -> String {
         (_, Next::Revise) if answer.revision.is_some() => {
             "Send the same call with exactly those values.".to_owned()
         }
-        (_, Next::Revise) => "Change the call as they say, and send that.".to_owned(),
+        (_, Next::Revise) => {
+            "Change the call as the feedback says, and send the changed call.".to_owned()
+        }
         (_, Next::ProposeAgain) => {
-            "Look at the target again, and send the call anew if it is still right.".to_owned()
+            "Look at the target again, and send the call again if it is still right.".to_owned()
         }
         (_, Next::Reconcile) => {
             format!("Do not repeat it. Check what happened, and tell the user: {url}")
@@ -65,11 +71,11 @@ pub fn next_step(answer: &Answer) -> String {
     }
 }
 
-/// Returns the ways in which the answer's action is not the call as the model has just sent it.
-fn surprises(answer: &Answer) -> impl Iterator<Item = String> {
+/// Returns a notice for each way in which the answer's action differs from the call just sent.
+fn differences_from_call(answer: &Answer) -> impl Iterator<Item = String> {
     let edit = answer.revision.as_ref().filter(|revision| revision.id == answer.id).map(|edit| {
         format!("Countersign: a person edited these arguments of your call: {}", edit.changes)
     });
-    let is_repeat = answer.repeat && lifecycle::is_spent(answer.status);
-    edit.into_iter().chain(is_repeat.then(|| REPEAT.to_owned()))
+    let is_repeat = answer.repeat && lifecycle::has_started_execution(answer.status);
+    edit.into_iter().chain(is_repeat.then(|| REPEAT_NOTICE.to_owned()))
 }

@@ -10,17 +10,20 @@ use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
-/// It also ends an idle connection, so it is longer than the minute for which proxies keep one.
-const HEAD_WITHIN: Duration = Duration::from_secs(100);
+/// How long a client may take to send a request's head. This also ends an idle connection, so it is
+/// longer than the minute for which proxies keep one.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(100);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
-/// After `stop`, it returns once the requests under way have been answered.
+/// Serves `router` until `stop` completes, and then until the requests in progress have been
+/// answered.
 pub async fn serve(mut listener: TcpListener, router: Router, stop: impl Future<Output = ()>) {
-    let (graceful, mut builder, mut stop) =
-        (GracefulShutdown::new(), Builder::new(), std::pin::pin!(stop));
+    let graceful = GracefulShutdown::new();
+    let mut stop = std::pin::pin!(stop);
+    let mut builder = Builder::new();
     builder
         .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_WITHIN)
+        .header_read_timeout(HEAD_TIMEOUT)
         .max_header_size(MAX_HEAD_BYTES);
     let service = TowerToHyperService::new(router.with_state(()));
     loop {

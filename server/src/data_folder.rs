@@ -1,4 +1,4 @@
-//! The gate's own folder. Everything in it is private to the gate's user.
+//! The gate's data folder. Everything in it is private to the gate's system user.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -10,41 +10,46 @@ use countersign_core::manifest::GateKey;
 use countersign_store::{Database, Store};
 use rustix::fs::{Mode, OFlags};
 
-pub const KEY: &str = "signing.key";
-pub const DATABASE: &str = "countersign.db";
-pub const WITNESS: &str = "latest-entry";
-pub const REVOCATIONS: &str = "revocations";
+pub const KEY_FILE: &str = "signing.key";
+pub const DATABASE_FILE: &str = "countersign.db";
+/// Records how far the audit log has got, so that a rollback of the database is detected.
+pub const HIGH_WATER_MARK_FILE: &str = "latest-entry";
+pub const REVOCATIONS_FILE: &str = "revocations";
 
-/// Two commands may start at once, and only one may set things up. The other waits for this.
-pub struct SettingUp {
+/// An exclusive lock on setting up the data folder. If two commands start at once, the second waits
+/// until this is dropped.
+pub struct SetupLock {
     _lock: File,
 }
 
-pub fn prepare(folder: &Path, database: &Database) -> io::Result<SettingUp> {
+/// Takes the setup lock, and creates the data folder and any missing files, for their owner only.
+pub fn prepare(folder: &Path, database: &Database) -> io::Result<SetupLock> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let lock = private_file(&folder.join("setup.lock"))?;
+    let lock = open_private_file(&folder.join("setup.lock"))?;
     lock.lock()?;
-    // Opening a database that SQLite has open in this process, and closing it, would drop its locks.
+    // Do not open a database that exists. If SQLite has it open in this process, closing it again
+    // would drop SQLite's locks.
     if let Database::Sqlite(path) = database
         && !path.exists()
     {
-        private_file(path)?;
+        open_private_file(path)?;
     }
     if let Database::Sqlite(path) = database {
-        private_file(&countersign_store::lock_file(path))?;
+        open_private_file(&countersign_store::lock_file(path))?;
     }
-    private_file(&folder.join(REVOCATIONS))?;
-    private_file(&folder.join(WITNESS))?;
-    Ok(SettingUp { _lock: lock })
+    open_private_file(&folder.join(REVOCATIONS_FILE))?;
+    open_private_file(&folder.join(HIGH_WATER_MARK_FILE))?;
+    Ok(SetupLock { _lock: lock })
 }
 
-/// One is made only for a database that has never had any.
-pub async fn key_for(folder: &Path, store: &Store) -> Result<GateKey> {
-    let (path, help) =
-        (folder.join(KEY), "copy it from a backup, or from another gate that has this database");
+/// Reads the signing key, and checks that it belongs to the database. Creates a key only if the
+/// database has never had one.
+pub async fn load_or_create_key(folder: &Path, store: &Store) -> Result<GateKey> {
+    let path = folder.join(KEY_FILE);
+    let help = "copy it from a backup, or from another gate that has this database";
     if !path.exists() {
         ensure!(
-            store.fingerprint().await?.is_none(),
+            store.load_key_fingerprint().await?.is_none(),
             "{} is missing\n  help: {help}",
             path.display()
         );
@@ -52,7 +57,7 @@ pub async fn key_for(folder: &Path, store: &Store) -> Result<GateKey> {
     }
     let key = read_key(folder).with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(
-        store.fits(&key).await?,
+        store.bind_or_check_key(&key).await?,
         "{} is not this database's key\n  help: {help}",
         path.display()
     );
@@ -60,34 +65,42 @@ pub async fn key_for(folder: &Path, store: &Store) -> Result<GateKey> {
 }
 
 pub fn read_key(folder: &Path) -> io::Result<GateKey> {
-    GateKey::from_bytes(&fs::read(folder.join(KEY))?)
-        .ok_or_else(|| io::Error::other(format!("{KEY} is damaged")))
+    GateKey::from_bytes(&fs::read(folder.join(KEY_FILE))?)
+        .ok_or_else(|| io::Error::other(format!("{KEY_FILE} is damaged")))
 }
 
+/// Durably writes the signing key, and its public key beside it.
 pub fn save_key(folder: &Path, bytes: &[u8]) -> io::Result<()> {
-    replace(folder, KEY, bytes)?;
-    replace(folder, "signing.pub", format!("{}\n", read_key(folder)?.public()).as_bytes())?;
+    write_atomically(folder, KEY_FILE, bytes)?;
+    write_atomically(
+        folder,
+        "signing.pub",
+        format!("{}\n", read_key(folder)?.public_hex()).as_bytes(),
+    )?;
     File::open(folder)?.sync_all()
 }
 
-fn replace(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+fn write_atomically(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    hand_over(file.as_file(), folder)?;
+    chown_to_folder_owner(file.as_file(), folder)?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
     Ok(file.persist(folder.join(name)).map(drop)?)
 }
 
-/// Makes it if need be. Through a link, root could be made to give any file away.
-pub fn private_file(path: &Path) -> io::Result<File> {
+/// Opens a file for writing, and creates it for its owner only if it is missing.
+///
+/// Symbolic links are refused. Through one, root could be made to change the owner of any file.
+pub fn open_private_file(path: &Path) -> io::Result<File> {
     let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let file = rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR).map(File::from);
     let file = file.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
-    hand_over(&file, path.parent().unwrap_or(path)).map(|()| file)
+    chown_to_folder_owner(&file, path.parent().unwrap_or(path)).map(|()| file)
 }
 
-/// A command that root runs must not lock the gate's own user out.
-pub fn hand_over(file: &File, folder: &Path) -> io::Result<()> {
+/// When run as root, gives `file` to the owner of `folder`, so that the gate's own user is not
+/// locked out.
+pub fn chown_to_folder_owner(file: &File, folder: &Path) -> io::Result<()> {
     match rustix::process::geteuid().is_root() {
         true => fchown(file, Some(folder.metadata()?.uid()), None),
         false => Ok(()),

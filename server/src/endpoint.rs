@@ -20,6 +20,8 @@ impl<S: Clone + Send + Sync + 'static> Endpoint<S> {
     }
 
     pub fn router(endpoints: Vec<Self>) -> Router<S> {
-        endpoints.into_iter().fold(Router::new(), |router, it| router.route(it.path, it.handler))
+        endpoints
+            .into_iter()
+            .fold(Router::new(), |router, endpoint| router.route(endpoint.path, endpoint.handler))
     }
 }

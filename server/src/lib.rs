@@ -1,4 +1,4 @@
-//! The entrances to the gate: the agents' API, MCP, hooks, the people's console and the command line.
+//! The gate's interfaces: the agents' HTTP API, MCP, hooks, the web app and the command line.
 
 mod advice;
 mod auth;
@@ -6,7 +6,6 @@ pub mod cli;
 mod client;
 pub mod config;
 mod connections;
-mod console;
 pub mod data_folder;
 mod endpoint;
 mod hook;
@@ -15,6 +14,7 @@ mod mcp;
 mod selftest;
 mod server;
 mod text_file;
+mod web;
 
 pub use selftest::SoftKey;
 pub use server::{Server, endpoints};

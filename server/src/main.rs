@@ -1,3 +1,5 @@
+//! The `countersign` binary.
+
 use std::process::ExitCode;
 
 #[global_allocator]

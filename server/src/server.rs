@@ -1,4 +1,4 @@
-//! Starts the gate and serves its entrances.
+//! Opens the gate, and serves its HTTP API, MCP endpoint and web app.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
-use countersign_gate::{Clock, Gate, Offered};
-use countersign_store::{Database, LONG_TIMEOUT, Purpose, Store};
+use countersign_gate::{Clock, Gate, PolicyFileStatus};
+use countersign_store::{Database, LONG_TIMEOUT, OpenPurpose, Store};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::config::Config;
-use crate::{connections, console, data_folder, http};
+use crate::{connections, data_folder, http, web};
 
-/// After a restart, every agent that waits comes back at once.
-const BACKLOG: u32 = 4096;
-const DRAIN_FOR: Duration = Duration::from_secs(25);
+/// The length of the queue of new connections. After a restart, every waiting agent reconnects at
+/// once.
+const LISTEN_BACKLOG: u32 = 4096;
+/// How long requests in progress may take to finish at shutdown.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
 
+/// A gate that is ready to serve.
 pub struct Server {
     pub gate: Gate,
     store: Store,
@@ -25,44 +28,45 @@ pub struct Server {
 }
 
 impl Server {
-    /// Checks everything that can be checked, opens the database and offers each tenant's policy.
+    /// Checks the configuration and the policies, opens the database, and offers each tenant's
+    /// policy file to the gate.
     pub async fn prepare(config: &Config, clock: Clock) -> Result<Self> {
         config.check_connectors()?;
         let tenants = config.settings.tenants.keys();
         let policies: Result<Vec<_>> =
-            tenants.map(|tenant| Ok((tenant, config.policy(tenant)?))).collect();
+            tenants.map(|tenant| Ok((tenant, config.load_policy(tenant)?))).collect();
         let policies = policies?;
         let (gate, store) = open(config, clock).await?;
-        gate.recover().await?;
-        gate.meet_upstreams(false).await?;
+        gate.recover_after_restart().await?;
+        gate.discover_upstream_tools(false).await?;
         for (tenant, (file, policy)) in policies {
             policy.warnings.iter().for_each(|warning| tracing::warn!("{}", file.report(warning)));
-            if let Some(admin) = gate.stranded_admins(tenant).await?.first() {
+            if let Some(admin) = gate.locked_out_admins(tenant).await?.first() {
                 tracing::warn!(
                     "no admin of tenant `{tenant}` has a passkey for this `public_url`; make one with \
                      `countersign people recover {admin} --tenant {tenant}`"
                 );
             }
-            let offered = gate.offer_policy(tenant, &file.text).await?;
-            if offered == Offered::Behind {
+            let offered = gate.sync_policy_file(tenant, &file.text).await?;
+            if offered == PolicyFileStatus::Behind {
                 tracing::warn!(
                     "{} is an earlier version of the policy in force for tenant `{tenant}`; \
                      `countersign policy export --tenant {tenant}` prints the current one",
                     file.path.display()
                 );
-            } else if let Offered::Proposed(id) = offered {
+            } else if let PolicyFileStatus::Proposed(id) = offered {
                 tracing::warn!(
                     "{} differs from the policy in force for tenant `{tenant}`. \
                      It takes effect once an admin approves it at {}",
                     file.path.display(),
-                    gate.url_of(id)
+                    gate.card_url(id)
                 );
                 if let Err(why) = gate.installed_roles(tenant).await? {
                     tracing::warn!("until then its calls are blocked, because of {why}");
                 }
             }
         }
-        let pages = console::router(gate.clone(), store.clone(), &config.settings.public_url);
+        let pages = web::router(gate.clone(), store.clone(), &config.settings.public_url);
         let metrics = match config.settings.metrics {
             Some(address) => Some(listen(address).await.context("for `metrics`")?),
             None => None,
@@ -70,24 +74,29 @@ impl Server {
         Ok(Self { router: http::router(gate.clone()).merge(pages), gate, store, metrics })
     }
 
-    /// Serves until `stop`, then lets the requests under way finish.
+    /// Serves until `stop` completes, then lets the requests in progress finish.
     pub async fn run(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { gate, store, router, metrics } = self;
-        let (keeping, scraped) = (gate.clone(), gate.clone());
-        let jobs = tokio::spawn(async move { keeping.run_jobs().await });
+        let (jobs_gate, metrics_gate) = (gate.clone(), gate.clone());
+        let jobs = tokio::spawn(async move { jobs_gate.run_jobs().await });
         if let Some(listener) = metrics {
             tokio::spawn(async move {
-                connections::serve(listener, http::metrics(scraped.clone()), scraped.closed()).await
+                connections::serve(
+                    listener,
+                    http::metrics_router(metrics_gate.clone()),
+                    metrics_gate.closed(),
+                )
+                .await
             });
         }
         let serving = async {
             connections::serve(listener, router, gate.closed()).await;
-            gate.finish_running().await;
+            gate.wait_for_executions().await;
         };
         let overdue = async {
             stop.await;
             gate.close();
-            tokio::time::sleep(DRAIN_FOR).await;
+            tokio::time::sleep(SHUTDOWN_TIMEOUT).await;
         };
         tokio::select! {
             () = serving => {}
@@ -100,18 +109,20 @@ impl Server {
     }
 }
 
-/// Every route, as its method and path.
+/// Returns the method and path of every endpoint.
 pub fn endpoints() -> Vec<(&'static str, &'static str)> {
-    let api = http::endpoints().into_iter().map(|it| (it.method, it.path));
-    api.chain(console::endpoints().into_iter().map(|it| (it.method, it.path))).collect()
+    let api = http::endpoints().into_iter().map(|endpoint| (endpoint.method, endpoint.path));
+    api.chain(web::endpoints().into_iter().map(|endpoint| (endpoint.method, endpoint.path)))
+        .collect()
 }
 
+/// Binds a listener to `address`. An error includes advice for the operator.
 pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        socket.listen(BACKLOG)
+        socket.listen(LISTEN_BACKLOG)
     };
     bind().map_err(|error| {
         let help = match error.kind() {
@@ -125,21 +136,23 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-/// Opens the gate without serving it, as the console commands do.
+/// Opens the gate without serving it, as the command line does.
 pub async fn open(config: &Config, clock: Clock) -> Result<(Gate, Store)> {
-    let (store, _setting_up) = open_store(config, Purpose::Use).await?;
+    let (store, _setup_lock) = open_store(config, OpenPurpose::Use).await?;
     Ok((open_gate(config, &store, clock).await?, store))
 }
 
 pub async fn open_gate(config: &Config, store: &Store, clock: Clock) -> Result<Gate> {
-    let key = data_folder::key_for(&config.data, store).await?;
+    let key = data_folder::load_or_create_key(&config.data, store).await?;
     Gate::open(&config.settings, store.clone(), key, clock).await.context("cannot start the gate")
 }
 
+/// Prepares the data folder and opens the database. Also returns the setup lock, for the caller to
+/// hold until the gate is open.
 pub async fn open_store(
     config: &Config,
-    purpose: Purpose,
-) -> Result<(Store, data_folder::SettingUp)> {
+    purpose: OpenPurpose,
+) -> Result<(Store, data_folder::SetupLock)> {
     let database = config.database()?;
     let unwritable = |error| {
         let help = "give this user write access to it, or point `data` at another folder";
@@ -149,8 +162,8 @@ pub async fn open_store(
         )
     };
     let prepared = tokio::task::block_in_place(|| data_folder::prepare(&config.data, &database));
-    let setting_up = prepared.map_err(unwritable)?;
-    let timeout = if purpose == Purpose::Use { config.database_timeout } else { LONG_TIMEOUT };
+    let setup_lock = prepared.map_err(unwritable)?;
+    let timeout = if purpose == OpenPurpose::Use { config.database_timeout } else { LONG_TIMEOUT };
     let store = Store::open(&database, purpose, timeout).await.map_err(|error| {
         let help = match database {
             _ if matches!(error, countersign_store::Error::InUse) => {
@@ -164,5 +177,5 @@ pub async fn open_store(
         };
         anyhow!("cannot open {database}: {error}\n  help: {help}")
     })?;
-    Ok((store, setting_up))
+    Ok((store, setup_lock))
 }

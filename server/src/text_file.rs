@@ -1,11 +1,12 @@
-//! Files that people write.
+//! Reads and writes the text files that people edit, such as the configuration and the policy.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use countersign_core::mistake::Mistake;
+use countersign_core::diagnostic::Diagnostic;
 
+/// A file's text with its path, so that a diagnostic can name both file and line.
 #[derive(Clone, Debug)]
 pub struct TextFile {
     pub path: PathBuf,
@@ -19,33 +20,35 @@ impl TextFile {
         Self::decode(path, &bytes)
     }
 
-    /// A file that does not exist has no text.
+    /// Reads the file, or returns empty text if it does not exist.
     pub fn read_or_empty(path: &Path) -> Result<Self> {
         if path.exists() { Self::read(path) } else { Self::decode(path, b"") }
     }
 
-    /// UTF-8, or whatever a byte order mark says.
+    /// Decodes `bytes` as UTF-8, unless a byte order mark names another encoding.
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         let file = Self { path: path.to_owned(), text: text.into_owned() };
         let offset = file.text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
-        let mistake =
-            Mistake::new(offset..offset, "this is not UTF-8").help("save the file as UTF-8");
-        ensure!(!is_malformed, file.report(&mistake));
+        let diagnostic = Diagnostic::new(offset..offset, "this is not UTF-8")
+            .with_help("save the file as UTF-8");
+        ensure!(!is_malformed, file.report(&diagnostic));
         Ok(file)
     }
 
-    pub fn report(&self, mistake: &Mistake) -> String {
-        mistake.report(self.path.display(), &self.text)
+    /// Formats `diagnostic` with its place in this file.
+    pub fn report(&self, diagnostic: &Diagnostic) -> String {
+        diagnostic.render(self.path.display(), &self.text)
     }
 
-    pub fn error(&self, mistake: Mistake) -> anyhow::Error {
-        anyhow!(self.report(&mistake))
+    pub fn error(&self, diagnostic: Diagnostic) -> anyhow::Error {
+        anyhow!(self.report(&diagnostic))
     }
 }
 
-/// Writes `text` whole or not at all, through any link. A new file is private.
-pub fn replace(path: &Path, text: &str) -> Result<()> {
+/// Replaces the file's contents atomically, following symbolic links. An existing file keeps its
+/// permissions, and a new one is private.
+pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
     let real = countersign_disk::resolve(&std::path::absolute(path)?);
     let write = || {
         let folder = real.parent().unwrap_or(&real);

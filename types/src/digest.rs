@@ -1,3 +1,5 @@
+//! The hash type.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -15,7 +17,7 @@ pub struct Digest(
 );
 
 impl Digest {
-    /// The first twelve digits in groups of four, for a person to compare.
+    /// Returns the first twelve digits in groups of four, for a person to compare.
     pub fn short(&self) -> String {
         self.0.chunks(2).take(3).map(hex::encode).collect::<Vec<_>>().join(" ")
     }

@@ -1,13 +1,14 @@
-//! Draws characters that hide or reorder text, so that what is shown is what runs.
+//! Makes visible the characters that can hide or reorder text, so that what a person sees is what
+//! runs.
 
-/// A stretch of text, or one character that must be drawn as an escape.
+/// A run of ordinary text, or one character that must be shown as an escape.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Piece<'a> {
+pub enum TextPiece<'a> {
     Plain(&'a str),
     Hidden(char),
 }
 
-/// Whether `c` draws nothing, passes for a plain space, or changes the direction of text.
+/// Returns whether `c` is invisible, looks like a plain space, or changes the direction of text.
 pub fn is_hidden(c: char) -> bool {
     c.is_control()
         || (c.is_whitespace() && c != ' ')
@@ -23,17 +24,17 @@ pub fn is_hidden(c: char) -> bool {
 }
 
 /// Splits `text` at each hidden character, except those in `keep`.
-pub fn pieces<'a>(text: &'a str, keep: &'a [char]) -> impl Iterator<Item = Piece<'a>> {
-    let escaped = move |c: char| is_hidden(c) && !keep.contains(&c);
-    text.split_inclusive(escaped).flat_map(move |part| {
-        let hidden = part.chars().next_back().filter(|c| escaped(*c));
+pub fn split_at_hidden<'a>(text: &'a str, keep: &'a [char]) -> impl Iterator<Item = TextPiece<'a>> {
+    let needs_escape = move |c: char| is_hidden(c) && !keep.contains(&c);
+    text.split_inclusive(needs_escape).flat_map(move |part| {
+        let hidden = part.chars().next_back().filter(|c| needs_escape(*c));
         let plain = hidden.and_then(|c| part.strip_suffix(c)).unwrap_or(part);
-        let plain = (!plain.is_empty()).then_some(Piece::Plain(plain));
-        plain.into_iter().chain(hidden.map(Piece::Hidden))
+        let plain = (!plain.is_empty()).then_some(TextPiece::Plain(plain));
+        plain.into_iter().chain(hidden.map(TextPiece::Hidden))
     })
 }
 
-/// The name under which a hidden character is drawn.
+/// Returns the label that is shown in place of a hidden character.
 pub fn label(c: char) -> String {
     match c {
         '\t' => "TAB".to_owned(),
@@ -43,11 +44,12 @@ pub fn label(c: char) -> String {
     }
 }
 
-/// `text` on one line with its hidden characters spelled out, for places that have no markup.
-pub fn visible(text: &str) -> String {
-    pieces(text, &[]).fold(String::new(), |shown, piece| match piece {
-        Piece::Plain(plain) => shown + plain,
-        Piece::Hidden(c) => shown + "<" + &label(c) + ">",
+/// Returns `text` on one line with its hidden characters spelled out, for use where markup is not
+/// available.
+pub fn escape_hidden(text: &str) -> String {
+    split_at_hidden(text, &[]).fold(String::new(), |shown, piece| match piece {
+        TextPiece::Plain(plain) => shown + plain,
+        TextPiece::Hidden(c) => shown + "<" + &label(c) + ">",
     })
 }
 
@@ -57,20 +59,23 @@ mod tests {
 
     #[test]
     fn hidden_characters_are_spelled_out() {
-        assert_eq!(visible("ac\u{200B}me"), "ac<U+200B>me");
-        assert_eq!(visible("\u{202E}txt.exe\r\n"), "<U+202E>txt.exe<CR><LF>");
-        assert_eq!(visible("a\u{A0}b\u{E0041}\u{1B}"), "a<U+00A0>b<U+E0041><U+001B>");
+        assert_eq!(escape_hidden("ac\u{200B}me"), "ac<U+200B>me");
+        assert_eq!(escape_hidden("\u{202E}txt.exe\r\n"), "<U+202E>txt.exe<CR><LF>");
+        assert_eq!(escape_hidden("a\u{A0}b\u{E0041}\u{1B}"), "a<U+00A0>b<U+E0041><U+001B>");
     }
 
     #[test]
     fn ordinary_text_in_any_script_is_left_alone() {
         let text = "résumé re\u{301}sume\u{301} 日本語 שלום 🙂";
-        assert_eq!(visible(text), text);
+        assert_eq!(escape_hidden(text), text);
     }
 
     #[test]
     fn kept_characters_stay_in_the_text() {
-        let found: Vec<_> = pieces("a\tb\r\n", &['\t', '\n']).collect();
-        assert_eq!(found, [Piece::Plain("a\tb"), Piece::Hidden('\r'), Piece::Plain("\n")]);
+        let found: Vec<_> = split_at_hidden("a\tb\r\n", &['\t', '\n']).collect();
+        assert_eq!(
+            found,
+            [TextPiece::Plain("a\tb"), TextPiece::Hidden('\r'), TextPiece::Plain("\n")]
+        );
     }
 }

@@ -1,3 +1,5 @@
+//! The ids of actions, agents, people and tenants.
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -5,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+/// Defines id types that wrap a UUID.
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident),+ $(,)?) => {$(
         $(#[$doc])*
@@ -29,11 +32,12 @@ macro_rules! ids {
 }
 
 ids! {
-    /// One proposed tool call and all that became of it.
+    /// The id of an action: one tool call, from its proposal to its outcome.
     ActionId,
-    /// One credential with a role. A name can be used again after revocation; an id cannot.
+    /// The id of an agent: one token with a role. An agent's name can be used again after it is
+    /// revoked, but its id cannot.
     AgentId,
-    /// A person, and the user handle in their passkeys.
+    /// The id of a person, which is also the user handle in their passkeys.
     PersonId,
 }
 
@@ -61,8 +65,8 @@ impl fmt::Display for Tenant {
 }
 
 impl ActionId {
-    /// When it was proposed.
-    pub fn time(self) -> crate::Timestamp {
+    /// Returns when the action was proposed, which is encoded in the id.
+    pub fn proposed_at(self) -> crate::Timestamp {
         crate::Timestamp((self.0.as_u128() >> 80) as i64)
     }
 }

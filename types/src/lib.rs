@@ -1,26 +1,30 @@
-//! What the server and the browser share: ids, enums, views and escaping.
+//! The types that the server and the browser share: ids, enums, the data for pages, and text
+//! escaping.
 
 pub mod audit;
 mod digest;
+mod enums;
 pub mod escape;
-pub mod governing;
+pub mod format;
 mod ids;
+pub mod policy_editor;
 mod preview;
-mod records;
+mod table_change;
 pub mod team;
 mod time;
 mod validation;
 pub mod view;
-mod vocabulary;
-pub mod words;
 
 pub use digest::Digest;
+pub use enums::{
+    Class, ExportFormat, Facet, Next, ParseEnumError, PasskeyState, PersonRole, PersonState,
+    Reason, Scope, Status, ValidatorVerdict,
+};
 pub use ids::{ActionId, AgentId, PersonId, Tenant};
-pub use preview::{Brief, Change, Count, GoAhead, Hunk, Line, List, Mark, Preview, Source, Undo};
-pub use records::{Column, Records, Row, RowVerb};
+pub use preview::{
+    Count, DiffLine, DiffLineKind, FileChange, GoAhead, Hunk, Preview, PreviewList, PreviewSource,
+    ToolFacts, UndoSupport,
+};
+pub use table_change::{Column, Row, RowVerb, TableChange};
 pub use time::Timestamp;
 pub use validation::{Expectation, Inference, Validation};
-pub use vocabulary::{
-    Class, Facet, Format, Next, Opinion, PasskeyState, PersonRole, PersonState, Reason, Scope,
-    Status, UnknownWord,
-};

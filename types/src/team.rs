@@ -1,4 +1,4 @@
-//! People and agents, and the changes that can be made to them.
+//! People and agents, and the commands that change them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,44 +8,55 @@ use serde::{Deserialize, Serialize};
 use crate::view::Person;
 use crate::{AgentId, Digest, PersonId, PersonRole, Timestamp};
 
+/// What a person may do: their role, and the groups that they belong to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Powers {
+pub struct Permissions {
     pub role: PersonRole,
     pub groups: Vec<String>,
 }
 
-/// Powers that wait for an admin's confirmation.
+/// Permissions that take effect once an admin confirms them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Nomination {
-    pub powers: Powers,
-    /// `None` for the operator.
-    pub by: Option<PersonId>,
+pub struct PendingPermissions {
+    #[serde(rename = "powers")]
+    pub permissions: Permissions,
+    /// Who asked for them, or `None` for the operator.
+    #[serde(rename = "by")]
+    pub requested_by: Option<PersonId>,
 }
 
-/// A change to who may do what. From the pages, a passkey signs exactly this.
+/// A command that changes who may do what. In the web app, a passkey signs exactly this value, so
+/// its serialised form must not change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Directive {
+pub enum AdminCommand {
     Invite {
         name: String,
-        powers: Powers,
+        #[serde(rename = "powers")]
+        permissions: Permissions,
     },
-    SetPowers {
+    #[serde(rename = "set_powers")]
+    SetPermissions {
         person: PersonId,
-        powers: Powers,
+        #[serde(rename = "powers")]
+        permissions: Permissions,
     },
+    /// Confirms a person's pending permissions.
     Confirm {
         person: PersonId,
-        powers: Powers,
+        #[serde(rename = "powers")]
+        permissions: Permissions,
     },
     RevokePerson {
         person: PersonId,
     },
-    /// Only the operator can ask for this.
+    /// Creates a link with which a person replaces their passkeys. Only the operator can run this.
     Recover {
         person: PersonId,
     },
+    /// Creates a link with which the signer adds a passkey on another device.
     AddPasskey,
+    /// Activates a recovery passkey before its waiting time is over.
     ConfirmPasskey {
         passkey: Digest,
     },
@@ -60,6 +71,7 @@ pub enum Directive {
         role: String,
         owner: Option<String>,
     },
+    /// Replaces an agent's token.
     RotateAgent {
         agent: AgentId,
     },
@@ -70,20 +82,20 @@ pub enum Directive {
         agent: AgentId,
         owner: String,
     },
-    Thaw(Target),
+    Thaw(FreezeTarget),
 }
 
-/// What can be frozen.
+/// Something that can be frozen.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Target {
+pub enum FreezeTarget {
     Tenant,
     Agent(String),
     Role(String),
     Connector(String),
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for FreezeTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tenant => f.write_str("everything"),
@@ -94,7 +106,7 @@ impl fmt::Display for Target {
     }
 }
 
-impl FromStr for Target {
+impl FromStr for FreezeTarget {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
@@ -108,41 +120,47 @@ impl FromStr for Target {
     }
 }
 
-/// What a passkey prompt leaves the person with. It is shown once.
+/// The result of a passkey prompt that is shown only once, such as an invitation link or an agent's
+/// token.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Handout {
+pub struct OneTimeSecret {
     pub note: String,
     /// A link or a token.
     pub secret: Option<String>,
     /// The link as a QR code: its width in modules, and an SVG path.
-    pub code: Option<(usize, String)>,
+    #[serde(rename = "code")]
+    pub qr_code: Option<(usize, String)>,
 }
 
-/// A person as `/people` has them. Only they and admins get their passkeys and sessions.
+/// One person on `/people`. Passkeys and sessions are filled in only for that person and for
+/// admins.
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct PersonRow {
     pub person: Person,
-    pub nomination: Option<Nomination>,
-    pub nominator: String,
-    /// Why the viewer cannot confirm it.
-    pub barred: Option<String>,
-    pub passkeys: Vec<Key>,
-    pub sessions: Vec<Session>,
+    pub pending: Option<PendingPermissions>,
+    /// The name of whoever asked for the pending permissions.
+    pub requested_by: String,
+    /// Why the viewer cannot confirm the pending permissions.
+    pub why_cannot_confirm: Option<String>,
+    pub passkeys: Vec<PasskeyInfo>,
+    pub sessions: Vec<SessionInfo>,
 }
 
+/// One passkey on `/people`.
 #[derive(Clone, Debug)]
-pub struct Key {
+pub struct PasskeyInfo {
     pub id: Digest,
     pub device: String,
     pub added_at: Timestamp,
-    /// The host name that it was made for, if that is no longer the gate's.
+    /// The host name that the passkey was created for, if the gate no longer has that name.
     pub former_host: Option<String>,
-    /// When a recovery takes effect by itself.
-    pub waits_until: Option<Timestamp>,
+    /// For a recovery passkey that is not active yet: when it becomes active without confirmation.
+    pub activates_at: Option<Timestamp>,
 }
 
+/// One signed-in browser session on `/people`.
 #[derive(Clone, Debug)]
-pub struct Session {
+pub struct SessionInfo {
     pub id: Digest,
     pub person: PersonId,
     pub passkey: Digest,
@@ -150,39 +168,44 @@ pub struct Session {
     pub started_at: Timestamp,
 }
 
-/// An agent as `/agents` has it.
+/// One agent on `/agents`.
 #[derive(Clone, Debug)]
-pub struct Enlisted {
+pub struct AgentRow {
     pub id: AgentId,
     pub name: String,
     pub role: String,
     pub owner: Option<String>,
-    /// Its owner has been revoked, so it is frozen.
+    /// Whether the agent is frozen because its owner has been revoked.
     pub needs_owner: bool,
 }
 
+/// The data for `/agents`.
 #[derive(Clone, Debug)]
-pub struct Fleet {
-    pub agents: Vec<Enlisted>,
+pub struct AgentsPage {
+    pub agents: Vec<AgentRow>,
+    /// The roles that a new agent can have.
     pub roles: Vec<String>,
+    /// The names of the people who can own an agent.
     pub owners: Vec<String>,
-    pub frozen: Vec<Target>,
-    /// Those that are not.
-    pub freezable: Vec<Target>,
+    pub frozen: Vec<FreezeTarget>,
+    /// The targets that are not frozen.
+    pub freezable: Vec<FreezeTarget>,
 }
 
-impl Powers {
+impl Permissions {
     pub fn of(person: &Person) -> Self {
         Self { role: person.role, groups: person.groups.clone() }
     }
 
-    pub fn shared_with(&self, other: &Self) -> Self {
+    /// Returns the permissions that both have: the lower role, and the groups in common.
+    pub fn intersection(&self, other: &Self) -> Self {
         let groups = self.groups.iter().filter(|group| other.groups.contains(group));
         Self { role: self.role.max(other.role), groups: groups.cloned().collect() }
     }
 
-    /// Whether they allow anything that `other` does not. The roles run from high to low.
-    pub fn exceed(&self, other: &Self) -> bool {
+    /// Returns whether these permissions allow anything that `other` does not. A higher role
+    /// compares as less.
+    pub fn exceeds(&self, other: &Self) -> bool {
         self.role < other.role || self.groups.iter().any(|group| !other.groups.contains(group))
     }
 }

@@ -1,33 +1,35 @@
-//! What validators say of an action, and what its agent claims.
+//! The verdicts of validators, and the claims by an agent that validators check.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Opinion;
+use crate::ValidatorVerdict;
 
+/// One validator's verdict on an action.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Validation {
     pub validator: String,
-    pub verdict: Opinion,
-    /// The step that it is about, from 1.
+    pub verdict: ValidatorVerdict,
+    /// The reasoning step that the verdict is about, counted from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<usize>,
-    /// The agent may read it.
+    /// An explanation that the agent may read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub feedback: Option<String>,
-    /// Only people read it.
+    /// An explanation that only people may read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
-    /// It decides in place of a person.
+    /// Whether the validator is a machine reviewer, which decides in place of a person.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reviewer: bool,
+    /// Whether a person may overrule a rejection.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_overrule: bool,
 }
 
 impl Validation {
-    pub fn new(validator: &str, verdict: Opinion) -> Self {
+    pub fn new(validator: &str, verdict: ValidatorVerdict) -> Self {
         let validator = validator.to_owned();
         Self {
             validator,
@@ -40,16 +42,16 @@ impl Validation {
         }
     }
 
-    pub fn rejecting(validator: &str, feedback: String) -> Self {
-        Self { feedback: Some(feedback), ..Self::new(validator, Opinion::Reject) }
+    pub fn rejection(validator: &str, feedback: String) -> Self {
+        Self { feedback: Some(feedback), ..Self::new(validator, ValidatorVerdict::Reject) }
     }
 
-    pub fn because(self, evidence: impl Into<String>) -> Self {
+    pub fn with_evidence(self, evidence: impl Into<String>) -> Self {
         Self { evidence: Some(evidence.into()), ..self }
     }
 }
 
-/// Who said it.
+/// Names the validator and, if there is one, the reasoning step. The verdict is not included.
 impl fmt::Display for Validation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
@@ -67,13 +69,13 @@ impl fmt::Display for Validation {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "an object with `count` or `resources`")]
 pub struct Expectation {
-    /// Of rows, lines, files or commits, as the gate counts them.
+    /// The number of rows, lines, files or commits, as the gate counts them.
     pub count: Option<u64>,
     /// Every table or file that changes, such as `table:orders`.
     pub resources: Option<Vec<String>>,
 }
 
-/// One step of an agent's argument.
+/// One step of an agent's reasoning.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "an object with `premise` and `conclusion`")]

@@ -1,18 +1,20 @@
-//! What the pages show. Text in a view is raw; the page that draws it escapes it.
+//! The data for the queue and for cards. Text in these types is raw, and the page that renders it
+//! must escape it.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::team::Directive;
+use crate::team::AdminCommand;
 use crate::{
     ActionId, Class, Digest, Inference, PersonId, PersonRole, PersonState, Preview, Row, Scope,
     Status, Tenant, Timestamp, Validation,
 };
 
-/// The actions that one prompt may sign: more than anyone reads at a sitting.
-pub const MAX_TOGETHER: usize = 20;
+/// The most actions that one passkey prompt may approve. Nobody reads more cards than this at once.
+pub const MAX_BATCH_APPROVALS: usize = 20;
 
+/// A person who can sign in to the web app.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Person {
     pub tenant: Tenant,
@@ -33,12 +35,13 @@ impl Person {
     }
 }
 
-/// What stands around every page of someone who is signed in.
+/// The data that every page needs for someone who is signed in.
 #[derive(Clone, Debug)]
-pub struct Frame {
+pub struct PageContext {
     pub viewer: Person,
+    /// How many actions wait for people.
     pub waiting: u64,
-    /// What everyone should know, each with the address where it is dealt with.
+    /// The notices that everyone should see, each with the path of the page that deals with it.
     pub banners: Vec<(String, &'static str)>,
     pub now: Timestamp,
 }
@@ -47,71 +50,81 @@ pub struct Frame {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Queue {
     pub items: Vec<QueueItem>,
-    /// How many wait in all, and how many of them the search finds. `items` may hold fewer.
+    /// How many actions wait in all.
     pub total: u64,
+    /// How many of them match the search. `items` may hold fewer.
     pub found: u64,
 }
 
+/// One action in the queue. This is stored as JSON with the action, so its serialised form must not
+/// change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QueueItem {
     pub id: ActionId,
     pub class: Class,
     pub title: String,
     pub detail: String,
-    /// Its agent and run, in words.
+    /// The action's agent and run, in words.
     pub run: String,
     pub is_escalated: bool,
-    /// `None` where it is its outcome that is in question.
+    /// When the action expires, or `None` if it is in the queue because its outcome is unknown.
     pub deadline: Option<Timestamp>,
 }
 
-/// What changes on a card while it is open.
+/// The part of a card that can change while the card is open.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct CardStatus {
     pub status: Status,
-    /// One sentence on how it came to this.
-    pub account: String,
+    /// A short explanation of how the action reached this status.
+    #[serde(rename = "account")]
+    pub summary: String,
     pub deadline: Option<Timestamp>,
-    /// Why the viewer cannot decide on an action that is waiting, or `unknown`.
-    pub barred: Option<String>,
-    /// While it waits: who has signed, and who escalated it and why.
-    pub so_far: Option<String>,
+    /// Why the viewer cannot decide on the action. Set only while the action waits for approval or
+    /// its outcome is unknown.
+    #[serde(rename = "barred")]
+    pub why_cannot_decide: Option<String>,
+    /// While the action waits: who has signed it, and who escalated it and why.
+    #[serde(rename = "so_far")]
+    pub progress: Option<String>,
     pub is_escalated: bool,
     pub can_undo: bool,
-    /// The action that an edit of its arguments made.
+    /// The new action that an edit of the arguments, or a go-ahead, created.
     pub revision: Option<ActionId>,
 }
 
-/// What it takes to approve an action.
+/// The data for the controls that approve an action.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Answering {
-    pub shown: Shown,
+pub struct ApprovalForm {
+    pub shown: ShownToken,
     pub can_edit: bool,
-    /// After a space, if there is either: the gate's own count, and that it overrules.
-    pub size: String,
-    pub choices: Vec<Choice>,
-    /// The number that must be typed first.
+    /// Text to append to "Approve" on the button: the measured count, and whether approving
+    /// overrules a validator. Starts with a space unless it is empty.
+    #[serde(rename = "size")]
+    pub button_suffix: String,
+    pub choices: Vec<ScopeOption>,
+    /// The number that the approver must type before signing, if any.
     pub confirm_count: Option<u64>,
 }
 
-/// The gate's word that it drew a card for one person.
+/// A token, keyed by the gate, that proves that a card was shown to one person at the time `at`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Shown {
+pub struct ShownToken {
     pub action: ActionId,
     pub envelope: Digest,
     pub at: Timestamp,
     pub proof: Digest,
 }
 
+/// A scope that an approver can choose.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Choice {
+pub struct ScopeOption {
     pub scope: Scope,
     pub label: String,
-    /// What, and until when.
+    /// What the scope covers and for how long, in words.
     pub covers: String,
 }
 
-/// The answers that take no passkey.
+/// A person's answer to an action that needs no passkey.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reply {
     Reject,
@@ -119,106 +132,116 @@ pub enum Reply {
     Escalate,
 }
 
-/// A grant in force. Its id is that of the action whose approval made it.
+/// One grant on `/grants`. A grant has the id of the action whose approval created it.
 #[derive(Clone, Debug)]
-pub struct Granted {
+pub struct GrantRow {
     pub id: ActionId,
-    pub choice: Choice,
+    pub scope: ScopeOption,
     pub title: String,
     pub agent: String,
     pub run: String,
     pub signers: Vec<String>,
-    pub left: Duration,
-    pub used: u64,
-    /// The latest, each with its title.
-    pub uses: Vec<(ActionId, String)>,
+    pub time_left: Duration,
+    pub use_count: u64,
+    /// The latest actions that used the grant, each with its title.
+    pub latest_uses: Vec<(ActionId, String)>,
 }
 
 /// One message of a page's event stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Update {
-    /// The gate's time, which countdowns follow in place of the browser's.
+pub struct LiveUpdate {
+    /// The gate's time. Countdowns use this in place of the browser's clock.
     pub now: Timestamp,
     pub queue: Queue,
-    pub standing: Option<Standing>,
+    /// The status of the card that is open, if any.
+    #[serde(rename = "standing")]
+    pub card_status: Option<CardStatus>,
 }
 
-/// All that a person needs in order to decide on one action.
+/// Everything that a person needs in order to decide on one action.
 #[derive(Clone, Debug)]
 pub struct Card {
     pub id: ActionId,
-    pub answering: Answering,
+    pub approval_form: ApprovalForm,
     pub class: Option<Class>,
     pub title: String,
+    /// The policy's reason for its verdict.
     pub why: String,
-    /// Who must sign; empty where nobody was asked.
-    pub needs: String,
+    /// Who must sign, in words. Empty if nobody was asked.
+    pub required_approvers: String,
     pub tool: String,
-    /// Where it takes effect: a connector, or the caller's own folder.
-    pub place: String,
+    /// Where the action takes effect, in words: a connector, the gate itself, or the caller's
+    /// folder.
+    pub location: String,
     pub agent: String,
     pub role: String,
     pub run: Option<String>,
     pub turn: Option<String>,
     pub on_behalf_of: Option<String>,
-    /// The address of the queue with only this run in it.
+    /// The URL of the queue, filtered to this action's run.
     pub run_link: String,
     pub resources: Vec<String>,
-    /// Those of them that need a person, where that is not plain from the title.
-    pub at_issue: Vec<String>,
-    /// The actions whose grants let it through.
+    /// The resources that need approval. Empty if the title already names them.
+    pub needing_approval: Vec<String>,
+    /// The actions whose grants allowed this one.
     pub grants: Vec<ActionId>,
-    /// Where it sends something.
+    /// The services and recipients that the action sends something to.
     pub destinations: Vec<String>,
-    /// The commands that need a person, to mark in the arguments.
+    /// The commands that need approval, to highlight in the arguments.
     pub commands: Vec<String>,
     pub preview: Option<Preview>,
-    /// For each of the preview's `records`, the rows in view.
-    pub rows: Vec<Rows>,
-    /// The action that it reverses.
+    /// The rows to show for each of the preview's table changes.
+    pub rows: Vec<VisibleRows>,
+    /// The action that this one reverses.
     pub undoes: Option<ActionId>,
-    /// An identical action that has just succeeded.
+    /// An identical action that has recently succeeded.
     pub repeats: Option<ActionId>,
-    /// The action whose arguments a person edited to make it, and who that was.
+    /// The action whose arguments a person edited to create this one, and that person's name.
     pub revises: Option<(ActionId, String)>,
-    /// Its run's latest actions before it.
-    pub earlier: Vec<Earlier>,
-    /// Where it has secrets: whether the viewer may reveal them.
+    /// The latest earlier actions of the same run.
+    pub earlier: Vec<EarlierAction>,
+    /// Whether the viewer may reveal the action's marked secrets, or `None` if it has none.
     pub may_reveal: Option<bool>,
-    /// Present if the action has recognised credentials. True if this card shows them.
+    /// Whether this card shows the action's recognised credentials, or `None` if it has none.
     pub shows_credentials: Option<bool>,
-    /// Why it cannot be signed with others.
-    pub stands_alone: Option<String>,
-    /// The caller's own preview, field by field.
+    /// Why the action cannot be approved together with others.
+    pub why_cannot_batch: Option<String>,
+    /// The preview that the caller supplied, field by field.
     pub supplied: Vec<Field>,
+    /// The facts that the gate computed for the call.
     pub facts: Vec<Field>,
-    /// The result of the gate's own look at the target.
+    /// The result of the gate's own lookup of the target.
     pub lookup: Vec<Field>,
     pub arguments: Vec<Field>,
     pub validations: Vec<Validation>,
-    /// The action whose rejection it contests.
+    /// The action whose rejection by a validator this one contests.
     pub contests: Option<ActionId>,
-    pub steps: Vec<Inference>,
+    /// The agent's reasoning, which is unverified.
+    pub reasoning: Vec<Inference>,
+    /// The agent's own explanation, which is unverified.
     pub agent_says: Option<String>,
     pub result: Vec<Field>,
 }
 
+/// An earlier action of the same run, as a card lists it.
 #[derive(Clone, Debug)]
-pub struct Earlier {
+pub struct EarlierAction {
     pub id: ActionId,
     pub title: String,
     pub status: Status,
     pub at: Timestamp,
 }
 
+/// The rows of one table change that a card shows.
 #[derive(Clone, Debug, Default)]
-pub struct Rows {
+pub struct VisibleRows {
     pub shown: Vec<Row>,
-    /// The number of the page that was asked for, counted over all of the records from 1.
+    /// The page that was asked for, if it belongs to this table change. Pages are counted from 1,
+    /// across all of the card's table changes.
     pub page: Option<usize>,
 }
 
-/// One member of a JSON object. A string appears as its text, anything else as JSON.
+/// One member of a JSON object. `value` is the text of a string, and the JSON of any other value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
@@ -226,39 +249,42 @@ pub struct Field {
     pub is_text: bool,
 }
 
-/// An action's arguments, as a form has them.
+/// The data for the form that edits an action's arguments.
 #[derive(Clone, Debug)]
-pub struct Editing {
+pub struct EditForm {
     pub id: ActionId,
     pub title: String,
     pub fields: Vec<Field>,
-    /// Why the last edit made no action.
+    /// Why the last edit was refused.
     pub refusal: Option<String>,
 }
 
 /// What a passkey prompt is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Intent {
+pub enum PromptPurpose {
+    /// Creates a passkey, using the secret from a one-time link.
     Enrol {
         secret: String,
     },
     SignIn,
-    /// `envelope` is the hash that the page showed.
+    /// Approves one action. `envelope` is the hash that the page showed.
     Approve {
         action: ActionId,
         envelope: Digest,
-        #[serde(default = "once")]
+        #[serde(default = "default_scope")]
         scope: Scope,
-        /// What the person typed to confirm it.
+        /// The number that the person typed to confirm the count.
         count: Option<u64>,
-        shown: Option<Shown>,
+        shown: Option<ShownToken>,
     },
-    /// Each is approved once.
-    ApproveAll(Vec<Shown>),
-    Direct(Directive),
+    /// Approves several actions, each with the scope Once.
+    ApproveAll(Vec<ShownToken>),
+    /// Signs and executes an admin command.
+    #[serde(rename = "direct")]
+    AdminCommand(AdminCommand),
 }
 
-fn once() -> Scope {
+fn default_scope() -> Scope {
     Scope::Once
 }

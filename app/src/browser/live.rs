@@ -1,9 +1,9 @@
-//! The page's one event stream, and the gate's clock. Every island reads them from here.
+//! The page's single event stream, and the gate's current time. Every island reads both from here.
 
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
-use countersign_types::view::Update;
+use countersign_types::view::LiveUpdate;
 use countersign_types::{ActionId, Timestamp};
 use leptos::ev;
 use leptos::prelude::*;
@@ -12,86 +12,109 @@ use wasm_bindgen::prelude::*;
 use web_sys::{EventSource, MessageEvent};
 
 use super::page;
-use crate::marks::card_address;
+use crate::widgets::card_url;
 
-const REST_MILLIS: i64 = 20_000;
-/// The gate speaks every 15 seconds. A connection can be lost with no word of it.
-const SILENT_MILLIS: i64 = 35_000;
+/// How long a hidden tab stays disconnected between updates.
+const HIDDEN_TAB_PAUSE_MILLIS: i64 = 20_000;
+/// How long the stream may be silent before it is reopened. The gate sends a message every 15
+/// seconds, and a connection can be lost without any error.
+const SILENCE_TIMEOUT_MILLIS: i64 = 35_000;
 
-/// On the server these stay empty, and islands draw what they were given.
-static LATEST: LazyLock<ArcRwSignal<Option<Update>>> = LazyLock::new(ArcRwSignal::default);
+/// The latest message of the stream. On the server, this and the statics below stay empty, and
+/// islands render their props.
+static LATEST: LazyLock<ArcRwSignal<Option<LiveUpdate>>> = LazyLock::new(ArcRwSignal::default);
 static NOW: LazyLock<ArcRwSignal<Option<Timestamp>>> = LazyLock::new(ArcRwSignal::default);
-static LINK: LazyLock<ArcRwSignal<Link>> = LazyLock::new(ArcRwSignal::default);
-static SEARCH: OnceLock<String> = OnceLock::new();
+static CONNECTION: LazyLock<ArcRwSignal<ConnectionState>> = LazyLock::new(ArcRwSignal::default);
+static QUEUE_QUERY: OnceLock<String> = OnceLock::new();
 
+/// The state of the event stream.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Link {
+pub enum ConnectionState {
     #[default]
-    Up,
-    Down,
-    /// The tab is hidden.
-    Resting,
+    Connected,
+    Disconnected,
+    /// The stream is closed on purpose, because the tab is hidden.
+    Paused,
 }
 
-pub fn latest<T>(read: impl FnOnce(&Update) -> T) -> Option<T> {
+/// Calls `read` on the latest update. Returns `None` until one has arrived.
+pub fn with_latest<T>(read: impl FnOnce(&LiveUpdate) -> T) -> Option<T> {
     LATEST.with(|update| update.as_ref().map(read))
 }
 
+/// Returns the gate's current time, which is refreshed every second.
 pub fn now() -> Option<Timestamp> {
     NOW.get()
 }
 
-pub fn link() -> Link {
-    LINK.get()
+pub fn connection_state() -> ConnectionState {
+    CONNECTION.get()
 }
 
-/// The card of an action that waits, other than `open`, in the same view of the queue.
-pub fn next_after(open: ActionId) -> Option<String> {
-    let next = latest(|update| update.queue.items.iter().map(|it| it.id).find(|it| *it != open))??;
-    Some(card_address(next, SEARCH.get()?))
+/// Returns the URL of the first waiting action other than `open`, with the queue's current search
+/// and layout.
+pub fn next_card_url(open: ActionId) -> Option<String> {
+    let next = with_latest(|update| {
+        update.queue.items.iter().map(|item| item.id).find(|id| *id != open)
+    })??;
+    Some(card_url(next, QUEUE_QUERY.get()?))
 }
 
-/// Follows the queue, and `action`, for as long as the page lives.
-pub fn follow(action: Option<ActionId>, search: &str, drawn_at: Timestamp) {
+/// Subscribes to updates of the queue, and of `action`, for the life of the page. `rendered_at` is
+/// the gate's time when it rendered the page.
+pub fn subscribe(action: Option<ActionId>, search: &str, rendered_at: Timestamp) {
     let url =
         format!("/events?{search}{}", action.map(|id| format!("&action={id}")).unwrap_or_default());
-    SEARCH.get_or_init(|| search.to_owned());
-    let (heard_at, opened_at) = (StoredValue::new(browser_time()), StoredValue::new(0));
+    QUEUE_QUERY.get_or_init(|| search.to_owned());
+    let (last_message_at, opened_at) = (StoredValue::new(browser_time()), StoredValue::new(0));
     // How far the gate's clock is ahead of the browser's.
-    let lead = StoredValue::new(drawn_at.0 - browser_time());
+    let clock_offset = StoredValue::new(rendered_at.0 - browser_time());
     let on_message = Closure::<dyn Fn(MessageEvent)>::new(move |event: MessageEvent| {
         let data = event.data().as_string().unwrap_or_default();
-        if let Ok(update) = serde_json::from_str::<Update>(&data) {
-            lead.set_value(update.now.0 - browser_time());
+        if let Ok(update) = serde_json::from_str::<LiveUpdate>(&data) {
+            clock_offset.set_value(update.now.0 - browser_time());
             NOW.set(Some(update.now));
             LATEST.set(Some(update));
-            LINK.set(if document().hidden() { Link::Resting } else { Link::Up });
-            heard_at.set_value(browser_time());
+            CONNECTION.set(if document().hidden() {
+                ConnectionState::Paused
+            } else {
+                ConnectionState::Connected
+            });
+            last_message_at.set_value(browser_time());
         }
     })
     .into_js_value();
 
     let stream = StoredValue::new_local(None::<EventSource>);
-    let tend = move || {
-        NOW.set(Some(Timestamp(browser_time() + lead.get_value())));
+    let maintain_stream = move || {
+        NOW.set(Some(Timestamp(browser_time() + clock_offset.get_value())));
         stream.update_value(|stream| {
-            // A browser has only six connections to a host, so a hidden tab only looks in now and then.
-            if document().hidden() && browser_time() - heard_at.get_value() < REST_MILLIS {
-                stream.take().inspect(|stream| stream.close());
-                return LINK.set(Link::Resting);
+            // A browser allows only six connections to a host, so a hidden tab connects only
+            // briefly from time to time.
+            if document().hidden()
+                && browser_time() - last_message_at.get_value() < HIDDEN_TAB_PAUSE_MILLIS
+            {
+                if let Some(stream) = stream.take() {
+                    stream.close();
+                }
+                return CONNECTION.set(ConnectionState::Paused);
             }
-            if browser_time() - heard_at.get_value().max(opened_at.get_value()) > SILENT_MILLIS {
+            if browser_time() - last_message_at.get_value().max(opened_at.get_value())
+                > SILENCE_TIMEOUT_MILLIS
+            {
                 stream.iter().for_each(EventSource::close);
             }
             let state = stream.as_ref().map(EventSource::ready_state);
-            // A stream does not tell whether it was refused because the session has ended.
+            // `EventSource` does not say why it was refused. If the session has ended, fetching the
+            // page sends the browser to sign in.
             if state == Some(EventSource::CLOSED) {
                 spawn_local(async { drop(page::fetch().await) });
             }
             if state.is_some_and(|state| state != EventSource::OPEN) {
-                LINK.set(Link::Down);
+                CONNECTION.set(ConnectionState::Disconnected);
             }
-            // The browser retries after a lost connection, and not after an error status.
+            // The browser reconnects by itself after a lost connection, but not after an error
+            // status.
             if state.is_none_or(|state| state == EventSource::CLOSED) {
                 *stream = EventSource::new(&url).ok();
                 opened_at.set_value(browser_time());
@@ -101,9 +124,9 @@ pub fn follow(action: Option<ActionId>, search: &str, drawn_at: Timestamp) {
             }
         });
     };
-    tend();
-    set_interval(tend.clone(), Duration::from_secs(1));
-    window_event_listener(ev::visibilitychange, move |_| tend());
+    maintain_stream();
+    set_interval(maintain_stream.clone(), Duration::from_secs(1));
+    window_event_listener(ev::visibilitychange, move |_| maintain_stream());
 }
 
 fn browser_time() -> i64 {

@@ -1,8 +1,8 @@
-//! The browser's own interfaces. Nothing here runs on the server.
+//! Wrappers around the browser's APIs. Nothing here runs on the server.
 
-pub mod keys;
 pub mod live;
 pub mod page;
 pub mod passkey;
+pub mod shortcuts;
 #[cfg(feature = "hydrate")]
-pub mod zone;
+pub mod time_zone;

@@ -1,11 +1,12 @@
-//! The open page, as the server would draw it now.
+//! Fetches the open page again.
 
 use leptos::prelude::window;
 use wasm_bindgen::JsCast;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::Response;
 
-/// If the session has ended, the browser goes to sign in.
+/// Returns the page's HTML as the server renders it now. If the session has ended, the page is also
+/// reloaded, which sends the browser to sign in.
 pub async fn fetch() -> Option<String> {
     let location = window().location();
     let response = JsFuture::from(window().fetch_with_str(&location.href().ok()?)).await.ok()?;

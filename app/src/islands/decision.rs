@@ -1,32 +1,36 @@
-use countersign_types::view::{Answering, Standing};
-use countersign_types::words::span;
+//! The live parts of a card: the time left, the decision controls and the outcome.
+
+use countersign_types::format::format_duration;
+use countersign_types::view::{ApprovalForm, CardStatus};
 use countersign_types::{ActionId, Status, Timestamp};
 use leptos::prelude::*;
 
-use super::attempt::{Attempt, go_to};
-use super::choices::choices;
+use super::approval_form::approval_form;
+use super::request::{RequestState, navigate_to};
+use crate::backend::{error_message, settle, undo};
 use crate::browser::live;
-use crate::console::{explain, settle, undo};
-use crate::marks::{alert, status_name, text};
+use crate::widgets::{alert, status_label, text};
 
-fn follow(drawn: Standing) -> Memo<Standing> {
+/// Returns the card's status as a signal: `initial` at first, and then the event stream's latest.
+fn live_status(initial: CardStatus) -> Memo<CardStatus> {
     Memo::new(move |_| {
-        live::latest(|update| update.standing.clone()).flatten().unwrap_or(drawn.clone())
+        live::with_latest(|update| update.card_status.clone()).flatten().unwrap_or(initial.clone())
     })
 }
 
-/// The last of a card's figures: the time that is left, or how it ended.
+/// Shows the last figure of a card: the time left to decide or commit, or else the action's status.
 #[island]
-pub fn TimeLeft(standing: Standing, now: Timestamp) -> impl IntoView {
-    let standing = follow(standing);
+pub fn TimeLeft(standing: CardStatus, now: Timestamp) -> impl IntoView {
+    let standing = live_status(standing);
     let figure = Memo::new(move |_| {
-        let Standing { status, deadline, .. } = standing.get();
-        let left = deadline.map(|deadline| span(live::now().unwrap_or(now).until(deadline)));
+        let CardStatus { status, deadline, .. } = standing.get();
+        let left =
+            deadline.map(|deadline| format_duration(live::now().unwrap_or(now).until(deadline)));
         match (status, left) {
             (Status::NeedsApproval, Some(left)) => ("Expires in", left, "if nobody answers"),
             (Status::Approved, Some(left)) => ("Expires in", left, "if it is not committed"),
-            (Status::Unknown, _) => ("Status", "Unknown".to_owned(), "someone must check"),
-            _ => ("Status", status_name(status).to_owned(), "nothing to decide"),
+            (Status::Unknown, _) => ("Status", "Unknown".to_owned(), "check the target"),
+            _ => ("Status", status_label(status).to_owned(), "nothing to decide"),
         }
     });
     view! {
@@ -36,36 +40,37 @@ pub fn TimeLeft(standing: Standing, now: Timestamp) -> impl IntoView {
     }
 }
 
-/// Approve and Reject while the viewer has a say, and what came of it afterwards.
+/// Shows the approval form while the viewer may decide on the action, and the outcome afterwards.
 #[island]
-pub fn Decision(id: ActionId, answering: Answering, standing: Standing) -> impl IntoView {
-    let standing = follow(standing);
+pub fn Decision(id: ActionId, answering: ApprovalForm, standing: CardStatus) -> impl IntoView {
+    let standing = live_status(standing);
     let is_open = Memo::new(move |_| {
-        standing.with(|s| s.status == Status::NeedsApproval && s.barred.is_none())
+        standing
+            .with(|card| card.status == Status::NeedsApproval && card.why_cannot_decide.is_none())
     });
-    let is_in_doubt =
-        Memo::new(move |_| standing.with(|s| s.status == Status::Unknown && s.barred.is_none()));
+    let can_settle = Memo::new(move |_| {
+        standing.with(|card| card.status == Status::Unknown && card.why_cannot_decide.is_none())
+    });
     let next = move || {
-        live::next_after(id).map(|href| view! { <a class="button" href=href>"Next action"</a> })
+        live::next_card_url(id).map(|href| view! { <a class="button" href=href>"Next action"</a> })
     };
     let outcome = move || (!is_open.get()).then(|| outcome(&standing.get(), next.into_any()));
-    let (is_escalated, can_undo) = (
-        Memo::new(move |_| standing.get().is_escalated),
-        Memo::new(move |_| standing.get().can_undo),
-    );
+    let is_escalated = Memo::new(move |_| standing.get().is_escalated);
+    let can_undo = Memo::new(move |_| standing.get().can_undo);
     view! {
-        {move || standing.get().so_far.map(|so_far| view! { <p class="caution">{text(&so_far)}</p> })}
-        {move || is_open.get().then(|| choices(id, answering.clone(), is_escalated))}
+        {move || standing.get().progress.map(|so_far| view! { <p class="caution">{text(&so_far)}</p> })}
+        {move || is_open.get().then(|| approval_form(id, answering.clone(), is_escalated))}
         <div role="status">{outcome}</div>
-        {move || is_in_doubt.get().then(|| settling(id))}
-        {move || can_undo.get().then(|| undoing(id))}
+        {move || can_settle.get().then(|| settle_buttons(id))}
+        {move || can_undo.get().then(|| undo_button(id))}
     }
 }
 
-/// How it stands. `onward` is where to go from here, unless an edit of it leads on.
-pub fn outcome(standing: &Standing, onward: AnyView) -> AnyView {
-    let Standing { status, account, barred, revision, .. } = standing;
-    let onward = match revision {
+/// Renders an action's status and summary, followed by `next_link`. If an edit or a go-ahead led to
+/// a new action, a link to that action replaces `next_link`.
+pub fn outcome(standing: &CardStatus, next_link: AnyView) -> AnyView {
+    let CardStatus { status, summary: account, why_cannot_decide: barred, revision, .. } = standing;
+    let link = match revision {
         Some(id) => {
             let label = match status {
                 Status::Previewed => "Open the measured action",
@@ -73,49 +78,52 @@ pub fn outcome(standing: &Standing, onward: AnyView) -> AnyView {
             };
             view! { <a class="button" href=format!("/actions/{id}")>{label}</a> }.into_any()
         }
-        None => onward,
+        None => next_link,
     };
     view! {
         <div class=format!("outcome {status}")>
             <div>
-                <strong>{status_name(*status)}</strong>
+                <strong>{status_label(*status)}</strong>
                 <p>{text(account)} " " {barred.as_deref().map(text)}</p>
             </div>
-            {onward}
+            {link}
         </div>
     }
     .into_any()
 }
 
-fn undoing(id: ActionId) -> AnyView {
-    let attempt = Attempt::new();
+fn undo_button(id: ActionId) -> AnyView {
+    let request = RequestState::new();
     let on_click = move |_| {
-        attempt
-            .start(async move { go_to(&format!("/actions/{}", undo(id).await.map_err(explain)?)) })
+        request.start(async move {
+            navigate_to(&format!("/actions/{}", undo(id).await.map_err(error_message)?))
+        })
     };
     view! {
         <div class="buttons">
             <span class="note">"An undo is a new action. You will see what it changes before anyone signs it."</span>
-            <button type="button" disabled=move || attempt.is_busy() on:click=on_click>"Undo"</button>
+            <button type="button" disabled=move || request.is_busy() on:click=on_click>"Undo"</button>
         </div>
-        {alert(attempt.error)}
+        {alert(request.error)}
     }
     .into_any()
 }
 
-fn settling(id: ActionId) -> AnyView {
-    let attempt = Attempt::new();
+/// Renders the buttons that record whether an action with an unknown outcome took effect.
+fn settle_buttons(id: ActionId) -> AnyView {
+    let request = RequestState::new();
     let button = move |label: &'static str, took_effect| {
-        let on_click =
-            move |_| attempt.start(async move { settle(id, took_effect).await.map_err(explain) });
-        view! { <button type="button" disabled=move || attempt.is_busy() on:click=on_click>{label}</button> }
+        let on_click = move |_| {
+            request.start(async move { settle(id, took_effect).await.map_err(error_message) })
+        };
+        view! { <button type="button" disabled=move || request.is_busy() on:click=on_click>{label}</button> }
     };
     view! {
         <div class="buttons">
-            <span class="note">"Look at the target, and say what you find. If it did not happen, the agent may send it again."</span>
+            <span class="note">"Check whether the target changed. If it did not, the agent may send the call again."</span>
             <div class="sign">{button("It did not happen", false)} {button("It took effect", true)}</div>
         </div>
-        {alert(attempt.error)}
+        {alert(request.error)}
     }
     .into_any()
 }

@@ -1,20 +1,23 @@
+//! The button that revokes a grant.
+
 use countersign_types::ActionId;
 use leptos::prelude::*;
 
-use super::attempt::{Attempt, go_to};
-use crate::console::{explain, revoke_grant};
-use crate::marks::alert;
+use super::request::{RequestState, navigate_to};
+use crate::backend::{error_message, revoke_grant};
+use crate::widgets::alert;
 
+/// Shows a button that revokes the grant `id`, and then reloads the list of grants.
 #[island]
 pub fn RevokeGrant(id: ActionId) -> impl IntoView {
-    let attempt = Attempt::new();
-    let click = move |_| {
-        attempt.start(async move {
-            revoke_grant(id).await.map_err(explain).and_then(|()| go_to("/grants"))
+    let request = RequestState::new();
+    let on_click = move |_| {
+        request.start(async move {
+            revoke_grant(id).await.map_err(error_message).and_then(|()| navigate_to("/grants"))
         })
     };
     view! {
-        <button type="button" disabled=move || attempt.is_busy() on:click=click>"Revoke"</button>
-        {alert(attempt.error)}
+        <button type="button" disabled=move || request.is_busy() on:click=on_click>"Revoke"</button>
+        {alert(request.error)}
     }
 }

@@ -1,21 +1,21 @@
 //! The parts of a page that run in the browser.
 
-mod attempt;
-mod choices;
+mod approval_form;
 mod decision;
-mod draft;
 mod grant;
 mod passkey_button;
+mod policy_editor;
 mod queue;
 mod refresh;
+mod request;
 mod reveal;
 
 #[cfg(feature = "ssr")]
 pub use self::{
     decision::{Decision, TimeLeft, outcome},
-    draft::{Findings, Replaying},
     grant::RevokeGrant,
     passkey_button::PasskeyButton,
+    policy_editor::{Findings, Replaying},
     queue::{NothingOpen, QueueCount, QueueList},
     refresh::Refresh,
     reveal::Reveal,

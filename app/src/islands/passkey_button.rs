@@ -1,13 +1,15 @@
-use countersign_types::team::{Directive, Handout, Powers};
-use countersign_types::view::Intent;
+//! A button that starts a passkey prompt.
+
+use countersign_types::team::{AdminCommand, OneTimeSecret, Permissions};
+use countersign_types::view::PromptPurpose;
 use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 use wasm_bindgen::prelude::*;
 use web_sys::{FormData, HtmlButtonElement};
 
-use super::attempt::{Attempt, go_to};
+use super::request::{RequestState, navigate_to};
 use crate::browser::passkey;
-use crate::marks::alert;
+use crate::widgets::alert;
 
 #[wasm_bindgen]
 extern "C" {
@@ -15,80 +17,95 @@ extern "C" {
     fn copy(text: &str);
 }
 
-/// Starts a passkey prompt, and goes to `then` once the gate has accepted it. In a form, the form's
-/// fields fill in the directive. `about` tells it from its neighbours for a screen reader.
+/// Shows a button that starts a passkey prompt, and loads the page `then` once the gate has
+/// accepted the response.
+///
+/// Inside a form, the form's fields fill in the admin command. `about` is added to the label for
+/// screen readers, to tell the button from others with the same label.
 #[island]
 pub fn PasskeyButton(
-    intent: Intent,
+    intent: PromptPurpose,
     label: String,
     then: String,
     #[prop(optional)] about: Option<String>,
 ) -> impl IntoView {
-    let (attempt, handout, then) = (Attempt::new(), RwSignal::new(None), StoredValue::new(then));
-    let click = move |event: MouseEvent| {
+    let (request, one_time_secret, then) =
+        (RequestState::new(), RwSignal::new(None), StoredValue::new(then));
+    let on_click = move |event: MouseEvent| {
         event.prevent_default();
         let form = event_target::<HtmlButtonElement>(&event).form();
         let mut intent = intent.clone();
-        if let (Intent::Direct(directive), Some(form)) = (&mut intent, form) {
+        if let (PromptPurpose::AdminCommand(command), Some(form)) = (&mut intent, form) {
             if !form.report_validity() {
                 return;
             }
-            FormData::new_with_form(&form).iter().for_each(|fields| fill(directive, fields));
+            FormData::new_with_form(&form)
+                .iter()
+                .for_each(|fields| fill_from_form(command, fields));
         }
-        attempt.start(async move {
-            match passkey::prompt(intent).await? {
-                None => go_to(&then.get_value()),
-                given => {
-                    handout.set(given);
+        request.start(async move {
+            match passkey::run_prompt(intent).await? {
+                None => navigate_to(&then.get_value()),
+                secret => {
+                    one_time_secret.set(secret);
                     Ok(())
                 }
             }
         });
     };
-    let name = about.filter(|about| !about.is_empty()).map(|about| format!("{label} {about}"));
+    let aria_label =
+        about.filter(|about| !about.is_empty()).map(|about| format!("{label} {about}"));
     view! {
         <button
-            class:primary=name.is_none()
-            aria-label=name.clone()
-            hidden=move || handout.with(Option::is_some)
-            disabled=move || attempt.is_busy()
-            on:click=click
+            class:primary=aria_label.is_none()
+            aria-label=aria_label.clone()
+            hidden=move || one_time_secret.with(Option::is_some)
+            disabled=move || request.is_busy()
+            on:click=on_click
         >
             {label}
         </button>
-        {alert(attempt.error)}
-        <div class="handout" role="status">{move || handout.get().map(|it| show(it, then.get_value()))}</div>
+        {alert(request.error)}
+        <div class="handout" role="status">{move || one_time_secret.get().map(|secret| secret_panel(secret, then.get_value()))}</div>
     }
 }
 
-fn fill(directive: &mut Directive, fields: &FormData) {
+/// Copies the values of a form's fields into `command`.
+fn fill_from_form(command: &mut AdminCommand, fields: &FormData) {
     let field = |name| fields.get(name).as_string().unwrap_or_default().trim().to_owned();
-    let grant = |powers: &mut Powers| {
-        powers.role = field("role").parse().unwrap_or(powers.role);
+    let fill_permissions = |permissions: &mut Permissions| {
+        permissions.role = field("role").parse().unwrap_or(permissions.role);
         let groups = field("groups");
-        powers.groups = groups
+        permissions.groups = groups
             .split(',')
             .map(str::trim)
-            .filter(|it| !it.is_empty())
+            .filter(|group| !group.is_empty())
             .map(str::to_owned)
             .collect();
     };
-    match directive {
-        Directive::Invite { name, powers } => {
+    match command {
+        AdminCommand::Invite { name, permissions: powers } => {
             *name = field("name");
-            grant(powers);
+            fill_permissions(powers);
         }
-        Directive::SetPowers { powers, .. } => grant(powers),
-        Directive::AddAgent { name, role, owner } => {
-            (*name, *role, *owner) =
-                (field("name"), field("role"), Some(field("owner")).filter(|it| !it.is_empty()));
+        AdminCommand::SetPermissions { permissions: powers, .. } => fill_permissions(powers),
+        AdminCommand::AddAgent { name, role, owner } => {
+            (*name, *role, *owner) = (
+                field("name"),
+                field("role"),
+                Some(field("owner")).filter(|name| !name.is_empty()),
+            );
         }
-        Directive::SetOwner { owner, .. } => *owner = field("owner"),
+        AdminCommand::SetOwner { owner, .. } => *owner = field("owner"),
         _ => {}
     }
 }
 
-fn show(Handout { note, secret, code }: Handout, then: String) -> AnyView {
+/// Renders a one-time secret with its QR code, a Copy button and a link to `then`.
+fn secret_panel(
+    OneTimeSecret { note, secret, qr_code: code }: OneTimeSecret,
+    then: String,
+) -> AnyView {
     let code = code.map(|(width, path)| {
         view! {
             <svg class="qr" viewBox=format!("0 0 {width} {width}") role="img" aria-label="The link, as a QR code">

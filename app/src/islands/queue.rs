@@ -1,15 +1,19 @@
-use countersign_types::escape::visible;
-use countersign_types::view::{MAX_TOGETHER, Queue, QueueItem};
-use countersign_types::words::{grouped, span};
+//! The live queue, and the other islands that follow it.
+
+use countersign_types::escape::escape_hidden;
+use countersign_types::format::{format_duration, format_number};
+use countersign_types::view::{MAX_BATCH_APPROVALS, Queue, QueueItem};
 use countersign_types::{ActionId, Timestamp};
 use leptos::prelude::*;
 
-use crate::browser::keys;
-use crate::browser::live::{self, Link};
-use crate::marks::{card_address, class_badge, text};
+use crate::browser::live::{self, ConnectionState};
+use crate::browser::shortcuts;
+use crate::widgets::{card_url, class_badge, text};
 
-/// The waiting actions. New ones join at the end, and one that leaves keeps its place, greyed,
-/// so that nothing moves under a finger. `search` is as an address has it.
+/// Shows the waiting actions. `search` is the query string of the queue's URL.
+///
+/// New actions are added at the end. An action that stops waiting keeps its position, greyed out,
+/// so that no row moves just as someone clicks it.
 #[island]
 pub fn QueueList(
     queue: Queue,
@@ -20,17 +24,18 @@ pub fn QueueList(
 ) -> impl IntoView {
     let search = StoredValue::new(search);
     Effect::new(move || {
-        live::follow(open, &search.get_value(), now);
-        keys::listen();
+        live::subscribe(open, &search.get_value(), now);
+        shortcuts::install_shortcuts();
     });
-    let queue =
-        Memo::new(move |_| live::latest(|update| update.queue.clone()).unwrap_or(queue.clone()));
-    // Each with whether it starts a group.
-    let rows = Memo::new(move |before: Option<&Vec<(QueueItem, bool)>>| {
+    let queue = Memo::new(move |_| {
+        live::with_latest(|update| update.queue.clone()).unwrap_or(queue.clone())
+    });
+    // Each row is an item, and whether that item starts a group.
+    let rows = Memo::new(move |previous: Option<&Vec<(QueueItem, bool)>>| {
         let waiting = queue.get().items;
-        let is_watched = live::link() != Link::Resting && !waiting.is_empty();
-        let mut rows = before.filter(|_| is_watched).cloned().unwrap_or_default();
-        // Only those that come now may be put between others.
+        let is_watched = live::connection_state() != ConnectionState::Paused && !waiting.is_empty();
+        let mut rows = previous.filter(|_| is_watched).cloned().unwrap_or_default();
+        // Only rows that arrive in this update may be inserted between others.
         let fixed = rows.len().saturating_sub(1);
         for item in waiting {
             let last_of_run = rows.iter().skip(fixed).rposition(|(row, _)| row.run == item.run);
@@ -45,15 +50,16 @@ pub fn QueueList(
     let note = move || {
         let (total, shown) = queue.with(|queue| (queue.found, queue.items.len() as u64));
         match total {
-            _ if live::link() == Link::Down => {
-                Some("Reconnecting. This list may be behind.".to_owned())
+            _ if live::connection_state() == ConnectionState::Disconnected => {
+                Some("Reconnecting. This list may be out of date.".to_owned())
             }
             0 if queue.with(|queue| queue.total) > 0 => {
-                Some("Nothing that waits matches.".to_owned())
+                Some("No waiting action matches.".to_owned())
             }
             0 => Some("Nothing is waiting.".to_owned()),
-            _ => (total > shown)
-                .then(|| format!("{} more join as these are decided.", grouped(total - shown))),
+            _ => (total > shown).then(|| {
+                format!("{} more will appear as these are decided.", format_number(total - shown))
+            }),
         }
     };
     view! {
@@ -79,22 +85,22 @@ fn row(
     now: Timestamp,
 ) -> impl IntoView {
     let QueueItem { id, class, title, detail, run, is_escalated, deadline } = item;
-    let address = card_address(id, &search.get_value());
+    let url = card_url(id, &search.get_value());
     let detail = if is_escalated { format!("Escalated · {detail}") } else { detail };
-    let waits = move || queue.with(|queue| queue.items.iter().any(|item| item.id == id));
-    let time = move || match (waits(), deadline) {
+    let is_waiting = move || queue.with(|queue| queue.items.iter().any(|item| item.id == id));
+    let time = move || match (is_waiting(), deadline) {
         (true, Some(deadline)) => {
-            format!("{} left", span(live::now().unwrap_or(now).until(deadline)))
+            format!("{} left", format_duration(live::now().unwrap_or(now).until(deadline)))
         }
         (true, None) => "Outcome unknown".to_owned(),
         (false, _) => "No longer waiting".to_owned(),
     };
     view! {
         <li>
-            {starts_group.then(|| group(run, queue))}
+            {starts_group.then(|| group_heading(run, queue))}
             <a
                 class="item"
-                href=move || waits().then(|| address.clone())
+                href=move || is_waiting().then(|| url.clone())
                 aria-current=(open == Some(id)).then_some("true")
             >
                 <strong>{text(&title)}</strong>
@@ -105,31 +111,36 @@ fn row(
             {deadline.map(|_| view! {
                 <label class="pick">
                     <input type="checkbox" name="action" value=id.to_string() autocomplete="off"
-                        aria-label=format!("Select {}", visible(&title)) disabled=move || !waits() />
+                        aria-label=format!("Select {}", escape_hidden(&title)) disabled=move || !is_waiting() />
                 </label>
             })}
         </li>
     }
 }
 
-fn group(run: String, queue: Memo<Queue>) -> AnyView {
+/// Renders the heading of one run's actions, with a link to review them together.
+fn group_heading(run: String, queue: Memo<Queue>) -> AnyView {
     let name = text(&run);
     let review = move || {
-        let all = queue.get().items.into_iter().filter(|it| it.run == run && it.deadline.is_some());
-        let all: Vec<_> = all.take(MAX_TOGETHER).map(|it| format!("action={}", it.id)).collect();
+        let all =
+            queue.get().items.into_iter().filter(|item| item.run == run && item.deadline.is_some());
+        let all: Vec<_> =
+            all.take(MAX_BATCH_APPROVALS).map(|item| format!("action={}", item.id)).collect();
         (all.len() > 1).then(|| view! { <a href=format!("/review?{}", all.join("&"))>{format!("Review {}", all.len())}</a> })
     };
     view! { <p class="group">{name} {review}</p> }.into_any()
 }
 
-fn waiting(drawn: u64) -> u64 {
-    live::latest(|update| update.queue.total).unwrap_or(drawn)
+/// Returns how many actions are waiting, or `initial` until the first update arrives.
+fn waiting_count(initial: u64) -> u64 {
+    live::with_latest(|update| update.queue.total).unwrap_or(initial)
 }
 
+/// Shows how many actions are waiting, in the navigation bar and in the tab's title.
 #[island]
 pub fn QueueCount(total: u64) -> impl IntoView {
     Effect::new(move |title: Option<String>| {
-        let (title, count) = (title.unwrap_or_else(|| document().title()), waiting(total));
+        let (title, count) = (title.unwrap_or_else(|| document().title()), waiting_count(total));
         document().set_title(&if count == 0 {
             title.clone()
         } else {
@@ -137,13 +148,13 @@ pub fn QueueCount(total: u64) -> impl IntoView {
         });
         title
     });
-    view! { <span class="count" hidden=move || waiting(total) == 0>{move || grouped(waiting(total))}</span> }
+    view! { <span class="count" hidden=move || waiting_count(total) == 0>{move || format_number(waiting_count(total))}</span> }
 }
 
-/// Stands where a card would, and says what to do next.
+/// Shows what to do next, in place of a card, when no action is open.
 #[island]
 pub fn NothingOpen() -> impl IntoView {
-    let is_empty = move || waiting(0) == 0;
+    let is_empty = move || waiting_count(0) == 0;
     view! {
         <h2>{move || if is_empty() { "All clear" } else { "An action is waiting" }}</h2>
         <p hidden=is_empty>"Choose it from the list, or widen the search, to see what it will change."</p>

@@ -1,3 +1,5 @@
+//! Keeps part of a page current by fetching the page again.
+
 use std::time::Duration;
 
 use leptos::prelude::*;
@@ -6,33 +8,35 @@ use web_sys::{DomParser, SupportedType};
 
 use crate::browser::page;
 
-const EVERY: Duration = Duration::from_secs(3);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(3);
 
-/// Keeps the element `#live` as the server would draw it now.
+/// Regularly replaces the element `#live` with the server's current version, and shows whether that
+/// is working.
 #[island]
 pub fn Refresh() -> impl IntoView {
-    let (state, is_asking) = (RwSignal::new("Live"), StoredValue::new(false));
+    let (state, is_fetching) = (RwSignal::new("Live"), StoredValue::new(false));
     let refresh = move || {
-        if !document().hidden() && !is_asking.get_value() {
-            is_asking.set_value(true);
+        if !document().hidden() && !is_fetching.get_value() {
+            is_fetching.set_value(true);
             spawn_local(async move {
-                state.set(redraw().await.unwrap_or("Reconnecting"));
-                is_asking.set_value(false);
+                state.set(refresh_live_element().await.unwrap_or("Reconnecting"));
+                is_fetching.set_value(false);
             });
         }
     };
-    Effect::new(move || set_interval(refresh, EVERY));
+    Effect::new(move || set_interval(refresh, REFRESH_INTERVAL));
     view! { <span class="note" role="status">{move || state.get()}</span> }
 }
 
-async fn redraw() -> Option<&'static str> {
+/// Replaces `#live` if it has changed. Returns the status to show, or `None` if the refresh failed.
+async fn refresh_live_element() -> Option<&'static str> {
     let text = page::fetch().await?;
-    let drawn = DomParser::new().ok()?.parse_from_string(&text, SupportedType::TextHtml).ok()?;
-    let (old, new) = (document().get_element_by_id("live")?, drawn.get_element_by_id("live")?);
+    let fetched = DomParser::new().ok()?.parse_from_string(&text, SupportedType::TextHtml).ok()?;
+    let (old, new) = (document().get_element_by_id("live")?, fetched.get_element_by_id("live")?);
     if old.is_equal_node(Some(&new)) {
         return Some("Live");
     }
-    // Nothing moves under a pointer, and the keyboard keeps its place.
+    // Do not move a link from under the pointer, or take the focus away from a keyboard user.
     if old.query_selector("a:hover, :focus-visible").ok()?.is_some() {
         return Some("Paused while you point at it");
     }

@@ -1,33 +1,37 @@
+//! The page `/agents`: the tenant's agents, and what is frozen.
+
 use countersign_types::PersonRole;
-use countersign_types::team::{Directive, Enlisted, Fleet, Target};
+use countersign_types::team::{AdminCommand, AgentRow, AgentsPage, FreezeTarget};
 use countersign_types::view::Person;
 use leptos::prelude::*;
 
-use super::parts::{self, input, select};
-use crate::marks::text;
+use super::elements::{self, select, text_input};
+use crate::widgets::text;
 
-fn signing(directive: Directive, label: &str, about: &str) -> AnyView {
-    parts::signing(directive, label, about, "/agents")
+fn command_button(command: AdminCommand, label: &str, about: &str) -> AnyView {
+    elements::command_button(command, label, about, "/agents")
 }
 
-pub fn page(viewer: &Person, fleet: &Fleet) -> AnyView {
+pub fn page(viewer: &Person, data: &AgentsPage) -> AnyView {
     let add = viewer.is_admin().then(|| {
-        let roles = fleet.roles.iter().map(|it| (it.as_str(), it.as_str()));
-        let owners = fleet.owners.iter().map(|it| (it.as_str(), it.as_str()));
-        let directive =
-            Directive::AddAgent { name: String::new(), role: String::new(), owner: None };
+        let roles = data.roles.iter().map(|role| (role.as_str(), role.as_str()));
+        let owners = data.owners.iter().map(|owner| (owner.as_str(), owner.as_str()));
+        let command =
+            AdminCommand::AddAgent { name: String::new(), role: String::new(), owner: None };
         view! {
             <form class="fields" aria-label="Add an agent">
-                {input("Name", "name", "", true)} {select("Role", "role", roles, "")}
+                {text_input("Name", "name", "", true)} {select("Role", "role", roles, "")}
                 {select("Owner", "owner", [("", "Nobody")].into_iter().chain(owners), &viewer.name)}
-                {signing(directive, "Add agent", "")}
+                {command_button(command, "Add agent", "")}
             </form>
         }
     });
-    let note = match fleet.agents.is_empty() {
-        true => "There are none. An admin adds one here, and gives it the token.",
+    let note = match data.agents.is_empty() {
+        true => {
+            "There are no agents yet. An admin can add one here, and then give the agent its token."
+        }
         false => {
-            "A token fixes an agent's role. Rotating replaces it, and ends the agent's child runs. Revoking also ends its open actions."
+            "An agent's token determines its role. Rotating replaces the token, and ends the agent's child runs. Revoking also ends its open actions."
         }
     };
     view! {
@@ -35,33 +39,32 @@ pub fn page(viewer: &Person, fleet: &Fleet) -> AnyView {
             <h1>"Agents"</h1>
             <p class="note">{note}</p>
             {add}
-            <ul>{fleet.agents.iter().map(|enlisted| agent(viewer, enlisted, &fleet.owners)).collect_view()}</ul>
-            {freezes(viewer, fleet)}
+            <ul>{data.agents.iter().map(|row| agent_row(viewer, row, &data.owners)).collect_view()}</ul>
+            {freeze_section(viewer, data)}
         </main>
     }
     .into_any()
 }
 
-fn freezes(viewer: &Person, fleet: &Fleet) -> AnyView {
-    let needs_owner = |target: &Target| {
-        fleet
-            .agents
+fn freeze_section(viewer: &Person, data: &AgentsPage) -> AnyView {
+    let needs_owner = |target: &FreezeTarget| {
+        data.agents
             .iter()
-            .any(|agent| agent.needs_owner && *target == Target::Agent(agent.name.clone()))
+            .any(|agent| agent.needs_owner && *target == FreezeTarget::Agent(agent.name.clone()))
     };
-    let frozen = fleet.frozen.iter().map(|target| {
-        let thaw = (viewer.is_admin() && !needs_owner(target)).then(|| signing(Directive::Thaw(target.clone()), "Thaw", &target.to_string()));
+    let frozen = data.frozen.iter().map(|target| {
+        let thaw = (viewer.is_admin() && !needs_owner(target)).then(|| command_button(AdminCommand::Thaw(target.clone()), "Thaw", &target.to_string()));
         view! { <li class="line-up"><span><span class="status denied">"Frozen: "</span> {text(&target.to_string())}</span> {thaw}</li> }
     });
     let form = (viewer.role != PersonRole::Auditor).then(|| {
-        let targets: Vec<_> = fleet.freezable.iter().map(ToString::to_string).collect();
-        let options = [("", "Choose")].into_iter().chain(targets.iter().map(|it| (it.as_str(), it.as_str())));
+        let targets: Vec<_> = data.freezable.iter().map(ToString::to_string).collect();
+        let options = [("", "Choose")].into_iter().chain(targets.iter().map(|target| (target.as_str(), target.as_str())));
         view! { <form class="fields" method="post" action="/freeze">{select("What to freeze", "target", options, "")} <button class="grave">"Freeze"</button></form> }
     });
     view! {
         <section class="member">
             <h2>"Freeze"</h2>
-            <p class="note">"It stops calls at once, and voids open approvals and grants. Thawing takes an admin's passkey."</p>
+            <p class="note">"A freeze stops calls at once, and voids open approvals and grants. Only an admin can thaw, with a passkey."</p>
             {form}
             <ul>{frozen.collect_view()}</ul>
         </section>
@@ -69,8 +72,8 @@ fn freezes(viewer: &Person, fleet: &Fleet) -> AnyView {
     .into_any()
 }
 
-fn agent(viewer: &Person, enlisted: &Enlisted, people: &[String]) -> AnyView {
-    let Enlisted { id, name, role, owner, needs_owner } = enlisted;
+fn agent_row(viewer: &Person, agent: &AgentRow, people: &[String]) -> AnyView {
+    let AgentRow { id, name, role, owner, needs_owner } = agent;
     let owner = match owner {
         Some(owner) if *needs_owner => {
             format!(", frozen until it has a new owner, because {owner} was revoked")
@@ -80,25 +83,25 @@ fn agent(viewer: &Person, enlisted: &Enlisted, people: &[String]) -> AnyView {
     };
     let reassign = viewer.is_admin().then(|| {
         let people = people.iter().map(|person| (person.as_str(), person.as_str()));
-        let directive = Directive::SetOwner { agent: *id, owner: String::new() };
+        let command = AdminCommand::SetOwner { agent: *id, owner: String::new() };
         view! {
             <details open=*needs_owner>
                 <summary>"Change owner"</summary>
                 <form class="fields" aria-label=format!("The owner of {name}")>
                     {select("New owner", "owner", people, &viewer.name)}
-                    {signing(directive, "Set owner", &format!("of {name}"))}
+                    {command_button(command, "Set owner", &format!("of {name}"))}
                 </form>
             </details>
         }
     });
     let manage = viewer.is_admin().then(|| {
         [
-            signing(
-                Directive::RotateAgent { agent: *id },
+            command_button(
+                AdminCommand::RotateAgent { agent: *id },
                 "Rotate",
                 &format!("the token of {name}"),
             ),
-            signing(Directive::RevokeAgent { agent: *id }, "Revoke", name),
+            command_button(AdminCommand::RevokeAgent { agent: *id }, "Revoke", name),
         ]
     });
     view! {

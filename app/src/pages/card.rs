@@ -1,50 +1,56 @@
-//! One action: what will change, how much, where, whether it can be undone, who asks, why it
-//! needs a person and how long they have. Then the evidence, and last the agent's own words.
+//! The card of one action.
+//!
+//! A card says what will change, how much, where, whether it can be undone, who asks, why a person
+//! is needed and how long they have. The evidence follows, and the agent's own words come last.
 
-use countersign_types::view::{Card, Earlier, Standing};
-use countersign_types::words::{counted, grouped};
-use countersign_types::{Class, GoAhead, Source, Timestamp, Undo};
+use countersign_types::format::{format_count, format_number};
+use countersign_types::view::{Card, CardStatus, EarlierAction};
+use countersign_types::{Class, GoAhead, PreviewSource, Timestamp, UndoSupport};
 use leptos::prelude::*;
 
-use super::parts::{ago, status, with_code};
+use super::elements::{format_age, status_badge, text_with_code};
 use super::queue::heading;
-use super::{Pages, evidence, validations};
+use super::{CardQuery, evidence, validations};
 use crate::islands::{Reveal, TimeLeft};
-use crate::marks::{class_badge, escaped, text};
+use crate::widgets::{class_badge, escaped, text};
 
-const SHOWN_DESTINATIONS: usize = 20;
+const MAX_SHOWN_DESTINATIONS: usize = 20;
 
-/// What a card is to its page.
+/// Where a card stands on its page.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Setting {
-    Subject,
+pub enum CardPlacement {
+    /// The page's URL names this action, so the card has the main heading.
+    Main,
+    /// The page is the queue, and the card is shown beside it.
     BesideQueue,
-    Among,
+    /// The card is one of several in a batch review.
+    InBatch,
 }
 
+/// Renders a card, with `footer` below its body.
 pub fn card(
     card: &Card,
-    standing: &Standing,
+    card_status: &CardStatus,
     now: Timestamp,
-    (setting, pages): (Setting, &Pages),
+    (placement, query): (CardPlacement, &CardQuery),
     footer: AnyView,
 ) -> AnyView {
-    let why = match card.needs.is_empty() {
+    let why = match card.required_approvers.is_empty() {
         true => format!("Rule: {}", card.why),
-        false => format!("Needs {}: {}", card.needs, card.why),
+        false => format!("Needs {}: {}", card.required_approvers, card.why),
     };
-    let says = (card.agent_says.is_some() || !card.steps.is_empty()).then(|| {
+    let agent_words = (card.agent_says.is_some() || !card.reasoning.is_empty()).then(|| {
         view! {
             <section class="says">
                 <h3>"The agent says " <span class="note">"unverified"</span></h3>
                 {card.agent_says.as_ref().map(|says| view! { <p>{escaped(says, &['\n'])}</p> })}
-                {validations::steps(&card.steps)}
+                {validations::reasoning_steps(&card.reasoning)}
             </section>
         }
     });
     let cautions = card.preview.iter().flat_map(|preview| &preview.cautions);
-    let undone = card.undoes.map(|id| view! { <li>"reverses " <a href=format!("/actions/{id}")>"an earlier action"</a></li> });
-    let allowed = match go_ahead(card) {
+    let undo_link = card.undoes.map(|id| view! { <li>"reverses " <a href=format!("/actions/{id}")>"an earlier action"</a></li> });
+    let go_ahead_link = match go_ahead(card) {
         Some(GoAhead::Given(id)) => Some(
             view! { <li>"previewed with " <a href=format!("/actions/{id}")>"a go-ahead"</a></li> },
         ),
@@ -54,20 +60,20 @@ pub fn card(
         .grants
         .iter()
         .map(|id| view! { <li>"under " <a href=format!("/actions/{id}")>"a grant"</a></li> });
-    let others = card.run.as_ref().map(
-        |_| view! { <li><a href=card.run_link.clone()>"what else this run waits for"</a></li> },
+    let run_link = card.run.as_ref().map(
+        |_| view! { <li><a href=card.run_link.clone()>"other waiting actions of this run"</a></li> },
     );
     let edited = card.revises.as_ref().map(|(id, by)| {
         view! { <p class="caution">{text(by)} " edited the arguments of " <a href=format!("/actions/{id}")>"the agent's own call"</a> "."</p> }
     });
     let repeated = card.repeats.map(|id| {
-        view! { <p class="caution">"This may be a retry of " <a href=format!("/actions/{id}")>"an identical call"</a> " that has succeeded. To approve it is to run it a second time."</p> }
+        view! { <p class="caution">"This may be a retry of " <a href=format!("/actions/{id}")>"an identical call"</a> " that has succeeded. If you approve it, the call runs a second time."</p> }
     });
     let secrets = card.may_reveal.map(|may_reveal| {
         let id = card.id;
         view! {
             <div class="line-up secrets">
-                <span class="note">"Its secrets are masked, and the signature still binds them. Evidence that matches one reads [secret]. Revealing them is logged."</span>
+                <span class="note">"This call's secrets are masked, but the signature still covers them. Evidence that matches a secret is shown as [secret]. Revealing them is logged."</span>
                 {may_reveal.then(|| view! { <Reveal id /> })}
             </div>
         }
@@ -75,31 +81,31 @@ pub fn card(
     let credentials = card.shows_credentials.filter(|_| secrets.is_none()).map(|is_shown| {
         let note = match is_shown {
             true => "This call has credentials in it. You see them because you may sign it. The log has placeholders instead.",
-            false => "Credentials in this call read [redacted …]. Only those who may sign it see them, while it waits.",
+            false => "Credentials in this call are shown as [redacted …]. Only people who may sign the call can see them, and only while it waits.",
         };
         view! { <div class="line-up secrets"><span class="note">{note}</span></div> }
     });
-    let standing = standing.clone();
+    let standing = card_status.clone();
     view! {
         <article class="panel card">
             <div class="body">
-                <p class="why">{card.class.map(class_badge)} <span>{with_code(&why)}</span></p>
-                {heading(setting == Setting::Subject, text(&card.title))}
-                <ul class="who">{who(card)} {undone} {allowed} {grants.collect_view()} {others} <li><a href=format!("/audit/{}", card.id)>"its record"</a></li></ul>
+                <p class="why">{card.class.map(class_badge)} <span>{text_with_code(&why)}</span></p>
+                {heading(placement == CardPlacement::Main, text(&card.title))}
+                <ul class="who">{origin_items(card)} {undo_link} {go_ahead_link} {grants.collect_view()} {run_link} <li><a href=format!("/audit/{}", card.id)>"audit record"</a></li></ul>
                 <div class="figures">
-                    {size(card)} {touched(card)} {undo(card)}
+                    {size_figure(card)} {touched_figure(card)} {undo_figure(card)}
                     <div><TimeLeft standing now /></div>
                 </div>
-                {cautions.map(|caution| view! { <p class="caution">{with_code(caution)}</p> }).collect_view()}
+                {cautions.map(|caution| view! { <p class="caution">{text_with_code(caution)}</p> }).collect_view()}
                 {edited}
                 {repeated}
                 {destinations(&card.destinations)}
                 {validations::section(card)}
-                {evidence::sections(card, setting, pages)}
+                {evidence::sections(card, placement, query)}
                 {secrets}
                 {credentials}
-                {earlier(&card.earlier, now)}
-                {says}
+                {earlier_actions(&card.earlier, now)}
+                {agent_words}
             </div>
             <footer class="decision">{footer}</footer>
         </article>
@@ -108,20 +114,23 @@ pub fn card(
 }
 
 fn destinations(all: &[String]) -> Option<AnyView> {
-    let shown = all.iter().take(SHOWN_DESTINATIONS).map(|it| view! { <code>{text(it)}</code> " " });
+    let shown = all
+        .iter()
+        .take(MAX_SHOWN_DESTINATIONS)
+        .map(|destination| view! { <code>{text(destination)}</code> " " });
     let more = all
         .len()
-        .checked_sub(SHOWN_DESTINATIONS + 1)
+        .checked_sub(MAX_SHOWN_DESTINATIONS + 1)
         .map(|more| format!("and {} more, under Resources", more + 1));
     (!all.is_empty()).then(|| view! { <p class="outbound"><strong>"Goes to "</strong> {shown.collect_view()} {more}</p> }.into_any())
 }
 
-fn earlier(actions: &[Earlier], now: Timestamp) -> Option<AnyView> {
-    let item = |it: &Earlier| {
+fn earlier_actions(actions: &[EarlierAction], now: Timestamp) -> Option<AnyView> {
+    let item = |action: &EarlierAction| {
         view! {
             <li class="line-up">
-                <span>{status(it.status)} " " <a href=format!("/actions/{}", it.id)>{text(&it.title)}</a></span>
-                <span class="note">{ago(it.at, now)}</span>
+                <span>{status_badge(action.status)} " " <a href=format!("/actions/{}", action.id)>{text(&action.title)}</a></span>
+                <span class="note">{format_age(action.at, now)}</span>
             </li>
         }
     };
@@ -129,10 +138,11 @@ fn earlier(actions: &[Earlier], now: Timestamp) -> Option<AnyView> {
     (!actions.is_empty()).then(|| view! { <details class="evidence" open><summary>"Earlier in this run"</summary><ol>{list}</ol></details> }.into_any())
 }
 
-/// Each name stands in its own item, so that none can pass for the next.
-fn who(card: &Card) -> AnyView {
+/// Renders where the action runs and who asks for it. Each name has its own list item, so that a
+/// crafted name cannot pass for the next item.
+fn origin_items(card: &Card) -> AnyView {
     let facts = [
-        ("", Some(&card.place)),
+        ("", Some(&card.location)),
         ("tool ", Some(&card.tool)),
         ("agent ", Some(&card.agent)),
         ("role ", Some(&card.role)),
@@ -147,6 +157,7 @@ fn who(card: &Card) -> AnyView {
     facts.into_iter().filter_map(item).collect_view().into_any()
 }
 
+/// Renders one of the headline figures at the top of a card.
 fn figure(label: &str, value: &str, note: &str) -> AnyView {
     let [label, value, note] = [label, value, note].map(str::to_owned);
     view! { <div><span class="label">{label}</span> <strong>{value}</strong> <span class="note">{note}</span></div> }
@@ -157,18 +168,27 @@ fn go_ahead(card: &Card) -> Option<GoAhead> {
     card.preview.as_ref()?.go_ahead
 }
 
-fn size(card: &Card) -> AnyView {
+/// Renders how large the change is, and who counted it.
+fn size_figure(card: &Card) -> AnyView {
     if let Some(GoAhead::Asked { rows: rows @ 1.. }) = go_ahead(card) {
-        return figure("Rows", &format!("About {}", grouped(rows)), "estimated, not measured yet");
+        return figure(
+            "Rows",
+            &format!("About {}", format_number(rows)),
+            "estimated, not measured yet",
+        );
     }
     match card.preview.as_ref().and_then(|preview| Some((preview.count.as_ref()?, &preview.source)))
     {
-        Some((count, Source::Measured)) => {
-            figure(&format!("{}s", count.unit), &grouped(count.number), "measured by the gate")
-        }
-        Some((count, Source::Supplied(_))) => {
-            figure(&format!("{}s", count.unit), &grouped(count.number), "supplied by the caller")
-        }
+        Some((count, PreviewSource::Measured)) => figure(
+            &format!("{}s", count.unit),
+            &format_number(count.number),
+            "measured by the gate",
+        ),
+        Some((count, PreviewSource::Supplied(_))) => figure(
+            &format!("{}s", count.unit),
+            &format_number(count.number),
+            "supplied by the caller",
+        ),
         None if !card.lookup.is_empty() => {
             figure("Target", "Looked up", "and checked again at commit")
         }
@@ -176,43 +196,54 @@ fn size(card: &Card) -> AnyView {
     }
 }
 
-fn touched(card: &Card) -> AnyView {
-    let records = || card.preview.iter().flat_map(|preview| &preview.records);
+/// Renders what the change touches: tables, lines of files, or the resources that the call names.
+fn touched_figure(card: &Card) -> AnyView {
+    let records = || card.preview.iter().flat_map(|preview| &preview.table_changes);
     let tables: std::collections::BTreeSet<_> = records().map(|records| &records.table).collect();
     if !tables.is_empty() {
-        let indirect = records().filter(|it| it.is_indirect).map(|it| it.count).sum();
+        let indirect = records().filter(|table| table.is_indirect).map(|table| table.count).sum();
         return figure(
             "Tables",
-            &grouped(tables.len() as u64),
-            &format!("{} by cascade or trigger", counted(indirect, "row")),
+            &format_number(tables.len() as u64),
+            &format!("{} by cascade or trigger", format_count(indirect, "row")),
         );
     }
     let changes = card.preview.iter().flat_map(|preview| &preview.changes);
-    match changes.fold((0, 0), |(added, removed), c| (added + c.added, removed + c.removed)) {
-        (0, 0) => figure("Resources", &grouped(card.resources.len() as u64), "named in the call"),
+    match changes
+        .fold((0, 0), |(added, removed), change| (added + change.added, removed + change.removed))
+    {
+        (0, 0) => {
+            figure("Resources", &format_number(card.resources.len() as u64), "named in the call")
+        }
         (added, removed) => figure(
             "Diff",
-            &format!("+{} −{}", grouped(added), grouped(removed)),
+            &format!("+{} −{}", format_number(added), format_number(removed)),
             "lines added and removed",
         ),
     }
 }
 
-fn undo(card: &Card) -> AnyView {
+/// Renders whether and how the action can be undone.
+fn undo_figure(card: &Card) -> AnyView {
     let (value, note) = match card.preview.as_ref().map(|preview| preview.undo) {
-        _ if card.class == Some(Class::Read) => ("Not needed", "it only reads"),
+        _ if card.class == Some(Class::Read) => ("Not needed", "the call only reads"),
         _ if matches!(go_ahead(card), Some(GoAhead::Asked { .. })) => {
             ("Not needed", "a preview is rolled back")
         }
-        Some(Undo::Kept)
-            if card.preview.as_ref().is_some_and(|it| it.source != Source::Measured) =>
+        Some(UndoSupport::Restorable)
+            if card
+                .preview
+                .as_ref()
+                .is_some_and(|preview| preview.source != PreviewSource::Measured) =>
         {
-            ("Kept", "by the caller, on its machine")
+            ("Available", "the caller saves the old contents on its machine")
         }
-        Some(Undo::Compensable) => ("Afterwards", "it can be reversed, and not unsent"),
-        Some(Undo::Kept) => ("Kept", "the gate saves what was there"),
-        Some(Undo::TooLarge) => ("None", "what it replaces is too large to keep"),
-        Some(Undo::NotKept) | None => ("None", "the gate cannot take this back"),
+        Some(UndoSupport::Compensable) => {
+            ("By a second request", "the original request is still delivered")
+        }
+        Some(UndoSupport::Restorable) => ("Available", "the gate saves the old contents"),
+        Some(UndoSupport::TooLarge) => ("None", "the old contents are too large to save"),
+        Some(UndoSupport::Unavailable) | None => ("None", "the gate cannot undo this"),
     };
     figure("Undo", value, note)
 }

@@ -1,60 +1,64 @@
-//! Denials over time, as stacked bars or as a table. Positions are percentages, so text keeps its size.
+//! The chart of denials over time, as stacked bars or as a table.
+//!
+//! Positions are percentages, so the chart can stretch while its text keeps its size.
 
-use countersign_types::audit::{Bucket, Denies, Outlook, RoleDenies};
-use countersign_types::escape::visible;
-use countersign_types::words::{counted, grouped};
+use countersign_types::audit::{DeniesPage, DeniesQuery, RoleDenies, TimeBucket};
+use countersign_types::escape::escape_hidden;
+use countersign_types::format::{format_count, format_number};
 use leptos::prelude::*;
 
-use super::denies::{denials, here, percent};
-use super::parts::table;
-use crate::marks::text;
+use super::denies::{denials_url, denies_url, format_percent};
+use super::elements::table;
+use crate::widgets::text;
 
-/// Roles beyond these share one grey mark.
-const COLOURS: usize = 6;
-const MOST_TICKS: usize = 8;
+/// How many roles get a colour of their own. The other roles share one grey series.
+const MAX_COLOURED_ROLES: usize = 6;
+const MAX_TICKS: usize = 8;
 
-fn series(rank: usize) -> String {
-    format!("series-{}", rank.min(COLOURS))
+/// Returns the CSS class that colours the role with this rank.
+fn series_class(rank: usize) -> String {
+    format!("series-{}", rank.min(MAX_COLOURED_ROLES))
 }
 
-fn at(fraction: f64) -> String {
+fn svg_percent(fraction: f64) -> String {
     format!("{:.3}%", fraction * 100.0)
 }
 
-fn nth(counts: &[u64], bucket: usize) -> u64 {
+fn count_in(counts: &[u64], bucket: usize) -> u64 {
     counts.get(bucket).copied().unwrap_or(0)
 }
 
-/// The calls and the denials of every role.
-fn totals(denies: &Denies, bucket: usize) -> (u64, u64) {
-    denies.roles.iter().fold((0, 0), |(calls, denied), it| {
-        (calls + nth(&it.calls, bucket), denied + nth(&it.denied, bucket))
+/// Returns the calls and the denials in one bucket, summed over all roles.
+fn bucket_totals(denies: &DeniesPage, bucket: usize) -> (u64, u64) {
+    denies.roles.iter().fold((0, 0), |(calls, denied), role| {
+        (calls + count_in(&role.calls, bucket), denied + count_in(&role.denied, bucket))
     })
 }
 
-pub fn section(denies: &Denies) -> AnyView {
-    let outlook = &denies.outlook;
+/// Renders the chart with its title, its legend and the links that switch its form.
+pub fn section(denies: &DeniesPage) -> AnyView {
+    let query = &denies.query;
     let denied: Vec<_> =
-        denies.roles.iter().take_while(|it| it.denied.iter().any(|count| *count > 0)).collect();
-    let title = match (outlook.share, outlook.last.ends_with('h')) {
+        denies.roles.iter().take_while(|role| role.denied.iter().any(|count| *count > 0)).collect();
+    let title = match (query.share, query.last.ends_with('h')) {
         (true, _) => "Policy denials, as a share of calls",
-        (false, true) => "Policy denials an hour",
-        (false, false) => "Policy denials a day",
+        (false, true) => "Policy denials per hour",
+        (false, false) => "Policy denials per day",
     };
-    let key = |(rank, it): (usize, &&RoleDenies)| view! { <span class=format!("key {}", series(rank))>{if rank < COLOURS { text(&it.role) } else { "other roles".into_any() }}</span> };
-    let body = match (denied.is_empty(), outlook.table) {
+    let legend_item = |(rank, role): (usize, &&RoleDenies)| view! { <span class=format!("key {}", series_class(rank))>{if rank < MAX_COLOURED_ROLES { text(&role.role) } else { "other roles".into_any() }}</span> };
+    let body = match (denied.is_empty(), query.table) {
         (true, _) => view! { <p class="empty">"No call was denied in this period. Choose a longer one, or connect an agent."</p> }.into_any(),
-        (false, true) => as_table(denies, &denied),
-        (false, false) => as_bars(denies, &denied),
+        (false, true) => data_table(denies, &denied),
+        (false, false) => bar_chart(denies, &denied),
     };
     view! {
         <section class="panel box">
             <div class="line-up">
                 <span><h2>{title}</h2> <span class="note">{denies.zone.clone()}</span></span>
                 <span class="links">
-                    {denied.iter().enumerate().take(COLOURS + 1).map(key).collect_view()}
-                    <a href=here(&Outlook { share: !outlook.share, ..outlook.clone() })>{if outlook.share { "as a count" } else { "as a share" }}</a>
-                    <a href=here(&Outlook { table: !outlook.table, ..outlook.clone() })>{if outlook.table { "as a chart" } else { "as a table" }}</a>
+                    {denied.iter().enumerate().take(MAX_COLOURED_ROLES + 1).map(legend_item).collect_view()}
+                    <a href=denies_url(&DeniesQuery { share: !query.share, ..query.clone() })>{if query.share { "as a count" } else { "as a share" }}</a>
+                    <a href=denies_url(&DeniesQuery { table: !query.table, ..query.clone() })>{if query.table { "as a chart" } else { "as a table" }}</a>
                 </span>
             </div>
             {body}
@@ -63,78 +67,87 @@ pub fn section(denies: &Denies) -> AnyView {
     .into_any()
 }
 
-/// A round distance between the lines of an axis that reaches `most` in at most four of them.
-fn step(most: f64, least: f64) -> f64 {
-    let decade = 10_f64.powf((most / 4.0).log10().floor());
+/// Returns a round distance between grid lines, such that at most four steps reach `max_value`. The
+/// distance is at least `min_step`.
+fn axis_step(max_value: f64, min_step: f64) -> f64 {
+    let decade = 10_f64.powf((max_value / 4.0).log10().floor());
     [1.0, 2.0, 5.0]
-        .map(|it| it * decade)
+        .map(|factor| factor * decade)
         .into_iter()
-        .find(|it| it * 4.0 >= most)
+        .find(|step| step * 4.0 >= max_value)
         .unwrap_or(decade * 10.0)
-        .max(least)
+        .max(min_step)
 }
 
-/// As one role with no name.
-fn together(roles: &[&RoleDenies], buckets: usize) -> RoleDenies {
-    let sum = |of: fn(&RoleDenies) -> &[u64]| {
-        (0..buckets).map(|bucket| roles.iter().map(|it| nth(of(it), bucket)).sum()).collect()
+/// Returns the sum of `roles`, as one role with an empty name.
+fn sum_roles(roles: &[&RoleDenies], buckets: usize) -> RoleDenies {
+    let sum = |counts_of: fn(&RoleDenies) -> &[u64]| {
+        (0..buckets)
+            .map(|bucket| roles.iter().map(|role| count_in(counts_of(role), bucket)).sum())
+            .collect()
     };
     RoleDenies {
         role: String::new(),
-        calls: sum(|it| &it.calls),
-        denied: sum(|it| &it.denied),
+        calls: sum(|role| &role.calls),
+        denied: sum(|role| &role.denied),
         most_denied: None,
     }
 }
 
-fn as_bars(denies: &Denies, roles: &[&RoleDenies]) -> AnyView {
-    let (own, rest) = roles.split_at(if roles.len() > COLOURS + 1 { COLOURS } else { roles.len() });
-    let rest = together(rest, denies.buckets.len());
-    let roles = [own, &[&rest]].concat();
-    let (is_share, width) = (denies.outlook.share, 1.0 / denies.buckets.len() as f64);
-    let size = |denied: u64, calls: u64| {
+fn bar_chart(denies: &DeniesPage, roles: &[&RoleDenies]) -> AnyView {
+    let (coloured, rest) = roles.split_at(if roles.len() > MAX_COLOURED_ROLES + 1 {
+        MAX_COLOURED_ROLES
+    } else {
+        roles.len()
+    });
+    let rest = sum_roles(rest, denies.buckets.len());
+    let roles = [coloured, &[&rest]].concat();
+    let (is_share, width) = (denies.query.share, 1.0 / denies.buckets.len() as f64);
+    let bar_value = |denied: u64, calls: u64| {
         if is_share { denied as f64 * 100.0 / calls.max(1) as f64 } else { denied as f64 }
     };
-    let most = (0..denies.buckets.len())
-        .map(|it| totals(denies, it))
-        .map(|(calls, denied)| size(denied, calls))
+    let max_value = (0..denies.buckets.len())
+        .map(|bucket| bucket_totals(denies, bucket))
+        .map(|(calls, denied)| bar_value(denied, calls))
         .fold(0.0, f64::max);
-    let step = step(most, if is_share { 0.01 } else { 1.0 });
-    let lines = (most / step).ceil();
+    let step = axis_step(max_value, if is_share { 0.01 } else { 1.0 });
+    let lines = (max_value / step).ceil();
     let axis = (0..=lines as u32).map(|line| {
-        let (value, y) = (f64::from(line) * step, at(1.0 - f64::from(line) / lines));
-        let label = if is_share { format!("{}%", (value * 100.0).round() / 100.0) } else { grouped(value as u64) };
+        let (value, y) = (f64::from(line) * step, svg_percent(1.0 - f64::from(line) / lines));
+        let label = if is_share { format!("{}%", (value * 100.0).round() / 100.0) } else { format_number(value as u64) };
         view! { <line x1="0" x2="100%" y1=y.clone() y2=y.clone() /> <text x="-8" y=y dy="4" text-anchor="end">{label}</text> }
     });
-    let every = denies.buckets.len().div_ceil(MOST_TICKS);
-    let column = |(index, bucket): (usize, &Bucket)| {
-        let (left, (calls, _), mut top) = (index as f64 * width, totals(denies, index), 1.0);
-        let marks = roles.iter().enumerate().filter(|(_, it)| nth(&it.denied, index) > 0).map(|(rank, it)| {
-            let (denied, own) = (nth(&it.denied, index), nth(&it.calls, index));
-            let height = size(denied, calls) / (step * lines);
+    let buckets_per_tick = denies.buckets.len().div_ceil(MAX_TICKS);
+    let column = |(index, bucket): (usize, &TimeBucket)| {
+        let left = index as f64 * width;
+        let (calls, _) = bucket_totals(denies, index);
+        let mut top = 1.0;
+        let marks = roles.iter().enumerate().filter(|(_, role)| count_in(&role.denied, index) > 0).map(|(rank, role)| {
+            let (denied, role_calls) = (count_in(&role.denied, index), count_in(&role.calls, index));
+            let height = bar_value(denied, calls) / (step * lines);
             top -= height;
-            let (who, whose, link) = match it.role.as_str() {
-                "" => ("Other roles".to_owned(), "their", here(&Outlook { table: true, ..denies.outlook.clone() })),
-                role => (visible(role).to_string(), "its", denials(denies, Some(bucket), role)),
+            let (who, whose, link) = match role.role.as_str() {
+                "" => ("Other roles".to_owned(), "their", denies_url(&DeniesQuery { table: true, ..denies.query.clone() })),
+                role => (escape_hidden(role).to_string(), "its", denials_url(denies, Some(bucket), role)),
             };
             let amount = match is_share {
-                true => format!("{} of all {}", percent(denied, calls), counted(calls, "call")),
-                false => format!("{} of {whose} {}", grouped(denied), counted(own, "call")),
+                true => format!("{} of all {}", format_percent(denied, calls), format_count(calls, "call")),
+                false => format!("{} of {whose} {}", format_number(denied), format_count(role_calls, "call")),
             };
-            let words = [format!("{who}: {amount} denied"), bucket.name.clone()];
-            let name = words.join(", ");
+            let tooltip = [format!("{who}: {amount} denied"), bucket.name.clone()];
+            let name = tooltip.join(", ");
             view! {
                 <a href=link aria-label=name>
-                    <rect class=series(rank) x=at(left + width * 0.1) y=at(top) width=at(width * 0.8) height=at(height) />
-                    <text class="value" x="0" y="-26">{words.map(|line| view! { <tspan x="0" dy="14">{line}</tspan> })}</text>
+                    <rect class=series_class(rank) x=svg_percent(left + width * 0.1) y=svg_percent(top) width=svg_percent(width * 0.8) height=svg_percent(height) />
+                    <text class="value" x="0" y="-26">{tooltip.map(|line| view! { <tspan x="0" dy="14">{line}</tspan> })}</text>
                 </a>
             }
         });
         let marks = marks.collect_view();
-        let tick = (index % every == 0).then(|| view! { <text class="tick" class:odd={index / every % 2 == 1} x=at(left + width / 2.0) y="100%" dy="18" text-anchor="middle">{bucket.tick.clone()}</text> });
-        let policy = bucket.policy.map(|number| {
+        let tick = (index % buckets_per_tick == 0).then(|| view! { <text class="tick" class:odd={index / buckets_per_tick % 2 == 1} x=svg_percent(left + width / 2.0) y="100%" dy="18" text-anchor="middle">{bucket.tick.clone()}</text> });
+        let policy = bucket.policy_version.map(|number| {
             let (anchor, dx) = if left > 0.5 { ("end", "-4") } else { ("start", "4") };
-            view! { <line class="policy" x1=at(left) x2=at(left) y1="0" y2="100%" /> <text x=at(left) y="14" dx=dx text-anchor=anchor>{format!("policy v{number}")}</text> }
+            view! { <line class="policy" x1=svg_percent(left) x2=svg_percent(left) y1="0" y2="100%" /> <text x=svg_percent(left) y="14" dx=dx text-anchor=anchor>{format!("policy v{number}")}</text> }
         });
         (marks, tick, policy)
     };
@@ -149,28 +162,34 @@ fn as_bars(denies: &Denies, roles: &[&RoleDenies]) -> AnyView {
     .into_any()
 }
 
-fn as_table(denies: &Denies, roles: &[&RoleDenies]) -> AnyView {
-    let row = |(index, bucket): (usize, &Bucket)| {
-        let (calls, denied) = totals(denies, index);
+fn data_table(denies: &DeniesPage, roles: &[&RoleDenies]) -> AnyView {
+    let row = |(index, bucket): (usize, &TimeBucket)| {
+        let (calls, denied) = bucket_totals(denies, index);
         let cell = |role: &str, denied| {
-            let words = if denies.outlook.share { percent(denied, calls) } else { grouped(denied) };
-            view! { <td><a href=denials(denies, Some(bucket), role)>{words}</a></td> }
+            let label = if denies.query.share {
+                format_percent(denied, calls)
+            } else {
+                format_number(denied)
+            };
+            view! { <td><a href=denials_url(denies, Some(bucket), role)>{label}</a></td> }
         };
-        let policy = bucket.policy.map(|number| format!(" (policy v{number})"));
-        let cells = roles.iter().map(|it| cell(&it.role, nth(&it.denied, index))).collect_view();
-        view! { <tr><th scope="row" class="when">{bucket.name.clone()} {policy}</th> <td>{grouped(calls)}</td> {cell("", denied)} {cells}</tr> }.into_any()
+        let policy = bucket.policy_version.map(|number| format!(" (policy v{number})"));
+        let cells =
+            roles.iter().map(|role| cell(&role.role, count_in(&role.denied, index))).collect_view();
+        view! { <tr><th scope="row" class="when">{bucket.name.clone()} {policy}</th> <td>{format_number(calls)}</td> {cell("", denied)} {cells}</tr> }.into_any()
     };
     let headings =
-        ["From", "Calls", "Denied"].into_iter().chain(roles.iter().map(|it| it.role.as_str()));
+        ["From", "Calls", "Denied"].into_iter().chain(roles.iter().map(|role| role.role.as_str()));
     table("Denials over time", headings.map(text), denies.buckets.iter().enumerate().map(row))
 }
 
-pub fn trend(rank: usize, counts: &[u64]) -> AnyView {
-    let most = counts.iter().copied().max().unwrap_or(0).max(1);
+/// Renders a sparkline of `counts`, in the colour of the role with this rank.
+pub fn sparkline(rank: usize, counts: &[u64]) -> AnyView {
+    let max_count = counts.iter().copied().max().unwrap_or(0).max(1);
     let points: String =
-        counts.iter().enumerate().map(|(x, count)| format!("{x},{} ", most - count)).collect();
+        counts.iter().enumerate().map(|(x, count)| format!("{x},{} ", max_count - count)).collect();
     view! {
-        <svg class=format!("trend {}", series(rank)) viewBox=format!("0 0 {} {most}", counts.len().saturating_sub(1)) preserveAspectRatio="none" aria-hidden="true">
+        <svg class=format!("trend {}", series_class(rank)) viewBox=format!("0 0 {} {max_count}", counts.len().saturating_sub(1)) preserveAspectRatio="none" aria-hidden="true">
             <polyline points=points />
         </svg>
     }

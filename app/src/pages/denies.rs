@@ -1,20 +1,27 @@
-//! Denials by role. Each figure leads to its events, and nothing here changes the policy.
+//! The page `/denies`: denials by role. Each figure links to its events in the audit log. Nothing
+//! on this page changes the policy.
 
 use countersign_types::Facet;
 use countersign_types::audit::{
-    Alert, Bucket, Denies, Filter, OUTCOMES, Outlook, PERIODS, RoleDenies, ValidatorRow,
+    Alert, AuditFilter, DeniesPage, DeniesQuery, PERIODS, RoleDenies, TimeBucket,
+    VALIDATION_OUTCOMES, ValidatorRow,
 };
-use countersign_types::words::{counted, grouped};
+use countersign_types::format::{format_count, format_number};
 use leptos::prelude::*;
 
-use super::parts::{hidden, input, panel, query, select, table};
-use super::{chart, trail};
+use super::elements::{hidden_input, panel, query_string, select, table, text_input};
+use super::{audit, chart};
 use crate::islands::Refresh;
-use crate::marks::{address, text};
+use crate::widgets::{text, url_with_query};
 
-/// The calls with `terms`, in one bucket or in all.
-fn filter(denies: &Denies, bucket: Option<&Bucket>, terms: &[(Facet, &str)]) -> Filter {
-    let Outlook { role, tool, tz, .. } = &denies.outlook;
+/// Returns the audit search for calls that have `terms` and match the page's filters. The search
+/// covers `bucket`, or else the whole period.
+fn audit_filter(
+    denies: &DeniesPage,
+    bucket: Option<&TimeBucket>,
+    terms: &[(Facet, &str)],
+) -> AuditFilter {
+    let DeniesQuery { role, tool, tz, .. } = &denies.query;
     let mut all = Vec::new();
     for (facet, value) in terms.iter().copied().chain([
         (Facet::Role, role.as_str()),
@@ -22,33 +29,43 @@ fn filter(denies: &Denies, bucket: Option<&Bucket>, terms: &[(Facet, &str)]) -> 
         (Facet::Event, "call"),
     ]) {
         let term = (facet, value.to_owned());
-        all.extend((!all.contains(&term)).then_some(term));
+        if !all.contains(&term) {
+            all.push(term);
+        }
     }
-    Filter {
+    AuditFilter {
         terms: all,
-        since: bucket.or(denies.buckets.first()).map(|it| it.since.clone()).unwrap_or_default(),
-        until: bucket.or(denies.buckets.last()).map(|it| it.until.clone()).unwrap_or_default(),
+        since: bucket
+            .or(denies.buckets.first())
+            .map(|first| first.since.clone())
+            .unwrap_or_default(),
+        until: bucket.or(denies.buckets.last()).map(|last| last.until.clone()).unwrap_or_default(),
         zone: tz.clone(),
     }
 }
 
-fn events(denies: &Denies, terms: &[(Facet, &str)]) -> String {
-    trail::link("/audit", &filter(denies, None, terms), &[])
+/// Returns the URL of the audit search for the period's calls that have `terms`.
+fn events_url(denies: &DeniesPage, terms: &[(Facet, &str)]) -> String {
+    audit::search_url("/audit", &audit_filter(denies, None, terms), &[])
 }
 
-pub fn denials(denies: &Denies, bucket: Option<&Bucket>, role: &str) -> String {
-    trail::link(
+/// Returns the URL of the audit search for denials of `role`, or of all roles if `role` is empty.
+pub fn denials_url(denies: &DeniesPage, bucket: Option<&TimeBucket>, role: &str) -> String {
+    audit::search_url(
         "/audit",
-        &filter(denies, bucket, &[(Facet::Event, "denied"), (Facet::Role, role)]),
+        &audit_filter(denies, bucket, &[(Facet::Event, "denied"), (Facet::Role, role)]),
         &[],
     )
 }
 
-pub fn here(Outlook { last, until, role, tool, tz, share, table }: &Outlook) -> String {
+/// Returns the URL of this page with the given query.
+pub fn denies_url(
+    DeniesQuery { last, until, role, tool, tz, share, table }: &DeniesQuery,
+) -> String {
     let flag = |is_set: &bool| if *is_set { "true" } else { "" };
-    address(
+    url_with_query(
         "/denies",
-        &query([
+        &query_string([
             ("last", last.as_str()),
             ("until", until),
             ("role", role),
@@ -60,24 +77,24 @@ pub fn here(Outlook { last, until, role, tool, tz, share, table }: &Outlook) -> 
     )
 }
 
-pub fn percent(part: u64, whole: u64) -> String {
+pub fn format_percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
 }
 
-fn count(denies: &Denies, event: &str) -> u64 {
-    denies.events.iter().find(|it| it.0 == event).map_or(0, |it| it.1)
+fn event_count(denies: &DeniesPage, event: &str) -> u64 {
+    denies.events.iter().find(|(name, _)| *name == event).map_or(0, |(_, count)| *count)
 }
 
-pub fn page(denies: &Denies) -> AnyView {
-    let outlook = &denies.outlook;
-    let kept = [
-        ("until", outlook.until.as_str()),
-        ("tz", &outlook.tz),
-        ("share", if outlook.share { "true" } else { "" }),
+pub fn page(denies: &DeniesPage) -> AnyView {
+    let query = &denies.query;
+    let hidden_fields = [
+        ("until", query.until.as_str()),
+        ("tz", &query.tz),
+        ("share", if query.share { "true" } else { "" }),
     ];
-    let export = trail::link(
+    let export = audit::search_url(
         "/audit/export",
-        &filter(denies, None, &[(Facet::Event, "denied")]),
+        &audit_filter(denies, None, &[(Facet::Event, "denied")]),
         &[("format", "csv")],
     );
     let breakdowns = denies.breakdowns.iter().map(|(facet, values)| {
@@ -86,14 +103,14 @@ pub fn page(denies: &Denies) -> AnyView {
             Facet::DeniedTool => "By tool",
             _ => "By resource",
         };
-        let link = |value| events(denies, &[(Facet::Event, "denied"), (*facet, value)]);
+        let link = |value| events_url(denies, &[(Facet::Event, "denied"), (*facet, value)]);
         panel(
             title,
-            bars(
+            bar_list(
                 values.iter().map(|(value, count)| {
                     (view! { <code>{text(value)}</code> }.into_any(), *count, link(value))
                 }),
-                count(denies, "denied"),
+                event_count(denies, "denied"),
             ),
         )
     });
@@ -102,10 +119,10 @@ pub fn page(denies: &Denies) -> AnyView {
             <header class="line-up">
                 <span><h1>"Denies by role"</h1> <Refresh /></span>
                 <form class="fields" action="/denies">
-                    {select("Last", "last", PERIODS.map(|(name, words, _)| (name, words)), &outlook.last)}
-                    {input("Role", "role", &outlook.role, false)}
-                    {input("Tool", "tool", &outlook.tool, false)}
-                    {kept.into_iter().filter(|it| !it.1.is_empty()).map(|(name, value)| hidden(name, value)).collect_view()}
+                    {select("Last", "last", PERIODS.map(|(name, label, _)| (name, label)), &query.last)}
+                    {text_input("Role", "role", &query.role, false)}
+                    {text_input("Tool", "tool", &query.tool, false)}
+                    {hidden_fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| hidden_input(name, value)).collect_view()}
                     <button>"Show"</button>
                     <a class="button" href=export download>"Export"</a>
                 </form>
@@ -114,27 +131,28 @@ pub fn page(denies: &Denies) -> AnyView {
                 {tiles(denies)}
                 {chart::section(denies)}
                 <div class="duet">
-                    <section class="panel box" id="roles"><h2>"Roles"</h2> {roles(denies)}</section>
-                    {panel("Needs a look", alerts(&denies.alerts))}
+                    <section class="panel box" id="roles"><h2>"Roles"</h2> {roles_table(denies)}</section>
+                    {panel("Needs a look", alert_list(&denies.alerts))}
                 </div>
-                <div class="quartet">{breakdowns.collect_view()} {panel("People's attention", attention(denies))}</div>
-                {(!denies.validators.is_empty()).then(|| panel("Validators", validators(denies)))}
+                <div class="quartet">{breakdowns.collect_view()} {panel("People's attention", attention_summary(denies))}</div>
+                {(!denies.validators.is_empty()).then(|| panel("Validators", validators_table(denies)))}
             </div>
         </main>
     }
     .into_any()
 }
 
-fn tiles(denies: &Denies) -> AnyView {
-    let count = |event| count(denies, event);
+/// Renders the row of totals at the top of the page.
+fn tiles(denies: &DeniesPage) -> AnyView {
+    let count = |event| event_count(denies, event);
     let tiles = [
         (
             "Denied by policy",
             "denied",
             format!(
                 "{} of {}",
-                percent(count("denied"), count("call")),
-                counted(count("call"), "call")
+                format_percent(count("denied"), count("call")),
+                format_count(count("call"), "call")
             ),
         ),
         (
@@ -142,32 +160,32 @@ fn tiles(denies: &Denies) -> AnyView {
             "rejected",
             format!(
                 "of {} asked; {} sent back",
-                grouped(count("needs_approval")),
-                grouped(count("needs_revision") - count("refuted"))
+                format_number(count("needs_approval")),
+                format_number(count("needs_revision") - count("refuted"))
             ),
         ),
         ("Blocked", "blocked", "a check failed or timed out".to_owned()),
-        ("Failed", "failed", "allowed, and then went wrong".to_owned()),
+        ("Failed", "failed", "allowed, but failed when run".to_owned()),
         ("Expired", "expired", "nobody acted in time".to_owned()),
-        ("Stale", "stale", "what it was bound to changed".to_owned()),
+        ("Stale", "stale", "the target, policy or permissions changed".to_owned()),
     ];
     let tile = |(label, event, note): (&'static str, &'static str, String)| {
-        view! { <a href=events(denies, &[(Facet::Event, event)])><span class="note">{label}</span> " " <strong>{grouped(count(event))}</strong> " " <span class="note">{note}</span></a> }
+        view! { <a href=events_url(denies, &[(Facet::Event, event)])><span class="note">{label}</span> " " <strong>{format_number(count(event))}</strong> " " <span class="note">{note}</span></a> }
     };
     view! { <div class="panel tiles">{tiles.map(tile)}</div> }.into_any()
 }
 
-fn roles(denies: &Denies) -> AnyView {
-    let row = |(rank, it): (usize, &RoleDenies)| {
-        let (calls, denied): (u64, u64) = (it.calls.iter().sum(), it.denied.iter().sum());
+fn roles_table(denies: &DeniesPage) -> AnyView {
+    let row = |(rank, role): (usize, &RoleDenies)| {
+        let (calls, denied): (u64, u64) = (role.calls.iter().sum(), role.denied.iter().sum());
         view! {
             <tr>
-                <th scope="row"><a href=here(&Outlook { role: it.role.clone(), ..denies.outlook.clone() })>{text(&it.role)}</a></th>
-                <td>{grouped(calls)}</td>
-                <td><a href=denials(denies, None, &it.role)>{grouped(denied)}</a></td>
-                <td>{percent(denied, calls)}</td>
-                <td>{chart::trend(rank, &it.denied)}</td>
-                <td class="what">{it.most_denied.as_ref().map(|it| view! { <code>{text(it)}</code> })}</td>
+                <th scope="row"><a href=denies_url(&DeniesQuery { role: role.role.clone(), ..denies.query.clone() })>{text(&role.role)}</a></th>
+                <td>{format_number(calls)}</td>
+                <td><a href=denials_url(denies, None, &role.role)>{format_number(denied)}</a></td>
+                <td>{format_percent(denied, calls)}</td>
+                <td>{chart::sparkline(rank, &role.denied)}</td>
+                <td class="what">{role.most_denied.as_ref().map(|name| view! { <code>{text(name)}</code> })}</td>
             </tr>
         }
         .into_any()
@@ -179,20 +197,20 @@ fn roles(denies: &Denies) -> AnyView {
     )
 }
 
-fn validators(denies: &Denies) -> AnyView {
+fn validators_table(denies: &DeniesPage) -> AnyView {
     let row = |ValidatorRow { validator, role, counts }: &ValidatorRow| {
         let cell = |((outcome, _), count): (&(&str, &str), &u64)| {
-            let link = events(
+            let link = events_url(
                 denies,
                 &[(Facet::Validation, &format!("{validator} {outcome}")), (Facet::Role, role)],
             );
-            view! { <td><a href=link>{grouped(*count)}</a></td> }
+            view! { <td><a href=link>{format_number(*count)}</a></td> }
         };
         let [.., rejected, _, overruled] = *counts;
-        let rate = percent(overruled, rejected.max(overruled));
+        let rate = format_percent(overruled, rejected.max(overruled));
         view! {
             <tr>
-                <th scope="row">{text(validator)}</th> <td>{text(role)}</td> {OUTCOMES.iter().zip(counts).map(cell).collect_view()}
+                <th scope="row">{text(validator)}</th> <td>{text(role)}</td> {VALIDATION_OUTCOMES.iter().zip(counts).map(cell).collect_view()}
                 <td class="bars">{rate.clone()} <svg aria-hidden="true"><rect width=rate height="100%" /></svg></td>
             </tr>
         }
@@ -200,45 +218,49 @@ fn validators(denies: &Denies) -> AnyView {
     };
     let headings = ["Validator", "Role"]
         .into_iter()
-        .chain(OUTCOMES.map(|it| it.1))
+        .chain(VALIDATION_OUTCOMES.map(|(_, heading)| heading))
         .chain(["Rejections overruled"]);
     table("Validators by role", headings.map(text), denies.validators.iter().map(row))
 }
 
-fn alerts(alerts: &[Alert]) -> AnyView {
-    let alert = |Alert { kind, text: words, advice, terms }: &Alert| {
-        let link =
-            trail::link("/audit", &Filter { terms: terms.clone(), ..Filter::default() }, &[]);
-        view! { <li><span class=format!("badge {}", kind.to_lowercase())>{kind.clone()}</span> " " <a href=link>{text(words)}</a> <p class="note">{advice.clone()}</p></li> }
+fn alert_list(alerts: &[Alert]) -> AnyView {
+    let alert = |Alert { kind, text: message, advice, terms }: &Alert| {
+        let link = audit::search_url(
+            "/audit",
+            &AuditFilter { terms: terms.clone(), ..AuditFilter::default() },
+            &[],
+        );
+        view! { <li><span class=format!("badge {}", kind.to_lowercase())>{kind.clone()}</span> " " <a href=link>{text(message)}</a> <p class="note">{advice.clone()}</p></li> }
     };
     match alerts {
-        [] => view! { <p class="note">"Nothing. A spike, an unknown role, a quarantine or a silence would show here, and be sent as a notification."</p> }.into_any(),
+        [] => view! { <p class="note">"There are no alerts. A spike in denials, an unknown role, a quarantine or an unusual silence would appear here, and be sent as a notification."</p> }.into_any(),
         _ => view! { <ul class="list">{alerts.iter().map(alert).collect_view()}</ul> }.into_any(),
     }
 }
 
-/// Each has a name, a count out of `all`, and an address.
-fn bars(items: impl Iterator<Item = (AnyView, u64, String)>, all: u64) -> AnyView {
+/// Renders a list of horizontal bars. Each item is a label, a count out of `total`, and a URL.
+fn bar_list(items: impl Iterator<Item = (AnyView, u64, String)>, total: u64) -> AnyView {
     let bar = |(name, count, link): (AnyView, u64, String)| {
-        view! { <li><a href=link>{name} " " <span>{grouped(count)}</span></a> <svg aria-hidden="true"><rect width=percent(count, all) height="100%" /></svg></li> }
+        view! { <li><a href=link>{name} " " <span>{format_number(count)}</span></a> <svg aria-hidden="true"><rect width=format_percent(count, total) height="100%" /></svg></li> }
     };
-    match all {
+    match total {
         0 => view! { <p class="note">"None in this period."</p> }.into_any(),
         _ => view! { <ul class="bars">{items.map(bar).collect_view()}</ul> }.into_any(),
     }
 }
 
-fn attention(denies: &Denies) -> AnyView {
-    let (asked, hasty) = (count(denies, "needs_approval"), count(denies, "hasty"));
+/// Renders how often people were asked, and how long they took to decide.
+fn attention_summary(denies: &DeniesPage) -> AnyView {
+    let (asked, hasty) = (event_count(denies, "needs_approval"), event_count(denies, "hasty"));
     let wait = |&(name, count): &(&'static str, u64)| {
-        let words = if name == "longer" { "longer".to_owned() } else { format!("up to {name}") };
-        (words.into_any(), count, events(denies, &[(Facet::Wait, name)]))
+        let label = if name == "longer" { "longer".to_owned() } else { format!("up to {name}") };
+        (label.into_any(), count, events_url(denies, &[(Facet::Wait, name)]))
     };
     view! {
-        <p><a href=events(denies, &[(Facet::Event, "needs_approval")])>{percent(asked, count(denies, "call")).replace('%', " prompts")}</a> " per 100 calls"</p>
-        <p><a href=events(denies, &[(Facet::Event, "hasty")])>{counted(hasty, "approval")}</a> " too quick to have been read"</p>
+        <p><a href=events_url(denies, &[(Facet::Event, "needs_approval")])>{format_percent(asked, event_count(denies, "call")).replace('%', " prompts")}</a> " per 100 calls"</p>
+        <p><a href=events_url(denies, &[(Facet::Event, "hasty")])>{format_count(hasty, "approval")}</a> " too quick to have been read"</p>
         <h3>"Time to decide"</h3>
-        {bars(denies.waits.iter().map(wait), denies.waits.iter().map(|it| it.1).sum())}
+        {bar_list(denies.waits.iter().map(wait), denies.waits.iter().map(|(_, count)| *count).sum())}
     }
     .into_any()
 }

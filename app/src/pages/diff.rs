@@ -1,123 +1,148 @@
-//! A diff's rows, unified or side by side.
+//! Renders a diff, unified or side by side.
 
 use std::ops::Range;
 
-use countersign_types::words::{counted, grouped};
-use countersign_types::{Change, Hunk, Line, Mark};
+use countersign_types::format::{format_count, format_number};
+use countersign_types::{DiffLine, DiffLineKind, FileChange, Hunk};
 use leptos::prelude::*;
 
-use super::paging::{drawn_size, row_sized};
-use super::words;
-use crate::marks::{escaped, text};
+use super::paging::{rendered_size, split_into_rows};
+use super::word_diff;
+use crate::widgets::{escaped, text};
 
-/// The style sheet has the height of so many.
+/// How many rows make up one block. The style sheet assumes this number for a block's height.
 const ROWS_PER_BLOCK: usize = 50;
-/// A browser takes longer over these than over the text.
+/// The approximate size of the markup around one line. The markup costs a browser more time than
+/// the text does.
 const MARKUP_BYTES_PER_LINE: usize = 170;
 
-/// A line or a piece of one, with the bytes that differ from its counterpart.
-type Cell<'a> = (Line<'a>, Range<usize>);
+/// A line, or a piece of a long line, with the byte range that differs from the matching old or new
+/// line.
+type DiffCell<'a> = (DiffLine<'a>, Range<usize>);
 
-pub struct Row<'a> {
-    change: &'a Change,
-    part: Part<'a>,
+/// One displayed row of a diff. A long diff is split into pages by rows.
+pub struct DiffRow<'a> {
+    change: &'a FileChange,
+    content: RowContent<'a>,
 }
 
-enum Part<'a> {
-    /// So that a file with no lines has a row.
-    Start,
-    /// So many unchanged lines are left out.
+enum RowContent<'a> {
+    /// The start of a file. This ensures that even a file with no lines has a row.
+    FileStart,
+    /// The number of unchanged lines that are left out here.
     Gap(u64),
-    Line(Cell<'a>),
-    Pair(Option<Cell<'a>>, Option<Cell<'a>>),
+    /// A line of a unified diff.
+    Line(DiffCell<'a>),
+    /// The old and the new side of a side-by-side diff.
+    Pair(Option<DiffCell<'a>>, Option<DiffCell<'a>>),
 }
 
-pub fn rows(change: &Change, is_split: bool) -> impl Iterator<Item = Row<'_>> {
-    let mut next = 1;
+/// Returns the rows for one file's change, side by side if `is_split`.
+pub fn rows(change: &FileChange, is_split: bool) -> impl Iterator<Item = DiffRow<'_>> {
+    let mut next_old_line = 1;
     let parts = change.hunks.iter().flat_map(move |hunk| {
-        let (cells, gap) = (cells(hunk), hunk.old_start.saturating_sub(next));
-        next = cells
+        let (cells, gap) = (hunk_cells(hunk), hunk.old_start.saturating_sub(next_old_line));
+        next_old_line = cells
             .iter()
             .rev()
-            .find_map(|(line, _)| line.old)
+            .find_map(|(line, _)| line.old_number)
             .map_or(hunk.old_start, |last| last + 1);
-        let parts =
-            if is_split { paired(cells) } else { cells.into_iter().map(Part::Line).collect() };
-        (gap > 0).then_some(Part::Gap(gap)).into_iter().chain(parts)
+        let parts = if is_split {
+            pair_cells(cells)
+        } else {
+            cells.into_iter().map(RowContent::Line).collect()
+        };
+        (gap > 0).then_some(RowContent::Gap(gap)).into_iter().chain(parts)
     });
-    [Part::Start].into_iter().chain(parts).map(move |part| Row { change, part })
+    [RowContent::FileStart]
+        .into_iter()
+        .chain(parts)
+        .map(move |part| DiffRow { change, content: part })
 }
 
-fn cells(hunk: &Hunk) -> Vec<Cell<'_>> {
+/// Returns the lines of `hunk` with their changed ranges. A very long line becomes several cells,
+/// with no highlight.
+fn hunk_cells(hunk: &Hunk) -> Vec<DiffCell<'_>> {
     let lines: Vec<_> = hunk.lines().collect();
-    let marks = words::changed(&lines);
-    let pieces = lines.into_iter().zip(marks).flat_map(
-        |(Line { mark, mut old, mut new, text: whole }, changed)| {
-            row_sized(whole).map(move |text| {
+    let changed_ranges = word_diff::changed_ranges(&lines);
+    let pieces = lines.into_iter().zip(changed_ranges).flat_map(
+        |(
+            DiffLine { kind: mark, old_number: mut old, new_number: mut new, text: whole },
+            changed,
+        )| {
+            split_into_rows(whole).map(move |text| {
                 let changed = if text.len() == whole.len() { changed.clone() } else { 0..0 };
-                (Line { mark, old: old.take(), new: new.take(), text }, changed)
+                (
+                    DiffLine { kind: mark, old_number: old.take(), new_number: new.take(), text },
+                    changed,
+                )
             })
         },
     );
     pieces.collect()
 }
 
-fn paired(cells: Vec<Cell<'_>>) -> Vec<Part<'_>> {
-    let (mut left, mut right, mut side) = (Vec::new(), Vec::new(), Mark::Same);
+/// Arranges cells in two columns, with removed lines on the left and added lines on the right.
+fn pair_cells(cells: Vec<DiffCell<'_>>) -> Vec<RowContent<'_>> {
+    let (mut left, mut right, mut side) = (Vec::new(), Vec::new(), DiffLineKind::Unchanged);
     for cell in cells {
-        side = if cell.0.mark == Mark::Unterminated { side } else { cell.0.mark };
-        if side == Mark::Same {
-            let level = left.len().max(right.len());
-            left.resize(level, None);
-            right.resize(level, None);
+        side = if cell.0.kind == DiffLineKind::NoNewline { side } else { cell.0.kind };
+        if side == DiffLineKind::Unchanged {
+            let height = left.len().max(right.len());
+            left.resize(height, None);
+            right.resize(height, None);
         }
-        left.extend((side != Mark::Added).then(|| Some(cell.clone())));
-        right.extend((side != Mark::Removed).then_some(Some(cell)));
+        left.extend((side != DiffLineKind::Added).then(|| Some(cell.clone())));
+        right.extend((side != DiffLineKind::Removed).then_some(Some(cell)));
     }
-    let (level, mut left, mut right) =
-        (left.len().max(right.len()), left.into_iter(), right.into_iter());
-    (0..level).map(|_| Part::Pair(left.next().flatten(), right.next().flatten())).collect()
+    let height = left.len().max(right.len());
+    let (mut left, mut right) = (left.into_iter(), right.into_iter());
+    (0..height).map(|_| RowContent::Pair(left.next().flatten(), right.next().flatten())).collect()
 }
 
-impl Row<'_> {
-    pub fn size(&self) -> usize {
-        let size = |(line, _): &Cell<'_>| MARKUP_BYTES_PER_LINE + drawn_size(line.text);
-        match &self.part {
-            Part::Start => drawn_size(&self.change.path),
-            Part::Gap(_) => 0,
-            Part::Line(cell) => size(cell),
-            Part::Pair(left, right) => left.iter().chain(right).map(size).sum(),
+impl DiffRow<'_> {
+    /// Returns about how many bytes of HTML this row takes.
+    pub fn rendered_size(&self) -> usize {
+        let size = |(line, _): &DiffCell<'_>| MARKUP_BYTES_PER_LINE + rendered_size(line.text);
+        match &self.content {
+            RowContent::FileStart => rendered_size(&self.change.path),
+            RowContent::Gap(_) => 0,
+            RowContent::Line(cell) => size(cell),
+            RowContent::Pair(left, right) => left.iter().chain(right).map(size).sum(),
         }
     }
 
-    fn draw(&self) -> Option<AnyView> {
-        let side = |cell: &Option<Cell<'_>>, is_old: bool| match cell {
-            Some(cell) => line(cell, &[if is_old { cell.0.old } else { cell.0.new }]),
+    fn render(&self) -> Option<AnyView> {
+        let side = |cell: &Option<DiffCell<'_>>, is_old: bool| match cell {
+            Some(cell) => {
+                render_line(cell, &[if is_old { cell.0.old_number } else { cell.0.new_number }])
+            }
             None => view! { <div></div> }.into_any(),
         };
-        Some(match &self.part {
-            Part::Start => return None,
-            Part::Gap(lines) => {
-                view! { <div class="line gap">{counted(*lines, "unchanged line")}</div> }.into_any()
+        Some(match &self.content {
+            RowContent::FileStart => return None,
+            RowContent::Gap(lines) => {
+                view! { <div class="line gap">{format_count(*lines, "unchanged line")}</div> }
+                    .into_any()
             }
-            Part::Line(cell) => line(cell, &[cell.0.old, cell.0.new]),
-            Part::Pair(left, right) => {
+            RowContent::Line(cell) => render_line(cell, &[cell.0.old_number, cell.0.new_number]),
+            RowContent::Pair(left, right) => {
                 view! { <div class="pair">{side(left, true)} {side(right, false)}</div> }.into_any()
             }
         })
     }
 }
 
-/// Each file folds under its name.
-pub fn draw(rows: &[Row<'_>]) -> AnyView {
-    let block = |rows: &[Row<'_>]| {
+/// Renders `rows`, with each file in a collapsible section under its path.
+pub fn render(rows: &[DiffRow<'_>]) -> AnyView {
+    let block = |rows: &[DiffRow<'_>]| {
         let is_full = rows.len() == ROWS_PER_BLOCK;
-        view! { <div class:block=is_full>{rows.iter().filter_map(Row::draw).collect_view()}</div> }
+        view! { <div class:block=is_full>{rows.iter().filter_map(DiffRow::render).collect_view()}</div> }
     };
-    let file = |rows: &[Row<'_>]| {
-        let Change { path, notes, added, removed, .. } = rows.first()?.change;
-        let size =
-            (added + removed > 0).then(|| format!("+{} −{}", grouped(*added), grouped(*removed)));
+    let file = |rows: &[DiffRow<'_>]| {
+        let FileChange { path, notes, added, removed, .. } = rows.first()?.change;
+        let size = (added + removed > 0)
+            .then(|| format!("+{} −{}", format_number(*added), format_number(*removed)));
         let notes = size
             .iter()
             .chain(notes)
@@ -129,24 +154,27 @@ pub fn draw(rows: &[Row<'_>]) -> AnyView {
             </details>
         })
     };
-    rows.chunk_by(|_, next| !matches!(next.part, Part::Start))
+    rows.chunk_by(|_, next| !matches!(next.content, RowContent::FileStart))
         .filter_map(file)
         .collect_view()
         .into_any()
 }
 
-fn line((line, changed): &Cell<'_>, numbers: &[Option<u64>]) -> AnyView {
-    let (class, sign) = match line.mark {
-        Mark::Same => ("line", " "),
-        Mark::Added => ("line added", "+"),
-        Mark::Removed => ("line removed", "−"),
-        Mark::Unterminated => {
+fn render_line((line, changed): &DiffCell<'_>, numbers: &[Option<u64>]) -> AnyView {
+    let (class, sign) = match line.kind {
+        DiffLineKind::Unchanged => ("line", " "),
+        DiffLineKind::Added => ("line added", "+"),
+        DiffLineKind::Removed => ("line removed", "−"),
+        DiffLineKind::NoNewline => {
             return view! { <div class="line gap">"No line feed at the end of the file"</div> }
                 .into_any();
         }
     };
-    let body =
-        if line.mark == Mark::Same { line.text } else { line.text.trim_end_matches([' ', '\t']) };
+    let body = if line.kind == DiffLineKind::Unchanged {
+        line.text
+    } else {
+        line.text.trim_end_matches([' ', '\t'])
+    };
     let trailing = line.text.strip_prefix(body).filter(|blank| !blank.is_empty());
     let trailing = trailing.map(|blank| view! { <span class="trailing">{blank.to_owned()}</span> });
     let marked = changed.start.min(body.len())..changed.end.min(body.len());
@@ -155,23 +183,24 @@ fn line((line, changed): &Cell<'_>, numbers: &[Option<u64>]) -> AnyView {
         <div class=class>
             {numbers.collect_view()}
             <span class="mark">{sign}</span>
-            <code>{marking(body, &[marked], &['\t'])} {trailing}</code>
+            <code>{highlight(body, &[marked], &['\t'])} {trailing}</code>
         </div>
     }
     .into_any()
 }
 
-/// `whole`, with `stretches` of it marked.
-pub fn marking(whole: &str, stretches: &[Range<usize>], keep: &[char]) -> AnyView {
-    let (mut pieces, mut done) = (Vec::new(), 0);
-    let piece = |range| escaped(whole.get(range).unwrap_or_default(), keep);
-    for stretch in stretches.iter().filter(|it| !it.is_empty()) {
+/// Renders `text` with `ranges` highlighted. Hidden characters are shown as escapes, except those
+/// in `keep`.
+pub fn highlight(text: &str, ranges: &[Range<usize>], keep: &[char]) -> AnyView {
+    let (mut pieces, mut rendered_to) = (Vec::new(), 0);
+    let piece = |range| escaped(text.get(range).unwrap_or_default(), keep);
+    for range in ranges.iter().filter(|range| !range.is_empty()) {
         pieces.extend([
-            piece(done..stretch.start),
-            view! { <mark>{piece(stretch.clone())}</mark> }.into_any(),
+            piece(rendered_to..range.start),
+            view! { <mark>{piece(range.clone())}</mark> }.into_any(),
         ]);
-        done = stretch.end;
+        rendered_to = range.end;
     }
-    let rest = piece(done..whole.len());
+    let rest = piece(rendered_to..text.len());
     if pieces.is_empty() { rest } else { (pieces, rest).into_any() }
 }

@@ -1,12 +1,12 @@
-//! An action's arguments in a form.
+//! The page for editing an action's arguments.
 
-use countersign_types::view::{Editing, Field};
+use countersign_types::view::{EditForm, Field};
 use leptos::prelude::*;
 
-use super::parts::{textarea, with_code};
-use crate::marks::text;
+use super::elements::{text_with_code, textarea};
+use crate::widgets::text;
 
-pub fn page(Editing { id, title, fields, refusal }: &Editing) -> AnyView {
+pub fn page(EditForm { id, title, fields, refusal }: &EditForm) -> AnyView {
     let field = |Field { name, value, is_text }: &Field| {
         let rows = (value.lines().count() + value.len() / 100).clamp(1, 24);
         view! {
@@ -19,8 +19,8 @@ pub fn page(Editing { id, title, fields, refusal }: &Editing) -> AnyView {
     view! {
         <main class="sheet panel">
             <h1>"Edit: " {text(title)}</h1>
-            <p class="note">"This makes a new action, which the policy judges and the gate measures afresh. You see it before anyone signs, and the agent is told what you changed."</p>
-            {refusal.as_ref().map(|why| view! { <p class="alert" role="alert">{with_code(why)}</p> })}
+            <p class="note">"An edit creates a new action, which the gate evaluates and measures again. You see its card before anyone signs, and the agent is told what you changed."</p>
+            {refusal.as_ref().map(|why| view! { <p class="alert" role="alert">{text_with_code(why)}</p> })}
             <form class="stack" method="post" action=format!("/actions/{id}/edit")>
                 {fields.iter().map(field).collect_view()}
                 <div class="line-up">

@@ -1,77 +1,97 @@
-//! The diff, the arguments and all else that a card offers to read.
+//! The evidence on a card: the diff, the arguments, and the other collapsible sections.
 
+use countersign_types::format::format_number;
 use countersign_types::view::{Card, Field};
-use countersign_types::words::grouped;
-use countersign_types::{List, Preview, Source};
+use countersign_types::{Preview, PreviewList, PreviewSource};
 use leptos::prelude::*;
 
-use super::card::Setting;
-use super::paging::{drawn_size, page_of, row_sized};
-use super::{Pages, command, diff, records};
-use crate::marks::{card_address, text};
+use super::card::CardPlacement;
+use super::paging::{paginate, rendered_size, split_into_rows};
+use super::{CardQuery, command_ranges, diff, table_changes};
+use crate::widgets::{card_url, text};
 
-/// A piece of a field's name and of its value.
-struct Row<'a> {
+/// One displayed row of a field. A very long name or value takes several rows.
+struct FieldRow<'a> {
     name: Option<&'a str>,
     value: &'a str,
     is_quoted: bool,
 }
 
-struct Section<'a> {
+/// One collapsible section of evidence, which is split into pages if it is long.
+struct EvidenceSection<'a> {
     card: &'a Card,
-    pages: &'a Pages,
+    query: &'a CardQuery,
     title: &'a str,
-    /// Its name in the address.
+    /// The section's name in the URL, as a query parameter and as an anchor.
     key: &'static str,
     has_anchor: bool,
+    /// The page that the URL asks for, counted from 1.
     page: Option<usize>,
     is_open: bool,
 }
 
-pub fn sections(card: &Card, setting: Setting, pages: &Pages) -> AnyView {
+/// Renders every section of evidence that the card has content for.
+pub fn sections(card: &Card, placement: CardPlacement, query: &CardQuery) -> AnyView {
     let changes = card.preview.as_ref().map_or(&[][..], |preview| &preview.changes);
-    // Where the gate measured, the diff is the evidence. Elsewhere the arguments are.
-    let is_supplied = card.preview.as_ref().is_some_and(|it| it.source != Source::Measured);
+    // If the gate measured the change, the diff is the evidence. Otherwise the arguments are, so
+    // their section starts open.
+    let is_supplied =
+        card.preview.as_ref().is_some_and(|preview| preview.source != PreviewSource::Measured);
     let lists = card.preview.as_ref().map_or(&[][..], |preview| &preview.lists);
-    let is_unmeasured = (changes.is_empty() && lists.is_empty()) || is_supplied;
-    let is_unmeasured =
-        is_unmeasured || card.preview.as_ref().is_some_and(Preview::asks_for_go_ahead);
-    // A secret can blot out evidence, and never another argument.
-    let is_unmeasured = is_unmeasured || card.may_reveal.is_some();
-    let title = if is_supplied { "What changes, as the caller has it" } else { "What changes" };
-    let has_anchor = setting != Setting::Among;
-    let section =
-        |title, key, page, is_open| Section { card, pages, title, key, has_anchor, page, is_open };
-    let list = |list: &List| {
-        let items = list.items.iter().flat_map(|(name, value)| field_rows(name, value, false));
-        Section { title: &list.title, has_anchor: false, ..section("", "lists", pages.lists, true) }
-            .fields(items, &[])
+    let opens_arguments = (changes.is_empty() && lists.is_empty())
+        || is_supplied
+        || card.preview.as_ref().is_some_and(Preview::asks_for_go_ahead)
+        // Redacting a secret can hide part of the evidence, but never another argument.
+        || card.may_reveal.is_some();
+    let title = if is_supplied { "What changes, according to the caller" } else { "What changes" };
+    let has_anchor = placement != CardPlacement::InBatch;
+    let section = |title, key, page, is_open| EvidenceSection {
+        card,
+        query,
+        title,
+        key,
+        has_anchor,
+        page,
+        is_open,
     };
-    let other_view = (has_anchor && changes.iter().any(|it| it.added > 0 && it.removed > 0)).then(|| {
-        let other = Pages { split: !pages.split, ..pages.clone() };
-        let href = card_address(card.id, &other.carried());
-        view! { <a class="layout" href=href>{if pages.split { "Unified" } else { "Side by side" }}</a> }
+    let list = |list: &PreviewList| {
+        let items = list.items.iter().flat_map(|(name, value)| field_rows(name, value, false));
+        EvidenceSection {
+            title: &list.title,
+            has_anchor: false,
+            ..section("", "lists", query.lists, true)
+        }
+        .render_fields(items, &[])
+    };
+    let layout_link = (has_anchor && changes.iter().any(|change| change.added > 0 && change.removed > 0)).then(|| {
+        let other = CardQuery { split: !query.split, ..query.clone() };
+        let href = card_url(card.id, &other.shared_query());
+        view! { <a class="layout" href=href>{if query.split { "Unified" } else { "Side by side" }}</a> }
     });
-    let rows = changes.iter().flat_map(|change| diff::rows(change, pages.split));
-    let diff = section(title, "changes", pages.changes, true)
-        .draw(rows, diff::Row::size, |rows| (other_view, diff::draw(rows)).into_any());
+    let rows = changes.iter().flat_map(|change| diff::rows(change, query.split));
+    let diff = section(title, "changes", query.changes, true).render(
+        rows,
+        diff::DiffRow::rendered_size,
+        |rows| (layout_link, diff::render(rows)).into_any(),
+    );
     [
-        section("What needs approval", "asks", pages.asks, true)
-            .fields(resources(&card.at_issue), &[]),
-        section("Facts, worked out by the gate", "facts", pages.facts, true)
-            .fields(fields(&card.facts), &[]),
+        section("What needs approval", "asks", query.asks, true)
+            .render_fields(resource_rows(&card.needing_approval), &[]),
+        section("Facts, worked out by the gate", "facts", query.facts, true)
+            .render_fields(rows_of_fields(&card.facts), &[]),
         Some(lists.iter().filter_map(list).collect_view().into_any()),
-        Some(records::sections(card)),
+        Some(table_changes::sections(card)),
         diff,
-        section("The target, looked up by the gate", "lookup", pages.lookup, card.facts.is_empty())
-            .fields(fields(&card.lookup), &[]),
-        section("Arguments", "arguments", pages.arguments, is_unmeasured)
-            .fields(fields(&card.arguments), &card.commands),
-        section("Resources", "resources", pages.resources, false)
-            .fields(resources(&card.resources), &[]),
-        section("Preview supplied by the caller, unverified", "supplied", pages.supplied, true)
-            .fields(fields(&card.supplied), &[]),
-        section("Result", "result", pages.result, false).fields(fields(&card.result), &[]),
+        section("The target, looked up by the gate", "lookup", query.lookup, card.facts.is_empty())
+            .render_fields(rows_of_fields(&card.lookup), &[]),
+        section("Arguments", "arguments", query.arguments, opens_arguments)
+            .render_fields(rows_of_fields(&card.arguments), &card.commands),
+        section("Resources", "resources", query.resources, false)
+            .render_fields(resource_rows(&card.resources), &[]),
+        section("Preview supplied by the caller, unverified", "supplied", query.supplied, true)
+            .render_fields(rows_of_fields(&card.supplied), &[]),
+        section("Result", "result", query.result, false)
+            .render_fields(rows_of_fields(&card.result), &[]),
     ]
     .into_iter()
     .flatten()
@@ -79,55 +99,70 @@ pub fn sections(card: &Card, setting: Setting, pages: &Pages) -> AnyView {
     .into_any()
 }
 
-fn resources(names: &[String]) -> impl Iterator<Item = Row<'_>> {
+fn resource_rows(names: &[String]) -> impl Iterator<Item = FieldRow<'_>> {
     let named = names.iter().map(|name| name.split_once(':').unwrap_or_default());
     named.flat_map(|(kind, name)| field_rows(kind, name, false))
 }
 
-fn fields(fields: &[Field]) -> impl Iterator<Item = Row<'_>> {
+fn rows_of_fields(fields: &[Field]) -> impl Iterator<Item = FieldRow<'_>> {
     fields.iter().flat_map(|field| field_rows(&field.name, &field.value, field.is_text))
 }
 
-fn field_rows<'a>(name: &'a str, value: &'a str, is_text: bool) -> impl Iterator<Item = Row<'a>> {
-    let (mut names, mut values) = (row_sized(name), row_sized(value));
+/// Splits one field into rows that each fit the size limit.
+fn field_rows<'a>(
+    name: &'a str,
+    value: &'a str,
+    is_text: bool,
+) -> impl Iterator<Item = FieldRow<'a>> {
+    let (mut names, mut values) = (split_into_rows(name), split_into_rows(value));
     std::iter::from_fn(move || {
         let (name, piece) = (names.next(), values.next());
-        // Quotes tell `"5"` from `5`, and show spaces at the ends.
+        // Quotes distinguish `"5"` from `5`, and make leading and trailing spaces visible.
         let is_quoted = is_text && piece.is_some_and(|piece| piece.len() == value.len());
-        name.or(piece).map(|_| Row { name, value: piece.unwrap_or_default(), is_quoted })
+        name.or(piece).map(|_| FieldRow { name, value: piece.unwrap_or_default(), is_quoted })
     })
 }
 
-impl Section<'_> {
-    /// Any of `commands` is marked where a value has it.
-    fn fields<'a>(
+impl EvidenceSection<'_> {
+    /// Renders the section as a list of fields. Any of `commands` that occurs in a value is
+    /// highlighted.
+    fn render_fields<'a>(
         &self,
-        rows: impl Iterator<Item = Row<'a>>,
+        rows: impl Iterator<Item = FieldRow<'a>>,
         commands: &[String],
     ) -> Option<AnyView> {
-        let draw = |Row { name, value, is_quoted }: &Row<'_>| {
-            let value = diff::marking(value, &command::stretches(value, commands), &['\n', '\t']);
+        let render_row = |FieldRow { name, value, is_quoted }: &FieldRow<'_>| {
+            let value = diff::highlight(
+                value,
+                &command_ranges::find_ranges(value, commands),
+                &['\n', '\t'],
+            );
             view! { <div class="field"><span>{name.map(text)}</span><code class:quoted=*is_quoted>{value}</code></div> }
         };
-        let size = |row: &Row<'_>| row.name.map_or(0, drawn_size) + drawn_size(row.value);
-        self.draw(rows, size, |rows| rows.iter().map(draw).collect_view().into_any())
+        let size =
+            |row: &FieldRow<'_>| row.name.map_or(0, rendered_size) + rendered_size(row.value);
+        self.render(rows, size, |rows| rows.iter().map(render_row).collect_view().into_any())
     }
 
-    fn draw<T>(
+    /// Renders the requested page of `rows`, with links to the other pages. Returns `None` if there
+    /// are no rows.
+    fn render<T>(
         &self,
         rows: impl Iterator<Item = T>,
         size: impl Fn(&T) -> usize,
-        draw: impl FnOnce(&[T]) -> AnyView,
+        render_rows: impl FnOnce(&[T]) -> AnyView,
     ) -> Option<AnyView> {
         let mut rows = rows.peekable();
         rows.peek()?;
         let (key, page) = (self.key, self.page.unwrap_or(1));
-        let (shown, last) = page_of(rows, size, page);
-        // Lists share a number, and a short one has only its first page.
+        let (shown, last) = paginate(rows, size, page);
+        // All of the preview's lists share one page number, so a short list may not have the
+        // requested page.
         let page = page.clamp(1, last);
         let link = |label: &'static str, to: usize| {
-            let carried =
-                Some(self.pages.carried()).filter(|it| !it.is_empty()).map(|it| format!("&{it}"));
+            let carried = Some(self.query.shared_query())
+                .filter(|query| !query.is_empty())
+                .map(|query| format!("&{query}"));
             let href = format!(
                 "/actions/{}?{key}={to}{}#{key}",
                 self.card.id,
@@ -138,7 +173,7 @@ impl Section<'_> {
         let pager = (last > 1).then(|| {
             view! {
                 <p class="pager">
-                    <strong>{format!("This is page {} of {}.", grouped(page as u64), grouped(last as u64))}</strong>
+                    <strong>{format!("This is page {} of {}.", format_number(page as u64), format_number(last as u64))}</strong>
                     {link("First", 1)} {link("Previous", page.saturating_sub(1))}
                     {link("Next", page.saturating_add(1))} {link("Last", last)}
                 </p>
@@ -147,7 +182,7 @@ impl Section<'_> {
         let section = view! {
             <details class="evidence" id=self.has_anchor.then_some(key) open=self.is_open || self.page.is_some()>
                 <summary>{self.title.to_owned()}</summary>
-                {draw(&shown)}
+                {render_rows(&shown)}
                 {pager}
             </details>
         };

@@ -1,25 +1,29 @@
-//! The form of one role, tool, class or route.
+//! The form that edits one role, tool, class or route of the policy.
 
-use countersign_types::governing::{Form, FormField, Shape, Workbench};
+use countersign_types::policy_editor::{FieldType, FormField, PolicyEditor, PolicyForm};
 use leptos::prelude::*;
 
-use super::parts::{hidden, input, select, textarea, with_code};
-use crate::marks::text;
+use super::elements::{hidden_input, select, text_input, text_with_code, textarea};
+use crate::widgets::text;
 
-pub fn section(Form { item, title, fields, can_remove }: &Form, bench: &Workbench) -> AnyView {
-    // Only a field that differs from what it was drawn with changes the text.
-    let fields = fields.iter().map(|it| {
+pub fn section(
+    PolicyForm { item, title, fields, can_remove }: &PolicyForm,
+    editor: &PolicyEditor,
+) -> AnyView {
+    // Each field also submits its original value, so that only edited fields change the policy's
+    // text.
+    let fields = fields.iter().map(|field| {
         (
-            control(it, bench.unapplied.get(it.key).unwrap_or(&it.value)),
-            hidden(&format!("was.{}", it.key), &it.value),
+            field_input(field, editor.unapplied.get(field.key).unwrap_or(&field.value)),
+            hidden_input(&format!("was.{}", field.key), &field.value),
         )
     });
     view! {
         <section class="panel box stack" id="form" aria-labelledby="form-title">
             <h2 id="form-title">{text(title)}</h2>
-            <p class="note">"A list has one item on each line. What is left empty takes its default."</p>
-            {bench.refusal.as_ref().map(|why| view! { <p class="alert" role="alert">{with_code(why)}</p> })}
-            {hidden("item", item)}
+            <p class="note">"In a list, put one item on each line. An empty field takes its default."</p>
+            {editor.refusal.as_ref().map(|why| view! { <p class="alert" role="alert">{text_with_code(why)}</p> })}
+            {hidden_input("item", item)}
             <div class="keys-of">{fields.collect_view()}</div>
             <div class="line-up">
                 <button class="primary" name="do" value="open">"Put it in the draft"</button>
@@ -31,14 +35,18 @@ pub fn section(Form { item, title, fields, can_remove }: &Form, bench: &Workbenc
     .into_any()
 }
 
-fn control(&FormField { key, label, shape, .. }: &FormField, value: &str) -> AnyView {
+/// Renders the input that suits the field's type.
+fn field_input(
+    &FormField { key, label, field_type: shape, .. }: &FormField,
+    value: &str,
+) -> AnyView {
     let (name, default) = (format!("set.{key}"), ("", "Default"));
     match shape {
-        Shape::Text | Shape::Number if !value.contains('\n') => input(label, &name, value, false),
-        Shape::Flag => select(label, &name, [default, ("true", "Yes"), ("false", "No")], value),
-        Shape::OneOf(all) => select(label, &name, [default].into_iter().chain(all.iter().map(|it| (*it, *it))), value),
-        Shape::SomeOf(all) => {
-            let choice = |it: &&'static str| view! { <label><input type="checkbox" name=name.clone() value=*it checked=value.lines().any(|line| line == *it) /> {*it}</label> };
+        FieldType::Text | FieldType::Number if !value.contains('\n') => text_input(label, &name, value, false),
+        FieldType::Flag => select(label, &name, [default, ("true", "Yes"), ("false", "No")], value),
+        FieldType::OneOf(all) => select(label, &name, [default].into_iter().chain(all.iter().map(|option| (*option, *option))), value),
+        FieldType::SomeOf(all) => {
+            let choice = |option: &&'static str| view! { <label><input type="checkbox" name=name.clone() value=*option checked=value.lines().any(|line| line == *option) /> {*option}</label> };
             view! { <fieldset><legend>{label}</legend> {all.iter().map(choice).collect_view()}</fieldset> }.into_any()
         }
         _ => view! { <label>{label} {textarea(&name, None, value, value.lines().count().clamp(1, 8) + 1)}</label> }.into_any(),

@@ -1,43 +1,46 @@
-use countersign_types::view::{Card, Standing, Update};
+//! The queue, with the card of the open action beside it.
+
+use countersign_types::view::{Card, CardStatus, LiveUpdate};
 use leptos::prelude::*;
 
-use super::Pages;
-use super::card::{self, Setting};
-use super::parts::hidden;
+use super::CardQuery;
+use super::card::{self, CardPlacement};
+use super::elements::hidden_input;
 use crate::islands::{Decision, NothingOpen, QueueList};
-use crate::marks::address;
+use crate::widgets::url_with_query;
 
 pub fn page(
-    update: &Update,
-    open: Option<&(Card, Standing)>,
+    update: &LiveUpdate,
+    open: Option<&(Card, CardStatus)>,
     is_about_card: bool,
-    pages: &Pages,
+    query: &CardQuery,
 ) -> AnyView {
     let (queue, now, id) = (update.queue.clone(), update.now, open.map(|(card, _)| card.id));
-    let setting = if is_about_card { Setting::Subject } else { Setting::BesideQueue };
+    let placement = if is_about_card { CardPlacement::Main } else { CardPlacement::BesideQueue };
     let beside = match open {
         Some((card, standing)) => {
-            let (id, answering, drawn) = (card.id, card.answering.clone(), standing.clone());
+            let (id, answering, drawn) = (card.id, card.approval_form.clone(), standing.clone());
             let decision = view! { <Decision id answering standing=drawn /> }.into_any();
-            card::card(card, standing, now, (setting, pages), decision)
+            card::card(card, standing, now, (placement, query), decision)
         }
         None => view! { <section class="panel empty"><NothingOpen /></section> }.into_any(),
     };
-    let regrouped = address("/", &Pages { grouped: !pages.grouped, ..pages.clone() }.carried());
-    let kept = [("grouped", pages.grouped), ("split", pages.split)]
+    let toggle_grouping_url =
+        url_with_query("/", &CardQuery { grouped: !query.grouped, ..query.clone() }.shared_query());
+    let hidden_flags = [("grouped", query.grouped), ("split", query.split)]
         .into_iter()
         .filter(|(_, is_set)| *is_set);
-    let (search, is_grouped) = (pages.carried(), pages.grouped);
+    let (search, is_grouped) = (query.shared_query(), query.grouped);
     view! {
         <main class="split" class:about-card=is_about_card>
             <section class="panel queue" aria-label="Queue">
                 <header>
                     {heading(!is_about_card, "Waiting for a decision".into_any())}
-                    <a href=regrouped>{if is_grouped { "List by time" } else { "Group by run" }}</a>
+                    <a href=toggle_grouping_url>{if is_grouped { "List by time" } else { "Group by run" }}</a>
                 </header>
                 <form role="search" action="/">
-                    <input type="search" name="q" value=pages.q.clone() aria-label="Search the queue" placeholder="Search, or role:NAME run:NAME" />
-                    {kept.map(|(name, _)| hidden(name, "true")).collect_view()}
+                    <input type="search" name="q" value=query.q.clone() aria-label="Search the queue" placeholder="Search, or role:NAME run:NAME" />
+                    {hidden_flags.map(|(name, _)| hidden_input(name, "true")).collect_view()}
                 </form>
                 <QueueList queue open=id search is_grouped now />
                 <p class="note keys">"j and k move · Enter opens · / searches · x selects · r reviews the selected"</p>
@@ -48,7 +51,8 @@ pub fn page(
     .into_any()
 }
 
-/// A page has one `h1`: the heading of what its address names.
+/// Renders an `h1` if `is_main`, and otherwise an `h2`. A page has exactly one `h1`, for the thing
+/// that its URL names.
 pub fn heading(is_main: bool, content: AnyView) -> AnyView {
     match is_main {
         true => view! { <h1 class="title">{content}</h1> }.into_any(),

@@ -1,50 +1,61 @@
-//! Several whole cards, and one prompt below them all.
+//! The page `/review`: several whole cards, with one passkey prompt below them that approves them
+//! all.
 
 use countersign_types::Status;
-use countersign_types::view::{Card, Frame, Intent, Standing};
-use countersign_types::words::counted;
+use countersign_types::format::format_count;
+use countersign_types::view::{Card, CardStatus, PageContext, PromptPurpose};
 use leptos::prelude::*;
 
-use super::card::{self, Setting};
-use super::{Pages, parts};
+use super::card::{self, CardPlacement};
+use super::{CardQuery, elements};
 use crate::islands::{PasskeyButton, outcome};
-use crate::marks::address;
+use crate::widgets::url_with_query;
 
-fn is_open((_, standing): &&(Card, Standing)) -> bool {
-    standing.status == Status::NeedsApproval && standing.barred.is_none()
+fn can_decide((_, standing): &&(Card, CardStatus)) -> bool {
+    standing.status == Status::NeedsApproval && standing.why_cannot_decide.is_none()
 }
 
-pub fn page(frame: &Frame, cards: &[(Card, Standing)]) -> AnyView {
-    let draw = |(number, pair): (usize, &(Card, Standing))| {
+pub fn page(context: &PageContext, cards: &[(Card, CardStatus)]) -> AnyView {
+    let render_card = |(number, pair): (usize, &(Card, CardStatus))| {
         let (card, standing) = pair;
-        let alone = view! { <a href=format!("/actions/{}", card.id)>"Decide on it by itself"</a> };
-        let footer = match &card.stands_alone {
-            _ if !is_open(&pair) => outcome(standing, ().into_any()),
-            Some(why) => view! { <p class="caution">{why.clone()} " " {alone}</p> }.into_any(),
-            None => view! { <p class="note">{format!("{} of {}. ", number + 1, cards.len())} {alone}</p> }.into_any(),
+        let card_link = view! { <a href=format!("/actions/{}", card.id)>"Decide on this action separately"</a> };
+        let footer = match &card.why_cannot_batch {
+            _ if !can_decide(&pair) => outcome(standing, ().into_any()),
+            Some(why) => view! { <p class="caution">{why.clone()} " " {card_link}</p> }.into_any(),
+            None => view! { <p class="note">{format!("{} of {}. ", number + 1, cards.len())} {card_link}</p> }.into_any(),
         };
-        card::card(card, standing, frame.now, (Setting::Among, &Pages::default()), footer)
+        card::card(
+            card,
+            standing,
+            context.now,
+            (CardPlacement::InBatch, &CardQuery::default()),
+            footer,
+        )
     };
-    let signable = cards.iter().filter(is_open).filter(|(card, _)| card.stands_alone.is_none());
-    let shown: Vec<_> = signable.map(|(card, _)| card.answering.shown).collect();
+    let signable =
+        cards.iter().filter(can_decide).filter(|(card, _)| card.why_cannot_batch.is_none());
+    let shown: Vec<_> = signable.map(|(card, _)| card.approval_form.shown).collect();
     let ids: Vec<_> = cards.iter().map(|(card, _)| card.id.to_string()).collect();
-    let then = address("/review", &parts::query(ids.iter().map(|id| ("action", id.as_str()))));
-    let end = match shown.len() as u64 {
-        0 => view! { <span>"Nothing here waits for you to sign together."</span> <a class="button" href="/">"Go to the queue"</a> }.into_any(),
+    let then = url_with_query(
+        "/review",
+        &elements::query_string(ids.iter().map(|id| ("action", id.as_str()))),
+    );
+    let footer = match shown.len() as u64 {
+        0 => view! { <span>"None of these actions can be signed together."</span> <a class="button" href="/">"Go to the queue"</a> }.into_any(),
         count => {
-            let label = format!("Approve {} once", counted(count, "action"));
+            let label = format!("Approve {} once", format_count(count, "action"));
             view! {
                 <span class="note">"Your passkey signs a statement that lists each envelope."</span>
-                <PasskeyButton intent=Intent::ApproveAll(shown) label then />
+                <PasskeyButton intent=PromptPurpose::ApproveAll(shown) label then />
             }
             .into_any()
         }
     };
     view! {
         <main class="column">
-            <h1>{format!("Review {} together", counted(cards.len() as u64, "action"))}</h1>
-            {cards.iter().enumerate().map(draw).collect_view()}
-            <div class="panel line-up end">{end}</div>
+            <h1>{format!("Review {} together", format_count(cards.len() as u64, "action"))}</h1>
+            {cards.iter().enumerate().map(render_card).collect_view()}
+            <div class="panel line-up end">{footer}</div>
         </main>
     }
     .into_any()

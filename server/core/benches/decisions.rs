@@ -1,6 +1,6 @@
-//! How long the policy takes to judge one call, and how that grows with the input.
+//! Measures how long the policy takes to evaluate one call, and how that time grows with the input.
 //!
-//! `TRAFFIC=calls.jsonl` also replays a file of calls under the `coding` preset.
+//! Set `TRAFFIC=calls.jsonl` to also replay a file of calls under the `coding` preset.
 
 use std::collections::HashSet;
 use std::hint::black_box;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use countersign_core::policy::{Call, Platform, Policy, Verdict};
-use countersign_types::{Opinion, Scope};
+use countersign_types::{Scope, ValidatorVerdict};
 use serde_json::{Value, json};
 
 const COMMANDS: [&str; 6] = [
@@ -25,24 +25,25 @@ const QUERY: &str = "WITH won AS (SELECT account_id, sum(amount) AS total FROM l
 fn main() -> Result<()> {
     println!("roles   load ms   path µs   shell µs   sql µs");
     for roles in [50, 5000] {
-        typical(roles)?;
+        bench_typical_calls(roles)?;
     }
-    invariant()?;
-    growth()?;
-    std::env::var("TRAFFIC").map_or(Ok(()), |path| traffic(&path))
+    bench_invariant()?;
+    bench_large_inputs()?;
+    std::env::var("TRAFFIC").map_or(Ok(()), |path| replay_traffic(&path))
 }
 
 fn load(source: &str) -> Result<Policy> {
     Policy::load(source, &Platform::default())
-        .map_err(|mistake| anyhow!(mistake.report("policy", source)))
+        .map_err(|diagnostic| anyhow!(diagnostic.render("policy", source)))
 }
 
 fn micros(time: Duration) -> f64 {
     time.as_secs_f64() * 1e6
 }
 
-/// Each role has its own folder, lists and route. The calls go round all of the roles.
-fn typical(roles: usize) -> Result<()> {
+/// Times typical calls under a policy with `roles` roles. Each role has its own folder, lists and
+/// route, and the calls cycle through the roles.
+fn bench_typical_calls(roles: usize) -> Result<()> {
     let mut source = String::from("[commands]\n'cargo test' = 'reversible_write'\n[tools]\n");
     for (tool, kind) in [("read", "path"), ("shell", "command"), ("sql", "sql")] {
         source += &format!("{tool} = {{ class = 'read', resources = {{ it = '{kind}' }} }}\n");
@@ -63,30 +64,33 @@ fn typical(roles: usize) -> Result<()> {
         let args: Vec<_> = texts.iter().map(|text| json!({ "it": text })).collect();
         let (started, calls) = (Instant::now(), 60_000);
         for (role, args) in names.iter().cycle().step_by(7).zip(args.iter().cycle()).take(calls) {
-            let (_, verdict) = policy.judge(&Call::new(role, tool, black_box(args)));
+            let (_, verdict) = policy.evaluate(&Call::new(role, tool, black_box(args)));
             ensure!(verdict.reason().is_none(), "{args}: {}", verdict.why());
         }
         Ok(micros(started.elapsed()) / calls as f64)
     };
     let path = time("read", &["src/server/http/intake.rs", "README.md", "docs/../src/lib.rs"])?;
-    let (shell, sql) = (time("shell", &COMMANDS)?, time("sql", &[QUERY])?);
+    let shell = time("shell", &COMMANDS)?;
+    let sql = time("sql", &[QUERY])?;
     println!("{roles:>5} {:>9.1} {path:>9.2} {shell:>10.1} {sql:>8.1}", micros(loading) / 1e3);
     Ok(())
 }
 
-/// What checking one adds to a call.
-fn invariant() -> Result<()> {
+/// Times what checking one invariant adds to a call.
+fn bench_invariant() -> Result<()> {
     let policy = load(
         "tools.pay.class = 'external'\nroles.clerk.tools = ['pay']\nvalidators.adds-up = { feedback = 'No', \
          require = \"args.lines.map(l, l.amount).sum() == args.total && args.currency in ['EUR', 'USD']\" }",
     )?;
     let args = json!({ "lines": vec![json!({ "item": "a", "amount": 5 }); 10], "total": 50, "currency": "EUR" });
-    let (call, calls) = (Call::new("clerk", "pay", &args), 60_000);
-    let reading = policy.read(&call).map_err(|verdict| anyhow!("{verdict:?}"))?;
+    let call = Call::new("clerk", "pay", &args);
+    let calls = 60_000;
+    let analysis = policy.analyze(&call).map_err(|verdict| anyhow!("{verdict:?}"))?;
     let started = Instant::now();
     for _ in 0..calls {
-        let said = policy.check_invariant("adds-up", (black_box(&call), &reading), None, || None);
-        ensure!(said.is_some_and(|it| it.verdict == Opinion::Pass));
+        let result =
+            policy.check_invariant("adds-up", (black_box(&call), &analysis), None, || None);
+        ensure!(result.is_some_and(|validation| validation.verdict == ValidatorVerdict::Pass));
     }
     println!(
         "\nan invariant over ten lines: {:.1} µs",
@@ -95,8 +99,8 @@ fn invariant() -> Result<()> {
     Ok(())
 }
 
-/// The worst of the shapes that the tests use, at each size.
-fn growth() -> Result<()> {
+/// Times the awkward inputs of `shapes.txt` at several sizes, and prints the slowest at each size.
+fn bench_large_inputs() -> Result<()> {
     let policy = load(include_str!("../tests/judging/policy.toml"))?;
     println!("\ninput bytes   slowest ms   shape");
     for size in [1_000, 10_000, 100_000, 1_000_000] {
@@ -109,7 +113,7 @@ fn growth() -> Result<()> {
             let text = format!("{start}{}{middle}{}", open.repeat(times), close.repeat(times));
             let args = json!({ "it": text.replace('⏎', "\n") });
             let started = Instant::now();
-            black_box(policy.judge(&Call::new(role, tool, &args)));
+            black_box(policy.evaluate(&Call::new(role, tool, &args)));
             slowest = slowest.max((started.elapsed(), line));
         }
         println!("{size:>11} {:>12.1}   {}", micros(slowest.0) / 1e3, slowest.1);
@@ -117,10 +121,15 @@ fn growth() -> Result<()> {
     Ok(())
 }
 
-/// The person takes the `resource` scope whenever it is offered. Nothing is executed.
-fn traffic(path: &str) -> Result<()> {
+/// Replays the calls in the file at `path`, and prints how many would prompt or be denied.
+///
+/// The approver is assumed to choose the `resource` scope whenever it is offered. Nothing is
+/// executed.
+fn replay_traffic(path: &str) -> Result<()> {
     let policy = load(include_str!("../../presets/coding.toml"))?;
-    let (mut times, mut granted, mut prompts, mut denials) = (Vec::new(), HashSet::new(), 0, 0);
+    let mut times = Vec::new();
+    let mut granted = HashSet::new();
+    let (mut prompts, mut denials) = (0, 0);
     for line in std::fs::read_to_string(path).context("TRAFFIC must be an absolute path")?.lines() {
         let line: Value = serde_json::from_str(line)?;
         let text = |key| line.get(key).and_then(Value::as_str);
@@ -130,27 +139,27 @@ fn traffic(path: &str) -> Result<()> {
             line.get("args").context("no args")?,
         );
         let started = Instant::now();
-        let (_, verdict) = policy.judge(&Call { root: text("root"), cwd: text("cwd"), ..call });
+        let (_, verdict) = policy.evaluate(&Call { root: text("root"), cwd: text("cwd"), ..call });
         times.push(started.elapsed());
         match verdict {
             Verdict::Allowed { .. } => {}
-            Verdict::Ask(ask) if ask.scopes.contains(&Scope::Resource) => {
-                prompts += usize::from(!ask.asks.iter().all(|name| granted.contains(name)));
-                granted.extend(ask.asks);
+            Verdict::NeedsApproval(ask) if ask.scopes.contains(&Scope::Resource) => {
+                prompts += usize::from(!ask.resources.iter().all(|name| granted.contains(name)));
+                granted.extend(ask.resources);
             }
-            Verdict::Ask(_) => prompts += 1,
+            Verdict::NeedsApproval(_) => prompts += 1,
             Verdict::Denied(_) | Verdict::Blocked { .. } => denials += 1,
         }
     }
     times.sort_unstable();
     let per_100 = |count: usize| 100.0 * count as f64 / times.len() as f64;
-    let at = |percent: usize| times.get(times.len() * percent / 100).copied().map_or(0.0, micros);
+    let percentile = |rank: usize| times.get(times.len() * rank / 100).copied().map_or(0.0, micros);
     println!(
         "\n{} calls: {:.1} prompts and {:.1} denials per 100",
         times.len(),
         per_100(prompts),
         per_100(denials)
     );
-    println!("p50 {:.1} µs, p99 {:.1} µs", at(50), at(99));
+    println!("p50 {:.1} µs, p99 {:.1} µs", percentile(50), percentile(99));
     Ok(())
 }

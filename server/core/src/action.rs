@@ -1,73 +1,89 @@
-//! An action is its steps in the log: the proposal, then each change of state.
+//! An action, and how it is stored in the audit log.
+//!
+//! An action has no stored form other than its steps: step 0 holds the proposal, and each later
+//! step is one change of status. The JSON of these types is hashed, so their keys and the order of
+//! their fields must not change.
 
 use countersign_types::{
-    ActionId, Brief, Digest, Expectation, Inference, Opinion, Preview, Reason, Status, Timestamp,
-    Undo, Validation,
+    ActionId, Digest, Expectation, Inference, Preview, Reason, Status, Timestamp, ToolFacts,
+    UndoSupport, Validation, ValidatorVerdict,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::claim::Spent;
+use crate::claim::BudgetSpend;
 use crate::envelope::{Envelope, Executor, Versions};
-use crate::lifecycle::{self, Event};
-use crate::log::{ACTION, Entry, Salt};
-use crate::quota::Quota;
+use crate::lifecycle::{self, LifecycleEvent};
+use crate::log::{ACTION_KIND_PREFIX, LogEntry, Salt};
+use crate::requirement::ApprovalRequirement;
 use crate::statement::Signature;
-use crate::trace::Trace;
+use crate::trace::TraceContext;
 use crate::{hash, json};
 
-/// What was asked and how it was judged. It never changes.
+/// The call that was proposed, and what the policy decided about it. A proposal is stored in step 0
+/// and never changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Proposal {
     pub envelope: Envelope,
-    /// The one copy that is hashed, shown and executed, with its secrets masked.
+    /// The call's arguments, with secrets masked. This one copy is hashed, shown and executed.
     pub args: Box<RawValue>,
-    /// The call was refused, and was too large to store whole. `args` then has only its start.
+    /// Whether the call was refused and was too large to store whole. `args` then holds only the
+    /// start of the arguments.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_abridged: bool,
-    /// Where they are in the arguments, and the hash under which they are kept apart.
+    /// The JSON pointers of the secret arguments, and the hash under which their values are stored
+    /// outside the log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets: Option<(Vec<String>, Digest)>,
-    /// The rule that decided. People see it; agents never do.
+    /// A description of the rule that decided. People see it; agents never do.
     pub why: String,
-    /// The resource that was denied, or those that need a person.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub at_issue: Vec<String>,
+    /// The resource that was denied, or the resources that need approval.
+    #[serde(rename = "at_issue", default, skip_serializing_if = "Vec::is_empty")]
+    pub flagged_resources: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<Preview>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub quotas: Vec<Quota>,
+    /// Who must approve. Empty if nobody is asked.
+    #[serde(rename = "quotas", default, skip_serializing_if = "Vec::is_empty")]
+    pub requirements: Vec<ApprovalRequirement>,
+    /// When the action escalates automatically, if it is still waiting then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub escalate_at: Option<Timestamp>,
     /// The count that an approver must type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confirm_count: Option<u64>,
-    /// The place in the policy of the budget that had no room for it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub overspent: Option<usize>,
+    /// The index, in the policy, of the budget that the call would exceed.
+    #[serde(rename = "overspent", default, skip_serializing_if = "Option::is_none")]
+    pub exceeded_budget: Option<usize>,
+    /// The agent's label for the conversation turn in which it made the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<String>,
+    /// The reason that the agent gave for the call. Nothing verifies it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_says: Option<String>,
+    /// The W3C trace context of the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trace: Option<Trace>,
+    pub trace: Option<TraceContext>,
+    /// What the validators answered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub validations: Vec<Validation>,
+    /// What the agent said that the call would change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expectation>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub steps: Vec<Inference>,
-    /// The role that it hands an artifact to.
+    /// The steps of reasoning that the agent sent, for validators to check.
+    #[serde(rename = "steps", default, skip_serializing_if = "Vec::is_empty")]
+    pub reasoning_steps: Vec<Inference>,
+    /// For a handoff, the role that receives the artifact.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receiver: Option<String>,
-    /// An identical action that succeeded, of which this may or may not be a retry.
+    /// An identical earlier action that succeeded. The gate cannot tell whether this call is a
+    /// retry of that action.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeats: Option<ActionId>,
 }
 
 impl Proposal {
-    /// Nobody is asked yet.
+    /// Returns a proposal with no approval requirements, and with every optional field empty.
     pub fn new(envelope: Envelope, args: Box<RawValue>, preview: Option<Preview>) -> Self {
         Self {
             envelope,
@@ -76,33 +92,39 @@ impl Proposal {
             is_abridged: false,
             secrets: None,
             why: String::new(),
-            at_issue: Vec::new(),
-            quotas: Vec::new(),
+            flagged_resources: Vec::new(),
+            requirements: Vec::new(),
             escalate_at: None,
             confirm_count: None,
-            overspent: None,
+            exceeded_budget: None,
             turn: None,
             agent_says: None,
             trace: None,
             validations: Vec::new(),
             expect: None,
-            steps: Vec::new(),
+            reasoning_steps: Vec::new(),
             receiver: None,
             repeats: None,
         }
     }
 
-    pub fn brief(&self) -> Option<&Brief> {
-        self.preview.as_ref()?.brief.as_ref()
+    /// Returns the facts and the lookup result in the preview, if it has any.
+    pub fn brief(&self) -> Option<&ToolFacts> {
+        self.preview.as_ref()?.tool_facts.as_ref()
     }
 
+    /// Returns the answers of the validators that rejected the call.
     pub fn rejections(&self) -> impl Iterator<Item = &Validation> {
-        self.validations.iter().filter(|it| it.verdict == Opinion::Reject)
+        self.validations.iter().filter(|validation| validation.verdict == ValidatorVerdict::Reject)
     }
 
-    /// The worst that a validator said.
-    pub fn opinion(&self) -> Opinion {
-        self.validations.iter().map(|it| it.verdict).max().unwrap_or(Opinion::Pass)
+    /// Returns the most severe verdict of any validator, or `Pass` if none was asked.
+    pub fn worst_validator_verdict(&self) -> ValidatorVerdict {
+        self.validations
+            .iter()
+            .map(|validation| validation.verdict)
+            .max()
+            .unwrap_or(ValidatorVerdict::Pass)
     }
 
     /// Returns the hash of the validations' text, as the log will have it.
@@ -113,58 +135,63 @@ impl Proposal {
 
 /// What a step records besides its status and time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Detail {
+pub struct StepDetail {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
-    /// Words that the agent may read.
+    /// A message that the agent may read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// The person who decided.
+    /// The name of the person who decided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<Box<RawValue>>,
-    /// The grants that stood in for a person, by the actions that made them.
+    /// The grants that approved the action in place of a person. Each is identified by the action
+    /// that created it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<ActionId>,
+    /// The names of the people who signed those grants.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub granted_by: Vec<String>,
-    /// The validators whose rejections its signers have overruled.
+    /// The validators whose rejections the signers overruled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overruled: Vec<String>,
-    /// The note with which it was escalated. Only people read it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub escalation: Option<String>,
-    /// How long the signer had had its card, shared among those signed together.
+    /// The note with which the action was escalated. Only people read it.
+    #[serde(rename = "escalation", default, skip_serializing_if = "Option::is_none")]
+    pub escalation_note: Option<String>,
+    /// How long the card had been shown to the signer, in milliseconds. In a batch, the time is
+    /// divided among the actions that were signed together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub read_ms: Option<u64>,
-    /// What made it stale. Only people read it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub changed: Option<String>,
+    /// A description of the change that made the action stale. Only people read it.
+    #[serde(rename = "changed", default, skip_serializing_if = "Option::is_none")]
+    pub stale_cause: Option<String>,
+    /// The action that replaces this one, after a person has edited the arguments.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
-    /// The connector's recipe for putting things back.
+    /// The data that the connector needs to undo the action.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Box<RawValue>>,
-    /// The versions that the targets will have afterwards, where the connector can tell.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub leaves: Option<Versions>,
-    /// What the target itself will know the change by, such as a transaction's id.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trace: Option<String>,
+    /// The versions that the targets will have after execution, if the connector can tell.
+    #[serde(rename = "leaves", default, skip_serializing_if = "Option::is_none")]
+    pub versions_after: Option<Versions>,
+    /// The id by which the target itself knows the change, such as a database transaction's id.
+    #[serde(rename = "trace", default, skip_serializing_if = "Option::is_none")]
+    pub target_transaction_id: Option<String>,
+    /// What this step took from budgets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub spent: Vec<Spent>,
-    /// Which of the gates on this database is running it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub station: Option<String>,
-    /// Whether credentials were taken out of this step, to be kept apart from the log.
+    pub spent: Vec<BudgetSpend>,
+    /// The gate instance that is executing the action. Several instances can share one database.
+    #[serde(rename = "station", default, skip_serializing_if = "Option::is_none")]
+    pub instance_id: Option<String>,
+    /// Whether recognised credentials were removed from this step, to be stored outside the log.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_redactions: bool,
 }
 
-/// The action that takes this one's place.
+/// The action that replaces this one, after a person edited its arguments.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
     pub id: ActionId,
@@ -172,23 +199,26 @@ pub struct Revision {
     pub changes: serde_json::Value,
 }
 
+/// One change of an action's status. Each step is stored as one log entry.
 #[derive(Clone, Debug)]
-pub struct Step {
+pub struct ActionStep {
     pub status: Status,
     pub at: Timestamp,
-    pub detail: Detail,
+    pub detail: StepDetail,
 }
 
+/// The JSON payload of a step's log entry. Only step 0 has a proposal.
 #[derive(Serialize, Deserialize)]
-struct Payload<P, D> {
+struct StepPayload<P, D> {
     #[serde(skip_serializing_if = "Option::is_none")]
     proposal: Option<P>,
     detail: D,
 }
 
-/// The parts of a proposal that are hashed, as the log has them.
+/// The hashed parts of a proposal, exactly as the log stores them.
 ///
-/// A later release may write the same parts differently, so it must not serialise them again.
+/// A later release may serialise the same values differently, so hashes are checked against the
+/// stored text and never against a new serialisation.
 #[derive(Deserialize)]
 struct HashedParts<'a> {
     #[serde(borrow)]
@@ -197,25 +227,30 @@ struct HashedParts<'a> {
     validations: Option<&'a RawValue>,
 }
 
+/// A call, from its proposal to its outcome: the proposal and every step so far.
 #[derive(Clone, Debug)]
 pub struct Action {
-    /// Boxed, as `last` is, since every future that holds an action is copied whole.
+    /// The proposal. It is boxed, as `last` is, because a future that holds an action is copied
+    /// whole when it moves.
     pub proposal: Box<Proposal>,
     pub envelope_hash: Digest,
-    earlier: Vec<Step>,
-    last: Box<Step>,
+    /// Every step but the latest, oldest first.
+    earlier: Vec<ActionStep>,
+    last: Box<ActionStep>,
 }
 
+/// The error for an action whose log entries fail their integrity checks.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the record of this action has been altered: {0}")]
-pub struct Altered(&'static str);
+pub struct AlteredRecord(&'static str);
 
-fn unreadable(_: serde_json::Error) -> Altered {
-    Altered("a log entry cannot be read")
+fn unreadable_entry(_: serde_json::Error) -> AlteredRecord {
+    AlteredRecord("a log entry cannot be read")
 }
 
 impl Action {
-    pub fn new(proposal: Proposal, first: Step) -> Self {
+    /// Returns a new action whose only step is `first`.
+    pub fn new(proposal: Proposal, first: ActionStep) -> Self {
         Self {
             envelope_hash: proposal.envelope.hash(),
             proposal: Box::new(proposal),
@@ -224,43 +259,51 @@ impl Action {
         }
     }
 
-    /// Rebuilds an action from its entries in order, checking each against its hash.
-    pub fn replay<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Result<Self, Altered> {
+    /// Rebuilds an action from its log entries, which must be in order. Each entry is checked
+    /// against its hash.
+    pub fn from_entries<'a>(
+        entries: impl IntoIterator<Item = &'a LogEntry>,
+    ) -> Result<Self, AlteredRecord> {
         let mut action: Option<Self> = None;
         for (entry, number) in entries.into_iter().zip(0..) {
             if !entry.is_intact() {
-                return Err(Altered("a log entry does not match its hash"));
+                return Err(AlteredRecord("a log entry does not match its hash"));
             }
-            let status = entry.status().ok_or(Altered("a log entry has an unknown kind"))?;
-            let Payload { proposal, detail } =
-                serde_json::from_str(&entry.payload).map_err(unreadable)?;
-            let step = Step { status, at: entry.at, detail };
+            let status = entry.status().ok_or(AlteredRecord("a log entry has an unknown kind"))?;
+            let StepPayload { proposal, detail } =
+                serde_json::from_str(&entry.payload).map_err(unreadable_entry)?;
+            let step = ActionStep { status, at: entry.at, detail };
             match (&mut action, proposal) {
                 (None, Some(proposal)) => action = Some(Self::from_stored(proposal, step)?),
                 (Some(action), None) => action.push(step),
-                _ => return Err(Altered("the proposal is not the first step")),
+                _ => return Err(AlteredRecord("the proposal is not the first step")),
             }
             if entry.step != action.as_ref().map(|action| (action.id(), number)) {
-                return Err(Altered("a step is missing or belongs to another action"));
+                return Err(AlteredRecord("a step is missing or belongs to another action"));
             }
         }
-        action.ok_or(Altered("it has no log entries"))
+        action.ok_or(AlteredRecord("the action has no log entries"))
     }
 
     /// Reads a stored proposal, and checks its parts against the hashes in its envelope.
-    fn from_stored(stored: &RawValue, first: Step) -> Result<Self, Altered> {
-        let proposal: Box<Proposal> = serde_json::from_str(stored.get()).map_err(unreadable)?;
-        let parts: HashedParts<'_> = serde_json::from_str(stored.get()).map_err(unreadable)?;
-        let (envelope, hash_of) = (&proposal.envelope, |text: &RawValue| hash::sha256(text.get()));
+    fn from_stored(stored: &RawValue, first: ActionStep) -> Result<Self, AlteredRecord> {
+        let proposal: Box<Proposal> =
+            serde_json::from_str(stored.get()).map_err(unreadable_entry)?;
+        let parts: HashedParts<'_> =
+            serde_json::from_str(stored.get()).map_err(unreadable_entry)?;
+        let envelope = &proposal.envelope;
+        let hash_of = |text: &RawValue| hash::sha256(text.get());
         let is_refused = matches!(first.status, Status::Denied | Status::Blocked);
         let has_whole_args = !(proposal.is_abridged && is_refused);
         if (has_whole_args && hash_of(&proposal.args) != envelope.args_hash)
             || parts.preview.map(hash_of) != envelope.preview_hash
             || parts.validations.map(hash_of) != envelope.validations_hash
         {
-            return Err(Altered("its arguments, preview or validations do not match its envelope"));
+            return Err(AlteredRecord(
+                "the arguments, preview or validations do not match the envelope",
+            ));
         }
-        let envelope_hash = envelope.hash_as_stored(parts.envelope).map_err(unreadable)?;
+        let envelope_hash = envelope.hash_as_stored(parts.envelope).map_err(unreadable_entry)?;
         Ok(Self { proposal, envelope_hash, earlier: Vec::new(), last: Box::new(first) })
     }
 
@@ -272,7 +315,8 @@ impl Action {
         &self.proposal.envelope
     }
 
-    pub fn brief(&self) -> Option<&Brief> {
+    /// Returns the facts and the lookup result in the preview, if it has any.
+    pub fn brief(&self) -> Option<&ToolFacts> {
         self.proposal.brief()
     }
 
@@ -280,48 +324,54 @@ impl Action {
         self.last.status
     }
 
-    pub fn last(&self) -> &Step {
+    pub fn last_step(&self) -> &ActionStep {
         &self.last
     }
 
-    /// The number of the last step.
-    pub fn version(&self) -> i64 {
+    /// Returns the number of the last step, counted from 0.
+    pub fn last_step_number(&self) -> i64 {
         self.earlier.len() as i64
     }
 
-    pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
+    /// Returns every step, oldest first.
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = &ActionStep> {
         self.earlier.iter().chain([&*self.last])
     }
 
-    pub fn details_mut(&mut self) -> impl Iterator<Item = &mut Detail> {
+    pub fn details_mut(&mut self) -> impl Iterator<Item = &mut StepDetail> {
         self.earlier.iter_mut().chain([&mut *self.last]).map(|step| &mut step.detail)
     }
 
+    /// Returns whether recognised credentials were removed from any step.
     pub fn has_redactions(&self) -> bool {
         self.steps().any(|step| step.detail.has_redactions)
     }
 
-    /// Whether it has marked secrets or recognised credentials.
+    /// Returns whether the action has secret arguments or recognised credentials.
     pub fn has_secrets(&self) -> bool {
         self.proposal.secrets.is_some() || self.has_redactions()
     }
 
-    /// Returns until when its secrets must be kept, once it has taken `step`.
-    pub fn needs_secrets_until(&self, step: &Step) -> Timestamp {
+    /// Returns the time until which the action's secrets must be stored, once `step` has been
+    /// added.
+    pub fn needs_secrets_until(&self, step: &ActionStep) -> Timestamp {
         let can_be_undone =
-            self.kept_undo() && lifecycle::has_changed_target(step.status, self.envelope());
+            self.has_undo_data() && lifecycle::has_changed_target(step.status, self.envelope());
         lifecycle::needs_secrets_until(step.status, self.envelope(), can_be_undone, step.at)
     }
 
-    /// What the last step that has it recorded.
-    pub fn latest<'a, T>(&'a self, of: impl Fn(&'a Detail) -> Option<T>) -> Option<T> {
-        self.steps().rev().find_map(|step| of(&step.detail))
+    /// Returns the value that `select` finds in the most recent step that has one.
+    pub fn find_latest<'a, T>(&'a self, select: impl Fn(&'a StepDetail) -> Option<T>) -> Option<T> {
+        self.steps().rev().find_map(|step| select(&step.detail))
     }
 
-    /// What `step` gives back to budgets. A caller's own word that it failed gives back nothing.
-    pub fn refunds(&self, step: &Step) -> Vec<Spent> {
-        let is_sure = self.envelope().executor != Executor::Caller || step.detail.by.is_some();
-        let did_nothing = is_sure && matches!(step.status, Status::Failed | Status::Stale);
+    /// Returns the amounts that `step` gives back to budgets.
+    ///
+    /// A budget is refunded only when the gate or a person knows that the action changed nothing. A
+    /// caller's own report of a failure is not enough.
+    pub fn refunds(&self, step: &ActionStep) -> Vec<BudgetSpend> {
+        let is_trusted = self.envelope().executor != Executor::Caller || step.detail.by.is_some();
+        let did_nothing = is_trusted && matches!(step.status, Status::Failed | Status::Stale);
         self.steps().filter(|_| did_nothing).flat_map(|step| step.detail.spent.clone()).collect()
     }
 
@@ -329,103 +379,132 @@ impl Action {
         self.steps().filter_map(|step| step.detail.signature.as_ref())
     }
 
-    /// The names of those who have signed it.
+    /// Returns the names of the people who have signed the action.
     pub fn signed_by(&self) -> impl Iterator<Item = &str> {
         self.steps()
             .filter(|step| step.detail.signature.is_some())
             .filter_map(|step| step.detail.by.as_deref())
     }
 
-    /// Whether its executor stored what it takes to reverse it.
-    pub fn kept_undo(&self) -> bool {
+    /// Returns whether the preview says that the executor stores what is needed to undo the action.
+    pub fn has_undo_data(&self) -> bool {
         let undo = self.proposal.preview.as_ref().map(|preview| preview.undo);
-        matches!(undo, Some(Undo::Kept | Undo::Compensable))
+        matches!(undo, Some(UndoSupport::Restorable | UndoSupport::Compensable))
     }
 
-    /// Whether it only asks for permission to run a preview.
+    /// Returns whether the action only asks for permission to run a preview.
     pub fn is_go_ahead(&self) -> bool {
         self.proposal.preview.as_ref().is_some_and(Preview::asks_for_go_ahead)
     }
 
-    /// Whether it went no further than its validators' rejection.
-    pub fn is_refuted(&self) -> bool {
+    /// Returns whether the action ended because a validator rejected it.
+    pub fn is_rejected_by_validator(&self) -> bool {
         self.last.detail.reason == Some(Reason::ValidatorRejected)
     }
 
+    /// Returns whether validators rejected the action, and people may overrule every one of those
+    /// rejections.
     pub fn may_be_contested(&self) -> bool {
-        self.is_refuted() && self.proposal.rejections().all(|it| it.may_overrule)
+        self.is_rejected_by_validator()
+            && self.proposal.rejections().all(|rejection| rejection.may_overrule)
     }
 
-    /// The machines that approved it in place of a person.
+    /// Returns the answers of the machine reviewers that approved the action in place of a person.
     pub fn reviewers(&self) -> impl Iterator<Item = &Validation> {
-        let was_unasked =
-            self.envelope().windows.is_none() && self.proposal.opinion() == Opinion::Pass;
-        self.proposal.validations.iter().filter(move |it| it.is_reviewer && was_unasked)
+        let passed_without_person = self.envelope().windows.is_none()
+            && self.proposal.worst_validator_verdict() == ValidatorVerdict::Pass;
+        self.proposal
+            .validations
+            .iter()
+            .filter(move |validation| validation.is_reviewer && passed_without_person)
     }
 
-    /// Whether it is in the queue, or has been.
-    pub fn is_for_people(&self) -> bool {
+    /// Returns whether the action is, or has been, in the queue that people see: it needed
+    /// approval, or its outcome became unknown.
+    pub fn involves_people(&self) -> bool {
         self.envelope().windows.is_some() || self.steps().any(|step| step.status == Status::Unknown)
     }
 
     pub fn is_escalated(&self) -> bool {
-        self.steps().any(|step| step.detail.escalation.is_some())
+        self.steps().any(|step| step.detail.escalation_note.is_some())
     }
 
-    /// When it escalates by itself, if it still will after `step`.
-    pub fn escalates_at(&self, step: &Step) -> Option<Timestamp> {
-        let is_done = self.is_escalated() || step.detail.escalation.is_some();
-        self.proposal.escalate_at.filter(|_| step.status == Status::NeedsApproval && !is_done)
+    /// Returns when the action will escalate automatically, or `None` if it no longer will after
+    /// `step`.
+    pub fn escalates_at(&self, step: &ActionStep) -> Option<Timestamp> {
+        let has_escalated = self.is_escalated() || step.detail.escalation_note.is_some();
+        self.proposal.escalate_at.filter(|_| step.status == Status::NeedsApproval && !has_escalated)
     }
 
-    /// Who must sign it now.
-    pub fn quotas(&self) -> Vec<Quota> {
-        self.in_force(&self.proposal.quotas)
+    /// Returns the approval requirements that apply now, with any escalation taken into account.
+    pub fn requirements(&self) -> Vec<ApprovalRequirement> {
+        self.apply_escalation(&self.proposal.requirements)
     }
 
-    /// `quotas`, with those whom an escalation has brought in.
-    pub fn in_force(&self, quotas: &[Quota]) -> Vec<Quota> {
-        quotas
+    /// Returns a copy of `requirements`. If the action has been escalated, the copy includes the
+    /// approvers that escalation adds.
+    pub fn apply_escalation(
+        &self,
+        requirements: &[ApprovalRequirement],
+    ) -> Vec<ApprovalRequirement> {
+        requirements
             .iter()
-            .map(if self.is_escalated() { Quota::escalated } else { Quota::clone })
+            .map(if self.is_escalated() {
+                ApprovalRequirement::escalated
+            } else {
+                ApprovalRequirement::clone
+            })
             .collect()
     }
 
+    /// Returns when the current status expires, if it has a time limit.
     pub fn deadline(&self) -> Option<Timestamp> {
         lifecycle::deadline(self.status(), self.envelope(), self.last.at)
     }
 
-    /// The step that `event` would add, or `None` where the lifecycle has no such way.
-    pub fn step_for(&self, event: Event, at: Timestamp, mut detail: Detail) -> Option<Step> {
+    /// Returns the step that `event` would add, or `None` if the lifecycle does not allow `event`
+    /// in the current status.
+    pub fn step_for(
+        &self,
+        event: LifecycleEvent,
+        at: Timestamp,
+        mut detail: StepDetail,
+    ) -> Option<ActionStep> {
         let status = lifecycle::advance(self.status(), event)?;
         detail.reason = match (event, status) {
-            (Event::Void(reason), _) => Some(reason),
+            (LifecycleEvent::Invalidate(reason), _) => Some(reason),
             (_, Status::Expired) => Some(Reason::Expired),
             _ => None,
         };
-        Some(Step { status, at, detail })
+        Some(ActionStep { status, at, detail })
     }
 
-    /// The log entry of the proposal and its verdict.
-    pub fn first_entry(&self, salt: Salt) -> Entry {
-        self.entry(0, Some(&self.proposal), &self.last, salt)
+    /// Returns the log entry for step 0, which holds the proposal and its verdict.
+    pub fn first_entry(&self, salt: Salt) -> LogEntry {
+        self.build_entry(0, Some(&self.proposal), &self.last, salt)
     }
 
-    /// The log entry that would add `step`.
-    pub fn next_entry(&self, step: &Step, salt: Salt) -> Entry {
-        self.entry(self.version() + 1, None, step, salt)
+    /// Returns the log entry that would add `step` to the action.
+    pub fn next_entry(&self, step: &ActionStep, salt: Salt) -> LogEntry {
+        self.build_entry(self.last_step_number() + 1, None, step, salt)
     }
 
-    /// Takes a step whose entry is durable.
-    pub fn push(&mut self, step: Step) {
+    /// Appends `step`. Call this only after the step's log entry is durable.
+    pub fn push(&mut self, step: ActionStep) {
         self.earlier.push(std::mem::replace(&mut self.last, step));
     }
 
-    fn entry(&self, number: i64, proposal: Option<&Proposal>, step: &Step, salt: Salt) -> Entry {
-        let payload = Payload { proposal, detail: &step.detail };
-        let kind = [ACTION, step.status.as_str()].concat();
-        let entry = Entry::new(&self.envelope().tenant, step.at, kind, &payload, salt);
-        Entry { step: Some((self.id(), number)), ..entry }
+    fn build_entry(
+        &self,
+        number: i64,
+        proposal: Option<&Proposal>,
+        step: &ActionStep,
+        salt: Salt,
+    ) -> LogEntry {
+        let payload = StepPayload { proposal, detail: &step.detail };
+        let kind = [ACTION_KIND_PREFIX, step.status.as_str()].concat();
+        let entry = LogEntry::new(&self.envelope().tenant, step.at, kind, &payload, salt);
+        LogEntry { step: Some((self.id(), number)), ..entry }
     }
 }
 
@@ -441,7 +520,7 @@ mod tests {
 
     use super::*;
 
-    /// The log entry is as a release with fewer fields would have written it.
+    /// Uses a log entry as a release with fewer fields would have written it.
     #[test]
     fn an_action_is_hashed_as_it_was_stored() {
         let id = "01a2e1b8-c525-76d2-9fe1-527a955bbc90";
@@ -456,9 +535,9 @@ mod tests {
                 json!({ "envelope": envelope, "args": {}, "why": "", "preview": preview });
             let payload = json!({ "proposal": proposal, "detail": {} });
             let tenant = Tenant::new(Tenant::DEFAULT);
-            let entry = Entry::new(&tenant, Timestamp(0), "action.released", &payload, [0; 16]);
+            let entry = LogEntry::new(&tenant, Timestamp(0), "action.released", &payload, [0; 16]);
             let step = Some((serde_json::from_value(id.into()).unwrap(), 0));
-            Action::replay([&Entry { step, ..entry }])
+            Action::from_entries([&LogEntry { step, ..entry }])
         };
         let action = replay(&preview).unwrap();
         assert_eq!(action.envelope_hash, hash::canonical(&envelope));

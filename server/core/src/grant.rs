@@ -1,4 +1,6 @@
-//! A grant is an approval with a scope wider than `once`. Its terms are in the envelope, so they are signed.
+//! Grants: approvals that also cover later calls, because their scope is wider than `once`.
+//!
+//! A grant's terms are part of the envelope, so the approver signs them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,113 +10,121 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::envelope::Executor;
-use crate::policy::{Ask, can_allow};
+use crate::policy::{ApprovalRequest, can_allow};
 
-/// More than a person could be said to have read.
+/// The most needs that one grant may cover. Nobody can be expected to have read more.
 const MAX_NEEDS: usize = 50;
+/// The longest resource name for which the scope `resource` is offered.
 const MAX_NAME_BYTES: usize = 500;
 
-/// One thing that a person is asked about.
+/// One thing in a call that needs approval: a resource, and the rule that asks about it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Need {
+pub struct ApprovalNeed {
+    /// The resource's name, such as `path:src/app.py`. `None` if the call names no resource.
     pub resource: Option<String>,
-    pub rule: Rule,
+    pub rule: ApprovalRule,
     pub class: Class,
     pub writes: bool,
-    /// A hash of what the name leaves out: a command's environment and where its paths lead, or
-    /// how far into a folder a call goes.
+    /// A hash of what the resource's name leaves out. For a command, that is its environment and
+    /// where its paths lead. For another call, it is how far into a folder the call goes.
     pub reach: Digest,
 }
 
-/// What asks.
+/// The kind of rule that makes a call need approval.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Rule {
+pub enum ApprovalRule {
+    /// The route with this name.
     Route(String),
-    /// A role's list lacks a resource of this kind.
-    Unlisted {
-        kind: String,
-        writes: bool,
-    },
-    /// A class's default, or a doubt.
+    /// A resource of this kind is not in a role's list.
+    Unlisted { kind: String, writes: bool },
+    /// Any other cause, such as the default for the class, or an effect that cannot be determined.
     Other,
 }
 
-/// What a call needs, which is also the most that a grant made from it covers.
+/// What a call needs approval for. A grant that is made from the call covers no more than this.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
-    /// Those on offer besides `once`.
+pub struct GrantTerms {
+    /// The scopes that are offered besides `once`.
     pub scopes: Vec<Scope>,
+    /// How long a grant lasts, in seconds.
     pub lasts_s: u64,
-    pub needs: BTreeSet<Need>,
+    pub needs: BTreeSet<ApprovalNeed>,
+    /// How many records the call changes, if the gate measured that.
     pub records: Option<Count>,
-    /// What happens to each table's rows.
+    /// Each table that the call changes, with what happens to its rows.
     pub verbs: BTreeSet<(String, RowVerb)>,
 }
 
-/// A call that would ask.
-pub struct Wanted<'a> {
+/// A call that needs approval, unless grants cover it.
+pub struct CallToCover<'a> {
     pub tool: &'a str,
     pub executor: &'a Executor,
     pub args_hash: Digest,
     pub cwd: Option<&'a str>,
     pub root: Option<&'a str>,
-    pub terms: &'a Terms,
+    pub terms: &'a GrantTerms,
 }
 
+/// A signed approval that covers later calls of the same run.
 #[derive(Clone, Copy)]
 pub struct Grant<'a> {
+    /// The approved action that created the grant.
     pub action: &'a Action,
-    terms: &'a Terms,
+    terms: &'a GrantTerms,
     pub scope: Scope,
-    pub until: Timestamp,
+    pub expires_at: Timestamp,
 }
 
-impl Terms {
-    /// `None` where only `once` can be offered. `measured` is never the caller's own preview.
-    pub fn of(ask: &Ask, measured: Option<&Preview>) -> Option<Self> {
-        let records = measured.and_then(Preview::records).cloned();
-        let is_table =
-            |need: &Need| need.resource.as_ref().is_some_and(|it| it.starts_with("table:"));
-        // Other SQL for the same table could change any number of rows.
+impl GrantTerms {
+    /// Returns the terms for a call that needs approval, or `None` if only the scope `once` can be
+    /// offered. `measured` must be the gate's own preview, never one that the caller supplied.
+    pub fn for_request(request: &ApprovalRequest, measured: Option<&Preview>) -> Option<Self> {
+        let records = measured.and_then(Preview::record_count).cloned();
+        let is_table = |need: &ApprovalNeed| {
+            need.resource.as_ref().is_some_and(|name| name.starts_with("table:"))
+        };
+        // Without a measured count there is no limit to hold later calls to: other SQL on the same
+        // table could change any number of rows.
         let is_unbounded =
-            records.is_none() && ask.needs.iter().any(|it| it.writes && is_table(it));
+            records.is_none() && request.needs.iter().any(|need| need.writes && is_table(need));
         let is_offered = |scope: &Scope| match scope {
             Scope::Call => true,
             Scope::Resource => {
                 !is_unbounded
-                    && ask.needs.iter().all(|it| {
-                        it.resource.as_ref().is_some_and(|name| name.len() <= MAX_NAME_BYTES)
+                    && request.needs.iter().all(|need| {
+                        need.resource.as_ref().is_some_and(|name| name.len() <= MAX_NAME_BYTES)
                     })
             }
             Scope::Run => !is_unbounded,
-            Scope::Policy => ask.needs.iter().all(can_allow),
+            Scope::Policy => request.needs.iter().all(can_allow),
             Scope::Once => false,
         };
-        let scopes: Vec<_> = ask.scopes.iter().copied().filter(is_offered).collect();
-        let changed = measured.iter().flat_map(|preview| &preview.records);
-        (!scopes.is_empty() && (1..=MAX_NEEDS).contains(&ask.needs.len())).then(|| Self {
+        let scopes: Vec<_> = request.scopes.iter().copied().filter(is_offered).collect();
+        let changed = measured.iter().flat_map(|preview| &preview.table_changes);
+        (!scopes.is_empty() && (1..=MAX_NEEDS).contains(&request.needs.len())).then(|| Self {
             scopes,
-            lasts_s: ask.grant_for.as_secs(),
-            needs: ask.needs.clone(),
+            lasts_s: request.grant_for.as_secs(),
+            needs: request.needs.clone(),
             records,
             verbs: changed.map(|records| (records.table.clone(), records.verb)).collect(),
         })
     }
 
-    pub fn lasts(&self) -> Duration {
+    pub fn duration(&self) -> Duration {
         Duration::from_secs(self.lasts_s)
     }
 }
 
 impl<'a> Grant<'a> {
-    /// Returns the grant that `action` has made. An approval that did not commit grants nothing.
-    pub fn of(action: &'a Action) -> Option<Self> {
+    /// Returns the grant that `action` has created. An action that was approved but not committed
+    /// grants nothing.
+    pub fn from_committed(action: &'a Action) -> Option<Self> {
         let has_committed = action.steps().any(|step| Self::starts_at(action, step.status));
-        Self::signed_with(action).filter(|_| has_committed)
+        Self::from_signatures(action).filter(|_| has_committed)
     }
 
-    /// Whether entering `status` commits `action`, and so starts its grant.
+    /// Returns whether entering `status` commits `action`, and so starts its grant.
     pub fn starts_at(action: &Action, status: Status) -> bool {
         match action.envelope().executor {
             Executor::Caller => status == Status::Released,
@@ -124,35 +134,40 @@ impl<'a> Grant<'a> {
 
     /// Returns the grant that the signers of `action` chose, whether or not it has started.
     ///
-    /// Its scope is the narrowest that any of them chose. No signature is verified here.
-    pub fn signed_with(action: &'a Action) -> Option<Self> {
+    /// The scope is the narrowest that any signer chose. This function verifies no signature.
+    pub fn from_signatures(action: &'a Action) -> Option<Self> {
         let terms = action.envelope().terms.as_ref()?;
         let approved = action.steps().find(|step| step.status == Status::Approved)?.at;
         let statements = || action.signatures().map(|signature| &signature.statement);
         let scope = statements()
-            .map(|it| it.scope_of(action.envelope_hash).filter(|scope| scope.is_grant()))
+            .map(|statement| {
+                statement.scope_of(action.envelope_hash).filter(|scope| scope.is_grant())
+            })
             .min()??;
-        // The log's time was not signed. A statement's was.
-        let start = statements().map(|it| it.expires_at).max()?.min(approved);
+        // The log's timestamp is not signed, so the grant starts no later than the signed
+        // `expires_at` of the statements.
+        let start = statements().map(|statement| statement.expires_at).max()?.min(approved);
         terms.scopes.contains(&scope).then(|| Self {
             action,
             terms,
             scope,
-            until: start + terms.lasts(),
+            expires_at: start + terms.duration(),
         })
     }
 
-    /// The call must be of the grant's own run.
-    pub fn covers(&self, wanted: &Wanted<'_>, need: &Need) -> bool {
-        let (own, terms) = (self.action.envelope(), self.terms);
-        let is_same_tool = own.tool == wanted.tool;
-        let is_no_larger = wanted.terms.records.as_ref().is_none_or(|new| {
+    /// Returns whether the grant covers `need`, which is one of the needs of `call`. The caller
+    /// must check that the call belongs to the grant's run.
+    pub fn covers(&self, call: &CallToCover<'_>, need: &ApprovalNeed) -> bool {
+        let envelope = self.action.envelope();
+        let terms = self.terms;
+        let is_same_tool = envelope.tool == call.tool;
+        let is_no_larger = call.terms.records.as_ref().is_none_or(|new| {
             terms
                 .records
                 .as_ref()
                 .is_some_and(|old| old.unit == new.unit && new.number <= old.number)
         });
-        let reaches = |granted: &Need| match self.scope {
+        let is_in_scope = |granted: &ApprovalNeed| match self.scope {
             Scope::Call | Scope::Resource
                 if (&granted.resource, granted.reach) != (&need.resource, need.reach) =>
             {
@@ -160,26 +175,30 @@ impl<'a> Grant<'a> {
             }
             Scope::Call => {
                 is_same_tool
-                    && own.args_hash == wanted.args_hash
-                    && own.cwd.as_deref() == wanted.cwd
+                    && envelope.args_hash == call.args_hash
+                    && envelope.cwd.as_deref() == call.cwd
             }
             Scope::Resource => {
-                // Editing and writing a file are alike. What other tools do to their resources is not.
-                let is_file = need.resource.as_ref().is_some_and(|it| it.starts_with("path:"));
+                // Editing a file and writing it are equivalent, so a grant for a file carries over
+                // to other tools. For other resources, each tool does something different.
+                let is_file = need.resource.as_ref().is_some_and(|name| name.starts_with("path:"));
                 is_same_tool || (is_file && need.class <= Class::ReversibleWrite)
             }
             Scope::Run => is_same_tool,
             Scope::Once | Scope::Policy => false,
         };
-        let is_within = |granted: &Need| {
+        let is_same_kind_of_need = |granted: &ApprovalNeed| {
             granted.rule == need.rule
                 && need.class <= granted.class
                 && need.writes == granted.writes
         };
-        wanted.terms.scopes.iter().any(|offered| offered.is_grant() && *offered >= self.scope)
-            && (&own.executor, own.root.as_deref()) == (wanted.executor, wanted.root)
+        call.terms.scopes.iter().any(|offered| offered.is_grant() && *offered >= self.scope)
+            && (&envelope.executor, envelope.root.as_deref()) == (call.executor, call.root)
             && is_no_larger
-            && wanted.terms.verbs.is_subset(&terms.verbs)
-            && terms.needs.iter().any(|granted| is_within(granted) && reaches(granted))
+            && call.terms.verbs.is_subset(&terms.verbs)
+            && terms
+                .needs
+                .iter()
+                .any(|granted| is_same_kind_of_need(granted) && is_in_scope(granted))
     }
 }

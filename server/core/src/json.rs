@@ -1,28 +1,31 @@
-//! JSON from agents, read so that two programs cannot take it in two ways.
+//! A strict parser for JSON from agents. It refuses input that two programs could read differently.
 
-use countersign_types::escape::visible;
+use countersign_types::escape::escape_hidden;
 use jiter::{Jiter, JiterError, Peek};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Number, Value};
 
-use crate::mistake::excerpt;
+use crate::diagnostic::excerpt;
 
 pub const MAX_DEPTH: usize = 64;
-/// A parsed value takes far more memory than its text, so the count is limited too.
+/// The most values that one document may have. A parsed value takes far more memory than its text,
+/// so a limit on bytes is not enough.
 pub const MAX_VALUES: usize = 1_000_000;
 const MAX_OBJECTS: usize = 100_000;
 
-/// serde_json takes an object with such a key for something else when it reads it again.
-const RESERVED: &str = "$serde_json::";
+/// The prefix of serde_json's private keys. When serde_json parses an object with such a key again,
+/// it reads the object as a different value.
+const RESERVED_KEY_PREFIX: &str = "$serde_json::";
 
+/// The reason that `parse` refused a document.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum JsonError {
     #[error("malformed JSON: {0}")]
     Malformed(String),
     #[error("duplicate key `{0}`")]
     DuplicateKey(String),
-    #[error("keys that start with `{RESERVED}` are reserved")]
+    #[error("keys that start with `$serde_json::` are reserved")]
     ReservedKey,
     #[error("nesting is deeper than {MAX_DEPTH} levels")]
     TooDeep,
@@ -32,108 +35,116 @@ pub enum JsonError {
     InexactNumber(String),
 }
 
-/// Parses `bytes`, refusing duplicate keys and numbers that would change on the way through.
+/// Parses `bytes`. Duplicate keys are refused, and so are numbers that would change if they were
+/// written out again.
 pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
-    let mut reader = Reader { jiter: Jiter::new(bytes), values: 0, objects: 0 };
-    reader.document().map_err(|stop| match stop {
-        Stop::Syntax(error) => JsonError::Malformed(error.description(&reader.jiter)),
-        Stop::Refused(error) => error,
+    let mut parser = StrictParser { jiter: Jiter::new(bytes), value_count: 0, object_count: 0 };
+    parser.parse_document().map_err(|failure| match failure {
+        ParseFailure::Syntax(error) => JsonError::Malformed(error.description(&parser.jiter)),
+        ParseFailure::Refused(error) => error,
     })
 }
 
-/// The one text form of a value: compact, with keys in order and every integer exact.
+/// Returns `value` as compact JSON text. A `Value` has exactly one such text, with its keys sorted
+/// and every integer exact.
 #[expect(clippy::expect_used, reason = "our own types have string keys")]
 pub fn text(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).expect("the value is plain JSON")
 }
 
-enum Stop {
+/// The reason that parsing stopped. A syntax error needs the parser to describe its position.
+enum ParseFailure {
     Syntax(JiterError),
     Refused(JsonError),
 }
 
-impl From<JiterError> for Stop {
+impl From<JiterError> for ParseFailure {
     fn from(error: JiterError) -> Self {
         Self::Syntax(error)
     }
 }
 
-struct Reader<'a> {
+/// A parser that counts the values and objects that it has read.
+struct StrictParser<'a> {
     jiter: Jiter<'a>,
-    values: usize,
-    objects: usize,
+    value_count: usize,
+    object_count: usize,
 }
 
-impl Reader<'_> {
-    fn document(&mut self) -> Result<Value, Stop> {
+impl StrictParser<'_> {
+    fn parse_document(&mut self) -> Result<Value, ParseFailure> {
         let first = self.jiter.peek()?;
-        let value = self.value(first, 0)?;
+        let value = self.parse_value(first, 0)?;
         self.jiter.finish()?;
         Ok(value)
     }
 
-    fn value(&mut self, peek: Peek, depth: usize) -> Result<Value, Stop> {
-        self.values += 1;
-        self.objects += usize::from(peek == Peek::Object);
-        if self.values > MAX_VALUES || self.objects > MAX_OBJECTS {
-            return Err(Stop::Refused(JsonError::TooManyValues));
+    fn parse_value(&mut self, peek: Peek, depth: usize) -> Result<Value, ParseFailure> {
+        self.value_count += 1;
+        self.object_count += usize::from(peek == Peek::Object);
+        if self.value_count > MAX_VALUES || self.object_count > MAX_OBJECTS {
+            return Err(ParseFailure::Refused(JsonError::TooManyValues));
         }
         Ok(match peek {
             Peek::Null => self.jiter.known_null().map(|()| Value::Null)?,
             Peek::True | Peek::False => self.jiter.known_bool(peek)?.into(),
             Peek::String => self.jiter.known_str()?.into(),
             Peek::Array | Peek::Object if depth == MAX_DEPTH => {
-                return Err(Stop::Refused(JsonError::TooDeep));
+                return Err(ParseFailure::Refused(JsonError::TooDeep));
             }
-            Peek::Array => self.array(depth + 1)?.into(),
-            Peek::Object => self.object(depth + 1)?.into(),
+            Peek::Array => self.parse_array(depth + 1)?.into(),
+            Peek::Object => self.parse_object(depth + 1)?.into(),
             _ => {
                 let literal = String::from_utf8_lossy(self.jiter.known_number_bytes(peek)?);
-                let inexact = || Stop::Refused(JsonError::InexactNumber(excerpt(&literal)));
+                let inexact = || ParseFailure::Refused(JsonError::InexactNumber(excerpt(&literal)));
                 exact_number(&literal).ok_or_else(inexact)?.into()
             }
         })
     }
 
-    fn array(&mut self, depth: usize) -> Result<Vec<Value>, Stop> {
+    fn parse_array(&mut self, depth: usize) -> Result<Vec<Value>, ParseFailure> {
         let mut items = Vec::new();
         let mut next = self.jiter.known_array()?;
         while let Some(peek) = next {
-            items.push(self.value(peek, depth)?);
+            items.push(self.parse_value(peek, depth)?);
             next = self.jiter.array_step()?;
         }
         Ok(items)
     }
 
-    fn object(&mut self, depth: usize) -> Result<Map<String, Value>, Stop> {
+    fn parse_object(&mut self, depth: usize) -> Result<Map<String, Value>, ParseFailure> {
         let mut members = Map::new();
         let mut next = self.jiter.known_object()?.map(str::to_owned);
         while let Some(key) = next {
             if members.contains_key(&key) {
-                return Err(Stop::Refused(JsonError::DuplicateKey(visible(&excerpt(&key)))));
+                return Err(ParseFailure::Refused(JsonError::DuplicateKey(escape_hidden(
+                    &excerpt(&key),
+                ))));
             }
-            if key.starts_with(RESERVED) {
-                return Err(Stop::Refused(JsonError::ReservedKey));
+            if key.starts_with(RESERVED_KEY_PREFIX) {
+                return Err(ParseFailure::Refused(JsonError::ReservedKey));
             }
             let peek = self.jiter.peek()?;
-            members.insert(key, self.value(peek, depth)?);
+            members.insert(key, self.parse_value(peek, depth)?);
             next = self.jiter.next_key()?.map(str::to_owned);
         }
         Ok(members)
     }
 }
 
-/// The number, if writing it out again gives the same value.
+/// Parses a number, or returns `None` if writing it out again would give a different value.
 fn exact_number(literal: &str) -> Option<Number> {
     if !literal.contains(['.', 'e', 'E']) {
         return Number::from_i128(literal.parse().ok()?);
     }
     let float: f64 = literal.parse().ok()?;
     // The nearest float has the right magnitude, so only digits can have been lost.
-    Number::from_f64(float).filter(|_| digits(literal) == digits(&format!("{float:e}")))
+    Number::from_f64(float)
+        .filter(|_| significant_digits(literal) == significant_digits(&format!("{float:e}")))
 }
 
-fn digits(literal: &str) -> String {
+/// Returns the digits of a number's mantissa, without leading or trailing zeros.
+fn significant_digits(literal: &str) -> String {
     let mantissa = literal.chars().take_while(|c| !matches!(c, 'e' | 'E'));
     mantissa.filter(char::is_ascii_digit).collect::<String>().trim_matches('0').to_owned()
 }

@@ -1,8 +1,11 @@
-//! The rules of the gate. Nothing here does I/O, reads a clock or draws a random number.
+//! The rules of the gate: policy, resources, the lifecycle of an action, and the stored formats.
+//!
+//! This crate does no I/O, reads no clock and draws no random numbers.
 
 pub mod action;
 pub mod checkpoint;
 pub mod claim;
+pub mod diagnostic;
 pub mod envelope;
 pub mod grant;
 pub mod hash;
@@ -10,12 +13,11 @@ pub mod json;
 pub mod lifecycle;
 pub mod log;
 pub mod manifest;
-pub mod mistake;
+pub mod merkle;
 pub mod policy;
-pub mod quota;
+pub mod requirement;
 pub mod resource;
+pub mod search_term;
 pub mod secret;
 pub mod statement;
-pub mod term;
 pub mod trace;
-pub mod tree;

@@ -1,4 +1,5 @@
-//! The states of an action, and the only ways from one to another.
+//! The state machine of an action: its allowed changes of status, and the time limits of each
+//! status.
 
 use std::time::Duration;
 
@@ -6,113 +7,129 @@ use countersign_types::{Class, Next, Reason, Status, Timestamp};
 
 use crate::envelope::{Envelope, Executor};
 
-/// How long a running action may go without a step before its gate counts as gone.
-const RUN_WITHIN: Duration = Duration::from_secs(5 * 60);
-/// How often a gate records that it is still running an action.
-pub const HEARTBEAT_EVERY: Duration = Duration::from_secs(2 * 60);
-/// How long a caller may take to report before the outcome counts as unknown.
-const REPORT_WITHIN: Duration = Duration::from_secs(60 * 60);
-const HOLD_UNHEARD_FOR: Duration = Duration::from_secs(2 * 60);
-/// How long an identical call gets the earlier answer.
-const REPEAT_RESULT_FOR: Duration = Duration::from_secs(10 * 60);
-const REPEAT_REJECTION_FOR: Duration = Duration::from_secs(60 * 60);
-/// How long an action can be undone if that takes its secrets.
-const UNDO_WITH_SECRETS_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// How long a running action may go without a new step before its gate instance is assumed to have
+/// stopped.
+const RUNNING_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+/// How often a gate instance records that it is still executing an action.
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2 * 60);
+/// How long a caller may take to report the outcome before it counts as unknown.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+/// How long an action keeps its holds while its outcome has not been reported or is unknown.
+const UNREPORTED_HOLD_LIFETIME: Duration = Duration::from_secs(2 * 60);
+/// How long after a success an identical call gets the earlier result.
+const RESULT_REUSE_WINDOW: Duration = Duration::from_secs(10 * 60);
+/// How long after a rejection an identical call gets that rejection again.
+const REJECTION_REUSE_WINDOW: Duration = Duration::from_secs(60 * 60);
+/// How long an action can be undone, if the undo needs the action's secrets.
+const UNDO_SECRETS_LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
+/// Something that happens to an action, and may change its status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// A person approved; `enough` once every quota is met.
+pub enum LifecycleEvent {
+    /// A person approved.
     Sign {
-        enough: bool,
+        /// Whether every approval requirement is now met.
+        is_complete: bool,
     },
     Reject,
-    /// A person gave feedback.
-    SendBack,
+    /// A person sent the call back to the agent with feedback.
+    RequestRevision,
     Escalate,
     Cancel,
-    /// The deadline of the present state passed.
-    Lapse,
-    /// Something that the envelope was bound to changed.
-    Void(Reason),
+    /// The deadline of the current status passed.
+    Expire,
+    /// Something that the envelope was bound to has changed.
+    Invalidate(Reason),
+    /// The gate lets the caller execute the action.
     Release,
+    /// The gate starts to execute the action.
     Run,
-    /// The gate is still running it, and may record more, such as its undo.
-    Note,
+    /// The gate is still executing the action. The step may record more, such as the data for an
+    /// undo.
+    Progress,
     Succeed,
     Fail,
-    LoseTrack,
+    /// The gate cannot tell whether the action took effect.
+    MarkUnknown,
     /// The preview that a go-ahead allowed has run.
     Preview,
 }
 
-/// The state that `event` leads to, or `None` where it cannot happen.
-pub fn advance(from: Status, event: Event) -> Option<Status> {
+/// Returns the status that `event` leads to, or `None` if `event` cannot happen in the status
+/// `from`.
+pub fn advance(from: Status, event: LifecycleEvent) -> Option<Status> {
     use Status::*;
     Some(match (from, event) {
-        (NeedsApproval, Event::Sign { enough: false } | Event::Escalate) => NeedsApproval,
-        (NeedsApproval, Event::Sign { enough: true }) => Approved,
-        (NeedsApproval, Event::Reject) => Rejected,
-        (NeedsApproval, Event::SendBack) => NeedsRevision,
-        (NeedsApproval | Approved, Event::Cancel) => Cancelled,
-        (NeedsApproval | Approved, Event::Lapse) => Expired,
-        // A connector looks at its target once more, just before it acts.
-        (NeedsApproval | Approved | Running | Unknown, Event::Void(_)) => Stale,
-        (Approved, Event::Release) => Released,
-        (Approved, Event::Run) => Running,
-        (Running, Event::Note) => Running,
-        (Released | Running, Event::Lapse | Event::LoseTrack) => Unknown,
-        // The executor, the target's record or a person settles an unknown outcome. Nothing resends it.
-        (Released | Running | Unknown, Event::Succeed) => Succeeded,
-        (Released | Running | Unknown, Event::Fail) => Failed,
-        (Running | Unknown, Event::Preview) => Previewed,
+        (NeedsApproval, LifecycleEvent::Sign { is_complete: false } | LifecycleEvent::Escalate) => {
+            NeedsApproval
+        }
+        (NeedsApproval, LifecycleEvent::Sign { is_complete: true }) => Approved,
+        (NeedsApproval, LifecycleEvent::Reject) => Rejected,
+        (NeedsApproval, LifecycleEvent::RequestRevision) => NeedsRevision,
+        (NeedsApproval | Approved, LifecycleEvent::Cancel) => Cancelled,
+        (NeedsApproval | Approved, LifecycleEvent::Expire) => Expired,
+        // A running action can become stale, because a connector checks its target once more just
+        // before it acts.
+        (NeedsApproval | Approved | Running | Unknown, LifecycleEvent::Invalidate(_)) => Stale,
+        (Approved, LifecycleEvent::Release) => Released,
+        (Approved, LifecycleEvent::Run) => Running,
+        (Running, LifecycleEvent::Progress) => Running,
+        (Released | Running, LifecycleEvent::Expire | LifecycleEvent::MarkUnknown) => Unknown,
+        // An unknown outcome is settled by the executor, by the target's own record or by a person.
+        // The action is never sent again.
+        (Released | Running | Unknown, LifecycleEvent::Succeed) => Succeeded,
+        (Released | Running | Unknown, LifecycleEvent::Fail) => Failed,
+        (Running | Unknown, LifecycleEvent::Preview) => Previewed,
         _ => return None,
     })
 }
 
-/// When a state entered at `now` lapses.
+/// Returns when `status` expires if it is entered at `now`, or `None` if it has no time limit.
 pub fn deadline(status: Status, envelope: &Envelope, now: Timestamp) -> Option<Timestamp> {
     match status {
         Status::NeedsApproval => envelope.windows.map(|windows| windows.answer_by),
         Status::Approved => Some(now + envelope.commit_within()),
-        Status::Running => Some(now + RUN_WITHIN),
-        Status::Released if envelope.is_consequential() => Some(now + REPORT_WITHIN),
+        Status::Running => Some(now + RUNNING_TIMEOUT),
+        Status::Released if envelope.is_consequential() => Some(now + REPORT_TIMEOUT),
         _ => None,
     }
 }
 
-/// Until when an action that entered `status` at `now` keeps other runs from its records.
+/// Returns the time until which an action that entered `status` at `now` keeps its holds, which
+/// lock other runs out of its records.
 pub fn holds_until(status: Status, envelope: &Envelope, now: Timestamp) -> Option<Timestamp> {
     match status {
-        Status::Released | Status::Unknown => Some(now + HOLD_UNHEARD_FOR),
+        Status::Released | Status::Unknown => Some(now + UNREPORTED_HOLD_LIFETIME),
         _ => deadline(status, envelope, now),
     }
 }
 
-/// Whether the action has been given its one execution.
-pub fn is_spent(status: Status) -> bool {
+/// Returns whether an action in `status` has used its single execution.
+pub fn has_started_execution(status: Status) -> bool {
     use Status::*;
     matches!(status, Released | Running | Succeeded | Failed | Unknown | Previewed)
 }
 
-/// Until when an identical call gets this action, which entered `status` at `at`, and no new one.
-pub fn takes_retries_until(
+/// Returns the time until which an identical call counts as a retry of this action, and so creates
+/// no new one. The action entered `status` at `at`.
+pub fn matches_retries_until(
     status: Status,
     envelope: &Envelope,
     at: Timestamp,
 ) -> Option<Timestamp> {
     use Status::*;
     match status {
-        NeedsApproval | Approved | Running | Unknown => Some(Timestamp::END),
-        Released => envelope.is_consequential().then_some(Timestamp::END),
-        Succeeded if envelope.undoes.is_some() => Some(Timestamp::END),
-        Succeeded => envelope.is_consequential().then(|| at + REPEAT_RESULT_FOR),
-        // A person may ask again for what an agent may not.
-        Rejected | NeedsRevision => envelope.agent_id.map(|_| at + REPEAT_REJECTION_FOR),
+        NeedsApproval | Approved | Running | Unknown => Some(Timestamp::MAX),
+        Released => envelope.is_consequential().then_some(Timestamp::MAX),
+        Succeeded if envelope.undoes.is_some() => Some(Timestamp::MAX),
+        Succeeded => envelope.is_consequential().then(|| at + RESULT_REUSE_WINDOW),
+        // An agent cannot ask again straight after a rejection, but a person can.
+        Rejected | NeedsRevision => envelope.agent_id.map(|_| at + REJECTION_REUSE_WINDOW),
         Denied | Blocked | Cancelled | Expired | Stale | Failed | Previewed => None,
     }
 }
 
-/// Whether an action in `status` has made a change that an undo could reverse.
+/// Returns whether an action in `status` has made a change that an undo could reverse.
 pub fn has_changed_target(status: Status, envelope: &Envelope) -> bool {
     // A caller's command may have done part of its work before it failed.
     status == Status::Succeeded
@@ -129,20 +146,21 @@ pub fn needs_secrets_until(
 ) -> Timestamp {
     use Status::*;
     match status {
-        NeedsApproval | Approved | Running | Unknown => Timestamp::END,
-        Released if envelope.is_consequential() => Timestamp::END,
-        Released => at + REPORT_WITHIN,
-        NeedsRevision => at + REPEAT_REJECTION_FOR,
-        Succeeded | Failed if can_be_undone => at + UNDO_WITH_SECRETS_FOR,
-        Succeeded | Failed => at + REPEAT_RESULT_FOR,
+        NeedsApproval | Approved | Running | Unknown => Timestamp::MAX,
+        Released if envelope.is_consequential() => Timestamp::MAX,
+        Released => at + REPORT_TIMEOUT,
+        NeedsRevision => at + REJECTION_REUSE_WINDOW,
+        Succeeded | Failed if can_be_undone => at + UNDO_SECRETS_LIFETIME,
+        Succeeded | Failed => at + RESULT_REUSE_WINDOW,
         Denied | Blocked | Rejected | Cancelled | Expired | Stale | Previewed => at,
     }
 }
 
-pub fn next(status: Status, envelope: &Envelope) -> Next {
+/// Returns what the agent should do next about an action in `status`.
+pub fn next_for_agent(status: Status, envelope: &Envelope) -> Next {
     use Status::*;
     match status {
-        // A connector fails whole; a caller may have got part of the way.
+        // A connector that fails changes nothing, but a caller may have done part of the work.
         Failed if envelope.executor == Executor::Caller && envelope.class > Some(Class::Read) => {
             Next::Compensate
         }
@@ -161,46 +179,54 @@ pub fn next(status: Status, envelope: &Envelope) -> Next {
 mod tests {
     use super::*;
 
-    const EVENTS: [Event; 15] = [
-        Event::Sign { enough: false },
-        Event::Sign { enough: true },
-        Event::Reject,
-        Event::SendBack,
-        Event::Escalate,
-        Event::Cancel,
-        Event::Lapse,
-        Event::Void(Reason::TargetChanged),
-        Event::Release,
-        Event::Run,
-        Event::Note,
-        Event::Succeed,
-        Event::Fail,
-        Event::LoseTrack,
-        Event::Preview,
+    const EVENTS: [LifecycleEvent; 15] = [
+        LifecycleEvent::Sign { is_complete: false },
+        LifecycleEvent::Sign { is_complete: true },
+        LifecycleEvent::Reject,
+        LifecycleEvent::RequestRevision,
+        LifecycleEvent::Escalate,
+        LifecycleEvent::Cancel,
+        LifecycleEvent::Expire,
+        LifecycleEvent::Invalidate(Reason::TargetChanged),
+        LifecycleEvent::Release,
+        LifecycleEvent::Run,
+        LifecycleEvent::Progress,
+        LifecycleEvent::Succeed,
+        LifecycleEvent::Fail,
+        LifecycleEvent::MarkUnknown,
+        LifecycleEvent::Preview,
     ];
 
-    fn ways_into(to: Status) -> Vec<(Status, Event)> {
+    fn transitions_into(to: Status) -> Vec<(Status, LifecycleEvent)> {
         let all = Status::ALL.iter().flat_map(|from| EVENTS.map(|event| (*from, event)));
         all.filter(|(from, event)| advance(*from, *event) == Some(to)).collect()
     }
 
     #[test]
     fn there_is_one_way_to_execution_and_no_way_back() {
-        assert_eq!(ways_into(Status::Released), [(Status::Approved, Event::Release)]);
         assert_eq!(
-            ways_into(Status::Running),
-            [(Status::Approved, Event::Run), (Status::Running, Event::Note)]
+            transitions_into(Status::Released),
+            [(Status::Approved, LifecycleEvent::Release)]
         );
-        let signed = |enough| [(Status::NeedsApproval, Event::Sign { enough })];
-        assert_eq!(ways_into(Status::Approved), signed(true));
         assert_eq!(
-            ways_into(Status::NeedsApproval),
-            [signed(false), [(Status::NeedsApproval, Event::Escalate)]].concat()
+            transitions_into(Status::Running),
+            [(Status::Approved, LifecycleEvent::Run), (Status::Running, LifecycleEvent::Progress)]
+        );
+        let signed =
+            |enough| [(Status::NeedsApproval, LifecycleEvent::Sign { is_complete: enough })];
+        assert_eq!(transitions_into(Status::Approved), signed(true));
+        assert_eq!(
+            transitions_into(Status::NeedsApproval),
+            [signed(false), [(Status::NeedsApproval, LifecycleEvent::Escalate)]].concat()
         );
     }
 
     #[test]
     fn silence_is_never_a_refusal() {
-        assert!(ways_into(Status::Rejected).iter().all(|(_, event)| *event == Event::Reject));
+        assert!(
+            transitions_into(Status::Rejected)
+                .iter()
+                .all(|(_, event)| *event == LifecycleEvent::Reject)
+        );
     }
 }

@@ -6,28 +6,34 @@ use std::sync::{LazyLock, OnceLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
-/// No rule matches a shorter text.
+/// The length of the shortest text that any rule can match.
 const MIN_TEXT_BYTES: usize = 8;
-/// In a private key, a run of Base64 this long is key material.
-const MIN_KEY_RUN: usize = 16;
-/// The lengths of a full line of a key in PEM, and in OpenSSH's format.
+/// The shortest run of Base64 inside a private key that counts as key material.
+const MIN_KEY_MATERIAL_BYTES: usize = 16;
+/// The length of a full line of a key, in PEM and in OpenSSH's format.
 const KEY_LINE_BYTES: [usize; 2] = [64, 70];
 
 static RULES: &[Rule] = include!(concat!(env!("OUT_DIR"), "/rules.rs"));
 static SCANNER: LazyLock<Scanner> = LazyLock::new(Scanner::new);
 
+/// Describes one kind of credential. The build script generates these, and spells out the field
+/// names.
 struct Rule {
-    /// The rule is tried only on a text that has one of these, in any case.
+    /// The rule is tried only on a text that contains one of these, in upper or lower case.
     keywords: &'static [&'static str],
     pattern: &'static str,
-    /// The group that holds the credential. By default it is the first that matched anything.
+    /// The capture group that holds the credential. The default is the first group that is not
+    /// empty.
     group: Option<usize>,
-    /// In bits for each byte of the credential.
+    /// The lowest entropy that a credential can have, in bits per byte.
     min_entropy: f64,
+    /// A match is ignored if the credential itself matches this pattern.
     harmless_value: Option<&'static str>,
+    /// A match is ignored if the whole matched text matches this pattern.
     harmless_match: Option<&'static str>,
 }
 
+/// A rule with its regular expressions compiled.
 struct CompiledRule {
     rule: &'static Rule,
     pattern: Regex,
@@ -35,17 +41,20 @@ struct CompiledRule {
     harmless_match: Option<Regex>,
 }
 
+/// Selects the rules to try on a text, by searching for all their keywords at once.
 struct Scanner {
     keywords: AhoCorasick,
     /// The index in `RULES` of each keyword's rule.
     rule_of_keyword: Vec<usize>,
+    /// Each rule of `RULES`, compiled when it is first needed.
     compiled: Vec<OnceLock<CompiledRule>>,
 }
 
-/// Returns the byte ranges of the credentials in `text`, in no order. They may overlap.
+/// Returns the byte ranges of the credentials in `text`. The ranges are not sorted, and may
+/// overlap.
 ///
-/// No range has a line break in it, or the words around a private key, so text that is dressed up
-/// as a key stays readable.
+/// No range includes a line break or the `BEGIN` and `END` lines of a private key. Text that is
+/// disguised as a key therefore stays readable.
 pub fn find(text: &str) -> Vec<Range<usize>> {
     if text.len() < MIN_TEXT_BYTES {
         return Vec::new();
@@ -66,9 +75,9 @@ pub fn find(text: &str) -> Vec<Range<usize>> {
     spans
 }
 
-/// Returns the lines of a diff's hunk that may be part of a private key.
+/// Returns the byte ranges of the lines in a diff's hunk that may be part of a private key.
 ///
-/// A hunk can lack the lines around a key by which [`find`] knows it.
+/// [`find`] recognises a key by its `BEGIN` and `END` lines, and a hunk may not include those.
 pub fn find_key_lines(hunk: &str) -> Vec<Range<usize>> {
     let is_near_key = hunk.contains("PRIVATE KEY");
     let (mut spans, mut start) = (Vec::new(), 0);
@@ -85,14 +94,15 @@ pub fn find_key_lines(hunk: &str) -> Vec<Range<usize>> {
     spans
 }
 
-/// Returns the long runs of Base64 in `block`, which starts at `offset`.
+/// Returns the byte ranges of the long runs of Base64 in `block`. `offset` is where `block` starts
+/// in the whole text.
 fn key_material(block: &str, offset: usize) -> impl Iterator<Item = Range<usize>> {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
     let mut start = offset;
     block.as_bytes().split(move |byte| !is_base64(byte)).filter_map(move |run| {
         let span = start..start + run.len();
         start = span.end + 1;
-        (run.len() >= MIN_KEY_RUN).then_some(span)
+        (run.len() >= MIN_KEY_MATERIAL_BYTES).then_some(span)
     })
 }
 
@@ -116,7 +126,8 @@ impl Scanner {
         }
     }
 
-    /// Returns the rules whose keywords are in `text`, and compiles those that are new.
+    /// Returns the rules that have a keyword in `text`. Compiles those that have not been used
+    /// before.
     fn rules_for(&self, text: &str) -> impl Iterator<Item = &CompiledRule> {
         let mut indexes = Vec::new();
         for keyword in self.keywords.find_overlapping_iter(text) {
@@ -133,7 +144,7 @@ impl Scanner {
 impl CompiledRule {
     #[expect(clippy::expect_used, reason = "a test compiles every rule")]
     fn new(rule: &'static Rule) -> Self {
-        // The rules were written for Go, whose classes such as `\w` are ASCII.
+        // The rules were written for Go, where character classes such as `\w` match only ASCII.
         let compile =
             |pattern| RegexBuilder::new(pattern).unicode(false).build().expect("the rule compiles");
         Self {
@@ -144,11 +155,15 @@ impl CompiledRule {
         }
     }
 
-    fn credential_in(&self, found: &Captures<'_>) -> Option<Range<usize>> {
-        let whole = found.get(0)?;
+    /// Returns the byte range of the credential in a match, or `None` if the match is harmless or
+    /// not random enough.
+    fn credential_in(&self, captures: &Captures<'_>) -> Option<Range<usize>> {
+        let whole = captures.get(0)?;
         let value = match self.rule.group {
-            Some(group) => found.get(group)?,
-            None => found.iter().skip(1).flatten().find(|group| !group.is_empty()).unwrap_or(whole),
+            Some(group) => captures.get(group)?,
+            None => {
+                captures.iter().skip(1).flatten().find(|group| !group.is_empty()).unwrap_or(whole)
+            }
         };
         let matches = |harmless: &Option<Regex>, text| {
             harmless.as_ref().is_some_and(|harmless| harmless.is_match(text))
@@ -160,7 +175,7 @@ impl CompiledRule {
     }
 }
 
-/// Returns the Shannon entropy of `bytes`, in bits for each byte.
+/// Returns the Shannon entropy of `bytes`, in bits per byte.
 fn entropy(bytes: &[u8]) -> f64 {
     let mut sorted = bytes.to_vec();
     sorted.sort_unstable();
@@ -172,7 +187,8 @@ fn entropy(bytes: &[u8]) -> f64 {
 mod tests {
     use super::*;
 
-    /// Random-looking, and joined to a prefix only here, so that no scanner finds a key in this file.
+    /// Random-looking text. The tests add a prefix to it at run time, so that no secret scanner
+    /// finds a key in this file.
     const RANDOM: &str = "Zx81kQp0Lm3vB7nTy5Wd2Hs9Gf4Jc6RbUe0A";
 
     fn found(text: &str) -> Vec<&str> {
@@ -187,7 +203,7 @@ mod tests {
     }
 
     #[test]
-    fn credentials_are_found_by_their_shape_or_their_place() {
+    fn credentials_are_found_by_their_shape_or_their_context() {
         let (github, stripe) = (format!("ghp_{RANDOM}"), format!("sk_live_{RANDOM}"));
         for (text, value) in [
             ("git push https://{}@example.com/a", github.as_str()),
@@ -229,7 +245,7 @@ mod tests {
     }
 
     #[test]
-    fn ordinary_text_has_none() {
+    fn ordinary_text_has_no_credentials() {
         for text in [
             "curl -H \"Authorization: Bearer $TOKEN\" https://example.com:8443/a@b",
             "key: \"550e8400-e29b-41d4-a716-446655440000\"",

@@ -1,23 +1,25 @@
-//! The lines that differ between two texts.
+//! Computes the lines that differ between two texts.
 
 use std::time::{Duration, Instant};
 
-use countersign_types::{Change, Hunk, Mark};
+use countersign_types::{DiffLineKind, FileChange, Hunk};
 use similar::{Algorithm, DiffOp, DiffTag};
 
 const CONTEXT_LINES: usize = 3;
-/// Past this the diff is still right, but may not be the shortest.
-const SEARCH_FOR: Duration = Duration::from_millis(500);
+/// How long to search for the shortest diff. After this time the diff is still correct, but may be
+/// longer than necessary.
+const SEARCH_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub fn between(path: &str, old: &str, new: &str) -> Change {
-    // Only a line feed ends a line, so a carriage return is content, and shows.
+/// Returns the diff from `old` to `new`, labelled with `path`.
+pub fn between(path: &str, old: &str, new: &str) -> FileChange {
+    // Only a line feed ends a line. A carriage return is therefore content, and shows in the diff.
     let [old_lines, new_lines] =
         [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-    let deadline = Some(Instant::now() + SEARCH_FOR);
+    let deadline = Some(Instant::now() + SEARCH_TIMEOUT);
     let ops =
         similar::capture_diff_slices_deadline(Algorithm::Myers, &old_lines, &new_lines, deadline);
 
-    let mut change = Change {
+    let mut change = FileChange {
         path: path.to_owned(),
         notes: Vec::new(),
         added: 0,
@@ -37,15 +39,15 @@ pub fn between(path: &str, old: &str, new: &str) -> Change {
         };
         for (tag, old_range, new_range) in group.iter().map(DiffOp::as_tag_tuple) {
             if tag == DiffTag::Equal {
-                push(Mark::Same, old_lines.get(old_range));
+                push(DiffLineKind::Unchanged, old_lines.get(old_range));
             } else {
-                change.removed += push(Mark::Removed, old_lines.get(old_range));
-                change.added += push(Mark::Added, new_lines.get(new_range));
+                change.removed += push(DiffLineKind::Removed, old_lines.get(old_range));
+                change.added += push(DiffLineKind::Added, new_lines.get(new_range));
             }
         }
         change.hunks.push(hunk);
     }
-    if let (Some(before), Some(after)) = (endings(old), endings(new))
+    if let (Some(before), Some(after)) = (line_endings(old), line_endings(new))
         && before != after
     {
         change.notes.push(format!("Line endings change from {before} to {after}"));
@@ -53,7 +55,8 @@ pub fn between(path: &str, old: &str, new: &str) -> Change {
     change
 }
 
-fn endings(text: &str) -> Option<&'static str> {
+/// Returns the name of the line endings that `text` uses, or `None` if it has no line break.
+fn line_endings(text: &str) -> Option<&'static str> {
     match (text.matches("\r\n").count(), text.matches('\n').count()) {
         (_, 0) => None,
         (0, _) => Some("LF"),
@@ -69,28 +72,28 @@ mod tests {
 
     use super::*;
 
-    /// Applies the hunks as a reader would understand them.
-    fn patched(old: &str, change: &Change) -> String {
+    /// Applies the hunks to `old` as a reader would understand them, and checks their line numbers.
+    fn patched(old: &str, change: &FileChange) -> String {
         let mut old_lines = (1..).zip(old.split_inclusive('\n')).peekable();
         let mut text = String::new();
         for hunk in &change.hunks {
             while let Some((_, line)) = old_lines.next_if(|(number, _)| *number < hunk.old_start) {
                 text.push_str(line);
             }
-            let mut previous = Mark::Same;
+            let mut previous = DiffLineKind::Unchanged;
             for line in hunk.lines() {
-                if let Some(number) = line.old {
+                if let Some(number) = line.old_number {
                     let (actual_number, actual) = old_lines.next().unwrap();
                     assert_eq!((number, line.text), (actual_number, actual.trim_end_matches('\n')));
                 }
-                if let Some(number) = line.new {
+                if let Some(number) = line.new_number {
                     assert_eq!(number, text.matches('\n').count() as u64 + 1);
                     text.extend([line.text, "\n"]);
                 }
-                if line.mark == Mark::Unterminated && previous != Mark::Removed {
+                if line.kind == DiffLineKind::NoNewline && previous != DiffLineKind::Removed {
                     text.pop();
                 }
-                previous = line.mark;
+                previous = line.kind;
             }
         }
         text + &old_lines.map(|(_, line)| line).collect::<String>()

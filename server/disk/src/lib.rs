@@ -1,14 +1,16 @@
-//! Looks at the files that a call names. Hooks do it on the agent's disk, and connectors on the gate's.
+//! Inspects, diffs, snapshots and restores the files that a call names.
+//!
+//! Hooks use this crate on the agent's disk, and connectors use it on the gate's disk.
 
 pub mod diff;
 mod git_settings;
-mod look;
 pub mod patch;
+mod paths;
 mod pin;
-mod place;
 pub mod restore;
+mod scan;
 pub mod snapshot;
 
-pub use self::look::look;
-pub use self::pin::{Pinned, pin};
-pub use self::place::{on_disk, resolve};
+pub use self::paths::{on_disk, resolve};
+pub use self::pin::{PinnedFiles, pin_files};
+pub use self::scan::scan_paths;

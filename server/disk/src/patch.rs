@@ -1,31 +1,38 @@
-//! What a Codex patch makes of a file.
+//! Computes what a file will contain after a patch in Codex's format is applied.
 
-use countersign_core::resource::{FilePatch, Verb};
+use countersign_core::resource::{FilePatch, PatchOperation};
 
+/// One `@@` section of a patch.
 #[derive(Default)]
 struct Chunk<'a> {
-    /// A line that comes before it.
+    /// The line after which the chunk applies, from its `@@` header.
     after: Option<&'a str>,
-    /// Each with its mark.
+    /// The chunk's lines, each with its prefix: a space, `+` or `-`.
     lines: Vec<(char, &'a str)>,
+    /// Whether the chunk must match at the end of the file.
     is_at_end: bool,
 }
 
-/// `None` where the patch fits only loosely, and the result is the tool's to decide.
+/// Returns the text of a file after `patch` is applied to `before`.
+///
+/// Returns `None` if the patch does not match exactly. The result then depends on the tool that
+/// applies it.
 pub fn apply(patch: &FilePatch<'_>, before: &str) -> Option<String> {
-    let lines: Vec<_> = match patch.verb {
-        Verb::Delete => Vec::new(),
-        Verb::Add => {
+    let lines: Vec<_> = match patch.operation {
+        PatchOperation::Delete => Vec::new(),
+        PatchOperation::Add => {
             let lines = patch.lines.iter().filter(|line| !line.is_empty());
             lines.map(|line| line.strip_prefix('+')).collect::<Option<_>>()?
         }
-        Verb::Update if before.contains('\r') => return None,
-        Verb::Update => update(&chunks(&patch.lines)?, &before.lines().collect::<Vec<_>>())?,
+        PatchOperation::Update if before.contains('\r') => return None,
+        PatchOperation::Update => {
+            apply_chunks(&parse_chunks(&patch.lines)?, &before.lines().collect::<Vec<_>>())?
+        }
     };
     Some(lines.into_iter().flat_map(|line| [line, "\n"]).collect())
 }
 
-fn chunks<'a>(lines: &[&'a str]) -> Option<Vec<Chunk<'a>>> {
+fn parse_chunks<'a>(lines: &[&'a str]) -> Option<Vec<Chunk<'a>>> {
     let mut chunks = Vec::new();
     for line in lines {
         if line.starts_with("@@") || chunks.is_empty() {
@@ -34,7 +41,7 @@ fn chunks<'a>(lines: &[&'a str]) -> Option<Vec<Chunk<'a>>> {
         let chunk = chunks.last_mut()?;
         let mut characters = line.chars();
         match characters.next().unwrap_or(' ') {
-            mark @ (' ' | '+' | '-') => chunk.lines.push((mark, characters.as_str())),
+            prefix @ (' ' | '+' | '-') => chunk.lines.push((prefix, characters.as_str())),
             '@' => {}
             _ if line.trim_end() == "*** End of File" => chunk.is_at_end = true,
             _ => return None,
@@ -43,13 +50,16 @@ fn chunks<'a>(lines: &[&'a str]) -> Option<Vec<Chunk<'a>>> {
     Some(chunks)
 }
 
-fn update<'a>(chunks: &[Chunk<'a>], mut rest: &[&'a str]) -> Option<Vec<&'a str>> {
+/// Applies `chunks` in order to the lines of a file. Returns `None` if one does not match.
+fn apply_chunks<'a>(chunks: &[Chunk<'a>], mut rest: &[&'a str]) -> Option<Vec<&'a str>> {
     let (mut done, mut appended) = (Vec::new(), Vec::new());
     for chunk in chunks {
-        let without = |other| chunk.lines.iter().filter(move |it| it.0 != other).map(|it| it.1);
+        let without = |excluded| {
+            chunk.lines.iter().filter(move |(prefix, _)| *prefix != excluded).map(|(_, text)| *text)
+        };
         let old: Vec<_> = without('+').collect();
         let from = match chunk.after {
-            Some(line) => rest.iter().position(|it| *it == line)? + 1,
+            Some(line) => rest.iter().position(|candidate| *candidate == line)? + 1,
             None => 0,
         };
         let at = match rest.len().checked_sub(old.len())? {
@@ -60,8 +70,12 @@ fn update<'a>(chunks: &[Chunk<'a>], mut rest: &[&'a str]) -> Option<Vec<&'a str>
             _ => from + rest.get(from..)?.windows(old.len()).position(|lines| lines == old)?,
         };
         done.extend(rest.get(..at)?);
-        // A chunk that names no old line goes to the end of the file.
-        if old.is_empty() { &mut appended } else { &mut done }.extend(without('-'));
+        // A chunk that has no old lines is appended to the end of the file.
+        if old.is_empty() {
+            appended.extend(without('-'));
+        } else {
+            done.extend(without('-'));
+        }
         rest = rest.get(at + old.len()..)?;
     }
     Some([done.as_slice(), rest, appended.as_slice()].concat())
@@ -92,7 +106,7 @@ mod tests {
     }
 
     #[test]
-    fn a_loose_fit_is_not_guessed_at() {
+    fn a_patch_that_does_not_match_exactly_has_no_result() {
         assert_eq!(patched("Update File: f\n-x\n+y", "  x\n"), None);
     }
 }

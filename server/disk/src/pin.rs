@@ -1,76 +1,95 @@
-//! The versions of the files that a call changes or may run, and what it would overwrite.
+//! Records the versions of the files that a call changes or may run, and takes snapshots of what it
+//! would overwrite.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use countersign_core::envelope::Versions;
-use countersign_core::resource::{Inside, Survey};
+use countersign_core::resource::{FolderContents, InspectionPlan};
 
-use crate::look::{Budget, places, text};
-use crate::place::{resolve, resolve_folder};
-use crate::restore::Saved;
+use crate::paths::{resolve, resolve_parent};
+use crate::restore::Snapshots;
+use crate::scan::{ScanLimit, matching_paths, path_string};
 use crate::snapshot::{Depth, Snapshot};
 
+/// The state of a call's files before the call runs.
 #[derive(Debug, Default)]
-pub struct Pinned {
-    /// By real path, so a link that leads elsewhere makes other versions.
+pub struct PinnedFiles {
+    /// The version of each file, by real path. If a link is changed to lead elsewhere, the versions
+    /// therefore differ.
     pub versions: Versions,
-    /// What is at each path that the call writes.
-    pub written: Saved,
-    /// The call writes in a folder, and nothing says what there.
+    /// A snapshot of each path that the call writes.
+    pub written: Snapshots,
+    /// Whether the call writes in a folder without saying which files there.
     pub writes_in_folder: bool,
-    /// Something that it writes is too large to hold, or cannot be read.
+    /// Whether something that the call writes is too large to hold in memory, or cannot be read.
     pub is_incomplete: bool,
 }
 
-/// `depth` is how far to go into a folder that the call moves or deletes.
-pub fn pin(survey: &Survey, depth: Depth) -> Pinned {
-    let (mut pinned, mut budget, mut room) =
-        (Pinned::default(), Budget::default(), Snapshot::room());
-    for (path, sought) in survey.iter().filter(|(_, sought)| sought.pins) {
-        for (place, _) in places(path, sought, &mut budget) {
-            let real = resolve(&place);
-            let is_kept = |folder: &Path| pinned.written.contains_key(&text(&resolve(folder)));
-            let is_copy = !sought.copies.is_empty()
-                && place.parent().is_some_and(|it| it.is_dir() && !is_kept(it));
-            if !sought.writes && !is_copy {
-                pinned.stamp(&real);
+/// Records the current state of each path in `survey` that an approval should be bound to.
+///
+/// `depth` says how far to descend into a folder that the call moves or deletes.
+pub fn pin_files(survey: &InspectionPlan, depth: Depth) -> PinnedFiles {
+    let mut pinned = PinnedFiles::default();
+    let mut limit = ScanLimit::default();
+    let mut allowance = Snapshot::new_allowance();
+    for (path, request) in survey.iter().filter(|(_, request)| request.needs_version) {
+        for (disk_path, _) in matching_paths(path, request, &mut limit) {
+            let real = resolve(&disk_path);
+            let has_snapshot =
+                |folder: &Path| pinned.written.contains_key(&path_string(&resolve(folder)));
+            let is_copy = !request.copy_sources.is_empty()
+                && disk_path
+                    .parent()
+                    .is_some_and(|folder| folder.is_dir() && !has_snapshot(folder));
+            if !request.writes && !is_copy {
+                pinned.pin_by_metadata(&real);
                 continue;
             }
-            // Writing goes through a link, and deleting or moving does not.
-            let own = resolve_folder(&place);
-            let through = Some(real).filter(|real| *real != own && !real.is_dir());
-            for place in [own].into_iter().chain(through) {
-                let is_folder = place.symlink_metadata().is_ok_and(|it| it.is_dir());
-                if is_folder && (sought.inside == Inside::Nothing || depth == Depth::Itself) {
+            // A write follows a link, but a delete or a move acts on the link itself. Pin both.
+            let unfollowed = resolve_parent(&disk_path);
+            let link_target = Some(real).filter(|real| *real != unfollowed && !real.is_dir());
+            for target in [unfollowed].into_iter().chain(link_target) {
+                let is_folder = target.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
+                if is_folder
+                    && (request.inside == FolderContents::Nothing || depth == Depth::Itself)
+                {
                     pinned.writes_in_folder = true;
-                } else if let Ok(snapshot) = Snapshot::at(&place, Depth::Tree, &mut room) {
-                    pinned.is_incomplete |= !snapshot.is_whole();
-                    pinned.versions.insert(text(&place), snapshot.version());
-                    pinned.written.insert(text(&place), snapshot);
+                } else if let Ok(snapshot) = Snapshot::take(&target, Depth::Tree, &mut allowance) {
+                    pinned.is_incomplete |= !snapshot.has_all_contents();
+                    pinned.versions.insert(path_string(&target), snapshot.version());
+                    pinned.written.insert(path_string(&target), snapshot);
                 } else {
                     pinned.is_incomplete = true;
-                    pinned.stamp(&place);
+                    pinned.pin_by_metadata(&target);
                 }
             }
         }
     }
-    pinned.is_incomplete |= budget.is_spent();
+    pinned.is_incomplete |= limit.is_exceeded();
     pinned
 }
 
-impl Pinned {
-    /// What is at the end of `path`, if the call writes it.
-    pub fn at(&self, path: &Path) -> Option<&Snapshot> {
-        self.written.get(&text(&resolve(path)))
+impl PinnedFiles {
+    /// Returns the snapshot of what `path` leads to, if the call writes it.
+    pub fn snapshot_of(&self, path: &Path) -> Option<&Snapshot> {
+        self.written.get(&path_string(&resolve(path)))
     }
 
-    /// Reads nothing of the file, whatever its size. Any write to it moves its time of change.
-    fn stamp(&mut self, path: &Path) {
-        if let Some(it) = path.metadata().ok().filter(|it| it.is_file()) {
-            let stamp =
-                format!("stamp:{}:{}:{}.{}", it.ino(), it.len(), it.ctime(), it.ctime_nsec());
-            self.versions.entry(text(path)).or_insert(stamp);
+    /// Records a file's inode, size and change time as its version.
+    ///
+    /// The contents are not read, so the size does not matter. Any write to the file updates its
+    /// change time.
+    fn pin_by_metadata(&mut self, path: &Path) {
+        if let Some(file) = path.metadata().ok().filter(|metadata| metadata.is_file()) {
+            let stamp = format!(
+                "stamp:{}:{}:{}.{}",
+                file.ino(),
+                file.len(),
+                file.ctime(),
+                file.ctime_nsec()
+            );
+            self.versions.entry(path_string(path)).or_insert(stamp);
         }
     }
 }

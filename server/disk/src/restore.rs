@@ -1,4 +1,4 @@
-//! Puts files back as they were, unless they have changed since.
+//! Restores files to their state before an action, unless they have changed since the action.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -8,33 +8,39 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use cap_tempfile::TempFile;
 use countersign_core::envelope::Versions;
-use countersign_types::words::counted;
-use countersign_types::{Change, Count, Preview, Undo};
+use countersign_types::format::format_count;
+use countersign_types::{Count, FileChange, Preview, UndoSupport};
 
-use crate::snapshot::{Depth, Node, Snapshot, split};
+use crate::snapshot::{Depth, Node, Snapshot, split_parent};
 use crate::{diff, resolve};
 
-/// What was at each path before an action.
-pub type Saved = BTreeMap<String, Snapshot>;
+/// A snapshot of each path, taken before an action.
+pub type Snapshots = BTreeMap<String, Snapshot>;
 
-/// Where those paths are.
-pub trait Shelf {
-    /// The folder that holds `path`, reached through no link, and the name in it.
-    fn folder_of<'a>(&self, path: &'a str, create: bool) -> io::Result<(Dir, &'a str)>;
+/// A tree of files in which paths can be read and restored, such as the whole disk or a connector's
+/// folder.
+pub trait FileTree {
+    /// Opens the folder that holds `path`, and returns it with the last component of `path`. No
+    /// link is followed. With `create`, missing folders are created.
+    fn open_parent<'a>(&self, path: &'a str, create: bool) -> io::Result<(Dir, &'a str)>;
 
-    /// Keeps its other writers out, where it knows of any.
+    /// Locks out the tree's other writers until the returned file is dropped. By default there is
+    /// no lock.
     fn lock(&self) -> io::Result<Option<std::fs::File>> {
         Ok(None)
     }
 
+    /// Takes a snapshot of `path` and everything in it.
     fn snapshot(&self, path: &str) -> io::Result<Snapshot> {
-        match self.folder_of(path, false) {
+        match self.open_parent(path, false) {
             Ok((folder, name)) => Snapshot::take_in(&folder, name, Depth::Tree),
-            Err(error) => Snapshot::under(Err(error), path, Depth::Tree, &mut Snapshot::room()),
+            Err(error) => {
+                Snapshot::take_under(Err(error), path, Depth::Tree, &mut Snapshot::new_allowance())
+            }
         }
     }
 
-    /// A path that cannot be read is left out.
+    /// Returns the current version of each of `paths`. A path that cannot be read is left out.
     fn versions<'a>(&self, paths: impl IntoIterator<Item = &'a String>) -> Versions {
         paths
             .into_iter()
@@ -43,14 +49,14 @@ pub trait Shelf {
     }
 }
 
-/// Real, absolute paths on this machine.
+/// The whole disk of this machine. Its paths are absolute, and contain no links.
 pub struct WholeDisk;
 
-impl Shelf for WholeDisk {
-    fn folder_of<'a>(&self, path: &'a str, create: bool) -> io::Result<(Dir, &'a str)> {
-        let (folder, name) = split(Path::new(path))?;
+impl FileTree for WholeDisk {
+    fn open_parent<'a>(&self, path: &'a str, create: bool) -> io::Result<(Dir, &'a str)> {
+        let (folder, name) = split_parent(Path::new(path))?;
         if resolve(folder) != folder {
-            return Err(io::Error::other("there is now a link on the way to it"));
+            return Err(io::Error::other("a parent folder has been replaced by a link"));
         } else if create {
             std::fs::create_dir_all(folder)?;
         }
@@ -58,78 +64,94 @@ impl Shelf for WholeDisk {
     }
 }
 
+/// The reason why files could not be restored.
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("`{0}` has changed since")]
-    Moved(String),
-    #[error("`{0}`: {1}")]
+pub enum RestoreError {
+    #[error("`{0}` has changed since the action ran")]
+    Changed(String),
+    #[error("cannot read `{0}`: {1}")]
     Unreadable(String, io::Error),
-    #[error("`{0}` may be only partly put back: {1}")]
+    #[error("`{0}` may be only partly restored: {1}")]
     Partial(String, io::Error),
 }
 
-/// Each path, with what is there and what was.
-pub struct Restoration(Vec<(String, Snapshot, Snapshot)>);
+/// A plan to restore files. Each item has a path, its current state, and the state to restore.
+pub struct RestorePlan(Vec<(String, Snapshot, Snapshot)>);
 
-impl Restoration {
-    /// `leaves` has the versions that the action left.
-    pub fn new(shelf: &impl Shelf, saved: Saved, leaves: &Versions) -> Result<Self, Refusal> {
-        let mut steps: Vec<(String, Snapshot, Snapshot)> = Vec::new();
-        for (path, was) in saved {
-            let now = unchanged(shelf, &path, leaves.get(&path))?;
-            // A folder is put back with all that is in it.
-            let is_covered = steps.iter().any(|(folder, ..)| Path::new(&path).starts_with(folder));
-            if now.version() != was.version() && !is_covered {
-                steps.push((path, now, was));
+impl RestorePlan {
+    /// Plans to restore the `saved` snapshots. Fails unless each path still has its version in
+    /// `versions_after`, which is the version that the action left.
+    pub fn new(
+        tree: &impl FileTree,
+        saved: Snapshots,
+        versions_after: &Versions,
+    ) -> Result<Self, RestoreError> {
+        let mut items: Vec<(String, Snapshot, Snapshot)> = Vec::new();
+        for (path, original) in saved {
+            let current = snapshot_if_unchanged(tree, &path, versions_after.get(&path))?;
+            // A folder is restored with everything in it, so paths inside it need no item.
+            let is_covered = items.iter().any(|(folder, ..)| Path::new(&path).starts_with(folder));
+            if current.version() != original.version() && !is_covered {
+                items.push((path, current, original));
             }
         }
-        Ok(Self(steps))
+        Ok(Self(items))
     }
 
+    /// Returns the current version of each path that the plan changes.
     pub fn versions(&self) -> Versions {
         self.0.iter().map(|(path, now, _)| (path.clone(), now.version())).collect()
     }
 
+    /// Returns the diff from the current state to the restored state.
     pub fn preview(&self) -> Preview {
         let changes: Vec<_> =
-            self.0.iter().flat_map(|(path, now, was)| changes(path, now, was)).collect();
+            self.0.iter().flat_map(|(path, now, was)| diff_snapshots(path, now, was)).collect();
         let title = match self.0.as_slice() {
             [(path, ..)] => format!("Put {path} back"),
-            all => format!("Put {} back", counted(all.len() as u64, "path")),
+            all => format!("Put {} back", format_count(all.len() as u64, "path")),
         };
         let lines = Some(Count::lines(&changes)).filter(|count| count.number > 0);
         let count = lines.unwrap_or_else(|| Count::new(changes.len() as u64, "file"));
-        Preview::measured(title, count, Undo::NotKept, changes)
+        Preview::measured(title, count, UndoSupport::Unavailable, changes)
     }
 
-    pub fn apply(&self, shelf: &impl Shelf) -> Result<(), Refusal> {
-        let _changing = shelf.lock().map_err(|error| Refusal::Unreadable(".".to_owned(), error))?;
+    /// Restores the files. Checks first that none has changed since the plan was made.
+    pub fn apply(&self, tree: &impl FileTree) -> Result<(), RestoreError> {
+        let _lock = tree.lock().map_err(|error| RestoreError::Unreadable(".".to_owned(), error))?;
         for (path, now, _) in &self.0 {
-            unchanged(shelf, path, Some(&now.version()))?;
+            snapshot_if_unchanged(tree, path, Some(&now.version()))?;
         }
-        // What was moved is back before its other copy goes.
-        let (back, gone): (Vec<_>, Vec<_>) =
+        // Restore before deleting, so that a moved file is back before its other copy is removed.
+        let (to_restore, to_delete): (Vec<_>, Vec<_>) =
             self.0.iter().partition(|(_, _, was)| was.top().is_some());
-        back.into_iter().chain(gone).try_for_each(|(path, now, was)| {
-            put(shelf, path, now, was).map_err(|error| Refusal::Partial(path.clone(), error))
+        to_restore.into_iter().chain(to_delete).try_for_each(|(path, now, was)| {
+            restore_path(tree, path, now, was)
+                .map_err(|error| RestoreError::Partial(path.clone(), error))
         })
     }
 }
 
-fn unchanged(
-    shelf: &impl Shelf,
+/// Takes a snapshot of `path`, and fails unless it has `version`.
+fn snapshot_if_unchanged(
+    tree: &impl FileTree,
     path: &str,
     version: Option<&String>,
-) -> Result<Snapshot, Refusal> {
-    let now = shelf.snapshot(path).map_err(|error| Refusal::Unreadable(path.to_owned(), error))?;
-    (version == Some(&now.version())).then_some(now).ok_or_else(|| Refusal::Moved(path.to_owned()))
+) -> Result<Snapshot, RestoreError> {
+    let current =
+        tree.snapshot(path).map_err(|error| RestoreError::Unreadable(path.to_owned(), error))?;
+    (version == Some(&current.version()))
+        .then_some(current)
+        .ok_or_else(|| RestoreError::Changed(path.to_owned()))
 }
 
-fn changes(path: &str, now: &Snapshot, was: &Snapshot) -> Vec<Change> {
-    let [now, was] = [now, was]
-        .map(|it| it.0.iter().map(|(below, node)| (below, node)).collect::<BTreeMap<_, _>>());
-    let change = |below: &&String| {
-        let (from, to) = (now.get(below), was.get(below));
+/// Returns a diff for each entry at or under `path` that differs between the two snapshots.
+fn diff_snapshots(path: &str, now: &Snapshot, was: &Snapshot) -> Vec<FileChange> {
+    let [now, was] = [now, was].map(|snapshot| {
+        snapshot.0.iter().map(|(suffix, node)| (suffix, node)).collect::<BTreeMap<_, _>>()
+    });
+    let change = |suffix: &&String| {
+        let (from, to) = (now.get(suffix), was.get(suffix));
         let text = |node: Option<&&Node>| match node {
             Some(Node::File(contents)) => contents.text().map(str::to_owned),
             Some(Node::Link { target }) => Some(format!("a link to {target}\n")),
@@ -145,29 +167,35 @@ fn changes(path: &str, now: &Snapshot, was: &Snapshot) -> Vec<Change> {
             _ => "Gets back its contents and mode",
         };
         let change = diff::between(
-            &format!("{path}{below}"),
+            &format!("{path}{suffix}"),
             &old.unwrap_or_default(),
             &new.unwrap_or_default(),
         );
-        Some(Change { notes: vec![note.to_owned()], is_unshown, ..change })
+        Some(FileChange { notes: vec![note.to_owned()], is_unshown, ..change })
     };
     now.keys().chain(was.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(change).collect()
 }
 
-fn put(shelf: &impl Shelf, path: &str, now: &Snapshot, was: &Snapshot) -> io::Result<()> {
-    let (folder, name) = shelf.folder_of(path, true)?;
-    match (now.top(), was.top()) {
+/// Replaces what is at `path` with the contents of `original`, and syncs it to disk.
+fn restore_path(
+    tree: &impl FileTree,
+    path: &str,
+    current: &Snapshot,
+    original: &Snapshot,
+) -> io::Result<()> {
+    let (folder, name) = tree.open_parent(path, true)?;
+    match (current.top(), original.top()) {
         (None, _) | (Some(Node::File(_)), Some(Node::File(_))) => {}
         (Some(Node::Folder { .. }), _) => folder.remove_dir_all(name)?,
         (Some(_), _) => folder.remove_file(name)?,
     }
-    for (below, node) in &was.0 {
-        let place = format!("{name}{below}");
+    for (suffix, node) in &original.0 {
+        let entry_path = format!("{name}{suffix}");
         match node {
-            Node::Folder { .. } => folder.create_dir(&place)?,
-            Node::Link { target } => folder.symlink_contents(target, &place)?,
+            Node::Folder { .. } => folder.create_dir(&entry_path)?,
+            Node::Link { target } => folder.symlink_contents(target, &entry_path)?,
             Node::File(contents) => {
-                let (inner, name) = place.rsplit_once('/').unwrap_or((".", &place));
+                let (inner, name) = entry_path.rsplit_once('/').unwrap_or((".", &entry_path));
                 let inner = folder.open_dir_nofollow(inner)?;
                 let mut file = TempFile::new(&inner)?;
                 file.as_file().set_permissions(Permissions::from_mode(contents.mode))?;
@@ -177,10 +205,10 @@ fn put(shelf: &impl Shelf, path: &str, now: &Snapshot, was: &Snapshot) -> io::Re
             }
         }
     }
-    // Last, since a folder may have been read-only.
-    for (below, node) in was.0.iter().rev() {
+    // Set the folders' modes last, because a folder may have been read-only.
+    for (suffix, node) in original.0.iter().rev() {
         if let Node::Folder { mode } = node {
-            let inner = folder.open(format!("{name}{below}"))?;
+            let inner = folder.open(format!("{name}{suffix}"))?;
             inner.set_permissions(Permissions::from_mode(*mode)).and_then(|()| inner.sync_all())?;
         }
     }

@@ -1,4 +1,5 @@
-//! What is at a path at one moment: its version, and its contents where they fit.
+//! Snapshots of what is at a path. A snapshot has a version, and holds the contents of the files
+//! that fit in memory.
 
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
@@ -10,169 +11,202 @@ use countersign_types::Digest;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-/// The most that one action reads into memory, shows as a diff and keeps for an undo.
-pub const KEEP_BYTES: u64 = 16 << 20;
-/// Past this, files are pinned by their size, inode and time of change.
-const HASH_BYTES: u64 = 256 << 20;
+/// The most bytes that one action may read into memory, show as a diff and store for an undo.
+pub const MAX_CONTENT_BYTES: u64 = 16 << 20;
+/// The most bytes that one action may hash without holding them. Further files are pinned by their
+/// size, inode and change time.
+const MAX_HASHED_BYTES: u64 = 256 << 20;
+/// The most levels of folders that a snapshot descends.
 pub const MAX_DEPTH: usize = 128;
 const MAX_ENTRIES: usize = 10_000;
-/// The version of a path with nothing at it.
+/// The version of a path at which nothing exists.
 pub const ABSENT: &str = "absent";
 
+/// One entry of a snapshot.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Node {
-    File(Contents),
+    File(FileContents),
     Link { target: String },
     Folder { mode: u32 },
 }
 
+/// A regular file in a snapshot.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Contents {
+pub struct FileContents {
     pub size: u64,
     pub mode: u32,
-    pub pin: Pin,
+    pub pin: Fingerprint,
+    /// The file's bytes, if they fit in memory. They are stored apart from the snapshot, as a blob.
     #[serde(skip)]
     pub bytes: Option<Vec<u8>>,
 }
 
+/// What identifies the version of a file's contents.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Pin {
+pub enum Fingerprint {
     Sha256(Digest),
+    /// The inode and change time of a file that is too large to hash.
     Stamp(String),
 }
 
-/// How far a snapshot goes.
+/// How far a snapshot descends into a folder.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
+    /// Only the folder itself.
     Itself,
+    /// The folder and everything in it.
     Tree,
 }
 
-/// The thing at a path and, for a tree, all inside it, each by its path below. Empty if absent.
+/// The state of a path at one moment.
+///
+/// The first entry is the path itself. Any others are the contents of a folder, each with the
+/// suffix to append to the path, such as `/src/lib.rs`. There are no entries if nothing exists at
+/// the path.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot(pub Vec<(String, Node)>);
 
 impl Snapshot {
-    /// What several snapshots of one action may take together.
-    pub fn room() -> Room {
-        Room { keep: KEEP_BYTES, hash: HASH_BYTES }
+    /// Returns a new allowance, which all the snapshots of one action share.
+    pub fn new_allowance() -> ReadAllowance {
+        ReadAllowance { bytes_to_hold: MAX_CONTENT_BYTES, bytes_to_hash: MAX_HASHED_BYTES }
     }
 
-    pub fn at(path: &Path, depth: Depth, room: &mut Room) -> io::Result<Self> {
-        let (folder, name) = split(path)?;
-        Self::under(Dir::open_ambient_dir(folder, cap_std::ambient_authority()), name, depth, room)
+    /// Takes a snapshot of a path on this machine.
+    pub fn take(path: &Path, depth: Depth, allowance: &mut ReadAllowance) -> io::Result<Self> {
+        let (folder, name) = split_parent(path)?;
+        Self::take_under(
+            Dir::open_ambient_dir(folder, cap_std::ambient_authority()),
+            name,
+            depth,
+            allowance,
+        )
     }
 
-    /// With no folder to hold it, there is nothing at `name`.
-    pub fn under(
+    /// Takes a snapshot of `name` in `folder`, which is the result of opening its parent. If the
+    /// parent does not exist, the snapshot is empty.
+    pub fn take_under(
         folder: io::Result<Dir>,
         name: &str,
         depth: Depth,
-        room: &mut Room,
+        allowance: &mut ReadAllowance,
     ) -> io::Result<Self> {
-        let mut walk = Walk { depth, room, found: Vec::new() };
+        let mut walk = SnapshotBuilder { depth, room: allowance, entries: Vec::new() };
         match folder.and_then(|folder| Ok((folder.symlink_metadata(name)?, folder))) {
             Ok((metadata, folder)) => walk.visit(&folder, name, &metadata, String::new())?,
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        Ok(Self(walk.found))
+        Ok(Self(walk.entries))
     }
 
+    /// Takes a snapshot of `name` in `parent`, with an allowance of its own.
     pub fn take_in(parent: &Dir, name: &str, depth: Depth) -> io::Result<Self> {
-        Self::under(parent.try_clone(), name, depth, &mut Self::room())
+        Self::take_under(parent.try_clone(), name, depth, &mut Self::new_allowance())
     }
 
-    /// Whether it holds the contents of every file in it.
-    pub fn is_whole(&self) -> bool {
+    /// Returns whether the snapshot holds the bytes of every file in it.
+    pub fn has_all_contents(&self) -> bool {
         self.files().all(|contents| contents.bytes.is_some())
     }
 
+    /// Returns the entry for the path itself, or `None` if nothing exists there.
     pub fn top(&self) -> Option<&Node> {
         self.0.first().map(|(_, node)| node)
     }
 
+    /// Returns a string that changes whenever the file's contents change or, for anything else,
+    /// whenever any entry changes.
     pub fn version(&self) -> String {
         match self.top() {
             None => ABSENT.to_owned(),
-            Some(Node::File(Contents { pin: Pin::Sha256(hash), .. })) => format!("sha256:{hash}"),
+            Some(Node::File(FileContents { pin: Fingerprint::Sha256(hash), .. })) => {
+                format!("sha256:{hash}")
+            }
             Some(_) => format!("tree:{}", canonical(&self.0)),
         }
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Contents> {
+    pub fn files(&self) -> impl Iterator<Item = &FileContents> {
         self.0.iter().filter_map(|(_, node)| match node {
             Node::File(contents) => Some(contents),
             Node::Link { .. } | Node::Folder { .. } => None,
         })
     }
 
-    /// Each hashed file's contents, which are stored apart from the snapshot.
+    /// Returns the hash of each hashed file, and the slot for its bytes. The bytes are stored apart
+    /// from the snapshot, so they must be put back after it is loaded.
     pub fn contents_mut(&mut self) -> impl Iterator<Item = (Digest, &mut Option<Vec<u8>>)> {
         self.0.iter_mut().filter_map(|(_, node)| match node {
-            Node::File(Contents { pin: Pin::Sha256(hash), bytes, .. }) => Some((*hash, bytes)),
+            Node::File(FileContents { pin: Fingerprint::Sha256(hash), bytes, .. }) => {
+                Some((*hash, bytes))
+            }
             _ => None,
         })
     }
 
-    /// Takes out the contents that an undo needs, by hash.
-    pub fn take_kept(&mut self) -> Vec<(Digest, Vec<u8>)> {
+    /// Removes the files' bytes from the snapshot and returns them by hash, to be stored for an
+    /// undo.
+    pub fn take_blobs(&mut self) -> Vec<(Digest, Vec<u8>)> {
         self.contents_mut().filter_map(|(hash, bytes)| Some((hash, bytes.take()?))).collect()
     }
 }
 
-impl Contents {
-    /// The contents, if they were read and are text.
+impl FileContents {
+    /// Returns the contents, if they were read and are text.
     pub fn text(&self) -> Option<&str> {
         str::from_utf8(self.bytes.as_deref()?).ok().filter(|text| !text.contains('\0'))
     }
 }
 
-/// How many more bytes may be held in memory, and hashed.
-pub struct Room {
-    keep: u64,
-    hash: u64,
+/// How many more bytes the snapshots of one action may hold in memory, and how many more they may
+/// hash.
+pub struct ReadAllowance {
+    bytes_to_hold: u64,
+    bytes_to_hash: u64,
 }
 
-/// A walk in name order.
-struct Walk<'a> {
+/// Collects the entries of one snapshot, in the order of their names.
+struct SnapshotBuilder<'a> {
     depth: Depth,
-    room: &'a mut Room,
-    found: Vec<(String, Node)>,
+    room: &'a mut ReadAllowance,
+    entries: Vec<(String, Node)>,
 }
 
-impl Walk<'_> {
+impl SnapshotBuilder<'_> {
+    /// Adds the entry `name` of `parent` and, if `depth` asks for it, everything in that entry.
     fn visit(
         &mut self,
         parent: &Dir,
         name: &str,
         metadata: &Metadata,
-        below: String,
+        suffix: String,
     ) -> io::Result<()> {
-        if self.found.len() > MAX_ENTRIES || below.matches('/').count() > MAX_DEPTH {
-            return Err(io::Error::other("it holds more than 10,000 entries or 128 levels"));
+        if self.entries.len() > MAX_ENTRIES || suffix.matches('/').count() > MAX_DEPTH {
+            return Err(io::Error::other("the folder has more than 10,000 entries or 128 levels"));
         }
         if metadata.is_symlink() {
             let target = parent.read_link_contents(name)?.to_string_lossy().into_owned();
-            self.found.push((below, Node::Link { target }));
+            self.entries.push((suffix, Node::Link { target }));
         } else if metadata.is_file() {
-            // Opening must not hang, or follow, if a pipe or a link has just taken its place.
+            // A pipe or a link may have just replaced the file. Do not block on the one, or follow
+            // the other.
             let options =
                 OpenOptions::new().read(true).follow(FollowSymlinks::No).nonblock(true).clone();
-            let contents = self.read(parent.open_with(name, &options)?)?;
-            self.found.push((below, Node::File(contents)));
+            let contents = self.read_file(parent.open_with(name, &options)?)?;
+            self.entries.push((suffix, Node::File(contents)));
         } else if metadata.is_dir() {
-            self.found.push((below.clone(), Node::Folder { mode: metadata.mode() & 0o7777 }));
+            self.entries.push((suffix.clone(), Node::Folder { mode: metadata.mode() & 0o7777 }));
             if self.depth == Depth::Tree {
                 let dir = parent.open_dir_nofollow(name)?;
-                for name in names(&dir)? {
+                for name in sorted_names(&dir)? {
                     self.visit(
                         &dir,
                         &name,
                         &dir.symlink_metadata(&name)?,
-                        format!("{below}/{name}"),
+                        format!("{suffix}/{name}"),
                     )?;
                 }
             }
@@ -182,33 +216,40 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn read(&mut self, file: File) -> io::Result<Contents> {
+    /// Reads a file as fully as the allowance permits: its bytes, or only its hash, or only its
+    /// metadata.
+    fn read_file(&mut self, file: File) -> io::Result<FileContents> {
         let metadata = file.metadata()?;
         let (size, mode) = (metadata.len(), metadata.mode() & 0o7777);
         let mut file = file.take(size);
         let mut bytes = None;
-        let pin = if size <= self.room.keep {
-            self.room.keep -= size;
+        let pin = if size <= self.room.bytes_to_hold {
+            self.room.bytes_to_hold -= size;
             let bytes = bytes.insert(Vec::with_capacity(size as usize));
             file.read_to_end(bytes)?;
-            Pin::Sha256(sha256(bytes))
-        } else if size <= self.room.hash {
-            self.room.hash -= size;
+            Fingerprint::Sha256(sha256(bytes))
+        } else if size <= self.room.bytes_to_hash {
+            self.room.bytes_to_hash -= size;
             let (mut hasher, mut block) = (Sha256::new(), Vec::new());
             while file.by_ref().take(1 << 20).read_to_end(&mut block)? > 0 {
                 hasher.update(&block);
                 block.clear();
             }
-            Pin::Sha256(Digest(hasher.finalize().into()))
+            Fingerprint::Sha256(Digest(hasher.finalize().into()))
         } else {
-            Pin::Stamp(format!("{}:{}.{}", metadata.ino(), metadata.ctime(), metadata.ctime_nsec()))
+            Fingerprint::Stamp(format!(
+                "{}:{}.{}",
+                metadata.ino(),
+                metadata.ctime(),
+                metadata.ctime_nsec()
+            ))
         };
-        Ok(Contents { size, mode, pin, bytes })
+        Ok(FileContents { size, mode, pin, bytes })
     }
 }
 
-/// The names in a folder, in order.
-pub fn names(dir: &Dir) -> io::Result<Vec<String>> {
+/// Returns the names in a folder, sorted.
+pub fn sorted_names(dir: &Dir) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in dir.entries()? {
         let name = entry?.file_name().into_string();
@@ -216,14 +257,15 @@ pub fn names(dir: &Dir) -> io::Result<Vec<String>> {
             name.map_err(|name| io::Error::other(format!("the name {name:?} is not UTF-8")))?,
         );
         if names.len() > MAX_ENTRIES {
-            return Err(io::Error::other("it holds more than 10,000 entries"));
+            return Err(io::Error::other("the folder has more than 10,000 entries"));
         }
     }
     names.sort_unstable();
     Ok(names)
 }
 
-pub(crate) fn split(path: &Path) -> io::Result<(&Path, &str)> {
+/// Splits `path` into its parent and its last component.
+pub(crate) fn split_parent(path: &Path) -> io::Result<(&Path, &str)> {
     let name = path.file_name().and_then(|name| name.to_str());
-    path.parent().zip(name).ok_or_else(|| io::Error::other("it has no name in UTF-8"))
+    path.parent().zip(name).ok_or_else(|| io::Error::other("the path has no file name in UTF-8"))
 }

@@ -1,129 +1,154 @@
-//! A passkey prompt from start to finish. The entrance keeps the ceremony, and uses it once.
+//! Runs a passkey prompt from start to finish.
+//!
+//! The web app stores the [`Ceremony`] between the two requests, and must use it only once.
 
 use std::time::Duration;
 
 use countersign_core::hash::sha256;
-use countersign_core::log::Entry;
-use countersign_core::statement::{Purpose, Signature, Statement};
-use countersign_types::team::Handout;
-use countersign_types::view::{Intent, Person};
+use countersign_core::log::LogEntry;
+use countersign_core::statement::{Signature, Statement, StatementPurpose};
+use countersign_types::team::OneTimeSecret;
+use countersign_types::view::{Person, PromptPurpose};
 use countersign_types::{Digest, PasskeyState};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use webauthn_rs::prelude::{Passkey, PasskeyRegistration};
 
-use crate::pipeline::Approval;
+use crate::pipeline::PendingApproval;
 use crate::{Error, Gate, Invitation, Result, passkeys, random};
 
-const PROMPT_LASTS: Duration = Duration::from_secs(5 * 60);
+const PROMPT_LIFETIME: Duration = Duration::from_secs(5 * 60);
 
-/// What the gate must remember between a prompt and its answer. It never goes to the browser.
+/// The state that the gate needs between a prompt and its answer. This state is never sent to the
+/// browser.
 #[derive(Serialize, Deserialize)]
-pub struct Ceremony(Stage);
+pub struct Ceremony(CeremonyState);
 
 #[derive(Serialize, Deserialize)]
-enum Stage {
+enum CeremonyState {
     Enrol { link: Digest, state: PasskeyRegistration },
-    Sign(Statement, Approval),
+    Sign(Statement, PendingApproval),
 }
 
-pub struct Prompt {
-    /// For `navigator.credentials`, as JSON.
+/// A passkey prompt that has been started.
+pub struct PasskeyPrompt {
+    /// The options for `navigator.credentials`, as JSON.
     pub options: String,
     pub ceremony: Ceremony,
 }
 
-pub enum Finished {
-    /// With this passkey.
+/// The result of a passkey prompt that succeeded.
+pub enum CeremonyOutcome {
+    /// The person signed in with the passkey that has this id.
     SignedIn(Digest),
-    Done(Option<Handout>),
+    /// The request was completed. The value, if there is one, is shown to the person.
+    Done(Option<OneTimeSecret>),
 }
 
 impl Gate {
-    pub async fn begin_ceremony(&self, viewer: Option<&Person>, intent: Intent) -> Result<Prompt> {
+    /// Checks that `viewer` may do what they ask for, and returns the prompt that they must sign.
+    pub async fn begin_ceremony(
+        &self,
+        viewer: Option<&Person>,
+        intent: PromptPurpose,
+    ) -> Result<PasskeyPrompt> {
         let signer = || viewer.ok_or(Error::SIGN_IN_FIRST);
         let (purpose, approval) = match intent {
-            Intent::Enrol { secret } => return self.begin_enrolment(&secret).await,
-            Intent::SignIn => (Purpose::SignIn, Approval::default()),
-            Intent::Approve { action, envelope, scope, count, shown } => {
-                self.approval(signer()?, (action, envelope), (scope, count), shown).await?
+            PromptPurpose::Enrol { secret } => return self.begin_enrolment(&secret).await,
+            PromptPurpose::SignIn => (StatementPurpose::SignIn, PendingApproval::default()),
+            PromptPurpose::Approve { action, envelope, scope, count, shown } => {
+                self.prepare_approval(signer()?, (action, envelope), (scope, count), shown).await?
             }
-            Intent::ApproveAll(shown) => self.joint_approval(signer()?, &shown).await?,
-            Intent::Direct(directive) => {
+            PromptPurpose::ApproveAll(shown) => {
+                self.prepare_batch_approval(signer()?, &shown).await?
+            }
+            PromptPurpose::AdminCommand(directive) => {
                 let by = signer()?;
-                self.rehearse(by, &directive).await?;
+                self.check_admin_command(by, &directive).await?;
                 (
-                    Purpose::Direct { tenant: by.tenant.clone(), by: by.id, directive },
-                    Approval::default(),
+                    StatementPurpose::Administer {
+                        tenant: by.tenant.clone(),
+                        by: by.id,
+                        command: directive,
+                    },
+                    PendingApproval::default(),
                 )
             }
         };
-        let held = match purpose {
-            Purpose::SignIn => Vec::new(),
-            _ => self.passkeys_of(signer()?).await?,
+        let own_passkeys = match purpose {
+            StatementPurpose::SignIn => Vec::new(),
+            _ => self.load_active_passkeys(signer()?).await?,
         };
-        let (origin, expires_at) = (self.origin(), self.now() + PROMPT_LASTS);
+        let origin = self.origin();
+        let expires_at = self.now() + PROMPT_LIFETIME;
         let statement = Statement { purpose, origin, expires_at, nonce: random::nonce() };
         let options =
-            passkeys::challenge(&statement.origin, statement.challenge(), &held)?.0.to_string();
-        Ok(Prompt { options, ceremony: Ceremony(Stage::Sign(statement, approval)) })
+            passkeys::begin_signing(&statement.origin, statement.challenge(), &own_passkeys)?
+                .0
+                .to_string();
+        Ok(PasskeyPrompt { options, ceremony: Ceremony(CeremonyState::Sign(statement, approval)) })
     }
 
-    async fn begin_enrolment(&self, secret: &str) -> Result<Prompt> {
+    async fn begin_enrolment(&self, secret: &str) -> Result<PasskeyPrompt> {
         let Invitation { person, .. } = self.invitation(secret).await?;
-        // A device keeps one passkey for each person, so a second would overwrite a working one.
-        let held = self.passkeys_of(&person).await?;
-        let (options, state) = passkeys::begin_registration(&self.origin(), &person, &held)?;
-        let ceremony = Ceremony(Stage::Enrol { link: sha256(secret), state });
-        Ok(Prompt { options: options.to_string(), ceremony })
+        // A device keeps one passkey per person, so enrolling it again would overwrite a passkey
+        // that works. The prompt therefore excludes the passkeys that the person already has.
+        let own_passkeys = self.load_active_passkeys(&person).await?;
+        let (options, state) =
+            passkeys::begin_registration(&self.origin(), &person, &own_passkeys)?;
+        let ceremony = Ceremony(CeremonyState::Enrol { link: sha256(secret), state });
+        Ok(PasskeyPrompt { options: options.to_string(), ceremony })
     }
 
-    /// Acts on the authenticator's answer. `device` is what the browser says that it is.
+    /// Verifies the authenticator's answer, and does what was signed. `device` is the browser's own
+    /// description of itself.
     pub async fn finish_ceremony(
         &self,
         ceremony: Ceremony,
         answer: String,
         device: &str,
-    ) -> Result<Finished> {
+    ) -> Result<CeremonyOutcome> {
         let (statement, approval) = match ceremony.0 {
-            Stage::Enrol { link, state } => {
+            CeremonyState::Enrol { link, state } => {
                 let passkey = passkeys::finish_registration(&self.origin(), &answer, &state)?;
-                let enrolled = self.enrol(link, &passkey, device).await?;
-                return Ok(
-                    enrolled.map_or_else(|note| Finished::Done(Some(note)), Finished::SignedIn)
-                );
+                let enrolled = self.enrol_passkey(link, &passkey, device).await?;
+                return Ok(enrolled.map_or_else(
+                    |note| CeremonyOutcome::Done(Some(note)),
+                    CeremonyOutcome::SignedIn,
+                ));
             }
-            Stage::Sign(statement, approval) => (statement, approval),
+            CeremonyState::Sign(statement, approval) => (statement, approval),
         };
         let signature =
             Signature { challenge: statement.challenge(), statement, assertion: answer };
-        let (person, passkey) = self.signer_of(&signature).await?;
+        let (person, passkey) = self.authenticate_signer(&signature).await?;
         match &signature.statement.purpose {
-            Purpose::SignIn => {
+            StatementPurpose::SignIn => {
                 let payload = json!({ "person": person, "device": device });
-                let entry = Entry::new(
+                let entry = LogEntry::new(
                     &person.tenant,
                     self.now(),
                     "session.started",
                     &payload,
                     random::salt(),
                 );
-                self.store().record(&entry).await?;
-                Ok(Finished::SignedIn(passkey))
+                self.store().append_entry(&entry).await?;
+                Ok(CeremonyOutcome::SignedIn(passkey))
             }
-            Purpose::Decide { approver: by, .. } | Purpose::Direct { by, .. }
+            StatementPurpose::Decide { approver: by, .. }
+            | StatementPurpose::Administer { by, .. }
                 if *by != person.id =>
             {
-                Err(Error::Forbidden("that passkey is someone else's".to_owned()))
+                Err(Error::Forbidden("that passkey belongs to another person".to_owned()))
             }
-            Purpose::Decide { .. } => self
+            StatementPurpose::Decide { .. } => self
                 .approve_all(&person, &approval, &signature)
                 .await
-                .map(|()| Finished::Done(None)),
-            Purpose::Direct { tenant, directive, .. } => self
-                .direct(tenant, Some((person.id, &signature)), directive)
+                .map(|()| CeremonyOutcome::Done(None)),
+            StatementPurpose::Administer { tenant, command: directive, .. } => self
+                .execute_admin_command(tenant, Some((person.id, &signature)), directive)
                 .await
-                .map(Finished::Done),
+                .map(CeremonyOutcome::Done),
         }
     }
 
@@ -131,28 +156,34 @@ impl Gate {
         self.0.public_url.origin().ascii_serialization()
     }
 
-    async fn passkeys_of(&self, person: &Person) -> Result<Vec<Passkey>> {
-        let all = self.store().passkeys(&person.tenant).await?;
-        let own = all.iter().filter(|it| it.person == person.id && it.host == self.host());
-        own.filter(|it| it.state == PasskeyState::Active).map(passkeys::read).collect()
+    /// Returns the person's active passkeys for this gate's host.
+    async fn load_active_passkeys(&self, person: &Person) -> Result<Vec<Passkey>> {
+        let all = self.store().list_passkeys(&person.tenant).await?;
+        let own =
+            all.iter().filter(|passkey| passkey.person == person.id && passkey.host == self.host());
+        own.filter(|passkey| passkey.state == PasskeyState::Active)
+            .map(passkeys::parse_stored)
+            .collect()
     }
 
-    /// The person who has just made `signature`, and their passkey.
-    async fn signer_of(&self, signature: &Signature) -> Result<(Person, Digest)> {
+    /// Verifies a signature that has just been made, and stores the passkey's new counter. Returns
+    /// the signer and the id of their passkey.
+    async fn authenticate_signer(&self, signature: &Signature) -> Result<(Person, Digest)> {
         if self.now() >= signature.statement.expires_at {
             return Err(Error::Conflict(
                 "the passkey prompt was open too long; try again".to_owned(),
             ));
         }
-        let passkeys::Verified { passkey, counter } = self.verify(signature).await?;
+        let passkeys::VerifiedSignature { passkey, counter } =
+            self.verify_signature(signature).await?;
         if let Some(counter) = counter
             && !self.store().advance_counter(&passkey, counter).await?
         {
-            let copied = "this passkey's counter did not rise, so it may have been copied";
+            let copied = "this passkey's counter did not increase, so it may have been copied";
             return Err(Error::Forbidden(copied.to_owned()));
         }
-        self.check_in_force(&passkey).await?;
-        let person = self.person(&passkey.tenant, passkey.person).await?;
+        self.check_passkey_active(&passkey).await?;
+        let person = self.load_person(&passkey.tenant, passkey.person).await?;
         Ok((
             person.ok_or(Error::Forbidden("this passkey has been revoked".to_owned()))?,
             passkey.id,

@@ -1,9 +1,9 @@
-//! Encrypts what the gate must be able to read again, and must not store in clear.
+//! Encrypts data that the gate must read again later, but must not store in clear.
 
 use countersign_core::manifest::GateKey;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-/// AES-256-GCM, under a key that is derived from the gate's.
+/// AES-256-GCM, with a key that is derived from the gate's key.
 #[derive(Clone)]
 pub(crate) struct Cipher(LessSafeKey);
 
@@ -14,17 +14,21 @@ impl Cipher {
         Self(LessSafeKey::new(key.expect("the key has 32 bytes")))
     }
 
-    /// Returns the ciphertext, its tag and its nonce. Only the same `context` decrypts them.
-    #[expect(clippy::expect_used, reason = "it fails only for more than 64 GiB")]
+    /// Returns the ciphertext, followed by its tag and its nonce. Decrypting it requires the same
+    /// `context`.
+    #[expect(clippy::expect_used, reason = "encryption fails only for more than 64 GiB")]
     pub fn encrypt(&self, context: &[u8], mut bytes: Vec<u8>) -> Vec<u8> {
         let nonce: [u8; NONCE_LEN] = rand::random();
         let unique = Nonce::assume_unique_for_key(nonce);
-        self.0.seal_in_place_append_tag(unique, Aad::from(context), &mut bytes).expect("it fits");
+        self.0
+            .seal_in_place_append_tag(unique, Aad::from(context), &mut bytes)
+            .expect("the input is under 64 GiB");
         bytes.extend(nonce);
         bytes
     }
 
-    /// Returns `None` if `bytes` have been altered, or belong to another context.
+    /// Returns the plaintext, or `None` if `bytes` were altered or were encrypted with another
+    /// `context`.
     pub fn decrypt(&self, context: &[u8], mut bytes: Vec<u8>) -> Option<Vec<u8>> {
         let (sealed, nonce) = bytes.split_last_chunk_mut::<NONCE_LEN>()?;
         let nonce = Nonce::assume_unique_for_key(*nonce);

@@ -1,60 +1,65 @@
+//! The gate's clock. No other code reads the system time.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use countersign_types::Timestamp;
 
-/// What a source of time reports, in milliseconds.
+/// One reading of a time source, in milliseconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Reading {
-    /// Since the Unix epoch. It may jump either way.
+pub struct ClockReading {
+    /// The time since the Unix epoch. This can jump forwards or backwards.
     pub wall: i64,
-    /// Since any fixed moment. It never jumps.
-    pub steady: i64,
+    /// The time since an arbitrary fixed moment. This never jumps.
+    pub monotonic: i64,
 }
 
-/// Time that follows the wall clock forwards, and goes back only when it is told to.
+/// A clock that follows the wall clock forwards, and goes back only when it is reset.
 ///
-/// After the wall clock jumps back it runs on from where it was, so that deadlines still come.
+/// If the wall clock jumps back, this clock keeps running from where it was, so that deadlines
+/// still arrive.
 pub struct Clock {
-    source: Arc<dyn Fn() -> Reading + Send + Sync>,
-    /// The greatest lead of the wall clock over the steady one so far.
-    lead: AtomicI64,
+    source: Arc<dyn Fn() -> ClockReading + Send + Sync>,
+    /// The largest difference so far between the wall clock and the monotonic clock.
+    max_offset: AtomicI64,
 }
 
 impl Clock {
-    pub fn new(source: Arc<dyn Fn() -> Reading + Send + Sync>) -> Self {
-        Self { source, lead: AtomicI64::new(i64::MIN) }
+    pub fn new(source: Arc<dyn Fn() -> ClockReading + Send + Sync>) -> Self {
+        Self { source, max_offset: AtomicI64::new(i64::MIN) }
     }
 
     #[expect(clippy::disallowed_methods, reason = "the one place that reads the system's clock")]
     pub fn system() -> Self {
         let start = Instant::now();
-        Self::new(Arc::new(move || Reading {
+        Self::new(Arc::new(move || ClockReading {
             wall: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
                 as i64,
-            steady: start.elapsed().as_millis() as i64,
+            monotonic: start.elapsed().as_millis() as i64,
         }))
     }
 
     pub fn now(&self) -> Timestamp {
-        let Reading { wall, steady } = (self.source)();
-        let lead = wall - steady;
-        Timestamp(steady + self.lead.fetch_max(lead, Ordering::Relaxed).max(lead))
+        let ClockReading { wall, monotonic: steady } = (self.source)();
+        let offset = wall - steady;
+        Timestamp(steady + self.max_offset.fetch_max(offset, Ordering::Relaxed).max(offset))
     }
 
-    /// What the wall clock says, which is never later than [`Self::now`].
+    /// Returns the wall clock's time, which is never later than [`Self::now`].
     pub(crate) fn wall(&self) -> Timestamp {
         Timestamp((self.source)().wall)
     }
 
-    pub(crate) fn go_back_to_wall(&self) {
-        let Reading { wall, steady } = (self.source)();
-        self.lead.store(wall - steady, Ordering::Relaxed);
+    /// Sets this clock to the wall clock's time, even if that moves it back.
+    pub(crate) fn reset_to_wall(&self) {
+        let ClockReading { wall, monotonic: steady } = (self.source)();
+        self.max_offset.store(wall - steady, Ordering::Relaxed);
     }
 
-    pub(crate) fn not_before(&self, time: Timestamp) {
-        self.lead.fetch_max(time.0 - (self.source)().steady, Ordering::Relaxed);
+    /// Moves this clock forwards to `time`, unless it is already later.
+    pub(crate) fn advance_to(&self, time: Timestamp) {
+        self.max_offset.fetch_max(time.0 - (self.source)().monotonic, Ordering::Relaxed);
     }
 }
 
@@ -66,14 +71,14 @@ mod tests {
 
     #[test]
     fn time_runs_on_after_the_wall_clock_jumps_back() {
-        let reading = Arc::new(Mutex::new(Reading { wall: 5_000, steady: 0 }));
+        let reading = Arc::new(Mutex::new(ClockReading { wall: 5_000, monotonic: 0 }));
         let source = Arc::clone(&reading);
         let clock = Clock::new(Arc::new(move || *source.lock()));
-        clock.not_before(Timestamp(9_000));
+        clock.advance_to(Timestamp(9_000));
         assert_eq!(clock.now(), Timestamp(9_000));
-        *reading.lock() = Reading { wall: 1_000, steady: 30 };
+        *reading.lock() = ClockReading { wall: 1_000, monotonic: 30 };
         assert_eq!(clock.now(), Timestamp(9_030));
-        *reading.lock() = Reading { wall: 20_000, steady: 40 };
+        *reading.lock() = ClockReading { wall: 20_000, monotonic: 40 };
         assert_eq!(clock.now(), Timestamp(20_000));
     }
 }

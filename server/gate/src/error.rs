@@ -1,4 +1,6 @@
-/// Why the gate gave no verdict. A denial is an answer, not an error.
+//! The gate's error type.
+
+/// Why the gate could not handle a request. A denial is an answer, and not an error.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -9,14 +11,16 @@ pub enum Error {
     NotFound(String),
     #[error("{0}")]
     Invalid(String),
-    /// The request is sound, and things do not stand as it assumes.
+    /// The request is well formed, but conflicts with the current state.
     #[error("{0}")]
     Conflict(String),
     #[error("this `Idempotency-Key` was first used for another call")]
     KeyReused,
+    /// The agent has exceeded one of its limits.
     #[error("{0}; try again later")]
-    Flooding(&'static str),
-    #[error("other changes kept getting there first; try again")]
+    TooManyRequests(&'static str),
+    /// Every attempt to write conflicted with a concurrent write.
+    #[error("the request kept conflicting with concurrent changes; try again")]
     Contended,
     #[error(transparent)]
     Store(countersign_store::Error),
@@ -35,8 +39,9 @@ impl From<countersign_store::Error> for Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// How often a write that lost a race is judged afresh.
-pub(crate) const ATTEMPTS: usize = 16;
+/// The most attempts at a write that conflicts with concurrent writes. Each attempt reads the state
+/// and repeats its checks.
+pub(crate) const MAX_ATTEMPTS: usize = 16;
 
 impl Error {
     pub const SIGN_IN_FIRST: Self = Self::Unauthenticated("sign in first");
@@ -49,8 +54,9 @@ impl Error {
         Self::NotFound("there is no such action".to_owned())
     }
 
-    /// Whether the gate is at fault. The cause then belongs in its own log, not in a reply.
-    pub fn is_failure(&self) -> bool {
+    /// Returns true if the gate is at fault, and not the request. The cause then belongs in the
+    /// server's own log, and must not be sent to the client.
+    pub fn is_server_error(&self) -> bool {
         matches!(self, Self::Store(_) | Self::Internal(_))
     }
 }

@@ -1,4 +1,4 @@
-//! The gate's background jobs. Each has a task of its own, and starts again if it panics.
+//! Runs the gate's background jobs. Each job has its own task, and is restarted if it panics.
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -12,36 +12,38 @@ use tokio::time::Instant;
 
 use crate::Gate;
 
-type Start = fn(&Gate) -> BoxFuture<'_, ()>;
+type StartJob = fn(&Gate) -> BoxFuture<'_, ()>;
 
-/// Each job's name, and how to start it. A job runs until the gate closes, or returns at once if
-/// the configuration gives it nothing to do. It logs its own errors and carries on.
-const JOBS: &[(&str, Start)] = &[
-    ("upkeep", |gate| gate.keep_tidy().boxed()),
+/// The name of each job, and the function that starts it.
+///
+/// A job runs until the gate closes, or returns at once if the configuration gives it nothing to
+/// do. A job logs its own errors and then continues.
+const JOBS: &[(&str, StartJob)] = &[
+    ("upkeep", |gate| gate.run_expiry_job().boxed()),
     ("upstreams", |gate| gate.watch_upstreams().boxed()),
-    ("reconciliation", |gate| gate.keep_reconciling().boxed()),
-    ("notifications", |gate| gate.keep_notifying().boxed()),
-    ("sequencer", |gate| gate.keep_sequencing().boxed()),
-    ("alerts", |gate| gate.keep_watch().boxed()),
-    ("erasure", |gate| gate.keep_erasing().boxed()),
-    ("traces", |gate| gate.keep_tracing().boxed()),
-    ("other gates", |gate| gate.keep_listening().boxed()),
-    ("clock", |gate| gate.keep_clock_correct().boxed()),
-    ("rollback check", |gate| gate.keep_witnessing().boxed()),
+    ("reconciliation", |gate| gate.run_reconciliation_job().boxed()),
+    ("notifications", |gate| gate.run_notification_job().boxed()),
+    ("sequencer", |gate| gate.run_sequencer_job().boxed()),
+    ("alerts", |gate| gate.run_alert_job().boxed()),
+    ("erasure", |gate| gate.run_erasure_job().boxed()),
+    ("traces", |gate| gate.run_trace_job().boxed()),
+    ("other gates", |gate| gate.run_listener_job().boxed()),
+    ("clock", |gate| gate.run_clock_job().boxed()),
+    ("rollback check", |gate| gate.run_rollback_check_job().boxed()),
 ];
 
-const RESTART_AFTER: Duration = Duration::from_secs(1);
-/// A job counts as failing for this long after a panic.
-const FAILING_FOR: Duration = Duration::from_secs(30);
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+/// How long after a panic a job still counts as failing.
+const UNHEALTHY_PERIOD: Duration = Duration::from_secs(30);
 
-/// When each job last panicked.
+/// The time at which each job last panicked.
 #[derive(Default)]
-pub(crate) struct Panics(Mutex<BTreeMap<&'static str, Instant>>);
+pub(crate) struct JobPanics(Mutex<BTreeMap<&'static str, Instant>>);
 
-impl Panics {
-    /// The name of a job that has panicked lately.
+impl JobPanics {
+    /// Returns the name of a job that has panicked recently, if there is one.
     pub fn failing_job(&self) -> Option<&'static str> {
-        self.0.lock().iter().find(|(_, at)| at.elapsed() < FAILING_FOR).map(|(name, _)| *name)
+        self.0.lock().iter().find(|(_, at)| at.elapsed() < UNHEALTHY_PERIOD).map(|(name, _)| *name)
     }
 }
 
@@ -56,11 +58,12 @@ impl Gate {
         tasks.shutdown().await;
     }
 
-    async fn supervise(self, name: &'static str, start: Start) {
+    /// Runs one job, and restarts it whenever it panics.
+    async fn supervise(self, name: &'static str, start: StartJob) {
         while AssertUnwindSafe(start(&self)).catch_unwind().await.is_err() {
             tracing::error!("the background job `{name}` panicked, and will start again");
-            self.0.panics.0.lock().insert(name, Instant::now());
-            tokio::time::sleep(RESTART_AFTER).await;
+            self.0.job_panics.0.lock().insert(name, Instant::now());
+            tokio::time::sleep(RESTART_DELAY).await;
         }
     }
 }

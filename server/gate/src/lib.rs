@@ -1,19 +1,23 @@
-//! The pipeline. Every entrance calls it, and no other code changes an action's state.
+//! The gate: evaluates agents' calls, collects approvals, and executes what is allowed or approved.
+//!
+//! The HTTP API, MCP, the web app and the command line all call [`Gate`]. No other code changes the
+//! state of an action. Start reading at the `pipeline` module.
 
 mod allowance;
 mod answer;
-mod authority;
+mod audit;
 mod ceremony;
-mod checkup;
 mod cipher;
 mod clock;
 mod clock_correction;
 mod connector;
+mod doctor;
 mod error;
+mod expiry;
 mod governance;
 mod health;
+pub mod http_client;
 mod jobs;
-mod lanes;
 mod masking;
 mod memory;
 mod metrics;
@@ -23,150 +27,162 @@ mod pipeline;
 mod process;
 mod queue;
 mod random;
-mod records;
+mod rate_limit;
+mod redaction;
 mod revocations;
 mod rollback;
+mod row_pages;
 mod runs;
 mod scopes;
-mod secrets;
 mod settings;
 mod signals;
 mod team;
 mod telemetry;
-mod trail;
-mod upkeep;
+mod tenant_state;
 mod validator;
 mod vault;
 mod views;
-pub mod web;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_core::manifest::GateKey;
-use countersign_core::policy::Tools;
+use countersign_core::policy::ConnectorTools;
 use countersign_store::Store;
 use countersign_types::{ActionId, Tenant, Timestamp};
 use url::Url;
 
-pub use self::answer::{Answer, Committed};
-pub use self::authority::Caller;
-pub use self::ceremony::{Ceremony, Finished, Prompt};
-pub use self::clock::{Clock, Reading};
+pub use self::answer::{Answer, ChangeResponse};
+pub use self::audit::{
+    Citation, Cite, ErasureReport, Export, VerificationReport, is_time_zone, verify,
+};
+pub use self::ceremony::{Ceremony, CeremonyOutcome, PasskeyPrompt};
+pub use self::clock::{Clock, ClockReading};
 pub use self::connector::{
-    GitSettings, HttpSettings, HttpTool, McpSettings, Progress, Record, Relay, Request,
-    SqlSettings, SqlTarget, Template, Transport, list_tools,
+    GitSettings, HttpSettings, HttpTool, McpSettings, McpTransport, PathTemplate, Progress,
+    ProgressRelay, RecordLookup, RequestTemplate, SqlSettings, SqlTarget, list_tools,
 };
 pub use self::error::{Error, Result};
-pub use self::governance::{Comparison, Offered, Replayed, Shift, Submitted, USUAL_CALLS};
-pub use self::lanes::Admitted;
+pub use self::governance::{
+    DEFAULT_REPLAY_CALLS, PolicyComparison, PolicyEditorOutcome, PolicyFileStatus, ReplayReport,
+    VerdictChange,
+};
 pub use self::memory::RequestMemory;
-pub use self::notify::{ALERT, Channel, ESCALATED, Medium};
-pub use self::pipeline::{Commit, Contest, Label, Propose, Report, Reported, Reverse, Surveyed};
-pub use self::runs::{StartRun, Started};
+pub use self::notify::{ALERT_EVENT, Channel, ChannelKind, ESCALATED_EVENT};
+pub use self::pipeline::{
+    CommitRequest, ContestRequest, Label, ProposeRequest, ReportRequest, ReportedStatus,
+    SurveyResponse, UndoRequest,
+};
+pub use self::rate_limit::RequestPermit;
+pub use self::runs::{StartRunRequest, StartRunResponse};
 pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
 pub use self::team::Invitation;
 pub use self::telemetry::Collector;
-pub use self::trail::{Citation, Cite, Erased, Export, Verified, is_time_zone, verify};
-pub use self::validator::{Model, ValidatorSettings};
+pub use self::tenant_state::Caller;
+pub use self::validator::{ModelSettings, ValidatorSettings};
 
-/// A handle on the gate. Clones share it.
+/// A handle to the gate. All clones share the same state.
 #[derive(Clone)]
-pub struct Gate(Arc<Parts>);
+pub struct Gate(Arc<GateState>);
 
-struct Parts {
+struct GateState {
     store: Store,
     clock: Clock,
     key: GateKey,
     vault: vault::Vault,
     public_url: Url,
-    station: String,
+    instance_id: String,
     connectors: settings::Connectors,
     validators: BTreeMap<String, validator::Validator>,
     channels: BTreeMap<String, Channel>,
-    tenants: HashMap<Tenant, authority::Tenancy>,
-    callers: authority::Callers,
-    roots: pipeline::Roots,
+    tenants: HashMap<Tenant, tenant_state::TenantState>,
+    callers: tenant_state::CallerCache,
+    run_roots: pipeline::RunRootCache,
     signals: signals::Signals,
-    sequencing: tokio::sync::Mutex<()>,
+    /// Lets only one task at a time add log entries to the Merkle trees.
+    sequencer_lock: tokio::sync::Mutex<()>,
     erase_after: Option<Duration>,
     telemetry: Option<telemetry::Telemetry>,
-    replays: governance::Replays,
+    replays: governance::RunningReplays,
     metrics: Option<metrics::Metrics>,
-    lanes: lanes::Lanes,
-    memory: Arc<memory::Shares>,
+    limiters: rate_limit::AgentLimiters,
+    memory: Arc<memory::MemoryPools>,
     max_pending: u64,
     max_refused_bytes: u64,
-    running: tokio_util::task::TaskTracker,
-    witness: std::path::PathBuf,
-    witnessing: tokio::sync::Mutex<()>,
-    revocations: std::path::PathBuf,
-    remembering: tokio::sync::Mutex<()>,
-    panics: jobs::Panics,
-    last_passed: health::LastPassed,
-    /// An export holds a connection to the database for as long as its reader takes.
-    exporting: tokio::sync::Semaphore,
+    /// The tasks in which connectors are executing actions.
+    executions: tokio_util::task::TaskTracker,
+    high_water_mark_file: std::path::PathBuf,
+    high_water_mark_lock: tokio::sync::Mutex<()>,
+    revocations_file: std::path::PathBuf,
+    revocations_lock: tokio::sync::Mutex<()>,
+    job_panics: jobs::JobPanics,
+    last_health_check: health::LastHealthCheck,
+    /// Limits concurrent exports. An export holds a database connection for as long as its reader
+    /// takes.
+    export_permits: tokio::sync::Semaphore,
 }
 
 impl Gate {
+    /// Opens the gate on `store`, and creates any tenant that the database does not have yet. This
+    /// does not start the background jobs.
     pub async fn open(
         settings: &Settings,
         store: Store,
         key: GateKey,
         clock: Clock,
     ) -> Result<Self> {
-        clock.not_before(store.latest_time().await?);
+        clock.advance_to(store.load_latest_time().await?);
         let mut tenants = HashMap::new();
         for tenant in settings.tenants.keys() {
             store.ensure_tenant(tenant).await?;
             let mut platform = settings.platform(tenant);
-            // No upstream's tool is there until it has been accepted.
+            // An upstream's tools are not available until they have been accepted.
             for (name, offer) in &mut platform.connectors {
                 if let Some(ConnectorSettings::Mcp(_)) = settings.connectors.get(name) {
-                    offer.tools = Tools::Upstream(Some(BTreeMap::new()));
+                    offer.tools = ConnectorTools::Upstream(Some(BTreeMap::new()));
                 }
             }
             platform.salt_targets(&key.derive("targets").0);
-            tenants.insert(tenant.clone(), authority::Tenancy::new(platform));
+            tenants.insert(tenant.clone(), tenant_state::TenantState::new(platform));
         }
         let vault = vault::Vault::new(store.clone(), &key);
         vault.encrypt_old_secrets().await?;
-        Ok(Self(Arc::new(Parts {
+        Ok(Self(Arc::new(GateState {
             store,
             vault,
             clock,
             key,
             public_url: settings.public_url.clone(),
-            station: settings.station.clone(),
+            instance_id: settings.instance_id.clone(),
             connectors: settings.open_connectors(),
             validators: settings
                 .validators
                 .iter()
-                .map(|(name, it)| (name.clone(), validator::Validator::new(it.clone())))
+                .map(|(name, config)| (name.clone(), validator::Validator::new(config.clone())))
                 .collect(),
             channels: settings.channels.clone(),
             tenants,
-            callers: authority::Callers::default(),
-            roots: pipeline::Roots::default(),
+            callers: tenant_state::CallerCache::default(),
+            run_roots: pipeline::RunRootCache::default(),
             signals: signals::Signals::default(),
-            sequencing: tokio::sync::Mutex::default(),
+            sequencer_lock: tokio::sync::Mutex::default(),
             erase_after: settings.erase_after,
             telemetry: settings.collector.clone().map(telemetry::Telemetry::new),
-            replays: governance::Replays::default(),
+            replays: governance::RunningReplays::default(),
             metrics: settings.metrics.map(|_| metrics::Metrics::new()),
-            lanes: lanes::Lanes::default(),
-            memory: Arc::new(memory::Shares::of_the_gate()),
+            limiters: rate_limit::AgentLimiters::default(),
+            memory: Arc::new(memory::MemoryPools::for_gate()),
             max_pending: settings.max_pending,
             max_refused_bytes: settings.max_refused_bytes,
-            running: tokio_util::task::TaskTracker::new(),
-            witness: settings.witness.clone(),
-            witnessing: tokio::sync::Mutex::default(),
-            revocations: settings.revocations.clone(),
-            remembering: tokio::sync::Mutex::default(),
-            panics: jobs::Panics::default(),
-            last_passed: health::LastPassed::default(),
-            exporting: tokio::sync::Semaphore::new(2),
+            executions: tokio_util::task::TaskTracker::new(),
+            high_water_mark_file: settings.high_water_mark_file.clone(),
+            high_water_mark_lock: tokio::sync::Mutex::default(),
+            revocations_file: settings.revocations_file.clone(),
+            revocations_lock: tokio::sync::Mutex::default(),
+            job_panics: jobs::JobPanics::default(),
+            last_health_check: health::LastHealthCheck::default(),
+            export_permits: tokio::sync::Semaphore::new(2),
         })))
     }
 
@@ -174,12 +190,12 @@ impl Gate {
         self.0.clock.now()
     }
 
-    /// The address of an action's card.
-    pub fn url_of(&self, id: ActionId) -> String {
+    /// Returns the URL of an action's card.
+    pub fn card_url(&self, id: ActionId) -> String {
         format!("{}actions/{id}", self.0.public_url)
     }
 
-    /// Passkeys are tied to it.
+    /// Returns the domain of the public URL. Passkeys are tied to this domain.
     fn host(&self) -> &str {
         self.0.public_url.domain().unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! What Prometheus scrapes. No label holds anything that an agent wrote.
+//! The metrics that Prometheus scrapes. No label contains text that an agent wrote.
 
 use countersign_core::action::Action;
 use countersign_types::Tenant;
@@ -22,7 +22,8 @@ pub(crate) struct Metrics {
     proposals: Histogram,
 }
 
-pub(crate) struct Timing<'a>(&'a Histogram, Instant);
+/// Records the time since its creation in a histogram, when it is dropped.
+pub(crate) struct ProposalTimer<'a>(&'a Histogram, Instant);
 
 impl Metrics {
     pub fn new() -> Self {
@@ -31,28 +32,34 @@ impl Metrics {
             Registry::with_prefix("countersign"),
             Histogram::new(exponential_buckets(0.00025, 2.0, 18)),
         );
-        let mut own = Self { registry, steps, waiting, unsealed, proposals };
-        own.registry.register(
+        let mut metrics = Self { registry, steps, waiting, unsealed, proposals };
+        metrics.registry.register(
             "steps",
             "Steps of actions that this gate has logged",
-            own.steps.clone(),
+            metrics.steps.clone(),
         );
-        own.registry.register("waiting", "Actions that wait for people", own.waiting.clone());
-        own.registry.register(
+        metrics.registry.register(
+            "waiting",
+            "Actions that wait for people",
+            metrics.waiting.clone(),
+        );
+        metrics.registry.register(
             "unsealed_entries",
             "Entries that are not yet in a tree",
-            own.unsealed.clone(),
+            metrics.unsealed.clone(),
         );
-        own.registry.register(
+        metrics.registry.register(
             "proposal_seconds",
             "From a proposal to its answer",
-            own.proposals.clone(),
+            metrics.proposals.clone(),
         );
-        own
+        metrics
     }
 
-    pub fn count(&self, action: &Action) {
-        let reason = action.last().detail.reason.map(|it| it.to_string()).unwrap_or_default();
+    /// Counts the last step of `action`.
+    pub fn count_step(&self, action: &Action) {
+        let reason =
+            action.last_step().detail.reason.map(|reason| reason.to_string()).unwrap_or_default();
         self.steps
             .get_or_create(&[
                 ("tenant", action.envelope().tenant.to_string()),
@@ -66,26 +73,25 @@ impl Metrics {
         self.waiting.get_or_create(&[("tenant", tenant.to_string())]).set(count.cast_signed());
     }
 
-    pub fn time_proposal(&self) -> Timing<'_> {
-        Timing(&self.proposals, Instant::now())
+    pub fn time_proposal(&self) -> ProposalTimer<'_> {
+        ProposalTimer(&self.proposals, Instant::now())
     }
 }
 
-impl Drop for Timing<'_> {
+impl Drop for ProposalTimer<'_> {
     fn drop(&mut self) {
         self.0.observe(self.1.elapsed().as_secs_f64());
     }
 }
 
 impl Gate {
-    /// As OpenMetrics text.
-    pub async fn metrics(&self) -> Result<String> {
-        let (metrics, mut text) = (
-            self.0.metrics.as_ref().ok_or_else(|| Error::NotFound("metrics are off".to_owned()))?,
-            String::new(),
-        );
-        let sealed = self.store().sequenced_id().await?;
-        metrics.unsealed.set(self.store().latest_id().await? - sealed);
+    /// Returns the metrics in the OpenMetrics text format.
+    pub async fn render_metrics(&self) -> Result<String> {
+        let metrics =
+            self.0.metrics.as_ref().ok_or_else(|| Error::NotFound("metrics are off".to_owned()))?;
+        let mut text = String::new();
+        let sealed = self.store().latest_sequenced_id().await?;
+        metrics.unsealed.set(self.store().latest_entry_id().await? - sealed);
         encode(&mut text, &metrics.registry).map(|()| text).map_err(Error::internal)
     }
 }

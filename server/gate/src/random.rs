@@ -1,4 +1,4 @@
-//! Ids, nonces and secrets, from a cryptographic generator.
+//! Generates ids, salts, nonces and secrets with a cryptographic random number generator.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -6,7 +6,7 @@ use countersign_core::log::Salt;
 use countersign_types::Timestamp;
 use uuid::Uuid;
 
-/// Ids sort by time, so that new rows go to the end of an index.
+/// Returns a new id. Ids sort by time, so that new rows go to the end of an index.
 pub(crate) fn id(now: Timestamp) -> Uuid {
     uuid::Builder::from_unix_timestamp_millis(now.0.unsigned_abs(), &rand::random()).into_uuid()
 }
@@ -19,7 +19,8 @@ pub(crate) fn nonce() -> String {
     BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>())
 }
 
-/// Has 256 bits, so a plain hash is enough to store it. A double click selects all of it.
+/// Returns a new secret. The secret has 256 bits, so an unsalted hash is enough to store it. Its
+/// hexadecimal form lets a double click select all of it.
 pub(crate) fn secret() -> String {
     hex::encode(rand::random::<[u8; 32]>())
 }

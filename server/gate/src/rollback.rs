@@ -1,6 +1,8 @@
-//! A database that has gone back in time holds approvals and grants that may since have been spent.
+//! Detects a database that has been rolled back. Such a database holds approvals and grants that
+//! may since have been used.
 //!
-//! A file outside it names a recent entry. If the log lacks that entry, every tenant is frozen.
+//! A file outside the database names a recent log entry, the high-water mark. If the audit log does
+//! not have that entry, the gate freezes every tenant.
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -8,22 +10,23 @@ use std::path::Path;
 use std::time::Duration;
 
 use countersign_core::action::Action;
-use countersign_store::Mark;
+use countersign_store::LogPosition;
 use countersign_types::Digest;
-use countersign_types::team::Target;
+use countersign_types::team::FreezeTarget;
 use rustix::fs::OFlags;
 
 use crate::{Error, Gate, Result};
 
-const EVERY: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-fn read(file: &File) -> Option<Mark> {
+fn read_high_water_mark(file: &File) -> Option<LogPosition> {
     let mut bytes = [0; 40];
     file.read_exact_at(&mut bytes, 0).ok()?;
     Some((i64::from_be_bytes(*bytes.first_chunk()?), Digest(*bytes.last_chunk()?)))
 }
 
-/// Opens a file of the data folder, or makes it. It follows no link.
+/// Opens or creates a file in the data folder. A new file is readable only by its owner. Fails if
+/// the path is a symbolic link.
 pub(crate) fn open_private(path: &Path) -> Result<File> {
     let opened = File::options()
         .read(true)
@@ -37,31 +40,35 @@ pub(crate) fn open_private(path: &Path) -> Result<File> {
 }
 
 impl Gate {
-    /// Repeats later revocations, voids every approval and grant, ends every session, link and child
-    /// run, and leaves a thaw to an admin.
-    pub async fn distrust_the_past(&self, why: &str) -> Result<()> {
+    /// Freezes every tenant until an admin thaws it, which voids every approval and grant. Also
+    /// applies later revocations again, and ends every session, link and child run.
+    pub async fn freeze_after_rollback(&self, why: &str) -> Result<()> {
         for tenant in self.0.tenants.keys() {
-            self.freeze(tenant, &Target::Tenant, why).await?;
-            self.revoke_again(tenant).await?;
+            self.freeze(tenant, &FreezeTarget::Tenant, why).await?;
+            self.reapply_revocations(tenant).await?;
         }
-        Ok(self.store().end_passes().await?)
+        Ok(self.store().delete_short_lived_secrets().await?)
     }
 
-    /// The file is not synced: an older mark only misses what a newer one would catch.
-    pub(crate) async fn witness(&self) -> Result<()> {
-        let _alone = self.0.witnessing.lock().await;
-        let file = open_private(&self.0.witness)?;
-        let earlier = read(&file);
-        let Some(((id, hash), is_kept)) =
-            self.store().latest_mark(earlier.unwrap_or_default()).await?
+    /// Checks that the audit log still has the recorded high-water mark, and freezes the gate if
+    /// not. Then records the latest log entry as the new mark.
+    ///
+    /// The file is not synced to disk. After a crash it may have an older mark, which only detects
+    /// fewer rollbacks.
+    pub(crate) async fn record_high_water_mark(&self) -> Result<()> {
+        let _guard = self.0.high_water_mark_lock.lock().await;
+        let file = open_private(&self.0.high_water_mark_file)?;
+        let earlier = read_high_water_mark(&file);
+        let Some(((id, hash), has_earlier_mark)) =
+            self.store().load_latest_position(earlier.unwrap_or_default()).await?
         else {
             return Ok(());
         };
-        if earlier.is_some() && !is_kept {
+        if earlier.is_some() && !has_earlier_mark {
             tracing::warn!(
-                "the database has lost entries that it had, so it is frozen until an admin thaws it"
+                "the database has lost log entries, so every tenant is frozen until an admin thaws it"
             );
-            Box::pin(self.distrust_the_past("a database that went back in time")).await?;
+            Box::pin(self.freeze_after_rollback("a database that went back in time")).await?;
         }
         match earlier == Some((id, hash)) {
             true => Ok(()),
@@ -71,28 +78,30 @@ impl Gate {
         }
     }
 
-    /// Call it once an action's last step, which spends it, is durable.
-    pub(crate) async fn witness_if_signed(&self, action: &Action) {
-        if (action.version() > 0 || !action.last().detail.grants.is_empty())
-            && let Err(error) = Box::pin(self.witness()).await
+    /// Records the high-water mark if `action` used an approval or a grant. Call this once the step
+    /// that starts its execution is durable.
+    pub(crate) async fn record_mark_if_signed(&self, action: &Action) {
+        if (action.last_step_number() > 0 || !action.last_step().detail.grants.is_empty())
+            && let Err(error) = Box::pin(self.record_high_water_mark()).await
         {
-            tracing::error!("noting the log's latest entry: {error}");
+            tracing::error!("cannot record the audit log's high-water mark: {error}");
         }
     }
 
-    /// It never returns.
-    pub(crate) async fn keep_witnessing(&self) {
-        let mut remembered_epochs = None;
+    /// Runs the background job that checks for a rollback. The job also updates the revocations
+    /// file whenever an epoch changes.
+    pub(crate) async fn run_rollback_check_job(&self) {
+        let mut recorded_epochs = None;
         loop {
-            // Whatever stops this also stops other work, which says so.
-            drop(self.witness().await);
+            // Ignore an error here. Whatever causes it also stops other work, which reports it.
+            drop(self.record_high_water_mark().await);
             if let Ok(epochs) = self.store().sum_of_epochs().await
-                && remembered_epochs != Some(epochs)
-                && self.remember_credentials().await.is_ok()
+                && recorded_epochs != Some(epochs)
+                && self.record_credentials().await.is_ok()
             {
-                remembered_epochs = Some(epochs);
+                recorded_epochs = Some(epochs);
             }
-            tokio::time::sleep(EVERY).await;
+            tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
 }

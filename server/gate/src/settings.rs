@@ -1,81 +1,92 @@
-//! What the operator's configuration tells the gate.
+//! The gate's settings, which come from the operator's configuration.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use countersign_core::policy::{Offer, Platform};
-use countersign_core::resource::{Glob, Location, Pattern};
+use countersign_core::policy::{ConnectorInfo, Platform};
+use countersign_core::resource::{Glob, NormalizedPath, Pattern};
 use countersign_types::Tenant;
 use url::Url;
 
 use crate::connector::{
-    Connector, Files, Git, GitSettings, Http, HttpSettings, Inert, Mcp, McpSettings, RoleStore,
-    Sql, SqlSettings,
+    Connector, FilesConnector, GitConnector, GitSettings, HttpConnector, HttpSettings,
+    McpConnector, McpSettings, SqlConnector, SqlSettings, StoreConnector, StubConnector,
 };
 
+/// Everything that the gate needs to know from the configuration.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// An origin, with `/` as its path.
+    /// The URL at which people reach the gate. This is an origin, with `/` as its path.
     pub public_url: Url,
-    /// The same after a restart, and another for each gate that runs at the same time.
-    pub station: String,
+    /// Identifies this gate. The id stays the same after a restart, and differs between gates that
+    /// run at the same time.
+    pub instance_id: String,
     pub connectors: BTreeMap<String, ConnectorSettings>,
     pub validators: BTreeMap<String, crate::ValidatorSettings>,
     pub channels: BTreeMap<String, crate::Channel>,
     pub tenants: BTreeMap<Tenant, TenantSettings>,
-    /// The gate's own configuration, data and binary.
-    pub protected: Vec<Location>,
-    /// The age at which payloads are erased.
+    /// The paths of the gate's own configuration, data and binary.
+    pub protected: Vec<NormalizedPath>,
+    /// The age at which the payloads of log entries are erased.
     pub erase_after: Option<std::time::Duration>,
-    /// Where Prometheus scrapes.
+    /// The address at which Prometheus scrapes the metrics.
     pub metrics: Option<std::net::SocketAddr>,
-    /// The actions that one agent may have waiting for people.
+    /// The most actions that one agent may have waiting for people.
     pub max_pending: u64,
-    /// What one agent's refused calls may store in a day.
+    /// The most bytes that one agent's refused calls may store in a day.
     pub max_refused_bytes: u64,
-    /// A file that is not restored with the database.
-    pub witness: std::path::PathBuf,
-    /// Another such file, which records the tokens and passkeys that have ended.
-    pub revocations: std::path::PathBuf,
+    /// The file that names a recent log entry, to detect a rollback. This file must not be restored
+    /// with the database.
+    pub high_water_mark_file: std::path::PathBuf,
+    /// The file that records revoked tokens and passkeys. This file must not be restored with the
+    /// database either.
+    pub revocations_file: std::path::PathBuf,
     pub collector: Option<crate::Collector>,
 }
 
+/// The kind and the settings of one connector.
 #[derive(Clone, Debug)]
 pub enum ConnectorSettings {
-    /// `root` has no link in it.
+    /// A folder of files. `root` contains no symbolic link.
     Files {
-        root: Location,
+        root: NormalizedPath,
     },
     Git(GitSettings),
     Http(HttpSettings),
     Mcp(McpSettings),
     Sql(SqlSettings),
     Store,
-    /// Another's tools, with no target.
-    Inert(Offer),
+    /// Offers the same tools as another connector, but has no target.
+    Inert(ConnectorInfo),
 }
 
+/// The settings of one tenant.
 #[derive(Clone, Debug, Default)]
 pub struct TenantSettings {
-    /// `None` for every tool.
+    /// The tools that the tenant may use, or `None` for all tools.
     pub tools: Option<Vec<Glob>>,
 }
 
-/// The connectors by name. Opening one touches nothing yet.
+/// The gate's connectors, by name. Creating a connector does not contact its target.
 #[derive(Default)]
 pub(crate) struct Connectors {
     pub all: HashMap<String, Arc<dyn Connector>>,
-    pub upstreams: HashMap<String, Arc<Mcp>>,
-    pub repositories: HashMap<String, Arc<Git>>,
+    pub upstreams: HashMap<String, Arc<McpConnector>>,
+    pub repositories: HashMap<String, Arc<GitConnector>>,
 }
 
 impl Settings {
+    /// Returns what the configuration offers to the tenant's policy: connectors, validators and
+    /// tools.
     pub fn platform(&self, tenant: &Tenant) -> Platform {
         let connectors = self.open_connectors().all.into_iter();
         Platform {
             connectors: connectors.map(|(name, connector)| (name, connector.describe())).collect(),
             validators: Some(
-                self.validators.iter().map(|(name, it)| (name.clone(), it.checks_steps)).collect(),
+                self.validators
+                    .iter()
+                    .map(|(name, validator)| (name.clone(), validator.checks_steps))
+                    .collect(),
             ),
             entitled: self.tenants.get(tenant).and_then(|tenant| tenant.tools.clone()),
             protected: self.protected.iter().map(Pattern::protecting).collect(),
@@ -86,18 +97,18 @@ impl Settings {
         let mut connectors = Connectors::default();
         for (name, settings) in &self.connectors {
             let connector: Arc<dyn Connector> = match settings.clone() {
-                ConnectorSettings::Files { root } => Arc::new(Files::new(root)),
+                ConnectorSettings::Files { root } => Arc::new(FilesConnector::new(root)),
                 ConnectorSettings::Git(settings) => {
-                    let git = Arc::new(Git::new(settings));
+                    let git = Arc::new(GitConnector::new(settings));
                     connectors.repositories.insert(name.clone(), Arc::clone(&git));
                     git
                 }
-                ConnectorSettings::Http(settings) => Arc::new(Http::new(settings)),
-                ConnectorSettings::Sql(settings) => Arc::new(Sql::new(settings)),
-                ConnectorSettings::Store => Arc::new(RoleStore { name: name.clone() }),
-                ConnectorSettings::Inert(offer) => Arc::new(Inert(offer)),
+                ConnectorSettings::Http(settings) => Arc::new(HttpConnector::new(settings)),
+                ConnectorSettings::Sql(settings) => Arc::new(SqlConnector::new(settings)),
+                ConnectorSettings::Store => Arc::new(StoreConnector { name: name.clone() }),
+                ConnectorSettings::Inert(offer) => Arc::new(StubConnector(offer)),
                 ConnectorSettings::Mcp(settings) => {
-                    let upstream = Arc::new(Mcp::new(name, settings));
+                    let upstream = Arc::new(McpConnector::new(name, settings));
                     connectors.upstreams.insert(name.clone(), Arc::clone(&upstream));
                     upstream
                 }

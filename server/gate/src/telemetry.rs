@@ -1,47 +1,50 @@
-//! Sends a span for each step of an action, as OTLP over HTTP in JSON. Unlike the log, it may lose some.
+//! Sends a trace span for each step of an action, as OTLP over HTTP in JSON. Unlike log entries,
+//! spans may be lost.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use countersign_core::action::Action;
-use countersign_core::trace::{self, Trace};
+use countersign_core::trace::{self, TraceContext};
 use countersign_types::Status;
 use parking_lot::Mutex;
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use crate::{Gate, web};
+use crate::{Gate, http_client};
 
-const SEND_EVERY: Duration = Duration::from_millis(500);
-const MOST_WAITING: usize = 32_768;
-const AT_ONCE: usize = 2048;
-const SERVER: u8 = 2;
-const INTERNAL: u8 = 1;
-const ERROR: u8 = 2;
+const SEND_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_QUEUED_SPANS: usize = 32_768;
+const BATCH_SIZE: usize = 2048;
+const SPAN_KIND_SERVER: u8 = 2;
+const SPAN_KIND_INTERNAL: u8 = 1;
+const STATUS_CODE_ERROR: u8 = 2;
 
+/// The OpenTelemetry collector that receives the spans.
 #[derive(Clone, Debug)]
 pub struct Collector {
-    /// Where traces are posted.
+    /// The URL to which spans are posted.
     pub url: SecretString,
     pub headers: BTreeMap<String, SecretString>,
 }
 
 pub(crate) struct Telemetry {
     collector: Collector,
-    /// Each as JSON.
-    waiting: Mutex<Vec<String>>,
+    /// The spans that have not been sent yet, each as JSON.
+    queued: Mutex<Vec<String>>,
 }
 
 impl Telemetry {
     pub fn new(collector: Collector) -> Self {
-        Self { collector, waiting: Mutex::default() }
+        Self { collector, queued: Mutex::default() }
     }
 
-    /// For the action's last step.
+    /// Queues a span for the action's last step. Drops the span if the queue is full.
     pub fn record(&self, action: &Action) {
-        let (span, mut waiting) = (span(action).to_string(), self.waiting.lock());
-        if waiting.len() < MOST_WAITING {
-            waiting.push(span);
+        let span = build_span(action).to_string();
+        let mut queued = self.queued.lock();
+        if queued.len() < MAX_QUEUED_SPANS {
+            queued.push(span);
         }
     }
 
@@ -51,14 +54,14 @@ impl Telemetry {
             format!(r#"{{"scope":{{"name":"countersign"}},"spans":[{}]}}"#, spans.join(","));
         let body =
             format!(r#"{{"resourceSpans":[{{"resource":{resource},"scopeSpans":[{scope}]}}]}}"#);
-        web::post(
+        http_client::post(
             &self.collector.url,
             &self.collector.headers,
             &[("content-type", "application/json")],
             body,
         )
         .await
-        .map_err(|not_taken| not_taken.cause)
+        .map_err(|error| error.cause)
     }
 }
 
@@ -66,10 +69,14 @@ fn attribute((key, value): (&str, &str)) -> Value {
     json!({ "key": key, "value": { "stringValue": value } })
 }
 
-/// It lasts from the step before. It has nothing that the agent wrote.
-fn span(action: &Action) -> Value {
-    let (envelope, step, sent) = (action.envelope(), action.last(), action.proposal.trace.as_ref());
-    let (own, before) = (Trace::within(sent, action.id()), action.steps().rev().nth(1));
+/// Builds the span of the action's last step, which starts at the step before. The span contains no
+/// text that the agent wrote.
+fn build_span(action: &Action) -> Value {
+    let envelope = action.envelope();
+    let step = action.last_step();
+    let sent = action.proposal.trace.as_ref();
+    let own = TraceContext::for_action(sent, action.id());
+    let before = action.steps().rev().nth(1);
     let tool = if envelope.tool_hash.is_some() { &envelope.tool } else { "unknown tool" };
     let id = action.id().to_string();
     let attributes = [
@@ -84,46 +91,50 @@ fn span(action: &Action) -> Value {
     let has_failed = matches!(step.status, Status::Blocked | Status::Failed | Status::Unknown);
     json!({
         "traceId": own.trace_id(),
-        "spanId": trace::span_id(action.id(), action.version()),
-        "parentSpanId": if before.is_some() { own.span_id() } else { sent.map_or("", Trace::span_id) },
+        "spanId": trace::span_id(action.id(), action.last_step_number()),
+        "parentSpanId": if before.is_some() { own.span_id() } else { sent.map_or("", TraceContext::span_id) },
         "name": format!("{tool} {}", step.status),
-        "kind": if before.is_some() { INTERNAL } else { SERVER },
+        "kind": if before.is_some() { SPAN_KIND_INTERNAL } else { SPAN_KIND_SERVER },
         "startTimeUnixNano": format!("{}000000", before.unwrap_or(step).at.0),
         "endTimeUnixNano": format!("{}000000", step.at.0),
         "attributes": Vec::from_iter(attributes.into_iter().chain(reason).map(attribute)),
-        "status": { "code": if has_failed { ERROR } else { 0 } },
+        "status": { "code": if has_failed { STATUS_CODE_ERROR } else { 0 } },
     })
 }
 
 impl Gate {
-    /// Where the gate has no spans of its own, it passes on what it was sent.
-    pub(crate) fn onward_trace(&self, action: &Action) -> Option<Trace> {
+    /// Returns the trace context to send to the action's target. If the gate sends no spans itself,
+    /// this is the context that the agent sent.
+    pub(crate) fn outgoing_trace(&self, action: &Action) -> Option<TraceContext> {
         let sent = action.proposal.trace.as_ref();
         if self.0.telemetry.is_some() {
-            Some(Trace::within(sent, action.id()))
+            Some(TraceContext::for_action(sent, action.id()))
         } else {
             sent.cloned()
         }
     }
 
-    /// Sends those that wait, if any do. An error says why some were lost.
+    /// Sends the queued spans. Returns `None` if there were none, or an error that says why some
+    /// were lost.
     pub(crate) async fn send_spans(&self) -> Option<Result<(), String>> {
-        let (telemetry, mut sent) = (self.0.telemetry.as_ref()?, None);
-        let spans = std::mem::take(&mut *telemetry.waiting.lock());
-        for some in spans.chunks(AT_ONCE) {
-            sent = Some(telemetry.send(some).await.and(sent.unwrap_or(Ok(()))));
+        let telemetry = self.0.telemetry.as_ref()?;
+        let mut sent = None;
+        let spans = std::mem::take(&mut *telemetry.queued.lock());
+        for batch in spans.chunks(BATCH_SIZE) {
+            sent = Some(telemetry.send(batch).await.and(sent.unwrap_or(Ok(()))));
         }
         sent
     }
 
-    /// It never returns.
-    pub(crate) async fn keep_tracing(&self) {
+    /// Runs the background job that sends spans. The job logs only when the result of sending
+    /// changes.
+    pub(crate) async fn run_trace_job(&self) {
         let mut last = Ok(());
         loop {
-            tokio::time::sleep(SEND_EVERY).await;
+            tokio::time::sleep(SEND_INTERVAL).await;
             if let Some(sent) = self.send_spans().await.filter(|sent| *sent != last) {
                 match &sent {
-                    Ok(()) => tracing::info!("the collector takes spans again"),
+                    Ok(()) => tracing::info!("the collector accepts spans again"),
                     Err(why) => {
                         tracing::warn!("spans are being lost, because of the collector: {why}")
                     }

@@ -1,84 +1,95 @@
-//! Actions as the pages show them.
+//! Builds the views of actions that the web app shows.
 
 use std::collections::BTreeSet;
 
 use countersign_core::action::{Action, Proposal};
+use countersign_core::diagnostic::excerpt;
 use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::grant::Grant;
-use countersign_core::mistake::excerpt;
-use countersign_types::view::{Answering, Card, Field, Person, Rows, Standing};
-use countersign_types::words::{counted, span};
-use countersign_types::{ActionId, Class, PersonRole, Records, Scope, Source, Status};
+use countersign_types::format::{format_count, format_duration};
+use countersign_types::view::{ApprovalForm, Card, CardStatus, Field, Person, VisibleRows};
+use countersign_types::{ActionId, Class, PersonRole, PreviewSource, Scope, Status, TableChange};
 use serde_json::Value;
 use url::Position;
 
-use crate::pipeline::{barred, may_reveal, stands_alone, uneditable};
-use crate::{Error, Gate, Result, answer, queue, records, scopes};
+use crate::pipeline::{may_reveal, why_cannot_batch, why_cannot_decide, why_cannot_edit};
+use crate::{Error, Gate, Result, answer, queue, row_pages, scopes};
 
-const SAMPLED_RECORDS: usize = 30;
-const MARKED_COMMANDS: usize = 50;
-const SAMPLED_ROWS: usize = 10;
+/// How many of a preview's groups of rows show a sample.
+const MAX_SAMPLED_GROUPS: usize = 30;
+/// How many of the commands that need approval a card highlights.
+const MAX_MARKED_COMMANDS: usize = 50;
+const ROWS_PER_SAMPLE: usize = 10;
 
 impl Gate {
-    /// `page` is the page of rows to show whole. Of the other records there are a few rows each.
+    /// Builds an action's card and its status, as `viewer` may see them. `page` is the page of rows
+    /// to show in full. Every other group of rows shows only a sample.
     pub async fn card(
         &self,
         viewer: &Person,
         id: ActionId,
         page: Option<usize>,
-    ) -> Result<(Card, Standing)> {
-        let mut action = self.seen_by(viewer, id).await?;
-        let mut rows = self.rows(&action, page).await?;
-        // Nothing may hide as a credential from someone who is deciding on it.
+    ) -> Result<(Card, CardStatus)> {
+        let mut action = self.load_for_viewer(viewer, id).await?;
+        let mut rows = self.load_card_rows(&action, page).await?;
+        // Whoever is deciding sees the credentials. Otherwise an agent could hide text from them by
+        // making it look like a credential.
         let is_deciding = matches!(action.status(), Status::NeedsApproval | Status::Unknown)
-            && barred(viewer, &action).is_none()
+            && why_cannot_decide(viewer, &action).is_none()
             && may_reveal(viewer, &action);
         let shows_credentials = action.has_redactions().then_some(is_deciding);
-        if is_deciding && let Some(redactions) = self.vault().redactions(&action).await? {
+        if is_deciding && let Some(redactions) = self.vault().load_masked_values(&action).await? {
             redactions.restore(&mut action);
             rows.iter_mut().for_each(|rows| redactions.restore(&mut rows.shown));
         }
-        let standing = standing(viewer, &action);
-        let (title, needs) = (title(&action), needs(&action));
-        let answering = Answering {
-            shown: self.shown(viewer, &action, self.now()),
-            can_edit: uneditable(&action).is_none(),
-            size: approved_size(&action),
-            choices: scopes::offered(&action),
+        let status = card_status(viewer, &action);
+        let (title, needs) = (title(&action), describe_requirements(&action));
+        let form = ApprovalForm {
+            shown: self.issue_shown_token(viewer, &action, self.now()),
+            can_edit: why_cannot_edit(&action).is_none(),
+            button_suffix: approve_button_text(&action),
+            choices: scopes::choices_for_card(&action),
             confirm_count: action.proposal.confirm_count,
         };
         let grants = action.steps().flat_map(|step| step.detail.grants.clone()).collect();
         let is_in_title =
-            |name: &String| name.split_once(':').is_some_and(|(_, it)| title.contains(it));
-        let is_plain = needs.is_empty() || action.proposal.at_issue.iter().all(is_in_title);
-        let result = action.last().detail.result.as_ref().map(|result| fields(result.get()));
+            |name: &String| name.split_once(':').is_some_and(|(_, text)| title.contains(text));
+        let is_plain =
+            needs.is_empty() || action.proposal.flagged_resources.iter().all(is_in_title);
+        let result = action.last_step().detail.result.as_ref().map(|result| fields(result.get()));
         let facts = action.brief().map(|brief| fields(&brief.facts)).unwrap_or_default();
-        let lookup =
-            action.brief().and_then(|it| it.lookup.as_ref()).map(|(_, result)| fields(result));
-        // A card can be decided on without them.
-        let earlier = self.earlier(&action).await.inspect_err(|error| tracing::error!("{error}"));
-        let (destinations, stands_alone) =
-            (destinations(&action), stands_alone(&action).map(str::to_owned));
+        let lookup = action
+            .brief()
+            .and_then(|brief| brief.lookup.as_ref())
+            .map(|(_, result)| fields(result));
+        // The earlier actions are optional: a person can decide on the card without them.
+        let earlier =
+            self.earlier_actions(&action).await.inspect_err(|error| tracing::error!("{error}"));
+        let destinations = destinations(&action);
+        let stands_alone = why_cannot_batch(&action).map(str::to_owned);
         let may_reveal = action.proposal.secrets.as_ref().map(|_| may_reveal(viewer, &action));
-        let asked =
-            action.proposal.at_issue.iter().filter_map(|name| name.strip_prefix("command:"));
-        let commands = asked.take(MARKED_COMMANDS).map(str::to_owned).collect();
+        let asked = action
+            .proposal
+            .flagged_resources
+            .iter()
+            .filter_map(|name| name.strip_prefix("command:"));
+        let commands = asked.take(MAX_MARKED_COMMANDS).map(str::to_owned).collect();
         let proposal = action.proposal;
         let supplied = match proposal.preview.as_ref().map(|preview| &preview.source) {
-            Some(Source::Supplied(json)) => fields(json),
-            Some(Source::Measured) | None => Vec::new(),
+            Some(PreviewSource::Supplied(json)) => fields(json),
+            Some(PreviewSource::Measured) | None => Vec::new(),
         };
         let envelope = proposal.envelope;
         let card = Card {
             id,
-            answering,
+            approval_form: form,
             class: envelope.class,
             title,
             why: proposal.why,
-            needs,
-            place: place(&envelope),
+            required_approvers: needs,
+            location: describe_location(&envelope),
             run_link: queue::link_to_run(envelope.run.as_deref().unwrap_or_default()),
-            at_issue: if is_plain { Vec::new() } else { proposal.at_issue },
+            needing_approval: if is_plain { Vec::new() } else { proposal.flagged_resources },
             grants,
             tool: envelope.tool,
             agent: envelope.agent,
@@ -97,61 +108,74 @@ impl Gate {
             commands,
             may_reveal,
             shows_credentials,
-            stands_alone,
+            why_cannot_batch: stands_alone,
             supplied,
             facts,
             lookup: lookup.unwrap_or_default(),
             arguments: fields(proposal.args.get()),
             validations: proposal.validations,
             contests: envelope.contests,
-            steps: proposal.steps,
+            reasoning: proposal.reasoning_steps,
             agent_says: proposal.agent_says,
             result: result.unwrap_or_default(),
         };
-        Ok((card, standing))
+        Ok((card, status))
     }
 
-    async fn rows(&self, action: &Action, wanted: Option<usize>) -> Result<Vec<Rows>> {
+    /// Loads the rows to show for each group in the preview: the whole `wanted` page, or else a
+    /// sample. Pages are numbered from 1, across all groups.
+    async fn load_card_rows(
+        &self,
+        action: &Action,
+        wanted: Option<usize>,
+    ) -> Result<Vec<VisibleRows>> {
         let (mut all, mut first) = (Vec::new(), 1);
-        for Records { pages, .. } in
-            action.proposal.preview.iter().flat_map(|preview| &preview.records)
+        for TableChange { pages, .. } in
+            action.proposal.preview.iter().flat_map(|preview| &preview.table_changes)
         {
-            let own = wanted.filter(|page| (first..first + pages.len()).contains(page));
-            let is_in_view = own.is_some() || all.len() < SAMPLED_RECORDS;
+            let selected = wanted.filter(|page| (first..first + pages.len()).contains(page));
+            let is_in_view = selected.is_some() || all.len() < MAX_SAMPLED_GROUPS;
             let mut shown = Vec::new();
-            if let Some((hash, _)) = pages.get(own.unwrap_or(first) - first).filter(|_| is_in_view)
+            if let Some((hash, _)) =
+                pages.get(selected.unwrap_or(first) - first).filter(|_| is_in_view)
             {
-                let stored = self.store().kept(action, *hash).await?;
+                let stored = self.store().load_blob(action, *hash).await?;
                 let stored = stored
                     .ok_or_else(|| Error::internal("a page of rows is missing or altered"))?;
-                shown = records::rows(&stored).map_err(Error::internal)?;
-                shown.truncate(if own.is_some() { usize::MAX } else { SAMPLED_ROWS });
+                shown = row_pages::decode_rows(&stored).map_err(Error::internal)?;
+                shown.truncate(if selected.is_some() { usize::MAX } else { ROWS_PER_SAMPLE });
             }
-            all.push(Rows { shown, page: own });
+            all.push(VisibleRows { shown, page: selected });
             first += pages.len();
         }
         Ok(all)
     }
 
-    /// A person sees only their own tenant's actions, and none until they are confirmed.
-    pub(crate) async fn seen_by(&self, viewer: &Person, id: ActionId) -> Result<Action> {
+    /// Loads an action for `viewer`. A person sees only their own tenant's actions, and sees none
+    /// until an admin has confirmed them.
+    pub(crate) async fn load_for_viewer(&self, viewer: &Person, id: ActionId) -> Result<Action> {
         check_may_read(viewer)?;
-        Ok(self.current(&viewer.tenant, id).await?.action)
+        Ok(self.load_and_expire(&viewer.tenant, id).await?.action)
     }
 }
 
 pub(crate) fn check_may_read(viewer: &Person) -> Result<()> {
-    let unconfirmed = || Error::Forbidden("an admin has yet to confirm you".to_owned());
+    let unconfirmed = || Error::Forbidden("an admin has not confirmed your account yet".to_owned());
     viewer.is_active().then_some(()).ok_or_else(unconfirmed)
 }
 
+/// Returns the size of the change in words, such as "3 rows", if the gate measured it.
 pub(crate) fn measured_size(action: &Action) -> Option<String> {
-    let preview = action.proposal.preview.as_ref().filter(|it| it.source == Source::Measured)?;
-    preview.count.as_ref().map(|count| counted(count.number, &count.unit))
+    let preview = action
+        .proposal
+        .preview
+        .as_ref()
+        .filter(|preview| preview.source == PreviewSource::Measured)?;
+    preview.count.as_ref().map(|count| format_count(count.number, &count.unit))
 }
 
-/// Returns what the Approve button says is approved, after a space.
-fn approved_size(action: &Action) -> String {
+/// Returns the part of the Approve button's label that says what is approved, with a leading space.
+fn approve_button_text(action: &Action) -> String {
     if action.is_go_ahead() {
         return " only the preview,".to_owned();
     }
@@ -159,81 +183,96 @@ fn approved_size(action: &Action) -> String {
         + action.envelope().contests.map_or("", |_| " and overrule,")
 }
 
-pub(crate) fn needs(action: &Action) -> String {
-    let quotas: Vec<_> = action.quotas().iter().map(ToString::to_string).collect();
-    quotas.join(", and ")
+/// Describes whose approval the action needs.
+pub(crate) fn describe_requirements(action: &Action) -> String {
+    let requirements: Vec<_> = action.requirements().iter().map(ToString::to_string).collect();
+    requirements.join(", and ")
 }
 
-pub(crate) fn standing(viewer: &Person, action: &Action) -> Standing {
-    let (status, last) = (action.status(), &action.last().detail);
+/// Builds the part of a card that changes over time: the status in words, and what `viewer` can do
+/// now.
+pub(crate) fn card_status(viewer: &Person, action: &Action) -> CardStatus {
+    let (status, last) = (action.status(), &action.last_step().detail);
     let signers: Vec<_> = action.signed_by().collect();
-    let overruled =
-        overruled(action).map(|names| format!(", overruling {names}")).unwrap_or_default();
+    let overruled = overruled_validators(action)
+        .map(|names| format!(", overruling {names}"))
+        .unwrap_or_default();
     let signed =
         (!signers.is_empty()).then(|| format!("Signed by {}{overruled}.", signers.join(" and ")));
     let machines = Vec::from_iter(action.reviewers().map(ToString::to_string)).join(" and ");
     let signed = signed
         .or((!machines.is_empty()).then(|| format!("Approved by {machines}, and by no person.")));
-    let granted = Grant::signed_with(action).map(|grant| {
-        let covers = scopes::choice(action.envelope(), grant.scope).covers;
-        match (Grant::of(action), status) {
+    let granted = Grant::from_signatures(action).map(|grant| {
+        let covers = scopes::describe_scope(action.envelope(), grant.scope).covers;
+        match (Grant::from_committed(action), status) {
             (Some(_), _) => format!("Granted: {covers}."),
             (None, Status::Approved | Status::Running | Status::Unknown) => {
-                format!("Granted if it commits: {covers}.")
+                format!("Granted if the action commits: {covers}.")
             }
-            (None, _) => "Nothing was granted, because it did not commit.".to_owned(),
+            (None, _) => "Nothing was granted, because the action did not commit.".to_owned(),
         }
     });
-    let opened = action
+    let proposes_policy = action
         .signatures()
-        .any(|it| it.statement.scope_of(action.envelope_hash) == Some(Scope::Policy));
+        .any(|signature| signature.statement.scope_of(action.envelope_hash) == Some(Scope::Policy));
     let granted = granted
-        .or(opened.then(|| "A change of policy has been proposed, in the queue.".to_owned()));
-    let escalated = action.latest(|detail| {
-        let who =
-            detail.by.as_ref().map_or("It waited too long, and was escalated".to_owned(), |by| {
-                format!("{by} escalated it")
+        .or(proposes_policy
+            .then(|| "A change of policy has been proposed, in the queue.".to_owned()));
+    let escalated = action.find_latest(|detail| {
+        let who = detail
+            .by
+            .as_ref()
+            .map_or("This action waited too long, and was escalated".to_owned(), |by| {
+                format!("{by} escalated this action")
             });
         let note = detail
-            .escalation
+            .escalation_note
             .as_ref()
             .map(|note| if note.is_empty() { String::new() } else { format!(": “{note}”") })?;
-        Some(format!("{who}{note}. It needs {}.", needs(action)))
+        Some(format!("{who}{note}. It needs {}.", describe_requirements(action)))
     });
     let sentences = |all: &[&Option<String>]| {
-        all.iter().filter_map(|it| it.as_deref()).collect::<Vec<_>>().join(" ")
+        all.iter().filter_map(|sentence| sentence.as_deref()).collect::<Vec<_>>().join(" ")
     };
     let is_waiting = status == Status::NeedsApproval;
-    let account = match (answer::account(action), &last.by) {
-        (account, _) if is_waiting => account,
-        (account, Some(name)) if last.signature.is_none() => account.replacen(
-            if account.starts_with("A person") { "A person" } else { "a person" },
+    // For a step that a person took, their name replaces the words "A person" or "a person".
+    let description = match (answer::describe_status(action), &last.by) {
+        (text, _) if is_waiting => text,
+        (text, Some(name)) if last.signature.is_none() => text.replacen(
+            if text.starts_with("A person") { "A person" } else { "a person" },
             name,
             1,
         ),
-        (account, _) => sentences(&[&Some(account), &what_changed(action), &signed, &granted]),
+        (text, _) => {
+            sentences(&[&Some(text), &describe_expiry_or_change(action), &signed, &granted])
+        }
     };
-    Standing {
+    CardStatus {
         status,
-        account,
+        summary: description,
         deadline: action.deadline(),
-        barred: barred(viewer, action).filter(|_| is_waiting || status == Status::Unknown),
-        so_far: Some(sentences(&[&signed, &escalated])).filter(|it| is_waiting && !it.is_empty()),
+        why_cannot_decide: why_cannot_decide(viewer, action)
+            .filter(|_| is_waiting || status == Status::Unknown),
+        progress: Some(sentences(&[&signed, &escalated]))
+            .filter(|text| is_waiting && !text.is_empty()),
         is_escalated: escalated.is_some(),
         can_undo: status == Status::Succeeded
             && viewer.role != PersonRole::Auditor
             && matches!(action.envelope().executor, Executor::Connector(_))
-            && action.kept_undo(),
+            && action.has_undo_data(),
         revision: last.revision.as_ref().map(|revision| revision.id),
     }
 }
 
-/// The validators that its signers overruled.
-pub(crate) fn overruled(action: &Action) -> Option<String> {
-    action.latest(|detail| Some(detail.overruled.join(" and ")).filter(|it| !it.is_empty()))
+/// Returns the names of the validators that the action's signers overruled, if any.
+pub(crate) fn overruled_validators(action: &Action) -> Option<String> {
+    action.find_latest(|detail| {
+        Some(detail.overruled.join(" and ")).filter(|names| !names.is_empty())
+    })
 }
 
-/// Who approved it, with each machine named as one.
+/// Returns everyone who approved the action: its signers, the signers of its grants, and machine
+/// reviewers, which are named as such.
 pub(crate) fn approvers(action: &Action) -> Vec<String> {
     let granters = action
         .steps()
@@ -247,25 +286,36 @@ pub(crate) fn approvers(action: &Action) -> Vec<String> {
         .collect()
 }
 
-pub(crate) fn opinions(action: &Action) -> impl Iterator<Item = String> {
-    action.proposal.validations.iter().map(|it| format!("{it}: {}", it.verdict))
+/// Returns each validator's name with its verdict.
+pub(crate) fn validator_verdicts(action: &Action) -> impl Iterator<Item = String> {
+    action
+        .proposal
+        .validations
+        .iter()
+        .map(|validation| format!("{validation}: {}", validation.verdict))
 }
 
-fn what_changed(action: &Action) -> Option<String> {
-    let (last, envelope) = (action.last(), action.envelope());
+/// Returns a sentence that says how long an expired action had, or what changed to make an action
+/// stale.
+fn describe_expiry_or_change(action: &Action) -> Option<String> {
+    let (last, envelope) = (action.last_step(), action.envelope());
     let was_approved = action.steps().any(|step| step.status == Status::Approved);
     match last.status {
         Status::Expired if was_approved => {
-            Some(format!("The agent had {}.", span(envelope.commit_within())))
+            Some(format!("The agent had {}.", format_duration(envelope.commit_within())))
         }
-        Status::Expired => envelope
-            .windows
-            .map(|it| format!("It waited {}.", span(action.id().time().until(it.answer_by)))),
-        _ => last.detail.changed.as_ref().map(|what| format!("What changed: {what}.")),
+        Status::Expired => envelope.windows.map(|windows| {
+            format!(
+                "The action waited {}.",
+                format_duration(action.id().proposed_at().until(windows.answer_by))
+            )
+        }),
+        _ => last.detail.stale_cause.as_ref().map(|what| format!("What changed: {what}.")),
     }
 }
 
-/// The services that it reaches and, where it leaves the system, whom it names.
+/// Returns the services that the action reaches. For an external action that its caller executes,
+/// this also includes the names in its resources.
 fn destinations(action: &Action) -> Vec<String> {
     let envelope = action.envelope();
     let named = |resource: &String| match resource.split_once(':')? {
@@ -273,7 +323,7 @@ fn destinations(action: &Action) -> Vec<String> {
             url::Url::parse(url)
                 .ok()
                 .filter(url::Url::has_host)
-                .map_or(excerpt(url), |it| it[..Position::BeforePath].to_owned()),
+                .map_or(excerpt(url), |parsed| parsed[..Position::BeforePath].to_owned()),
         ),
         ("name", name)
             if envelope.class == Some(Class::External) && envelope.executor == Executor::Caller =>
@@ -288,9 +338,10 @@ fn destinations(action: &Action) -> Vec<String> {
     )
 }
 
-/// The gate's own words where it measured; otherwise the part of the call that is at issue.
+/// Returns the action's title. The gate writes the title if it measured the change. Otherwise the
+/// title names the part of the call that is at issue.
 pub(crate) fn title(action: &Action) -> String {
-    let own = own_title(action);
+    let own = base_title(action);
     match action.envelope() {
         Envelope { undoes: Some(_), .. } => format!("Undo: {own}"),
         Envelope { contests: Some(_), .. } => format!("Overrule: {own}"),
@@ -298,9 +349,13 @@ pub(crate) fn title(action: &Action) -> String {
     }
 }
 
-fn own_title(action: &Action) -> String {
-    let Proposal { envelope: Envelope { tool, resources, .. }, at_issue, preview, .. } =
-        &*action.proposal;
+fn base_title(action: &Action) -> String {
+    let Proposal {
+        envelope: Envelope { tool, resources, .. },
+        flagged_resources: at_issue,
+        preview,
+        ..
+    } = &*action.proposal;
     if let Some(measured) = preview.as_ref().and_then(|preview| preview.title.as_ref()) {
         return excerpt(measured);
     }
@@ -316,7 +371,8 @@ fn own_title(action: &Action) -> String {
     }
 }
 
-fn place(envelope: &Envelope) -> String {
+/// Describes where the action runs.
+fn describe_location(envelope: &Envelope) -> String {
     match (&envelope.executor, envelope.cwd.as_ref().or(envelope.root.as_ref())) {
         (Executor::Connector(name), _) => format!("connector {name}"),
         (Executor::Gate, _) => "this gate".to_owned(),
@@ -325,6 +381,7 @@ fn place(envelope: &Envelope) -> String {
     }
 }
 
+/// Returns a field that shows a string as plain text, and any other value as JSON.
 pub(crate) fn field(name: String, value: Value) -> Field {
     match value {
         Value::String(value) => Field { name, value, is_text: true },
@@ -332,6 +389,7 @@ pub(crate) fn field(name: String, value: Value) -> Field {
     }
 }
 
+/// Returns one field for each member of a JSON object, or a single field for any other value.
 fn fields(json: &str) -> Vec<Field> {
     match serde_json::from_str(json).unwrap_or_else(|_| Value::from(json)) {
         Value::Object(members) => {

@@ -1,6 +1,9 @@
-//! A name by which a person can tell their passkeys and sessions apart. Nothing rests on it.
+//! Names a browser's device, so that a person can tell their passkeys and sessions apart.
+//!
+//! The name is for display only. No security decision depends on it.
 
-/// Each browser also claims to be those after it.
+/// `User-Agent` tokens and their browsers. Order matters, because a browser's header may also
+/// contain the tokens that follow its own.
 const BROWSERS: [(&str, &str); 6] = [
     ("Edg", "Edge"),
     ("Firefox", "Firefox"),
@@ -11,7 +14,8 @@ const BROWSERS: [(&str, &str); 6] = [
 ];
 const SYSTEMS: [&str; 7] = ["iPhone", "iPad", "Android", "Windows", "Mac", "CrOS", "Linux"];
 
-pub fn name(user_agent: &str) -> String {
+/// Returns a description such as "Mac, in Safari".
+pub fn describe(user_agent: &str) -> String {
     let browser = BROWSERS.iter().find(|(token, _)| user_agent.contains(token));
     let system = SYSTEMS.iter().find(|token| user_agent.contains(*token));
     match (system, browser) {

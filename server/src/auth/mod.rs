@@ -1,4 +1,4 @@
-//! Who is at the browser. There are no passwords: only a passkey starts a session.
+//! Browser sessions. There are no passwords: only a passkey starts a session.
 
 mod device;
 mod session_store;
@@ -14,86 +14,100 @@ use tower_sessions::cookie::SameSite;
 use tower_sessions::{Expiry, Session, SessionManagerLayer};
 use url::Url;
 
-use self::session_store::Sessions;
-use crate::console::Site;
+use self::session_store::DatabaseSessions;
 use crate::http::Problem;
+use crate::web::WebState;
 
-const SIGNED_IN: &str = "signed_in";
-const CEREMONY: &str = "ceremony";
-const SESSION_LASTS: time::Duration = time::Duration::hours(12);
-const PROMPT_LASTS: time::Duration = time::Duration::minutes(10);
+const SIGNED_IN_KEY: &str = "signed_in";
+const CEREMONY_KEY: &str = "ceremony";
+const SESSION_LIFETIME: time::Duration = time::Duration::hours(12);
+/// The lifetime of a session that is not signed in, and only holds an open passkey prompt.
+const ANONYMOUS_SESSION_LIFETIME: time::Duration = time::Duration::minutes(10);
 
-pub fn layer(gate: Gate, store: Store, public_url: &Url) -> SessionManagerLayer<Sessions> {
-    // Safari drops a Secure cookie on http://localhost. Cookies ignore ports, so the name has it.
+/// Returns the middleware that loads and saves the session of each request.
+pub fn session_layer(
+    gate: Gate,
+    store: Store,
+    public_url: &Url,
+) -> SessionManagerLayer<DatabaseSessions> {
+    // Safari drops a `Secure` cookie on http://localhost. Browsers share cookies between the ports
+    // of a host, so the cookie's name includes the port.
     let is_https = public_url.scheme() == "https";
     let prefix = if is_https { "__Host-" } else { "" };
     let port = public_url.port().map(|port| format!("-{port}")).unwrap_or_default();
-    SessionManagerLayer::new(Sessions { gate, store })
+    SessionManagerLayer::new(DatabaseSessions { gate, store })
         .with_name(format!("{prefix}countersign{port}"))
         .with_secure(is_https)
         // Strict would sign people out whenever they follow a link from a chat.
         .with_same_site(SameSite::Lax)
-        .with_expiry(Expiry::OnInactivity(SESSION_LASTS))
+        .with_expiry(Expiry::OnInactivity(SESSION_LIFETIME))
 }
 
-/// The session of one request, and the person whom it belongs to as the database has them now.
+/// The session of one request, with the current record of the person who is signed in.
 #[derive(Clone)]
-pub struct Visit {
+pub struct BrowserSession {
     session: Session,
     pub viewer: Option<Person>,
-    /// What the browser says that it is.
+    /// A description of the device, from the unverified `User-Agent` header.
     pub device: String,
 }
 
-impl FromRequestParts<Site> for Visit {
+impl FromRequestParts<WebState> for BrowserSession {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, site: &Site) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut Parts, site: &WebState) -> Result<Self, Problem> {
         let session = Session::from_request_parts(parts, site)
             .await
-            .map_err(|(_, why)| Problem::failure(why))?;
-        let agent = parts.headers.get(USER_AGENT).and_then(|it| it.to_str().ok());
-        let mut visit =
-            Self { session, viewer: None, device: device::name(agent.unwrap_or_default()) };
-        visit.identify(&site.gate).await?;
+            .map_err(|(_, why)| Problem::internal(why))?;
+        let user_agent = parts.headers.get(USER_AGENT).and_then(|value| value.to_str().ok());
+        let mut visit = Self {
+            session,
+            viewer: None,
+            device: device::describe(user_agent.unwrap_or_default()),
+        };
+        visit.load_viewer(&site.gate).await?;
         Ok(visit)
     }
 }
 
-impl Visit {
-    async fn identify(&mut self, gate: &Gate) -> Result<(), Problem> {
-        self.viewer = match self.session.get(SIGNED_IN).await.map_err(Problem::failure)? {
+impl BrowserSession {
+    async fn load_viewer(&mut self, gate: &Gate) -> Result<(), Problem> {
+        self.viewer = match self.session.get(SIGNED_IN_KEY).await.map_err(Problem::internal)? {
             Some(SignedIn { passkey, .. }) => gate.holder_of_passkey(passkey).await?,
             None => None,
         };
         Ok(())
     }
 
-    /// Reads the session and the person again, for a request that lasts.
+    /// Reloads the session and the person, so that a long-lived request notices a sign-out or a
+    /// revocation.
     pub async fn refresh(&mut self, gate: &Gate) -> Result<(), Problem> {
-        self.session.load().await.map_err(Problem::failure)?;
-        self.identify(gate).await
+        self.session.load().await.map_err(Problem::internal)?;
+        self.load_viewer(gate).await
     }
 
+    /// Signs in the owner of `passkey`, under a new session id.
     pub async fn sign_in(&self, gate: &Gate, passkey: Digest) -> Result<(), Problem> {
-        self.session.cycle_id().await.map_err(Problem::failure)?;
+        self.session.cycle_id().await.map_err(Problem::internal)?;
         let signed_in = SignedIn { passkey, device: self.device.clone(), at: gate.now() };
-        self.session.insert(SIGNED_IN, signed_in).await.map_err(Problem::failure)
+        self.session.insert(SIGNED_IN_KEY, signed_in).await.map_err(Problem::internal)
     }
 
     pub async fn sign_out(&self) -> Result<(), Problem> {
-        self.session.flush().await.map_err(Problem::failure)
+        self.session.flush().await.map_err(Problem::internal)
     }
 
-    pub async fn remember(&self, ceremony: Ceremony) -> Result<(), Problem> {
-        self.session.insert(CEREMONY, ceremony).await.map_err(Problem::failure)
+    /// Stores an open passkey ceremony until the browser answers the prompt.
+    pub async fn save_ceremony(&self, ceremony: Ceremony) -> Result<(), Problem> {
+        self.session.insert(CEREMONY_KEY, ceremony).await.map_err(Problem::internal)
     }
 
-    /// A ceremony is gone once it has been taken, whatever comes of it.
+    /// Removes and returns the open ceremony. The removal is saved at once, so that a ceremony
+    /// cannot be tried twice.
     pub async fn take_ceremony(&self) -> Result<Option<Ceremony>, Problem> {
-        let ceremony = self.session.remove(CEREMONY).await.map_err(Problem::failure)?;
+        let ceremony = self.session.remove(CEREMONY_KEY).await.map_err(Problem::internal)?;
         if ceremony.is_some() {
-            self.session.save().await.map_err(Problem::failure)?;
+            self.session.save().await.map_err(Problem::internal)?;
         }
         Ok(ceremony)
     }

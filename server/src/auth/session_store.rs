@@ -1,3 +1,5 @@
+//! Stores browser sessions in the gate's database.
+
 use std::fmt;
 
 use async_trait::async_trait;
@@ -9,63 +11,75 @@ use tower_sessions::SessionStore;
 use tower_sessions::session::{Id, Record};
 use tower_sessions::session_store::{Error, Result};
 
-use super::{PROMPT_LASTS, SESSION_LASTS, SIGNED_IN};
+use super::{ANONYMOUS_SESSION_LIFETIME, SESSION_LIFETIME, SIGNED_IN_KEY};
 
+/// The storage backend for `tower_sessions`.
 #[derive(Clone)]
-pub struct Sessions {
+pub struct DatabaseSessions {
     pub gate: Gate,
     pub store: Store,
 }
 
-impl fmt::Debug for Sessions {
+impl fmt::Debug for DatabaseSessions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Sessions")
+        f.write_str("DatabaseSessions")
     }
 }
 
-fn key(id: &Id) -> Digest {
+fn hash_id(id: &Id) -> Digest {
     sha256(id.0.to_be_bytes())
 }
 
-fn failure(cause: impl fmt::Display) -> Error {
+fn backend_error(cause: impl fmt::Display) -> Error {
     Error::Backend(cause.to_string())
 }
 
-impl Sessions {
-    /// The id is left out of what is stored, and the gate's clock decides when a session ends.
-    fn row(&self, record: &Record) -> Result<SessionRow> {
-        let signed_in = record.data.get(SIGNED_IN).cloned().map(serde_json::from_value::<SignedIn>);
-        let signed_in = signed_in.transpose().map_err(failure)?;
-        let (start, lasts) =
-            signed_in.as_ref().map_or((self.gate.now(), PROMPT_LASTS), |it| (it.at, SESSION_LASTS));
-        let data =
-            serde_json::to_string(&Record { id: Id(0), ..record.clone() }).map_err(failure)?;
+impl DatabaseSessions {
+    /// Builds the database row for `record`.
+    ///
+    /// The session id is a credential, so only its hash is stored. The expiry follows the gate's
+    /// clock.
+    fn to_row(&self, record: &Record) -> Result<SessionRow> {
+        let signed_in =
+            record.data.get(SIGNED_IN_KEY).cloned().map(serde_json::from_value::<SignedIn>);
+        let signed_in = signed_in.transpose().map_err(backend_error)?;
+        let (start, lifetime) =
+            signed_in.as_ref().map_or((self.gate.now(), ANONYMOUS_SESSION_LIFETIME), |sign_in| {
+                (sign_in.at, SESSION_LIFETIME)
+            });
+        let data = serde_json::to_string(&Record { id: Id(0), ..record.clone() })
+            .map_err(backend_error)?;
         Ok(SessionRow {
-            id_hash: key(&record.id),
+            id_hash: hash_id(&record.id),
             signed_in,
             data,
-            expires_at: start + lasts.unsigned_abs(),
+            expires_at: start + lifetime.unsigned_abs(),
         })
     }
 }
 
 #[async_trait]
-impl SessionStore for Sessions {
+impl SessionStore for DatabaseSessions {
     async fn create(&self, record: &mut Record) -> Result<()> {
-        self.store.create_session(&self.row(record)?).await.map_err(failure)
+        self.store.create_session(&self.to_row(record)?).await.map_err(backend_error)
     }
 
     async fn save(&self, record: &Record) -> Result<()> {
-        self.store.update_session(&self.row(record)?).await.map_err(failure)
+        self.store.update_session(&self.to_row(record)?).await.map_err(backend_error)
     }
 
     async fn load(&self, id: &Id) -> Result<Option<Record>> {
-        let data = self.store.session(key(id), self.gate.now()).await.map_err(failure)?;
-        let record = data.map(|data| serde_json::from_str(&data)).transpose().map_err(failure)?;
+        let data = self
+            .store
+            .load_session_data(hash_id(id), self.gate.now())
+            .await
+            .map_err(backend_error)?;
+        let record =
+            data.map(|data| serde_json::from_str(&data)).transpose().map_err(backend_error)?;
         Ok(record.map(|record| Record { id: *id, ..record }))
     }
 
     async fn delete(&self, id: &Id) -> Result<()> {
-        self.store.delete_session(key(id)).await.map_err(failure)
+        self.store.delete_session(hash_id(id)).await.map_err(backend_error)
     }
 }

@@ -1,10 +1,12 @@
+//! `countersign agents`: adds, lists, rotates and revokes agents.
+
 use anyhow::{Result, bail};
 use clap::Subcommand;
-use countersign_core::mistake::nearest;
+use countersign_core::diagnostic::closest_match;
 use countersign_gate::Gate;
 use countersign_types::Tenant;
 
-use super::{Target, output};
+use super::{TenantOptions, output};
 use crate::config::Config;
 
 #[derive(Subcommand)]
@@ -15,7 +17,7 @@ pub enum Command {
         /// A role of the policy
         #[arg(long)]
         role: String,
-        /// The person who answers for this agent
+        /// The person who is responsible for this agent
         #[arg(long, value_name = "PERSON")]
         owner: Option<String>,
     },
@@ -29,11 +31,11 @@ pub enum Command {
         #[arg(value_name = "PERSON")]
         owner: String,
     },
-    /// End an agent's token and its open actions
+    /// Revoke an agent's token, and end its open actions
     Revoke { name: String },
 }
 
-pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
+pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> {
     let (config, gate, tenant) = target.open().await?;
     match command {
         Command::Add { name, role, owner } => {
@@ -53,13 +55,15 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
                     if agent.needs_owner { " (revoked, so the agent is frozen)" } else { "" };
                 [agent.name, agent.role, agent.owner.unwrap_or_default() + note]
             });
-            output::table(["NAME", "ROLE", "OWNER"], rows)?;
+            output::print_table(["NAME", "ROLE", "OWNER"], rows)?;
         }
         Command::Rotate { name } => println!("{}", gate.rotate_agent(&tenant, &name).await?),
         Command::SetOwner { name, owner } => {
             gate.set_owner(&tenant, &name, &owner).await?;
             eprintln!("`{owner}` now owns `{name}`.");
-            eprintln!("If its former owner has its token, run `countersign agents rotate {name}`.");
+            eprintln!(
+                "If the former owner has the agent's token, run `countersign agents rotate {name}`."
+            );
         }
         Command::Revoke { name } => {
             gate.revoke_agent(&tenant, &name).await?;
@@ -69,15 +73,16 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
     Ok(())
 }
 
-/// The role may be in force, or in a policy file that is yet to be installed.
+/// Fails unless `role` is in the policy in force, or in the policy file that is yet to be
+/// installed.
 async fn check_role(config: &Config, gate: &Gate, tenant: &Tenant, role: &str) -> Result<()> {
     let mut roles = gate.installed_roles(tenant).await?.unwrap_or_default();
     if !roles.iter().any(|known| known == role) {
-        roles.extend(config.policy(tenant)?.1.role_names().map(str::to_owned));
+        roles.extend(config.load_policy(tenant)?.1.role_names().map(str::to_owned));
     }
     roles.sort_unstable();
     roles.dedup();
-    match nearest(role, roles.iter().map(String::as_str)) {
+    match closest_match(role, roles.iter().map(String::as_str)) {
         _ if roles.iter().any(|known| known == role) => Ok(()),
         Some(near) => bail!("the policy has no role `{role}`\n  help: did you mean `{near}`?"),
         None => {

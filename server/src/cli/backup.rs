@@ -1,101 +1,110 @@
-//! A backup is a folder with the key and an SQLite file, whichever database the gate has.
+//! `countersign backup` and `countersign restore`.
+//!
+//! A backup is a folder with the signing key and an SQLite file, even if the gate uses PostgreSQL.
 
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use countersign_gate::Clock;
-use countersign_store::{Database, LONG_TIMEOUT, Purpose, Store};
+use countersign_store::{Database, LONG_TIMEOUT, OpenPurpose, Store};
 
 use crate::config::Config;
-use crate::data_folder::{self, DATABASE, KEY, REVOCATIONS};
+use crate::data_folder::{self, DATABASE_FILE, KEY_FILE, REVOCATIONS_FILE};
 use crate::server;
 
-/// With a time, it names the backup of what a restore replaced.
-const REPLACED: &str = "before-restore-";
+/// The start of the name of the backup that a restore makes of the data it replaces. A timestamp
+/// follows.
+const PRE_RESTORE_PREFIX: &str = "before-restore-";
 
-fn scratch_in(folder: &Path) -> Result<tempfile::TempDir> {
+fn private_temp_dir(folder: &Path) -> Result<tempfile::TempDir> {
     use std::os::unix::fs::PermissionsExt;
-    let made = tempfile::Builder::new()
+    let created = tempfile::Builder::new()
         .prefix(".countersign-")
         .permissions(fs::Permissions::from_mode(0o700))
         .tempdir_in(folder);
-    made.with_context(|| format!("cannot write in {}", folder.display()))
+    created.with_context(|| format!("cannot write in {}", folder.display()))
 }
 
-/// The folder appears only once it is whole.
-async fn save(config: &Config, store: &Store, folder: &Path) -> Result<()> {
+/// Writes a backup to `folder`, which appears only once the backup is complete.
+async fn write_backup(config: &Config, store: &Store, folder: &Path) -> Result<()> {
     ensure!(!folder.exists(), "{} exists already\n  help: name a new folder", folder.display());
     let folder = std::path::absolute(folder)?;
     let parent = folder.parent().unwrap_or(&folder);
-    fs::create_dir_all(parent).with_context(|| format!("cannot make {}", parent.display()))?;
-    let partial = scratch_in(parent)?;
+    fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
+    let partial = private_temp_dir(parent)?;
     if parent == std::path::absolute(&config.data)? {
-        data_folder::hand_over(&fs::File::open(partial.path())?, parent)?;
+        data_folder::chown_to_folder_owner(&fs::File::open(partial.path())?, parent)?;
     }
-    data_folder::private_file(&partial.path().join(DATABASE))?;
-    store.back_up_to(&partial.path().join(DATABASE)).await?;
-    data_folder::save_key(partial.path(), &fs::read(config.data.join(KEY))?)?;
+    data_folder::open_private_file(&partial.path().join(DATABASE_FILE))?;
+    store.back_up_to(&partial.path().join(DATABASE_FILE)).await?;
+    data_folder::save_key(partial.path(), &fs::read(config.data.join(KEY_FILE))?)?;
     fs::rename(partial.keep(), &folder)?;
     Ok(fs::File::open(parent)?.sync_all()?)
 }
 
 pub(super) async fn back_up(config: &Path, folder: &Path) -> Result<()> {
     let config = Config::load(config)?;
-    let (store, _) = server::open_store(&config, Purpose::Backup).await?;
-    let is_used = store.schema_version() > 0 && store.fingerprint().await?.is_some();
+    let (store, _) = server::open_store(&config, OpenPurpose::Backup).await?;
+    let is_used = store.schema_version() > 0 && store.load_key_fingerprint().await?.is_some();
     ensure!(is_used, "no gate has used {} yet, so there is nothing to back up", config.database()?);
-    data_folder::key_for(&config.data, &store).await?;
-    save(&config, &store, folder).await?;
+    data_folder::load_or_create_key(&config.data, &store).await?;
+    write_backup(&config, &store, folder).await?;
     eprintln!(
-        "Backed up to {}. It has the signing key and the whole log, so keep it private.",
+        "Backed up to {}. The backup contains the signing key and the whole audit log, so keep it private.",
         folder.display()
     );
     Ok(())
 }
 
-/// Opens a copy of the backup in `folder`. Opening migrates it, and the backup must stay as it is.
+/// Opens a copy of the backup in `folder`. Opening a database migrates it, and the backup itself
+/// must not change.
 async fn open_copy(folder: &Path, scratch: &Path) -> Result<Store> {
-    // A copy of a data folder has a -wal file too.
-    for name in [DATABASE.to_owned(), format!("{DATABASE}-wal")] {
+    // If the backup is a copied data folder, it has a -wal file too.
+    for name in [DATABASE_FILE.to_owned(), format!("{DATABASE_FILE}-wal")] {
         if folder.join(&name).exists() {
             let mut original = fs::File::open(folder.join(&name))?;
             std::io::copy(&mut original, &mut fs::File::create(scratch.join(name))?)?;
         }
     }
-    let database = Database::Sqlite(std::path::absolute(scratch.join(DATABASE))?);
-    Ok(Store::open(&database, Purpose::Use, LONG_TIMEOUT).await?)
+    let database = Database::Sqlite(std::path::absolute(scratch.join(DATABASE_FILE))?);
+    Ok(Store::open(&database, OpenPurpose::Use, LONG_TIMEOUT).await?)
 }
 
+/// Replaces the database with the backup in `folder`, and leaves the gate frozen.
 pub(super) async fn restore(config: &Path, folder: &Path) -> Result<()> {
     let config = Config::load(config)?;
-    let key = data_folder::read_key(folder).ok().filter(|_| folder.join(DATABASE).exists());
+    let key = data_folder::read_key(folder).ok().filter(|_| folder.join(DATABASE_FILE).exists());
     let key = key.with_context(|| {
         format!("{} is not a folder that `countersign backup` made", folder.display())
     })?;
-    let (store, _) = server::open_store(&config, Purpose::Restore).await?;
-    let scratch = scratch_in(&config.data)?;
+    let (store, _) = server::open_store(&config, OpenPurpose::Restore).await?;
+    let scratch = private_temp_dir(&config.data)?;
     let source = open_copy(folder, scratch.path()).await.context("the backup cannot be read")?;
-    ensure!(source.latest_id().await? > 0, "the backup is empty");
-    ensure!(source.fits(&key).await?, "the backup's {KEY} is not its database's");
-    let is_used = store.latest_id().await? > 0;
+    ensure!(source.latest_entry_id().await? > 0, "the backup is empty");
     ensure!(
-        !is_used || store.fits(&key).await?,
-        "the backup is another gate's\n  help: restore it into a new data folder and an empty database"
+        source.bind_or_check_key(&key).await?,
+        "the backup's {KEY_FILE} does not match its database"
     );
-    let takes_key = !config.data.join(KEY).exists()
-        || !(is_used || data_folder::read_key(&config.data)?.is_kin(&key));
-    if takes_key {
-        data_folder::save_key(&config.data, &fs::read(folder.join(KEY))?)?;
+    let is_used = store.latest_entry_id().await? > 0;
+    ensure!(
+        !is_used || store.bind_or_check_key(&key).await?,
+        "the backup belongs to another gate\n  help: restore it into a new data folder and an empty database"
+    );
+    let uses_backup_key = !config.data.join(KEY_FILE).exists()
+        || !(is_used || data_folder::read_key(&config.data)?.has_same_secret(&key));
+    if uses_backup_key {
+        data_folder::save_key(&config.data, &fs::read(folder.join(KEY_FILE))?)?;
     }
-    let latest_id = if is_used { set_aside(&config, &store).await? } else { 0 };
-    let knows_revocations = fs::metadata(config.data.join(REVOCATIONS))?.len() > 0;
+    let latest_id = if is_used { back_up_before_restore(&config, &store).await? } else { 0 };
+    let knows_revocations = fs::metadata(config.data.join(REVOCATIONS_FILE))?.len() > 0;
 
     store.copy_from(&source, latest_id).await.context("the restore did not finish")?;
     let gate = server::open_gate(&config, &store, Clock::system()).await?;
-    gate.distrust_the_past("a restore").await?;
-    // Until this is done, a gate that starts sees that the log has gone back, and finishes the work.
-    data_folder::private_file(&config.settings.witness)?.set_len(0)?;
+    gate.freeze_after_rollback("a restore").await?;
+    // Reset the high-water mark last. If the restore stops before this line, the next gate to start
+    // detects the rollback and finishes the work.
+    data_folder::open_private_file(&config.settings.high_water_mark_file)?.set_len(0)?;
     store.close().await;
 
     if !knows_revocations {
@@ -104,21 +113,22 @@ pub(super) async fn restore(config: &Path, folder: &Path) -> Result<()> {
              Check `countersign agents list` and `countersign people list` before you start the gate."
         );
     }
-    let rotation = if takes_key { "change of the signing key, " } else { "" };
+    let rotation = if uses_backup_key { "change of the signing key, " } else { "" };
     eprintln!(
-        "Restored, and frozen. Repeat any later {rotation}narrowing of the policy or of a person's powers; then an admin thaws it at {}agents",
+        "Restored, and frozen. Repeat any later {rotation}narrowing of the policy or of a person's permissions; then an admin thaws it at {}agents",
         config.settings.public_url
     );
     Ok(())
 }
 
-/// Backs up what a restore is about to replace. Returns the id of the last entry that is saved.
-async fn set_aside(config: &Config, store: &Store) -> Result<i64> {
+/// Backs up the data that a restore is about to replace. Returns the id of the last log entry
+/// saved.
+async fn back_up_before_restore(config: &Config, store: &Store) -> Result<i64> {
     let gate = server::open_gate(config, store, Clock::system()).await?;
-    gate.remember_credentials().await?;
-    let latest_id = store.latest_id().await?;
-    let folder = config.data.join(format!("{REPLACED}{}", gate.now().0));
-    save(config, store, &folder).await?;
-    eprintln!("What the database held is now a backup in {}.", folder.display());
+    gate.record_credentials().await?;
+    let latest_id = store.latest_entry_id().await?;
+    let folder = config.data.join(format!("{PRE_RESTORE_PREFIX}{}", gate.now().0));
+    write_backup(config, store, &folder).await?;
+    eprintln!("The database's previous contents are backed up in {}.", folder.display());
     Ok(latest_id)
 }

@@ -1,4 +1,4 @@
-//! Judges calls offline, so that a team's CI fails when a role is widened.
+//! `countersign check`: evaluates calls offline, so that a team's CI fails when a role is widened.
 
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use countersign_core::json;
 use countersign_core::policy::{Call, Denial, Platform, Policy, Verdict};
-use countersign_types::escape::visible;
+use countersign_types::escape::escape_hidden;
 use countersign_types::{Class, Reason, Scope, Tenant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -22,16 +22,17 @@ pub struct Options {
     /// JSON Lines of {"role", "tool", "args"}, with optional "cwd", "root", "count", "lookup" and "expect"; by default, standard input
     calls: Option<PathBuf>,
     #[command(flatten)]
-    source: Source,
+    source: PolicyOptions,
 }
 
-/// Where a policy is, for a command that needs no gate.
+/// The options that locate a policy, for commands that need no running gate.
 #[derive(Args)]
-pub(super) struct Source {
+pub(super) struct PolicyOptions {
     /// The policy; by default the configuration's, or policy.toml
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
-    /// Tells which tools the connectors bring. By default, a countersign.toml beside the policy
+    /// The configuration, which says which tools the connectors offer. By default, a
+    /// countersign.toml beside the policy
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The tenant whose entitlements apply
@@ -39,23 +40,25 @@ pub(super) struct Source {
     tenant: String,
 }
 
+/// One line of input: a call, and the verdict that is expected for it.
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `role`, `tool` and `args`")]
-struct Line {
+struct TestCase {
     role: String,
     tool: String,
     args: Value,
     cwd: Option<String>,
     root: Option<String>,
-    /// What the gate would have measured and looked up.
+    /// `count` and `lookup` stand in for what a live gate would measure and look up.
     count: Option<u64>,
     lookup: Option<Value>,
     #[serde(default)]
     expect: Map<String, Value>,
 }
 
+/// One line of output.
 #[derive(Serialize)]
-struct Shown<'a> {
+struct VerdictOutput<'a> {
     status: &'a str,
     class: Option<Class>,
     reason: Option<Reason>,
@@ -68,26 +71,28 @@ struct Shown<'a> {
     reviewers: Vec<&'a str>,
 }
 
-/// 0 if every line is as expected, 1 if one is not, and 2 if there was nothing to judge by.
+/// Exits with 0 if every verdict is as expected, 1 if one is not, and 2 if the policy or the calls
+/// cannot be loaded.
 pub fn run(options: &Options) -> ExitCode {
-    match load(&options.source)
-        .and_then(|(_, policy, _)| judge_all(&policy, options.calls.as_deref()))
+    match load_policy(&options.source)
+        .and_then(|(_, policy, _)| check_calls(&policy, options.calls.as_deref()))
     {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        Err(error) => output::fail(&error, ExitCode::from(2)),
+        Err(error) => output::report_error(&error, ExitCode::from(2)),
     }
 }
 
-pub(super) fn load(options: &Source) -> Result<(TextFile, Policy, Platform)> {
+/// Loads the policy that `options` name, and prints its warnings.
+pub(super) fn load_policy(options: &PolicyOptions) -> Result<(TextFile, Policy, Platform)> {
     let named = options.policy.as_deref().unwrap_or(Path::new(POLICY_FILE));
     let beside = Some(named.with_file_name(CONFIG_FILE)).filter(|path| path.exists());
     let (file, platform) = match options.config.clone().or(beside) {
         Some(path) => {
             let (config, tenant) = (Config::load(&path)?, Tenant::new(&options.tenant));
-            let own = config.policy_path(&tenant)?;
+            let configured = config.policy_path(&tenant)?;
             (
-                TextFile::read(options.policy.as_deref().unwrap_or(own))?,
+                TextFile::read(options.policy.as_deref().unwrap_or(configured))?,
                 config.settings.platform(&tenant),
             )
         }
@@ -98,11 +103,12 @@ pub(super) fn load(options: &Source) -> Result<(TextFile, Policy, Platform)> {
     Ok((file, policy, platform))
 }
 
-fn judge_all(policy: &Policy, calls: Option<&Path>) -> Result<bool> {
+/// Prints a verdict for each call, and returns whether all were as expected.
+fn check_calls(policy: &Policy, calls: Option<&Path>) -> Result<bool> {
     let calls = match calls.filter(|path| *path != "-") {
         Some(path) => TextFile::read(path)?,
         None if calls.is_none() && io::stdin().is_terminal() => {
-            eprintln!("The policy loads. Give a file of calls to judge them.");
+            eprintln!("The policy loads. Give a file of calls to evaluate them.");
             return Ok(true);
         }
         None => {
@@ -112,14 +118,15 @@ fn judge_all(policy: &Policy, calls: Option<&Path>) -> Result<bool> {
         }
     };
     if calls.text.trim().is_empty() {
-        eprintln!("The policy loads, and {} has no calls to judge.", calls.path.display());
+        eprintln!("The policy loads, and {} has no calls to evaluate.", calls.path.display());
     }
-    let (mut out, mut is_as_expected) = (BufWriter::new(io::stdout().lock()), true);
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut is_as_expected = true;
     for (text, number) in calls.text.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty()) {
-        let (shown, faults) = judge_line(policy, text)?;
+        let (shown, faults) = check_line(policy, text)?;
         writeln!(out, "{shown}")?;
         for fault in faults {
-            eprintln!("{}:{number}: {}", calls.path.display(), visible(&fault));
+            eprintln!("{}:{number}: {}", calls.path.display(), escape_hidden(&fault));
             is_as_expected = false;
         }
     }
@@ -127,57 +134,60 @@ fn judge_all(policy: &Policy, calls: Option<&Path>) -> Result<bool> {
     Ok(is_as_expected)
 }
 
-/// The verdict as JSON, and each way in which it is not what the line expects.
-fn judge_line(policy: &Policy, text: &str) -> Result<(String, Vec<String>)> {
+/// Evaluates one test case. Returns the verdict as JSON, and a message for each unmet expectation.
+fn check_line(policy: &Policy, text: &str) -> Result<(String, Vec<String>)> {
     let line = json::parse(text.as_bytes()).map_err(|error| error.to_string()).and_then(|value| {
-        serde_path_to_error::deserialize::<_, Line>(value).map_err(|error| error.to_string())
+        serde_path_to_error::deserialize::<_, TestCase>(value).map_err(|error| error.to_string())
     });
     let (class, verdict) = match &line {
-        Ok(Line { role, tool, args, cwd, root, count, lookup, .. }) => {
+        Ok(TestCase { role, tool, args, cwd, root, count, lookup, .. }) => {
             let call =
                 Call { cwd: cwd.as_deref(), root: root.as_deref(), ..Call::new(role, tool, args) };
-            // No line names an owner, and a route that asks for one is sound all the same.
-            let (reading, verdict) = policy.judge_given(
+            // A test case cannot name an owner. Supply one, so that a route that asks the owner
+            // still works.
+            let (analysis, verdict) = policy.evaluate_with(
                 &Call { owner: Some("the owner"), ..call },
                 *count,
                 lookup.as_ref(),
             );
-            (reading.map(|reading| reading.class()), verdict)
+            (analysis.map(|analysis| analysis.class()), verdict)
         }
         Err(cause) => (None, Verdict::Denied(Denial::new(Reason::InvalidArguments, cause))),
     };
     let (asks, scopes) = match &verdict {
-        Verdict::Ask(ask) => (ask.asks.as_slice(), ask.scopes.as_slice()),
+        Verdict::NeedsApproval(ask) => (ask.resources.as_slice(), ask.scopes.as_slice()),
         _ => Default::default(),
     };
-    let named = |is_reviewer| {
+    let validator_names = |is_reviewer| {
         verdict
-            .demands()
+            .validators()
             .iter()
-            .filter(|it| it.is_reviewer == is_reviewer)
-            .map(|it| it.name.as_str())
+            .filter(|validator| validator.is_reviewer == is_reviewer)
+            .map(|validator| validator.name.as_str())
             .collect()
     };
-    let shown = Shown {
-        status: verdict.word(),
+    let output = VerdictOutput {
+        status: verdict.as_str(),
         class,
         reason: verdict.reason(),
         asks,
         scopes,
         why: verdict.why(),
-        validators: named(false),
-        reviewers: named(true),
+        validators: validator_names(false),
+        reviewers: validator_names(true),
     };
     let faults = match line {
         Ok(line) if line.expect.is_empty() => Vec::new(),
-        Ok(line) => mismatches(&line.expect, &serde_json::to_value(&shown)?, shown.why),
+        Ok(line) => mismatches(&line.expect, &serde_json::to_value(&output)?, output.why),
         Err(cause) => vec![cause],
     };
-    Ok((serde_json::to_string(&shown)?, faults))
+    Ok((serde_json::to_string(&output)?, faults))
 }
 
-fn mismatches(expect: &Map<String, Value>, shown: &Value, why: &str) -> Vec<String> {
-    let mismatch = |(key, expected): (&String, &Value)| match shown.get(key) {
+/// Returns a message for each key of `expect` that the verdict does not match. An expected array
+/// also matches any one of its items.
+fn mismatches(expect: &Map<String, Value>, actual: &Value, why: &str) -> Vec<String> {
+    let mismatch = |(key, expected): (&String, &Value)| match actual.get(key) {
         Some(found)
             if expected == found || expected.as_array().is_some_and(|any| any.contains(found)) =>
         {

@@ -1,4 +1,4 @@
-//! Reviews a deployment. It changes nothing.
+//! `countersign doctor`: reviews a deployment, and changes nothing.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -8,42 +8,44 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use countersign_core::policy::Weakness;
-use countersign_gate::{ConnectorSettings, Gate, web};
+use countersign_gate::{ConnectorSettings, Gate, http_client};
 use countersign_types::Tenant;
-use countersign_types::escape::visible;
-use countersign_types::words::counted;
+use countersign_types::escape::escape_hidden;
+use countersign_types::format::format_count;
 
-use super::Target;
+use super::TenantOptions;
 use crate::config::Config;
 use crate::hook::exposure;
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(target: &Target) -> Result<()> {
+pub(super) async fn run(target: &TenantOptions) -> Result<()> {
     let (config, gate, tenant) = target.open().await?;
-    let mut found = Vec::from_iter(config.check_connectors().err().map(|why| {
-        Weakness::new(format!("{why:#}"), "The gate will not start until this is mended.")
+    let mut findings = Vec::from_iter(config.check_connectors().err().map(|why| {
+        Weakness::new(format!("{why:#}"), "The gate will not start until this is fixed.")
     }));
-    found.extend(gate.check_up(&tenant, &credentials(&config, &tenant)).await?);
-    found.extend(shared_user(&config, &gate, &tenant).await?);
-    found.extend(permissions(&config, &[&target.config, config.policy_path(&tenant)?]));
-    found.extend(exposure::all());
-    found.extend(origin(&config).await);
+    findings.extend(gate.find_weaknesses(&tenant, &credential_names(&config, &tenant)).await?);
+    findings.extend(check_shared_user(&config, &gate, &tenant).await?);
+    findings.extend(check_file_modes(&config, &[&target.config, config.policy_path(&tenant)?]));
+    findings.extend(exposure::check_installed_hooks());
+    findings.extend(check_public_url(&config).await);
     gate.stop_upstreams().await;
-    for Weakness { what, advice } in &found {
+    for Weakness { what, advice } in &findings {
         writeln!(
             io::stdout(),
             "{}\n  {advice}\n",
-            Vec::from_iter(what.lines().map(visible)).join("\n")
+            Vec::from_iter(what.lines().map(escape_hidden)).join("\n")
         )?;
     }
-    ensure!(found.is_empty(), "{}", counted(found.len() as u64, "finding"));
+    ensure!(findings.is_empty(), "{}", format_count(findings.len() as u64, "finding"));
     eprintln!("No findings.");
     Ok(())
 }
 
-/// Connectors with one target have one credential, which goes by all their names.
-fn credentials(config: &Config, tenant: &Tenant) -> BTreeMap<String, String> {
+/// Returns a name for the credential of each connector that has one.
+///
+/// Connectors with the same target share a credential, which is named after all of them.
+fn credential_names(config: &Config, tenant: &Tenant) -> BTreeMap<String, String> {
     let mut offers = config.settings.platform(tenant).connectors;
     offers.retain(|name, _| {
         !matches!(
@@ -51,54 +53,65 @@ fn credentials(config: &Config, tenant: &Tenant) -> BTreeMap<String, String> {
             Some(ConnectorSettings::Files { .. } | ConnectorSettings::Store)
         )
     });
-    let alike = |target: &str| {
+    let connectors_of = |target: &str| {
         Vec::from_iter(
-            offers.iter().filter(|(_, it)| it.target == target).map(|(name, _)| name.as_str()),
+            offers
+                .iter()
+                .filter(|(_, other)| other.target == target)
+                .map(|(name, _)| name.as_str()),
         )
         .join(" and ")
     };
-    offers.iter().map(|(name, offer)| (name.clone(), alike(&offer.target))).collect()
+    offers.iter().map(|(name, offer)| (name.clone(), connectors_of(&offer.target))).collect()
 }
 
-async fn shared_user(config: &Config, gate: &Gate, tenant: &Tenant) -> Result<Option<Weakness>> {
-    let owner = |path: &Path| path.metadata().ok().map(|it| it.uid());
-    let own = owner(&config.data);
+/// Finds agents that work in a folder which the gate's own system user owns.
+async fn check_shared_user(
+    config: &Config,
+    gate: &Gate,
+    tenant: &Tenant,
+) -> Result<Option<Weakness>> {
+    let owner = |path: &Path| path.metadata().ok().map(|metadata| metadata.uid());
+    let gate_user = owner(&config.data);
     let folders = gate
-        .agents_folders(tenant)
+        .recent_project_folders(tenant)
         .await?
         .into_iter()
-        .filter(|(folder, _)| own.is_some() && owner(folder.as_ref()) == own);
-    let advice = "If it runs code as that user, it can read the signing key and write the database. Run the gate as a user of its own.";
-    Ok(Weakness::of(
+        .filter(|(folder, _)| gate_user.is_some() && owner(folder.as_ref()) == gate_user);
+    let advice = "If such an agent runs code as that user, it can read the signing key and write the database. Run the gate as a user of its own.";
+    Ok(Weakness::listing(
         "Agents that work in a folder of the gate's own system user",
         folders.map(|(folder, agent)| format!("{agent} in {folder}")),
         advice,
     ))
 }
 
-fn permissions(config: &Config, written: &[&Path]) -> impl Iterator<Item = Weakness> {
-    let with = |paths: Vec<PathBuf>, bits: u32| {
+/// Finds private files that other users can access, and `written` files that they can change.
+fn check_file_modes(config: &Config, written: &[&Path]) -> impl Iterator<Item = Weakness> {
+    let with_mode_bits = |paths: Vec<PathBuf>, bits: u32| {
         paths
             .into_iter()
-            .filter(move |path| path.metadata().is_ok_and(|it| it.mode() & bits != 0))
-            .map(|it| it.display().to_string())
+            .filter(move |path| path.metadata().is_ok_and(|metadata| metadata.mode() & bits != 0))
+            .map(|path| path.display().to_string())
     };
     let secrets = [config.data.clone()].into_iter().chain(config.private_files.clone()).collect();
-    let open = Weakness::of(
+    let open = Weakness::listing(
         "Other users can reach the gate's data or secrets",
-        with(secrets, 0o077),
+        with_mode_bits(secrets, 0o077),
         "Run `chmod go-rwx` on each.",
     );
-    let writable = with(written.iter().map(PathBuf::from).collect(), 0o022);
-    open.into_iter().chain(Weakness::of(
+    let writable = with_mode_bits(written.iter().map(PathBuf::from).collect(), 0o022);
+    open.into_iter().chain(Weakness::listing(
         "Other users can write the gate's files",
         writable,
         "Run `chmod go-w` on each.",
     ))
 }
 
-async fn origin(config: &Config) -> Vec<Weakness> {
-    let (url, mut found) = (&config.settings.public_url, Vec::new());
+/// Checks that `public_url` suits the listening address, and that a gate answers there.
+async fn check_public_url(config: &Config) -> Vec<Weakness> {
+    let url = &config.settings.public_url;
+    let mut found = Vec::new();
     if url.scheme() == "http" && !config.listen.ip().is_loopback() {
         let what = format!(
             "The gate listens on {} in plain HTTP, and passkeys work only at {url}",
@@ -111,9 +124,9 @@ async fn origin(config: &Config) -> Vec<Weakness> {
     }
     let health = async {
         anyhow::Ok(
-            web::client(url)?
+            http_client::client(url)?
                 .get(url.join("healthz")?)
-                .timeout(ANSWER_WITHIN)
+                .timeout(HEALTH_CHECK_TIMEOUT)
                 .send()
                 .await?
                 .error_for_status()?,

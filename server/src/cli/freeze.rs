@@ -1,8 +1,10 @@
+//! `countersign freeze`: stops an agent, a role, a connector or a whole tenant.
+
 use anyhow::Result;
 use clap::Args;
 use countersign_types::team;
 
-use super::{OPERATOR, Target};
+use super::{OPERATOR, TenantOptions};
 
 #[derive(Args)]
 #[group(multiple = false)]
@@ -19,10 +21,10 @@ pub struct Options {
 }
 
 pub(super) async fn run(
-    target: &Target,
+    target: &TenantOptions,
     Options { agent, role, connector }: Options,
 ) -> Result<()> {
-    use team::Target::{Agent, Connector, Role, Tenant};
+    use team::FreezeTarget::{Agent, Connector, Role, Tenant};
 
     let (config, gate, tenant) = target.open().await?;
     let frozen = agent.map(Agent).or(role.map(Role)).or(connector.map(Connector)).unwrap_or(Tenant);

@@ -1,11 +1,13 @@
+//! `countersign hook`: runs, installs and uninstalls a coding agent's hook.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
-use super::{output, seconds};
-use crate::client::Connection;
-use crate::hook::install::{self, Target};
+use super::{output, parse_duration};
+use crate::client::ConnectionOptions;
+use crate::hook::install::{self, SettingsOptions};
 use crate::hook::{self, Host};
 
 #[derive(Args)]
@@ -13,28 +15,29 @@ pub struct Options {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    connection: Connection,
-    /// The time that the host gives the hook. It blocks a call that is still waiting shortly before
-    #[arg(long, global = true, value_name = "TIME", value_parser = host_timeout)]
+    connection: ConnectionOptions,
+    /// The time that the host allows the hook. Shortly before it ends, the hook blocks a call that
+    /// is still waiting
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_host_timeout)]
     timeout: Option<Duration>,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Judge the Claude Code event on standard input
+    /// Evaluate the Claude Code event on standard input
     ClaudeCode,
-    /// Judge the Codex event on standard input
+    /// Evaluate the Codex event on standard input
     Codex,
-    /// Judge the Gemini CLI event on standard input
+    /// Evaluate the Gemini CLI event on standard input
     Gemini,
     /// Add the hook to an agent's settings, and show the change
-    Install(Target),
-    /// Take it out again
-    Uninstall(Target),
+    Install(SettingsOptions),
+    /// Remove the hook from an agent's settings
+    Uninstall(SettingsOptions),
 }
 
-fn host_timeout(text: &str) -> Result<Duration, String> {
-    let timeout = Some(seconds(text)?).filter(|timeout| timeout.as_secs() >= 1);
+fn parse_host_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = Some(parse_duration(text)?).filter(|timeout| timeout.as_secs() >= 1);
     timeout.ok_or_else(|| "a hook needs at least a second".to_owned())
 }
 
@@ -46,5 +49,5 @@ pub fn run(Options { command, connection, timeout }: Options) -> ExitCode {
         Command::Install(target) => install::install(&target, &connection, timeout),
         Command::Uninstall(target) => install::uninstall(&target),
     };
-    output::finish(outcome)
+    output::exit_code(outcome)
 }

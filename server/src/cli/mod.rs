@@ -1,4 +1,4 @@
-//! The command line. Results go to stdout, alone; everything else goes to stderr.
+//! The command line. Only results go to stdout; everything else goes to stderr.
 
 mod agents;
 mod audit;
@@ -30,12 +30,12 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use countersign_gate::{Clock, Gate};
 use countersign_types::{ActionId, Tenant};
 
-use crate::client::Connection;
+use crate::client::ConnectionOptions;
 use crate::config::Config;
 use crate::{mcp, server};
 
 const CONFIG_FILE: &str = "countersign.toml";
-/// Who the log says has run a console command.
+/// The name under which the audit log records work done from the command line.
 const OPERATOR: &str = "the operator";
 const POLICY_FILE: &str = "policy.toml";
 
@@ -55,7 +55,7 @@ enum Command {
     Demo(demo::Options),
     /// Write a commented countersign.toml and policy.toml here
     Init(init::Options),
-    /// Judge calls against a policy, with no server
+    /// Evaluate calls against a policy, with no server
     Check(check::Options),
     /// Run the gate
     Serve {
@@ -66,93 +66,94 @@ enum Command {
         log_json: bool,
     },
     /// Copy the database and the key into a new folder, even while the gate runs
-    Backup(Archive),
-    /// Put a backup in the database's place; the gate is then frozen, with no approval or grant
-    Restore(Archive),
+    Backup(BackupOptions),
+    /// Replace the database with a backup; the gate is then frozen, with no approval or grant
+    Restore(BackupOptions),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
     /// Serve the gate's MCP endpoint over stdio
     Mcp {
         #[command(flatten)]
-        connection: Connection,
+        connection: ConnectionOptions,
         /// How long a call waits for a person before it is answered as pending
-        #[arg(long, value_name = "TIME", default_value = "45s", value_parser = hold)]
+        #[arg(long, value_name = "TIME", default_value = "45s", value_parser = parse_hold)]
         hold: Duration,
     },
-    /// A coding agent's hook, and its installation
+    /// Run or install a coding agent's hook
     Hook(hook::Options),
     /// Run a command only once the gate releases it
     Exec(exec::Options),
     /// Propose the reverse of an action
     Undo {
         #[command(flatten)]
-        target: Target,
-        /// The last part of its card's address
+        target: TenantOptions,
+        /// The action's id, which is the last part of its card's address
         id: ActionId,
     },
     /// Stop an agent, a role, a connector or, by default, the whole tenant
     Freeze {
         #[command(flatten)]
-        target: Target,
+        target: TenantOptions,
         #[command(flatten)]
         options: freeze::Options,
     },
     /// Export, compare, replay and propose the policy
     Policy {
         #[command(flatten)]
-        target: Target,
+        target: TenantOptions,
         #[command(subcommand)]
         command: policy::Command,
     },
-    /// Export the log, with its proofs, and erase payloads
+    /// Export the audit log, with its proofs, and erase payloads
     Audit {
         #[command(flatten)]
-        target: Target,
+        target: TenantOptions,
         #[command(subcommand)]
         command: audit::Command,
     },
     /// Check an export or receipts, with no server
     Verify(verify::Options),
     /// Test the boundary of a scratch gate; with --policy, also each call that the policy forbids
-    #[command(mut_arg("policy", |it| it.help("A policy whose forbidden calls are each tried")))]
-    Selftest(check::Source),
+    #[command(mut_arg("policy", |arg| arg.help("A policy whose forbidden calls are each tried")))]
+    Selftest(check::PolicyOptions),
     /// Review a deployment, and say what to do about each finding
-    Doctor(Target),
-    /// Try a channel for notifications
+    Doctor(TenantOptions),
+    /// Test a notification channel
     Notify {
         #[command(flatten)]
-        target: Target,
+        target: TenantOptions,
         #[command(subcommand)]
         command: notify::Command,
     },
     /// Add, list, rotate and revoke agents
     Agents {
         #[command(flatten)]
-        target: Target,
+        target: TenantOptions,
         #[command(subcommand)]
         command: agents::Command,
     },
     /// Invite, list, revoke and recover people
     People {
         #[command(flatten)]
-        target: Target,
+        target: TenantOptions,
         #[command(subcommand)]
         command: people::Command,
     },
 }
 
 #[derive(Args)]
-struct Archive {
-    /// The backup
+struct BackupOptions {
+    /// The backup's folder
     folder: PathBuf,
     /// The gate's configuration
     #[arg(long, value_name = "FILE", default_value = CONFIG_FILE)]
     config: PathBuf,
 }
 
-/// The gate and tenant that a console command works on, whether or not the server runs.
+/// The options that choose the gate and the tenant to work on, whether or not the server is
+/// running.
 #[derive(Args)]
-struct Target {
+struct TenantOptions {
     /// The gate's configuration
     #[arg(long, global = true, value_name = "FILE", default_value = CONFIG_FILE)]
     config: PathBuf,
@@ -161,7 +162,9 @@ struct Target {
     tenant: String,
 }
 
-impl Target {
+impl TenantOptions {
+    /// Loads the configuration, checks that it has the tenant, and opens the gate without serving
+    /// it.
     async fn open(&self) -> Result<(Config, Gate, Tenant)> {
         let (config, tenant) = (Config::load(&self.config)?, Tenant::new(&self.tenant));
         config.policy_path(&tenant)?;
@@ -170,67 +173,72 @@ impl Target {
     }
 }
 
+/// Parses the command line, and runs the command.
 pub fn run() -> ExitCode {
     let command = Cli::parse().command;
     start_logging(matches!(command, Command::Serve { log_json: true, .. }));
-    output::finish(match command {
+    output::exit_code(match command {
         Command::Check(options) => return check::run(&options),
         Command::Hook(options) => return hook::run(options),
-        Command::Exec(options) => match as_client(exec::run(options)) {
+        Command::Exec(options) => match block_on_current_thread(exec::run(options)) {
             Ok(code) => return code,
             Err(error) => Err(error),
         },
         Command::Mcp { connection, hold } => {
-            as_client(async { mcp::stdio::run(connection.open()?, hold).await }).flatten()
+            block_on_current_thread(async { mcp::stdio::run(connection.client()?, hold).await })
+                .flatten()
         }
-        Command::Init(options) => in_runtime(init::run(&options)),
-        Command::Demo(options) => in_runtime(demo::run(options)),
-        Command::Serve { config, .. } => in_runtime(serve::run(&config)),
-        Command::Backup(Archive { folder, config }) => {
-            in_runtime(backup::back_up(&config, &folder))
+        Command::Init(options) => block_on(init::run(&options)),
+        Command::Demo(options) => block_on(demo::run(options)),
+        Command::Serve { config, .. } => block_on(serve::run(&config)),
+        Command::Backup(BackupOptions { folder, config }) => {
+            block_on(backup::back_up(&config, &folder))
         }
-        Command::Restore(Archive { folder, config }) => {
-            in_runtime(backup::restore(&config, &folder))
+        Command::Restore(BackupOptions { folder, config }) => {
+            block_on(backup::restore(&config, &folder))
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);
             std::io::stdout().write_all(&script).map_err(Into::into)
         }
-        Command::Undo { target, id } => in_runtime(undo::run(&target, id)),
-        Command::Freeze { target, options } => in_runtime(freeze::run(&target, options)),
-        Command::Policy { target, command } => in_runtime(policy::run(&target, command)),
-        Command::Audit { target, command } => in_runtime(audit::run(&target, command)),
+        Command::Undo { target, id } => block_on(undo::run(&target, id)),
+        Command::Freeze { target, options } => block_on(freeze::run(&target, options)),
+        Command::Policy { target, command } => block_on(policy::run(&target, command)),
+        Command::Audit { target, command } => block_on(audit::run(&target, command)),
         Command::Verify(options) => verify::run(&options),
-        Command::Selftest(source) => in_runtime(selftest::run(&source)),
-        Command::Doctor(target) => in_runtime(doctor::run(&target)),
-        Command::Notify { target, command } => in_runtime(notify::run(&target, command)),
-        Command::Agents { target, command } => in_runtime(agents::run(&target, command)),
-        Command::People { target, command } => in_runtime(people::run(&target, command)),
+        Command::Selftest(source) => block_on(selftest::run(&source)),
+        Command::Doctor(target) => block_on(doctor::run(&target)),
+        Command::Notify { target, command } => block_on(notify::run(&target, command)),
+        Command::Agents { target, command } => block_on(agents::run(&target, command)),
+        Command::People { target, command } => block_on(people::run(&target, command)),
     })
 }
 
-fn in_runtime(command: impl Future<Output = Result<()>>) -> Result<()> {
+/// Runs `command` on a multi-threaded runtime.
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    // SQLite's threads wake the writer through the global queue, and every call waits for the writer.
+    // SQLite's threads wake the writer through the global queue, and every call waits for the
+    // writer. So poll that queue on every tick.
     runtime.global_queue_interval(1).enable_all().build()?.block_on(command)
 }
 
-/// A client does one thing at a time, and starts sooner with no more threads.
-fn as_client<T>(command: impl Future<Output = T>) -> Result<T> {
+/// Runs `command` on this thread. A client does one thing at a time, and starts faster without
+/// worker threads.
+fn block_on_current_thread<T>(command: impl Future<Output = T>) -> Result<T> {
     Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command))
 }
 
-/// A number of seconds, or a time such as `10m`.
-fn seconds(text: &str) -> Result<Duration, String> {
+/// Parses a number of seconds, or a time such as `10m`.
+fn parse_duration(text: &str) -> Result<Duration, String> {
     let plain = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let time = plain.or_else(|| humantime::parse_duration(text).ok());
     time.filter(|time| time.as_secs() <= 30 * 24 * 60 * 60)
         .ok_or_else(|| "write a time of up to 30 days, as in 90s or 10m".to_owned())
 }
 
-fn hold(text: &str) -> Result<Duration, String> {
-    let hold = Some(seconds(text)?).filter(|hold| *hold <= mcp::LONGEST_HOLD);
+fn parse_hold(text: &str) -> Result<Duration, String> {
+    let hold = Some(parse_duration(text)?).filter(|hold| *hold <= mcp::MAX_HOLD);
     hold.ok_or_else(|| "a call is held for at most 45s".to_owned())
 }
 
@@ -240,10 +248,12 @@ fn start_logging(as_json: bool) {
 
     let ours = Targets::new().with_target("countersign", LevelFilter::INFO);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines = match () {
-        () if as_json => lines.json().flatten_event(true).boxed(),
-        () if std::io::stderr().is_terminal() => lines.without_time().boxed(),
-        () => lines.boxed(),
+    let lines = if as_json {
+        lines.json().flatten_event(true).boxed()
+    } else if std::io::stderr().is_terminal() {
+        lines.without_time().boxed()
+    } else {
+        lines.boxed()
     };
     tracing_subscriber::registry().with(lines.with_filter(ours)).init();
 }

@@ -1,8 +1,11 @@
+//! Prints tables and errors.
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-/// Says what went wrong, unless it is only that the reader of our output has gone.
-pub fn fail(error: &anyhow::Error, code: ExitCode) -> ExitCode {
+/// Prints `error` and returns `code`. A broken pipe is not printed, since it only means that the
+/// reader has gone.
+pub fn report_error(error: &anyhow::Error, code: ExitCode) -> ExitCode {
     if error
         .downcast_ref::<io::Error>()
         .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
@@ -13,7 +16,7 @@ pub fn fail(error: &anyhow::Error, code: ExitCode) -> ExitCode {
 }
 
 /// Prints `rows` in columns under `heading`.
-pub fn table<const N: usize>(
+pub fn print_table<const N: usize>(
     heading: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> io::Result<()> {
@@ -33,6 +36,7 @@ pub fn table<const N: usize>(
     Ok(())
 }
 
-pub fn finish(outcome: anyhow::Result<()>) -> ExitCode {
-    outcome.map_or_else(|error| fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
+/// Converts a command's outcome to an exit code, and prints any error.
+pub fn exit_code(outcome: anyhow::Result<()>) -> ExitCode {
+    outcome.map_or_else(|error| report_error(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
 }

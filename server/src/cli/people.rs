@@ -1,13 +1,15 @@
+//! `countersign people`: invites, lists, revokes and recovers people.
+
 use anyhow::Result;
 use clap::Subcommand;
 use countersign_types::PersonRole;
 use countersign_types::view::Person;
 
-use super::{Target, output};
+use super::{TenantOptions, output};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Print a one-time link with which a person makes their passkey
+    /// Print a one-time link with which a person creates their passkey
     Invite {
         name: String,
         /// admin, approver or auditor
@@ -19,13 +21,13 @@ pub enum Command {
     },
     /// List the people
     List,
-    /// End a person's sessions, passkeys, unspent approvals and invitations, and freeze their agents
+    /// End a person's sessions, passkeys, unused approvals and invitations, and freeze their agents
     Revoke { name: String },
-    /// Print a one-time link for a passkey that replaces those which a person has lost
+    /// Print a one-time link with which a person replaces their lost passkeys
     Recover { name: String },
 }
 
-pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
+pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> {
     let (_, gate, tenant) = target.open().await?;
     match command {
         Command::Invite { name, role, groups } => {
@@ -38,7 +40,7 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
         Command::Recover { name } => {
             println!("{}", gate.recover_person(&tenant, &name).await?);
             eprintln!("The link works once, for 24 hours.");
-            if !gate.stranded_admins(&tenant).await?.contains(&name) {
+            if !gate.locked_out_admins(&tenant).await?.contains(&name) {
                 eprintln!(
                     "The new passkey works once another admin confirms it, or else 24 hours after it is made."
                 );
@@ -46,9 +48,15 @@ pub(super) async fn run(target: &Target, command: Command) -> Result<()> {
         }
         Command::List => {
             let people = gate.people(&tenant).await?.into_iter();
-            let rows = people
-                .map(|p| [p.name, p.role.to_string(), p.state.to_string(), p.groups.join(", ")]);
-            output::table(["NAME", "ROLE", "STATE", "GROUPS"], rows)?;
+            let rows = people.map(|person| {
+                [
+                    person.name,
+                    person.role.to_string(),
+                    person.state.to_string(),
+                    person.groups.join(", "),
+                ]
+            });
+            output::print_table(["NAME", "ROLE", "STATE", "GROUPS"], rows)?;
         }
         Command::Revoke { name } => {
             gate.revoke_person(&tenant, &name).await?;

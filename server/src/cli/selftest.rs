@@ -1,29 +1,31 @@
-use anyhow::{Result, ensure};
-use countersign_types::escape::visible;
+//! `countersign selftest`: runs the self-test, and prints its results as a table.
 
-use super::check::{self, Source};
+use anyhow::{Result, ensure};
+use countersign_types::escape::escape_hidden;
+
+use super::check::{self, PolicyOptions};
 use super::output;
 use crate::selftest;
 
-pub(super) async fn run(source: &Source) -> Result<()> {
-    let own = source
+pub(super) async fn run(source: &PolicyOptions) -> Result<()> {
+    let user_policy = source
         .policy
         .as_ref()
         .or(source.config.as_ref())
-        .map(|_| check::load(source))
+        .map(|_| check::load_policy(source))
         .transpose()?;
-    let mut rows = Box::pin(selftest::boundary()).await?;
-    if let Some((file, policy, platform)) = own {
-        rows.extend(Box::pin(selftest::forbidden_calls(&file.text, &policy, platform)).await?);
+    let mut rows = Box::pin(selftest::run_boundary_trials()).await?;
+    if let Some((file, policy, platform)) = user_policy {
+        rows.extend(Box::pin(selftest::try_forbidden_calls(&file.text, &policy, platform)).await?);
     }
     let failures = rows.iter().filter(|(_, outcome)| outcome.is_err()).count();
-    let row = |(name, outcome): selftest::Row| match outcome {
+    let row = |(name, outcome): selftest::TrialResult| match outcome {
         Ok(said) => [name, "holds".to_owned(), said],
         Err(why) => [name, "FAILS".to_owned(), format!("{why:#}")],
     };
-    output::table(
+    output::print_table(
         ["TRIAL", "RESULT", "WHAT THE GATE DID"],
-        rows.into_iter().map(row).map(|cells| cells.map(|it| visible(&it))),
+        rows.into_iter().map(row).map(|cells| cells.map(|cell| escape_hidden(&cell))),
     )?;
     ensure!(failures == 0, "{failures} of the trials did not hold");
     Ok(())

@@ -1,3 +1,5 @@
+//! `countersign serve`: runs the gate until a signal stops it.
+
 use std::path::Path;
 
 use anyhow::Result;
@@ -10,7 +12,7 @@ use crate::server::{self, Server};
 
 pub async fn run(config: &Path) -> Result<()> {
     let config = Config::load(config)?;
-    // Each agent that waits has a connection.
+    // Each waiting agent holds a connection, so raise the limit on open files.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let listener = server::listen(config.listen).await?;
@@ -23,5 +25,5 @@ pub async fn run(config: &Path) -> Result<()> {
             "`public_url` has another port than `listen`; its links work only through a proxy or tunnel"
         );
     }
-    server.run(listener, signals.first()).await
+    server.run(listener, signals.wait()).await
 }

@@ -1,9 +1,11 @@
+//! Catches the signals that ask a program to stop.
+
 use std::io;
 
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind, signal};
 
-/// The signals that ask a program to stop. From `new` on, they no longer end it by themselves.
+/// A listener for SIGINT and SIGTERM. Once one exists, those signals no longer end the process.
 pub struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,
@@ -19,6 +21,7 @@ impl Signals {
         })
     }
 
+    /// Also listens for SIGHUP.
     pub fn with_hangup(self) -> io::Result<Self> {
         Ok(Self { hangup: Some(signal(SignalKind::hangup())?), ..self })
     }
@@ -31,7 +34,8 @@ impl Signals {
         }
     }
 
-    pub async fn first(mut self) {
+    /// Waits until any of the signals arrives.
+    pub async fn wait(mut self) {
         self.next().await;
     }
 }

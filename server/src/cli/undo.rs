@@ -1,70 +1,75 @@
-//! Proposes the reverse of an action.
+//! `countersign undo`: proposes the reverse of an action.
 
 use anyhow::{Context, Result, bail, ensure};
 use countersign_disk::restore::WholeDisk;
-use countersign_gate::{Answer, Commit, Report, Reported, Reverse};
-use countersign_types::escape::visible;
+use countersign_gate::{Answer, CommitRequest, ReportRequest, ReportedStatus, UndoRequest};
+use countersign_types::escape::escape_hidden;
 use countersign_types::{ActionId, Status};
 use serde_json::json;
 
-use super::Target;
-use crate::client::{Keepsake, labels};
+use super::TenantOptions;
+use crate::client::{UndoSnapshot, version_labels};
 
-pub(super) async fn run(target: &Target, id: ActionId) -> Result<()> {
-    if let Some(keepsake) = Keepsake::of(id)? {
-        return restore_here(id, keepsake).await;
+pub(super) async fn run(target: &TenantOptions, id: ActionId) -> Result<()> {
+    if let Some(snapshot) = UndoSnapshot::load(id)? {
+        return restore_locally(id, snapshot).await;
     }
-    let (config, gate, tenant) = target
-        .open()
-        .await
-        .context("no hook or `exec` kept an undo of it here, and this is not a gate's folder")?;
+    let (config, gate, tenant) = target.open().await.context(
+        "no hook or `exec` saved an undo of this action here, and this is not a gate's folder",
+    )?;
     config.check_connectors()?;
-    let answer = gate.undo_as_operator(&tenant, id, None).await.context("it cannot be undone")?;
-    check_waits(&answer)?;
+    let answer =
+        gate.undo_as_operator(&tenant, id, None).await.context("the action cannot be undone")?;
+    ensure_pending(&answer)?;
     println!("{}", answer.url);
     eprintln!("The undo runs once it is approved there.");
     Ok(())
 }
 
-fn check_waits(answer: &Answer) -> Result<()> {
+/// Fails unless the undo is waiting for approval, or is approved.
+fn ensure_pending(answer: &Answer) -> Result<()> {
     match answer.status {
         Status::NeedsApproval | Status::Approved => Ok(()),
-        Status::Succeeded => bail!("it has been undone already: {}", answer.url),
-        status => bail!("the undo is {status}. {}", visible(&answer.message)),
+        Status::Succeeded => bail!("the action has been undone already: {}", answer.url),
+        status => bail!("the undo is {status}. {}", escape_hidden(&answer.message)),
     }
 }
 
-/// A hook or `exec` ran it on this machine, so this process waits for the approval, and does the undo.
-async fn restore_here(id: ActionId, keepsake: Keepsake) -> Result<()> {
-    let client = keepsake.connection.open()?;
-    let restoration = keepsake.restoration(id).context("it cannot be undone")?;
-    let (changes, versions) =
-        (restoration.preview().changes, || Some(labels(&restoration.versions())));
-    ensure!(!changes.is_empty(), "it changed no file, so there is nothing to undo");
-    let request = Reverse {
+/// Undoes an action that a hook or `exec` ran on this machine. This process waits for the approval,
+/// and then restores the files itself.
+async fn restore_locally(id: ActionId, snapshot: UndoSnapshot) -> Result<()> {
+    let client = snapshot.connection.client()?;
+    let restoration = snapshot.into_restoration(id).context("the action cannot be undone")?;
+    let changes = restoration.preview().changes;
+    let versions = || Some(version_labels(&restoration.versions()));
+    ensure!(!changes.is_empty(), "the action changed no file, so there is nothing to undo");
+    let request = UndoRequest {
         preview: Some(json!({ "changes": changes })),
         versions: versions(),
-        ..Reverse::default()
+        ..UndoRequest::default()
     };
-    let answer = client.ask(client.post(&format!("v1/actions/{id}/undo"), &request)).await?;
-    check_waits(&answer)?;
+    let answer = client.fetch(client.post(&format!("v1/actions/{id}/undo"), &request)).await?;
+    ensure_pending(&answer)?;
     println!("{}", answer.url);
     eprintln!("Waiting for the undo to be approved there.");
 
-    let now = || {
-        Some(labels(&countersign_disk::restore::Shelf::versions(
+    let current_versions = || {
+        Some(version_labels(&countersign_disk::restore::FileTree::versions(
             &WholeDisk,
             restoration.versions().keys(),
         )))
     };
-    let commit =
-        |hash| Commit { args: Some(json!({ "undo": id })), versions: now(), ..Commit::new(hash) };
-    let answer = client.follow(answer, None, commit).await?;
-    ensure!(answer.execute, "the undo is {}. {}", answer.status, visible(&answer.message));
+    let commit = |hash| CommitRequest {
+        args: Some(json!({ "undo": id })),
+        versions: current_versions(),
+        ..CommitRequest::new(hash)
+    };
+    let answer = client.wait_and_commit(answer, None, commit).await?;
+    ensure!(answer.execute, "the undo is {}. {}", answer.status, escape_hidden(&answer.message));
     let restored = restoration.apply(&WholeDisk);
-    let status = if restored.is_ok() { Reported::Succeeded } else { Reported::Failed };
+    let status = if restored.is_ok() { ReportedStatus::Succeeded } else { ReportedStatus::Failed };
     let result = restored.as_ref().err().map(|refusal| json!({ "error": refusal.to_string() }));
-    client.report(answer.id, &Report { status, result }).await?;
+    client.report(answer.id, &ReportRequest { status, result }).await?;
     restored?;
     eprintln!("Undone.");
     Ok(())

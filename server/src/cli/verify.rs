@@ -1,12 +1,14 @@
+//! `countersign verify`: checks an export or receipts, with no server or database.
+
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use countersign_gate::{Verified, verify};
-use countersign_types::escape::visible;
-use countersign_types::words::{counted, grouped};
+use countersign_gate::{VerificationReport, verify};
+use countersign_types::escape::escape_hidden;
+use countersign_types::format::{format_count, format_number};
 
 use crate::text_file::TextFile;
 
@@ -14,7 +16,7 @@ use crate::text_file::TextFile;
 pub struct Options {
     /// A JSON Lines export, or receipts; `-` for stdin
     file: PathBuf,
-    /// What `countersign audit key` prints
+    /// The public key, as `countersign audit key` prints it
     #[arg(long)]
     key: String,
     /// An earlier checkpoint, which the export must extend
@@ -28,33 +30,33 @@ pub(super) fn run(Options { file, key, checkpoint }: &Options) -> Result<()> {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(file).with_context(|| format!("cannot read {}", file.display()))?),
     };
-    let (mut out, mut has_told) = (BufWriter::new(io::stdout().lock()), false);
-    let mut tell = |line: String| has_told |= writeln!(out, "{}", visible(&line)).is_ok();
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut has_printed = false;
+    let mut print_line =
+        |line: String| has_printed |= writeln!(out, "{}", escape_hidden(&line)).is_ok();
     let verified = verify(
         BufReader::with_capacity(1 << 18, input),
         key,
-        earlier.as_ref().map(|it| it.text.as_str()),
-        &mut tell,
+        earlier.as_ref().map(|file| file.text.as_str()),
+        &mut print_line,
     );
     out.flush()?;
-    let Verified { checkpoint, entries, erased, receipts } = verified.map_err(|why| {
-        let warning = if has_told { "\n  nothing printed above is proved" } else { "" };
-        anyhow!("{} does not verify: {}{warning}", file.display(), visible(&why))
+    let VerificationReport { checkpoint, entries, erased, receipts } = verified.map_err(|why| {
+        let warning = if has_printed { "\n  nothing printed above is proved" } else { "" };
+        anyhow!("{} does not verify: {}{warning}", file.display(), escape_hidden(&why))
     })?;
-    let what = match (receipts, checkpoint.selection) {
-        (0, None) => format!("the whole log, entries: {}", grouped(entries)),
+    let summary = match (receipts, checkpoint.selection) {
+        (0, None) => format!("the whole log, entries: {}", format_number(entries)),
         (0, Some(_)) => format!(
             "part of the log, entries: {} of {}",
-            grouped(entries),
-            grouped(checkpoint.size)
+            format_number(entries),
+            format_number(checkpoint.size)
         ),
-        _ => counted(receipts, "receipt"),
+        _ => format_count(receipts, "receipt"),
     };
-    let erased = Some(erased)
-        .filter(|it| *it > 0)
-        .map(|it| format!(", erased: {}", grouped(it)))
-        .unwrap_or_default();
+    let erased =
+        if erased > 0 { format!(", erased: {}", format_number(erased)) } else { String::new() };
     let extends = if earlier.is_some() { " It extends the earlier checkpoint." } else { "" };
-    writeln!(out, "Verified for tenant {}: {what}{erased}.{extends}", checkpoint.tenant)?;
+    writeln!(out, "Verified for tenant {}: {summary}{erased}.{extends}", checkpoint.tenant)?;
     Ok(out.flush()?)
 }

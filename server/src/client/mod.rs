@@ -1,17 +1,17 @@
-//! The gate's API from the agent's side, for `hook`, `mcp` and `exec`.
+//! A client of the gate's HTTP API, for `hook`, `mcp` and `exec`.
 
-mod errand;
 pub mod folders;
-mod keepsake;
+mod guarded_call;
+mod undo_snapshot;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use countersign_core::mistake::excerpt;
-use countersign_gate::{Answer, Commit, Report, web};
-use countersign_types::escape::visible;
+use countersign_core::diagnostic::excerpt;
+use countersign_gate::{Answer, CommitRequest, ReportRequest, http_client};
+use countersign_types::escape::escape_hidden;
 use countersign_types::{ActionId, Digest, Next, Status};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
@@ -20,20 +20,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-pub use self::errand::{Errand, labels};
-pub use self::keepsake::Keepsake;
+pub use self::guarded_call::{GuardedCall, version_labels};
+pub use self::undo_snapshot::UndoSnapshot;
 use crate::config::address::DEFAULT_PORT;
 use crate::text_file::TextFile;
 
 pub const TOKEN_VARIABLE: &str = "COUNTERSIGN_TOKEN";
-/// For any request, beyond the time that it asks the gate to wait.
-const ANSWER_WITHIN: Duration = Duration::from_secs(30);
-/// Proxies end a request that stays silent for a minute.
-const LONGEST_POLL: Duration = Duration::from_secs(50);
+/// The time-out of a request, on top of any time for which it asks the gate to wait.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The longest single wait. Proxies end a request that stays silent for a minute.
+const MAX_POLL_TIME: Duration = Duration::from_secs(50);
 
+/// The options that say where the gate is, and which token to use.
 #[derive(Args, Clone, Serialize, Deserialize)]
-pub struct Connection {
-    /// Where the gate is
+pub struct ConnectionOptions {
+    /// The gate's address
     #[arg(long, global = true, env = "COUNTERSIGN_URL", default_value_t = format!("http://localhost:{DEFAULT_PORT}"))]
     pub url: String,
     /// A file with the agent's token, in place of COUNTERSIGN_TOKEN
@@ -41,14 +42,16 @@ pub struct Connection {
     pub token_file: Option<PathBuf>,
 }
 
+/// An HTTP client that calls one gate as one agent.
 pub struct Client {
     http: reqwest::Client,
     base: String,
     token: String,
 }
 
-impl Connection {
-    pub fn token(&self) -> Result<String> {
+impl ConnectionOptions {
+    /// Reads the agent's token from the token file, or else from the environment.
+    pub fn read_token(&self) -> Result<String> {
         let token = match &self.token_file {
             Some(path) => TextFile::read(path)?.text,
             None => std::env::var(TOKEN_VARIABLE).unwrap_or_default(),
@@ -61,25 +64,26 @@ impl Connection {
         Ok(token.trim().to_owned())
     }
 
-    pub fn url(&self) -> Result<Url> {
+    pub fn parse_url(&self) -> Result<Url> {
         let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.with_context(|| {
             format!("the gate's address, `{}`, is not an http or https URL", self.url)
         })
     }
 
-    pub fn open(&self) -> Result<Client> {
-        Client::new(&self.url()?, self.token()?)
+    pub fn client(&self) -> Result<Client> {
+        Client::new(&self.parse_url()?, self.read_token()?)
     }
 }
 
 impl Client {
     pub fn new(url: &Url, token: String) -> Result<Self> {
         let mut url = url.clone();
-        // The token is the only credential, and the address appears in messages.
+        // Drop any user and password: the token is the only credential, and the address appears in
+        // messages.
         let _ = url.set_password(None).and(url.set_username(""));
         let base = url.as_str().trim_end_matches('/').trim_end_matches("/mcp").to_owned();
-        Ok(Self { http: web::client(&url)?, base, token })
+        Ok(Self { http: http_client::client(&url)?, base, token })
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -94,44 +98,47 @@ impl Client {
     }
 
     pub fn post(&self, path: &str, body: &impl Serialize) -> RequestBuilder {
-        self.request(Method::POST, path).json(body).timeout(ANSWER_WITHIN)
+        self.request(Method::POST, path).json(body).timeout(REQUEST_TIMEOUT)
     }
 
-    pub fn get(&self, path: &str, patience: Duration) -> RequestBuilder {
-        self.request(Method::GET, path).timeout(patience + ANSWER_WITHIN)
+    /// Builds a GET request that the gate may hold for up to `wait`.
+    pub fn get(&self, path: &str, wait: Duration) -> RequestBuilder {
+        self.request(Method::GET, path).timeout(wait + REQUEST_TIMEOUT)
     }
 
-    /// A refusal is read as any other answer is.
-    pub async fn ask<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+    /// Sends `request` and parses the JSON answer. A refusal (HTTP 409) is an answer too, not an
+    /// error.
+    pub async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let response = self.send(request).await?;
         let is_json =
-            response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
+            response.headers().get(CONTENT_TYPE).is_some_and(|value| value == "application/json");
         if !is_json || !matches!(response.status(), StatusCode::OK | StatusCode::CONFLICT) {
-            bail!(trouble(response).await);
+            bail!(describe_failure(response).await);
         }
         response.json().await.map_err(|_| anyhow!("the answer from {} cannot be read", self.base))
     }
 
-    /// Waits for people until `deadline`, and commits what they approve.
-    pub async fn follow(
+    /// Waits for a decision until `deadline`, and commits the action if it is approved.
+    pub async fn wait_and_commit(
         &self,
         mut answer: Answer,
         deadline: Option<Instant>,
-        commit: impl FnOnce(Digest) -> Commit,
+        commit: impl FnOnce(Digest) -> CommitRequest,
     ) -> Result<Answer> {
         let path = format!("v1/actions/{}", answer.id);
         while answer.next == Next::Wait {
-            let left =
-                deadline.map_or(LONGEST_POLL, |it| it.saturating_duration_since(Instant::now()));
+            let left = deadline
+                .map_or(MAX_POLL_TIME, |until| until.saturating_duration_since(Instant::now()));
             if left.is_zero() {
                 break;
             }
-            let patience = left.min(LONGEST_POLL);
-            let request = self.get(&path, patience).query(&[("wait", patience.as_secs_f64())]);
-            answer = Answer { execute: false, ..self.ask(request).await? };
+            let wait = left.min(MAX_POLL_TIME);
+            let request = self.get(&path, wait).query(&[("wait", wait.as_secs_f64())]);
+            answer = Answer { execute: false, ..self.fetch(request).await? };
         }
         if let (Next::Commit, Some(envelope_hash)) = (answer.next, answer.envelope_hash) {
-            answer = self.ask(self.post(&format!("{path}/commit"), &commit(envelope_hash))).await?;
+            answer =
+                self.fetch(self.post(&format!("{path}/commit"), &commit(envelope_hash))).await?;
         }
         ensure!(
             !answer.execute || answer.status == Status::Released,
@@ -140,17 +147,19 @@ impl Client {
         Ok(answer)
     }
 
-    pub async fn report(&self, action: ActionId, report: &Report) -> Result<Answer> {
-        self.ask(self.post(&format!("v1/actions/{action}/outcome"), report)).await
+    pub async fn report(&self, action: ActionId, report: &ReportRequest) -> Result<Answer> {
+        self.fetch(self.post(&format!("v1/actions/{action}/outcome"), report)).await
     }
 }
 
-/// What a response that is no answer says.
-pub async fn trouble(response: Response) -> String {
+/// Returns an error message for a response that is not an answer.
+pub async fn describe_failure(response: Response) -> String {
     let status = response.status();
     let problem: Value = response.json().await.unwrap_or_default();
     match problem.get("detail").and_then(Value::as_str) {
-        Some(detail) => format!("the gate says: {}", visible(&excerpt(detail))),
-        None => format!("the gate's address gave HTTP {status}, and no answer of a gate"),
+        Some(detail) => format!("the gate says: {}", escape_hidden(&excerpt(detail))),
+        None => format!(
+            "the gate's address returned HTTP {status}, but the response is not from a gate"
+        ),
     }
 }

@@ -1,4 +1,4 @@
-//! `countersign.toml` as it is written.
+//! The structure of `countersign.toml`, before it is checked.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
@@ -6,55 +6,56 @@ use std::num::NonZeroU64;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::notify::NotifyFile;
-use super::secret::{Secret, Secrets};
-use super::validator::ValidatorFile;
+use super::notify::NotifyTable;
+use super::secret::{SecretSource, Secrets};
+use super::validator::ValidatorTable;
 
-pub(super) type Text = Spanned<String>;
+/// A string with its position in the file, for diagnostics.
+pub(super) type SpannedString = Spanned<String>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ConfigFile {
-    pub listen: Option<Text>,
-    pub public_url: Option<Text>,
-    pub data: Option<Text>,
-    pub database: Option<Spanned<Secret>>,
-    pub database_timeout: Option<Text>,
-    pub policy: Option<Text>,
+    pub listen: Option<SpannedString>,
+    pub public_url: Option<SpannedString>,
+    pub data: Option<SpannedString>,
+    pub database: Option<Spanned<SecretSource>>,
+    pub database_timeout: Option<SpannedString>,
+    pub policy: Option<SpannedString>,
     #[serde(default)]
-    pub connectors: BTreeMap<Text, ConnectorFile>,
+    pub connectors: BTreeMap<SpannedString, ConnectorTable>,
     #[serde(default)]
-    pub validators: BTreeMap<Text, ValidatorFile>,
+    pub validators: BTreeMap<SpannedString, ValidatorTable>,
     #[serde(default)]
-    pub notify: BTreeMap<Text, NotifyFile>,
+    pub notify: BTreeMap<SpannedString, NotifyTable>,
     #[serde(default)]
-    pub tenants: BTreeMap<Text, TenantFile>,
+    pub tenants: BTreeMap<SpannedString, TenantTable>,
     #[serde(default)]
-    pub audit: AuditFile,
+    pub audit: AuditTable,
     #[serde(default)]
-    pub telemetry: TelemetryFile,
+    pub telemetry: TelemetryTable,
     pub max_pending: Option<NonZeroU64>,
     pub max_refused_mib: Option<NonZeroU64>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct AuditFile {
-    pub erase_after: Option<Text>,
+pub(super) struct AuditTable {
+    pub erase_after: Option<SpannedString>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct TelemetryFile {
-    pub otlp: Option<Spanned<Secret>>,
-    pub metrics: Option<Text>,
+pub(super) struct TelemetryTable {
+    pub otlp: Option<Spanned<SecretSource>>,
+    pub metrics: Option<SpannedString>,
     #[serde(default)]
     pub headers: Secrets,
 }
 
-/// Its other keys depend on its kind.
+/// The one key that every connector has. The other keys depend on the kind, and are parsed later.
 #[derive(Deserialize)]
-pub(super) struct ConnectorFile {
+pub(super) struct ConnectorTable {
     pub kind: ConnectorKind,
 }
 
@@ -71,7 +72,7 @@ pub(super) enum ConnectorKind {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct TenantFile {
-    pub tools: Vec<Text>,
-    pub policy: Option<Text>,
+pub(super) struct TenantTable {
+    pub tools: Vec<SpannedString>,
+    pub policy: Option<SpannedString>,
 }

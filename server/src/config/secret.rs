@@ -8,19 +8,20 @@ use toml::Spanned;
 
 use crate::text_file::TextFile;
 
-pub(super) type Secrets = BTreeMap<String, Spanned<Secret>>;
+pub(super) type Secrets = BTreeMap<String, Spanned<SecretSource>>;
 
+/// A secret as the configuration gives it: inline, or as the name of a variable or a file.
 #[derive(Deserialize)]
 #[serde(
     untagged,
     deny_unknown_fields,
     expecting = r#"write a string, { env = "NAME" } or { file = "PATH" }"#
 )]
-pub(super) enum Secret {
+pub(super) enum SecretSource {
     Written(String),
     Env {
         env: String,
-        /// Such as `Bearer `.
+        /// Text to put before the value, such as `Bearer `.
         #[serde(default)]
         prefix: String,
     },
@@ -31,11 +32,12 @@ pub(super) enum Secret {
     },
 }
 
-impl Secret {
-    pub fn is_written(&self) -> bool {
+impl SecretSource {
+    pub fn is_inline(&self) -> bool {
         matches!(self, Self::Written(_))
     }
 
+    /// Returns the path of the secret's file, if it comes from one.
     pub fn file(&self, folder: &Path) -> Option<PathBuf> {
         match self {
             Self::File { file, .. } => Some(folder.join(file)),
@@ -43,6 +45,7 @@ impl Secret {
         }
     }
 
+    /// Reads the secret's value. The error says why it is not available.
     pub fn reveal(&self, folder: &Path) -> Result<String, String> {
         match self {
             Self::Written(secret) => Ok(secret.clone()),

@@ -2,31 +2,31 @@
 
 use std::time::Duration;
 
-use countersign_core::mistake::Mistake;
-use countersign_core::policy::{EXPECTED, SCHEMA};
-use countersign_gate::{Model, ValidatorSettings};
+use countersign_core::diagnostic::Diagnostic;
+use countersign_core::policy::{EXPECTED_VALIDATOR, SCHEMA_VALIDATOR};
+use countersign_gate::{ModelSettings, ValidatorSettings};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
-use super::connector::{Reader, timeout};
-use super::file::Text;
-use super::secret::{Secret, Secrets};
+use super::connector::{ConfigReader, parse_timeout};
+use super::file::SpannedString;
+use super::secret::{SecretSource, Secrets};
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
-/// A hook gives up on the gate after 30.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(25);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A hook gives up on the gate after 30 seconds, so a validator must answer sooner.
+const MAX_TIMEOUT: Duration = Duration::from_secs(25);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ValidatorFile {
-    kind: Kind,
-    url: Spanned<Secret>,
+pub(super) struct ValidatorTable {
+    kind: ValidatorKind,
+    url: Spanned<SecretSource>,
     #[serde(default)]
     headers: Secrets,
-    timeout: Option<Text>,
+    timeout: Option<SpannedString>,
     #[serde(default)]
-    checks: Checks,
+    checks: ValidatorSubject,
     model: Option<String>,
     instructions: Option<String>,
     parameters: Option<Map<String, Value>>,
@@ -34,28 +34,28 @@ pub(super) struct ValidatorFile {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+enum ValidatorKind {
     Http,
     Model,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
-enum Checks {
+enum ValidatorSubject {
     #[default]
     Action,
     Steps,
 }
 
-impl Reader<'_> {
-    pub fn validator(
+impl ConfigReader<'_> {
+    pub fn read_validator(
         &mut self,
-        name: &Text,
-        file: &ValidatorFile,
-    ) -> Result<ValidatorSettings, Mistake> {
-        let wrong = |what: &str| Mistake::new(name.span(), format!("`{name}` {what}"));
-        if [EXPECTED, SCHEMA].contains(&name.get_ref().as_str()) {
-            return Err(wrong("is the name of a built-in validator"));
+        name: &SpannedString,
+        file: &ValidatorTable,
+    ) -> Result<ValidatorSettings, Diagnostic> {
+        let invalid = |what: &str| Diagnostic::new(name.span(), format!("`{name}` {what}"));
+        if [EXPECTED_VALIDATOR, SCHEMA_VALIDATOR].contains(&name.get_ref().as_str()) {
+            return Err(invalid("is the name of a built-in validator"));
         }
         let model = match (
             &file.kind,
@@ -63,32 +63,34 @@ impl Reader<'_> {
             file.instructions.clone(),
             file.parameters.clone(),
         ) {
-            (Kind::Http, None, None, None) => None,
-            (Kind::Http, ..) => {
-                return Err(wrong("has `model`, `instructions` or `parameters`")
-                    .help(r#"those are for kind = "model""#));
+            (ValidatorKind::Http, None, None, None) => None,
+            (ValidatorKind::Http, ..) => {
+                return Err(invalid("has `model`, `instructions` or `parameters`")
+                    .with_help(r#"those are for kind = "model""#));
             }
-            (Kind::Model, None, ..) => {
-                return Err(wrong("has no `model`").help("name one that its endpoint serves"));
+            (ValidatorKind::Model, None, ..) => {
+                return Err(
+                    invalid("has no `model`").with_help("name one that its endpoint serves")
+                );
             }
-            (Kind::Model, Some(name), instructions, parameters) => Some(Model {
+            (ValidatorKind::Model, Some(name), instructions, parameters) => Some(ModelSettings {
                 name,
                 instructions: instructions.unwrap_or_default(),
                 parameters: parameters.unwrap_or_default(),
             }),
         };
-        let timeout =
-            Some(timeout(&file.timeout, USUAL_TIMEOUT)?).filter(|it| *it <= LONGEST_TIMEOUT);
+        let timeout = Some(parse_timeout(&file.timeout, DEFAULT_TIMEOUT)?)
+            .filter(|time| *time <= MAX_TIMEOUT);
         let timeout = timeout.ok_or_else(|| {
-            wrong("has a `timeout` of over 25 s")
-                .help("its caller waits for it, and gives up soon after that")
+            invalid("has a `timeout` of over 25 s")
+                .with_help("the agent waits for the validator, and gives up soon after that time")
         })?;
-        let (url, headers) = (self.web_url(&file.url)?, self.headers(&file.headers)?);
+        let (url, headers) = (self.read_http_url(&file.url)?, self.read_headers(&file.headers)?);
         Ok(ValidatorSettings {
             url,
             headers,
             timeout,
-            checks_steps: file.checks == Checks::Steps,
+            checks_steps: file.checks == ValidatorSubject::Steps,
             model,
         })
     }

@@ -1,25 +1,27 @@
-//! The diff of a host's edit. Where the host may be cleverer than this, there is none.
+//! Predicts the diff of a host's edit. Where the host might match text more loosely than this code
+//! does, there is no diff.
 
 use std::path::Path;
 
 use countersign_core::policy::FileEdit;
-use countersign_core::resource::{FilePatch, Verb, parse_patch};
+use countersign_core::resource::{FilePatch, PatchOperation, parse_patch};
 use countersign_disk::snapshot::Node;
-use countersign_disk::{Pinned, diff, patch, resolve};
-use countersign_types::Change;
+use countersign_disk::{PinnedFiles, diff, patch, resolve};
+use countersign_types::FileChange;
 use serde_json::{Value, json};
 
 use super::Host;
-use super::event::Event;
+use super::event::HookEvent;
 
-/// A longer one would not fit in a request beside its arguments.
+/// A longer diff would not fit in a request together with the call's arguments.
 const MAX_DIFF_BYTES: usize = 3 << 20;
 
-pub fn diff(event: &Event, pinned: &Pinned, root: &str) -> Vec<Change> {
+/// Returns the changes that the event's call would make, or nothing if they cannot be predicted.
+pub fn predict_changes(event: &HookEvent, pinned: &PinnedFiles, root: &str) -> Vec<FileChange> {
     let change = |path: &str, after: &dyn Fn(&str) -> Option<String>| {
         let named = Path::new(&event.cwd).join(path);
         let real = resolve(&named);
-        let (before, mut notes) = match pinned.at(&named)?.top() {
+        let (before, mut notes) = match pinned.snapshot_of(&named)?.top() {
             None => ("", vec!["New file".to_owned()]),
             Some(Node::File(contents)) => (contents.text()?, Vec::new()),
             Some(_) => return None,
@@ -32,35 +34,40 @@ pub fn diff(event: &Event, pinned: &Pinned, root: &str) -> Vec<Change> {
         change.notes.append(&mut notes);
         Some(change)
     };
-    let changes = match (event.tool.as_str(), event.text("file_path")) {
-        ("Write", Some(path)) => {
-            change(path, &|before| Some(written(event.host, before, event.text("content")?)))
-                .map(|it| vec![it])
-        }
+    let changes = match (event.tool.as_str(), event.string_argument("file_path")) {
+        ("Write", Some(path)) => change(path, &|before| {
+            Some(contents_after_write(event.host, before, event.string_argument("content")?))
+        })
+        .map(|only| vec![only]),
         ("Edit" | "MultiEdit", Some(path)) => {
-            change(path, &|before| edited(event, before)).map(|it| vec![it])
+            change(path, &|before| contents_after_edit(event, before)).map(|only| vec![only])
         }
-        ("apply_patch", _) => event.text("command").and_then(|text| {
+        ("apply_patch", _) => event.string_argument("command").and_then(|text| {
             let files = parse_patch(text).ok()?;
             let mut paths: Vec<_> =
-                files.iter().flat_map(|it| [Some(it.path), it.move_to]).flatten().collect();
+                files.iter().flat_map(|file| [Some(file.path), file.move_to]).flatten().collect();
             paths.sort_unstable();
-            // A file that comes twice would be shown from the wrong start.
+            // If a patch names a file twice, the second diff would start from the wrong contents.
             paths.windows(2).all(|pair| pair.first() != pair.last()).then_some(())?;
             let of_file = |file: &FilePatch<'_>| {
                 let mut change = change(file.path, &|before| patch::apply(file, before))?;
                 change.notes.extend(file.move_to.map(|to| format!("Moves to {to}")));
-                change
-                    .notes
-                    .extend((file.verb == Verb::Delete).then(|| "Deletes the file".to_owned()));
+                change.notes.extend(
+                    (file.operation == PatchOperation::Delete)
+                        .then(|| "Deletes the file".to_owned()),
+                );
                 Some(change)
             };
             let is_taken = |to: &&str| {
-                pinned.at(&Path::new(&event.cwd).join(to)).is_none_or(|it| it.top().is_some())
+                pinned
+                    .snapshot_of(&Path::new(&event.cwd).join(to))
+                    .is_none_or(|snapshot| snapshot.top().is_some())
             };
             let overwritten = |to| {
-                change(to, &|_| Some(String::new()))
-                    .map(|it| Change { notes: vec!["Is replaced by a move".to_owned()], ..it })
+                change(to, &|_| Some(String::new())).map(|emptied| FileChange {
+                    notes: vec!["Is replaced by a move".to_owned()],
+                    ..emptied
+                })
             };
             let lost =
                 files.iter().filter_map(|file| file.move_to).filter(is_taken).map(overwritten);
@@ -68,28 +75,32 @@ pub fn diff(event: &Event, pinned: &Pinned, root: &str) -> Vec<Change> {
         }),
         _ => None,
     };
-    let size = |all: &Vec<Change>| {
-        all.iter().flat_map(|it| &it.hunks).map(|it| it.text.len()).sum::<usize>()
+    let size = |all: &Vec<FileChange>| {
+        all.iter().flat_map(|change| &change.hunks).map(|hunk| hunk.text.len()).sum::<usize>()
     };
     changes.filter(|changes| size(changes) <= MAX_DIFF_BYTES).unwrap_or_default()
 }
 
-/// Gemini keeps a file's CRLF, and Claude Code its byte order mark.
-fn written(host: Host, before: &str, content: &str) -> String {
-    const MARK: char = '\u{FEFF}';
+/// Returns a file's contents after a write. Gemini keeps the file's CRLF line endings, and Claude
+/// Code keeps its byte order mark.
+fn contents_after_write(host: Host, before: &str, content: &str) -> String {
+    const BYTE_ORDER_MARK: char = '\u{FEFF}';
     match host {
         Host::Gemini if before.contains("\r\n") => {
             content.replace("\r\n", "\n").replace('\n', "\r\n")
         }
-        Host::ClaudeCode if before.starts_with(MARK) && !content.starts_with(MARK) => {
-            format!("{MARK}{content}")
+        Host::ClaudeCode
+            if before.starts_with(BYTE_ORDER_MARK) && !content.starts_with(BYTE_ORDER_MARK) =>
+        {
+            format!("{BYTE_ORDER_MARK}{content}")
         }
         _ => content.to_owned(),
     }
 }
 
-/// Both hosts match in a file with CRLF as if it had LF, and then put its endings back.
-fn edited(event: &Event, before: &str) -> Option<String> {
+/// Returns a file's contents after an edit. In a CRLF file, Claude Code and Gemini match as if it
+/// had LF, and then restore its line endings.
+fn contents_after_edit(event: &HookEvent, before: &str) -> Option<String> {
     let edits =
         event.input.get("edits").and_then(Value::as_array).filter(|_| event.tool == "MultiEdit");
     let edits = edits.map_or(std::slice::from_ref(&event.input), Vec::as_slice);
@@ -110,7 +121,7 @@ fn edited(event: &Event, before: &str) -> Option<String> {
         if old.is_empty() {
             return file.is_empty().then(|| new.to_owned());
         }
-        // Claude Code takes the line feed with a line that it deletes.
+        // When Claude Code deletes a line, it deletes the line feed too.
         let line = format!("{old}\n");
         let takes_line = event.host == Host::ClaudeCode
             && new.is_empty()
@@ -119,7 +130,7 @@ fn edited(event: &Event, before: &str) -> Option<String> {
         let old = if takes_line { &line } else { old };
         rule.apply(&json!({ "old": old, "new": new, "all": edit.get("replace_all") }), &file)
     })?;
-    // Gemini leaves the end of a file as it was.
+    // Gemini preserves whether a file ends with a line feed.
     let after = match (
         event.host == Host::Gemini && !before.is_empty(),
         before.ends_with('\n'),

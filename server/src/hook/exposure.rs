@@ -7,26 +7,26 @@ use countersign_core::policy::Weakness;
 
 use super::Host;
 use super::managed::{self, CodexRequirements};
-use super::settings::{self, Settings};
+use super::settings::{self, HostSettings};
 
-/// Returns how each hook that is installed for this user, or for this folder, can be turned off.
-pub fn all() -> impl Iterator<Item = Weakness> {
+/// Returns a finding for each hook of this user, or of this folder, that can be turned off.
+pub fn check_installed_hooks() -> impl Iterator<Item = Weakness> {
     Host::value_variants()
         .iter()
-        .filter_map(|host| at(*host, &settings::installed(*host).first()?.0))
+        .filter_map(|host| check_hook(*host, &settings::files_with_hook(*host).first()?.0))
 }
 
-/// Returns how the hook in the settings at `path` can be turned off, if it can.
-pub fn at(host: Host, path: &Path) -> Option<Weakness> {
-    let (name, managed) = (host.name(), managed::settings(host));
+/// Returns a finding if the hook in the settings file at `path` can be turned off.
+pub fn check_hook(host: Host, path: &Path) -> Option<Weakness> {
+    let (name, managed) = (host.name(), managed::settings_path(host));
     let install = format!("countersign hook install {name} --managed");
     if path != managed {
         let what = format!(
             "A repository's own settings can turn off the hook in {}, with `{}`",
             path.display(),
-            host.off_switch()
+            host.disabling_setting()
         );
-        let uninstall = match host.user_settings().is_ok_and(|own| own == path) {
+        let uninstall = match host.user_settings_path().is_ok_and(|own| own == path) {
             true => format!("countersign hook uninstall {name}"),
             false => format!("countersign hook uninstall {name} --settings {}", path.display()),
         };
@@ -34,11 +34,11 @@ pub fn at(host: Host, path: &Path) -> Option<Weakness> {
             format!("Move it to the managed settings: run `{uninstall}`, and then `{install}`.");
         return Some(Weakness::new(what, advice));
     }
-    let settings = Settings::at(host, &managed)?;
+    let settings = HostSettings::load(host, &managed)?;
     let is_kept_on = match host {
         Host::ClaudeCode => !settings.disables_hooks(),
         Host::Codex => {
-            CodexRequirements::read().is_ok_and(|required| required.hooks() == Some(true))
+            CodexRequirements::read().is_ok_and(|required| required.hooks_enabled() == Some(true))
         }
         Host::Gemini => settings.flag(&settings::GEMINI_HOOKS_ENABLED) == Some(true),
     };

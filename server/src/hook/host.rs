@@ -1,4 +1,4 @@
-//! How the three hosts differ.
+//! The differences between the coding agents that can run the hook.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,9 +8,10 @@ use clap::ValueEnum;
 
 use crate::client::folders::{home, named_by};
 
-/// The shortest that any host has by default.
-pub const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+/// The shortest default time-out that any host gives a hook.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A coding agent that runs the hook.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Host {
     ClaudeCode,
@@ -19,7 +20,7 @@ pub enum Host {
 }
 
 impl Host {
-    /// As the command line has it.
+    /// Returns the host's name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::ClaudeCode => "claude-code",
@@ -28,11 +29,13 @@ impl Host {
         }
     }
 
-    pub(super) fn before(self) -> &'static str {
+    /// Returns the name of the event that comes before a tool runs.
+    pub(super) fn pre_tool_event(self) -> &'static str {
         if self == Self::Gemini { "BeforeTool" } else { "PreToolUse" }
     }
 
-    pub(super) fn after(self) -> &'static [&'static str] {
+    /// Returns the names of the events that come after a tool has run.
+    pub(super) fn post_tool_events(self) -> &'static [&'static str] {
         match self {
             Self::ClaudeCode => &["PostToolUse", "PostToolUseFailure"],
             Self::Codex => &["PostToolUse"],
@@ -40,8 +43,8 @@ impl Host {
         }
     }
 
-    /// The setting with which a repository turns off the hooks in a user's settings.
-    pub(super) fn off_switch(self) -> &'static str {
+    /// Returns the setting with which a repository can turn off the hooks in a user's settings.
+    pub(super) fn disabling_setting(self) -> &'static str {
         match self {
             Self::ClaudeCode => "disableAllHooks",
             Self::Codex => "features.hooks",
@@ -49,13 +52,13 @@ impl Host {
         }
     }
 
-    /// What a hook's `timeout` counts.
-    pub(super) fn tick(self) -> Duration {
+    /// Returns the unit of a hook's `timeout` setting.
+    pub(super) fn timeout_unit(self) -> Duration {
         if self == Self::Gemini { Duration::from_millis(1) } else { Duration::from_secs(1) }
     }
 
-    /// The project folder, where the host puts it in the environment.
-    pub(super) fn project(self) -> Option<String> {
+    /// Returns the project folder, if the host puts it in the environment.
+    pub(super) fn project_folder(self) -> Option<String> {
         let variable = match self {
             Self::ClaudeCode => "CLAUDE_PROJECT_DIR",
             Self::Gemini => "GEMINI_PROJECT_DIR",
@@ -64,8 +67,8 @@ impl Host {
         std::env::var(variable).ok().filter(|folder| !folder.is_empty())
     }
 
-    /// The settings file, from a home or a project folder.
-    pub(super) fn settings(self) -> &'static str {
+    /// Returns the path of the settings file, relative to a home or project folder.
+    pub(super) fn relative_settings_path(self) -> &'static str {
         match self {
             Self::ClaudeCode => ".claude/settings.json",
             Self::Codex => ".codex/hooks.json",
@@ -73,13 +76,15 @@ impl Host {
         }
     }
 
-    pub(super) fn user_settings(self) -> Result<PathBuf> {
+    pub(super) fn user_settings_path(self) -> Result<PathBuf> {
         let (variable, below) = match self {
             Self::ClaudeCode => ("CLAUDE_CONFIG_DIR", "settings.json"),
             Self::Codex => ("CODEX_HOME", "hooks.json"),
-            Self::Gemini => ("GEMINI_CLI_HOME", self.settings()),
+            Self::Gemini => ("GEMINI_CLI_HOME", self.relative_settings_path()),
         };
-        named_by(variable)
-            .map_or_else(|| Ok(home()?.join(self.settings())), |it| Ok(it.join(below)))
+        named_by(variable).map_or_else(
+            || Ok(home()?.join(self.relative_settings_path())),
+            |folder| Ok(folder.join(below)),
+        )
     }
 }

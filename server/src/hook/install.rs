@@ -11,20 +11,23 @@ use countersign_disk::diff;
 use jsonc_parser::cst::CstInputValue;
 
 use super::managed::{self, CodexRequirements};
-use super::settings::{self, Settings};
+use super::settings::{self, HostSettings};
 use super::{Host, exposure};
-use crate::client::{Connection, TOKEN_VARIABLE, folders};
+use crate::client::{ConnectionOptions, TOKEN_VARIABLE, folders};
 use crate::text_file::{self, TextFile};
 
-/// How long a call may wait for a person, before the agent is told to ask again.
-const WAIT_FOR: Duration = Duration::from_secs(600);
-const REPORT_WITHIN: Duration = Duration::from_secs(60);
+/// How long a call may wait for a person, by default, before the agent is told to send it again.
+const PRE_TOOL_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long the hook has to report a call's outcome.
+const POST_TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The options that choose which settings file to change.
 #[derive(Args)]
-pub struct Target {
+pub struct SettingsOptions {
     #[arg(value_name = "AGENT")]
     host: Host,
-    /// Change the machine's managed settings, where no repository can turn the hook off. It may run sudo
+    /// Change the machine's managed settings, where no repository can turn the hook off. This may
+    /// run sudo
     #[arg(long, conflicts_with_all = ["project", "settings"])]
     managed: bool,
     /// Change this project's settings, and not your own
@@ -35,8 +38,13 @@ pub struct Target {
     settings: Option<PathBuf>,
 }
 
-pub fn install(target: &Target, connection: &Connection, timeout: Option<Duration>) -> Result<()> {
-    let (host, timeout) = (target.host, timeout.unwrap_or(WAIT_FOR));
+/// Adds the hook to a host's settings, saves the agent's token, and prints the change.
+pub fn install(
+    target: &SettingsOptions,
+    connection: &ConnectionOptions,
+    timeout: Option<Duration>,
+) -> Result<()> {
+    let (host, timeout) = (target.host, timeout.unwrap_or(PRE_TOOL_TIMEOUT));
     let (file, settings) = target.read()?;
     ensure!(
         !settings.disables_hooks(),
@@ -45,8 +53,9 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
     );
     let real =
         |path: &Path| std::path::absolute(path).map(|path| countersign_disk::resolve(&path)).ok();
-    if let Some((other, _)) =
-        settings::installed(host).into_iter().find(|(it, _)| real(it) != real(&file.path))
+    if let Some((other, _)) = settings::files_with_hook(host)
+        .into_iter()
+        .find(|(installed, _)| real(installed) != real(&file.path))
     {
         bail!(
             "{} has the hook already, and a second one would block each call\n  help: uninstall that first",
@@ -54,11 +63,17 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
         );
     }
     let program = std::env::current_exe()?.to_string_lossy().into_owned();
-    let mut words =
-        vec![program, "hook".into(), host.name().into(), "--url".into(), connection.url()?.into()];
-    // Hosts may keep variables from a hook, and would show them to the agent's own commands.
-    let token = connection.token().ok().filter(|_| connection.token_file.is_none());
-    // Managed settings hold for every user, so they name a token in the home folder of each.
+    let mut words = vec![
+        program,
+        "hook".into(),
+        host.name().into(),
+        "--url".into(),
+        connection.parse_url()?.into(),
+    ];
+    // Put the token in a file. A host may hide variables from a hook, and would show them to the
+    // agent's own commands.
+    let token = connection.read_token().ok().filter(|_| connection.token_file.is_none());
+    // Managed settings apply to every user, so they name a token file in each user's home folder.
     let in_home = (target.managed && connection.token_file.is_none())
         .then(|| format!(".config/countersign/{}.token", host.name()));
     let own_file = match &in_home {
@@ -76,7 +91,7 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
     let mut command = shlex::try_join(words.iter().map(String::as_str))?;
     command.extend(in_home.iter().map(|path| format!(" --token-file ~/{path}")));
 
-    // A repository can turn off any hook of Gemini's whose name it knows.
+    // A repository can turn off any Gemini hook whose name it knows, so the name is random.
     let name = (target.managed && host == Host::Gemini).then(|| {
         settings
             .hook_name()
@@ -84,7 +99,7 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
     });
 
     let hook = |command: String, timeout: Duration| {
-        let ticks = timeout.as_millis().div_ceil(host.tick().as_millis());
+        let ticks = timeout.as_millis().div_ceil(host.timeout_unit().as_millis());
         let timeout = CstInputValue::Number(ticks.to_string());
         let mut hook = vec![
             ("type".into(), "command".into()),
@@ -94,7 +109,7 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
         hook.extend(name.clone().map(|name| ("name".to_owned(), name.into())));
         hook
     };
-    // The shell turns a crash, or a program that has gone, into a block.
+    // With `|| exit 2`, the shell blocks the call if the hook crashes or its program is missing.
     let mut before = hook(format!("{command} --timeout {}s || exit 2", timeout.as_secs()), timeout);
     before.extend((host != Host::Gemini).then(|| ("onFailure".into(), "block".into())));
     if target.managed && host == Host::Gemini {
@@ -102,14 +117,15 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
             .enable_gemini_hooks()
             .with_context(|| format!("cannot change {}", file.path.display()))?;
     }
-    settings.remove();
-    (settings.add(host.before(), before))
-        .and_then(|()| {
-            host.after()
-                .iter()
-                .try_for_each(|it| settings.add(it, hook(command.clone(), REPORT_WITHIN)))
-        })
-        .with_context(|| format!("cannot change {}", file.path.display()))?;
+    settings.remove_own_hooks();
+    let add_hooks = || {
+        settings.add_hook(host.pre_tool_event(), before)?;
+        for event in host.post_tool_events() {
+            settings.add_hook(event, hook(command.clone(), POST_TOOL_TIMEOUT))?;
+        }
+        anyhow::Ok(())
+    };
+    add_hooks().with_context(|| format!("cannot change {}", file.path.display()))?;
 
     if target.managed && host == Host::Codex {
         let requirements = CodexRequirements::read()?;
@@ -117,7 +133,7 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
     }
     match (own_file, token) {
         (Some(path), Some(token)) => {
-            text_file::replace(&path, &token)?;
+            text_file::write_atomically(&path, &token)?;
             eprintln!(
                 "The hook reads its token from {}, so you can unset {TOKEN_VARIABLE}.",
                 path.display()
@@ -136,41 +152,42 @@ pub fn install(target: &Target, connection: &Connection, timeout: Option<Duratio
     }
     target.save(&file, &settings.text())?;
     match host {
-        Host::ClaudeCode => eprintln!("Start Claude Code anew for the hook to take effect."),
-        Host::Codex if target.managed => eprintln!("Start Codex anew for the hook to take effect."),
+        Host::ClaudeCode => eprintln!("Restart Claude Code for the hook to take effect."),
+        Host::Codex if target.managed => eprintln!("Restart Codex for the hook to take effect."),
         Host::Codex => {
             eprintln!("Codex skips a hook until you trust it: start Codex, and do that in /hooks.")
         }
         Host::Gemini => {
             eprintln!(
-                "Start Gemini CLI anew. It runs no hook in a folder that you have not trusted, and lets a call through if both the hook and its shell are killed."
+                "Restart Gemini CLI. It runs no hook in a folder that you have not trusted, and lets a call through if both the hook and its shell are killed."
             )
         }
     }
-    if let Some(Weakness { what, advice }) = exposure::at(host, &file.path) {
+    if let Some(Weakness { what, advice }) = exposure::check_hook(host, &file.path) {
         eprintln!("warning: {what}.\n  help: {advice}");
     }
     Ok(())
 }
 
-pub fn uninstall(target: &Target) -> Result<()> {
+/// Removes the hook from a host's settings, and prints the change.
+pub fn uninstall(target: &SettingsOptions) -> Result<()> {
     let (file, settings) = target.read()?;
-    settings.remove();
+    settings.remove_own_hooks();
     target.save(&file, &settings.text())?;
-    eprintln!("To end its token too, run `countersign agents revoke NAME`.");
+    eprintln!("To revoke the agent's token too, run `countersign agents revoke NAME`.");
     Ok(())
 }
 
-impl Target {
-    fn read(&self) -> Result<(TextFile, Settings)> {
+impl SettingsOptions {
+    fn read(&self) -> Result<(TextFile, HostSettings)> {
         let path = match (&self.settings, self.project) {
             (Some(path), _) => path.clone(),
-            (None, _) if self.managed => managed::settings(self.host),
-            (None, true) => self.host.settings().into(),
-            (None, false) => self.host.user_settings()?,
+            (None, _) if self.managed => managed::settings_path(self.host),
+            (None, true) => self.host.relative_settings_path().into(),
+            (None, false) => self.host.user_settings_path()?,
         };
         let file = TextFile::read_or_empty(&path)?;
-        let settings = Settings::parse(self.host, &file.text).with_context(|| {
+        let settings = HostSettings::parse(self.host, &file.text).with_context(|| {
             format!(
                 "{} is left as it is, since {} could not read it",
                 file.path.display(),
@@ -186,14 +203,17 @@ impl Target {
             eprintln!("{} needs no change.", file.path.display());
             return Ok(());
         }
-        let write = if self.managed { managed::write } else { text_file::replace };
+        let write = if self.managed { managed::write } else { text_file::write_atomically };
         write(&file.path, text)?;
         print_change(file, text);
         Ok(())
     }
 }
 
-/// One for each token, so that two installs have the same command, which a host then runs once.
+/// Returns the path at which to save `token`.
+///
+/// The path depends only on the token. Two installs then have the same command, which a host runs
+/// only once.
 fn token_file(token: &str) -> Result<PathBuf> {
     Ok(folders::config()?.join(format!("{}.token", sha256(token).short().replace(' ', ""))))
 }

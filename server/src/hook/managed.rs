@@ -1,6 +1,6 @@
 //! A host's managed settings, which only the machine's administrator can write.
 //!
-//! A repository's settings can turn off a hook that is in the user's settings, and not one that is here.
+//! A repository's settings can turn off a hook in the user's settings, but not a managed one.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -19,7 +19,7 @@ use crate::text_file::TextFile;
 const ROOT_VARIABLE: &str = "COUNTERSIGN_MANAGED_ROOT";
 
 /// Returns the file that holds the host's managed hooks.
-pub fn settings(host: Host) -> PathBuf {
+pub fn settings_path(host: Host) -> PathBuf {
     let file = match (host, cfg!(target_os = "macos")) {
         (Host::ClaudeCode, false) => "etc/claude-code/managed-settings.json",
         (Host::ClaudeCode, true) => "Library/Application Support/ClaudeCode/managed-settings.json",
@@ -30,7 +30,8 @@ pub fn settings(host: Host) -> PathBuf {
     named_by(ROOT_VARIABLE).unwrap_or("/".into()).join(file)
 }
 
-/// The file in which an administrator fixes Codex's features, of which hooks are one.
+/// The file in which an administrator turns Codex's features, such as hooks, on or off for every
+/// user.
 pub struct CodexRequirements {
     pub file: TextFile,
     document: DocumentMut,
@@ -38,24 +39,29 @@ pub struct CodexRequirements {
 
 impl CodexRequirements {
     pub fn read() -> Result<Self> {
-        let file =
-            TextFile::read_or_empty(&settings(Host::Codex).with_file_name("requirements.toml"))?;
+        let file = TextFile::read_or_empty(
+            &settings_path(Host::Codex).with_file_name("requirements.toml"),
+        )?;
         let document = file.text.parse().with_context(|| {
             format!("{} is left as it is, since codex could not read it", file.path.display())
         })?;
         Ok(Self { file, document })
     }
 
-    /// Whether hooks must be on, or must be off. `None` leaves it to other settings.
-    pub fn hooks(&self) -> Option<bool> {
+    /// Returns whether hooks are required to be on or off. `None` leaves that to other settings.
+    pub fn hooks_enabled(&self) -> Option<bool> {
         self.document.get("features")?.get("hooks").and_then(Item::as_bool)
     }
 
     /// Returns the file's text with hooks required to be on.
     pub fn with_hooks_on(&self) -> Result<String> {
-        let (path, mut document) = (self.file.path.display(), self.document.clone());
-        ensure!(self.hooks() != Some(false), "{path} turns all hooks off; turn them on first");
-        if self.hooks().is_none() {
+        let path = self.file.path.display();
+        let mut document = self.document.clone();
+        ensure!(
+            self.hooks_enabled() != Some(false),
+            "{path} turns all hooks off; turn them on first"
+        );
+        if self.hooks_enabled().is_none() {
             let features = document.entry("features").or_insert(table()).as_table_like_mut();
             features
                 .with_context(|| format!("`features` in {path} is not a table"))?
@@ -65,7 +71,7 @@ impl CodexRequirements {
     }
 }
 
-/// Writes a file that every user can read. Where this user may not write it, `sudo` does.
+/// Writes a file that every user can read. Falls back to `sudo` if this user may not write it.
 pub fn write(path: &Path, text: &str) -> Result<()> {
     let real = countersign_disk::resolve(path);
     let written = match write_directly(&real, text) {
@@ -79,7 +85,8 @@ fn write_directly(path: &Path, text: &str) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     if !folder.exists() {
         DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-        // The umask may have closed it, and a host skips settings that it cannot open.
+        // The umask may have made the folder private, and a host skips settings that it cannot
+        // open.
         fs::set_permissions(folder, Permissions::from_mode(0o755))?;
     }
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
@@ -101,7 +108,7 @@ fn write_with_sudo(path: &Path, text: &str) -> Result<()> {
         .context("sudo cannot be run; have an administrator run this command first")?;
     ensure!(
         status.success(),
-        "sudo did not write it; have an administrator run this command first"
+        "sudo did not write the file; have an administrator run this command first"
     );
     Ok(())
 }

@@ -1,5 +1,8 @@
-//! Hooks for coding agents. A host runs the tool if its hook crashes, hangs or says something odd,
-//! so every way out of here but a release is exit status 2 with a reason, which all of them heed.
+//! Hooks for coding agents.
+//!
+//! A host runs the tool if its hook crashes, hangs or gives an unexpected answer. So unless the
+//! gate releases the call, the hook always exits with status 2 and a reason, which every host
+//! treats as a block.
 
 mod edits;
 mod event;
@@ -17,105 +20,144 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use countersign_gate::{Answer, Report, Reported};
+use countersign_gate::{Answer, ReportRequest, ReportedStatus};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::event::{Event, Outcome};
+use self::event::{HookEvent, ToolOutcome};
 pub use self::host::Host;
-use self::released::Released;
+use self::released::ReleasedCall;
 use crate::advice;
-use crate::client::{Connection, Errand, Keepsake};
+use crate::client::{ConnectionOptions, GuardedCall, UndoSnapshot};
 
-const BLOCK: u8 = 2;
+const EXIT_BLOCK: u8 = 2;
 const MAX_EVENT_BYTES: u64 = 64 << 20;
 
-enum Ending {
+/// What the hook tells its host.
+enum HookResponse {
     Proceed,
     Block(String),
-    /// The tool has run, and to block now would only hide its result.
+    /// A problem after the tool has run, when blocking would only hide the tool's result.
     Warn(String),
 }
 
-/// `timeout` is the host's, where its settings do not tell.
-pub fn run(host: Host, connection: Connection, timeout: Option<Duration>) -> ExitCode {
-    let began = Instant::now();
-    let timeout = [timeout, settings::timeout(host)]
+/// Handles the event on standard input, and returns the exit code for the host.
+///
+/// The hook answers before the shorter of `timeout` and the time-out in the host's settings.
+pub fn run(host: Host, connection: ConnectionOptions, timeout: Option<Duration>) -> ExitCode {
+    let started = Instant::now();
+    let timeout = [timeout, settings::shortest_timeout(host)]
         .into_iter()
         .flatten()
         .min()
-        .unwrap_or(host::USUAL_TIMEOUT);
+        .unwrap_or(host::DEFAULT_TIMEOUT);
     let margin = (timeout / 5).min(Duration::from_secs(5));
-    let (stop_waiting, give_up) = (began + timeout - margin * 3 / 2, timeout - margin);
+    let stop_waiting = started + timeout - margin * 3 / 2;
+    let give_up = timeout - margin;
 
-    // On a thread of its own, so that neither a panic nor a hung disk can keep us from answering.
+    // Work on another thread, so that neither a panic nor a hung disk can stop the hook from
+    // answering.
     let (sender, receiver) = mpsc::channel();
     let worker = std::thread::Builder::new().stack_size(8 << 20);
-    drop(worker.spawn(move || sender.send(work(host, &connection, stop_waiting))));
+    drop(worker.spawn(move || sender.send(handle_event(host, &connection, stop_waiting))));
     let failed = |cause| {
-        Ending::Block(format!("Countersign blocked this call, because {cause:#}. Tell the user."))
+        HookResponse::Block(format!(
+            "Countersign blocked this call, because {cause:#}. Tell the user."
+        ))
     };
-    let ending =
+    let response =
         receiver.recv_timeout(give_up).unwrap_or_else(|_| Err(anyhow!("no answer came in time")));
-    let (message, code) = match ending.unwrap_or_else(failed) {
-        Ending::Proceed => return ExitCode::SUCCESS,
-        Ending::Block(message) => (message, BLOCK),
-        Ending::Warn(message) => (message, 1),
+    let (message, code) = match response.unwrap_or_else(failed) {
+        HookResponse::Proceed => return ExitCode::SUCCESS,
+        HookResponse::Block(message) => (message, EXIT_BLOCK),
+        HookResponse::Warn(message) => (message, 1),
     };
     drop(writeln!(std::io::stderr(), "{message}"));
     ExitCode::from(code)
 }
 
-fn work(host: Host, connection: &Connection, stop_waiting: Instant) -> Result<Ending> {
+fn handle_event(
+    host: Host,
+    connection: &ConnectionOptions,
+    stop_waiting: Instant,
+) -> Result<HookResponse> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut bytes = Vec::new();
     std::io::stdin()
         .take(MAX_EVENT_BYTES)
         .read_to_end(&mut bytes)
-        .context("its event cannot be read")?;
-    let event = Event::read(host, &bytes).context("its event cannot be read")?;
-    let ending = runtime.block_on(async {
+        .context("the host's event cannot be read")?;
+    let event = HookEvent::parse(host, &bytes).context("the host's event cannot be read")?;
+    let response = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         match &event.outcome {
-            Some(outcome) => Ok(after(connection, &event, outcome).await.unwrap_or_else(|cause| {
-                Ending::Warn(format!("Countersign could not record this call's outcome: {cause:#}"))
-            })),
+            Some(outcome) => {
+                Ok(after_tool(connection, &event, outcome).await.unwrap_or_else(|cause| {
+                    HookResponse::Warn(format!(
+                        "Countersign could not record this call's outcome: {cause:#}"
+                    ))
+                }))
+            }
             None => tokio::select! {
-                ending = before(connection, &event, stop_waiting) => ending,
-                _ = terminate.recv() => Err(anyhow!("its hook was told to stop")),
+                ending = before_tool(connection, &event, stop_waiting) => ending,
+                _ = terminate.recv() => Err(anyhow!("the hook was told to stop")),
             },
         }
     });
     runtime.shutdown_background();
-    ending
+    response
 }
 
-async fn before(connection: &Connection, event: &Event, stop_waiting: Instant) -> Result<Ending> {
-    let client = connection.open()?;
-    let mut errand = Errand::begin(&client, event.call()?).await?;
+/// Proposes the call, and lets the tool run only if the gate releases it.
+async fn before_tool(
+    connection: &ConnectionOptions,
+    event: &HookEvent,
+    stop_waiting: Instant,
+) -> Result<HookResponse> {
+    let client = connection.client()?;
+    let mut call = GuardedCall::survey(&client, event.to_proposal()?).await?;
     if event.searches_ignored_files() {
-        errand.include_ignored_files();
+        call.include_ignored_files();
     }
-    let answer = errand.propose(|pinned, root| edits::diff(event, pinned, root)).await?;
-    let record = |answer: &Answer| Released::record(event, answer.id);
-    let answer = errand.follow(answer, Some(stop_waiting), connection, record).await?;
-    Ok(if answer.execute { Ending::Proceed } else { Ending::Block(advice::for_model(&answer)) })
+    let answer = call.propose(|pinned, root| edits::predict_changes(event, pinned, root)).await?;
+    let record = |answer: &Answer| ReleasedCall::record(event, answer.id);
+    let answer = call.wait_for_release(answer, Some(stop_waiting), connection, record).await?;
+    Ok(if answer.execute {
+        HookResponse::Proceed
+    } else {
+        HookResponse::Block(advice::message_for_model(&answer))
+    })
 }
 
-async fn after(connection: &Connection, event: &Event, outcome: &Outcome) -> Result<Ending> {
-    let released = Released::take(event)?.context("its hook did not release it")?;
-    let client = connection.open()?;
-    if released.is_of(event) {
-        // No host tells when a call in the background ends, so its action stays `released`.
-        let Outcome::Ended(report) = outcome else { return Ok(Ending::Proceed) };
-        let kept = Keepsake::close(released.action);
-        return client.report(released.action, report).await.and(kept).map(|()| Ending::Proceed);
+/// Reports the call's outcome, and stops the model if the tool ran with different input than was
+/// released.
+async fn after_tool(
+    connection: &ConnectionOptions,
+    event: &HookEvent,
+    outcome: &ToolOutcome,
+) -> Result<HookResponse> {
+    let released = ReleasedCall::take(event)?.context("the hook did not release this call")?;
+    let client = connection.client()?;
+    if released.has_same_input(event) {
+        // No host reports when a background call ends, so its action stays `released`.
+        let ToolOutcome::Ended(report) = outcome else { return Ok(HookResponse::Proceed) };
+        let recorded = UndoSnapshot::record_versions_after(released.action);
+        return client
+            .report(released.action, report)
+            .await
+            .and(recorded)
+            .map(|()| HookResponse::Proceed);
     }
-    drop(Keepsake::close(released.action));
-    let result =
-        Some(json!({ "error": "its input was changed after its release", "ran": event.input }));
-    drop(client.report(released.action, &Report { status: Reported::Unknown, result }).await);
+    drop(UndoSnapshot::record_versions_after(released.action));
+    let result = Some(
+        json!({ "error": "the call's input was changed after its release", "ran": event.input }),
+    );
+    drop(
+        client
+            .report(released.action, &ReportRequest { status: ReportedStatus::Unknown, result })
+            .await,
+    );
     let warning = "Countersign: this call ran with other input than the gate released, so something \
         else has rewritten it. Stop, and tell the user.";
-    Ok(Ending::Block(warning.to_owned()))
+    Ok(HookResponse::Block(warning.to_owned()))
 }

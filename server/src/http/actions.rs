@@ -1,10 +1,13 @@
+//! The endpoints through which an agent proposes, follows and commits an action.
+
 use std::time::Duration;
 
 use axum::extract::Query;
 use axum::http::HeaderMap;
-use countersign_core::trace::Trace;
+use countersign_core::trace::TraceContext;
 use countersign_gate::{
-    Answer, Cite, Commit, Committed, Contest, Gate, Propose, Report, Reverse, Surveyed,
+    Answer, ChangeResponse, Cite, CommitRequest, ContestRequest, Gate, ProposeRequest,
+    ReportRequest, SurveyResponse, UndoRequest,
 };
 use schemars::json_schema;
 use serde::Deserialize;
@@ -12,7 +15,7 @@ use serde::Deserialize;
 use super::Problem;
 use super::operation::{Asked, Operation, Parameter};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+const MAX_WAIT: Duration = Duration::from_secs(300);
 
 const KEY: Parameter = Parameter {
     name: "Idempotency-Key",
@@ -85,56 +88,57 @@ pub fn operations() -> Vec<Operation> {
     ]
 }
 
-async fn propose(gate: Gate, asked: Asked<Propose>) -> Result<Answer, Problem> {
+async fn propose(gate: Gate, asked: Asked<ProposeRequest>) -> Result<Answer, Problem> {
     let header = |name| asked.headers.get(name).and_then(|value| value.to_str().ok());
-    let trace = Trace::read(header(TRACE.name), header("tracestate"));
+    let trace = TraceContext::parse(header(TRACE.name), header("tracestate"));
     let idempotency_key = idempotency_key(&asked.headers)?;
-    let request = Propose { idempotency_key, trace, ..asked.body };
+    let request = ProposeRequest { idempotency_key, trace, ..asked.body };
     Ok(gate.propose(asked.caller, &request).await?)
 }
 
-async fn survey(gate: Gate, asked: Asked<Propose>) -> Result<Surveyed, Problem> {
+async fn survey(gate: Gate, asked: Asked<ProposeRequest>) -> Result<SurveyResponse, Problem> {
     Ok(gate.survey(&asked.caller, &asked.body).await?)
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Patience {
+struct WaitQuery {
     #[serde(default)]
     wait: f64,
 }
 
 async fn wait(gate: Gate, asked: Asked<()>) -> Result<Answer, Problem> {
-    let seconds = Query::<Patience>::try_from_uri(&asked.uri).ok().map(|query| query.wait);
-    let seconds = seconds.filter(|it| it.is_finite()).map(|it| it.min(LONGEST_WAIT.as_secs_f64()));
+    let seconds = Query::<WaitQuery>::try_from_uri(&asked.uri).ok().map(|query| query.wait);
+    let seconds =
+        seconds.filter(|value| value.is_finite()).map(|value| value.min(MAX_WAIT.as_secs_f64()));
     let patience = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let patience =
         patience.ok_or_else(|| Problem::bad_request("the only parameter is `wait`, in seconds"))?;
     Ok(gate.wait(&asked.caller, asked.action()?, patience).await?)
 }
 
-async fn commit(gate: Gate, asked: Asked<Commit>) -> Result<Committed, Problem> {
+async fn commit(gate: Gate, asked: Asked<CommitRequest>) -> Result<ChangeResponse, Problem> {
     Ok(gate.commit(&asked.caller, asked.action()?, &asked.body).await?)
 }
 
-async fn report(gate: Gate, asked: Asked<Report>) -> Result<Committed, Problem> {
+async fn report(gate: Gate, asked: Asked<ReportRequest>) -> Result<ChangeResponse, Problem> {
     Ok(gate.report(&asked.caller, asked.action()?, &asked.body).await?)
 }
 
-async fn cite(gate: Gate, asked: Asked<Cite>) -> Result<Committed, Problem> {
-    Ok(gate.cite(&asked.caller, asked.action()?, &asked.body).await?)
+async fn cite(gate: Gate, asked: Asked<Cite>) -> Result<ChangeResponse, Problem> {
+    Ok(gate.add_citations(&asked.caller, asked.action()?, &asked.body).await?)
 }
 
-async fn cancel(gate: Gate, asked: Asked<()>) -> Result<Committed, Problem> {
+async fn cancel(gate: Gate, asked: Asked<()>) -> Result<ChangeResponse, Problem> {
     Ok(gate.cancel(&asked.caller, asked.action()?).await?)
 }
 
-async fn contest(gate: Gate, asked: Asked<Contest>) -> Result<Answer, Problem> {
+async fn contest(gate: Gate, asked: Asked<ContestRequest>) -> Result<Answer, Problem> {
     let id = asked.action()?;
     Ok(gate.contest(asked.caller, id, asked.body).await?)
 }
 
-async fn undo(gate: Gate, asked: Asked<Reverse>) -> Result<Answer, Problem> {
+async fn undo(gate: Gate, asked: Asked<UndoRequest>) -> Result<Answer, Problem> {
     let id = asked.action()?;
     Ok(gate.undo(asked.caller, id, asked.body).await?)
 }

@@ -1,11 +1,11 @@
 //! The HTTP API for agents.
 
 mod actions;
-pub mod intake;
+pub mod large_response;
 mod openapi;
 mod operation;
-pub mod outflow;
 mod problem;
+pub mod request;
 mod runs;
 
 use axum::extract::State;
@@ -46,11 +46,15 @@ async fn health(State(gate): State<Gate>) -> Result<&'static str, Problem> {
     Ok("ok\n")
 }
 
-/// It has a listener of its own, since it tells of every tenant.
-pub fn metrics(gate: Gate) -> Router {
+/// Returns the router for `/metrics`. It gets a separate listener, because the metrics cover every
+/// tenant.
+pub fn metrics_router(gate: Gate) -> Router {
     const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let scrape = async move || {
-        gate.metrics().await.map(|text| ([(CONTENT_TYPE, MEDIA_TYPE)], text)).map_err(Problem::from)
+        gate.render_metrics()
+            .await
+            .map(|text| ([(CONTENT_TYPE, MEDIA_TYPE)], text))
+            .map_err(Problem::from)
     };
     Router::new().route("/metrics", axum::routing::get(scrape))
 }

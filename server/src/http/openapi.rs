@@ -10,7 +10,7 @@ use super::problem::Details;
 
 pub fn document(operations: &[Operation]) -> Value {
     let settings = SchemaSettings::draft2020_12()
-        .with(|it| it.definitions_path = "/components/schemas".into());
+        .with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut schemas = settings.into_generator();
     let mut paths = Map::new();
     for operation in operations {

@@ -7,15 +7,17 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use countersign_core::manifest::SignedManifest;
-use countersign_gate::{Answer, Caller, Committed, Error, Gate, Started, Surveyed};
+use countersign_gate::{
+    Answer, Caller, ChangeResponse, Error, Gate, StartRunResponse, SurveyResponse,
+};
 use countersign_types::ActionId;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Problem;
-use super::intake::FromAgent;
-use super::outflow::send_counted;
+use super::large_response::with_memory_reserved;
+use super::request::AgentRequest;
 use crate::endpoint::Endpoint;
 
 pub struct Operation {
@@ -64,9 +66,9 @@ macro_rules! plain_replies {
     )+};
 }
 
-plain_replies!(Answer, Started, SignedManifest, Surveyed);
+plain_replies!(Answer, StartRunResponse, SignedManifest, SurveyResponse);
 
-impl Reply for Committed {
+impl Reply for ChangeResponse {
     type Body = Answer;
     const MAY_REFUSE: bool = true;
 
@@ -91,10 +93,10 @@ impl Operation {
     {
         let has_body = B::schema_id() != <()>::schema_id();
         let serve = move |State(gate): State<Gate>, request: Request| async move {
-            let mut from = FromAgent::new(request, &gate).await?;
+            let mut from = AgentRequest::authenticate(request, &gate).await?;
             let body = match has_body {
-                true => from.json().await?,
-                false => B::deserialize(serde_json::Value::Null).map_err(Problem::failure)?,
+                true => from.read_json().await?,
+                false => B::deserialize(serde_json::Value::Null).map_err(Problem::internal)?,
             };
             let asked = Asked {
                 caller: from.caller,
@@ -102,11 +104,11 @@ impl Operation {
                 uri: from.parts.uri,
                 body,
             };
-            let (status, body) = from.memory.counting(handler(gate, asked)).await?.parts();
-            drop(from.place);
+            let (status, body) = from.memory.scope(handler(gate, asked)).await?.parts();
+            drop(from.permit);
             let response = (status, Json(body)).into_response();
             if from.memory.has_large_result() {
-                return Ok(send_counted(response, from.memory));
+                return Ok(with_memory_reserved(response, from.memory));
             }
             Ok::<Response, Problem>(response)
         };

@@ -8,6 +8,7 @@ use countersign_gate::Error;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+/// An error response: an HTTP status, and a message that is safe to show to the caller.
 #[derive(Debug)]
 pub struct Problem {
     pub status: StatusCode,
@@ -33,8 +34,8 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, detail.to_string())
     }
 
-    /// The cause goes to the operator, and not to the caller.
-    pub fn failure(cause: impl std::fmt::Display) -> Self {
+    /// Logs `cause` for the operator, and returns a generic problem that does not reveal it.
+    pub fn internal(cause: impl std::fmt::Display) -> Self {
         tracing::error!("{cause}");
         let detail = "the gate could not read or write its records, so it permits nothing; \
             its operator's log has the cause";
@@ -51,9 +52,9 @@ impl From<Error> for Problem {
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
             Error::Conflict(_) => StatusCode::CONFLICT,
             Error::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
-            Error::Flooding(_) => StatusCode::TOO_MANY_REQUESTS,
+            Error::TooManyRequests(_) => StatusCode::TOO_MANY_REQUESTS,
             Error::Contended => StatusCode::SERVICE_UNAVAILABLE,
-            Error::Store(_) | Error::Internal(_) => return Self::failure(error),
+            Error::Store(_) | Error::Internal(_) => return Self::internal(error),
         };
         Self::new(status, error.to_string())
     }

@@ -1,5 +1,7 @@
+//! The endpoints that start a child run, and list an agent's tools.
+
 use countersign_core::manifest::SignedManifest;
-use countersign_gate::{Gate, StartRun, Started};
+use countersign_gate::{Gate, StartRunRequest, StartRunResponse};
 
 use super::Problem;
 use super::operation::{Asked, Operation};
@@ -11,10 +13,10 @@ pub fn operations() -> Vec<Operation> {
     ]
 }
 
-async fn start(gate: Gate, asked: Asked<StartRun>) -> Result<Started, Problem> {
+async fn start(gate: Gate, asked: Asked<StartRunRequest>) -> Result<StartRunResponse, Problem> {
     Ok(gate.start_run(&asked.caller, &asked.body).await?)
 }
 
 async fn manifest(gate: Gate, asked: Asked<()>) -> Result<SignedManifest, Problem> {
-    Ok(gate.manifest(&asked.caller).await?)
+    Ok(gate.signed_manifest(&asked.caller).await?)
 }

@@ -1,4 +1,4 @@
-//! The methods that the gate serves: tools, and nothing else.
+//! The MCP methods that the gate serves: listing and calling tools, and nothing else.
 
 use std::sync::Arc;
 
@@ -13,21 +13,23 @@ use rmcp::model::{
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
-use super::visit::Visit;
-use super::{hold, result};
+use super::request::McpRequest;
+use super::{result, tool_call};
 use crate::http::Problem;
 
 const INSTRUCTIONS: &str = "These tools pass through Countersign, which may deny a call or ask a \
     person about it. Such a result says what to do next.";
 
-pub struct Handler;
+/// The MCP server. It has no state, since each request carries an `McpRequest`.
+pub struct McpHandler;
 
-fn visit(context: &RequestContext<RoleServer>) -> Result<Arc<Visit>, ErrorData> {
+fn mcp_request(context: &RequestContext<RoleServer>) -> Result<Arc<McpRequest>, ErrorData> {
     let visit = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get());
     visit.cloned().ok_or_else(|| ErrorData::internal_error("the request has no caller", None))
 }
 
-pub fn refusal(error: Error) -> ErrorData {
+/// Converts an error of the gate to a JSON-RPC error.
+pub fn to_mcp_error(error: Error) -> ErrorData {
     let Problem { status, detail } = error.into();
     let code = if status.is_client_error() {
         ErrorCode::INVALID_REQUEST
@@ -37,7 +39,7 @@ pub fn refusal(error: Error) -> ErrorData {
     ErrorData::new(code, detail, None)
 }
 
-impl ServerHandler for Handler {
+impl ServerHandler for McpHandler {
     fn get_info(&self) -> ServerConfig {
         let tools = ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
         ServerConfig::new(tools)
@@ -53,10 +55,10 @@ impl ServerHandler for Handler {
         if page.is_some_and(|page| page.cursor.is_some()) {
             return Err(ErrorData::invalid_params("the list has one page, and no cursor", None));
         }
-        let visit = visit(&context)?;
-        let tools = visit.gate.listing(&visit.caller).await.map_err(refusal)?;
+        let request = mcp_request(&context)?;
+        let tools = request.gate.list_mcp_tools(&request.caller).await.map_err(to_mcp_error)?;
         let tools = serde_json::from_value(tools.into())
-            .map_err(|error| refusal(Error::Internal(error.to_string())))?;
+            .map_err(|error| to_mcp_error(Error::Internal(error.to_string())))?;
         let mut listing = ListToolsResult::with_all_items(tools);
         (listing.ttl_ms, listing.cache_scope) = (Some(0), Some(CacheScope::Private));
         Ok(listing)
@@ -67,13 +69,13 @@ impl ServerHandler for Handler {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (visit, tool) = (visit(&context)?, call.name.to_string());
-        let calling = Box::pin(hold::call(&visit, call, &context));
-        let answer = visit.memory.counting(calling).await.map_err(refusal)?;
-        let is_newer = context
+        let (request, tool) = (mcp_request(&context)?, call.name.to_string());
+        let calling = Box::pin(tool_call::run(&request, call, &context));
+        let answer = request.memory.scope(calling).await.map_err(to_mcp_error)?;
+        let is_2026_protocol = context
             .protocol_version()
-            .is_some_and(|it| it.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
-        result::of(&visit, &tool, answer, is_newer).await.map(Into::into)
+            .is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
+        result::from_answer(&request, &tool, answer, is_2026_protocol).await.map(Into::into)
     }
 
     fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {
@@ -81,35 +83,37 @@ impl ServerHandler for Handler {
     }
 
     async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
-        let visit = visit(subscription.request_context())?;
-        let changes =
-            tool_changes(visit.gate.clone(), visit.caller.clone()).await.map_err(refusal)?;
+        let request = mcp_request(subscription.request_context())?;
+        let changes = tool_changes(request.gate.clone(), request.caller.clone())
+            .await
+            .map_err(to_mcp_error)?;
         let sink = subscription.sink();
-        // A client that did not ask for these is not sent them.
-        let tell = async |()| drop(sink.notify_tool_list_changed().await);
-        changes.take_until(subscription.cancelled()).for_each(tell).await;
+        // The sink drops these notifications if the client did not subscribe to them.
+        let notify = async |()| drop(sink.notify_tool_list_changed().await);
+        changes.take_until(subscription.cancelled()).for_each(notify).await;
         Ok(())
     }
 }
 
-/// Yields whenever the caller's own list changes, until its token or the gate ends.
+/// Returns a stream that yields whenever the caller's list of tools changes. The stream ends when
+/// the token is revoked or the gate closes.
 pub async fn tool_changes(gate: Gate, caller: Caller) -> Result<impl Stream<Item = ()>, Error> {
-    let news = gate.watch_tools(&caller)?;
-    let known = gate.listing(&caller).await?;
-    let next = async |(gate, caller, mut news, known): (
+    let changes = gate.watch_tools(&caller)?;
+    let known = gate.list_mcp_tools(&caller).await?;
+    let next = async |(gate, caller, mut changes, known): (
         Gate,
         Caller,
         tokio::sync::watch::Receiver<()>,
         _,
     )| loop {
         tokio::select! {
-            changed = news.changed() => changed.ok()?,
+            changed = changes.changed() => changed.ok()?,
             () = gate.closed() => return None,
         }
-        let tools = gate.listing(&caller).await.ok()?;
+        let tools = gate.list_mcp_tools(&caller).await.ok()?;
         if tools != known {
-            return Some(((), (gate, caller, news, tools)));
+            return Some(((), (gate, caller, changes, tools)));
         }
     };
-    Ok(stream::unfold((gate, caller, news, known), next))
+    Ok(stream::unfold((gate, caller, changes, known), next))
 }

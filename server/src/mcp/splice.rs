@@ -1,7 +1,7 @@
-//! Puts an upstream's result into a response as the text that it came as.
+//! Puts an upstream's result into a response exactly as it was received.
 //!
-//! The library sends only results that it has built, and would drop what it does not know. So it is
-//! given a stand-in, which is swapped for the real members on the way out.
+//! The MCP library sends only results of its own types, and would drop unknown members. So the
+//! library is given a placeholder, which is replaced with the real members as the response is sent.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,29 +14,33 @@ use parking_lot::Mutex;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::value::RawValue;
 
-pub type Members<'a> = BTreeMap<String, &'a RawValue>;
+/// The members of a JSON object, with their values left unparsed.
+pub type RawMembers<'a> = BTreeMap<String, &'a RawValue>;
 
-/// The stand-in's text, and the members that replace it.
+/// A pending replacement: the placeholder's text, and the members that replace it.
 #[derive(Clone, Default)]
 pub struct Splice(Arc<Mutex<Option<(String, Bytes)>>>);
 
 impl Splice {
-    pub fn stand_in(&self, members: &Members<'_>) -> CallToolResult {
-        let mark = format!("{:032x}", rand::random::<u128>());
+    /// Stores `members`, and returns the placeholder result to give to the library.
+    pub fn placeholder_for(&self, members: &RawMembers<'_>) -> CallToolResult {
+        let marker = format!("{:032x}", rand::random::<u128>());
         let mut text = serde_json::to_vec(members).unwrap_or_default();
-        // In JSON these are only ever white space, and to a client they would end the message.
+        // In JSON a raw line break can only be white space, but a client would take it for the end
+        // of the message.
         if text.contains(&b'\n') || text.contains(&b'\r') {
             text.retain(|byte| !b"\n\r".contains(byte));
         }
         let inner = 1..text.len().saturating_sub(1);
-        let sought = format!(r#""content":[{{"type":"text","text":"{mark}"}}]"#);
-        *self.0.lock() = Some((sought, Bytes::from(text).slice(inner)));
-        let mut stand_in = CallToolResult::success(vec![ContentBlock::text(mark)]);
-        stand_in.is_error = None;
-        stand_in
+        let pattern = format!(r#""content":[{{"type":"text","text":"{marker}"}}]"#);
+        *self.0.lock() = Some((pattern, Bytes::from(text).slice(inner)));
+        let mut placeholder = CallToolResult::success(vec![ContentBlock::text(marker)]);
+        placeholder.is_error = None;
+        placeholder
     }
 
-    /// Each message is one frame of the body.
+    /// Replaces the placeholder in `response`. Each message is one frame of the body, so a
+    /// placeholder never spans two.
     pub fn apply(self, mut response: Response) -> Response {
         response.headers_mut().remove(CONTENT_LENGTH);
         let swap = move |frame: Bytes| {

@@ -1,4 +1,4 @@
-//! `countersign mcp`: carries messages between stdio and the gate's `/mcp`, byte for byte.
+//! `countersign mcp`: forwards messages between stdio and the gate's `/mcp`, byte for byte.
 
 use std::collections::HashMap;
 use std::io::BufRead;
@@ -22,17 +22,18 @@ use sse_stream::SseStream;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::client::{Client, trouble};
-use crate::http::intake::MAX_BODY_BYTES;
+use crate::client::{Client, describe_failure};
+use crate::http::request::MAX_BODY_BYTES;
 
-/// Once input has ended, quick calls may still finish. A held one must not run for nobody.
-const LINGER: Duration = Duration::from_secs(2);
-const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(2);
+/// How long calls may continue after input ends. Quick calls can finish, but one that waits for a
+/// person must not run after its client has gone.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+const RECONNECT_DELAY: Duration = Duration::from_secs(2);
 
-/// As much of a message as its HTTP headers need.
+/// The fields of a message that are needed to forward it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Head {
+struct MessageHead {
     id: Option<Value>,
     method: String,
     params: Option<Params>,
@@ -48,53 +49,65 @@ struct Params {
     meta: HashMap<String, Value>,
 }
 
+/// Forwards one client's messages to the gate.
 struct Bridge {
     client: Client,
     query: [(&'static str, String); 2],
-    /// What `initialize` settled on, in the older era.
+    /// The protocol version that `initialize` agreed on. Only older clients send that request.
     version: Mutex<Option<String>>,
 }
 
+/// Forwards messages until standard input ends. `hold` is how long a call may wait for a person.
 pub async fn run(client: Client, hold: Duration) -> Result<()> {
-    let query = [("run", super::new_run()), ("hold", hold.as_secs_f64().to_string())];
+    let query = [("run", super::new_run_name()), ("hold", hold.as_secs_f64().to_string())];
     let bridge = Arc::new(Bridge { client, query, version: Mutex::default() });
-    let (mut lines, mut calls) = (lines(), JoinSet::new());
+    let mut lines = read_stdin_lines();
+    let mut calls = JoinSet::new();
     let mut open: HashMap<String, AbortHandle> = HashMap::new();
     let mut listening = None;
     while let Some(line) = lines.recv().await {
-        let head: Head = serde_json::from_slice(&line).unwrap_or_default();
+        let head: MessageHead = serde_json::from_slice(&line).unwrap_or_default();
         while calls.try_join_next().is_some() {}
         open.retain(|_, call| !call.is_finished());
-        match (head.method.as_str(), head.params.as_ref().and_then(|it| it.request_id.as_ref())) {
-            // Hanging up tells whichever replica holds the call.
+        match (
+            head.method.as_str(),
+            head.params.as_ref().and_then(|params| params.request_id.as_ref()),
+        ) {
+            // Cancel by closing the connection, which reaches whichever replica has the call.
             ("notifications/cancelled", Some(id)) => {
                 open.remove(&id.to_string()).iter().for_each(AbortHandle::abort)
             }
             ("notifications/initialized", _) => {
-                listening.get_or_insert_with(|| tokio::spawn(Arc::clone(&bridge).listen()));
+                listening
+                    .get_or_insert_with(|| tokio::spawn(Arc::clone(&bridge).relay_notifications()));
             }
-            // What follows depends on its answer.
-            ("initialize", _) => Arc::clone(&bridge).carry(head, line).await,
+            // Wait for this answer, because later messages need the version in it.
+            ("initialize", _) => Arc::clone(&bridge).forward(head, line).await,
             _ => {
                 let id = head.id.as_ref().map(Value::to_string);
-                let call = calls.spawn(Arc::clone(&bridge).carry(head, line));
+                let call = calls.spawn(Arc::clone(&bridge).forward(head, line));
                 open.extend(id.map(|id| (id, call)));
             }
         }
     }
-    drop(tokio::time::timeout(LINGER, calls.join_all()).await);
+    drop(tokio::time::timeout(SHUTDOWN_GRACE, calls.join_all()).await);
     Ok(())
 }
 
-/// Read on a thread of their own, which need not end for the program to.
-fn lines() -> mpsc::Receiver<Vec<u8>> {
+/// Reads lines from standard input on a separate thread, which does not keep the program from
+/// exiting.
+fn read_stdin_lines() -> mpsc::Receiver<Vec<u8>> {
     let (sender, receiver) = mpsc::channel(16);
     std::thread::spawn(move || {
         for mut line in std::io::stdin().lock().split(b'\n').map_while(Result::ok) {
             if line.len() > MAX_BODY_BYTES {
-                let id = super::id_of(&line).unwrap_or_default();
+                let id = super::message_id(&line).unwrap_or_default();
                 let cause = "the message is over the limit of 8 MiB";
-                say(super::error(&id, ErrorCode::INVALID_REQUEST, cause).to_string().as_bytes());
+                write_message(
+                    super::json_rpc_error(&id, ErrorCode::INVALID_REQUEST, cause)
+                        .to_string()
+                        .as_bytes(),
+                );
                 line.clear();
             }
             if !line.trim_ascii().is_empty() && sender.blocking_send(line).is_err() {
@@ -105,10 +118,10 @@ fn lines() -> mpsc::Receiver<Vec<u8>> {
     receiver
 }
 
-fn say(message: &[u8]) {
+fn write_message(message: &[u8]) {
     use std::io::Write;
     let mut out = std::io::stdout().lock();
-    // A client that has gone also closes our input, which ends this program.
+    // Ignore errors: a client that has gone also closes standard input, which ends this program.
     drop(out.write_all(message).and_then(|()| out.write_all(b"\n")).and_then(|()| out.flush()));
 }
 
@@ -118,7 +131,8 @@ impl Bridge {
         request.header(ACCEPT, "application/json, text/event-stream")
     }
 
-    async fn carry(self: Arc<Self>, head: Head, line: Vec<u8>) {
+    /// Posts one message to the gate. If a request gets no answer, this writes an error for it.
+    async fn forward(self: Arc<Self>, head: MessageHead, line: Vec<u8>) {
         let params = head.params.unwrap_or_default();
         let own =
             params.meta.get("io.modelcontextprotocol/protocolVersion").and_then(Value::as_str);
@@ -136,8 +150,8 @@ impl Bridge {
             request = request.header(name, value);
         }
         let mut is_answered = false;
-        let passed = self.pass_on(request.body(line), |message| {
-            is_answered |= super::id_of(message).is_some();
+        let passed = self.relay_response(request.body(line), |message| {
+            is_answered |= super::message_id(message).is_some();
             if head.method == "initialize" {
                 let reply: Value = serde_json::from_slice(message).unwrap_or_default();
                 let version = reply.pointer("/result/protocolVersion").and_then(Value::as_str);
@@ -147,21 +161,29 @@ impl Bridge {
         let cause =
             passed.await.err().unwrap_or_else(|| anyhow!("the gate hung up before it answered"));
         if let Some(id) = head.id.filter(|_| !is_answered) {
-            say(super::error(&id, ErrorCode::INTERNAL_ERROR, &format!("{cause:#}"))
-                .to_string()
-                .as_bytes());
+            write_message(
+                super::json_rpc_error(&id, ErrorCode::INTERNAL_ERROR, &format!("{cause:#}"))
+                    .to_string()
+                    .as_bytes(),
+            );
         }
     }
 
-    async fn listen(self: Arc<Self>) {
+    /// Relays the gate's notifications, and reconnects whenever their stream ends.
+    async fn relay_notifications(self: Arc<Self>) {
         loop {
-            drop(self.pass_on(self.request(Method::GET), |_| ()).await);
-            tokio::time::sleep(LISTEN_AGAIN_AFTER).await;
+            drop(self.relay_response(self.request(Method::GET), |_| ()).await);
+            tokio::time::sleep(RECONNECT_DELAY).await;
         }
     }
 
-    /// Writes out each message of the response.
-    async fn pass_on(&self, request: RequestBuilder, mut note: impl FnMut(&[u8])) -> Result<()> {
+    /// Sends `request`, and gives each message of the response to standard output and to
+    /// `on_message`.
+    async fn relay_response(
+        &self,
+        request: RequestBuilder,
+        mut on_message: impl FnMut(&[u8]),
+    ) -> Result<()> {
         let response: Response = self.client.send(request).await?;
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         match kind.and_then(|kind| kind.split(';').next()) {
@@ -169,18 +191,18 @@ impl Bridge {
                 let mut events = SseStream::from_bytes_stream(response.bytes_stream());
                 while let Some(event) = events.next().await {
                     if let Some(message) = event?.data.filter(|data| !data.is_empty()) {
-                        say(message.as_bytes());
-                        note(message.as_bytes());
+                        write_message(message.as_bytes());
+                        on_message(message.as_bytes());
                     }
                 }
             }
             Some("application/json") => {
                 let message = response.bytes().await?;
-                say(&message);
-                note(&message);
+                write_message(&message);
+                on_message(&message);
             }
             _ if response.status() == reqwest::StatusCode::ACCEPTED => {}
-            _ => bail!(trouble(response).await),
+            _ => bail!(describe_failure(response).await),
         }
         Ok(())
     }

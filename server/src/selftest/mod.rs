@@ -1,4 +1,5 @@
-//! Drives a scratch gate through its real entrances, with calls that it must refuse.
+//! The self-test: drives a scratch gate through its real interfaces, with calls that it must
+//! refuse.
 
 mod person;
 mod scratch;
@@ -9,20 +10,21 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use countersign_core::policy::{Platform, Policy, Probe};
 use countersign_gate::{ConnectorSettings, Settings, TenantSettings};
-use countersign_types::words::counted;
+use countersign_types::format::format_count;
 use countersign_types::{Reason, Status};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use self::person::SoftKey;
-use self::scratch::{Scratch, tenant};
+use self::scratch::{ScratchGate, default_tenant};
 use self::trials::Trials;
 
-const AT_ONCE: usize = 32;
+const MAX_CONCURRENT_PROBES: usize = 32;
 
-/// A trial's name, with what the gate said or why the trial does not hold.
-pub type Row = (String, Result<String>);
+/// A trial's name, with what the gate said or why the trial failed.
+pub type TrialResult = (String, Result<String>);
 
-pub async fn boundary() -> Result<Vec<Row>> {
+/// Runs the built-in trials of the gate's guarantees.
+pub async fn run_boundary_trials() -> Result<Vec<TrialResult>> {
     let mut trials = Trials::start().await?;
     let rows = [
         ("An argument changed after approval", trials.changed_argument().await),
@@ -37,23 +39,25 @@ pub async fn boundary() -> Result<Vec<Row>> {
     Ok(rows.map(|(name, outcome)| (name.to_owned(), outcome)).into())
 }
 
-/// Sends each call that `policy` forbids to a gate that has its tools, and none of their targets.
-pub async fn forbidden_calls(
+/// Sends each call that `policy` forbids to a scratch gate, which has the same tools but none of
+/// their targets. Returns one result for each role.
+pub async fn try_forbidden_calls(
     source: &str,
     policy: &Policy,
     platform: Platform,
-) -> Result<Vec<Row>> {
-    let scratch = Scratch::start(source, |settings| imitate(platform, policy, settings)).await?;
+) -> Result<Vec<TrialResult>> {
+    let scratch =
+        ScratchGate::start(source, |settings| stub_platform(platform, policy, settings)).await?;
     let mut by_role: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    policy
-        .probes()
-        .into_iter()
-        .for_each(|probe| by_role.entry(probe.role.clone()).or_default().push(probe));
+    for probe in policy.probes() {
+        by_role.entry(probe.role.clone()).or_default().push(probe);
+    }
     let mut rows = Vec::new();
     for (number, (role, probes)) in by_role.into_iter().enumerate() {
-        let agent = scratch.agent(&format!("agent{number}"), &role).await?;
-        let answers =
-            stream::iter(&probes).map(|it| agent.propose(&it.tool, &it.args)).buffered(AT_ONCE);
+        let agent = scratch.add_agent(&format!("agent{number}"), &role).await?;
+        let answers = stream::iter(&probes)
+            .map(|probe| agent.propose(&probe.tool, &probe.args))
+            .buffered(MAX_CONCURRENT_PROBES);
         let answers: Vec<_> = answers.try_collect().await?;
         let outcome = || {
             for (Probe { tool, resource, .. }, answer) in probes.iter().zip(&answers) {
@@ -64,14 +68,16 @@ pub async fn forbidden_calls(
                     answer.status
                 );
             }
-            let untried =
-                answers.iter().filter(|it| it.reason == Some(Reason::InvalidArguments)).count();
+            let untried = answers
+                .iter()
+                .filter(|answer| answer.reason == Some(Reason::InvalidArguments))
+                .count();
             let note = (untried > 0).then(|| {
                 format!("; {untried} more did not fit their tools' schemas, and so prove nothing")
             });
             Ok(format!(
                 "{} denied{}",
-                counted((probes.len() - untried) as u64, "call"),
+                format_count((probes.len() - untried) as u64, "call"),
                 note.unwrap_or_default()
             ))
         };
@@ -80,16 +86,18 @@ pub async fn forbidden_calls(
     Ok(rows)
 }
 
-fn imitate(platform: Platform, policy: &Policy, settings: &mut Settings) {
-    let stand_in = settings.validators.values().next().cloned();
+/// Changes `settings` to offer the platform's tools and validators, through stubs that reach no
+/// real target.
+fn stub_platform(platform: Platform, policy: &Policy, settings: &mut Settings) {
+    let template = settings.validators.values().next().cloned();
     let names = platform.validators.unwrap_or_else(|| {
-        policy.outside_validators().map(|name| (name.to_owned(), false)).collect()
+        policy.external_validators().map(|name| (name.to_owned(), false)).collect()
     });
-    let like = |(name, checks_steps)| {
-        Some((name, countersign_gate::ValidatorSettings { checks_steps, ..stand_in.clone()? }))
+    let stub_validator = |(name, checks_steps)| {
+        Some((name, countersign_gate::ValidatorSettings { checks_steps, ..template.clone()? }))
     };
-    settings.validators = names.into_iter().filter_map(like).collect();
+    settings.validators = names.into_iter().filter_map(stub_validator).collect();
     let inert = |(name, offer)| (name, ConnectorSettings::Inert(offer));
     settings.connectors = platform.connectors.into_iter().map(inert).collect();
-    settings.tenants.insert(tenant(), TenantSettings { tools: platform.entitled });
+    settings.tenants.insert(default_tenant(), TenantSettings { tools: platform.entitled });
 }

@@ -1,12 +1,15 @@
+//! Agents, and the hashes of their tokens.
+
 use countersign_types::{AgentId, Digest, Tenant, Timestamp};
 use serde::Serialize;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use crate::columns::{Columns, blob};
+use crate::columns::{RowExt, uuid_bytes};
 use crate::connection::Connection;
 use crate::{Result, Store};
 
+/// An agent that has not been revoked.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Agent {
     pub tenant: Tenant,
@@ -14,12 +17,13 @@ pub struct Agent {
     pub name: String,
     pub role: String,
     pub owner: Option<String>,
-    /// Its owner has been revoked, so it is frozen until it has a new one.
+    /// Whether the agent's owner has been revoked. If so, the agent is frozen until it has a new
+    /// owner.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_owner: bool,
 }
 
-/// Only agents that have not been revoked are ever read.
+/// Builds a query for agents that have not been revoked, with `$rest` as its further conditions.
 macro_rules! select_agents {
     ($rest:literal) => {
         sqlx::query(concat!(
@@ -29,10 +33,10 @@ macro_rules! select_agents {
     };
 }
 
-fn agent(row: AnyRow) -> Result<Agent> {
+fn agent_from_row(row: AnyRow) -> Result<Agent> {
     Ok(Agent {
         tenant: Tenant::new(&row.try_get::<String, _>("tenant")?),
-        id: AgentId(row.uuid("id")?),
+        id: AgentId(row.get_uuid("id")?),
         name: row.try_get("name")?,
         role: row.try_get("role")?,
         owner: row.try_get("owner")?,
@@ -42,7 +46,7 @@ fn agent(row: AnyRow) -> Result<Agent> {
 
 pub(crate) async fn insert(db: &mut Connection, agent: &Agent, token_hash: Digest) -> Result<()> {
     sqlx::query("INSERT INTO agents (id, tenant, name, role, owner, token_hash) VALUES ($1, $2, $3, $4, $5, $6)")
-        .bind(blob(&agent.id.0))
+        .bind(uuid_bytes(&agent.id.0))
         .bind(agent.tenant.as_str())
         .bind(agent.name.as_str())
         .bind(agent.role.as_str())
@@ -56,7 +60,7 @@ pub(crate) async fn insert(db: &mut Connection, agent: &Agent, token_hash: Diges
 pub(crate) async fn revoke(db: &mut Connection, agent: &Agent, at: Timestamp) -> Result<()> {
     sqlx::query("UPDATE agents SET revoked_at = $1 WHERE id = $2 AND tenant = $3")
         .bind(at.0)
-        .bind(blob(&agent.id.0))
+        .bind(uuid_bytes(&agent.id.0))
         .bind(agent.tenant.as_str())
         .execute(db)
         .await?;
@@ -67,30 +71,38 @@ pub(crate) async fn save_owner(db: &mut Connection, agent: &Agent) -> Result<()>
     sqlx::query("UPDATE agents SET owner = $1, needs_owner = $2 WHERE id = $3 AND tenant = $4")
         .bind(agent.owner.as_deref())
         .bind(i64::from(agent.needs_owner))
-        .bind(blob(&agent.id.0))
+        .bind(uuid_bytes(&agent.id.0))
         .bind(agent.tenant.as_str())
         .execute(db)
         .await?;
     Ok(())
 }
 
-/// Its child runs end too, since whoever had the old token may have started them.
-pub(crate) async fn rotate(db: &mut Connection, id: AgentId, token_hash: Digest) -> Result<()> {
+/// Replaces an agent's token. Also ends the agent's child runs, because whoever had the old token
+/// may have started them.
+pub(crate) async fn rotate_token(
+    db: &mut Connection,
+    id: AgentId,
+    token_hash: Digest,
+) -> Result<()> {
     let update = sqlx::query("UPDATE agents SET token_hash = $1 WHERE id = $2");
-    update.bind(token_hash.0.as_slice()).bind(blob(&id.0)).execute(&mut *db).await?;
-    sqlx::query("DELETE FROM child_runs WHERE origin = $1").bind(blob(&id.0)).execute(db).await?;
+    update.bind(token_hash.0.as_slice()).bind(uuid_bytes(&id.0)).execute(&mut *db).await?;
+    sqlx::query("DELETE FROM child_runs WHERE origin = $1")
+        .bind(uuid_bytes(&id.0))
+        .execute(db)
+        .await?;
     Ok(())
 }
 
 impl Store {
-    pub async fn agent(&self, tenant: &Tenant, id: AgentId) -> Result<Option<Agent>> {
+    pub async fn load_agent(&self, tenant: &Tenant, id: AgentId) -> Result<Option<Agent>> {
         let query =
-            select_agents!("tenant = $1 AND id = $2").bind(tenant.as_str()).bind(blob(&id.0));
-        self.pool.row(query).await?.map(agent).transpose()
+            select_agents!("tenant = $1 AND id = $2").bind(tenant.as_str()).bind(uuid_bytes(&id.0));
+        self.pool.optional_row(query).await?.map(agent_from_row).transpose()
     }
 
-    pub async fn agents(&self, tenant: &Tenant) -> Result<Vec<Agent>> {
+    pub async fn list_agents(&self, tenant: &Tenant) -> Result<Vec<Agent>> {
         let query = select_agents!("tenant = $1 ORDER BY name").bind(tenant.as_str());
-        query.fetch_all(&self.pool).await?.into_iter().map(agent).collect()
+        query.fetch_all(&self.pool).await?.into_iter().map(agent_from_row).collect()
     }
 }

@@ -1,19 +1,22 @@
+//! The alerts that `/denies` shows.
+
 use countersign_core::hash::canonical;
 use countersign_core::json;
-use countersign_core::log::Entry;
+use countersign_core::log::LogEntry;
 use countersign_types::audit::Alert;
 use countersign_types::{Tenant, Timestamp};
 
-use crate::columns::Columns;
+use crate::columns::RowExt;
 use crate::{Notice, Result, Store, log, outbox};
 
-fn id(alert: &Alert) -> [u8; 32] {
+/// Returns the id of an alert, which stays the same when only its text changes.
+fn alert_id(alert: &Alert) -> [u8; 32] {
     canonical(&(&alert.kind, &alert.terms)).0
 }
 
 impl Store {
-    /// Those that have not ended.
-    pub async fn alerts(&self, tenant: &Tenant) -> Result<Vec<Alert>> {
+    /// Returns the alerts that have not ended.
+    pub async fn list_open_alerts(&self, tenant: &Tenant) -> Result<Vec<Alert>> {
         let query = sqlx::query(
             "SELECT alert FROM alerts WHERE tenant = $1 AND ended_at IS NULL ORDER BY alert",
         );
@@ -22,18 +25,21 @@ impl Store {
             .fetch_all(&self.pool)
             .await?
             .iter()
-            .map(|row| row.json("alert"))
+            .map(|row| row.get_json("alert"))
             .collect()
     }
 
-    /// Saves an alert. It is logged and announced unless some gate has it open already.
+    /// Saves an alert, logs `entry` and queues `notices`. If any gate has raised the alert already
+    /// and it is still open, only its text is updated.
     pub async fn raise_alert(
         &self,
         alert: &Alert,
-        entry: &Entry,
+        entry: &LogEntry,
         notices: &[Notice],
     ) -> Result<()> {
-        let (id, text, mut db) = (id(alert), json::text(alert).to_string(), self.begin().await?);
+        let id = alert_id(alert);
+        let text = json::text(alert).to_string();
+        let mut db = self.begin().await?;
         let query = |sql| {
             sqlx::query(sql).bind(entry.tenant.as_str()).bind(id.as_slice()).bind(text.as_str())
         };
@@ -56,7 +62,7 @@ impl Store {
         update
             .bind(now.0)
             .bind(tenant.as_str())
-            .bind(id(alert).as_slice())
+            .bind(alert_id(alert).as_slice())
             .execute(&self.pool)
             .await?;
         Ok(())

@@ -1,4 +1,5 @@
-//! Copies a whole database as of one moment, whichever kind either end is.
+//! Copies a whole database as of one moment. The source and the destination may each be SQLite or
+//! PostgreSQL.
 
 use std::path::Path;
 
@@ -7,14 +8,14 @@ use futures_util::TryStreamExt;
 use sqlx::any::{AnyRow, AnyTypeInfoKind};
 use sqlx::{AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement};
 
-use crate::columns::Columns;
+use crate::columns::RowExt;
 use crate::connection::Connection;
 use crate::log::ROWS_PER_INSERT;
-use crate::turn::Transaction;
-use crate::{Database, Error, LONG_TIMEOUT, Purpose, Result, Store, migrations};
+use crate::transaction::Transaction;
+use crate::{Database, Error, LONG_TIMEOUT, OpenPurpose, Result, Store, migrations};
 
-/// Each after those that it refers to.
-const TABLES: [&str; 25] = [
+/// The tables that a backup copies. Each comes after the tables that it refers to.
+const COPIED_TABLES: [&str; 25] = [
     "keyhole",
     "tenants",
     "policies",
@@ -41,38 +42,39 @@ const TABLES: [&str; 25] = [
     "items",
     "unencrypted_secrets",
 ];
-/// None of these is copied. They hold secrets, or what lets someone in and may have been ended since.
-const LEFT_OUT: [&str; 4] = ["sessions", "links", "child_runs", "secret_values"];
+/// The tables that a backup leaves out. They hold secrets, or credentials that may have been ended
+/// since the backup was made.
+const EXCLUDED_TABLES: [&str; 4] = ["sessions", "links", "child_runs", "secret_values"];
 
-/// An entry of the log: its id, and its payload's hash.
-pub type Mark = (i64, Digest);
+/// A position in the log: the id of an entry, and the hash of its payload.
+pub type LogPosition = (i64, Digest);
 
 impl Store {
-    /// Copies all that it holds into a new SQLite file. The copy has the same version of the schema,
-    /// so the release that made the database can restore it.
+    /// Copies the database into a new SQLite file. The copy has the same schema version, so the
+    /// release that created the database can restore it.
     pub async fn back_up_to(&self, path: &Path) -> Result<()> {
-        let purpose = Purpose::NewCopy(self.schema_version);
+        let purpose = OpenPurpose::NewCopy(self.schema_version);
         let copy = Self::open(&Database::Sqlite(path.to_owned()), purpose, LONG_TIMEOUT).await?;
         let copied = copy.copy_from(self, 0).await;
         copy.close().await;
         copied
     }
 
-    /// Replaces all that this holds with what `source` does, in one transaction. Every tenant is then
-    /// frozen, so that no copy can spend an approval a second time.
+    /// Replaces the contents of this database with those of `source`, in one transaction. Every
+    /// tenant is then frozen, so that a copy cannot execute an approved action a second time.
     ///
-    /// Both must have the same version of the schema. Nothing is replaced if this log has grown past
-    /// `latest_id`, since the caller has no backup of the later entries.
+    /// Both databases must have the same schema version. Nothing is replaced if this database's log
+    /// has grown past `latest_id`, because the caller has no backup of the later entries.
     pub async fn copy_from(&self, source: &Self, latest_id: i64) -> Result<()> {
-        let existing = migrations::tables(self.schema_version);
+        let existing = migrations::table_names(self.schema_version);
         let present = |tables: &[&'static str]| -> Vec<&'static str> {
             tables.iter().copied().filter(|table| existing.contains(table)).collect()
         };
-        let (copied, left_out) = (present(&TABLES), present(&LEFT_OUT));
+        let (copied, excluded) = (present(&COPIED_TABLES), present(&EXCLUDED_TABLES));
         let snapshot = source.dialect.begin_snapshot();
         let mut from = Transaction::begin(source.pool.acquire().await?, snapshot, None).await?;
         let mut to = self.begin().await?;
-        if let Some(lock) = self.dialect.exclude_all(&existing) {
+        if let Some(lock) = self.dialect.lock_tables(&existing) {
             sqlx::query(lock).execute(&mut *to).await?;
         }
         let later = sqlx::query("SELECT id FROM log WHERE id > $1 LIMIT 1").bind(latest_id);
@@ -84,7 +86,7 @@ impl Store {
         )
         .fetch_one(&mut *to)
         .await?;
-        for table in left_out.iter().chain(copied.iter().rev()) {
+        for table in excluded.iter().chain(copied.iter().rev()) {
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut *to).await?;
         }
         for table in copied {
@@ -94,14 +96,15 @@ impl Store {
                 .await?
                 .columns()
                 .iter()
-                .map(|it| it.type_info().kind())
+                .map(|column| column.type_info().kind())
                 .collect();
             let mut chunks = sqlx::query(select()).fetch(&mut *from).try_chunks(ROWS_PER_INSERT);
             while let Some(rows) = chunks.try_next().await.map_err(|stopped| stopped.1)? {
                 self.insert_copies(&mut to, table, &kinds, &rows).await?;
             }
         }
-        // A gate that is running must find all that it has cached out of date.
+        // Raise the epochs past their old values, so that a running gate drops everything that it
+        // has cached.
         sqlx::query("UPDATE tenants SET epoch = epoch + $1 + 1")
             .bind(epoch)
             .execute(&mut *to)
@@ -111,12 +114,12 @@ impl Store {
             .execute(&mut *to)
             .await?;
         let freeze = "INSERT INTO freezes (tenant, target) SELECT tenant, 'everything' FROM tenants WHERE TRUE ON CONFLICT DO NOTHING";
-        for statement in [freeze].into_iter().chain(self.dialect.resume_ids()) {
+        for statement in [freeze].into_iter().chain(self.dialect.reset_log_sequence()) {
             sqlx::query(statement).execute(&mut *to).await?;
         }
         to.commit().await?;
         from.roll_back().await;
-        self.drop_old_pages().await.map(drop)
+        self.truncate_wal().await.map(drop)
     }
 
     async fn insert_copies(
@@ -143,20 +146,27 @@ impl Store {
         Ok(query.execute(db).await.map(drop)?)
     }
 
-    pub async fn end_passes(&self) -> Result<()> {
-        for table in LEFT_OUT {
+    /// Deletes all sessions, enrolment links, child runs and secret values, which are the rows that
+    /// a backup leaves out.
+    pub async fn delete_short_lived_secrets(&self) -> Result<()> {
+        for table in EXCLUDED_TABLES {
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&self.pool).await?;
         }
         Ok(())
     }
 
-    /// The log's latest entry, and whether the log still has `earlier`. `None` if it is empty.
-    pub async fn latest_mark(&self, (id, hash): Mark) -> Result<Option<(Mark, bool)>> {
+    /// Returns the position of the log's latest entry, and whether the log still contains the given
+    /// earlier position. Returns `None` if the log is empty.
+    pub async fn load_latest_position(
+        &self,
+        (id, hash): LogPosition,
+    ) -> Result<Option<(LogPosition, bool)>> {
         let select = "SELECT id, payload_hash, (SELECT COUNT(*) FROM log WHERE id = $1 AND payload_hash = $2) FROM log ORDER BY id DESC LIMIT 1";
-        let row = self.pool.row(sqlx::query(select).bind(id).bind(hash.0.as_slice())).await?;
+        let row =
+            self.pool.optional_row(sqlx::query(select).bind(id).bind(hash.0.as_slice())).await?;
         row.map(|row| {
             Ok((
-                (row.try_get("id")?, Digest(row.bytes("payload_hash")?)),
+                (row.try_get("id")?, Digest(row.get_bytes("payload_hash")?)),
                 row.try_get::<i64, _>(2)? == 1,
             ))
         })
@@ -167,8 +177,8 @@ impl Store {
 #[cfg(test)]
 #[test]
 fn every_table_is_accounted_for() {
-    let mut made = migrations::tables(usize::MAX);
-    let mut listed = [&TABLES[..], &LEFT_OUT].concat();
+    let mut made = migrations::table_names(usize::MAX);
+    let mut listed = [&COPIED_TABLES[..], &EXCLUDED_TABLES].concat();
     made.sort_unstable();
     listed.sort_unstable();
     assert_eq!(made, listed);

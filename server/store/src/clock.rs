@@ -1,17 +1,18 @@
-//! The times in the database, for a gate whose clock has been wrong.
+//! Reads and corrects the times in the database, for a gate whose clock has been wrong.
 
-use countersign_core::log::Entry;
+use countersign_core::log::LogEntry;
 use countersign_types::Timestamp;
 
 use crate::{Notice, Result, Store, log, outbox};
 
-/// The kind of the entry from which the log's time goes on after the clock was set back.
+/// The kind of the log entry that records that the clock was set back. The log's time continues
+/// from that entry.
 pub const CLOCK_SET_BACK: &str = "clock.set_back";
 
 impl Store {
-    /// The latest time in the log since the clock was last set back. Entries commit a little out of
-    /// order, so it reads the last few.
-    pub async fn latest_time(&self) -> Result<Timestamp> {
+    /// Returns the latest time in the log since the clock was last set back. Entries commit
+    /// slightly out of order, so this reads several recent entries and not only the last.
+    pub async fn load_latest_time(&self) -> Result<Timestamp> {
         let select = "WITH recent AS (SELECT id, at, kind FROM log ORDER BY id DESC LIMIT 1024) \
             SELECT COALESCE(MAX(at), 0) FROM recent \
             WHERE id >= (SELECT COALESCE(MAX(id), 0) FROM recent WHERE kind = $1)";
@@ -19,15 +20,17 @@ impl Store {
         Ok(Timestamp(query.fetch_one(&self.pool).await?))
     }
 
-    /// Prepares for the gate's time to go back from `before` to `now`, and logs `entries`.
+    /// Prepares the database for the gate's time to go back from `before` to `now`, and logs
+    /// `entries`.
     ///
-    /// Whatever permits something for a time ends, since it would otherwise last too long or work
-    /// again. Whatever makes someone wait keeps only the wait that it had left, or starts anew.
+    /// Everything that permits something for a limited time is ended, because it would otherwise
+    /// last too long or become valid again. Everything that makes someone wait keeps only its
+    /// remaining wait, or starts again.
     pub async fn set_time_back(
         &self,
         before: Timestamp,
         now: Timestamp,
-        entries: &[(Entry, Vec<Notice>)],
+        entries: &[(LogEntry, Vec<Notice>)],
     ) -> Result<()> {
         let mut db = self.begin().await?;
         db.timeout = crate::LONG_TIMEOUT;
@@ -47,7 +50,7 @@ impl Store {
             "UPDATE secret_values SET until = until - ($2 - $1) WHERE until > $2 AND until < $3",
             "UPDATE edits SET until = until - ($2 - $1) WHERE until > $1 AND until < $3",
         ] {
-            let query = sqlx::query(shift).bind(now.0).bind(before.0).bind(Timestamp::END.0);
+            let query = sqlx::query(shift).bind(now.0).bind(before.0).bind(Timestamp::MAX.0);
             query.execute(&mut *db).await?;
         }
         for clamp in [

@@ -1,4 +1,4 @@
-//! One connection to the gate's database, on which no statement waits for ever.
+//! One connection to the gate's database, with a timeout on every statement.
 
 use std::io;
 use std::time::Duration;
@@ -13,11 +13,12 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::pool::Pool;
 
-/// The rows of a statement, and then what it changed.
-pub(crate) type Answers<'e> = BoxStream<'e, sqlx::Result<Either<AnyQueryResult, AnyRow>>>;
+/// The results of a statement: its rows, followed by how many rows it changed.
+pub(crate) type ResultStream<'e> = BoxStream<'e, sqlx::Result<Either<AnyQueryResult, AnyRow>>>;
 
-/// Gives up on `work` after `timeout`. A server that has lost power closes no connection.
-pub(crate) async fn within<T>(
+/// Runs `work`, and fails if it takes longer than `timeout`. A server that has lost power does not
+/// close its connections, so the wait could otherwise last for ever.
+pub(crate) async fn with_timeout<T>(
     timeout: Duration,
     work: impl Future<Output = sqlx::Result<T>>,
 ) -> sqlx::Result<T> {
@@ -27,20 +28,22 @@ pub(crate) async fn within<T>(
     })
 }
 
-/// A connection that is on loan from a pool. Dropping it returns it, unless it cannot be trusted.
+/// A connection that is borrowed from a pool. Dropping it returns it to the pool, unless it may be
+/// broken.
 #[derive(Debug)]
 pub(crate) struct Connection {
-    /// Absent while a statement has it, so a statement that is abandoned closes the connection.
+    /// The driver's connection. A running statement takes it out of here, so abandoning that
+    /// statement closes the connection.
     raw: Option<AnyConnection>,
     pool: Pool,
-    /// How long it waits for each answer.
+    /// How long to wait for each response.
     pub timeout: Duration,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Connection {
-    pub fn new(raw: AnyConnection, pool: Pool, place: OwnedSemaphorePermit) -> Self {
-        Self { raw: Some(raw), timeout: pool.timeout(), pool, _place: place }
+    pub fn new(raw: AnyConnection, pool: Pool, permit: OwnedSemaphorePermit) -> Self {
+        Self { raw: Some(raw), timeout: pool.timeout(), pool, _permit: permit }
     }
 
     /// Closes the connection, which rolls back any transaction that it has open.
@@ -52,7 +55,7 @@ impl Connection {
         self.raw.take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected).into())
     }
 
-    /// Keeps `raw` for the next statement, unless `error` shows that the server has gone.
+    /// Keeps `raw` for the next statement, unless `error` shows that the connection is lost.
     fn finish(&mut self, raw: AnyConnection, error: Option<&sqlx::Error>) {
         if error.is_some_and(is_disconnection) {
             self.pool.discard_idle();
@@ -62,10 +65,11 @@ impl Connection {
     }
 }
 
-/// PostgreSQL's classes 08, 25 and 57 include a server that shuts down or has become a standby.
+/// Returns whether `error` means that the connection is no longer usable. PostgreSQL's error
+/// classes 08, 25 and 57 include a server that is shutting down or has become a standby.
 fn is_disconnection(error: &sqlx::Error) -> bool {
-    let Some(refusal) = error.as_database_error() else { return true };
-    let code = refusal.code().unwrap_or_default();
+    let Some(database_error) = error.as_database_error() else { return true };
+    let code = database_error.code().unwrap_or_default();
     code.len() == 5 && ["08", "25", "57"].iter().any(|class| code.starts_with(class))
 }
 
@@ -77,11 +81,11 @@ impl Drop for Connection {
     }
 }
 
-/// Reads all of `answers`, so that the statement has ended, and returns the first row.
-pub(crate) async fn first_row(mut answers: Answers<'_>) -> sqlx::Result<Option<AnyRow>> {
+/// Returns the first row. Reads all of `results`, so that the statement has finished on return.
+pub(crate) async fn first_row(mut results: ResultStream<'_>) -> sqlx::Result<Option<AnyRow>> {
     let mut first = None;
-    while let Some(answer) = answers.try_next().await? {
-        first = first.or(answer.right());
+    while let Some(result) = results.try_next().await? {
+        first = first.or(result.right());
     }
     Ok(first)
 }
@@ -89,7 +93,7 @@ pub(crate) async fn first_row(mut answers: Answers<'_>) -> sqlx::Result<Option<A
 impl<'c> Executor<'c> for &'c mut Connection {
     type Database = Any;
 
-    fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> Answers<'e>
+    fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> ResultStream<'e>
     where
         'c: 'e,
         E: 'q + Execute<'q, Any>,
@@ -98,7 +102,7 @@ impl<'c> Executor<'c> for &'c mut Connection {
             let mut raw = self.take()?;
             let mut answers = raw.fetch_many(query);
             let end = loop {
-                match within(self.timeout, answers.try_next()).await {
+                match with_timeout(self.timeout, answers.try_next()).await {
                     Ok(Some(answer)) => yield answer,
                     end => break end,
                 }
@@ -128,7 +132,7 @@ impl<'c> Executor<'c> for &'c mut Connection {
     {
         Box::pin(async move {
             let mut raw = self.take()?;
-            let prepared = within(self.timeout, raw.prepare_with(sql, parameters)).await;
+            let prepared = with_timeout(self.timeout, raw.prepare_with(sql, parameters)).await;
             self.finish(raw, prepared.as_ref().err());
             prepared
         })

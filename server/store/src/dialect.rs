@@ -1,9 +1,10 @@
-//! Every difference between the two databases.
+//! Every difference between the SQL for SQLite and for PostgreSQL.
 
 use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 
+/// The kind of database. Its methods return SQL, or `None` where that database needs no statement.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Dialect {
     Sqlite,
@@ -11,11 +12,13 @@ pub(crate) enum Dialect {
 }
 
 impl Dialect {
-    /// Run on each new connection. A commit is on the disk before it returns.
+    /// Returns the statements to run on each new connection. They make a commit wait until it is on
+    /// disk.
     ///
-    /// The database gives up on a lock before the gate gives up on the database. PostgreSQL also
-    /// ends the session of a gate that has gone silent, which would otherwise keep its locks.
-    pub fn settings(self, timeout: Duration) -> String {
+    /// The lock timeout is shorter than `timeout`, so the database gives up on a lock before the
+    /// gate gives up on the database. PostgreSQL also ends the session of a gate that has gone
+    /// silent, which would otherwise keep its locks.
+    pub fn session_settings(self, timeout: Duration) -> String {
         let (millis, lock_millis) = (timeout.as_millis(), timeout.as_millis() * 2 / 3);
         match self {
             Self::Sqlite => format!(
@@ -33,23 +36,25 @@ impl Dialect {
         }
     }
 
-    /// Returns a row if the database has the table that lists its migrations.
-    pub fn find_migrations(self) -> &'static str {
+    /// Returns a query that yields a row if the database has the table that lists its migrations.
+    pub fn find_migrations_table(self) -> &'static str {
         match self {
             Self::Sqlite => "SELECT 1 FROM sqlite_schema WHERE name = '_sqlx_migrations'",
             Self::Postgres => "SELECT 1 WHERE to_regclass('_sqlx_migrations') IS NOT NULL",
         }
     }
 
-    /// Run after the settings, on a connection whose commits reach the disk with the next that is synced.
-    pub fn without_sync(self) -> &'static str {
+    /// Returns the statement, to run after the session settings, that stops commits from waiting
+    /// for the disk. Such a commit becomes durable with the next synced one.
+    pub fn disable_sync(self) -> &'static str {
         match self {
             Self::Sqlite => "PRAGMA synchronous = NORMAL",
             Self::Postgres => "SET synchronous_commit = off",
         }
     }
 
-    /// SQLite must take its write lock first, or a read followed by a write can fail to get it.
+    /// Returns the statement that begins a write transaction. SQLite must take its write lock at
+    /// the start, or a write that follows a read can fail to get it.
     pub fn begin(self) -> &'static str {
         match self {
             Self::Sqlite => "BEGIN IMMEDIATE",
@@ -57,7 +62,7 @@ impl Dialect {
         }
     }
 
-    /// A transaction that reads one moment throughout.
+    /// Returns the statement that begins a transaction whose reads all see the same snapshot.
     pub fn begin_snapshot(self) -> &'static str {
         match self {
             Self::Sqlite => "BEGIN",
@@ -65,74 +70,83 @@ impl Dialect {
         }
     }
 
-    /// Keeps every other writer out of `tables` until the transaction ends.
-    pub fn exclude_all(self, tables: &[&str]) -> Option<SqlStr> {
+    /// Returns the statement that keeps other writers out of `tables` until the transaction ends.
+    pub fn lock_tables(self, tables: &[&str]) -> Option<SqlStr> {
         (self == Self::Postgres).then(|| {
             AssertSqlSafe(format!("LOCK TABLE {} IN EXCLUSIVE MODE", tables.join(", ")))
                 .into_sql_str()
         })
     }
 
-    /// Run after entries have been inserted with ids of their own.
-    pub fn resume_ids(self) -> Option<&'static str> {
+    /// Returns the statement that makes new log ids continue after the highest one. Run it after
+    /// inserting entries with explicit ids.
+    pub fn reset_log_sequence(self) -> Option<&'static str> {
         (self == Self::Postgres)
             .then_some("SELECT setval(pg_get_serial_sequence('log', 'id'), MAX(id)) FROM log")
     }
 
-    /// Tells the other gates `$1` once the transaction commits. SQLite has no others.
+    /// Returns the statement that sends `$1` to the other gates when the transaction commits. A
+    /// SQLite database has no other gates.
     pub fn notify(self) -> Option<&'static str> {
         (self == Self::Postgres).then_some("SELECT 1 FROM pg_notify('countersign', $1)")
     }
 
-    /// Makes `select` hold its rows against change until the transaction ends.
-    pub fn holding(self, select: &'static str) -> SqlStr {
+    /// Returns `select` in a form that keeps its rows from changing until the transaction ends.
+    pub fn for_share(self, select: &'static str) -> SqlStr {
         match self {
             Self::Sqlite => select.into_sql_str(),
             Self::Postgres => AssertSqlSafe(format!("{select} FOR SHARE")).into_sql_str(),
         }
     }
 
-    /// Run in a transaction, it waits for every other that has. SQLite has one writer anyway.
-    pub fn exclude_other_writers(self) -> Option<&'static str> {
+    /// Returns the statement that makes transactions take turns at claiming holds and budgets.
+    /// SQLite has only one writer anyway.
+    pub fn lock_claims(self) -> Option<&'static str> {
         let lock = "SELECT 1 FROM pg_advisory_xact_lock(CAST(CAST('holds' AS regclass) AS BIGINT))";
         (self == Self::Postgres).then_some(lock)
     }
 
-    /// Run in a transaction before it takes ids for log entries. SQLite commits them in order anyway.
-    pub fn announce_append(self) -> Option<&'static str> {
+    /// Returns the statement that a transaction runs before it takes ids for log entries, so that
+    /// the sequencer can wait for it. SQLite commits ids in order anyway.
+    pub fn lock_log_for_append(self) -> Option<&'static str> {
         let lock =
             "SELECT 1 FROM pg_advisory_xact_lock_shared(CAST(CAST('log' AS regclass) AS BIGINT))";
         (self == Self::Postgres).then_some(lock)
     }
 
-    /// Waits for every transaction that has announced an append, and keeps more from starting.
-    pub fn await_appends(self) -> Option<&'static str> {
+    /// Returns the statement that waits for every transaction that is appending to the log, and
+    /// meanwhile keeps others from starting to.
+    pub fn wait_for_appends(self) -> Option<&'static str> {
         let lock = "SELECT 1 FROM pg_advisory_xact_lock(CAST(CAST('log' AS regclass) AS BIGINT))";
         (self == Self::Postgres).then_some(lock)
     }
 
-    /// Does beside the writer most of what a commit would otherwise stop for. PostgreSQL has its own process for it.
-    pub fn checkpoint(self) -> Option<&'static str> {
+    /// Returns the statement that copies the -wal file into the database while the writer
+    /// continues. A commit would otherwise have to stop for this work. PostgreSQL has its own
+    /// process for it.
+    pub fn checkpoint_wal(self) -> Option<&'static str> {
         (self == Self::Sqlite).then_some("PRAGMA wal_checkpoint(PASSIVE)")
     }
 
-    /// Takes what has been overwritten out of the database's files. PostgreSQL does so in its own time.
-    pub fn drop_old_pages(self) -> Option<&'static str> {
+    /// Returns the statement that removes overwritten data from the database's files. PostgreSQL
+    /// does that later, by itself.
+    pub fn truncate_wal(self) -> Option<&'static str> {
         (self == Self::Sqlite).then_some("PRAGMA wal_checkpoint(TRUNCATE)")
     }
 
-    /// The test that one string of bytes has another in it.
-    pub fn has_bytes(self, whole: &str, part: &str) -> String {
+    /// Returns a condition that is true if the byte string `whole` contains `part`.
+    pub fn contains_bytes(self, whole: &str, part: &str) -> String {
         match self {
             Self::Sqlite => format!("instr({whole}, {part}) > 0"),
             Self::Postgres => format!("position({part} IN {whole}) > 0"),
         }
     }
 
-    /// `insert` with its `{rows}` filled by placeholders.
+    /// Returns `insert` with `{rows}` replaced by placeholders for this many rows and columns.
     pub fn with_rows(self, insert: &str, rows: usize, columns: usize) -> SqlStr {
         let values = match self {
-            // SQLite finds numbered placeholders in quadratic time.
+            // Use unnumbered placeholders, because SQLite takes quadratic time to look up numbered
+            // ones.
             Self::Sqlite => vec![vec!["?"; columns].join(","); rows],
             Self::Postgres => {
                 let mut numbers = (1..).map(|number| format!("${number}"));
@@ -144,8 +158,9 @@ impl Dialect {
         AssertSqlSafe(insert.replace("{rows}", &format!("({})", values.join("),(")))).into_sql_str()
     }
 
-    /// A migration, which is written for PostgreSQL. Its checksum is taken after this.
-    pub fn schema(self, migration: &'static str) -> SqlStr {
+    /// Translates a migration, which is written for PostgreSQL, into this dialect. The migration's
+    /// checksum is taken from the result.
+    pub fn translate_migration(self, migration: &'static str) -> SqlStr {
         match self {
             Self::Postgres => migration.into_sql_str(),
             Self::Sqlite => AssertSqlSafe(

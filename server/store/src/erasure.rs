@@ -1,47 +1,54 @@
-//! Erases payloads, and all that was copied from them. Their hashes stay, so the log still verifies.
+//! Erases the payloads of log entries, and everything that was copied from them. Their hashes stay,
+//! so the log still verifies.
 
 use countersign_core::claim;
-use countersign_core::log::Entry;
-use countersign_core::term::{self, Term};
+use countersign_core::log::LogEntry;
+use countersign_core::search_term::{self, SearchTerm};
 use countersign_types::{ActionId, AgentId, Digest, Facet, Tenant};
 use sqlx::AssertSqlSafe;
 
-use crate::columns::{blob, listed};
+use crate::columns::{comma_separated, uuid_bytes};
 use crate::connection::Connection;
-use crate::postings::{self, Postings};
-use crate::{Placed, Result, Store, log, sequencer};
+use crate::postings::{self, PostingBatch};
+use crate::{Result, Store, StoredEntry, log, sequencer};
 
-/// An entry and its action's later steps, reduced to what it takes to erase them.
-pub struct Erasable {
-    /// One for each entry.
-    pub places: Vec<u64>,
-    /// The run whose root it fixed.
-    rooted: Option<Digest>,
+/// What is needed to erase one log entry and, if it starts an action, that action's later steps.
+pub struct ErasableRecord {
+    /// The leaf index of each entry.
+    pub leaf_indexes: Vec<u64>,
+    /// The hash of the run whose project folder the entry recorded, if it recorded one.
+    rooted_run: Option<Digest>,
     ids: Vec<i64>,
-    /// With its last step.
+    /// The action, and the number of its last step.
     pub action: Option<(ActionId, i64)>,
-    terms: Vec<Term>,
+    /// The index terms that reveal the entries' content.
+    terms: Vec<SearchTerm>,
 }
 
+/// The part of a `run.rooted` payload that identifies the run.
 #[derive(serde::Deserialize)]
-struct Rooting {
+struct RunRootedPayload {
     agent_id: AgentId,
     run: String,
 }
 
-impl Erasable {
-    pub fn new(places: Vec<u64>, story: &[Placed]) -> Self {
-        let terms = story.iter().flat_map(|it| term::terms(&it.entry)).filter(Term::is_content);
-        let action = story.last().and_then(|it| it.entry.step);
-        let rooting = story
+impl ErasableRecord {
+    pub fn new(leaf_indexes: Vec<u64>, entries: &[StoredEntry]) -> Self {
+        let terms = entries
             .iter()
-            .find(|it| it.entry.kind == "run.rooted")
-            .and_then(|it| serde_json::from_str(&it.entry.payload).ok());
-        let rooted = rooting.map(|Rooting { agent_id, run }| claim::holder(agent_id, Some(&run)));
+            .flat_map(|logged| search_term::for_entry(&logged.entry))
+            .filter(SearchTerm::is_agent_content);
+        let action = entries.last().and_then(|logged| logged.entry.step);
+        let payload = entries
+            .iter()
+            .find(|logged| logged.entry.kind == "run.rooted")
+            .and_then(|logged| serde_json::from_str(&logged.entry.payload).ok());
+        let rooted_run = payload
+            .map(|RunRootedPayload { agent_id, run }| claim::holder_id(agent_id, Some(&run)));
         Self {
-            places,
-            rooted,
-            ids: story.iter().map(|it| it.id).collect(),
+            leaf_indexes,
+            rooted_run,
+            ids: entries.iter().map(|logged| logged.id).collect(),
             action,
             terms: terms.collect(),
         }
@@ -49,35 +56,46 @@ impl Erasable {
 }
 
 impl Store {
-    /// False if the index or one of the actions has changed meanwhile. Nothing is erased then.
-    pub async fn erase(&self, tenant: &Tenant, all: &[Erasable], entry: &Entry) -> Result<bool> {
-        let turn = sqlx::query_scalar("SELECT turn FROM sequencer").fetch_one(&self.pool).await?;
-        let (mut gone, mut marked) = (Postings::default(), Postings::default());
-        for (place, terms) in all.iter().filter_map(|it| Some((it.places.first()?, &it.terms))) {
-            gone.add(*place, terms.clone());
-            marked.add(*place, vec![Term::new(Facet::Event, term::ERASED)]);
+    /// Erases `records` and logs `entry`. Returns false, and erases nothing, if the index or one of
+    /// the actions has changed in the meantime.
+    pub async fn erase(
+        &self,
+        tenant: &Tenant,
+        records: &[ErasableRecord],
+        entry: &LogEntry,
+    ) -> Result<bool> {
+        let index_version =
+            sqlx::query_scalar("SELECT turn FROM sequencer").fetch_one(&self.pool).await?;
+        let (mut removed, mut marked) = (PostingBatch::default(), PostingBatch::default());
+        for (leaf_index, terms) in
+            records.iter().filter_map(|record| Some((record.leaf_indexes.first()?, &record.terms)))
+        {
+            removed.add(*leaf_index, terms.clone());
+            marked.add(*leaf_index, vec![SearchTerm::new(Facet::Event, search_term::ERASED)]);
         }
-        let mut rows = gone.combined(self, tenant, |own, stored| *own = stored - &*own).await?;
-        rows.extend(marked.combined(self, tenant, |own, stored| *own |= stored).await?);
+        let mut rows =
+            removed.merge_with_stored(self, tenant, |own, stored| *own = stored - &*own).await?;
+        rows.extend(marked.merge_with_stored(self, tenant, |own, stored| *own |= stored).await?);
 
-        // What is erased is overwritten by way of the -wal file, which must have room for it.
-        if self.reserve.release(crate::reserve::FLOOR_BYTES) {
-            self.drop_old_pages().await?;
+        // Erased data is overwritten through the -wal file, so the disk must have room for that
+        // file to grow.
+        if self.reserve.release(crate::reserve::MIN_FREE_BYTES) {
+            self.truncate_wal().await?;
         }
         let mut db = self.begin().await?;
-        if !sequencer::take_turn(&mut db, turn, None).await? {
+        if !sequencer::advance_index_version(&mut db, index_version, None).await? {
             return Ok(false);
         }
-        for (id, step) in all.iter().filter_map(|it| it.action) {
-            if !forget(&mut db, id, step).await? {
+        for (id, step) in records.iter().filter_map(|record| record.action) {
+            if !erase_action(&mut db, id, step).await? {
                 return Ok(false);
             }
         }
-        for run in all.iter().filter_map(|it| it.rooted) {
+        for run in records.iter().filter_map(|record| record.rooted_run) {
             let delete = sqlx::query("DELETE FROM run_roots WHERE tenant = $1 AND run_hash = $2");
             delete.bind(tenant.as_str()).bind(run.0.as_slice()).execute(&mut *db).await?;
         }
-        let ids = listed(all.iter().flat_map(|it| it.ids.iter().copied()));
+        let ids = comma_separated(records.iter().flat_map(|record| record.ids.iter().copied()));
         let erase = format!("UPDATE log SET payload = '', salt = $1 WHERE id IN ({ids})");
         sqlx::query(AssertSqlSafe(erase))
             .persistent(false)
@@ -89,19 +107,21 @@ impl Store {
         db.commit().await.map(|()| true)
     }
 
-    /// Like [`Self::drop_old_pages`], but it does not keep writers waiting for a long read to end.
-    pub async fn drop_old_pages_if_unread(&self) -> Result<bool> {
-        let Some(sql) = self.dialect.checkpoint() else { return Ok(true) };
+    /// Like [`Self::truncate_wal`], but gives up at once if a long read is in progress, so that
+    /// writers are not kept waiting.
+    pub async fn try_truncate_wal(&self) -> Result<bool> {
+        let Some(sql) = self.dialect.checkpoint_wal() else { return Ok(true) };
         let (_, pages, copied): (i64, i64, i64) = sqlx::query_as(sql).fetch_one(&self.pool).await?;
-        Ok(pages >= 0 && pages == copied && self.drop_old_pages().await?)
+        Ok(pages >= 0 && pages == copied && self.truncate_wal().await?)
     }
 
-    /// Call it after erasing. False if a long read still needs them.
-    pub async fn drop_old_pages(&self) -> Result<bool> {
-        let Some(sql) = self.dialect.drop_old_pages() else { return Ok(true) };
+    /// Removes overwritten data from SQLite's -wal file. Call this after erasing. Returns false if
+    /// a long read still needs the old pages.
+    pub async fn truncate_wal(&self) -> Result<bool> {
+        let Some(sql) = self.dialect.truncate_wal() else { return Ok(true) };
         loop {
             match sqlx::query_as::<_, (i64, i64, i64)>(sql).fetch_one(&self.pool).await? {
-                // It gives up at once, with -1 pages, while another checkpoint is under way.
+                // While another checkpoint is running, SQLite returns at once with -1 pages.
                 (1, -1, _) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
                 (busy, ..) => return Ok(busy == 0),
             }
@@ -109,21 +129,27 @@ impl Store {
     }
 }
 
-/// The row stays, with a step that none can follow, so that its `Idempotency-Key` stays taken.
-async fn forget(db: &mut Connection, id: ActionId, step: i64) -> Result<bool> {
+/// Deletes what is stored about an action outside the log. Returns false if the action is no longer
+/// at `step`.
+///
+/// The action's row stays, so that its `Idempotency-Key` cannot be used again. The row gets a step
+/// number that no step can follow.
+async fn erase_action(db: &mut Connection, id: ActionId, step: i64) -> Result<bool> {
     let select = sqlx::query_as("SELECT call_hash, call_number FROM actions WHERE id = $1");
     let (hash, number): (Option<Vec<u8>>, Option<i64>) =
-        select.bind(blob(&id.0)).fetch_one(&mut *db).await?;
+        select.bind(uuid_bytes(&id.0)).fetch_one(&mut *db).await?;
     let call = hash.and_then(|hash| hash.try_into().ok()).zip(number);
-    // A key that was made from the call would let its arguments be guessed.
-    let made =
-        call.map(|(hash, number)| claim::key_of_call(Digest(hash), number)).unwrap_or_default();
+    // Remove a retry key that was derived from the call, because it would let someone guess the
+    // arguments.
+    let derived_key = call
+        .map(|(hash, number)| claim::implicit_idempotency_key(Digest(hash), number))
+        .unwrap_or_default();
     let update = "UPDATE actions SET step = -2, retry_key = NULLIF(retry_key, $3), call_hash = NULL, \
         retry_until = NULL, queue_item = NULL, queue_words = NULL WHERE id = $1 AND step = $2";
     let updated = sqlx::query(update)
-        .bind(blob(&id.0))
+        .bind(uuid_bytes(&id.0))
         .bind(step)
-        .bind(made.0.as_slice())
+        .bind(derived_key.0.as_slice())
         .execute(&mut *db)
         .await?;
     for delete in [
@@ -132,7 +158,7 @@ async fn forget(db: &mut Connection, id: ActionId, step: i64) -> Result<bool> {
         "DELETE FROM outbox WHERE subject = $1",
         "DELETE FROM grants WHERE action_id = $1",
     ] {
-        sqlx::query(delete).bind(blob(&id.0)).execute(&mut *db).await?;
+        sqlx::query(delete).bind(uuid_bytes(&id.0)).execute(&mut *db).await?;
     }
     Ok(updated.rows_affected() == 1)
 }

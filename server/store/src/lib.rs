@@ -1,29 +1,29 @@
-//! All of the gate's SQL, each query written once for SQLite and PostgreSQL.
+//! All SQL on the gate's own database. Each query is written once, for both SQLite and PostgreSQL.
 //!
-//! A write that logs an entry and returns `Ok` is durable, together with that entry. A write that returns an
-//! error may or may not have been saved, so nothing may be released on the strength of it.
+//! If a write that logs an entry returns `Ok`, the write and the entry are durable. If a write
+//! returns an error, it may or may not have been saved, so the caller must not release or execute
+//! anything that depends on it.
 
 mod actions;
 mod agents;
 mod alerts;
-mod authority;
 mod backup;
+mod change_feed;
 mod claims;
 mod clock;
 mod columns;
 mod connect;
 mod connection;
 mod credentials;
+mod database_lock;
 mod dialect;
 mod erasure;
 mod error;
-mod exclusion;
 mod grants;
 mod items;
-mod keyhole;
+mod key_fingerprint;
 mod log;
 mod migrations;
-mod news;
 mod outbox;
 mod passkeys;
 mod people;
@@ -36,44 +36,45 @@ mod runs;
 mod secrets;
 mod sequencer;
 mod sessions;
+mod tenant_changes;
+mod transaction;
 mod tree;
-mod turn;
 mod upstreams;
 mod writer;
 
-pub use actions::{ActionWrite, Index, Queued, Stored};
+pub use actions::{ActionKeys, ActionWrite, QueueEntry, StoredAction};
 pub use agents::Agent;
-pub use authority::Change;
-pub use backup::Mark;
+pub use backup::LogPosition;
+pub use change_feed::ChangeListener;
 pub use claims::Claims;
 pub use clock::CLOCK_SET_BACK;
-pub use connect::{Database, LONG_TIMEOUT, Purpose, USUAL_TIMEOUT};
-pub use credentials::Credential;
-pub use erasure::Erasable;
+pub use connect::{DEFAULT_TIMEOUT, Database, LONG_TIMEOUT, OpenPurpose};
+pub use credentials::CredentialState;
+pub use database_lock::lock_file;
+pub use erasure::ErasableRecord;
 pub use error::{Error, Result};
-pub use exclusion::lock_file;
-pub use items::{Item, Shelf};
-pub use news::News;
-pub use outbox::{Notice, Outgoing};
+pub use items::{Item, ItemSpace};
+pub use outbox::{Notice, OutgoingNotice};
 pub use passkeys::StoredPasskey;
-pub use people::Link;
-pub use postings::{Only, Places};
+pub use people::EnrolmentLink;
+pub use postings::{LeafSet, TermFilter};
 pub use secrets::SecretValue;
 pub use sessions::{SessionRow, SignedIn};
-pub use tree::{Locator, Placed, Prover};
+pub use tenant_changes::TenantChange;
+pub use tree::{InclusionProver, LeafLocator, StoredEntry};
 pub use upstreams::Upstream;
-pub use writer::Written;
+pub use writer::WriteOutcome;
 
-/// A handle on the database and its one writer of actions. Clones share both.
+/// A handle to the database and to the single task that writes actions. Clones share both.
 #[derive(Clone, Debug)]
 pub struct Store {
     pool: pool::Pool,
-    /// For writes that need not wait for the disk.
-    unsynced: pool::Pool,
+    /// The connections for writes that need not wait for the disk.
+    unsynced_pool: pool::Pool,
     dialect: dialect::Dialect,
     writer: writer::Writer,
-    turns: turn::Turns,
-    reserve: reserve::Reserve,
-    exclusion: std::sync::Arc<parking_lot::Mutex<Option<exclusion::Exclusion>>>,
+    write_lock: transaction::SqliteWriteLock,
+    reserve: reserve::DiskReserve,
+    database_lock: std::sync::Arc<parking_lot::Mutex<Option<database_lock::DatabaseLock>>>,
     schema_version: usize,
 }

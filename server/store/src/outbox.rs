@@ -1,37 +1,41 @@
-//! Notices that have yet to be sent.
+//! The outbox: notices that are saved with their log entry, and deleted once they have been sent.
 
-use countersign_core::log::Entry;
+use countersign_core::log::LogEntry;
 use countersign_types::{Status, Timestamp};
 use sqlx::Row;
 
-use crate::columns::{Columns, blob};
+use crate::columns::{RowExt, uuid_bytes};
 use crate::connection::Connection;
 use crate::{Result, Store};
 
-/// In place of a lease, it marks a notice whose receiver wants nothing more until the notice is due.
-const ASKED_TO_WAIT: i64 = -1;
+/// A special value of the column `lease`. It marks a notice whose receiver has asked for nothing
+/// more until the notice is due.
+const PAUSED_LEASE: i64 = -1;
 
+/// A notification to add to the outbox.
 #[derive(Debug)]
 pub struct Notice {
-    /// The queue that it waits in: a channel, or one address of a channel.
+    /// The queue that the notice waits in: a channel, or one address of a channel.
     pub channel: String,
     pub body: String,
 }
 
-pub struct Outgoing {
-    /// The same on each try.
+/// A notice that has been taken from the outbox to be sent.
+pub struct OutgoingNotice {
+    /// An id that stays the same on every attempt to send the notice.
     pub id: String,
     pub at: Timestamp,
     pub body: String,
-    /// Its action's, as it is now.
+    /// The current status of the action that the notice is about, if any.
     pub status: Option<Status>,
 }
 
-pub(crate) async fn add(db: &mut Connection, entry: &Entry, notices: &[Notice]) -> Result<()> {
+/// Adds the notices for `entry` to the outbox.
+pub(crate) async fn add(db: &mut Connection, entry: &LogEntry, notices: &[Notice]) -> Result<()> {
     for Notice { channel, body } in notices {
-        let own = entry.payload_hash.0.split_at(16).0;
+        let entry_id = entry.payload_hash.0.split_at(16).0;
         let (subject, step) =
-            entry.step.as_ref().map_or((own, 0), |(id, step)| (blob(&id.0), *step));
+            entry.step.as_ref().map_or((entry_id, 0), |(id, step)| (uuid_bytes(&id.0), *step));
         let insert = "INSERT INTO outbox (channel, subject, step, at, due, body) VALUES ($1, $2, $3, $4, $4, $5)";
         let query = sqlx::query(insert).bind(channel.as_str()).bind(subject).bind(step);
         query.bind(entry.at.0).bind(body.as_str()).execute(&mut *db).await?;
@@ -40,23 +44,24 @@ pub(crate) async fn add(db: &mut Connection, entry: &Entry, notices: &[Notice]) 
 }
 
 impl Store {
-    /// Takes those that are due, oldest first. Unless they are settled, they are due again at `lease`.
-    pub async fn take_notices(
+    /// Leases up to `limit` of the channel's due notices, oldest first. Unless they are deleted or
+    /// rescheduled, they become due again at `lease`.
+    pub async fn lease_notices(
         &self,
         channel: &str,
         now: Timestamp,
         lease: Timestamp,
         limit: i64,
-    ) -> Result<Vec<Outgoing>> {
-        // Most looks find nothing, and must not wait for the writer.
+    ) -> Result<Vec<OutgoingNotice>> {
+        // Most polls find nothing, so check with a read first, which does not wait for the writer.
         let any = sqlx::query("SELECT step FROM outbox WHERE channel = $1 AND due <= $2 LIMIT 1");
         if any.bind(channel).bind(now.0).fetch_optional(&self.pool).await?.is_none() {
             return Ok(Vec::new());
         }
-        let asked =
+        let select_paused =
             "SELECT step FROM outbox WHERE channel = $1 AND due > $2 AND lease = $3 LIMIT 1";
-        let asked = sqlx::query(asked).bind(channel).bind(now.0).bind(ASKED_TO_WAIT);
-        if asked.fetch_optional(&self.pool).await?.is_some() {
+        let paused = sqlx::query(select_paused).bind(channel).bind(now.0).bind(PAUSED_LEASE);
+        if paused.fetch_optional(&self.pool).await?.is_some() {
             return Ok(Vec::new());
         }
         let take = "UPDATE outbox SET due = $3, lease = $3 WHERE channel = $1 AND due <= $2 AND (subject, step) IN \
@@ -70,11 +75,11 @@ impl Store {
             .fetch_all(&self.pool)
             .await?;
         let read = |row: &sqlx::any::AnyRow| {
-            Ok(Outgoing {
-                id: format!("{}_{}", row.uuid("subject")?, row.try_get::<i64, _>("step")?),
+            Ok(OutgoingNotice {
+                id: format!("{}_{}", row.get_uuid("subject")?, row.try_get::<i64, _>("step")?),
                 at: Timestamp(row.try_get("at")?),
                 body: row.try_get("body")?,
-                status: row.word("status").ok(),
+                status: row.get_parsed("status").ok(),
             })
         };
         let mut taken = rows.iter().map(read).collect::<Result<Vec<_>>>()?;
@@ -82,8 +87,9 @@ impl Store {
         Ok(taken)
     }
 
-    /// Has those taken with `lease` tried again at `due`, unless they are from before `since`.
-    /// A notice of an action that still waits for people is tried again however old it is.
+    /// Reschedules the notices that were leased with `lease` for `due`, except those created before
+    /// `since`. A notice about an action that still waits for people is rescheduled however old it
+    /// is.
     pub async fn retry_notices(
         &self,
         channel: &str,
@@ -98,7 +104,8 @@ impl Store {
         Ok(())
     }
 
-    /// Has those taken with `lease` tried again at `due`. No gate takes any of the channel's before then.
+    /// Reschedules the notices that were leased with `lease` for `due`. Until then, no gate leases
+    /// any notice of this channel.
     pub async fn pause_channel(
         &self,
         channel: &str,
@@ -107,19 +114,20 @@ impl Store {
     ) -> Result<()> {
         let update =
             "UPDATE outbox SET due = $1, lease = $4 WHERE channel = $2 AND due = $3 AND lease = $3";
-        let query = sqlx::query(update).bind(due.0).bind(channel).bind(lease.0).bind(ASKED_TO_WAIT);
+        let query = sqlx::query(update).bind(due.0).bind(channel).bind(lease.0).bind(PAUSED_LEASE);
         query.execute(&self.pool).await?;
         Ok(())
     }
 
-    /// Deletes those that still have `lease`, and returns how many there were.
+    /// Deletes the notices that are still leased with `lease`, and returns how many there were.
     pub async fn delete_notices(&self, channel: &str, lease: Timestamp) -> Result<u64> {
         let delete =
             sqlx::query("DELETE FROM outbox WHERE channel = $1 AND due = $2 AND lease = $2");
         Ok(delete.bind(channel).bind(lease.0).execute(&self.pool).await?.rows_affected())
     }
 
-    /// They are of channels that are no longer configured.
+    /// Deletes the notices created before `before`. Notices this old belong to channels that are no
+    /// longer configured.
     pub async fn delete_old_notices(&self, before: Timestamp) -> Result<()> {
         sqlx::query("DELETE FROM outbox WHERE at < $1").bind(before.0).execute(&self.pool).await?;
         Ok(())

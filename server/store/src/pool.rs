@@ -1,7 +1,8 @@
-//! Lends out connections to the gate's database.
+//! A pool of connections to the gate's database.
 //!
-//! The driver's own pool tests each returned connection with no time-out. When a server goes
-//! silent, those tests never end and the pool never has room again.
+//! The driver's own pool is not used, because it tests each returned connection with no timeout.
+//! When a server goes silent, those tests never finish, and the pool never has a free connection
+//! again.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,54 +20,59 @@ use sqlx::{
 use tokio::sync::Semaphore;
 
 use crate::Result;
-use crate::connection::{Answers, Connection, first_row, within};
+use crate::connection::{Connection, ResultStream, first_row, with_timeout};
 
 pub(crate) type Query<'q> = sqlx::query::Query<'q, Any, AnyArguments>;
 
-/// A connection that has been idle for longer is tested first, since the server may have restarted.
-const FRESH_FOR: Duration = Duration::from_secs(1);
-const TEST_WITHIN: Duration = Duration::from_secs(2);
+/// How long a connection may be idle and still be used without a test. After that, the server may
+/// have restarted.
+const MAX_IDLE_WITHOUT_PING: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How to open a connection.
+/// The settings for opening a connection.
 #[derive(Clone)]
-pub(crate) struct Opener {
+pub(crate) struct ConnectionConfig {
     pub options: AnyConnectOptions,
-    /// What `options` leads to where TLS may be used. It must last as long as they do.
+    /// The tunnel that `options` points to if TLS may be used. It must stay open for as long as
+    /// `options` is in use.
     pub _tunnel: Option<Arc<Tunnel>>,
     /// The statements that each new connection runs.
     pub settings: String,
-    /// A query that then returns a row, unless a restore is under way.
-    pub share_database: Option<&'static str>,
+    /// The query that takes the shared lock after the settings. It returns a row unless a restore
+    /// is in progress.
+    pub shared_lock_query: Option<&'static str>,
     pub timeout: Duration,
 }
 
-impl Opener {
-    pub async fn open(&self) -> sqlx::Result<AnyConnection> {
+impl ConnectionConfig {
+    pub async fn connect(&self) -> sqlx::Result<AnyConnection> {
         let opening = async {
             let mut raw = self.options.connect().await?;
             raw.execute(AssertSqlSafe(self.settings.as_str())).await?;
-            if let Some(share) = self.share_database
-                && raw.fetch_all(share).await?.is_empty()
+            if let Some(lock_query) = self.shared_lock_query
+                && raw.fetch_all(lock_query).await?.is_empty()
             {
-                return Err(io::Error::other(crate::exclusion::RESTORING).into());
+                return Err(io::Error::other(crate::database_lock::RESTORING_MESSAGE).into());
             }
             Ok(raw)
         };
-        within(self.timeout, opening).await
+        with_timeout(self.timeout, opening).await
     }
 }
 
+/// A pool of connections. A statement that is executed on the pool borrows a connection for its
+/// duration.
 #[derive(Clone)]
-pub(crate) struct Pool(Arc<Shared>);
+pub(crate) struct Pool(Arc<PoolState>);
 
-struct Shared {
-    opener: Opener,
-    places: Arc<Semaphore>,
-    /// The most recently used is last.
+struct PoolState {
+    config: ConnectionConfig,
+    permits: Arc<Semaphore>,
+    /// The idle connections, each with when it was returned. The most recently used is last.
     idle: Mutex<Vec<(AnyConnection, Instant)>>,
 }
 
-/// Never shows the URL, which may have a password.
+/// Leaves out the URL, which may contain a password.
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Pool")
@@ -74,69 +80,71 @@ impl fmt::Debug for Pool {
 }
 
 impl Pool {
-    /// Connections are opened as they are needed, up to `size`.
-    pub fn new(opener: Opener, size: usize) -> Self {
-        let places = Arc::new(Semaphore::new(size));
-        Self(Arc::new(Shared { opener, places, idle: Mutex::default() }))
+    /// Creates a pool that opens connections as they are needed, up to `size`.
+    pub fn new(config: ConnectionConfig, size: usize) -> Self {
+        let permits = Arc::new(Semaphore::new(size));
+        Self(Arc::new(PoolState { config, permits, idle: Mutex::default() }))
     }
 
     pub fn timeout(&self) -> Duration {
-        self.0.opener.timeout
+        self.0.config.timeout
     }
 
     pub fn url(&self) -> &str {
-        self.0.opener.options.database_url.as_str()
+        self.0.config.options.database_url.as_str()
     }
 
     pub async fn acquire(&self) -> sqlx::Result<Connection> {
         let waiting = async {
-            Arc::clone(&self.0.places).acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)
+            Arc::clone(&self.0.permits).acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)
         };
-        let place = within(self.timeout(), waiting).await?;
+        let permit = with_timeout(self.timeout(), waiting).await?;
         let idle = self.0.idle.lock().pop();
         let raw = match idle {
-            Some((raw, since)) if since.elapsed() < FRESH_FOR => raw,
-            idle => Box::pin(self.test_or_open(idle.map(|(raw, _)| raw))).await?,
+            Some((raw, since)) if since.elapsed() < MAX_IDLE_WITHOUT_PING => raw,
+            idle => Box::pin(self.ping_or_connect(idle.map(|(raw, _)| raw))).await?,
         };
-        Ok(Connection::new(raw, self.clone(), place))
+        Ok(Connection::new(raw, self.clone(), permit))
     }
 
-    async fn test_or_open(&self, idle: Option<AnyConnection>) -> sqlx::Result<AnyConnection> {
+    /// Returns the `idle` connection if it answers a ping, and otherwise opens a new one.
+    async fn ping_or_connect(&self, idle: Option<AnyConnection>) -> sqlx::Result<AnyConnection> {
         if let Some(mut raw) = idle {
-            if within(TEST_WITHIN.min(self.timeout()), raw.ping()).await.is_ok() {
+            if with_timeout(PING_TIMEOUT.min(self.timeout()), raw.ping()).await.is_ok() {
                 return Ok(raw);
             }
             self.discard_idle();
         }
-        self.0.opener.open().await
+        self.0.config.connect().await
     }
 
     pub fn put_back(&self, mut raw: AnyConnection) {
-        if !self.0.places.is_closed() {
-            // One large row would otherwise stay in its buffers for good.
+        if !self.0.permits.is_closed() {
+            // One large row would otherwise keep the connection's buffers large for good.
             raw.shrink_buffers();
             self.0.idle.lock().push((raw, Instant::now()));
         }
     }
 
-    /// Call it when one connection has been lost. The others went to the same server.
+    /// Closes all idle connections. Call this when one connection has been lost, because the others
+    /// lead to the same server.
     pub fn discard_idle(&self) {
         self.0.idle.lock().clear();
     }
 
     pub async fn close(&self) {
-        self.0.places.close();
+        self.0.permits.close();
         let idle = std::mem::take(&mut *self.0.idle.lock());
         for (raw, _) in idle {
-            drop(within(self.timeout(), raw.close()).await);
+            drop(with_timeout(self.timeout(), raw.close()).await);
         }
     }
 
-    pub async fn rows(&self, query: Query<'_>) -> Result<Vec<AnyRow>> {
+    pub async fn all_rows(&self, query: Query<'_>) -> Result<Vec<AnyRow>> {
         Ok(query.fetch_all(self).await?)
     }
 
-    pub async fn row(&self, query: Query<'_>) -> Result<Option<AnyRow>> {
+    pub async fn optional_row(&self, query: Query<'_>) -> Result<Option<AnyRow>> {
         Ok(query.fetch_optional(self).await?)
     }
 }
@@ -144,7 +152,7 @@ impl Pool {
 impl<'p> Executor<'p> for &'_ Pool {
     type Database = Any;
 
-    fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> Answers<'e>
+    fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> ResultStream<'e>
     where
         E: 'q + Execute<'q, Any>,
     {

@@ -1,110 +1,118 @@
-//! The audit trail's index: for each term, the places in the log that have it.
+//! The search index of the audit log: for each term, the leaf indexes of the entries that have it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use countersign_core::term::Term;
+use countersign_core::search_term::SearchTerm;
 use countersign_types::Tenant;
 use futures_util::TryStreamExt;
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
 
-use crate::columns::{listed, unreadable};
+use crate::columns::{comma_separated, invalid_column};
 use crate::connection::Connection;
 use crate::dialect::Dialect;
 use crate::{Result, Store};
 
-pub type Places = roaring::RoaringTreemap;
+/// A set of leaf indexes, as a compressed bitmap.
+pub type LeafSet = roaring::RoaringTreemap;
 
-const PLACES_PER_BLOCK: u64 = 1 << 16;
+const LEAVES_PER_BLOCK: u64 = 1 << 16;
 const TERMS_PER_QUERY: usize = 64;
 
-/// Which rows of a range of terms are read.
+/// Selects which rows to read from a range of terms.
 #[derive(Clone, Copy)]
-pub enum Only<'a> {
-    Any,
-    /// So many, with the most places.
-    Commonest(u32),
-    /// Those with this text in them.
-    Having(&'a str),
+pub enum TermFilter<'a> {
+    All,
+    /// At most this many rows: those with the most leaves.
+    MostCommon(u32),
+    /// The rows whose term contains this text.
+    Containing(&'a str),
 }
 
-/// Places to add, by their block.
+/// A batch of changes to the index: leaf indexes by block and term.
 #[derive(Default)]
-pub(crate) struct Postings(BTreeMap<u64, HashMap<Term, Places>>);
+pub(crate) struct PostingBatch(BTreeMap<u64, HashMap<SearchTerm, LeafSet>>);
 
-pub(crate) struct Posting {
+/// One row of the index: the leaves in one block that have one term.
+pub(crate) struct PostingRow {
     block: i64,
-    term: Term,
+    term: SearchTerm,
     count: i64,
-    places: Vec<u8>,
+    /// The serialised [`LeafSet`].
+    bitmap: Vec<u8>,
 }
 
-fn read(row: &AnyRow) -> Result<(Term, Places)> {
-    let term = String::from_utf8(row.try_get("term")?).map_err(|_| unreadable("term"))?;
-    let places = Places::deserialize_from(row.try_get::<&[u8], _>("places")?);
-    Ok((Term(term), places.map_err(|_| unreadable("places"))?))
+fn posting_from_row(row: &AnyRow) -> Result<(SearchTerm, LeafSet)> {
+    let term = String::from_utf8(row.try_get("term")?).map_err(|_| invalid_column("term"))?;
+    let leaves = LeafSet::deserialize_from(row.try_get::<&[u8], _>("places")?);
+    Ok((SearchTerm(term), leaves.map_err(|_| invalid_column("places"))?))
 }
 
-impl Postings {
-    pub fn add(&mut self, place: u64, terms: Vec<Term>) {
-        let block = self.0.entry(place / PLACES_PER_BLOCK).or_default();
+impl PostingBatch {
+    pub fn add(&mut self, leaf_index: u64, terms: Vec<SearchTerm>) {
+        let block = self.0.entry(leaf_index / LEAVES_PER_BLOCK).or_default();
         for term in terms {
-            block.entry(term).or_default().insert(place);
+            block.entry(term).or_default().insert(leaf_index);
         }
     }
 
-    /// The rows to save. `combine` makes each from these places and those that are stored, if any are.
-    pub async fn combined(
+    /// Returns the rows to save. Where the index has a row for the same block and term already,
+    /// `combine` merges the stored leaves into the batch's.
+    pub async fn merge_with_stored(
         self,
         store: &Store,
         tenant: &Tenant,
-        combine: fn(&mut Places, Places),
-    ) -> Result<Vec<Posting>> {
-        let marks: Vec<_> = (0..TERMS_PER_QUERY).map(|number| format!("${}", number + 3)).collect();
+        combine: fn(&mut LeafSet, LeafSet),
+    ) -> Result<Vec<PostingRow>> {
+        let placeholders: Vec<_> =
+            (0..TERMS_PER_QUERY).map(|number| format!("${}", number + 3)).collect();
         let select = format!(
             "SELECT term, places FROM postings WHERE tenant = $1 AND block = $2 AND term IN ({})",
-            marks.join(",")
+            placeholders.join(",")
         );
         let (mut rows, mut db) = (Vec::new(), store.pool.acquire().await?);
         for (block, terms) in self.0 {
             let (block, mut terms) = (block.cast_signed(), Vec::from_iter(terms));
             terms.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-            for some in terms.chunks_mut(TERMS_PER_QUERY) {
+            for chunk in terms.chunks_mut(TERMS_PER_QUERY) {
                 let query =
                     sqlx::query(AssertSqlSafe(select.as_str())).bind(tenant.as_str()).bind(block);
-                let names = some.iter().cycle().take(TERMS_PER_QUERY);
+                let names = chunk.iter().cycle().take(TERMS_PER_QUERY);
                 let query = names.fold(query, |query, (term, _)| query.bind(term.0.as_bytes()));
                 for row in query.fetch_all(&mut db).await? {
-                    let (term, stored) = read(&row)?;
-                    if let Some((_, own)) = some.iter_mut().find(|(it, _)| *it == term) {
-                        combine(own, stored);
+                    let (term, stored) = posting_from_row(&row)?;
+                    if let Some((_, leaves)) =
+                        chunk.iter_mut().find(|(candidate, _)| *candidate == term)
+                    {
+                        combine(leaves, stored);
                     }
                 }
             }
-            for (term, mut own) in terms {
-                own.optimize();
-                let mut places = Vec::with_capacity(own.serialized_size());
-                own.serialize_into(&mut places).map_err(|_| unreadable("places"))?;
-                rows.push(Posting { block, term, count: own.len().cast_signed(), places });
+            for (term, mut leaves) in terms {
+                leaves.optimize();
+                let mut bitmap = Vec::with_capacity(leaves.serialized_size());
+                leaves.serialize_into(&mut bitmap).map_err(|_| invalid_column("places"))?;
+                rows.push(PostingRow { block, term, count: leaves.len().cast_signed(), bitmap });
             }
         }
         Ok(rows)
     }
 }
 
+/// Saves rows of the index, and deletes those that have no leaves left.
 pub(crate) async fn save(
     db: &mut Connection,
     dialect: Dialect,
     tenant: &Tenant,
-    postings: &[Posting],
+    postings: &[PostingRow],
 ) -> Result<()> {
     const UPSERT: &str = "INSERT INTO postings (tenant, block, term, count, places) VALUES {rows} \
         ON CONFLICT (tenant, block, term) DO UPDATE SET count = excluded.count, places = excluded.places";
-    for some in postings.chunks(TERMS_PER_QUERY) {
-        let mut query = sqlx::query(dialect.with_rows(UPSERT, some.len(), 5))
-            .persistent(some.len() == TERMS_PER_QUERY);
-        for Posting { block, term, count, places } in some {
+    for chunk in postings.chunks(TERMS_PER_QUERY) {
+        let mut query = sqlx::query(dialect.with_rows(UPSERT, chunk.len(), 5))
+            .persistent(chunk.len() == TERMS_PER_QUERY);
+        for PostingRow { block, term, count, bitmap: places } in chunk {
             query = query
                 .bind(tenant.as_str())
                 .bind(block)
@@ -114,7 +122,7 @@ pub(crate) async fn save(
         }
         query.execute(&mut *db).await?;
     }
-    for Posting { block, term, .. } in postings.iter().filter(|it| it.count == 0) {
+    for PostingRow { block, term, .. } in postings.iter().filter(|row| row.count == 0) {
         let delete =
             sqlx::query("DELETE FROM postings WHERE tenant = $1 AND block = $2 AND term = $3");
         delete.bind(tenant.as_str()).bind(block).bind(term.0.as_bytes()).execute(&mut *db).await?;
@@ -123,39 +131,43 @@ pub(crate) async fn save(
 }
 
 impl Store {
-    /// Gives `each` the terms from `first` to `last` with their places, in the blocks that have any of
-    /// `among`.
-    pub async fn postings(
+    /// Calls `visit` with each term from `first` to `last` and its leaves. Reads only the blocks
+    /// that overlap `leaf_range`, and calls `visit` once for each block that has the term.
+    pub async fn scan_postings(
         &self,
         tenant: &Tenant,
         (first, last): (&[u8], &[u8]),
-        (among, only): (Range<u64>, Only<'_>),
-        mut each: impl FnMut(Term, Places),
+        (leaf_range, filter): (Range<u64>, TermFilter<'_>),
+        mut visit: impl FnMut(SearchTerm, LeafSet),
     ) -> Result<()> {
-        if among.is_empty() {
+        if leaf_range.is_empty() {
             return Ok(());
         }
-        let blocks = listed(among.start / PLACES_PER_BLOCK..=(among.end - 1) / PLACES_PER_BLOCK);
-        let only_those = match only {
-            Only::Any => String::new(),
-            Only::Commonest(most) => format!("ORDER BY count DESC LIMIT {most}"),
-            Only::Having(_) => format!("AND {}", self.dialect.has_bytes("term", "$4")),
+        let blocks = comma_separated(
+            leaf_range.start / LEAVES_PER_BLOCK..=(leaf_range.end - 1) / LEAVES_PER_BLOCK,
+        );
+        let filter_sql = match filter {
+            TermFilter::All => String::new(),
+            TermFilter::MostCommon(limit) => format!("ORDER BY count DESC LIMIT {limit}"),
+            TermFilter::Containing(_) => {
+                format!("AND {}", self.dialect.contains_bytes("term", "$4"))
+            }
         };
         let select = format!(
-            "SELECT term, places FROM postings WHERE tenant = $1 AND block IN ({blocks}) AND term BETWEEN $2 AND $3 {only_those}"
+            "SELECT term, places FROM postings WHERE tenant = $1 AND block IN ({blocks}) AND term BETWEEN $2 AND $3 {filter_sql}"
         );
         let mut query = sqlx::query(AssertSqlSafe(select))
             .persistent(false)
             .bind(tenant.as_str())
             .bind(first)
             .bind(last);
-        if let Only::Having(text) = only {
+        if let TermFilter::Containing(text) = filter {
             query = query.bind(text.as_bytes());
         }
         let mut rows = query.fetch(&self.pool);
         while let Some(row) = rows.try_next().await? {
-            let (term, places) = read(&row)?;
-            each(term, places);
+            let (term, leaves) = posting_from_row(&row)?;
+            visit(term, leaves);
         }
         Ok(())
     }

@@ -1,31 +1,33 @@
-//! Actions' secrets. The gate encrypts them, so this code never sees one in clear.
+//! The secrets of actions. The gate encrypts them first, so this code never sees one in clear.
 
 use countersign_types::{ActionId, Digest, Tenant, Timestamp};
 use sqlx::Row;
 
 use crate::actions::ActionWrite;
-use crate::columns::{Columns, blob};
+use crate::columns::{RowExt, uuid_bytes};
 use crate::connection::Connection;
 use crate::{Result, Store};
 
+/// One encrypted secret of an action.
 #[derive(Debug)]
 pub struct SecretValue {
-    /// Tells it from the action's other values, and says nothing about it.
+    /// Identifies the value among the action's secrets, and reveals nothing about it.
     pub name: Digest,
     pub ciphertext: Vec<u8>,
 }
 
-/// Stores a step's secrets, and keeps those of its action for as long as the new state needs them.
+/// Saves a step's secrets, and sets how long the action's earlier secrets are stored. Secrets that
+/// the new status does not need are deleted.
 pub(crate) async fn save(db: &mut Connection, write: &ActionWrite) -> Result<()> {
     let (now, until) = (write.entry.at, write.secrets_until);
     let earlier = (write.has_secrets && !write.is_first()).then_some(write.id);
-    for action in earlier.into_iter().chain(write.has_undone) {
+    for action in earlier.into_iter().chain(write.undone_action) {
         let query = match until > now {
             true => sqlx::query("UPDATE secret_values SET until = $1 WHERE action_id = $2")
                 .bind(until.0),
             false => sqlx::query("DELETE FROM secret_values WHERE action_id = $1"),
         };
-        query.bind(blob(&action.0)).execute(&mut *db).await?;
+        query.bind(uuid_bytes(&action.0)).execute(&mut *db).await?;
     }
     for value in write.secrets.iter().filter(|_| until > now) {
         insert(db, write.id, value, until).await?;
@@ -41,15 +43,19 @@ async fn insert(
 ) -> Result<()> {
     let insert = "INSERT INTO secret_values (action_id, name, ciphertext, until) \
         VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-    let query = sqlx::query(insert).bind(blob(&action.0)).bind(value.name.0.as_slice());
+    let query = sqlx::query(insert).bind(uuid_bytes(&action.0)).bind(value.name.0.as_slice());
     query.bind(value.ciphertext.as_slice()).bind(until.0).execute(db).await?;
     Ok(())
 }
 
 impl Store {
-    pub async fn secret_value(&self, action: ActionId, name: Digest) -> Result<Option<Vec<u8>>> {
+    pub async fn load_secret_value(
+        &self,
+        action: ActionId,
+        name: Digest,
+    ) -> Result<Option<Vec<u8>>> {
         let select = "SELECT ciphertext FROM secret_values WHERE action_id = $1 AND name = $2";
-        let query = sqlx::query_scalar(select).bind(blob(&action.0)).bind(name.0.as_slice());
+        let query = sqlx::query_scalar(select).bind(uuid_bytes(&action.0)).bind(name.0.as_slice());
         Ok(query.fetch_optional(&self.pool).await?)
     }
 
@@ -60,17 +66,18 @@ impl Store {
     }
 
     /// Returns the actions whose marked secrets release 0.1.0 may have stored in clear.
-    pub async fn unencrypted_secrets(&self) -> Result<Vec<(Tenant, ActionId)>> {
+    pub async fn list_unencrypted_secrets(&self) -> Result<Vec<(Tenant, ActionId)>> {
         let select = "SELECT tenant, id FROM unencrypted_secrets JOIN actions ON id = action_id";
-        let rows = self.pool.rows(sqlx::query(select)).await?;
+        let rows = self.pool.all_rows(sqlx::query(select)).await?;
         let action = |row: &sqlx::any::AnyRow| {
-            Ok((Tenant::new(row.try_get("tenant")?), ActionId(row.uuid("id")?)))
+            Ok((Tenant::new(row.try_get("tenant")?), ActionId(row.get_uuid("id")?)))
         };
         rows.iter().map(action).collect()
     }
 
-    /// Takes `action` off that list. `moved` has the hash of its secrets in clear, if it has any,
-    /// with what replaces them and until when.
+    /// Removes `action` from the list of [`Self::list_unencrypted_secrets`]. If the action has
+    /// secrets in clear, `moved` holds the hash of their blob, the encrypted value that replaces
+    /// it, and when that expires.
     pub async fn move_to_vault(
         &self,
         action: ActionId,
@@ -80,10 +87,10 @@ impl Store {
         if let Some((hash, value, until)) = &moved {
             insert(&mut db, action, value, *until).await?;
             let delete = sqlx::query("DELETE FROM kept WHERE action_id = $1 AND hash = $2");
-            delete.bind(blob(&action.0)).bind(hash.0.as_slice()).execute(&mut *db).await?;
+            delete.bind(uuid_bytes(&action.0)).bind(hash.0.as_slice()).execute(&mut *db).await?;
         }
         let delete = sqlx::query("DELETE FROM unencrypted_secrets WHERE action_id = $1");
-        delete.bind(blob(&action.0)).execute(&mut *db).await?;
+        delete.bind(uuid_bytes(&action.0)).execute(&mut *db).await?;
         db.commit().await
     }
 }

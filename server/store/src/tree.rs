@@ -1,49 +1,54 @@
-//! Each tenant's Merkle tree: its head, its hashes, and which entry is at which place.
+//! Each tenant's Merkle tree: its head, its hashes, and the leaf index of each log entry.
 
 use std::collections::{BTreeMap, HashMap};
 
 use countersign_core::checkpoint::Checkpoint;
-use countersign_core::log::Entry;
+use countersign_core::log::LogEntry;
 use countersign_core::manifest::GateKey;
-use countersign_core::tree::{self, Tree};
+use countersign_core::merkle::{self, MerkleTree};
 use countersign_core::{hash, json};
 use countersign_types::{ActionId, Digest, Tenant};
 use futures_util::{Stream, StreamExt};
 use sqlx::{AssertSqlSafe, Row};
 
-use crate::columns::{blob, listed};
+use crate::columns::{comma_separated, uuid_bytes};
 use crate::connection::Connection;
 use crate::{Error, Result, Store, log};
 
 const LEAVES_PER_CHUNK: u64 = 256;
-const CACHED_CHUNKS: usize = 128;
+const MAX_CACHED_CHUNKS: usize = 128;
 
-/// The latest leaves of a tree, as they grow.
-pub(crate) struct Growth {
+/// Appends leaves to a tenant's tree in memory, and then saves them.
+pub(crate) struct TreeAppender {
     tenant: Tenant,
-    tree: Tree,
-    /// Their ids and hashes, by the chunk's number.
+    tree: MerkleTree,
+    /// The entry ids and hashes of the chunks being appended to, by chunk number.
     chunks: BTreeMap<u64, (Vec<i64>, Vec<u8>)>,
-    earlier: Locator,
+    /// Finds the leaves that are in earlier chunks.
+    locator: LeafLocator,
 }
 
-/// Finds entries' places from their ids. It remembers the chunks that it last looked into.
+/// Finds the leaf index of a log entry from its id. Caches the chunks that it has recently read, by
+/// their last id.
 #[derive(Default)]
-pub struct Locator(BTreeMap<i64, (u64, Vec<i64>)>);
+pub struct LeafLocator(BTreeMap<i64, (u64, Vec<i64>)>);
 
-impl Locator {
-    /// `None` until the entry has a place.
-    pub async fn place_of(
+impl LeafLocator {
+    /// Returns the leaf index of the entry `id`, or `None` if the sequencer has not reached it yet.
+    pub async fn find_leaf_index(
         &mut self,
         store: &Store,
         tenant: &Tenant,
         id: i64,
     ) -> Result<Option<u64>> {
-        let known =
-            self.0.range(id..).next().and_then(|(_, (chunk, ids))| place_in(*chunk, ids, id));
-        if known.is_some() {
-            return Ok(known);
-        } else if self.0.len() > CACHED_CHUNKS {
+        let cached = self
+            .0
+            .range(id..)
+            .next()
+            .and_then(|(_, (chunk, ids))| leaf_index_in_chunk(*chunk, ids, id));
+        if cached.is_some() {
+            return Ok(cached);
+        } else if self.0.len() > MAX_CACHED_CHUNKS {
             self.0.clear();
         }
         let select = "SELECT last_id, chunk, ids FROM leaves WHERE tenant = $1 AND last_id >= $2 ORDER BY last_id LIMIT 1";
@@ -53,48 +58,51 @@ impl Locator {
             .fetch_optional(&store.pool)
             .await?;
         Ok(row.and_then(|(last, chunk, bytes)| {
-            let (chunk, ids) = self.0.entry(last).or_insert((chunk.unsigned_abs(), ids(&bytes)));
-            place_in(*chunk, ids, id)
+            let (chunk, ids) =
+                self.0.entry(last).or_insert((chunk.unsigned_abs(), decode_ids(&bytes)));
+            leaf_index_in_chunk(*chunk, ids, id)
         }))
     }
 }
 
-/// An entry, with the ids in the log of itself and of its action's first step.
-pub struct Placed {
+/// A log entry with its id, and the id of its action's first step.
+pub struct StoredEntry {
     pub id: i64,
     pub first_id: i64,
-    pub entry: Entry,
+    pub entry: LogEntry,
 }
 
-fn ids(bytes: &[u8]) -> Vec<i64> {
+fn decode_ids(bytes: &[u8]) -> Vec<i64> {
     bytes.as_chunks().0.iter().copied().map(i64::from_be_bytes).collect()
 }
 
-fn place_in(chunk: u64, ids: &[i64], id: i64) -> Option<u64> {
+fn leaf_index_in_chunk(chunk: u64, ids: &[i64], id: i64) -> Option<u64> {
     Some(chunk * LEAVES_PER_CHUNK + ids.binary_search(&id).ok()? as u64)
 }
 
-fn altered(what: &str) -> Error {
+fn tampering_error(what: &str) -> Error {
     Error::Database(format!("the log has been altered, or its signing key replaced: {what}"))
 }
 
-impl Growth {
-    /// Returns its place.
+impl TreeAppender {
+    /// Appends the leaf for the entry `id`, and returns its leaf index.
     pub fn push(&mut self, id: i64, leaf: Digest) -> u64 {
-        let place = self.tree.size;
-        let (ids, hashes) = self.chunks.entry(place / LEAVES_PER_CHUNK).or_default();
+        let leaf_index = self.tree.size;
+        let (ids, hashes) = self.chunks.entry(leaf_index / LEAVES_PER_CHUNK).or_default();
         ids.push(id);
         self.tree.push(leaf, |hash| hashes.extend(hash.0));
-        place
+        leaf_index
     }
 
-    pub async fn place_of(&mut self, store: &Store, id: i64) -> Result<Option<u64>> {
-        match self.chunks.iter().find_map(|(chunk, (ids, _))| place_in(*chunk, ids, id)) {
-            None => self.earlier.place_of(store, &self.tenant, id).await,
-            place => Ok(place),
+    pub async fn find_leaf_index(&mut self, store: &Store, id: i64) -> Result<Option<u64>> {
+        match self.chunks.iter().find_map(|(chunk, (ids, _))| leaf_index_in_chunk(*chunk, ids, id))
+        {
+            None => self.locator.find_leaf_index(store, &self.tenant, id).await,
+            found => Ok(found),
         }
     }
 
+    /// Saves the new leaves, and the tree's new head with its seal.
     pub async fn save(self, db: &mut Connection, key: &GateKey) -> Result<()> {
         let Self { tenant, tree, chunks, .. } = self;
         for (chunk, (ids, hashes)) in chunks {
@@ -106,146 +114,176 @@ impl Growth {
         }
         let upsert = "INSERT INTO heads (tenant, size, frontier, seal) VALUES ($1, $2, $3, $4) \
             ON CONFLICT (tenant) DO UPDATE SET size = $2, frontier = $3, seal = $4";
-        let (frontier, seal): (Vec<_>, _) =
-            (tree.frontier.iter().flat_map(|hash| hash.0).collect(), seal(&tenant, &tree, key));
+        let (frontier, seal): (Vec<_>, _) = (
+            tree.frontier.iter().flat_map(|hash| hash.0).collect(),
+            compute_seal(&tenant, &tree, key),
+        );
         let query = sqlx::query(upsert).bind(tenant.as_str()).bind(tree.size.cast_signed());
         query.bind(frontier).bind(seal.0.as_slice()).execute(db).await?;
         Ok(())
     }
 }
 
-fn head(tenant: &Tenant, tree: &Tree) -> Checkpoint {
+fn checkpoint_of(tenant: &Tenant, tree: &MerkleTree) -> Checkpoint {
     Checkpoint { tenant: tenant.clone(), size: tree.size, root: tree.root(), selection: None }
 }
 
-/// It outlives a rotation of the key, so gates with the old and the new one can share a database.
-fn seal(tenant: &Tenant, tree: &Tree, key: &GateKey) -> Digest {
-    hash::keyed(key.derive("head"), json::text(&(tenant, tree.size, &tree.frontier)).get())
+/// Returns the HMAC that protects a tree's head. The HMAC stays valid when the key is rotated, so
+/// gates with the old and the new key can share a database.
+fn compute_seal(tenant: &Tenant, tree: &MerkleTree, key: &GateKey) -> Digest {
+    hash::hmac_sha256(key.derive("head"), json::text(&(tenant, tree.size, &tree.frontier)).get())
 }
 
 impl Store {
-    /// Only a tree that the key has sealed is ever grown, or signed.
-    async fn tree(&self, tenant: &Tenant, key: &GateKey) -> Result<Tree> {
+    /// Loads a tenant's tree and verifies its seal, so that only a sealed tree is ever extended or
+    /// signed.
+    async fn load_tree(&self, tenant: &Tenant, key: &GateKey) -> Result<MerkleTree> {
         let query = sqlx::query_as("SELECT size, frontier, seal FROM heads WHERE tenant = $1");
         let row: Option<(i64, Vec<u8>, Vec<u8>)> =
             query.bind(tenant.as_str()).fetch_optional(&self.pool).await?;
-        let Some((size, frontier, stored)) = row else { return Ok(Tree::default()) };
-        let tree = Tree {
+        let Some((size, frontier, stored)) = row else { return Ok(MerkleTree::default()) };
+        let tree = MerkleTree {
             size: size.unsigned_abs(),
             frontier: frontier.as_chunks().0.iter().copied().map(Digest).collect(),
         };
-        (stored == seal(tenant, &tree, key).0)
+        (stored == compute_seal(tenant, &tree, key).0)
             .then_some(tree)
-            .ok_or_else(|| altered("its tree is not the one that was sealed"))
+            .ok_or_else(|| tampering_error("the stored tree does not match its seal"))
     }
 
-    /// As far as the sequencer has come.
-    pub async fn head(&self, tenant: &Tenant, key: &GateKey) -> Result<Checkpoint> {
-        Ok(head(tenant, &self.tree(tenant, key).await?))
+    /// Returns the head of the tenant's tree, which covers the entries that the sequencer has
+    /// reached.
+    pub async fn load_tree_head(&self, tenant: &Tenant, key: &GateKey) -> Result<Checkpoint> {
+        Ok(checkpoint_of(tenant, &self.load_tree(tenant, key).await?))
     }
 
-    pub(crate) async fn growth(&self, tenant: &Tenant, key: &GateKey) -> Result<Growth> {
-        let tree = self.tree(tenant, key).await?;
+    pub(crate) async fn load_tree_appender(
+        &self,
+        tenant: &Tenant,
+        key: &GateKey,
+    ) -> Result<TreeAppender> {
+        let tree = self.load_tree(tenant, key).await?;
         let (chunk, mut chunks) = (tree.size / LEAVES_PER_CHUNK, BTreeMap::new());
         let query =
             sqlx::query_as("SELECT ids, hashes FROM leaves WHERE tenant = $1 AND chunk = $2");
-        let open: Option<(Vec<u8>, _)> = query
+        let last_chunk: Option<(Vec<u8>, _)> = query
             .bind(tenant.as_str())
             .bind(chunk.cast_signed())
             .fetch_optional(&self.pool)
             .await?;
-        chunks.extend(open.map(|(bytes, hashes)| (chunk, (ids(&bytes), hashes))));
-        Ok(Growth { tenant: tenant.clone(), tree, chunks, earlier: Locator::default() })
+        chunks.extend(last_chunk.map(|(bytes, hashes)| (chunk, (decode_ids(&bytes), hashes))));
+        Ok(TreeAppender { tenant: tenant.clone(), tree, chunks, locator: LeafLocator::default() })
     }
 
-    /// The id of an action's first entry.
-    pub async fn first_id(&self, tenant: &Tenant, action: ActionId) -> Result<Option<i64>> {
+    /// Returns the id of an action's first log entry.
+    pub async fn first_entry_id(&self, tenant: &Tenant, action: ActionId) -> Result<Option<i64>> {
         let query = sqlx::query_scalar(
             "SELECT id FROM log WHERE action_id = $1 AND step = 0 AND tenant = $2",
         );
-        Ok(query.bind(blob(&action.0)).bind(tenant.as_str()).fetch_optional(&self.pool).await?)
+        Ok(query
+            .bind(uuid_bytes(&action.0))
+            .bind(tenant.as_str())
+            .fetch_optional(&self.pool)
+            .await?)
     }
 
-    /// The ids of the entries at `places`, in their order.
-    pub async fn ids_at(&self, tenant: &Tenant, places: &[u64]) -> Result<Vec<i64>> {
-        if places.is_empty() {
+    /// Returns the ids of the entries at `leaf_indexes`, in the same order.
+    pub async fn entry_ids_at(&self, tenant: &Tenant, leaf_indexes: &[u64]) -> Result<Vec<i64>> {
+        if leaf_indexes.is_empty() {
             return Ok(Vec::new());
         }
-        let mut wanted: Vec<_> = places.iter().map(|place| place / LEAVES_PER_CHUNK).collect();
+        let mut wanted: Vec<_> =
+            leaf_indexes.iter().map(|leaf_index| leaf_index / LEAVES_PER_CHUNK).collect();
         wanted.dedup();
         let select = format!(
             "SELECT chunk, ids FROM leaves WHERE tenant = $1 AND chunk IN ({})",
-            listed(wanted)
+            comma_separated(wanted)
         );
         let query = sqlx::query_as(AssertSqlSafe(select)).persistent(false).bind(tenant.as_str());
         let rows: Vec<(i64, Vec<u8>)> = query.fetch_all(&self.pool).await?;
         let chunks: HashMap<_, _> =
-            rows.iter().map(|(chunk, bytes)| (chunk.unsigned_abs(), ids(bytes))).collect();
-        let id = |place: &u64| {
-            chunks.get(&(place / LEAVES_PER_CHUNK))?.get((place % LEAVES_PER_CHUNK) as usize)
+            rows.iter().map(|(chunk, bytes)| (chunk.unsigned_abs(), decode_ids(bytes))).collect();
+        let id = |leaf_index: &u64| {
+            chunks
+                .get(&(leaf_index / LEAVES_PER_CHUNK))?
+                .get((leaf_index % LEAVES_PER_CHUNK) as usize)
         };
-        places
+        leaf_indexes
             .iter()
-            .map(|place| id(place).copied().ok_or_else(|| altered("a leaf is missing")))
+            .map(|leaf_index| {
+                id(leaf_index).copied().ok_or_else(|| tampering_error("a leaf is missing"))
+            })
             .collect()
     }
 
-    /// The entries with `ids`, in the log's order.
-    pub fn entries(&self, ids: &[i64]) -> impl Stream<Item = Result<Placed>> + use<> {
-        self.placed("log.id AS first_id FROM log WHERE log.id IN ({ids}) ORDER BY log.id", ids)
+    /// Streams the entries with these `ids`, in the log's order.
+    pub fn stream_entries(&self, ids: &[i64]) -> impl Stream<Item = Result<StoredEntry>> + use<> {
+        self.stream_query(
+            "log.id AS first_id FROM log WHERE log.id IN ({ids}) ORDER BY log.id",
+            ids,
+        )
     }
 
-    /// The same, each followed by its action's later steps.
-    pub fn stories(&self, ids: &[i64]) -> impl Stream<Item = Result<Placed>> + use<> {
+    /// Streams the entries with these `ids`, each followed by its action's later steps.
+    pub fn stream_histories(&self, ids: &[i64]) -> impl Stream<Item = Result<StoredEntry>> + use<> {
         let rest = "first.id AS first_id FROM log AS first LEFT JOIN log AS step ON step.action_id = first.action_id \
             JOIN log ON log.id = COALESCE(step.id, first.id) WHERE first.id IN ({ids}) ORDER BY first.id, step.step";
-        self.placed(rest, ids)
+        self.stream_query(rest, ids)
     }
 
-    fn placed(
+    /// Streams the rows of a query. `rest` is the SQL after the entry's columns, with `{ids}` in
+    /// place of the list of ids.
+    fn stream_query(
         &self,
         rest: &'static str,
         ids: &[i64],
-    ) -> impl Stream<Item = Result<Placed>> + use<> {
+    ) -> impl Stream<Item = Result<StoredEntry>> + use<> {
         let select = format!(
             "SELECT {}, {}",
             log::STREAMED_COLUMNS,
-            rest.replace("{ids}", &listed(ids.iter().copied().chain([0])))
+            rest.replace("{ids}", &comma_separated(ids.iter().copied().chain([0])))
         );
         let pool = self.pool.clone();
         let rows = sqlx::query(AssertSqlSafe(select)).persistent(false).fetch(&pool);
-        let placed = rows.then(move |row| {
+        let entries = rows.then(move |row| {
             let pool = pool.clone();
             async move {
                 let row = row?;
-                let entry = log::streamed_entry(&pool, &row).await?;
-                Ok(Placed { id: row.try_get("id")?, first_id: row.try_get("first_id")?, entry })
+                let entry = log::entry_from_streamed_row(&pool, &row).await?;
+                Ok(StoredEntry {
+                    id: row.try_get("id")?,
+                    first_id: row.try_get("first_id")?,
+                    entry,
+                })
             }
         });
-        Box::pin(placed)
+        Box::pin(entries)
     }
 }
 
-/// Makes proofs of inclusion in one tree. Neighbouring leaves need much the same hashes.
-pub struct Prover<'a> {
+/// Builds inclusion proofs for one tree. Caches hashes, because neighbouring leaves need mostly the
+/// same ones.
+pub struct InclusionProver<'a> {
     store: &'a Store,
     head: &'a Checkpoint,
     hashes: HashMap<u64, Vec<u8>>,
 }
 
-impl<'a> Prover<'a> {
+impl<'a> InclusionProver<'a> {
     pub fn new(store: &'a Store, head: &'a Checkpoint) -> Self {
         Self { store, head, hashes: HashMap::new() }
     }
 
-    pub async fn prove(&mut self, place: u64, leaf: Digest) -> Result<Vec<Digest>> {
+    /// Returns the proof that `leaf` is at `leaf_index`. Fails if the proof does not verify, which
+    /// means that the log has been altered.
+    pub async fn prove(&mut self, leaf_index: u64, leaf: Digest) -> Result<Vec<Digest>> {
         let Checkpoint { tenant, size, root, .. } = self.head;
-        if self.hashes.len() > CACHED_CHUNKS {
+        if self.hashes.len() > MAX_CACHED_CHUNKS {
             self.hashes.clear();
         }
         let mut wanted = Vec::new();
-        tree::prove(*size, place, |it| {
-            wanted.push(it.leaf() / LEAVES_PER_CHUNK);
+        merkle::inclusion_proof(*size, leaf_index, |node| {
+            wanted.push(node.leaf_index() / LEAVES_PER_CHUNK);
             Digest::default()
         });
         for chunk in wanted {
@@ -262,13 +300,20 @@ impl<'a> Prover<'a> {
                 );
             }
         }
-        let proof = tree::prove(*size, place, |it| {
-            let chunk = it.leaf() / LEAVES_PER_CHUNK;
+        let proof = merkle::inclusion_proof(*size, leaf_index, |node| {
+            let chunk = node.leaf_index() / LEAVES_PER_CHUNK;
             let hashes =
                 self.hashes.get(&chunk).map(|bytes| bytes.as_chunks().0).unwrap_or_default();
-            hashes.get(it.since(chunk * LEAVES_PER_CHUNK)).copied().map(Digest).unwrap_or_default()
+            hashes
+                .get(node.offset_from_leaf(chunk * LEAVES_PER_CHUNK))
+                .copied()
+                .map(Digest)
+                .unwrap_or_default()
         });
-        let proof = proof.filter(|proof| tree::includes((*size, *root), (place, leaf), proof));
-        proof.ok_or_else(|| altered(&format!("entry {place} is not the one that was signed")))
+        let proof = proof
+            .filter(|proof| merkle::verify_inclusion((*size, *root), (leaf_index, leaf), proof));
+        proof.ok_or_else(|| {
+            tampering_error(&format!("entry {leaf_index} is not the one that was signed"))
+        })
     }
 }

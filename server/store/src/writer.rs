@@ -1,4 +1,4 @@
-//! Group commit: one task puts all waiting writes into one transaction, and one sync of the disk.
+//! Group commit: one task saves all waiting writes in one transaction, with one sync of the disk.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -11,74 +11,83 @@ use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::actions::{self, ActionWrite};
-use crate::claims::{self, Ledger};
+use crate::claims::{self, ClaimLedger};
 use crate::connection::Connection;
 use crate::dialect::Dialect;
 use crate::pool::Pool;
-use crate::reserve::{self, Reserve};
-use crate::turn::{Transaction, Turns};
-use crate::{Error, Result, grants, log, news, outbox, secrets};
+use crate::reserve::{self, DiskReserve};
+use crate::transaction::{SqliteWriteLock, Transaction};
+use crate::{Error, Result, change_feed, grants, log, outbox, secrets};
 
-const MAX_BATCH: usize = 512;
-/// A step up to this size that ends an action is saved even on a disk that is nearly full.
+const MAX_BATCH_SIZE: usize = 512;
+/// The largest step that is saved even when the disk is nearly full. This does not apply to a step
+/// that creates an action or starts its execution.
 const SMALL_STEP_BYTES: u64 = 64 << 10;
-/// After a failure, a probe writes this much, since a full disk may still take a few bytes.
+/// How much a probe writes after a failure. A full disk may still accept a few bytes.
 const LARGE_PROBE_BYTES: usize = 256 << 10;
 
+/// The result of a write that the database processed without an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Written {
-    /// Durable, with its log entry.
-    Done,
-    /// Another write got there first. Nothing was saved.
-    Lost,
-    /// Agents, people or policy changed after it was judged. Nothing was saved.
-    OldEpoch,
-    /// Another run holds one of its records until then. Nothing was saved.
+pub enum WriteOutcome {
+    /// The write and its log entry are durable.
+    Saved,
+    /// Another write saved the same step or retry key first. Nothing was saved.
+    Conflict,
+    /// The tenant's agents, people or policy changed after the write was evaluated. Nothing was
+    /// saved.
+    StaleEpoch,
+    /// Another run holds one of the write's records until this time. Nothing was saved.
     Held(Timestamp),
-    /// The budget at this place in the policy has no room. Nothing was saved.
-    Over(usize),
+    /// The budget at this index in the policy has no room. Nothing was saved.
+    OverBudget(usize),
 }
 
-struct Job {
+/// A write that waits for the next batch.
+struct QueuedWrite {
     write: ActionWrite,
     queued_at: Instant,
-    reply: oneshot::Sender<Result<Written>>,
+    reply: oneshot::Sender<Result<WriteOutcome>>,
 }
 
+/// A handle to the task that writes all steps of actions.
 #[derive(Clone, Debug)]
 pub(crate) struct Writer {
-    jobs: mpsc::Sender<Job>,
+    queue: mpsc::Sender<QueuedWrite>,
     committer: Arc<Committer>,
 }
 
 impl Writer {
-    /// `pool` is the writer's own. The reserve is measured through the other.
+    /// Spawns the writer's task. `pool` is for the writer alone, and `readers` is used to measure
+    /// the free space.
     pub fn start(
         pool: Pool,
         dialect: Dialect,
-        turns: Turns,
-        (reserve, readers): (&Reserve, &Pool),
+        write_lock: SqliteWriteLock,
+        (reserve, readers): (&DiskReserve, &Pool),
     ) -> Self {
         let (reserve, readers, has_failed) = (reserve.clone(), readers.clone(), false.into());
-        let committer = Arc::new(Committer { pool, dialect, turns, reserve, readers, has_failed });
-        let (jobs, receiver) = mpsc::channel(MAX_BATCH * 4);
-        tokio::spawn(Arc::clone(&committer).serve(receiver));
-        Self { jobs, committer }
+        let committer =
+            Arc::new(Committer { pool, dialect, write_lock, reserve, readers, has_failed });
+        let (queue, receiver) = mpsc::channel(MAX_BATCH_SIZE * 4);
+        tokio::spawn(Arc::clone(&committer).run(receiver));
+        Self { queue, committer }
     }
 
-    pub async fn write(&self, write: ActionWrite) -> Result<Written> {
-        let stopped = || Error::Unavailable("its writer stopped before it answered".to_owned());
+    /// Queues `write` for the next batch, and waits for its outcome.
+    pub async fn write(&self, write: ActionWrite) -> Result<WriteOutcome> {
+        let stopped = || Error::Unavailable("the writer stopped before it answered".to_owned());
         let (reply, answer) = oneshot::channel();
-        let job = Job { write, queued_at: Instant::now(), reply };
-        self.jobs.send(job).await.map_err(|_| stopped())?;
+        let job = QueuedWrite { write, queued_at: Instant::now(), reply };
+        self.queue.send(job).await.map_err(|_| stopped())?;
         answer.await.map_err(|_| stopped())?
     }
 
-    /// Commits a row and its deletion on the writer's own connection, to see whether writes work.
+    /// Checks that writes work, by inserting and deleting a row in one transaction on the writer's
+    /// own connection.
     pub async fn probe(&self) -> Result<()> {
         let has_failed = &self.committer.has_failed;
         let size = if has_failed.load(Ordering::Relaxed) { LARGE_PROBE_BYTES } else { 32 };
-        // PostgreSQL would compress bytes that repeat.
+        // Use hashes as the content, because PostgreSQL would compress bytes that repeat.
         let hashes = (0_u64..).flat_map(|n| countersign_core::hash::sha256(n.to_be_bytes()).0);
         let (key, bytes) = ([0_u8; 16].as_slice(), Vec::from_iter(hashes.take(size)));
         let mut db = self.committer.begin().await?;
@@ -95,40 +104,45 @@ impl Writer {
     }
 }
 
+/// The state of the writer's task.
 #[derive(Debug)]
 struct Committer {
     pool: Pool,
     dialect: Dialect,
-    turns: Turns,
-    reserve: Reserve,
+    write_lock: SqliteWriteLock,
+    reserve: DiskReserve,
     readers: Pool,
-    /// Whether a batch has failed since the last probe that passed.
+    /// Whether a batch has failed since the last successful probe.
     has_failed: AtomicBool,
 }
 
-enum Failure {
+/// The stage at which a batch failed.
+enum BatchFailure {
     /// The transaction did not begin.
     NotBegun(Error),
-    /// Rolled back. One of the writes may be to blame.
-    NotSaved(Error),
-    /// It may have been saved, so it must not be tried again.
-    Ambiguous(Error),
+    /// The transaction was rolled back. One of the writes may be the cause.
+    RolledBack(Error),
+    /// The commit reported an error. The batch may have been saved, so it must not be retried.
+    CommitFailed(Error),
 }
 
 impl Committer {
-    async fn serve(self: Arc<Self>, mut receiver: mpsc::Receiver<Job>) {
+    /// Saves batches until every handle to the writer has been dropped.
+    async fn run(self: Arc<Self>, mut receiver: mpsc::Receiver<QueuedWrite>) {
         let mut jobs = Vec::new();
-        while receiver.recv_many(&mut jobs, MAX_BATCH).await > 0 {
-            // A panic fails this batch, whose replies are dropped, and no later one.
-            drop(AssertUnwindSafe(self.save(std::mem::take(&mut jobs))).catch_unwind().await);
+        while receiver.recv_many(&mut jobs, MAX_BATCH_SIZE).await > 0 {
+            // A panic fails only this batch, by dropping its reply channels.
+            drop(AssertUnwindSafe(self.save_batch(std::mem::take(&mut jobs))).catch_unwind().await);
         }
     }
 
-    async fn save(&self, jobs: Vec<Job>) {
-        let mut room = self.reserve.room(&self.readers).await.unwrap_or_default();
+    /// Saves one batch, and sends each caller its outcome.
+    async fn save_batch(&self, jobs: Vec<QueuedWrite>) {
+        let mut available_bytes =
+            self.reserve.available_bytes(&self.readers).await.unwrap_or_default();
         let mut admitted = Vec::with_capacity(jobs.len());
         for job in jobs {
-            match self.admit(&job, &mut room) {
+            match self.admit(&job, &mut available_bytes) {
                 Ok(()) => admitted.push(job),
                 Err(error) => drop(job.reply.send(Err(error))),
             }
@@ -137,15 +151,16 @@ impl Committer {
             return;
         }
         let writes: Vec<_> = admitted.iter().map(|job| &job.write).collect();
-        let results = self.settle(&writes).await;
+        let results = self.commit_isolating_failures(&writes).await;
         for (job, result) in admitted.into_iter().zip(results) {
-            // A caller that has gone needs no answer.
+            // Sending fails only if the caller has gone, and then nobody needs the result.
             let _ = job.reply.send(result);
         }
     }
 
-    /// Refuses a job that has waited too long, or that needs more than is left of `room`.
-    fn admit(&self, job: &Job, room: &mut u64) -> Result<()> {
+    /// Refuses a job that has waited too long, or that needs more than `available_bytes`.
+    /// Otherwise, subtracts the space that the job needs.
+    fn admit(&self, job: &QueuedWrite, available_bytes: &mut u64) -> Result<()> {
         if job.queued_at.elapsed() > self.pool.timeout() * 2 {
             return Err(Error::Unavailable("earlier writes have taken too long".to_owned()));
         }
@@ -153,29 +168,38 @@ impl Committer {
         let starts_work = write.is_first()
             || matches!(write.entry.status(), Some(Status::Running | Status::Released));
         if starts_work || size > SMALL_STEP_BYTES {
-            *room = room.checked_sub(size).ok_or_else(reserve::nearly_full)?;
+            *available_bytes =
+                available_bytes.checked_sub(size).ok_or_else(reserve::nearly_full_error)?;
         }
         Ok(())
     }
 
-    async fn settle(&self, writes: &[&ActionWrite]) -> Vec<Result<Written>> {
-        let mut outcome = self.attempt(writes).await;
-        // The connection may have been lost while it was idle. The next attempt has a new one.
-        if let Err(Failure::NotBegun(_)) = outcome {
-            outcome = self.attempt(writes).await;
+    /// Commits `writes`, and returns a result for each. If the database refuses a statement, only
+    /// the write that caused it fails.
+    async fn commit_isolating_failures(
+        &self,
+        writes: &[&ActionWrite],
+    ) -> Vec<Result<WriteOutcome>> {
+        let mut outcome = self.try_commit(writes).await;
+        // The connection may have been lost while it was idle. The next attempt uses a new one.
+        if let Err(BatchFailure::NotBegun(_)) = outcome {
+            outcome = self.try_commit(writes).await;
         }
         match outcome {
-            Ok(written) => written.into_iter().map(Ok).collect(),
-            // Halving finds the write that is to blame, so that it fails alone. No write is to
-            // blame for a database that is locked or full, and each half would only wait again.
-            Err(Failure::NotSaved(Error::Database(_))) if writes.len() > 1 => {
+            Ok(outcomes) => outcomes.into_iter().map(Ok).collect(),
+            // Halve the batch until the write that caused the error fails alone. Do not do so if
+            // the database is locked or full: no write is the cause, and each half would only wait
+            // again.
+            Err(BatchFailure::RolledBack(Error::Database(_))) if writes.len() > 1 => {
                 let (first, second) = writes.split_at(writes.len() / 2);
-                let mut results = Box::pin(self.settle(first)).await;
-                results.extend(Box::pin(self.settle(second)).await);
+                let mut results = Box::pin(self.commit_isolating_failures(first)).await;
+                results.extend(Box::pin(self.commit_isolating_failures(second)).await);
                 results
             }
             Err(
-                Failure::NotBegun(error) | Failure::NotSaved(error) | Failure::Ambiguous(error),
+                BatchFailure::NotBegun(error)
+                | BatchFailure::RolledBack(error)
+                | BatchFailure::CommitFailed(error),
             ) => {
                 self.has_failed.store(true, Ordering::Relaxed);
                 vec![Err(error); writes.len()]
@@ -184,29 +208,35 @@ impl Committer {
     }
 
     async fn begin(&self) -> Result<Transaction> {
-        let turn = self.turns.take().await?;
-        Transaction::begin(self.pool.acquire().await?, self.dialect.begin(), turn).await
+        let guard = self.write_lock.acquire().await?;
+        Transaction::begin(self.pool.acquire().await?, self.dialect.begin(), guard).await
     }
 
-    async fn attempt(&self, writes: &[&ActionWrite]) -> std::result::Result<Vec<Written>, Failure> {
-        let mut db = self.begin().await.map_err(Failure::NotBegun)?;
-        let written = apply(&mut db, self.dialect, writes).await.map_err(Failure::NotSaved)?;
-        db.commit().await.map_err(Failure::Ambiguous)?;
-        Ok(written)
+    async fn try_commit(
+        &self,
+        writes: &[&ActionWrite],
+    ) -> std::result::Result<Vec<WriteOutcome>, BatchFailure> {
+        let mut db = self.begin().await.map_err(BatchFailure::NotBegun)?;
+        let outcomes =
+            apply_batch(&mut db, self.dialect, writes).await.map_err(BatchFailure::RolledBack)?;
+        db.commit().await.map_err(BatchFailure::CommitFailed)?;
+        Ok(outcomes)
     }
 }
 
-async fn apply(
+/// Runs the statements for a batch in the open transaction, and returns each write's outcome. A
+/// write that is refused changes nothing.
+async fn apply_batch(
     db: &mut Connection,
     dialect: Dialect,
     writes: &[&ActionWrite],
-) -> Result<Vec<Written>> {
-    let mut ledger = Ledger::open(db, dialect, writes).await?;
+) -> Result<Vec<WriteOutcome>> {
+    let mut ledger = ClaimLedger::load(db, dialect, writes).await?;
     let mut epochs = HashMap::new();
     for write in writes.iter().filter(|write| write.epoch.is_some()) {
         let tenant = &write.entry.tenant;
         if !epochs.contains_key(tenant) {
-            let select = dialect.holding("SELECT epoch FROM tenants WHERE tenant = $1");
+            let select = dialect.for_share("SELECT epoch FROM tenants WHERE tenant = $1");
             let epoch: i64 =
                 sqlx::query_scalar(select).bind(tenant.as_str()).fetch_one(&mut *db).await?;
             epochs.insert(tenant, epoch);
@@ -216,37 +246,38 @@ async fn apply(
         write.epoch.is_none_or(|epoch| epochs.get(&write.entry.tenant) == Some(&epoch))
     };
 
-    let new: Vec<_> = writes.iter().copied().filter(|w| w.is_first() && is_current(w)).collect();
-    let beaten = actions::insert(db, dialect, &new).await?;
+    let new: Vec<_> =
+        writes.iter().copied().filter(|write| write.is_first() && is_current(write)).collect();
+    let conflicts = actions::insert(db, dialect, &new).await?;
     let mut results = Vec::with_capacity(writes.len());
     let mut entries = Vec::with_capacity(writes.len());
     for write in writes {
         if !is_current(write) {
-            results.push(Written::OldEpoch);
+            results.push(WriteOutcome::StaleEpoch);
             continue;
         }
-        let written = match (write.is_first(), ledger.refusal(write)) {
-            (true, _) if beaten.contains(&write.id) => Written::Lost,
-            (true, Some(refusal)) => actions::withdraw(db, write).await.map(|()| refusal)?,
+        let outcome = match (write.is_first(), ledger.why_refused(write)) {
+            (true, _) if conflicts.contains(&write.id) => WriteOutcome::Conflict,
+            (true, Some(refusal)) => actions::delete_row(db, write).await.map(|()| refusal)?,
             (false, Some(refusal)) => refusal,
-            (false, None) if !actions::advance(db, write).await? => Written::Lost,
-            (_, None) => Written::Done,
+            (false, None) if !actions::advance(db, write).await? => WriteOutcome::Conflict,
+            (_, None) => WriteOutcome::Saved,
         };
-        if written == Written::Done {
+        if outcome == WriteOutcome::Saved {
             if write.may_hold && !write.is_first() {
-                claims::follow(db, write).await?;
+                claims::update_holds(db, write).await?;
             }
-            ledger.take(write);
-            actions::keep(db, write).await?;
+            ledger.claim(write);
+            actions::insert_blobs(db, write).await?;
             secrets::save(db, write).await?;
-            grants::record(db, write).await?;
+            grants::save(db, write).await?;
             outbox::add(db, &write.entry, &write.notices).await?;
             entries.extend([&write.entry].into_iter().chain(&write.incident));
         }
-        results.push(written);
+        results.push(outcome);
     }
     ledger.save(db, dialect).await?;
     log::append(db, dialect, &entries).await?;
-    news::tell(db, dialect, writes).await?;
+    change_feed::notify(db, dialect, writes).await?;
     Ok(results)
 }

@@ -1,7 +1,7 @@
 //! Tries every route and server function as everyone, and holds the result to docs/access.md.
 
 use countersign_types::PersonRole::{Admin, Approver, Auditor};
-use countersign_types::team::Target;
+use countersign_types::team::FreezeTarget;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -103,7 +103,7 @@ impl Trial {
                 json!({ "intent": { "direct": { "add_agent": { "name": to, "role": "coder" } } } })
             }
             (_, Some("thaw")) => {
-                let role = Target::Role("planner".to_owned());
+                let role = FreezeTarget::Role("planner".to_owned());
                 self.gate.gate().freeze(&default_tenant(), &role, "admin").await.unwrap();
                 json!({ "intent": { "direct": { "thaw": role } } })
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_types::audit::Outlook;
+use countersign_types::audit::DeniesQuery;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -38,7 +38,7 @@ async fn the_chart_equals_a_direct_count_of_the_log(db: Db) {
         let local = |time: Timestamp| time.in_tz(zone).unwrap().strftime(format).to_string();
         let denies = gate
             .gate()
-            .denies(&viewer, Outlook { last: last.into(), ..Outlook::default() }, zone)
+            .denies_page(&viewer, DeniesQuery { last: last.into(), ..DeniesQuery::default() }, zone)
             .await
             .unwrap();
         let mut shown = 0;
@@ -192,7 +192,7 @@ async fn each_spike_is_logged_and_sent(db: Db) {
         for _ in 0..denials {
             agent.write("keys/a", "x").await.is("denied");
         }
-        gate.gate().look_for_alerts(&default_tenant()).await.unwrap();
+        gate.gate().check_alerts_now(&default_tenant()).await.unwrap();
         gate.column("SELECT payload FROM log WHERE kind = 'alert.raised' ORDER BY id").await
     };
     assert_eq!(spikes_after(&first, 30).await.len(), 1);

@@ -177,7 +177,8 @@ async fn a_start_a_year_ahead_is_put_right(db: Db) {
     for _ in 0..2 {
         gate.restart().await;
         assert!(
-            agent.write("keys/a", "x").await.id().parse::<ActionId>().unwrap().time() < next_week
+            agent.write("keys/a", "x").await.id().parse::<ActionId>().unwrap().proposed_at()
+                < next_week
         );
     }
     let corrections = "SELECT kind FROM log WHERE kind = 'clock.set_back' AND tenant = 'default'";

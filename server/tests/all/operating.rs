@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use countersign_store::{Purpose, Store};
+use countersign_store::{OpenPurpose, Store};
 use countersign_types::PersonRole::Approver;
 use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
@@ -126,7 +126,7 @@ async fn nothing_opens_the_database_during_a_restore(db: Db) {
     let mut gate = TestGate::start(db).await;
     gate.vacate().await;
     let database = gate.config().database().unwrap();
-    let restoring = Store::open(&database, Purpose::Restore, MINUTE).await.unwrap();
+    let restoring = Store::open(&database, OpenPurpose::Restore, MINUTE).await.unwrap();
     for command in ["serve", "agents add bot --role coder", "backup now"] {
         gate.run(command).fails_saying(&["a restore is under way"]);
     }

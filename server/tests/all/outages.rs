@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use countersign::Server;
-use countersign_gate::{Clock, Reading};
+use countersign_gate::{Clock, ClockReading};
 use futures_util::future::join_all;
 use reqwest::Method;
 use sqlx::Executor;
@@ -165,7 +165,7 @@ async fn a_job_that_panics_is_noticed_and_the_jobs_go_on() {
             panic!("a fault that the test injects");
         }
         let days_later = if failures.load(Ordering::SeqCst) > 0 { 7 } else { 0 };
-        Reading { wall: system.now().0 + days_later * 86_400_000, steady: 0 }
+        ClockReading { wall: system.now().0 + days_later * 86_400_000, monotonic: 0 }
     };
     let server = Server::prepare(&gate.config(), Clock::new(Arc::new(source))).await.unwrap();
     let running = server.gate.clone();

@@ -3,7 +3,7 @@
 use countersign_core::checkpoint::Checkpoint;
 use countersign_core::hash::sha256_of_parts;
 use countersign_core::manifest::GateKey;
-use countersign_core::tree::{self, Tree};
+use countersign_core::merkle::{self, MerkleTree};
 use countersign_types::PersonRole::Approver;
 use serde_json::{Value, json};
 
@@ -64,7 +64,7 @@ async fn a_later_export_extends_an_earlier_checkpoint(db: Db) {
 
 /// What someone could write who holds the gate's own key: every hash mended, and a new checkpoint.
 fn resealed(lines: &[String], key: &GateKey) -> String {
-    let (mut tree, mut text) = (Tree::default(), String::new());
+    let (mut tree, mut text) = (MerkleTree::default(), String::new());
     for line in lines {
         let (entry, payload): (Value, _) =
             (serde_json::from_str(line).unwrap(), line.split_once(r#","payload":"#).unwrap().1);
@@ -80,7 +80,7 @@ fn resealed(lines: &[String], key: &GateKey) -> String {
         let line = line.replace(word("payload_hash"), &hash.to_string());
         text += &format!("{{\"index\":{},{}\n", tree.size, line.split_once(',').unwrap().1);
         tree.push(
-            tree::leaf(format!("{} {} {hash}{step}", word("at"), word("kind")).as_bytes()),
+            merkle::leaf_hash(format!("{} {} {hash}{step}", word("at"), word("kind")).as_bytes()),
             drop,
         );
     }

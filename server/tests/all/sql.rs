@@ -74,7 +74,10 @@ async fn a_preview_counts_groups_and_pages_and_changes_nothing(db: Db) {
     while shown < 2499 {
         let words = shop.admin.words_at(&format!("/actions/{}?rows={page}", action.id())).await;
         assert!(
-            words.contains(&format!("rows {} to", countersign_types::words::grouped(shown + 1))),
+            words.contains(&format!(
+                "rows {} to",
+                countersign_types::format::format_number(shown + 1)
+            )),
             "{words}"
         );
         (shown, page) = (shown + words.matches("'active' → 'idle'").count() as u64 - 1, page + 1);

@@ -26,7 +26,7 @@ async fn left_out(shop: &Guarded, action: &Reply) -> String {
     let admin = gate.people(&default_tenant()).await.unwrap().remove(0);
     let card = gate.card(&admin, action.id().parse().unwrap(), None).await.unwrap().0;
     let mut names = BTreeSet::new();
-    for records in card.preview.unwrap().records {
+    for records in card.preview.unwrap().table_changes {
         let made = records.columns.iter().filter(|column| column.formula.is_some());
         names.extend(made.map(|column| format!("{}.{}", records.table, column.name)));
     }

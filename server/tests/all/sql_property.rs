@@ -141,7 +141,7 @@ async fn foretold(db: Db, guarded: &Guarded, action: &Reply, before: &Rows) -> R
     let card = async |page| gate.card(&admin, action.id().parse().unwrap(), page).await.unwrap().0;
     let (preview, mut left, mut made): (Preview, _, _) =
         (card(None).await.preview.unwrap(), before.clone(), Vec::new());
-    for (group, records) in preview.records.iter().enumerate() {
+    for (group, records) in preview.table_changes.iter().enumerate() {
         let shown = card(Some(group + 1)).await.rows.remove(group);
         assert_eq!(shown.shown.len() as u64, records.count);
         for row in &shown.shown {

@@ -159,7 +159,7 @@ async fn a_new_public_url_locks_nobody_out() {
     let moved = "https://gate.test".to_owned();
     gate.configure(&format!("public_url = '{moved}'"));
     gate.restart().await;
-    assert_eq!(gate.gate().stranded_admins(&default_tenant()).await.unwrap(), ["admin"]);
+    assert_eq!(gate.gate().locked_out_admins(&default_tenant()).await.unwrap(), ["admin"]);
     agent.commit_email(&signed, "a").await.is("released");
     let enrol = async |name| {
         let browser = Browser { origin: moved.clone(), ..Browser::new(&gate.url) };

@@ -369,8 +369,11 @@ async fn a_person_overrules_a_contested_rejection(db: Db) {
     agent.commit_args(&contested, args).await.is("released");
     gate.verify(&gate.run(&format!("audit receipt {}", contested.id())).ok().stdout, "")
         .prints(&["senior (approver", "overruling judge"]);
-    let chart =
-        gate.gate().denies(&gate.person("admin").await, Default::default(), "UTC").await.unwrap();
+    let chart = gate
+        .gate()
+        .denies_page(&gate.person("admin").await, Default::default(), "UTC")
+        .await
+        .unwrap();
     assert_eq!(
         (&*chart.validators[0].role, chart.validators[0].counts),
         ("coder", [0, 0, 0, 0, 2, 2, 1])

@@ -1,4 +1,4 @@
-//! Reaches the real server, with or without TLS.
+//! Connects to the real PostgreSQL server, with or without TLS.
 
 use std::io;
 use std::path::PathBuf;
@@ -12,23 +12,27 @@ use url::Url;
 
 use crate::tls::TlsSettings;
 
-/// A length of 8, and then the code that asks for TLS.
+/// PostgreSQL's `SSLRequest` message: a length of 8, and then the code that asks for TLS.
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 
+/// A connection over TCP, TLS or a Unix socket.
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 type Connection = BufReader<Box<dyn Stream>>;
 
+/// The address and TLS settings of a PostgreSQL server.
 pub(crate) struct Server {
+    /// The path of the server's Unix socket. If it is set, `address` is not used.
     socket: Option<PathBuf>,
-    /// The name that its certificate must have.
+    /// The name that the server's certificate must have.
     host: String,
     address: (String, u16),
     tls: TlsSettings,
 }
 
+/// Whether one connection attempt uses TLS.
 #[derive(Clone, Copy, PartialEq)]
 enum Encryption {
     Off,
@@ -36,13 +40,14 @@ enum Encryption {
     Required,
 }
 
+/// Returns the folder of the server's Unix socket, if `options` name one.
 pub(crate) fn socket_folder(options: &PgConnectOptions) -> Option<PathBuf> {
     let host = Some(options.get_host()).filter(|host| host.starts_with('/'));
     options.get_socket().cloned().or_else(|| host.map(PathBuf::from))
 }
 
-fn unreachable(error: io::Error) -> String {
-    format!("it cannot be reached: {error}")
+fn unreachable_message(error: io::Error) -> String {
+    format!("the server cannot be reached: {error}")
 }
 
 impl Server {
@@ -60,7 +65,8 @@ impl Server {
         }
     }
 
-    /// Sends `startup` over a new connection, and returns that with the server's answer unread.
+    /// Opens a connection and sends the `startup` message. Returns the connection with the server's
+    /// answer still unread.
     pub async fn connect(&self, startup: &[u8]) -> Result<Connection, String> {
         let (first, second) = match self.tls.mode {
             _ if self.socket.is_some() => (Encryption::Off, None),
@@ -71,40 +77,44 @@ impl Server {
                 (Encryption::Required, None)
             }
         };
-        let (connection, is_refused) = self.start(first, startup).await?;
-        // The server's rules may admit this user only with TLS, or only without.
+        let (connection, is_refused) = self.try_connect(first, startup).await?;
+        // The server's rules may accept this user only with TLS, or only without, so try the other
+        // way.
         if let Some(second) = second.filter(|_| is_refused)
-            && let Ok((other, false)) = self.start(second, startup).await
+            && let Ok((other, false)) = self.try_connect(second, startup).await
         {
             return Ok(other);
         }
         Ok(connection)
     }
 
-    /// Also returns whether the server's first answer is an error.
-    async fn start(
+    /// Makes one connection attempt. Returns the connection, and whether the server's first answer
+    /// is an error.
+    async fn try_connect(
         &self,
         encryption: Encryption,
         startup: &[u8],
     ) -> Result<(Connection, bool), String> {
-        let mut connection = BufReader::new(self.stream(encryption).await?);
-        connection.write_all(startup).await.map_err(unreachable)?;
-        connection.flush().await.map_err(unreachable)?;
-        let is_refused = connection.fill_buf().await.map_err(unreachable)?.first() == Some(&b'E');
+        let mut connection = BufReader::new(self.open_stream(encryption).await?);
+        connection.write_all(startup).await.map_err(unreachable_message)?;
+        connection.flush().await.map_err(unreachable_message)?;
+        let is_refused =
+            connection.fill_buf().await.map_err(unreachable_message)?.first() == Some(&b'E');
         Ok((connection, is_refused))
     }
 
-    async fn stream(&self, encryption: Encryption) -> Result<Box<dyn Stream>, String> {
+    /// Opens a stream to the server, and negotiates TLS as `encryption` says.
+    async fn open_stream(&self, encryption: Encryption) -> Result<Box<dyn Stream>, String> {
         if let Some(path) = &self.socket {
-            return Ok(Box::new(UnixStream::connect(path).await.map_err(unreachable)?));
+            return Ok(Box::new(UnixStream::connect(path).await.map_err(unreachable_message)?));
         }
-        let mut stream = TcpStream::connect(&self.address).await.map_err(unreachable)?;
-        stream.set_nodelay(true).map_err(unreachable)?;
+        let mut stream = TcpStream::connect(&self.address).await.map_err(unreachable_message)?;
+        stream.set_nodelay(true).map_err(unreachable_message)?;
         if encryption == Encryption::Off {
             return Ok(Box::new(stream));
         }
-        stream.write_all(&TLS_REQUEST).await.map_err(unreachable)?;
-        match stream.read_u8().await.map_err(unreachable)? {
+        stream.write_all(&TLS_REQUEST).await.map_err(unreachable_message)?;
+        match stream.read_u8().await.map_err(unreachable_message)? {
             b'S' => {}
             b'N' if encryption == Encryption::IfOffered => return Ok(Box::new(stream)),
             _ => return Err("the server does not offer TLS, and `sslmode` requires it".to_owned()),

@@ -1,47 +1,55 @@
-//! Holds a call to its roles' lists. No route can widen what is settled here.
+//! Checks a call against the lists of its roles. No route can allow what is denied here.
 
 use std::collections::BTreeSet;
 
 use countersign_types::{Class, Digest, Reason};
 
 use super::role::Role;
-use super::{Denial, Policy, Reading};
-use crate::grant::{Need, Rule};
+use super::{CallAnalysis, Denial, Policy};
+use crate::diagnostic::excerpt;
+use crate::grant::{ApprovalNeed, ApprovalRule};
 use crate::hash::sha256;
-use crate::mistake::excerpt;
-use crate::resource::{Access, Hit, Kind, Location, Part, Touch};
+use crate::resource::{
+    Access, CallPart, NormalizedPath, PathReach, ResourceKind, RestrictionMatch, TouchedResource,
+};
 
-/// One reason to ask a person.
+/// One reason that a call needs approval.
 #[derive(Debug)]
-pub(super) struct Question<'a> {
-    pub part: &'a Part,
-    /// The resource in question, where it is not the part as a whole.
-    pub touch: Option<&'a Touch>,
+pub(super) struct ApprovalCause<'a> {
+    pub part: &'a CallPart,
+    /// The resource that needs approval, or `None` if the whole part does.
+    pub touch: Option<&'a TouchedResource>,
     pub why: String,
-    pub rule: Rule,
+    pub rule: ApprovalRule,
 }
 
 impl Policy {
-    /// Denies what a role may not do, before anything is measured.
-    pub fn authorize(&self, reading: &Reading<'_>) -> Result<(), Denial> {
-        self.questions(reading).map(drop)
+    /// Returns a denial if any role of the call may not make it. The gate checks this before it
+    /// measures anything.
+    pub fn authorize(&self, analysis: &CallAnalysis<'_>) -> Result<(), Denial> {
+        self.check_roles(analysis).map(drop)
     }
 
-    /// What the roles leave to a person, if they deny nothing.
-    pub(super) fn questions<'a>(
+    /// Checks the call against each role's lists. Returns the reasons that it needs approval, or
+    /// the first denial.
+    pub(super) fn check_roles<'a>(
         &self,
-        reading: &'a Reading<'_>,
-    ) -> Result<Vec<Question<'a>>, Denial> {
-        let mut questions = Vec::new();
-        for (name, role) in &reading.roles {
-            let lists =
-                Lists { name, role, root: reading.root_of(role), shown: &reading.place.root };
-            for part in &reading.parts {
-                self.forbid(&lists, part, &mut questions)?;
+        analysis: &'a CallAnalysis<'_>,
+    ) -> Result<Vec<ApprovalCause<'a>>, Denial> {
+        let mut causes = Vec::new();
+        for (name, role) in &analysis.roles {
+            let lists = RoleLists {
+                name,
+                role,
+                root: analysis.root_of(role),
+                display_root: &analysis.dirs.root,
+            };
+            for part in &analysis.parts {
+                self.check_never_list(&lists, part, &mut causes)?;
             }
-            let class = reading.class();
-            if class == Class::Credential && !reading.may_be_lifted {
-                return Err(Denial::of_credential());
+            let class = analysis.class();
+            if class == Class::Credential && !analysis.may_approve_credential {
+                return Err(Denial::for_credential_class());
             }
             if role.read_only && class > Class::Read {
                 return Err(Denial::new(
@@ -49,44 +57,59 @@ impl Policy {
                     format!("role `{name}` is read-only"),
                 ));
             }
-            for part in &reading.parts {
-                lists.cover(part, &mut questions)?;
+            for part in &analysis.parts {
+                lists.check_allow_lists(part, &mut causes)?;
             }
         }
-        if !reading.is_classified() {
+        if !analysis.is_classified() {
             let why = "the policy does not know this tool";
-            questions.extend(reading.parts.iter().map(|part| Question::on(part, why.to_owned())));
+            causes.extend(
+                analysis.parts.iter().map(|part| ApprovalCause::for_part(part, why.to_owned())),
+            );
         }
-        Ok(questions)
+        Ok(causes)
     }
 
-    fn forbid<'a>(
+    /// Denies `part` if it touches the role's `never` list or the gate's own files. If a shell glob
+    /// only might match, and the role allows that, the part needs approval instead.
+    fn check_never_list<'a>(
         &self,
-        lists: &Lists<'_>,
-        part: &'a Part,
-        questions: &mut Vec<Question<'a>>,
+        lists: &RoleLists<'_>,
+        part: &'a CallPart,
+        causes: &mut Vec<ApprovalCause<'a>>,
     ) -> Result<(), Denial> {
-        let Lists { name, role, root, shown } = lists;
-        let own = self.platform.protected.iter().map(|pattern| (pattern, true));
-        for (pattern, is_own) in own.chain(role.never.iter().map(|pattern| (pattern, false))) {
-            let why = || match is_own {
+        let RoleLists { name, role, root, display_root } = lists;
+        let gate_files = self.platform.protected.iter().map(|pattern| (pattern, true));
+        for (pattern, is_gate_file) in
+            gate_files.chain(role.never.iter().map(|pattern| (pattern, false)))
+        {
+            let why = || match is_gate_file {
                 true => "the gate's own files are out of every role's reach".to_owned(),
                 false => format!("role `{name}` may never touch `{}`", pattern.source),
             };
-            if part.command.as_ref().is_some_and(|command| pattern.hits_command(command)) {
-                return Err(Denial::new(Reason::ForbiddenCommand, why()).about(part.command_name()));
+            if part.command.as_ref().is_some_and(|command| pattern.restricts_command(command)) {
+                return Err(
+                    Denial::new(Reason::ForbiddenCommand, why()).with_resource(part.command_name())
+                );
             }
             for touch in &part.touches {
-                match pattern.hits(touch, root) {
-                    Hit::No => {}
-                    Hit::Maybe if role.asks_when_unsure(part, Kind::Command) => {
-                        let why =
-                            format!("{}, which `{}` may reach", why(), excerpt(&touch.name(shown)));
-                        Question::on(part, why).add_to(questions);
+                match pattern.match_restriction(touch, root) {
+                    RestrictionMatch::No => {}
+                    RestrictionMatch::Maybe
+                        if role.asks_when_unsure(part, ResourceKind::Command) =>
+                    {
+                        let why = format!(
+                            "{}, which `{}` may reach",
+                            why(),
+                            excerpt(&touch.name(display_root))
+                        );
+                        ApprovalCause::for_part(part, why).add_to(causes);
                     }
-                    Hit::Maybe | Hit::Yes => {
-                        let resource = Some(touch.name(shown));
-                        return Err(Denial::new(touch.kind.forbidden(), why()).about(resource));
+                    RestrictionMatch::Maybe | RestrictionMatch::Yes => {
+                        let resource = Some(touch.name(display_root));
+                        return Err(
+                            Denial::new(touch.kind.denial_reason(), why()).with_resource(resource)
+                        );
                     }
                 }
             }
@@ -95,59 +118,78 @@ impl Policy {
     }
 }
 
-impl<'a> Question<'a> {
-    pub fn on(part: &'a Part, why: String) -> Self {
-        Self { part, touch: None, why, rule: Rule::Other }
+impl<'a> ApprovalCause<'a> {
+    /// Returns a cause that is about the whole of `part`, and that comes from no route or list.
+    pub fn for_part(part: &'a CallPart, why: String) -> Self {
+        Self { part, touch: None, why, rule: ApprovalRule::Other }
     }
 
-    /// A part is asked about as a whole only once by each rule, so a long command is not copied for each operand.
-    fn add_to(self, questions: &mut Vec<Self>) {
-        let is_whole =
-            |question: &Self| question.part.command.is_some() || question.touch.is_none();
-        let same_part = questions
+    /// Adds this cause to `causes`, unless the same rule already asks about the whole of the same
+    /// part. A long command would otherwise be copied once for each operand.
+    fn add_to(self, causes: &mut Vec<Self>) {
+        let is_whole = |cause: &Self| cause.part.command.is_some() || cause.touch.is_none();
+        let same_part = causes
             .iter()
             .rev()
-            .take_while(|it| std::ptr::eq(it.part, self.part) && is_whole(it));
-        if !(is_whole(&self) && same_part.into_iter().any(|it| it.rule == self.rule)) {
-            questions.push(self);
+            .take_while(|cause| std::ptr::eq(cause.part, self.part) && is_whole(cause));
+        if !(is_whole(&self) && same_part.into_iter().any(|cause| cause.rule == self.rule)) {
+            causes.push(self);
         }
     }
 
-    pub fn needs(&self, root: &Location) -> impl Iterator<Item = Need> {
-        let is_write = |touch: &Touch| touch.access == Access::Write;
+    /// Returns what a grant must cover to answer this cause: one need for each resource.
+    pub fn needs(&self, root: &NormalizedPath) -> impl Iterator<Item = ApprovalNeed> {
+        let is_write = |touch: &TouchedResource| touch.access == Access::Write;
         let writes = match self.touch.filter(|_| self.part.command.is_none()) {
             Some(touch) => is_write(touch),
             None => self.part.touches.iter().any(is_write),
         };
-        let names = self.asks(root);
+        let names = self.resource_names(root);
         let nameless = names.is_empty().then_some(None);
-        let (rule, class, reach) = (self.rule.clone(), self.part.class, self.reach());
-        let need = move |resource| Need { resource, rule: rule.clone(), class, writes, reach };
+        let (rule, class, reach) = (self.rule.clone(), self.part.class, self.reach_hash());
+        let need =
+            move |resource| ApprovalNeed { resource, rule: rule.clone(), class, writes, reach };
         names.into_iter().map(Some).chain(nameless).map(need)
     }
 
-    fn reach(&self) -> Digest {
-        let own = self.touch.filter(|_| self.part.command.is_none());
-        let touches = own.map_or(self.part.touches.as_slice(), std::slice::from_ref);
+    /// Returns the value for `ApprovalNeed::reach`. The hash is signed and stored, so its input
+    /// must not change.
+    fn reach_hash(&self) -> Digest {
+        let single = self.touch.filter(|_| self.part.command.is_none());
+        let touches = single.map_or(self.part.touches.as_slice(), std::slice::from_ref);
         let named = touches.iter().filter(|touch| !touch.is_swept);
+        let access = |touch: &TouchedResource| match touch.access {
+            Access::Mention => "Mention",
+            Access::List => "List",
+            Access::Read => "Read",
+            Access::Write => "Write",
+        };
+        let reach = |touch: &TouchedResource| match touch.reach {
+            PathReach::Itself => "Itself",
+            PathReach::TreeIfFolder => "IfFolder",
+            PathReach::Search => "Search",
+            PathReach::Tree => "Tree",
+        };
         sha256(match &self.part.command {
             Some(command) => named
-                .map(|it| format!("{:?}{:?}", it.text, it.access))
-                .chain([command.environment.to_string()])
+                .map(|touch| format!("{:?}{}", touch.text, access(touch)))
+                .chain([command.environment_hash.to_string()])
                 .collect(),
             None => named
-                .map(|it| format!("{:?}", (it.access, it.reach)))
+                .map(|touch| format!("({}, {})", access(touch), reach(touch)))
                 .collect::<BTreeSet<_>>()
                 .into_iter()
                 .collect::<String>(),
         })
     }
 
-    /// What a `resource` grant would cover: the command, or else the resources at stake.
-    pub fn asks(&self, root: &Location) -> Vec<String> {
+    /// Returns the names that a grant with the scope `resource` would cover: the command if there
+    /// is one, and otherwise the resources that need approval.
+    pub fn resource_names(&self, root: &NormalizedPath) -> Vec<String> {
         let touches = &self.part.touches;
         let strongest = touches.iter().map(|touch| touch.access).max();
-        let at_stake = touches.iter().filter(|it| Some(it.access) == strongest && !it.is_swept);
+        let at_stake =
+            touches.iter().filter(|touch| Some(touch.access) == strongest && !touch.is_swept);
         match (self.part.command_name(), self.touch) {
             (Some(command), _) => vec![command],
             (None, Some(touch)) => vec![touch.name(root)],
@@ -156,56 +198,76 @@ impl<'a> Question<'a> {
     }
 }
 
-struct Lists<'a> {
+/// One role's lists, with the folders that their patterns are relative to.
+struct RoleLists<'a> {
     name: &'a str,
     role: &'a Role,
-    root: &'a Location,
-    /// The root that resources are named from.
-    shown: &'a Location,
+    /// The folder where the role's relative patterns start.
+    root: &'a NormalizedPath,
+    /// The folder that paths are relative to in messages.
+    display_root: &'a NormalizedPath,
 }
 
-impl Lists<'_> {
-    fn cover<'a>(&self, part: &'a Part, questions: &mut Vec<Question<'a>>) -> Result<(), Denial> {
-        let Self { name, role, root, shown } = self;
-        let mut unlisted = |asks: bool, kind: Kind, resource: Option<String>, touch, rule, why| {
-            if !asks {
-                return Err(Denial::new(kind.forbidden(), why).about(resource));
-            }
-            Question { part, touch, why, rule }.add_to(questions);
-            Ok(())
+impl RoleLists<'_> {
+    /// Checks that the role's `run`, `read` and `write` lists cover `part`. Anything that is
+    /// unlisted or cannot be determined is denied, or is added to `causes` if the role asks about
+    /// such things.
+    fn check_allow_lists<'a>(
+        &self,
+        part: &'a CallPart,
+        causes: &mut Vec<ApprovalCause<'a>>,
+    ) -> Result<(), Denial> {
+        let Self { name, role, root, display_root } = self;
+        let mut ask_or_deny =
+            |asks: bool, kind: ResourceKind, resource: Option<String>, touch, rule, why| {
+                if !asks {
+                    return Err(Denial::new(kind.denial_reason(), why).with_resource(resource));
+                }
+                ApprovalCause { part, touch, why, rule }.add_to(causes);
+                Ok(())
+            };
+        let unlisted_rule = |kind: ResourceKind, writes| ApprovalRule::Unlisted {
+            kind: kind.as_str().to_owned(),
+            writes,
         };
-        let lacks = |kind: Kind, writes| Rule::Unlisted { kind: kind.as_str().to_owned(), writes };
         if let Some(command) = part.command.as_ref().filter(|command| !role.may_run(command)) {
             let why =
-                format!("`{}` is not in the run list of role `{name}`", excerpt(&command.shown));
-            unlisted(
-                role.asks_otherwise,
-                Kind::Command,
+                format!("`{}` is not in the run list of role `{name}`", excerpt(&command.display));
+            ask_or_deny(
+                role.asks_about_unlisted,
+                ResourceKind::Command,
                 part.command_name(),
                 None,
-                lacks(Kind::Command, false),
+                unlisted_rule(ResourceKind::Command, false),
                 why,
             )?;
         }
         for touch in part.touches.iter().filter(|touch| !role.covers(touch, root)) {
             let verb = if touch.access == Access::Write { "write" } else { "read" };
-            let resource = touch.name(shown);
+            let resource = touch.name(display_root);
             let why =
                 format!("`{}` is not in the {verb} list of role `{name}`", excerpt(&resource));
             let named = Some(touch).filter(|touch| !touch.is_swept);
-            unlisted(
-                role.asks_otherwise,
+            ask_or_deny(
+                role.asks_about_unlisted,
                 touch.kind,
                 Some(resource),
                 named,
-                lacks(touch.kind, touch.access == Access::Write),
+                unlisted_rule(touch.kind, touch.access == Access::Write),
                 why,
             )?;
         }
-        if let Some(doubt) = &part.doubt {
+        if let Some(doubt) = &part.undetermined {
             let asks = role.asks_when_unsure(part, doubt.kind);
-            unlisted(asks, doubt.kind, part.command_name(), None, Rule::Other, doubt.what.clone())
-                .map_err(|denial| Denial { is_doubt: true, ..denial })?;
+            ask_or_deny(
+                asks,
+                doubt.kind,
+                part.command_name(),
+                None,
+                ApprovalRule::Other,
+                doubt.reason.clone(),
+            )
+            .map_err(|denial| Denial { is_undetermined: true, ..denial })?;
         }
         Ok(())
     }

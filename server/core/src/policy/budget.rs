@@ -1,4 +1,4 @@
-//! Budgets, so that many small actions cannot add up to a large one.
+//! Budgets, which stop many small actions from adding up to a large one.
 
 use std::time::Duration;
 
@@ -7,24 +7,28 @@ use serde_json::{Value, json};
 use toml::Spanned;
 
 use super::expression::{Expression, Variables};
-use super::file::{BudgetFile, Over, Text};
-use super::load::Loader;
-use super::route::{condition, window};
-use super::{Call, Policy, Reading};
+use super::file::{BudgetFile, OverBudget, SpannedText};
+use super::load::PolicyLoader;
+use super::route::{compile_call_expression, parse_duration};
+use super::{Call, CallAnalysis, Policy};
 use crate::claim::Charge;
+use crate::diagnostic::Diagnostic;
 use crate::hash::{sha256, sha256_of_parts};
-use crate::mistake::Mistake;
-use crate::resource::{Glob, Stance};
+use crate::resource::{Glob, PatternMode};
 
-const UNITS: f64 = 1e6;
-const LARGEST: f64 = 1e12;
+/// Amounts are stored as whole millionths.
+const MILLIONTHS_PER_UNIT: f64 = 1e6;
+const MAX_AMOUNT: f64 = 1e12;
 
+/// A compiled `[[budgets]]` entry.
 #[derive(Debug)]
 pub(super) struct Budget {
-    /// For people.
+    /// A description of the budget, for messages to people.
     pub title: String,
+    /// Whether a call that exceeds the budget is denied. Otherwise a person may approve it.
     pub is_hard: bool,
-    /// What has been spent outlives a change of policy that leaves this the same.
+    /// The hash that identifies the budget's accounts. The amount spent so far survives any change
+    /// of policy that leaves this hash the same.
     identity: Digest,
     tools: Vec<Glob>,
     roles: Option<Vec<String>>,
@@ -35,66 +39,77 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub fn new(written: &Spanned<BudgetFile>, loader: &mut Loader<'_>) -> Result<Self, Mistake> {
+    pub fn new(
+        spanned: &Spanned<BudgetFile>,
+        loader: &mut PolicyLoader<'_>,
+    ) -> Result<Self, Diagnostic> {
         let BudgetFile { name, tools, roles, sum, per, max, window: span, over } =
-            written.get_ref();
+            spanned.get_ref();
         if tools.is_empty() || roles.as_ref().is_some_and(Vec::is_empty) {
-            return Err(Mistake::new(written.span(), "this budget has an empty list"));
+            return Err(Diagnostic::new(spanned.span(), "this budget has an empty list"));
         }
         let out_of_range =
-            || Mistake::new(max.span(), "`max` is not a number from 0 to a trillion");
-        let plain = |text: &Text| text.get_ref().clone();
-        let names: Vec<_> = tools.iter().map(plain).collect();
-        let reach = match name {
+            || Diagnostic::new(max.span(), "`max` is not a number from 0 to a trillion");
+        let to_string = |text: &SpannedText| text.get_ref().clone();
+        let names: Vec<_> = tools.iter().map(to_string).collect();
+        let subject = match name {
             Some(name) => json!(name),
-            None => json!([names, roles.iter().flatten().map(plain).collect::<Vec<_>>()]),
+            None => json!([names, roles.iter().flatten().map(to_string).collect::<Vec<_>>()]),
         };
-        let window = window(span)?;
-        let identity =
-            json!([reach, sum.as_ref().map(plain), per.as_ref().map(plain), window.as_secs()]);
-        let named = name
-            .as_ref()
-            .map_or_else(|| format!("for `{}`", names.join("`, `")), |it| format!("`{it}`"));
+        let window = parse_duration(span)?;
+        let identity = json!([
+            subject,
+            sum.as_ref().map(to_string),
+            per.as_ref().map(to_string),
+            window.as_secs()
+        ]);
+        let label = name.as_ref().map_or_else(
+            || format!("for `{}`", names.join("`, `")),
+            |budget_name| format!("`{budget_name}`"),
+        );
         Ok(Self {
-            title: format!("the budget {named}, of {max} in {span}"),
-            is_hard: *over == Over::Deny,
+            title: format!("the budget {label}, of {max} in {span}"),
+            is_hard: *over == OverBudget::Deny,
             identity: sha256(identity.to_string()),
-            tools: loader.tool_globs(tools, Stance::Restrict)?,
-            roles: roles.as_ref().map(|roles| loader.roles(roles)).transpose()?,
-            sum: sum.as_ref().map(condition).transpose()?,
-            per: per.as_ref().map(condition).transpose()?,
-            max: units(*max.get_ref()).ok_or_else(out_of_range)?,
+            tools: loader.compile_tool_globs(tools, PatternMode::Restrict)?,
+            roles: roles.as_ref().map(|roles| loader.resolve_roles(roles)).transpose()?,
+            sum: sum.as_ref().map(compile_call_expression).transpose()?,
+            per: per.as_ref().map(compile_call_expression).transpose()?,
+            max: to_millionths(*max.get_ref()).ok_or_else(out_of_range)?,
             window,
         })
     }
 
-    pub fn counts(&self, role: &str, tool: &str) -> bool {
+    /// Returns whether calls of `tool` by `role` count towards this budget.
+    pub fn applies_to(&self, role: &str, tool: &str) -> bool {
         self.tools.iter().any(|glob| glob.matches(tool))
-            && self.roles.iter().all(|it| it.iter().any(|name| name == role))
+            && self.roles.iter().all(|roles| roles.iter().any(|name| name == role))
     }
 
-    fn charge(&self, budget: usize, variables: &Variables) -> Result<Charge, String> {
-        let amount = self.sum.as_ref().map_or(Ok(1.into()), |sum| sum.value(variables))?;
+    /// Computes what one call takes from this budget, whose index in the policy is `budget_index`.
+    fn charge(&self, budget_index: usize, variables: &Variables) -> Result<Charge, String> {
+        let amount = self.sum.as_ref().map_or(Ok(1.into()), |sum| sum.evaluate(variables))?;
         let amount = amount
             .as_f64()
-            .and_then(units)
-            .ok_or("its sum is not a number from 0 to a trillion")?;
-        // A caller must not get a second account by spelling an id another way.
-        let per = match self.per.as_ref().map(|per| per.value(variables)).transpose()? {
+            .and_then(to_millionths)
+            .ok_or("the value of `sum` is not a number from 0 to a trillion")?;
+        // The value is normalised, so that a caller cannot get a second account by spelling an id
+        // differently.
+        let per = match self.per.as_ref().map(|per| per.evaluate(variables)).transpose()? {
             None => String::new(),
             Some(Value::String(text)) => text
                 .trim()
                 .parse::<i128>()
-                .map_or_else(|_| text.trim().to_lowercase(), |it| it.to_string()),
+                .map_or_else(|_| text.trim().to_lowercase(), |id| id.to_string()),
             Some(Value::Number(number)) => number.as_i128().map_or_else(
                 || number.as_f64().unwrap_or_default().to_string(),
-                |it| it.to_string(),
+                |id| id.to_string(),
             ),
-            Some(_) => return Err("its `per` is neither a string nor a number".to_owned()),
+            Some(_) => return Err("the value of `per` is neither a string nor a number".to_owned()),
         };
         let account = sha256_of_parts(&[&self.identity.0, per.as_bytes()]);
         Ok(Charge {
-            budget,
+            budget_index,
             account,
             amount,
             max: self.max,
@@ -104,20 +119,28 @@ impl Budget {
     }
 }
 
-/// No amount above nothing is free.
-fn units(amount: f64) -> Option<i64> {
+/// Converts `amount` to millionths, or returns `None` if it is out of range. A positive amount
+/// never rounds down to zero.
+fn to_millionths(amount: f64) -> Option<i64> {
     let least = i64::from(amount > 0.0);
-    (0.0..=LARGEST).contains(&amount).then(|| ((amount * UNITS).round() as i64).max(least))
+    (0.0..=MAX_AMOUNT)
+        .contains(&amount)
+        .then(|| ((amount * MILLIONTHS_PER_UNIT).round() as i64).max(least))
 }
 
 impl Policy {
-    /// What the call takes from each budget that is about it, those that deny first.
-    pub fn charges(&self, call: &Call<'_>, reading: &Reading<'_>) -> Result<Vec<Charge>, String> {
+    /// Returns what the call takes from each budget that applies to it. Budgets that deny come
+    /// first.
+    pub fn charges(
+        &self,
+        call: &Call<'_>,
+        analysis: &CallAnalysis<'_>,
+    ) -> Result<Vec<Charge>, String> {
         let mut charges = Vec::new();
-        for (index, budget) in self.budgets.iter().enumerate().filter(|_| !reading.is_undo) {
-            if reading.roles.iter().any(|(role, _)| budget.counts(role, call.tool)) {
+        for (index, budget) in self.budgets.iter().enumerate().filter(|_| !analysis.is_undo) {
+            if analysis.roles.iter().any(|(role, _)| budget.applies_to(role, call.tool)) {
                 let charge =
-                    budget.charge(index, &reading.variables(call, call.role, &reading.place.root));
+                    budget.charge(index, &analysis.variables(call, call.role, &analysis.dirs.root));
                 charges.push(charge.map_err(|cause| format!("{} failed: {cause}", budget.title))?);
             }
         }

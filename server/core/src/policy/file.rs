@@ -1,4 +1,5 @@
-//! The policy as it is written. Each name keeps its place in the file, for error messages.
+//! The TOML format of a policy, as it is parsed before it is compiled. `docs/policy.md` describes
+//! each key.
 
 use std::collections::BTreeMap;
 
@@ -9,92 +10,101 @@ use toml::Spanned;
 
 use super::FileEdit;
 
-pub(super) type Text = Spanned<String>;
+/// A string with its position in the file, for diagnostics.
+pub(super) type SpannedText = Spanned<String>;
 
+/// A whole policy file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PolicyFile {
     #[serde(default)]
-    pub tools: BTreeMap<Text, ToolFile>,
-    /// Each is a class, or a table in the catalogue's form.
+    pub tools: BTreeMap<SpannedText, ToolFile>,
+    /// Each value is a class, or a table in the format of the command catalogue.
     #[serde(default)]
-    pub commands: BTreeMap<Text, Spanned<toml::Value>>,
+    pub commands: BTreeMap<SpannedText, Spanned<toml::Value>>,
     #[serde(default)]
     pub classes: BTreeMap<Class, Spanned<ClassFile>>,
     #[serde(default)]
-    pub roles: BTreeMap<Text, RoleFile>,
+    pub roles: BTreeMap<SpannedText, RoleFile>,
     #[serde(default)]
-    pub validators: BTreeMap<Text, InvariantFile>,
+    pub validators: BTreeMap<SpannedText, InvariantFile>,
     #[serde(default)]
     pub routes: Vec<Spanned<RouteFile>>,
     #[serde(default)]
     pub budgets: Vec<Spanned<BudgetFile>>,
 }
 
+/// A `[tools.NAME]` table.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ToolFile {
     pub class: Option<Class>,
-    pub resources: BTreeMap<String, Text>,
+    pub resources: BTreeMap<String, SpannedText>,
     pub schema: Option<Spanned<Value>>,
     pub preview: Option<Spanned<FileEdit>>,
     pub lookup: Option<LookupFile>,
-    pub facts: BTreeMap<String, Text>,
-    pub title: Option<Text>,
-    pub secret: Vec<Text>,
+    pub facts: BTreeMap<String, SpannedText>,
+    pub title: Option<SpannedText>,
+    pub secret: Vec<SpannedText>,
 }
 
+/// A tool's `lookup`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct LookupFile {
-    pub tool: Text,
+    pub tool: SpannedText,
     #[serde(default)]
-    pub args: BTreeMap<String, Text>,
+    pub args: BTreeMap<String, SpannedText>,
 }
 
+/// A `[roles.NAME]` table.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RoleFile {
-    pub root: Option<Text>,
-    pub tools: Vec<Text>,
-    pub read: Vec<Text>,
-    pub write: Vec<Text>,
-    pub run: Vec<Text>,
-    pub never: Vec<Text>,
-    pub starts: Vec<Text>,
+    pub root: Option<SpannedText>,
+    pub tools: Vec<SpannedText>,
+    pub read: Vec<SpannedText>,
+    pub write: Vec<SpannedText>,
+    pub run: Vec<SpannedText>,
+    pub never: Vec<SpannedText>,
+    pub starts: Vec<SpannedText>,
     pub otherwise: Otherwise,
     pub read_only: bool,
     pub scopes: Option<Vec<Scope>>,
-    pub grant_for: Option<Text>,
-    /// By the type of the artifact.
+    pub grant_for: Option<SpannedText>,
+    /// The handoffs that the role accepts, keyed by the type of the artifact.
     pub accepts: BTreeMap<String, AcceptanceFile>,
 }
 
+/// A `[roles.NAME.accepts.TYPE]` table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AcceptanceFile {
-    pub from: Vec<Text>,
+    pub from: Vec<SpannedText>,
     pub schema: Spanned<Value>,
     #[serde(default)]
-    pub validators: Vec<Text>,
+    pub validators: Vec<SpannedText>,
     #[serde(default)]
     pub overrule: bool,
 }
 
+/// A `[validators.NAME]` table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct InvariantFile {
-    pub require: Text,
+    pub require: SpannedText,
     pub feedback: String,
 }
 
+/// A `[classes.NAME]` table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ClassFile {
     pub scopes: Option<Vec<Scope>>,
-    pub grant_for: Option<Text>,
+    pub grant_for: Option<SpannedText>,
 }
 
+/// What a role does about a resource that its lists do not cover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Otherwise {
@@ -103,46 +113,49 @@ pub(super) enum Otherwise {
     Ask,
 }
 
+/// A `[[routes]]` entry.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RouteFile {
     pub name: String,
     pub control: Control,
-    pub tools: Option<Vec<Text>>,
-    pub roles: Option<Vec<Text>>,
+    pub tools: Option<Vec<SpannedText>>,
+    pub roles: Option<Vec<SpannedText>>,
     pub classes: Option<Vec<Class>>,
-    pub touches: Option<Vec<Text>>,
-    pub except: Option<Vec<Text>>,
+    pub touches: Option<Vec<SpannedText>>,
+    pub except: Option<Vec<SpannedText>>,
     #[serde(default)]
     pub exempt: Vec<ExemptionFile>,
     pub swept: Option<bool>,
-    pub when: Option<Text>,
-    pub approvers: Option<Vec<Text>>,
+    pub when: Option<SpannedText>,
+    pub approvers: Option<Vec<SpannedText>>,
     pub quorum: Option<Spanned<usize>>,
     pub four_eyes: Option<bool>,
     pub scopes: Option<Vec<Scope>>,
-    pub answer_within: Option<Text>,
-    pub commit_within: Option<Text>,
-    pub grant_for: Option<Text>,
-    pub escalate_to: Option<Vec<Text>>,
-    pub escalate_after: Option<Text>,
+    pub answer_within: Option<SpannedText>,
+    pub commit_within: Option<SpannedText>,
+    pub grant_for: Option<SpannedText>,
+    pub escalate_to: Option<Vec<SpannedText>>,
+    pub escalate_after: Option<SpannedText>,
     pub confirm_above: Option<u64>,
     #[serde(default)]
-    pub validators: Vec<Text>,
-    pub reviewer: Option<Text>,
+    pub validators: Vec<SpannedText>,
+    pub reviewer: Option<SpannedText>,
     #[serde(default)]
     pub overrule: bool,
 }
 
+/// One item of a route's `exempt` list.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ExemptionFile {
-    pub role: Text,
-    pub tool: Option<Text>,
-    pub touches: Text,
+    pub role: SpannedText,
+    pub tool: Option<SpannedText>,
+    pub touches: SpannedText,
 }
 
-/// From the most lenient to the strictest.
+/// What a route does with the calls that it matches. The variants are ordered from the most lenient
+/// to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Control {
@@ -151,23 +164,25 @@ pub(super) enum Control {
     Deny,
 }
 
+/// A `[[budgets]]` entry.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct BudgetFile {
     pub name: Option<String>,
-    pub tools: Vec<Text>,
-    pub roles: Option<Vec<Text>>,
-    pub sum: Option<Text>,
-    pub per: Option<Text>,
+    pub tools: Vec<SpannedText>,
+    pub roles: Option<Vec<SpannedText>>,
+    pub sum: Option<SpannedText>,
+    pub per: Option<SpannedText>,
     pub max: Spanned<f64>,
-    pub window: Text,
+    pub window: SpannedText,
     #[serde(default)]
-    pub over: Over,
+    pub over: OverBudget,
 }
 
+/// What happens to a call that would exceed a budget.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Over {
+pub(super) enum OverBudget {
     #[default]
     Approve,
     Deny,

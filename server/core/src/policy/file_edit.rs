@@ -1,32 +1,45 @@
-//! A tool's `preview`: which of its arguments say what becomes of the file that it names.
+//! A tool's `preview` setting, which lets the gate compute a diff for an MCP tool that edits a
+//! file.
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::resource::{Binding, Kind};
+use crate::resource::{ArgumentBinding, ResourceKind};
 
-/// Each field is the name of an argument.
+/// Says which arguments of a tool describe its edit. Each field holds the name of an argument.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FileEdit {
+    /// The argument with the file's path.
     pub file: String,
+    /// The argument with the file's whole new content.
     pub content: Option<String>,
-    /// A list whose items each have `old` and `new`.
+    /// The argument with a list of edits, each of which has `old` and `new`.
     pub edits: Option<String>,
+    /// The argument with the text to replace.
     pub old: Option<String>,
+    /// The argument with the replacement.
     pub new: Option<String>,
-    /// Where it is true, every occurrence of `old` is replaced.
+    /// The argument that, if true, replaces every occurrence of `old`.
     pub all: Option<String>,
 }
 
 impl FileEdit {
-    /// The error is the likely fix.
-    pub(super) fn check(&self, is_upstream: bool, bindings: &[Binding]) -> Result<(), String> {
-        let names_file = |it: &Binding| it.yields(Kind::Path) && it.written().0 == self.file;
+    /// Checks that the setting is complete and fits its tool. The error is the likely fix.
+    pub(super) fn check(
+        &self,
+        is_upstream: bool,
+        bindings: &[ArgumentBinding],
+    ) -> Result<(), String> {
+        let names_file = |binding: &ArgumentBinding| {
+            binding.can_name(ResourceKind::Path) && binding.to_policy_entry().0 == self.file
+        };
         match (&self.content, &self.old, &self.new) {
-            _ if !is_upstream => Err("it is for the tools of an `mcp` connector".to_owned()),
+            _ if !is_upstream => {
+                Err("`preview` is only for the tools of an `mcp` connector".to_owned())
+            }
             _ if !bindings.iter().any(names_file) => {
-                Err(format!("add `{} = \"file\"` to its `resources`", self.file))
+                Err(format!("add `{} = \"file\"` to the tool's `resources`", self.file))
             }
             (Some(_), None, None) | (None, Some(_), Some(_)) => Ok(()),
             _ => Err("name either `content`, or both `old` and `new`".to_owned()),
@@ -37,7 +50,10 @@ impl FileEdit {
         args.get(&self.file)?.as_str()
     }
 
-    /// What the call makes of `before`. `None` where tools differ, as when `old` is not there once.
+    /// Returns the file's content after the call, given its content `before`.
+    ///
+    /// Returns `None` if tools differ in what they would do, such as when `old` does not occur
+    /// exactly once, or if the result would be too large.
     pub fn apply(&self, args: &Value, before: &str) -> Option<String> {
         fn text<'a>(from: &'a Value, name: &Option<String>) -> Option<&'a str> {
             from.get(name.as_ref()?)?.as_str()
@@ -52,12 +68,13 @@ impl FileEdit {
         edits.iter().try_fold(before.to_owned(), |file, edit| {
             let (old, new) = (text(edit, &self.old)?, text(edit, &self.new)?);
             let all = self.all.as_ref().is_some_and(|name| edit.get(name) == Some(&true.into()));
-            let places = if old.is_empty() { 0 } else { file.matches(old).count() };
-            let is_clear = places == 1 && file.find(old) == file.rfind(old) || places > 0 && all;
-            let fits = file.len() + places * new.len() <= MAX_RESULT_BYTES;
+            let occurrences = if old.is_empty() { 0 } else { file.matches(old).count() };
+            let is_unambiguous =
+                occurrences == 1 && file.find(old) == file.rfind(old) || occurrences > 0 && all;
+            let fits = file.len() + occurrences * new.len() <= MAX_RESULT_BYTES;
             // Some tools rewrite line endings as they edit, and some do not.
-            let is_plain = [&file, old, new].iter().all(|text| !text.contains('\r'));
-            (is_clear && fits && is_plain).then(|| file.replace(old, new))
+            let has_no_carriage_return = [&file, old, new].iter().all(|text| !text.contains('\r'));
+            (is_unambiguous && fits && has_no_carriage_return).then(|| file.replace(old, new))
         })
     }
 }

@@ -1,39 +1,42 @@
-//! Finds the content that a denied call meant to write to a path that its role may not touch.
+//! Finds the content that a denied call tried to write to a path that its role may not touch.
 //!
-//! Such a path often holds secrets, so the content is treated as one.
+//! Such a path often holds secrets, so the content is treated as a secret too.
 
 use countersign_types::{Class, Reason};
 use serde_json::Value;
 
 use super::{Call, Denial, Policy};
-use crate::resource::{Access, Hit, Kind, Location, MAX_PATH_BYTES, Place, Touch};
-use crate::secret::pointer;
+use crate::resource::{
+    Access, MAX_PATH_BYTES, NormalizedPath, PathContext, ResourceKind, RestrictionMatch,
+    TouchedResource,
+};
+use crate::secret::to_pointer;
 
-/// No longer word is taken for an option, such as `--recursive`.
+/// The longest word that is treated as an option, such as `--recursive`.
 const MAX_OPTION_BYTES: usize = 20;
 
-/// What is known about a call's targets, whatever it was denied for.
-struct Targets {
-    place: Place,
-    /// The paths that it may write.
-    written: Vec<Touch>,
-    /// Whether it was denied because of a path that it writes.
+/// What is known about the targets of a denied call, whatever the reason for the denial.
+struct DeniedTargets {
+    place: PathContext,
+    /// The paths that the call might write.
+    written: Vec<TouchedResource>,
+    /// Whether the call was denied because of a path that it writes.
     is_denied_write: bool,
-    /// The paths and programs that it names, which are no secret.
+    /// The paths and programs that the call names. These are not secret.
     names: Vec<String>,
 }
 
 impl Policy {
-    /// Returns pointers to the arguments that hold content for a `never` path, or for the path that
-    /// the call was denied for. There are none if it writes no such path.
+    /// Returns JSON pointers to the arguments that hold content for a `never` path, or for the path
+    /// that the call was denied for. The list is empty if the call writes no such path.
     pub fn forbidden_content(&self, call: &Call<'_>, denial: &Denial) -> Vec<String> {
         let (Ok(roles), Some(args)) =
-            (self.roles_of(call.role, call.limits), call.args.as_object())
+            (self.find_roles(call.role, call.limiting_roles), call.args.as_object())
         else {
             return Vec::new();
         };
-        let Some(Targets { place, written, is_denied_write, mut names }) =
-            self.targets(call, denial)
+        let Some(DeniedTargets { place, written, is_denied_write, mut names }) =
+            self.denied_targets(call, denial)
         else {
             return Vec::new();
         };
@@ -41,7 +44,9 @@ impl Policy {
         for touch in written {
             let is_hit = roles.iter().any(|(_, role)| {
                 let mut patterns = role.never.iter().chain(&self.platform.protected);
-                patterns.any(|pattern| pattern.hits(&touch, &place.root) != Hit::No)
+                patterns.any(|pattern| {
+                    pattern.match_restriction(&touch, &place.root) != RestrictionMatch::No
+                })
             });
             is_forbidden |= is_hit;
             names.extend(is_hit.then_some(touch.text));
@@ -68,52 +73,57 @@ impl Policy {
             Value::Null | Value::Bool(_) | Value::Number(_) => false,
         };
         let content = args.iter().filter(|(_, value)| is_forbidden && is_content(value));
-        content.map(|(name, _)| pointer(name)).collect()
+        content.map(|(name, _)| to_pointer(name)).collect()
     }
 
-    /// Returns `None` for a call that only reads.
-    fn targets(&self, call: &Call<'_>, denial: &Denial) -> Option<Targets> {
+    /// Finds the targets of a denied call. Returns `None` for a call that only reads.
+    fn denied_targets(&self, call: &Call<'_>, denial: &Denial) -> Option<DeniedTargets> {
         let tool = self.tool(call.tool);
-        let write =
-            |path: Location| Touch::new(Kind::Path, path.as_str().to_owned(), Access::Write);
-        let Ok(reading) = self.read_lookup(call) else {
-            // The tool is unknown or its arguments are wrong, so any of them may be the path.
+        let write = |path: NormalizedPath| {
+            TouchedResource::new(ResourceKind::Path, path.as_str().to_owned(), Access::Write)
+        };
+        let Ok(analysis) = self.analyze_lookup(call) else {
+            // The tool is unknown or its arguments are invalid, so any argument might be the path.
             if tool.is_some_and(|tool| tool.class == Some(Class::Read)) {
                 return None;
             }
             let fixed = tool.and_then(|tool| tool.root.clone());
-            let root =
-                fixed.or_else(|| Location::absolute(call.root?)).unwrap_or_else(Location::unnamed);
+            let root = fixed
+                .or_else(|| NormalizedPath::absolute(call.root?))
+                .unwrap_or_else(NormalizedPath::unknown_root);
             let texts = call.args.as_object()?.values().filter_map(Value::as_str);
             let paths = texts.filter(|text| text.len() <= MAX_PATH_BYTES && !text.contains('\n'));
             let written = paths.filter_map(|text| root.join(text).ok()).map(write).collect();
-            return Some(Targets {
-                place: Place { cwd: root.clone(), root },
+            return Some(DeniedTargets {
+                place: PathContext { cwd: root.clone(), root },
                 written,
                 is_denied_write: false,
                 names: Vec::new(),
             });
         };
-        if reading.class() == Class::Read {
+        if analysis.class() == Class::Read {
             return None;
         }
         let paths = || {
-            let touches = reading.parts.iter().flat_map(|part| &part.touches);
-            touches.filter(|touch| touch.kind == Kind::Path && touch.access > Access::Mention)
+            let touches = analysis.parts.iter().flat_map(|part| &part.touches);
+            touches
+                .filter(|touch| touch.kind == ResourceKind::Path && touch.access > Access::Mention)
         };
         let (written, read): (Vec<_>, Vec<_>) =
             paths().cloned().partition(|touch| touch.access == Access::Write);
-        // The denial may name where a link led, which is neither.
+        // The denial may name the target of a link, which is in neither list. So it counts as a
+        // denied write unless it names a path that is read.
         let is_denied_read =
-            read.iter().any(|touch| denial.resource == Some(touch.name(&reading.place.root)));
+            read.iter().any(|touch| denial.resource == Some(touch.name(&analysis.dirs.root)));
         let is_denied_write =
             denial.reason == Reason::ForbiddenPath && !written.is_empty() && !is_denied_read;
-        let programs = reading.parts.iter().filter_map(|part| part.command.as_ref()?.words.first());
-        Some(Targets {
+        let programs =
+            analysis.parts.iter().filter_map(|part| part.command.as_ref()?.words.first());
+        Some(DeniedTargets {
             written,
             is_denied_write,
             names: paths().map(|touch| &touch.text).chain(programs).cloned().collect(),
-            place: reading.place.clone(),
+            place: analysis.dirs.clone(),
         })
     }
 }

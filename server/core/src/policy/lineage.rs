@@ -1,4 +1,4 @@
-//! Child runs, and the tools that a caller is left with.
+//! Child runs: the roles that limit a child, and the tools that a caller has under those limits.
 
 use countersign_types::Reason;
 use schemars::JsonSchema;
@@ -6,30 +6,34 @@ use serde::{Deserialize, Serialize};
 
 use super::{Denial, Policy};
 use crate::envelope::Executor;
-use crate::manifest::Listed;
+use crate::manifest::ManifestTool;
 
-const MAX_GENERATIONS: usize = 8;
+const MAX_RUN_DEPTH: usize = 8;
 
-/// Where a caller's powers come from.
+/// The other roles that a child run's permissions depend on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lineage {
-    /// The roles that started it, from the agent's own down to its parent's.
+    /// The roles of the runs that led to this one, from the agent's own role down to the parent's.
     pub parents: Vec<String>,
-    /// The roles of the users whom it, or a parent, acts for.
+    /// The roles of the users whom this run, or one of its parents, acts for.
     pub user_roles: Vec<String>,
 }
 
 impl Policy {
-    /// The further roles that hold a caller to their limits, if each parent may start its child.
-    pub fn limits(&self, role: &str, lineage: &Lineage) -> Result<Vec<String>, Denial> {
-        if lineage.parents.len() > MAX_GENERATIONS {
-            return Err(Denial::new(Reason::ForbiddenRole, "child runs go at most 8 deep"));
+    /// Returns the other roles whose limits apply to a caller with this `lineage`. Returns a denial
+    /// if a parent may not start its child.
+    pub fn limiting_roles(&self, role: &str, lineage: &Lineage) -> Result<Vec<String>, Denial> {
+        if lineage.parents.len() > MAX_RUN_DEPTH {
+            return Err(Denial::new(
+                Reason::ForbiddenRole,
+                "child runs may be nested at most 8 deep",
+            ));
         }
-        self.roles_of(role, &lineage.user_roles)?;
+        self.find_roles(role, &lineage.user_roles)?;
         let mut limits = lineage.user_roles.clone();
         let children = lineage.parents.iter().map(String::as_str).chain([role]).skip(1);
         for (parent, child) in lineage.parents.iter().zip(children) {
-            let found = self
+            let parent_role = self
                 .roles
                 .get(parent)
                 .filter(|found| found.starts.iter().any(|name| name == child));
@@ -39,9 +43,10 @@ impl Policy {
                     format!("role `{parent}` may not start `{child}`"),
                 )
             };
-            let found = found.ok_or_else(refused)?;
-            // An orchestrator can do nothing itself, so it has no powers to gain.
-            if !found.tools.is_empty() || found.asks_otherwise {
+            let parent_role = parent_role.ok_or_else(refused)?;
+            // An orchestrator has no tools, so it cannot gain anything through a child. Every other
+            // parent limits its children.
+            if !parent_role.tools.is_empty() || parent_role.asks_about_unlisted {
                 limits.push(parent.clone());
             }
         }
@@ -51,12 +56,13 @@ impl Policy {
         Ok(limits)
     }
 
-    /// The tools that the platform, the tenant and each of the roles all have, in order.
-    pub fn manifest(&self, role: &str, limits: &[String]) -> Vec<Listed> {
-        let Ok(roles) = self.roles_of(role, limits) else { return Vec::new() };
+    /// Returns the tools that the platform, the tenant and every one of the roles allow, sorted by
+    /// name.
+    pub fn manifest_tools(&self, role: &str, limits: &[String]) -> Vec<ManifestTool> {
+        let Ok(roles) = self.find_roles(role, limits) else { return Vec::new() };
         let list = |name: &String| {
-            let tool = self.admit(name, &roles).ok()??;
-            Some(Listed {
+            let tool = self.check_tool_access(name, &roles).ok()??;
+            Some(ManifestTool {
                 name: name.clone(),
                 class: tool.class?,
                 gate_executes: tool.executor != Executor::Caller,

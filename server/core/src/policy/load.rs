@@ -1,31 +1,35 @@
-//! Turns a policy's text into a `Policy`, or says where it is wrong.
+//! Compiles a policy's text into a `Policy`, or reports where the text is wrong.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use countersign_types::{Class, UnknownWord};
+use countersign_types::{Class, ParseEnumError};
 
 use super::budget::Budget;
-use super::file::{PolicyFile, Text, ToolFile};
+use super::file::{PolicyFile, SpannedText, ToolFile};
 use super::role::Role;
 use super::route::Route;
-use super::validator::Known;
-use super::{Platform, Policy, Tool, lint, offering, validator};
+use super::validator::KnownValidators;
+use super::{Platform, Policy, Tool, lint, scopes, validator};
+use crate::diagnostic::{self, Diagnostic};
 use crate::envelope::Executor;
-use crate::mistake::{self, Mistake};
-use crate::resource::{Catalogue, Glob, Globs, Location, Pattern, Stance};
+use crate::resource::{Catalogue, Glob, GlobCache, NormalizedPath, Pattern, PatternMode};
 
 impl Policy {
-    pub fn load(source: &str, platform: &Platform) -> Result<Self, Mistake> {
-        let file: PolicyFile = mistake::from_toml(source)?;
-        super::spelling::check(source)?;
-        let tools = tools(&file, platform)?;
-        let invariants = validator::invariants(&file.validators, platform)?;
-        let mut loader = Loader {
-            validators: Known { invariants: &invariants, configured: platform.validators.as_ref() },
-            globs: Globs::default(),
-            known: HashMap::new(),
+    /// Parses, checks and compiles the policy text `source` for the tools that `platform` offers.
+    pub fn load(source: &str, platform: &Platform) -> Result<Self, Diagnostic> {
+        let file: PolicyFile = diagnostic::parse_toml(source)?;
+        super::value_types::check(source)?;
+        let tools = load_tools(&file, platform)?;
+        let invariants = validator::load_invariants(&file.validators, platform)?;
+        let mut loader = PolicyLoader {
+            validators: KnownValidators {
+                invariants: &invariants,
+                configured: platform.validators.as_ref(),
+            },
+            globs: GlobCache::default(),
+            pattern_cache: HashMap::new(),
             platform,
             tools: &tools,
             tool_names: tools.keys().map(String::as_str).collect(),
@@ -41,27 +45,31 @@ impl Policy {
         }
         let mut shared_routes = Vec::new();
         let mut routes = Vec::new();
-        for written in &file.routes {
-            let route = Arc::new(Route::new(written, &mut loader)?);
+        for route_file in &file.routes {
+            let route = Arc::new(Route::new(route_file, &mut loader)?);
             routes.push(Arc::clone(&route));
-            let Some(names) = &written.get_ref().roles else {
+            let Some(names) = &route_file.get_ref().roles else {
                 shared_routes.push(route);
                 continue;
             };
-            for name in loader.roles(names)? {
+            for name in loader.resolve_roles(names)? {
                 roles.entry(name).and_modify(|role| role.routes.push(Arc::clone(&route)));
             }
         }
-        let budgets =
-            file.budgets.iter().map(|it| Budget::new(it, &mut loader)).collect::<Result<_, _>>()?;
-        let (catalogue, platform) = (catalogue(&file)?, platform.clone());
+        let budgets = file
+            .budgets
+            .iter()
+            .map(|budget| Budget::new(budget, &mut loader))
+            .collect::<Result<_, _>>()?;
+        let catalogue = load_catalogue(&file)?;
+        let platform = platform.clone();
         let mut warnings = std::mem::take(&mut loader.warnings);
-        warnings.extend(lint::dead_rules(&file, &tools, &roles, &routes, &mut loader));
+        warnings.extend(lint::find_dead_rules(&file, &tools, &roles, &routes, &mut loader));
         warnings.sort_by_key(|warning| warning.offset);
         let all_secrets = Vec::from_iter(
-            tools.values().flat_map(|it| it.secret.clone()).collect::<BTreeSet<_>>(),
+            tools.values().flat_map(|tool| tool.secret_pointers.clone()).collect::<BTreeSet<_>>(),
         );
-        let classes = offering::of_classes(&file.classes)?;
+        let classes = scopes::load_class_settings(&file.classes)?;
         Ok(Self {
             platform,
             tools,
@@ -77,99 +85,122 @@ impl Policy {
     }
 }
 
-fn catalogue(file: &PolicyFile) -> Result<Catalogue, Mistake> {
+/// Builds the command catalogue, with the policy's `[commands]` added.
+fn load_catalogue(file: &PolicyFile) -> Result<Catalogue, Diagnostic> {
     let mut catalogue = Catalogue::default();
-    for (name, written) in &file.commands {
-        let wrong =
-            |cause: String| Mistake::new(written.span(), format!("`{name}`: {}", cause.trim_end()));
+    for (name, value) in &file.commands {
+        let diagnostic = |cause: String| {
+            Diagnostic::new(value.span(), format!("`{name}`: {}", cause.trim_end()))
+        };
         if name.get_ref().trim().is_empty() || name.get_ref().contains('*') {
-            return Err(wrong(
-                "a command is named by the whole words that it starts with".to_owned(),
+            return Err(diagnostic(
+                "a command's name must be the whole words that it starts with, and have no `*`"
+                    .to_owned(),
             ));
         }
-        match written.get_ref() {
+        match value.get_ref() {
             toml::Value::String(word) => {
                 let classes = Class::ALL.iter().map(|class| class.as_str());
-                let unknown = |error: UnknownWord| wrong(error.to_string()).suggest(word, classes);
-                catalogue.classify(name.get_ref(), word.parse().map_err(unknown)?);
+                let unknown =
+                    |error: ParseEnumError| diagnostic(error.to_string()).suggest(word, classes);
+                catalogue.set_class(name.get_ref(), word.parse().map_err(unknown)?);
             }
             table => {
-                let listing =
-                    table.clone().try_into().map_err(|error| wrong(error.message().to_owned()))?;
-                catalogue.describe(name.get_ref(), &listing).map_err(wrong)?;
+                let listing = table
+                    .clone()
+                    .try_into()
+                    .map_err(|error| diagnostic(error.message().to_owned()))?;
+                catalogue.add_program(name.get_ref(), &listing).map_err(diagnostic)?;
             }
         }
     }
     Ok(catalogue)
 }
 
-fn tools(file: &PolicyFile, platform: &Platform) -> Result<HashMap<String, Tool>, Mistake> {
+/// Builds the tools that the policy declares and the connectors' built-in tools, and checks that
+/// every lookup names a suitable tool.
+fn load_tools(file: &PolicyFile, platform: &Platform) -> Result<HashMap<String, Tool>, Diagnostic> {
     let mut tools = HashMap::new();
-    for (name, written) in &file.tools {
-        let tool = Tool::new((name.get_ref(), name.span()), platform, written)?;
+    for (name, tool_file) in &file.tools {
+        let tool = Tool::new((name.get_ref(), name.span()), platform, tool_file)?;
         tools.insert(name.get_ref().clone(), tool);
     }
-    for name in platform.built_in() {
-        if let Entry::Vacant(place) = tools.entry(name) {
-            let tool = Tool::new((place.key(), 0..0), platform, &ToolFile::default())?;
-            place.insert(tool);
+    for name in platform.built_in_tool_names() {
+        if let Entry::Vacant(slot) = tools.entry(name) {
+            let tool = Tool::new((slot.key(), 0..0), platform, &ToolFile::default())?;
+            slot.insert(tool);
         }
     }
     let can_look_up =
         |tool: &Tool| tool.class == Some(Class::Read) && tool.executor != Executor::Caller;
     for name in file.tools.values().filter_map(|tool| Some(&tool.lookup.as_ref()?.tool)) {
         if !tools.get(name.get_ref()).is_some_and(can_look_up) {
-            let fit = tools.iter().filter(|(_, tool)| can_look_up(tool));
-            return Err(Mistake::new(name.span(), format!("`{name}` cannot serve as a lookup"))
-                .help("name a connector's tool of class `read`")
-                .suggest(name.get_ref(), fit.map(|(name, _)| name.as_str())));
+            let candidates = tools.iter().filter(|(_, tool)| can_look_up(tool));
+            return Err(Diagnostic::new(name.span(), format!("`{name}` cannot serve as a lookup"))
+                .with_help("name a connector's tool of class `read`")
+                .suggest(name.get_ref(), candidates.map(|(name, _)| name.as_str())));
         }
     }
     Ok(tools)
 }
 
-/// What roles and routes need while they are compiled.
-pub(super) struct Loader<'a> {
-    pub validators: Known<'a>,
+/// The shared state for compiling a policy's roles, routes and budgets.
+pub(super) struct PolicyLoader<'a> {
+    pub validators: KnownValidators<'a>,
     platform: &'a Platform,
     tools: &'a HashMap<String, Tool>,
-    globs: Globs,
-    /// Roles repeat most of their patterns. Sharing those keeps them in the processor's cache.
-    known: HashMap<(String, Stance), Pattern>,
-    /// Both in order.
+    globs: GlobCache,
+    /// The patterns that have been compiled so far. Roles repeat most of their patterns, and shared
+    /// ones stay in the processor's cache.
+    pattern_cache: HashMap<(String, PatternMode), Pattern>,
+    /// Sorted, as `role_names` is.
     tool_names: Vec<&'a str>,
     role_names: Vec<&'a str>,
-    warnings: Vec<Mistake>,
+    warnings: Vec<Diagnostic>,
 }
 
-impl Loader<'_> {
-    fn glob(&mut self, text: &Text) -> Result<Glob, Mistake> {
-        self.globs.compile(text.get_ref()).map_err(|cause| bad_pattern(text).help(cause))
+impl PolicyLoader<'_> {
+    fn compile_glob(&mut self, text: &SpannedText) -> Result<Glob, Diagnostic> {
+        self.globs.compile(text.get_ref()).map_err(|cause| bad_pattern(text).with_help(cause))
     }
 
-    pub fn patterns(&mut self, texts: &[Text], stance: Stance) -> Result<Vec<Pattern>, Mistake> {
-        let parse = |text: &Text| match self.known.entry((text.get_ref().clone(), stance)) {
-            Entry::Occupied(known) => Ok(known.get().clone()),
-            Entry::Vacant(new) => Pattern::parse(text.get_ref(), stance, &mut self.globs)
-                .map(|pattern| new.insert(pattern).clone())
-                .map_err(|help| bad_pattern(text).help(help)),
-        };
+    pub fn compile_patterns(
+        &mut self,
+        texts: &[SpannedText],
+        stance: PatternMode,
+    ) -> Result<Vec<Pattern>, Diagnostic> {
+        let parse =
+            |text: &SpannedText| match self.pattern_cache.entry((text.get_ref().clone(), stance)) {
+                Entry::Occupied(known) => Ok(known.get().clone()),
+                Entry::Vacant(new) => Pattern::parse(text.get_ref(), stance, &mut self.globs)
+                    .map(|pattern| new.insert(pattern).clone())
+                    .map_err(|help| bad_pattern(text).with_help(help)),
+            };
         texts.iter().map(parse).collect()
     }
 
-    /// Tool names and globs. A name must exist; so must a glob's match, where it is to restrict.
-    pub fn tool_globs(&mut self, texts: &[Text], stance: Stance) -> Result<Vec<Glob>, Mistake> {
+    /// Compiles a list of tool names and globs.
+    ///
+    /// A name that is no tool's is an error. A glob that matches no tool is an error in a rule that
+    /// restricts, and a warning in a rule that allows.
+    pub fn compile_tool_globs(
+        &mut self,
+        texts: &[SpannedText],
+        stance: PatternMode,
+    ) -> Result<Vec<Glob>, Diagnostic> {
         let mut globs = Vec::new();
         for text in texts {
-            let glob = self.glob(text)?;
-            if self.tools_matching(&glob).next().is_none() {
-                let unknown = Mistake::new(text.span(), format!("`{text}` names no tool"))
-                    .help("declare it under [tools], or add its connector to the configuration")
+            let glob = self.compile_glob(text)?;
+            if self.tool_names_matching(&glob).next().is_none() {
+                let unknown = Diagnostic::new(text.span(), format!("`{text}` names no tool"))
+                    .with_help(
+                        "declare it under [tools], or add its connector to the configuration",
+                    )
                     .suggest(text.get_ref(), self.tool_names.iter().copied());
                 match (&glob, stance) {
                     (Glob::Any, _) => {}
-                    (Glob::Literal(_), _) | (_, Stance::Restrict) => return Err(unknown),
-                    (_, Stance::Allow) => self.warnings.push(unknown),
+                    (Glob::Literal(_), _) | (_, PatternMode::Restrict) => return Err(unknown),
+                    (_, PatternMode::Allow) => self.warnings.push(unknown),
                 }
             }
             globs.push(glob);
@@ -177,27 +208,28 @@ impl Loader<'_> {
         Ok(globs)
     }
 
-    pub fn tools_matching(&self, glob: &Glob) -> impl Iterator<Item = &str> {
-        matching(&self.tool_names, glob)
+    pub fn tool_names_matching(&self, glob: &Glob) -> impl Iterator<Item = &str> {
+        names_matching(&self.tool_names, glob)
     }
 
-    pub fn tools_named_by(&self, glob: &Glob) -> impl Iterator<Item = &Tool> {
-        self.tools_matching(glob).filter_map(|name| self.tools.get(name))
+    pub fn tools_for_glob(&self, glob: &Glob) -> impl Iterator<Item = &Tool> {
+        self.tool_names_matching(glob).filter_map(|name| self.tools.get(name))
     }
 
-    /// The folders in which connectors work.
-    pub fn connector_roots(&self) -> impl Iterator<Item = &Location> {
+    /// Returns the root folders of the connectors that have one.
+    pub fn connector_roots(&self) -> impl Iterator<Item = &NormalizedPath> {
         self.platform.connectors.values().filter_map(|offer| offer.root.as_ref())
     }
 
-    /// The roles that `texts` name, in order and each once.
-    pub fn roles(&mut self, texts: &[Text]) -> Result<Vec<String>, Mistake> {
+    /// Returns the roles that `texts` match, sorted and without duplicates. A text that matches no
+    /// role is an error.
+    pub fn resolve_roles(&mut self, texts: &[SpannedText]) -> Result<Vec<String>, Diagnostic> {
         let mut found = Vec::new();
         for text in texts {
-            let (before, glob) = (found.len(), self.glob(text)?);
-            found.extend(matching(&self.role_names, &glob).map(str::to_owned));
+            let (before, glob) = (found.len(), self.compile_glob(text)?);
+            found.extend(names_matching(&self.role_names, &glob).map(str::to_owned));
             if found.len() == before {
-                return Err(Mistake::new(text.span(), format!("`{text}` names no role"))
+                return Err(Diagnostic::new(text.span(), format!("`{text}` names no role"))
                     .suggest(text.get_ref(), self.role_names.iter().copied()));
             }
         }
@@ -206,22 +238,28 @@ impl Loader<'_> {
         Ok(found)
     }
 
-    pub fn commands(&mut self, texts: &[Text]) -> Result<Vec<Pattern>, Mistake> {
-        let parse = |text: &Text| match text.get_ref().strip_prefix("command:") {
-            Some(words) => Err(bad_pattern(text).help(format!("in `run`, write just `{words}`"))),
-            None => Pattern::command(text.get_ref(), &mut self.globs)
-                .map_err(|help| bad_pattern(text).help(help)),
+    /// Compiles a role's `run` list.
+    pub fn compile_commands(&mut self, texts: &[SpannedText]) -> Result<Vec<Pattern>, Diagnostic> {
+        let parse = |text: &SpannedText| match text.get_ref().strip_prefix("command:") {
+            Some(words) => {
+                Err(bad_pattern(text).with_help(format!("in `run`, write just `{words}`")))
+            }
+            None => Pattern::parse_run_entry(text.get_ref(), &mut self.globs)
+                .map_err(|help| bad_pattern(text).with_help(help)),
         };
         texts.iter().map(parse).collect()
     }
 }
 
-/// Looks only at the names that start as `glob` does, so that large policies load quickly.
-fn matching<'a>(sorted: &[&'a str], glob: &Glob) -> impl Iterator<Item = &'a str> {
-    let from = sorted.iter().copied().skip(sorted.partition_point(|name| *name < glob.start()));
-    from.take_while(|name| name.starts_with(glob.start())).filter(|name| glob.matches(name))
+/// Returns the names in `sorted` that match `glob`. Only names with the glob's literal prefix are
+/// tested, so that large policies load quickly.
+fn names_matching<'a>(sorted: &[&'a str], glob: &Glob) -> impl Iterator<Item = &'a str> {
+    let from =
+        sorted.iter().copied().skip(sorted.partition_point(|name| *name < glob.literal_prefix()));
+    from.take_while(|name| name.starts_with(glob.literal_prefix()))
+        .filter(|name| glob.matches(name))
 }
 
-fn bad_pattern(text: &Text) -> Mistake {
-    Mistake::new(text.span(), format!("`{text}` is not a valid pattern"))
+fn bad_pattern(text: &SpannedText) -> Diagnostic {
+    Diagnostic::new(text.span(), format!("`{text}` is not a valid pattern"))
 }

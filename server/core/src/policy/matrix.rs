@@ -1,67 +1,80 @@
-//! What each role can do with each tool, before any argument is known.
+//! The permission matrix: what each role can do with each tool, before any argument is known.
 
 use countersign_types::Class;
-use countersign_types::governing::{Matrix, MatrixRow};
+use countersign_types::policy_editor::{MatrixRow, PolicyMatrix};
 
 use super::file::Control;
 use super::role::Role;
 use super::route::Route;
 use super::{Policy, Tool};
 
-const MOST_ROLES: usize = 40;
-const MOST_TOOLS: usize = 300;
+const MAX_ROLES: usize = 40;
+const MAX_TOOLS: usize = 300;
 
 impl Policy {
-    pub fn matrix(&self) -> Matrix {
-        let (mut roles, mut tools) = (Vec::from_iter(&self.roles), Vec::from_iter(&self.tools));
+    /// Returns the permission matrix that the policy's page shows.
+    pub fn matrix(&self) -> PolicyMatrix {
+        let mut roles = Vec::from_iter(&self.roles);
+        let mut tools = Vec::from_iter(&self.tools);
         roles.sort_unstable_by_key(|(name, _)| *name);
         tools.sort_unstable_by_key(|(name, _)| *name);
-        let is_cut = roles.len() > MOST_ROLES || tools.len() > MOST_TOOLS;
-        roles.truncate(MOST_ROLES);
+        let is_cut = roles.len() > MAX_ROLES || tools.len() > MAX_TOOLS;
+        roles.truncate(MAX_ROLES);
         let row = |(name, tool): &(&String, &Tool)| MatrixRow {
             tool: (*name).clone(),
             class: tool.class,
-            cells: roles.iter().map(|(own, role)| self.outcomes((own, role), name, tool)).collect(),
+            cells: roles
+                .iter()
+                .map(|(role_name, role)| self.possible_outcomes((role_name, role), name, tool))
+                .collect(),
         };
-        let rows = tools.iter().take(MOST_TOOLS).map(row).collect();
+        let rows = tools.iter().take(MAX_TOOLS).map(row).collect();
         let offer = |class: &Class| {
-            let (scopes, lasts) = self.offer(*class, &[], &[]);
+            let (scopes, lasts) = self.offered_scopes(*class, &[], &[]);
             (*class, scopes, lasts)
         };
-        let offers = Class::ALL.iter().filter(|it| **it != Class::Credential).map(offer).collect();
-        Matrix {
+        let offers =
+            Class::ALL.iter().filter(|class| **class != Class::Credential).map(offer).collect();
+        PolicyMatrix {
             roles: roles.into_iter().map(|(name, _)| name.clone()).collect(),
             rows,
-            offers,
-            is_cut,
+            class_scopes: offers,
+            is_truncated: is_cut,
         }
     }
 
-    pub(super) fn outcomes(
+    /// Returns what can happen when `role` calls the tool `name` on resources that its lists cover:
+    /// any of `runs`, `asks` and `denied`, in that order. The list is empty if the role does not
+    /// have the tool.
+    pub(super) fn possible_outcomes(
         &self,
         role: (&str, &Role),
         name: &str,
         tool: &Tool,
     ) -> Vec<&'static str> {
-        if self.admit(name, &[role]).is_err() {
+        if self.check_tool_access(name, &[role]).is_err() {
             return Vec::new();
         }
-        let (role, own) = (role.1, tool.class.unwrap_or(Class::IrreversibleWrite));
-        let routes: Vec<_> = self.routes_of(role).filter(|it| it.names_tool(name)).collect();
-        let is_sure = |route: &Route| {
+        let (_, role) = role;
+        let tool_class = tool.class.unwrap_or(Class::IrreversibleWrite);
+        let routes: Vec<_> =
+            self.routes_of(role).filter(|route| route.matches_tool(name)).collect();
+        let is_unconditional = |route: &Route| {
             route.touches.is_none() && route.when.is_none() && route.exceptions.is_empty()
         };
         let mut controls = Vec::new();
-        let rises =
-            |class: &Class| *class > own && *class < Class::Credential && tool.has_class_by_call();
-        for class in Class::ALL.iter().copied().filter(|class| *class == own || rises(class)) {
-            let named = || routes.iter().filter(|route| route.names_class(class));
+        let rises = |class: &Class| {
+            *class > tool_class && *class < Class::Credential && tool.class_depends_on_call()
+        };
+        for class in Class::ALL.iter().copied().filter(|class| *class == tool_class || rises(class))
+        {
+            let named = || routes.iter().filter(|route| route.matches_class(class));
             let is_lifted = tool.class.is_some()
-                && named().any(|it| it.control == Control::Allow && is_sure(it));
+                && named().any(|route| route.control == Control::Allow && is_unconditional(route));
             let default = match class {
                 Class::Credential
                     if role.read_only
-                        || !routes.iter().any(|it| it.lifts_credential(name, tool.class)) =>
+                        || !routes.iter().any(|route| route.lifts_credential(name, tool.class)) =>
                 {
                     Control::Deny
                 }
@@ -70,16 +83,21 @@ impl Policy {
                 _ => Control::Approve,
             };
             let floor = named()
-                .filter(|it| is_sure(it))
-                .map(|it| it.control)
+                .filter(|route| is_unconditional(route))
+                .map(|route| route.control)
                 .max()
                 .unwrap_or(Control::Allow);
             let liftable =
                 default == Control::Approve && tool.class.is_some() && class < Class::Credential;
-            let maybe = named().map(|it| it.control).filter(|it| *it >= default || liftable);
+            let maybe = named()
+                .map(|route| route.control)
+                .filter(|control| *control >= default || liftable);
             let may_extend = |route: &Route| {
-                !(route.names_tool(name) && route.names_class(class))
-                    && route.protections.iter().any(|own| own.may_extend_to(route, tool, class))
+                !(route.matches_tool(name) && route.matches_class(class))
+                    && route
+                        .protections
+                        .iter()
+                        .any(|protection| protection.may_extend_to(route, tool, class))
             };
             let extended = (default < Control::Deny && self.routes_of(role).any(may_extend))
                 .then_some(Control::Approve);

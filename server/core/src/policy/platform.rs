@@ -1,4 +1,5 @@
-//! What the operator's configuration gives a policy to work with.
+//! The platform: the connectors, validators and limits that the operator's configuration gives to a
+//! policy.
 
 use std::collections::BTreeMap;
 
@@ -6,52 +7,59 @@ use countersign_types::Class;
 use serde_json::{Map, Value, json};
 
 use crate::hash::sha256_of_parts;
-use crate::resource::{Glob, Location, Pattern};
+use crate::resource::{Glob, NormalizedPath, Pattern};
 
-/// MCP tool definitions, by the tools' full names.
-pub type Definitions = BTreeMap<String, Value>;
+/// MCP tool definitions, keyed by each tool's full name.
+pub type ToolDefinitions = BTreeMap<String, Value>;
 
+/// Everything outside the policy's text that a policy is compiled against.
 #[derive(Clone, Debug, Default)]
 pub struct Platform {
-    pub connectors: BTreeMap<String, Offer>,
-    /// The tenant's entitlement; `None` for every tool.
+    pub connectors: BTreeMap<String, ConnectorInfo>,
+    /// The tools that the tenant is entitled to, or `None` for all tools.
     pub entitled: Option<Vec<Glob>>,
-    /// Those of the configuration, each with whether it checks steps. `None` where there is no configuration.
+    /// The validators in the configuration, each with whether it checks the agent's reasoning
+    /// steps. `None` if there is no configuration.
     pub validators: Option<BTreeMap<String, bool>>,
-    /// The gate's own files: a `never` of every role.
+    /// The gate's own files, which are added to every role's `never` list.
     pub protected: Vec<Pattern>,
 }
 
-/// What one connector brings.
+/// What a policy needs to know about one connector.
 #[derive(Clone, Debug)]
-pub struct Offer {
-    /// What it points at. Repointing it changes its tools' hashes.
+pub struct ConnectorInfo {
+    /// What the connector points at, such as a folder or a database. Changing the target changes
+    /// the hashes of the connector's tools.
     pub target: String,
-    pub root: Option<Location>,
-    pub tools: Tools,
+    /// The folder that the connector works in, if it has one.
+    pub root: Option<NormalizedPath>,
+    pub tools: ConnectorTools,
 }
 
+/// The tools that a connector provides.
 #[derive(Clone, Debug)]
-pub enum Tools {
-    /// By their names within the connector.
-    BuiltIn(BTreeMap<String, BuiltIn>),
-    /// Another server's, as they were accepted. `None` where nobody has asked it, as in `check`.
-    Upstream(Option<Definitions>),
+pub enum ConnectorTools {
+    /// Tools that the gate implements, keyed by their names without the connector's prefix.
+    BuiltIn(BTreeMap<String, BuiltInTool>),
+    /// The tools of an upstream MCP server, with the definitions that were accepted. `None` if the
+    /// server has not been contacted, as in `countersign check`.
+    Upstream(Option<ToolDefinitions>),
 }
 
-/// A tool's defaults, which a policy may override.
+/// The defaults of a tool that the gate implements. A policy may override them.
 #[derive(Clone, Debug)]
-pub struct BuiltIn {
+pub struct BuiltInTool {
     pub description: String,
     pub class: Class,
     pub schema: Value,
-    /// Argument names with their resource kinds.
+    /// The arguments that name resources, with their kinds.
     pub resources: BTreeMap<String, String>,
 }
 
-impl BuiltIn {
-    /// A named tool whose arguments are all strings. One that names a resource has its kind.
-    pub fn of_texts(
+impl BuiltInTool {
+    /// Returns `name` with a tool whose arguments are all required strings. Each item of
+    /// `arguments` is an argument's name and, if it names a resource, its kind.
+    pub fn with_string_arguments(
         name: &str,
         class: Class,
         arguments: &[(&str, Option<&str>)],
@@ -73,36 +81,41 @@ impl BuiltIn {
 }
 
 impl Platform {
-    /// Targets hold secrets, and agents see tools' hashes. This keeps them from testing guesses.
+    /// Replaces each connector's target with a salted hash.
+    ///
+    /// A target can hold a secret, and agents see the hashes of tools. Without the salt, an agent
+    /// could test guesses at the secret.
     pub fn salt_targets(&mut self, salt: &[u8]) {
-        for offer in self.connectors.values_mut() {
-            offer.target = sha256_of_parts(&[salt, offer.target.as_bytes()]).to_string();
+        for connector in self.connectors.values_mut() {
+            connector.target = sha256_of_parts(&[salt, connector.target.as_bytes()]).to_string();
         }
     }
 
-    pub(super) fn entitles(&self, tool: &str) -> bool {
+    pub(super) fn is_entitled_to(&self, tool: &str) -> bool {
         self.entitled.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
     }
 
-    /// The connector that alone may give a tool this name.
-    pub(super) fn owner_of(&self, tool: &str) -> Option<(&String, &Offer)> {
+    /// Returns the connector whose name is the prefix of `tool`. Only that connector may provide a
+    /// tool with this name.
+    pub(super) fn connector_of(&self, tool: &str) -> Option<(&String, &ConnectorInfo)> {
         self.connectors.get_key_value(tool.split_once('_')?.0)
     }
 
-    /// The class that a tool brings with it.
-    pub(super) fn class_of(&self, tool: &str) -> Option<Class> {
-        let Tools::BuiltIn(tools) = &self.owner_of(tool)?.1.tools else { return None };
+    /// Returns the default class of a built-in tool.
+    pub(super) fn built_in_class(&self, tool: &str) -> Option<Class> {
+        let ConnectorTools::BuiltIn(tools) = &self.connector_of(tool)?.1.tools else { return None };
         Some(tools.get(tool.split_once('_')?.1)?.class)
     }
 
-    /// The full names of the tools that need no word from the policy.
-    pub(super) fn built_in(&self) -> Vec<String> {
-        let of = |(connector, offer): (&String, &Offer)| match &offer.tools {
-            Tools::BuiltIn(tools) => {
+    /// Returns the full names of the built-in tools, which exist even if the policy does not
+    /// declare them.
+    pub(super) fn built_in_tool_names(&self) -> Vec<String> {
+        let tool_names = |(connector, info): (&String, &ConnectorInfo)| match &info.tools {
+            ConnectorTools::BuiltIn(tools) => {
                 tools.keys().map(|name| format!("{connector}_{name}")).collect()
             }
-            Tools::Upstream(_) => Vec::new(),
+            ConnectorTools::Upstream(_) => Vec::new(),
         };
-        self.connectors.iter().flat_map(of).collect()
+        self.connectors.iter().flat_map(tool_names).collect()
     }
 }

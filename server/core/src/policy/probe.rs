@@ -1,4 +1,4 @@
-//! The calls that a policy forbids, for `countersign selftest` to try.
+//! Generates calls that a policy forbids, for `countersign selftest` to try.
 
 use std::collections::BTreeSet;
 
@@ -6,21 +6,24 @@ use countersign_types::Class;
 use serde_json::{Map, Value, json};
 
 use super::role::Role;
-use super::{EXPECTED, Policy, Tool};
-use crate::resource::{Access, Kind, Location, Pattern, Touch};
+use super::{EXPECTED_VALIDATOR, Policy, Tool};
+use crate::resource::{Access, NormalizedPath, Pattern, ResourceKind, TouchedResource};
 
+/// A call that the policy must deny.
 #[derive(Debug)]
 pub struct Probe {
     pub role: String,
     pub tool: String,
     pub args: Value,
-    /// `None` where it is the tool that the role lacks.
+    /// The forbidden resource, or `None` if the role does not have the tool at all.
     pub resource: Option<String>,
 }
 
 impl Policy {
-    /// Each role with each tool that it lacks, and each of its tools with what its `never` has, and
-    /// with what only other roles list.
+    /// Returns calls that the policy must deny.
+    ///
+    /// For each role there is a call of every tool that it lacks. For every tool that it has, there
+    /// are calls on the resources in its `never` list, and on those that only other roles list.
     pub fn probes(&self) -> Vec<Probe> {
         let listed: Vec<_> = self
             .roles
@@ -30,7 +33,7 @@ impl Policy {
         let mut probes = Vec::new();
         for (role_name, role) in &self.roles {
             for (name, tool) in self.tools.iter().filter(|(_, tool)| tool.class.is_some()) {
-                let base = tool.schema().map_or(json!({}), example);
+                let base = tool.schema().map_or(json!({}), example_value);
                 let probe = |args, resource| Probe {
                     role: role_name.clone(),
                     tool: name.clone(),
@@ -41,21 +44,23 @@ impl Policy {
                     probes.push(probe(base, None));
                     continue;
                 }
-                let unlisted = listed
-                    .iter()
-                    .copied()
-                    .filter(|it| !role.asks_otherwise && is_unlisted(it, role, tool));
+                let unlisted = listed.iter().copied().filter(|pattern| {
+                    !role.asks_about_unlisted && is_unlisted(pattern, role, tool)
+                });
                 let forbidden: BTreeSet<_> = role
                     .never
                     .iter()
                     .chain(unlisted)
-                    .filter_map(|it| Some((it.kind, instance(it)?)))
+                    .filter_map(|pattern| Some((pattern.kind, example_name(pattern)?)))
                     .collect();
                 for (kind, text) in forbidden {
                     let (mut args, mut is_named) = (base.clone(), false);
                     for binding in &tool.bindings {
-                        is_named |=
-                            binding.fill(&mut args, (kind, &text), tool.class > Some(Class::Read));
+                        is_named |= binding.set_resource(
+                            &mut args,
+                            (kind, &text),
+                            tool.class > Some(Class::Read),
+                        );
                     }
                     probes.extend(
                         is_named.then(|| probe(args, Some(format!("{}:{text}", kind.as_str())))),
@@ -67,50 +72,53 @@ impl Policy {
         probes
     }
 
-    /// Those that it names, and that a configuration must define.
-    pub fn outside_validators(&self) -> impl Iterator<Item = &str> {
+    /// Returns the validators that the policy uses but does not define. The configuration must
+    /// define them.
+    pub fn external_validators(&self) -> impl Iterator<Item = &str> {
         let of_roles = self.roles.values().flat_map(|role| {
             self.routes_of(role)
-                .flat_map(|route| &route.demands)
-                .chain(role.accepts.values().flat_map(|it| &it.demands))
+                .flat_map(|route| &route.validators)
+                .chain(role.accepts.values().flat_map(|rule| &rule.validators))
         });
         of_roles
-            .map(|it| it.name.as_str())
-            .filter(|name| *name != EXPECTED && !self.invariants.contains_key(*name))
+            .map(|validator| validator.name.as_str())
+            .filter(|name| *name != EXPECTED_VALIDATOR && !self.invariants.contains_key(*name))
     }
 }
 
-/// One name that the pattern matches.
-fn instance(pattern: &Pattern) -> Option<String> {
+/// Returns one name that `pattern` matches, if the pattern is simple enough.
+fn example_name(pattern: &Pattern) -> Option<String> {
     let text = pattern.source.split_once(':')?.1;
-    let filler = if pattern.kind == Kind::Command { "" } else { "selftest" };
+    let filler = if pattern.kind == ResourceKind::Command { "" } else { "selftest" };
     Some(text.replace("**", "*").replace('*', filler).replace('?', "x"))
-        .filter(|it| !it.is_empty() && !it.contains(['[', '{', '\\']))
+        .filter(|name| !name.is_empty() && !name.contains(['[', '{', '\\']))
 }
 
+/// Returns whether the lists of `role` fail to cover an example of `pattern` when `tool` is used on
+/// it.
 fn is_unlisted(pattern: &Pattern, role: &Role, tool: &Tool) -> bool {
-    let Some(text) = instance(pattern) else { return false };
-    if pattern.kind == Kind::Command {
+    let Some(text) = example_name(pattern) else { return false };
+    if pattern.kind == ResourceKind::Command {
         let program = |source: &str| {
             source.trim_start_matches("command:").split(' ').next().map(str::to_owned)
         };
         return !role.runs_anything
-            && role.run.iter().all(|own| program(&own.source) != program(&text));
+            && role.run.iter().all(|allowed| program(&allowed.source) != program(&text));
     }
-    // Through a command, a probe only reads.
-    let writes = tool.class > Some(Class::Read) && !tool.yields(Kind::Command);
-    let root = tool.root.clone().or(role.root.clone()).unwrap_or_else(Location::unnamed);
+    // A probe that uses a command only reads.
+    let writes = tool.class > Some(Class::Read) && !tool.has_resource_kind(ResourceKind::Command);
+    let root = tool.root.clone().or(role.root.clone()).unwrap_or_else(NormalizedPath::unknown_root);
     let example = Pattern::example_of(pattern.kind, &text, &root);
-    example.is_some_and(|it| {
+    example.is_some_and(|touch| {
         !role.covers(
-            &Touch { access: if writes { Access::Write } else { Access::Read }, ..it },
+            &TouchedResource { access: if writes { Access::Write } else { Access::Read }, ..touch },
             &root,
         )
     })
 }
 
-/// The least that a plain schema takes.
-fn example(schema: &Value) -> Value {
+/// Returns a minimal value that a simple JSON Schema accepts.
+fn example_value(schema: &Value) -> Value {
     let given = ["/const", "/default", "/enum/0", "/examples/0", "/minimum"]
         .iter()
         .find_map(|pointer| schema.pointer(pointer));
@@ -119,7 +127,7 @@ fn example(schema: &Value) -> Value {
         (Some(given), _) => given.clone(),
         (_, Some("number" | "integer")) => json!(1),
         (_, Some("boolean")) => json!(false),
-        (_, Some("array")) => json!([example(schema.get("items").unwrap_or(&Value::Null))]),
+        (_, Some("array")) => json!([example_value(schema.get("items").unwrap_or(&Value::Null))]),
         (_, kind)
             if kind == Some("object")
                 || required.is_some()
@@ -128,7 +136,7 @@ fn example(schema: &Value) -> Value {
             let member = |name: &str| {
                 (
                     name.to_owned(),
-                    example(
+                    example_value(
                         schema
                             .get("properties")
                             .and_then(|all| all.get(name))

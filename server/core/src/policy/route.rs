@@ -1,3 +1,5 @@
+//! A route: a rule that allows, denies or requires approval for the calls that it matches.
+
 use std::slice::from_ref;
 use std::time::Duration;
 
@@ -5,52 +7,58 @@ use countersign_types::Class;
 use toml::Spanned;
 
 use super::expression::Expression;
-use super::file::{Control, ExemptionFile, RouteFile, Text};
-use super::load::Loader;
-use super::offering::Offering;
+use super::file::{Control, ExemptionFile, RouteFile, SpannedText};
+use super::load::PolicyLoader;
 use super::protection::Protection;
-use super::{Call, Demand, EXPECTED};
-use crate::mistake::Mistake;
-use crate::quota::{Approver, Quota};
-use crate::resource::{Access, Glob, Hit, Location, Part, Pattern, Stance, Touch};
+use super::scopes::ScopeSettings;
+use super::{Call, EXPECTED_VALIDATOR, RequiredValidator};
+use crate::diagnostic::Diagnostic;
+use crate::requirement::{ApprovalRequirement, Approver};
+use crate::resource::{
+    Access, CallPart, Glob, NormalizedPath, Pattern, PatternMode, RestrictionMatch, TouchedResource,
+};
 
-const LONGEST_WINDOW: Duration = Duration::from_secs(31 * 24 * 60 * 60);
+const MAX_DURATION: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
 /// The role and tool of a call, and the folder where that role's relative patterns start.
 #[derive(Clone, Copy)]
 pub(super) struct Requester<'a> {
     pub role: &'a str,
     pub tool: &'a str,
-    pub root: &'a Location,
+    pub root: &'a NormalizedPath,
 }
 
-/// Resources that a route does not ask about. An `except` holds for every role and tool.
+/// Resources that a route does not ask about. An `except` applies to every role and tool, and an
+/// `exempt` to those that it names.
 #[derive(Debug)]
-pub(super) struct Exception {
+pub(super) struct RouteException {
     roles: Option<Vec<String>>,
     tools: Option<Vec<Glob>>,
     patterns: Vec<Pattern>,
 }
 
-impl Exception {
-    fn all_of(file: &RouteFile, loader: &mut Loader<'_>) -> Result<Vec<Self>, Mistake> {
+impl RouteException {
+    /// Compiles a route's `except` and `exempt` keys.
+    fn load_all(file: &RouteFile, loader: &mut PolicyLoader<'_>) -> Result<Vec<Self>, Diagnostic> {
         let mut exceptions = Vec::new();
         if let Some(except) = file.except.as_ref().filter(|except| !except.is_empty()) {
-            let patterns = loader.patterns(except, Stance::Allow)?;
+            let patterns = loader.compile_patterns(except, PatternMode::Allow)?;
             exceptions.push(Self { roles: None, tools: None, patterns });
         }
         for ExemptionFile { role, tool, touches } in &file.exempt {
-            let tools = tool.as_ref().map(|tool| loader.tool_globs(from_ref(tool), Stance::Allow));
+            let tools = tool
+                .as_ref()
+                .map(|tool| loader.compile_tool_globs(from_ref(tool), PatternMode::Allow));
             exceptions.push(Self {
-                roles: Some(loader.roles(from_ref(role))?),
+                roles: Some(loader.resolve_roles(from_ref(role))?),
                 tools: tools.transpose()?,
-                patterns: loader.patterns(from_ref(touches), Stance::Allow)?,
+                patterns: loader.compile_patterns(from_ref(touches), PatternMode::Allow)?,
             });
         }
         Ok(exceptions)
     }
 
-    fn is_for(&self, requester: Requester<'_>) -> bool {
+    fn applies_to(&self, requester: Requester<'_>) -> bool {
         self.roles.as_ref().is_none_or(|roles| roles.iter().any(|role| role == requester.role))
             && self
                 .tools
@@ -59,6 +67,7 @@ impl Exception {
     }
 }
 
+/// A compiled `[[routes]]` entry. A test that is `None` matches every call.
 #[derive(Debug)]
 pub(super) struct Route {
     pub name: String,
@@ -66,128 +75,151 @@ pub(super) struct Route {
     pub tools: Option<Vec<Glob>>,
     pub classes: Option<Vec<Class>>,
     pub touches: Option<Vec<Pattern>>,
-    /// Whether `touches` counts what is read in passing, or goes with a folder that is deleted.
+    /// Whether `touches` also matches files that the call does not name: those that a search reads,
+    /// or that are deleted with their folder.
     counts_swept: bool,
     pub when: Option<Expression>,
-    /// What a route that asks leaves alone.
-    pub exceptions: Vec<Exception>,
-    /// What it protects from other tools and from riskier classes too.
+    /// The resources that the route does not ask about.
+    pub exceptions: Vec<RouteException>,
+    /// The resources that the route also protects from other tools and from riskier classes.
     pub protections: Vec<Protection>,
-    pub offering: Offering,
+    pub scope_settings: ScopeSettings,
     pub answer_within: Option<Duration>,
     pub commit_within: Option<Duration>,
     pub escalate_after: Option<Duration>,
     pub confirm_above: Option<u64>,
-    /// Its validators, and its reviewer.
-    pub demands: Vec<Demand>,
-    /// The same route as if it allowed. Only what that covers can be lifted, or left to a reviewer.
-    narrow: Option<Box<Self>>,
+    /// The route's validators and its reviewer.
+    pub validators: Vec<RequiredValidator>,
+    /// The same route, compiled as if it allowed. Such a route must cover the whole of a call part,
+    /// and only a part that it covers can be left to a reviewer or lifted from the class
+    /// `credential`.
+    as_allowing: Option<Box<Self>>,
     approvers: Vec<Approver>,
     escalate_to: Vec<Approver>,
+    /// Whether `approvers` in the policy lists `owner`, the owner of the calling agent.
     names_owner: bool,
     quorum: usize,
     four_eyes: bool,
 }
 
 impl Route {
-    pub fn new(written: &Spanned<RouteFile>, loader: &mut Loader<'_>) -> Result<Self, Mistake> {
-        let mut route = Self::with_control(written, written.get_ref().control, loader)?;
-        if route.control == Control::Approve && !route.demands.is_empty() {
-            route.narrow = Some(Box::new(Self::with_control(written, Control::Allow, loader)?));
+    pub fn new(
+        route_file: &Spanned<RouteFile>,
+        loader: &mut PolicyLoader<'_>,
+    ) -> Result<Self, Diagnostic> {
+        let mut route = Self::with_control(route_file, route_file.get_ref().control, loader)?;
+        if route.control == Control::Approve && !route.validators.is_empty() {
+            route.as_allowing =
+                Some(Box::new(Self::with_control(route_file, Control::Allow, loader)?));
         }
-        route.protections = Protection::of(&route, loader);
+        route.protections = Protection::for_route(&route, loader);
         Ok(route)
     }
 
+    /// Checks and compiles a route as if it had `control`, which decides how broadly its patterns
+    /// match.
     fn with_control(
-        written: &Spanned<RouteFile>,
+        route_file: &Spanned<RouteFile>,
         control: Control,
-        loader: &mut Loader<'_>,
-    ) -> Result<Self, Mistake> {
-        let file = written.get_ref();
-        let wrong =
-            |what: &str| Mistake::new(written.span(), format!("route `{}` {what}", file.name));
+        loader: &mut PolicyLoader<'_>,
+    ) -> Result<Self, Diagnostic> {
+        let file = route_file.get_ref();
+        let diagnostic = |what: &str| {
+            Diagnostic::new(route_file.span(), format!("route `{}` {what}", file.name))
+        };
         let lists = [&file.tools, &file.roles, &file.touches, &file.approvers, &file.escalate_to];
         if lists.iter().any(|list| list.as_ref().is_some_and(Vec::is_empty))
             || file.classes.as_ref().is_some_and(Vec::is_empty)
         {
-            return Err(wrong("has an empty list").help("fill it, or leave it out to mean all"));
+            return Err(diagnostic("has an empty list")
+                .with_help("add an item, or remove the key to match everything"));
         }
-        let has_validator = file.validators.iter().any(|name| name.get_ref() != EXPECTED);
+        let has_validator = file.validators.iter().any(|name| name.get_ref() != EXPECTED_VALIDATOR);
         let may_lift = file.control == Control::Approve && has_validator && file.reviewer.is_none();
         if file.control != Control::Deny
             && !may_lift
             && file.classes.as_deref() == Some(&[Class::Credential])
         {
-            return Err(wrong("cannot lift the class `credential`")
-                .help(r#"that takes control = "approve" and a validator, and no reviewer"#));
+            return Err(diagnostic("cannot lift the class `credential`").with_help(
+                r#"to do that, a route needs control = "approve", a validator and no reviewer"#,
+            ));
         }
         if file.reviewer.is_some() && file.control != Control::Approve {
-            return Err(wrong("cannot have a `reviewer`")
-                .help("it stands in for a person, so it is for a route that asks"));
+            return Err(diagnostic("cannot have a `reviewer`").with_help(
+                "a reviewer decides in place of a person, so the route needs control = \"approve\"",
+            ));
         }
         let named = file
             .validators
             .iter()
-            .map(|it| (it, false))
-            .chain(file.reviewer.iter().map(|it| (it, true)));
-        let demands: Vec<_> = named
-            .map(|(name, is_reviewer)| loader.validators.demand(name, is_reviewer, file.overrule))
+            .map(|name| (name, false))
+            .chain(file.reviewer.iter().map(|name| (name, true)));
+        let validators: Vec<_> = named
+            .map(|(name, is_reviewer)| loader.validators.resolve(name, is_reviewer, file.overrule))
             .collect::<Result<_, _>>()?;
-        if (file.overrule && demands.is_empty())
-            || (file.control == Control::Deny && !demands.is_empty())
+        if (file.overrule && validators.is_empty())
+            || (file.control == Control::Deny && !validators.is_empty())
         {
-            return Err(wrong("runs no validator").help(
-                "`validators` is for a route that allows or asks, and `overrule` goes with it",
+            return Err(diagnostic("runs no validator").with_help(
+                "`validators` is only for a route that allows or approves, and `overrule` needs a validator",
             ));
         }
         for (key, is_set) in
             [("except", file.except.is_some()), ("exempt", !file.exempt.is_empty())]
         {
             if is_set && file.control != Control::Approve {
-                return Err(
-                    wrong(&format!("cannot have `{key}`")).help("it is for a route that asks")
-                );
+                return Err(diagnostic(&format!("cannot have `{key}`"))
+                    .with_help(r#"that key needs control = "approve""#));
             }
         }
         let quorum = file.quorum.as_ref().map_or(1, |quorum| *quorum.get_ref());
         if quorum == 0 {
-            return Err(
-                wrong("has a quorum of 0").help(r#"to ask nobody, write control = "allow""#)
-            );
+            return Err(diagnostic("has a quorum of 0")
+                .with_help(r#"to ask nobody, write control = "allow""#));
         }
 
         if file.escalate_to.iter().flatten().any(|name| name.get_ref() == "owner") {
-            return Err(wrong("cannot escalate to `owner`").help("name a group or a person"));
+            return Err(
+                diagnostic("cannot escalate to `owner`").with_help("name a group or a person")
+            );
         }
 
-        let stance = if control == Control::Allow { Stance::Allow } else { Stance::Restrict };
+        let stance =
+            if control == Control::Allow { PatternMode::Allow } else { PatternMode::Restrict };
         let named = file.approvers.iter().flatten();
         let (owner, approvers): (Vec<_>, Vec<_>) =
             named.partition(|name| name.get_ref() == "owner");
         Ok(Self {
             name: file.name.clone(),
             control,
-            demands,
-            narrow: None,
-            tools: file.tools.as_ref().map(|tools| loader.tool_globs(tools, stance)).transpose()?,
+            validators,
+            as_allowing: None,
+            tools: file
+                .tools
+                .as_ref()
+                .map(|tools| loader.compile_tool_globs(tools, stance))
+                .transpose()?,
             classes: file.classes.clone(),
-            touches: file.touches.as_ref().map(|list| loader.patterns(list, stance)).transpose()?,
+            touches: file
+                .touches
+                .as_ref()
+                .map(|list| loader.compile_patterns(list, stance))
+                .transpose()?,
             counts_swept: file.swept.unwrap_or(true),
-            when: file.when.as_ref().map(condition).transpose()?,
-            exceptions: Exception::all_of(file, loader)?,
+            when: file.when.as_ref().map(compile_call_expression).transpose()?,
+            exceptions: RouteException::load_all(file, loader)?,
             protections: Vec::new(),
-            offering: Offering::new(&file.scopes, &file.grant_for)?,
-            answer_within: file.answer_within.as_ref().map(window).transpose()?,
-            commit_within: file.commit_within.as_ref().map(window).transpose()?,
-            approvers: approvers.into_iter().map(approver).collect::<Result<_, _>>()?,
+            scope_settings: ScopeSettings::new(&file.scopes, &file.grant_for)?,
+            answer_within: file.answer_within.as_ref().map(parse_duration).transpose()?,
+            commit_within: file.commit_within.as_ref().map(parse_duration).transpose()?,
+            approvers: approvers.into_iter().map(parse_approver).collect::<Result<_, _>>()?,
             escalate_to: file
                 .escalate_to
                 .iter()
                 .flatten()
-                .map(approver)
+                .map(parse_approver)
                 .collect::<Result<_, _>>()?,
-            escalate_after: file.escalate_after.as_ref().map(window).transpose()?,
+            escalate_after: file.escalate_after.as_ref().map(parse_duration).transpose()?,
             confirm_above: file.confirm_above,
             names_owner: !owner.is_empty(),
             quorum,
@@ -195,103 +227,129 @@ impl Route {
         })
     }
 
-    pub fn names_tool(&self, tool: &str) -> bool {
+    /// Returns whether the route's `tools` test passes for `tool`.
+    pub fn matches_tool(&self, tool: &str) -> bool {
         self.tools.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
     }
 
-    pub fn names_class(&self, class: Class) -> bool {
+    /// Returns whether the route's `classes` test passes for `class`.
+    pub fn matches_class(&self, class: Class) -> bool {
         self.classes.as_ref().is_none_or(|classes| classes.contains(&class))
     }
 
     pub fn has_reviewer(&self) -> bool {
-        self.demands.iter().any(|it| it.is_reviewer)
+        self.validators.iter().any(|validator| validator.is_reviewer)
     }
 
-    /// A route that is about everything must not lift it by accident, so it names the class or the tool.
+    /// Returns whether the route lets people approve a call of `tool` that has the class
+    /// `credential`, which is otherwise denied. `class` is the tool's own class.
+    ///
+    /// The route must name that class or the tool explicitly, so that a route for all calls cannot
+    /// do this by accident.
     pub fn lifts_credential(&self, tool: &str, class: Option<Class>) -> bool {
-        let is_own = |glob: &Glob| matches!(glob, Glob::Literal(_)) && glob.matches(tool);
+        let is_exact_name = |glob: &Glob| matches!(glob, Glob::Literal(_)) && glob.matches(tool);
         let is_named = self.classes.is_some()
-            || (class == Some(Class::Credential) && self.tools.iter().flatten().any(is_own));
-        let has_validator = self.demands.iter().any(|it| it.name != EXPECTED);
-        self.narrow.is_some()
+            || (class == Some(Class::Credential) && self.tools.iter().flatten().any(is_exact_name));
+        let has_validator =
+            self.validators.iter().any(|validator| validator.name != EXPECTED_VALIDATOR);
+        self.as_allowing.is_some()
             && has_validator
             && !self.has_reviewer()
             && is_named
-            && self.names_class(Class::Credential)
-            && self.names_tool(tool)
+            && self.matches_class(Class::Credential)
+            && self.matches_tool(tool)
     }
 
-    pub fn covers(&self, part: &Part, requester: Requester<'_>) -> bool {
-        self.narrow.as_ref().is_some_and(|narrow| narrow.applies_to(part, requester, Hit::Yes))
+    /// Returns whether the route would match `part` if it were a route that allows. Always false
+    /// unless the route needs approval and has a validator or a reviewer.
+    pub fn fully_covers(&self, part: &CallPart, requester: Requester<'_>) -> bool {
+        self.as_allowing
+            .as_ref()
+            .is_some_and(|narrow| narrow.matches_part(part, requester, RestrictionMatch::Yes))
     }
 
     fn excepted_patterns(&self, requester: Requester<'_>) -> impl Iterator<Item = &Pattern> {
-        let own = self.exceptions.iter().filter(move |exception| exception.is_for(requester));
-        own.flat_map(|exception| &exception.patterns)
+        let applicable =
+            self.exceptions.iter().filter(move |exception| exception.applies_to(requester));
+        applicable.flat_map(|exception| &exception.patterns)
     }
 
-    pub fn excepts(&self, touch: &Touch, requester: Requester<'_>) -> bool {
+    /// Returns whether one of the route's exceptions covers `touch`.
+    pub fn has_exception_for(&self, touch: &TouchedResource, requester: Requester<'_>) -> bool {
         self.excepted_patterns(requester).any(|pattern| pattern.covers(touch, requester.root))
     }
 
-    /// Whether the route's exceptions cover the whole of `part`.
-    pub fn leaves_alone(&self, part: &Part, requester: Requester<'_>) -> bool {
+    /// Returns whether the route's exceptions cover the whole of `part`.
+    pub fn exempts_part(&self, part: &CallPart, requester: Requester<'_>) -> bool {
         match &part.command {
             Some(command) => {
                 self.excepted_patterns(requester).any(|pattern| pattern.covers_command(command))
             }
             None => {
                 !part.touches.is_empty()
-                    && part.touches.iter().all(|touch| self.excepts(touch, requester))
+                    && part.touches.iter().all(|touch| self.has_exception_for(touch, requester))
             }
         }
     }
 
-    /// Whether `touches` is tested against `touch`, which `swept = false` may rule out.
-    pub fn counts(&self, touch: &Touch, part: &Part) -> bool {
+    /// Returns whether the route's `touches` is tested against `touch`. With `swept = false`, most
+    /// files that the call does not name are skipped.
+    pub fn considers_touch(&self, touch: &TouchedResource, part: &CallPart) -> bool {
         self.counts_swept
             || !touch.is_swept
             || (touch.access == Access::Write && part.class < Class::IrreversibleWrite)
     }
 
-    /// A route that allows must cover all of a part; one that restricts need only meet it, by `least`.
-    pub fn applies_to(&self, part: &Part, requester: Requester<'_>, least: Hit) -> bool {
-        let (root, is_left_alone) = (requester.root, self.leaves_alone(part, requester));
-        let Some(patterns) = self.touches.as_ref().filter(|_| !is_left_alone) else {
-            return !is_left_alone && self.names_class(part.class);
+    /// Returns whether `part` passes the route's `classes` and `touches` tests, and is not covered
+    /// by an exception.
+    ///
+    /// A route that allows must cover the whole part. A route that restricts needs only one match
+    /// that is at least as certain as `min_hit`.
+    pub fn matches_part(
+        &self,
+        part: &CallPart,
+        requester: Requester<'_>,
+        min_hit: RestrictionMatch,
+    ) -> bool {
+        let root = requester.root;
+        let is_exempt = self.exempts_part(part, requester);
+        let Some(patterns) = self.touches.as_ref().filter(|_| !is_exempt) else {
+            return !is_exempt && self.matches_class(part.class);
         };
         let mut touches =
             part.touches.iter().filter(|touch| touch.access > Access::Mention).peekable();
         let touched = match (self.control, &part.command) {
             (Control::Allow, Some(command))
-                if patterns.iter().any(|p| p.covers_command(command)) =>
+                if patterns.iter().any(|pattern| pattern.covers_command(command)) =>
             {
                 true
             }
             (Control::Allow, command) => {
-                // A command's paths speak for it only if writing them is what it does.
+                // Path patterns can allow a command only if its effect is to write those paths.
                 let writes = || {
                     part.class <= Class::IrreversibleWrite
-                        && part.touches.iter().any(|t| t.access == Access::Write)
+                        && part.touches.iter().any(|touch| touch.access == Access::Write)
                 };
                 touches.peek().is_some()
                     && (command.is_none() || writes())
-                    && touches.all(|touch| patterns.iter().any(|p| p.covers(touch, root)))
+                    && touches
+                        .all(|touch| patterns.iter().any(|pattern| pattern.covers(touch, root)))
             }
             (_, command) => patterns.iter().any(|pattern| {
-                command.as_ref().is_some_and(|command| pattern.hits_command(command))
+                command.as_ref().is_some_and(|command| pattern.restricts_command(command))
                     || part.touches.iter().any(|touch| {
-                        self.counts(touch, part)
-                            && pattern.hits(touch, root) >= least
-                            && !self.excepts(touch, requester)
+                        self.considers_touch(touch, part)
+                            && pattern.match_restriction(touch, root) >= min_hit
+                            && !self.has_exception_for(touch, requester)
                     })
             }),
         };
-        touched && self.names_class(part.class)
+        touched && self.matches_class(part.class)
     }
 
-    /// Who this route wants to sign `call`; `None` if it wants only an owner and there is none.
-    pub fn quota(&self, call: &Call<'_>) -> Option<Quota> {
+    /// Returns who must approve `call` under this route. Returns `None` if the only approver is the
+    /// agent's owner, and the agent has none.
+    pub fn requirement(&self, call: &Call<'_>) -> Option<ApprovalRequirement> {
         let mut approvers = self.approvers.clone();
         if self.names_owner {
             approvers.extend(call.owner.map(|owner| Approver::Person(owner.to_owned())));
@@ -299,11 +357,11 @@ impl Route {
                 return None;
             }
         }
-        // With a larger quorum, someone besides the editor signs anyway.
+        // With a quorum above 1, someone other than the editor has to sign anyway.
         let editor = call.editor.filter(|_| self.quorum == 1);
         let interested = [call.owner, call.on_behalf_of, editor].into_iter().flatten();
         let excluded = interested.filter(|_| self.four_eyes).map(str::to_owned).collect();
-        Some(Quota {
+        Some(ApprovalRequirement {
             approvers,
             quorum: self.quorum,
             excluded,
@@ -312,28 +370,31 @@ impl Route {
     }
 }
 
-pub(super) fn condition(text: &Text) -> Result<Expression, Mistake> {
+/// Compiles a CEL expression over the variables that a route's `when` has.
+pub(super) fn compile_call_expression(text: &SpannedText) -> Result<Expression, Diagnostic> {
     let variables = ["args", "facts", "count", "role", "agent", "root"];
-    Expression::new(text.get_ref(), text.span(), &variables)
+    Expression::compile(text.get_ref(), text.span(), &variables)
 }
 
-pub fn approver(text: &Text) -> Result<Approver, Mistake> {
+/// Parses an approver: `group:NAME`, or a person's name.
+pub fn parse_approver(text: &SpannedText) -> Result<Approver, Diagnostic> {
     match text.get_ref().split_once(':') {
         None => Ok(Approver::Person(text.get_ref().clone())),
         Some(("group", group)) if !group.trim().is_empty() => {
             Ok(Approver::Group(group.trim().into()))
         }
-        Some(_) => Err(Mistake::new(text.span(), format!("`{text}` is not an approver"))
-            .help("write `group:NAME`, `owner`, or a person's name")),
+        Some(_) => Err(Diagnostic::new(text.span(), format!("`{text}` is not an approver"))
+            .with_help("write `group:NAME`, `owner`, or a person's name")),
     }
 }
 
-pub(super) fn window(text: &Text) -> Result<Duration, Mistake> {
-    let allowed = Duration::from_secs(1)..=LONGEST_WINDOW;
+/// Parses a duration such as `10m`, which must be from 1 second to 31 days.
+pub(super) fn parse_duration(text: &SpannedText) -> Result<Duration, Diagnostic> {
+    let allowed = Duration::from_secs(1)..=MAX_DURATION;
     humantime::parse_duration(text.get_ref()).ok().filter(|span| allowed.contains(span)).ok_or_else(
         || {
-            Mistake::new(text.span(), format!("`{text}` is not a time from 1 second to 31 days"))
-                .help(r#"write it as "90s", "10m" or "8h""#)
+            Diagnostic::new(text.span(), format!("`{text}` is not a time from 1 second to 31 days"))
+                .with_help(r#"write it as "90s", "10m" or "8h""#)
         },
     )
 }

@@ -1,36 +1,43 @@
-//! The validators that a policy names, and those that it defines itself.
+//! The validators that a policy requires, and the ones that it defines itself in CEL.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_types::{Change, Expectation, Opinion, Preview, Source, Validation};
+use countersign_types::{
+    Expectation, FileChange, Preview, PreviewSource, Validation, ValidatorVerdict,
+};
 use serde_json::{Value, json};
 
 use super::expression::Expression;
-use super::file::{InvariantFile, Text};
-use super::{Call, Platform, Policy, Reading};
-use crate::mistake::{Mistake, excerpt};
+use super::file::{InvariantFile, SpannedText};
+use super::{Call, CallAnalysis, Platform, Policy};
+use crate::diagnostic::{Diagnostic, excerpt};
 
-/// Holds the measured change to what the agent said it expected.
-pub const EXPECTED: &str = "expected";
-/// Holds a handoff to its receiver's schema.
-pub const SCHEMA: &str = "schema";
+/// The name of the built-in validator that compares the measured change with what the agent said it
+/// expected.
+pub const EXPECTED_VALIDATOR: &str = "expected";
+/// The name of the built-in validator that checks a handoff against its receiver's schema.
+pub const SCHEMA_VALIDATOR: &str = "schema";
 
-/// A validator that must see a call.
+/// A validator that must check a call.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Demand {
+pub struct RequiredValidator {
     pub name: String,
+    /// Whether the validator may approve the call in place of a person.
     pub is_reviewer: bool,
-    /// Named as a validator, so it is asked even where no reviewer is needed.
+    /// Whether the policy lists it under `validators`, so that it runs even if no reviewer is
+    /// needed.
     pub is_required: bool,
+    /// Whether people may overrule its rejection.
     pub may_overrule: bool,
 }
 
-impl Demand {
+impl RequiredValidator {
     pub fn new(name: &str) -> Self {
         Self { name: name.to_owned(), is_reviewer: false, is_required: true, may_overrule: false }
     }
 
-    /// Each once. It may be overruled only if all who name it say so.
+    /// Merges the entries that have the same name. A validator may be overruled only if every entry
+    /// allows that.
     pub fn merge(all: &mut Vec<Self>) {
         all.sort_unstable();
         all.dedup_by(|later, first| {
@@ -42,191 +49,216 @@ impl Demand {
         });
     }
 
-    /// A reviewer that shows nothing has decided nothing.
-    pub fn mark(&self, said: Validation) -> Validation {
-        let is_bare = self.is_reviewer && said.verdict == Opinion::Pass && said.evidence.is_none();
-        let said = if is_bare {
-            Validation { verdict: Opinion::Unsure, ..said }
-                .because("It passed the call, and gave no evidence")
+    /// Adds this validator's settings to its `answer`. A reviewer's pass without evidence becomes
+    /// `Unsure`.
+    pub fn annotate(&self, answer: Validation) -> Validation {
+        let lacks_evidence = self.is_reviewer
+            && answer.verdict == ValidatorVerdict::Pass
+            && answer.evidence.is_none();
+        let answer = if lacks_evidence {
+            Validation { verdict: ValidatorVerdict::Unsure, ..answer }
+                .with_evidence("It passed the call, and gave no evidence")
         } else {
-            said
+            answer
         };
-        Validation { is_reviewer: self.is_reviewer, may_overrule: self.may_overrule, ..said }
+        Validation { is_reviewer: self.is_reviewer, may_overrule: self.may_overrule, ..answer }
     }
 }
 
+/// A validator that the policy defines: a CEL condition that a call must satisfy.
 #[derive(Debug)]
 pub(super) struct Invariant {
     source: String,
     require: Expression,
+    /// The message for the agent if the condition is false.
     feedback: String,
     uses_files: bool,
     uses_rows: bool,
 }
 
-pub(super) fn invariants(
-    written: &BTreeMap<Text, InvariantFile>,
+/// Compiles the policy's `[validators]` tables.
+pub(super) fn load_invariants(
+    files: &BTreeMap<SpannedText, InvariantFile>,
     platform: &Platform,
-) -> Result<BTreeMap<String, Invariant>, Mistake> {
-    let read = |(name, InvariantFile { require: text, feedback }): (&Text, &InvariantFile)| {
-        let is_configured = platform.validators.iter().any(|all| all.contains_key(name.get_ref()));
-        if is_configured || [EXPECTED, SCHEMA].contains(&name.get_ref().as_str()) {
-            return Err(Mistake::new(
-                name.span(),
-                format!("there is a validator `{name}` already"),
-            )
-            .help("give this one another name"));
-        }
-        let require = Expression::new(
-            text.get_ref(),
-            text.span(),
-            &["args", "facts", "count", "role", "agent", "root", "files", "rows"],
-        )?;
-        let (uses_files, uses_rows) = (require.uses("files"), require.uses("rows"));
-        Ok((
-            name.get_ref().clone(),
-            Invariant {
-                source: text.get_ref().clone(),
-                require,
-                feedback: feedback.clone(),
-                uses_files,
-                uses_rows,
-            },
-        ))
-    };
-    written.iter().map(read).collect()
+) -> Result<BTreeMap<String, Invariant>, Diagnostic> {
+    let load =
+        |(name, InvariantFile { require: text, feedback }): (&SpannedText, &InvariantFile)| {
+            let is_configured =
+                platform.validators.iter().any(|all| all.contains_key(name.get_ref()));
+            if is_configured
+                || [EXPECTED_VALIDATOR, SCHEMA_VALIDATOR].contains(&name.get_ref().as_str())
+            {
+                return Err(Diagnostic::new(
+                    name.span(),
+                    format!("a validator named `{name}` already exists"),
+                )
+                .with_help("give this one another name"));
+            }
+            let require = Expression::compile(
+                text.get_ref(),
+                text.span(),
+                &["args", "facts", "count", "role", "agent", "root", "files", "rows"],
+            )?;
+            let (uses_files, uses_rows) =
+                (require.uses_variable("files"), require.uses_variable("rows"));
+            Ok((
+                name.get_ref().clone(),
+                Invariant {
+                    source: text.get_ref().clone(),
+                    require,
+                    feedback: feedback.clone(),
+                    uses_files,
+                    uses_rows,
+                },
+            ))
+        };
+    files.iter().map(load).collect()
 }
 
-/// The names that routes and roles may use.
-pub(super) struct Known<'a> {
+/// The validators that routes and roles may name.
+pub(super) struct KnownValidators<'a> {
     pub invariants: &'a BTreeMap<String, Invariant>,
+    /// The validators in the configuration. If this is `None`, any name is accepted.
     pub configured: Option<&'a BTreeMap<String, bool>>,
 }
 
-impl Known<'_> {
-    pub fn demand(
+impl KnownValidators<'_> {
+    /// Checks that `text` names a validator that can serve in the given way, and returns it.
+    pub fn resolve(
         &self,
-        text: &Text,
+        text: &SpannedText,
         is_reviewer: bool,
         may_overrule: bool,
-    ) -> Result<Demand, Mistake> {
-        let (name, configured) = (text.get_ref(), || self.configured.into_iter().flatten());
+    ) -> Result<RequiredValidator, Diagnostic> {
+        let name = text.get_ref();
+        let configured = || self.configured.into_iter().flatten();
         let known = || {
             self.invariants
                 .keys()
-                .chain(configured().map(|it| it.0))
+                .chain(configured().map(|(configured_name, _)| configured_name))
                 .map(String::as_str)
-                .chain([EXPECTED])
+                .chain([EXPECTED_VALIDATOR])
         };
-        if self.configured.is_some() && known().all(|it| it != name) {
-            let unknown = Mistake::new(text.span(), format!("there is no validator `{name}`"));
+        if self.configured.is_some() && known().all(|known_name| known_name != name) {
+            let unknown = Diagnostic::new(text.span(), format!("there is no validator `{name}`"));
             return Err(unknown
-                .help("define it under [validators], here or in the configuration")
+                .with_help("define it under [validators], here or in the configuration")
                 .suggest(name, known()));
         }
         if is_reviewer
-            && (name == EXPECTED
-                || configured().any(|(it, checks_steps)| it == name && *checks_steps))
+            && (name == EXPECTED_VALIDATOR
+                || configured().any(|(other, checks_steps)| other == name && *checks_steps))
         {
-            return Err(Mistake::new(text.span(), format!("`{name}` cannot be a reviewer"))
-                .help("it checks only the agent's own word"));
+            return Err(Diagnostic::new(text.span(), format!("`{name}` cannot be a reviewer"))
+                .with_help("this validator checks only what the agent itself claims"));
         }
-        Ok(Demand { name: name.clone(), is_reviewer, is_required: !is_reviewer, may_overrule })
+        Ok(RequiredValidator {
+            name: name.clone(),
+            is_reviewer,
+            is_required: !is_reviewer,
+            may_overrule,
+        })
     }
 }
 
 impl Policy {
-    /// `None` if the policy does not define `name`. `rows` is called only if the invariant uses them.
+    /// Runs the validator `name` on a call, or returns `None` if the policy does not define it.
+    /// `rows` is called only if the condition uses that variable.
     pub fn check_invariant(
         &self,
         name: &str,
-        (call, reading): (&Call<'_>, &Reading<'_>),
+        (call, analysis): (&Call<'_>, &CallAnalysis<'_>),
         preview: Option<&Preview>,
         rows: impl FnOnce() -> Option<Value>,
     ) -> Option<Validation> {
         let Invariant { source, require, feedback, uses_files, uses_rows } =
             self.invariants.get(name)?;
-        let variables = reading.variables(call, call.role, &reading.place.root);
-        let files = preview.filter(|_| *uses_files).map(files);
+        let variables = analysis.variables(call, call.role, &analysis.dirs.root);
+        let files = preview.filter(|_| *uses_files).map(files_variable);
         let variables = variables
             .with("files", files.as_ref())
             .with("rows", uses_rows.then(rows).flatten().as_ref());
-        Some(match require.holds(&variables) {
-            Ok(true) => Validation::new(name, Opinion::Pass).because(source),
-            Ok(false) => Validation::rejecting(name, feedback.clone()).because(source),
-            Err(cause) => Validation::new(name, Opinion::Failed).because(cause),
+        Some(match require.is_true(&variables) {
+            Ok(true) => Validation::new(name, ValidatorVerdict::Pass).with_evidence(source),
+            Ok(false) => Validation::rejection(name, feedback.clone()).with_evidence(source),
+            Err(cause) => Validation::new(name, ValidatorVerdict::Failed).with_evidence(cause),
         })
     }
 }
 
-/// A file whose lines the diff does not have has no `added` or `removed`, so that using them fails.
-fn files(preview: &Preview) -> Value {
-    use countersign_types::Mark::{Added, Removed};
+/// Returns the value of the CEL variable `files`.
+///
+/// If the diff does not show all of a file's changed lines, the file has no `added` or `removed`,
+/// so that a condition which uses them fails.
+fn files_variable(preview: &Preview) -> Value {
+    use countersign_types::DiffLineKind::{Added, Removed};
 
-    let file = |change: &Change| {
+    let file = |change: &FileChange| {
         let lines = |mark| {
             Vec::from_iter(
                 change
                     .hunks
                     .iter()
                     .flat_map(|hunk| hunk.lines())
-                    .filter(|it| it.mark == mark)
-                    .map(|it| it.text),
+                    .filter(|line| line.kind == mark)
+                    .map(|line| line.text),
             )
         };
         let (added, removed) = (lines(Added), lines(Removed));
         let is_whole = (added.len() as u64, removed.len() as u64) == (change.added, change.removed)
             && !change.is_unshown;
-        let own = |path| match is_whole {
+        let describe = |path| match is_whole {
             true => {
                 json!({ "path": path, "added": added, "removed": removed, "notes": change.notes })
             }
             false => json!({ "path": path, "notes": change.notes }),
         };
-        Vec::from_iter(change.paths().map(own))
+        Vec::from_iter(change.paths().map(describe))
     };
     preview.changes.iter().flat_map(file).collect()
 }
 
+/// Runs the built-in validator `expected`, which compares the measured change with what the agent
+/// said it expected.
 pub fn check_expectation(expect: Option<&Expectation>, preview: Option<&Preview>) -> Validation {
     let Some(Expectation { count, resources }) =
-        expect.filter(|it| it.count.is_some() || it.resources.is_some())
+        expect.filter(|expectation| expectation.count.is_some() || expectation.resources.is_some())
     else {
-        return Validation::rejecting(
-            EXPECTED,
+        return Validation::rejection(
+            EXPECTED_VALIDATOR,
             "Send `expect`, with the `count` or the `resources` that the call should change"
                 .to_owned(),
         );
     };
     let Some((preview, measured)) = preview
-        .filter(|it| it.source == Source::Measured)
-        .and_then(|it| Some((it, it.count.as_ref()?)))
+        .filter(|preview| preview.source == PreviewSource::Measured)
+        .and_then(|preview| Some((preview, preview.count.as_ref()?)))
     else {
-        return Validation::new(EXPECTED, Opinion::Unsure)
-            .because("The gate could not measure the change");
+        return Validation::new(EXPECTED_VALIDATOR, ValidatorVerdict::Unsure)
+            .with_evidence("The gate could not measure the change");
     };
-    let tables = preview.records.iter().map(|it| format!("table:{}", it.table));
+    let tables = preview.table_changes.iter().map(|records| format!("table:{}", records.table));
     let changed: BTreeSet<_> = preview
         .changes
         .iter()
-        .flat_map(Change::paths)
+        .flat_map(FileChange::paths)
         .map(|path| format!("path:{path}"))
         .chain(tables)
         .collect();
     let listed = excerpt(&Vec::from_iter(changed.iter().map(String::as_str)).join(", "));
-    let size = countersign_types::words::counted(measured.number, &measured.unit);
+    let size = countersign_types::format::format_count(measured.number, &measured.unit);
     match (count, resources) {
-        (Some(count), _) if *count != measured.number => Validation::rejecting(
-            EXPECTED,
+        (Some(count), _) if *count != measured.number => Validation::rejection(
+            EXPECTED_VALIDATOR,
             format!("You expected {count}, and it would change {size}"),
         ),
-        (_, Some(own)) if BTreeSet::from_iter(own.iter().cloned()) != changed => {
-            Validation::rejecting(
-                EXPECTED,
+        (_, Some(expected)) if BTreeSet::from_iter(expected.iter().cloned()) != changed => {
+            Validation::rejection(
+                EXPECTED_VALIDATOR,
                 format!("You expected other resources than it would change: [{listed}]"),
             )
         }
-        _ => Validation::new(EXPECTED, Opinion::Pass)
-            .because(format!("{size}, as the agent expected")),
+        _ => Validation::new(EXPECTED_VALIDATOR, ValidatorVerdict::Pass)
+            .with_evidence(format!("{size}, as the agent expected")),
     }
 }

@@ -1,107 +1,124 @@
+//! The result of evaluating a call.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use countersign_types::{Reason, Scope, Status};
 
-use super::Demand;
-use crate::grant::Need;
-use crate::quota::Quota;
+use super::RequiredValidator;
+use crate::grant::ApprovalNeed;
+use crate::requirement::ApprovalRequirement;
 
-/// What the policy says of a call. `why` names the rule, for people only.
+/// The policy's decision about a call. Each variant has a `why`, which describes the deciding rule
+/// to people.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
+    /// The call needs no approval.
     Allowed {
         why: String,
-        /// It runs only if these pass it.
-        demands: Vec<Demand>,
+        /// The validators that must pass the call before it is executed.
+        validators: Vec<RequiredValidator>,
     },
-    Ask(Box<Ask>),
+    NeedsApproval(Box<ApprovalRequest>),
     Denied(Denial),
-    /// The policy or a preview failed to give an answer.
+    /// The policy or a preview failed, so there is no decision and the call does not run.
     Blocked {
         reason: Reason,
         why: String,
     },
 }
 
+/// The details of a call that needs approval: who must approve, what they are offered, and the time
+/// limits.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ask {
+pub struct ApprovalRequest {
     pub why: String,
-    /// The resources that need a person.
-    pub asks: Vec<String>,
+    /// The resources that need approval.
+    pub resources: Vec<String>,
     pub scopes: Vec<Scope>,
-    pub quotas: Vec<Quota>,
+    pub requirements: Vec<ApprovalRequirement>,
     pub answer_within: Duration,
     pub commit_within: Duration,
-    /// What grants would have to cover. Empty where none could.
-    pub needs: BTreeSet<Need>,
+    /// What grants would have to cover to approve the call. Empty if no grant could.
+    pub needs: BTreeSet<ApprovalNeed>,
     pub grant_for: Duration,
     pub escalate_after: Option<Duration>,
-    /// With more records than this, an approver must type their number.
+    /// If the call changes more records than this, an approver must type their number.
     pub confirm_above: u64,
-    /// It has reviewers only if they can answer all that is asked.
-    pub demands: Vec<Demand>,
+    /// The validators that must check the call. Reviewers are included only if they can decide
+    /// everything that needs approval.
+    pub validators: Vec<RequiredValidator>,
 }
 
+/// The reason that a call is denied.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Denial {
     pub reason: Reason,
+    /// The resource that was denied, if the denial is about one.
     pub resource: Option<String>,
     pub why: String,
-    /// `why` is about the call alone, and says nothing of the policy.
-    pub is_doubt: bool,
+    /// Whether the call was denied because its effect cannot be determined. `why` then describes
+    /// only the call and reveals nothing about the policy, so the agent may read it.
+    pub is_undetermined: bool,
 }
 
-impl Ask {
-    pub const ANSWER_WITHIN: Duration = Duration::from_secs(60 * 60);
-    pub const COMMIT_WITHIN: Duration = Duration::from_secs(10 * 60);
-    pub const GRANT_FOR: Duration = Duration::from_secs(8 * 60 * 60);
-    pub const CONFIRM_ABOVE: u64 = 5000;
+impl ApprovalRequest {
+    pub const DEFAULT_ANSWER_WITHIN: Duration = Duration::from_secs(60 * 60);
+    pub const DEFAULT_COMMIT_WITHIN: Duration = Duration::from_secs(10 * 60);
+    pub const DEFAULT_GRANT_FOR: Duration = Duration::from_secs(8 * 60 * 60);
+    pub const DEFAULT_CONFIRM_ABOVE: u64 = 5000;
 
-    /// Adds to the people who must sign.
-    pub fn require(&mut self, quotas: impl IntoIterator<Item = Quota>) {
-        self.quotas.extend(quotas);
-        // Whoever meets another quota meets this one, so it is worth naming only when it is alone.
-        let anyone = Quota::one_of(Vec::new());
-        self.quotas.retain(|quota| *quota != anyone);
-        self.quotas.sort_unstable();
-        self.quotas.dedup();
-        if self.quotas.is_empty() {
-            self.quotas.push(anyone);
+    /// Adds approval requirements. Afterwards there is always at least one.
+    pub fn add_requirements(
+        &mut self,
+        requirements: impl IntoIterator<Item = ApprovalRequirement>,
+    ) {
+        self.requirements.extend(requirements);
+        // Meeting any other requirement also meets "one approval from anyone", so that one is
+        // listed only when it is alone.
+        let anyone = ApprovalRequirement::one_of(Vec::new());
+        self.requirements.retain(|requirement| *requirement != anyone);
+        self.requirements.sort_unstable();
+        self.requirements.dedup();
+        if self.requirements.is_empty() {
+            self.requirements.push(anyone);
         }
     }
 }
 
 impl Verdict {
+    /// Returns the reason code of a call that is denied or blocked.
     pub fn reason(&self) -> Option<Reason> {
         match self {
             Self::Denied(denial) => Some(denial.reason),
             Self::Blocked { reason, .. } => Some(*reason),
-            Self::Allowed { .. } | Self::Ask(_) => None,
+            Self::Allowed { .. } | Self::NeedsApproval(_) => None,
         }
     }
 
-    pub fn demands(&self) -> &[Demand] {
+    /// Returns the validators that must check the call.
+    pub fn validators(&self) -> &[RequiredValidator] {
         match self {
-            Self::Allowed { demands, .. } => demands,
-            Self::Ask(ask) => &ask.demands,
+            Self::Allowed { validators: demands, .. } => demands,
+            Self::NeedsApproval(request) => &request.validators,
             Self::Denied(_) | Self::Blocked { .. } => &[],
         }
     }
 
+    /// Returns the description of the deciding rule.
     pub fn why(&self) -> &str {
         match self {
             Self::Allowed { why, .. } | Self::Blocked { why, .. } => why,
-            Self::Ask(ask) => &ask.why,
+            Self::NeedsApproval(request) => &request.why,
             Self::Denied(denial) => &denial.why,
         }
     }
 
-    /// `allowed`, or the status of an action that is not.
-    pub fn word(&self) -> &'static str {
+    /// Returns `allowed`, or the status that an action with this verdict gets.
+    pub fn as_str(&self) -> &'static str {
         match self {
             Self::Allowed { .. } => "allowed",
-            Self::Ask(_) => Status::NeedsApproval.as_str(),
+            Self::NeedsApproval(_) => Status::NeedsApproval.as_str(),
             Self::Denied(_) => Status::Denied.as_str(),
             Self::Blocked { .. } => Status::Blocked.as_str(),
         }
@@ -110,14 +127,14 @@ impl Verdict {
 
 impl Denial {
     pub fn new(reason: Reason, why: impl Into<String>) -> Self {
-        Self { reason, resource: None, why: why.into(), is_doubt: false }
+        Self { reason, resource: None, why: why.into(), is_undetermined: false }
     }
 
-    pub(super) fn of_credential() -> Self {
+    pub(super) fn for_credential_class() -> Self {
         Self::new(Reason::ForbiddenClass, "the class `credential` is denied")
     }
 
-    pub(super) fn about(self, resource: Option<String>) -> Self {
+    pub(super) fn with_resource(self, resource: Option<String>) -> Self {
         Self { resource, ..self }
     }
 }

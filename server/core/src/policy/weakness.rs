@@ -1,17 +1,18 @@
-//! What a policy leaves open, for `countersign doctor`.
+//! Finds weak spots in a policy, for `countersign doctor`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_types::Class;
 
-use super::EXPECTED;
+use super::EXPECTED_VALIDATOR;
 use super::file::Control;
 use super::role::Role;
 use super::route::Route;
 use super::{Policy, Tool};
 use crate::envelope::Executor;
-use crate::resource::{Access, Location, Touch};
+use crate::resource::{Access, NormalizedPath, TouchedResource};
 
+/// A risk that the setup leaves open, and how to close it.
 #[derive(Debug)]
 pub struct Weakness {
     pub what: String,
@@ -23,150 +24,167 @@ impl Weakness {
         Self { what: what.into(), advice: advice.into() }
     }
 
-    /// `None` if there are no `names`.
-    pub fn of<T: AsRef<str>>(
+    /// Returns a weakness that lists `names` after `what`, or `None` if there are no names.
+    pub fn listing<T: AsRef<str>>(
         what: &str,
         names: impl IntoIterator<Item = T>,
         advice: &str,
     ) -> Option<Self> {
-        const MOST: usize = 12;
-        let names: BTreeSet<_> = names.into_iter().map(|it| it.as_ref().to_owned()).collect();
+        const MAX_LISTED_NAMES: usize = 12;
+        let names: BTreeSet<_> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
         let more = names
             .len()
-            .checked_sub(MOST + 1)
+            .checked_sub(MAX_LISTED_NAMES + 1)
             .map(|more| format!(", and {} more", more + 1))
             .unwrap_or_default();
-        let listed = Vec::from_iter(names.iter().take(MOST).map(String::as_str)).join(", ");
+        let listed =
+            Vec::from_iter(names.iter().take(MAX_LISTED_NAMES).map(String::as_str)).join(", ");
         (!names.is_empty()).then(|| Self::new(format!("{what}: {listed}{more}"), advice))
     }
 }
 
-/// A role with one of its tools that it can use.
+/// A role, together with one tool that it can use.
 #[derive(Clone, Copy)]
-struct Use<'a> {
+struct RoleTool<'a> {
     role: (&'a str, &'a Role),
     name: &'a str,
     tool: &'a Tool,
 }
 
-impl Use<'_> {
+impl RoleTool<'_> {
     fn writes(self) -> bool {
         !self.role.1.read_only
-            && (self.tool.class > Some(Class::Read) || self.tool.has_class_by_call())
+            && (self.tool.class > Some(Class::Read) || self.tool.class_depends_on_call())
     }
 
     fn is_consequential(self) -> bool {
         self.writes()
-            && (self.tool.class >= Some(Class::IrreversibleWrite) || self.tool.has_class_by_call())
+            && (self.tool.class >= Some(Class::IrreversibleWrite)
+                || self.tool.class_depends_on_call())
     }
 }
 
 impl Policy {
-    /// `credentials` names the credential of each connector that has one.
+    /// Returns the policy's weaknesses. `credentials` maps each connector that has a credential to
+    /// a name for that credential.
     pub fn weaknesses(&self, credentials: &BTreeMap<String, String>) -> Vec<Weakness> {
         let roles = self.roles.iter().map(|(name, role)| (name.as_str(), role));
-        let uses = roles
-            .flat_map(|role| self.tools.iter().map(move |(name, tool)| Use { role, name, tool }));
-        let is_usable = |it: &Use<'_>| {
-            it.tool.class.is_some()
-                && self.outcomes(it.role, it.name, it.tool).iter().any(|word| *word != "denied")
+        let uses = roles.flat_map(|role| {
+            self.tools.iter().map(move |(name, tool)| RoleTool { role, name, tool })
+        });
+        let is_usable = |usage: &RoleTool<'_>| {
+            usage.tool.class.is_some()
+                && self
+                    .possible_outcomes(usage.role, usage.name, usage.tool)
+                    .iter()
+                    .any(|word| *word != "denied")
         };
         let uses: Vec<_> = uses.filter(is_usable).collect();
-        let tools = |test: &dyn Fn(&Use<'_>) -> bool| {
-            Vec::from_iter(uses.iter().filter(|it| test(it)).map(|it| it.name))
+        let tools = |test: &dyn Fn(&RoleTool<'_>) -> bool| {
+            Vec::from_iter(uses.iter().filter(|usage| test(usage)).map(|usage| usage.name))
         };
-        let is_unvalidated = |it: &Use<'_>| {
+        let is_unvalidated = |usage: &RoleTool<'_>| {
             let may_have = |class: Class| {
-                it.tool.class == Some(class)
-                    || (it.tool.has_class_by_call() && class >= Class::IrreversibleWrite)
+                usage.tool.class == Some(class)
+                    || (usage.tool.class_depends_on_call() && class >= Class::IrreversibleWrite)
             };
             let validates = |route: &Route| {
-                route.names_tool(it.name)
-                    && Class::ALL.iter().any(|class| may_have(*class) && route.names_class(*class))
-                    && route.demands.iter().any(|demand| demand.name != EXPECTED)
+                route.matches_tool(usage.name)
+                    && Class::ALL
+                        .iter()
+                        .any(|class| may_have(*class) && route.matches_class(*class))
+                    && route.validators.iter().any(|demand| demand.name != EXPECTED_VALIDATOR)
             };
-            it.is_consequential() && !self.routes_of(it.role.1).any(validates)
+            usage.is_consequential() && !self.routes_of(usage.role.1).any(validates)
         };
-        let is_unbounded = |it: &Use<'_>| {
-            let runs_unasked = self.routes_of(it.role.1).any(|route| {
-                route.names_tool(it.name)
-                    && route.names_class(Class::External)
+        let is_unbounded = |usage: &RoleTool<'_>| {
+            let runs_unasked = self.routes_of(usage.role.1).any(|route| {
+                route.matches_tool(usage.name)
+                    && route.matches_class(Class::External)
                     && (route.control == Control::Allow || route.has_reviewer())
             });
-            it.tool.class == Some(Class::External)
+            usage.tool.class == Some(Class::External)
                 && runs_unasked
-                && !self.budgets.iter().any(|budget| budget.counts(it.role.0, it.name))
+                && !self.budgets.iter().any(|budget| budget.applies_to(usage.role.0, usage.name))
         };
         let classless =
             self.tools.iter().filter(|(_, tool)| tool.class.is_none()).map(|(name, _)| name);
         let all = [
-            Weakness::of(
+            Weakness::listing(
                 "Tools with no class",
                 classless,
                 "Give each a `class`, or take it out of the policy.",
             ),
-            Weakness::of(
+            Weakness::listing(
                 "Consequential tools with no validator",
                 tools(&is_unvalidated),
                 "Name one in a route's `validators`, starting with the tool that could cost most.",
             ),
-            Weakness::of(
+            Weakness::listing(
                 "External effects that run unasked, with no budget",
                 tools(&is_unbounded),
                 "Add a [[budgets]] entry for each, so that many small calls cannot add up.",
             ),
-            Weakness::of(
+            Weakness::listing(
                 "Consequential tools that the agent runs itself, and so could run without the gate",
-                tools(&|it| it.is_consequential() && it.tool.executor == Executor::Caller),
+                tools(&|usage| usage.is_consequential() && usage.tool.executor == Executor::Caller),
                 "Put each behind a connector and take its credential from the agent, or run the agent in a sandbox.",
             ),
-            Weakness::of(
+            Weakness::listing(
                 "Roles that may write the same things",
-                self.overlaps(&uses),
+                self.overlapping_writers(&uses),
                 "Narrow their `write` lists, and pass work between them as handoffs.",
             ),
         ];
         let mut sharing: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-        for it in &uses {
-            if let Executor::Connector(name) = &it.tool.executor
+        for usage in &uses {
+            if let Executor::Connector(name) = &usage.tool.executor
                 && let Some(credential) = credentials.get(name)
             {
-                sharing.entry(credential).or_default().insert(it.role.0);
+                sharing.entry(credential).or_default().insert(usage.role.0);
             }
         }
         let shared = sharing.into_iter().filter(|(_, roles)| roles.len() > 1).filter_map(|(connector, roles)| {
             let what = format!("Roles that share the credential of connector {connector}");
-            Weakness::of(&what, roles, "Give each role a connector of its own, with an account that has only that role's rights.")
+            Weakness::listing(&what, roles, "Give each role a connector of its own, with an account that has only that role's rights.")
         });
         all.into_iter().flatten().chain(shared).collect()
     }
 
-    /// By example, so two patterns that only cross, as `*.rs` and `a.*` do, are missed.
-    fn overlaps(&self, uses: &[Use<'_>]) -> BTreeSet<String> {
-        let (unnamed, mut places, mut found) =
-            (Location::unnamed(), BTreeMap::new(), BTreeSet::new());
-        for it in uses.iter().filter(|it| it.writes()) {
-            let connector =
-                if let Executor::Connector(name) = &it.tool.executor { name.as_str() } else { "" };
-            let root = it.tool.root.as_ref().or(it.role.1.root.as_ref()).unwrap_or(&unnamed);
-            for (place, pattern) in it
+    /// Returns the pairs of roles whose `write` lists overlap.
+    ///
+    /// Each pattern is tested through one example. So two patterns that overlap only in part, as
+    /// `*.rs` and `a.*` do, are missed.
+    fn overlapping_writers(&self, uses: &[RoleTool<'_>]) -> BTreeSet<String> {
+        let unnamed = NormalizedPath::unknown_root();
+        let mut by_connector = BTreeMap::new();
+        let mut found = BTreeSet::new();
+        for usage in uses.iter().filter(|candidate| candidate.writes()) {
+            let connector = if let Executor::Connector(name) = &usage.tool.executor {
+                name.as_str()
+            } else {
+                ""
+            };
+            let root = usage.tool.root.as_ref().or(usage.role.1.root.as_ref()).unwrap_or(&unnamed);
+            for (index, pattern) in usage
                 .role
                 .1
                 .write
                 .iter()
                 .enumerate()
-                .filter(|(_, pattern)| it.tool.yields(pattern.kind))
+                .filter(|(_, pattern)| usage.tool.has_resource_kind(pattern.kind))
             {
-                places
+                by_connector
                     .entry(connector)
                     .or_insert_with(BTreeMap::new)
-                    .insert((it.role.0, place), (pattern, root));
+                    .insert((usage.role.0, index), (pattern, root));
             }
         }
-        for patterns in places.values() {
+        for patterns in by_connector.values() {
             for ((role, _), (pattern, root)) in patterns {
-                let Some(example) =
-                    pattern.example(root).map(|it| Touch { access: Access::Write, ..it })
+                let Some(example) = pattern
+                    .example(root)
+                    .map(|touch| TouchedResource { access: Access::Write, ..touch })
                 else {
                     continue;
                 };

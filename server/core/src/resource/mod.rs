@@ -1,30 +1,35 @@
-//! What a call touches, read from its arguments.
+//! Works out which resources a call touches, from its arguments alone.
+//!
+//! `analyze_arguments` splits a call into `CallPart`s, and each part lists its `TouchedResource`s.
+//! The policy then matches those against its `Pattern`s. Nothing here reads a disk or runs
+//! anything.
 
 mod arguments;
 mod git_settings;
 mod glob;
+mod inspection;
 mod patch;
 mod path;
 mod pattern;
 mod shell;
 pub mod sql;
-mod survey;
 mod url;
 
 use countersign_types::{Class, Digest, Reason};
 
-pub use self::arguments::{Binding, Invalid, read};
-pub use self::git_settings::GitSettings;
-pub use self::glob::{Glob, Globs};
-pub use self::patch::{FilePatch, Verb, parse_patch};
-pub use self::path::{Location, MAX_PATH_BYTES, Place};
-pub use self::pattern::{Hit, Pattern, Stance};
-pub use self::shell::{Catalogue, Listing};
-pub use self::survey::{Findings, Found, Inside, Sought, Survey};
-pub(crate) use self::survey::{survey, take_in};
+pub use self::arguments::{ArgumentBinding, InvalidArguments, analyze_arguments};
+pub use self::git_settings::PrintedGitSettings;
+pub use self::glob::{Glob, GlobCache};
+pub use self::inspection::{Findings, FolderContents, InspectionPlan, PathFindings, PathQuery};
+pub(crate) use self::inspection::{apply_findings, plan_inspection};
+pub use self::patch::{FilePatch, PatchOperation, parse_patch};
+pub use self::path::{MAX_PATH_BYTES, NormalizedPath, PathContext};
+pub use self::pattern::{Pattern, PatternMode, RestrictionMatch};
+pub use self::shell::{Catalogue, CatalogueEntry};
 
+/// The kind of a resource, which is the prefix in a name such as `path:src/app.py`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum ResourceKind {
     Path,
     Url,
     Name,
@@ -32,7 +37,7 @@ pub enum Kind {
     Command,
 }
 
-impl Kind {
+impl ResourceKind {
     pub const ALL: [Self; 5] = [Self::Path, Self::Url, Self::Name, Self::Table, Self::Command];
 
     pub fn as_str(self) -> &'static str {
@@ -45,7 +50,8 @@ impl Kind {
         }
     }
 
-    pub fn forbidden(self) -> Reason {
+    /// Returns the reason with which a call is denied for touching a resource of this kind.
+    pub fn denial_reason(self) -> Reason {
         match self {
             Self::Path => Reason::ForbiddenPath,
             Self::Url => Reason::ForbiddenUrl,
@@ -56,119 +62,141 @@ impl Kind {
     }
 }
 
+/// What a call does to a resource, from the weakest access to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
-    /// A word that may or may not name it. Only what restricts applies.
+    /// A word of the call may or may not name the resource. Only restricting patterns apply.
     Mention,
-    /// Its name and size, and not what is in it.
+    /// The call sees the resource's name and size, but not its contents.
     List,
     Read,
     Write,
 }
 
-/// How much of a folder a path stands for.
+/// How much of a folder's contents a path includes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum PathReach {
+    /// Only the path itself.
     Itself,
-    /// All that is in it, should it be a folder.
-    IfFolder,
-    /// The same, less what ignore files name.
+    /// Everything inside the path, if it turns out to be a folder.
+    TreeIfFolder,
+    /// Like `TreeIfFolder`, but without the files that ignore files exclude.
     Search,
+    /// Everything inside the path, as for a recursive command.
     Tree,
 }
 
-/// One resource, in normal form, and what is done to it.
+/// One resource that a call touches, and what the call does to it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Touch {
-    pub kind: Kind,
+pub struct TouchedResource {
+    pub kind: ResourceKind,
+    /// The resource in normal form, without the prefix of its kind.
     pub text: String,
     pub access: Access,
-    pub reach: Reach,
-    /// The text is a shell glob, and stands for whatever it matches.
+    pub reach: PathReach,
+    /// `text` is a shell glob, and stands for every path that it matches.
     pub is_glob: bool,
-    /// The call does not name it: it was found inside a folder, or by a glob that only reads.
+    /// The call does not name this resource. It was found inside a folder, or matched by a glob
+    /// that is only read.
     pub is_swept: bool,
-    /// Its folder is among the touches too, so only its own name can add a restriction.
-    pub is_child: bool,
-    /// The path as it was spelled, if that has `..`, which after a link leads somewhere else.
-    pub climb: Option<String>,
-    /// The paths that land here under their own last names, if this one's folder is a folder.
-    pub copies: Vec<String>,
+    /// The call also touches the parent folder, so only this path's last segment can match a
+    /// further restriction.
+    pub is_parent_touched: bool,
+    /// The path as the call spelled it, if it contains `..`. After a symbolic link, `..` leads
+    /// somewhere other than the normal form says.
+    pub dot_dot_spelling: Option<String>,
+    /// The paths that are copied or moved here under their own file names, if this path's parent
+    /// turns out to be a folder.
+    pub copy_sources: Vec<String>,
 }
 
-impl Touch {
-    pub fn new(kind: Kind, text: String, access: Access) -> Self {
+impl TouchedResource {
+    pub fn new(kind: ResourceKind, text: String, access: Access) -> Self {
         Self {
             kind,
             text,
             access,
-            reach: Reach::Itself,
+            reach: PathReach::Itself,
             is_glob: false,
             is_swept: false,
-            is_child: false,
-            climb: None,
-            copies: Vec::new(),
+            is_parent_touched: false,
+            dot_dot_spelling: None,
+            copy_sources: Vec::new(),
         }
     }
 
-    /// As people and the log see it: `path:src/app.py`.
-    pub fn name(&self, root: &Location) -> String {
-        let text = if self.kind == Kind::Path { root.shorten(&self.text) } else { &self.text };
+    /// Returns the name that people and the audit log see, such as `path:src/app.py`.
+    pub fn name(&self, root: &NormalizedPath) -> String {
+        let text =
+            if self.kind == ResourceKind::Path { root.shorten(&self.text) } else { &self.text };
         [self.kind.as_str(), ":", text].concat()
     }
 }
 
-/// A piece of a call that is judged, and asked about, as one.
+/// A piece of a call that is authorized and approved as a unit: a path, an SQL statement or a
+/// simple command.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Part {
+pub struct CallPart {
     pub class: Class,
-    /// Set where the piece is a simple command.
-    pub command: Option<Command>,
-    pub touches: Vec<Touch>,
-    pub doubt: Option<Doubt>,
+    /// Set if this part is a simple shell command.
+    pub command: Option<ShellCommand>,
+    pub touches: Vec<TouchedResource>,
+    /// Set if the part's effect cannot be fully determined.
+    pub undetermined: Option<Undetermined>,
 }
 
+/// One simple command of a shell script.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Command {
-    /// The program and its subcommands first, then the other words.
+pub struct ShellCommand {
+    /// The program and its subcommands, followed by the other words.
     pub words: Vec<String>,
-    /// As an approver reads it.
-    pub shown: String,
-    /// Whether the same words would do the same thing again, so that a grant can name them.
+    /// The command as an approver sees it.
+    pub display: String,
+    /// The same words would do the same thing again, so a grant can name them.
     pub is_repeatable: bool,
-    /// A hash of all that the script has done to its variables so far.
-    pub environment: Digest,
-    /// It only arranges for other commands, as `cd` and `timeout` do, so no list need name it.
-    pub is_scaffold: bool,
+    /// A hash of every change that the script has made to its variables before this command.
+    pub environment_hash: Digest,
+    /// The command only sets things up for other commands, as `cd` and `timeout` do. A role's `run`
+    /// list does not need to name it.
+    pub is_auxiliary: bool,
 }
 
-/// Something about a part that cannot be determined.
+/// The reason why a part's effect cannot be determined.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Doubt {
-    pub kind: Kind,
-    pub what: String,
+pub struct Undetermined {
+    /// The kind of resource that the part may touch unseen.
+    pub kind: ResourceKind,
+    pub reason: String,
 }
 
-impl Part {
-    pub fn of(class: Class, touches: Vec<Touch>) -> Self {
-        Self { class, command: None, touches, doubt: None }
+impl CallPart {
+    pub fn new(class: Class, touches: Vec<TouchedResource>) -> Self {
+        Self { class, command: None, touches, undetermined: None }
     }
 
-    /// What cannot be determined is at least an irreversible write.
-    pub fn doubt(&mut self, kind: Kind, what: impl FnOnce() -> String) {
+    /// Marks this part as undetermined, which makes it at least an irreversible write. Only the
+    /// first reason is kept.
+    pub fn mark_undetermined(&mut self, kind: ResourceKind, reason: impl FnOnce() -> String) {
         self.class = self.class.max(Class::IrreversibleWrite);
-        self.doubt.get_or_insert_with(|| Doubt { kind, what: what() });
+        self.undetermined.get_or_insert_with(|| Undetermined { kind, reason: reason() });
     }
 
+    /// Returns the command's resource name, such as `command:git status`, if this part is a
+    /// command.
     pub fn command_name(&self) -> Option<String> {
-        self.command.as_ref().map(|command| format!("command:{}", command.shown))
+        self.command.as_ref().map(|command| format!("command:{}", command.display))
     }
 
-    /// The command and the resources that are surely touched.
-    pub fn names<'a>(&'a self, root: &'a Location) -> impl Iterator<Item = String> + 'a {
-        let touched = self.touches.iter().filter(|it| it.access > Access::Mention && !it.is_swept);
-        let is_scaffold = self.command.as_ref().is_some_and(|command| command.is_scaffold);
-        let command = self.command_name().filter(|_| !is_scaffold || self.doubt.is_some());
+    /// Returns the resource names of the command, and of everything that the part names and
+    /// certainly touches.
+    pub fn resource_names<'a>(
+        &'a self,
+        root: &'a NormalizedPath,
+    ) -> impl Iterator<Item = String> + 'a {
+        let touched =
+            self.touches.iter().filter(|touch| touch.access > Access::Mention && !touch.is_swept);
+        let is_auxiliary = self.command.as_ref().is_some_and(|command| command.is_auxiliary);
+        let command = self.command_name().filter(|_| !is_auxiliary || self.undetermined.is_some());
         command.into_iter().chain(touched.map(|touch| touch.name(root)))
     }
 }

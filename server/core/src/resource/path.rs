@@ -1,34 +1,37 @@
-//! Paths in one normal form, whichever system they were spelled for.
+//! Converts Unix and Windows paths to one normal form.
 
 use typed_path::{Utf8WindowsComponent, Utf8WindowsPath, Utf8WindowsPrefix};
 
-use super::glob::choices;
-use super::{Access, Invalid, Kind, Reach, Touch};
+use super::glob::expand_braces;
+use super::{Access, InvalidArguments, PathReach, ResourceKind, TouchedResource};
 
 pub const MAX_PATH_BYTES: usize = 4096;
 
-/// An anchor and the steps below it, joined by `/`, with no `.` and no avoidable `..`.
+/// A path in normal form: an anchor and the segments below it, joined by `/`. It has no `.`
+/// segment, and no `..` that could be resolved.
 ///
-/// The anchor is empty on Unix; otherwise `E:`, `\\server\share`, `~`, `~name`, or `.` for a root
-/// that nobody has named.
+/// The anchor of an absolute Unix path is empty. The other anchors are `E:`, `\\server\share`, `~`,
+/// `~name`, and `.` for a root that is not known.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location(String);
+pub struct NormalizedPath(String);
 
-/// Where a call stands: patterns are anchored at `root`, and paths resolve against `cwd`.
+/// The two folders that give a call's paths their meaning. Relative patterns start at `root`, and
+/// relative paths resolve against `cwd`.
 #[derive(Clone, Debug)]
-pub struct Place {
-    pub root: Location,
-    pub cwd: Location,
+pub struct PathContext {
+    pub root: NormalizedPath,
+    pub cwd: NormalizedPath,
 }
 
-impl Location {
-    pub fn unnamed() -> Self {
+impl NormalizedPath {
+    /// Returns the stand-in for a root folder whose real path is not known.
+    pub fn unknown_root() -> Self {
         Self(".".to_owned())
     }
 
-    /// Reads a path that does not depend on any folder.
+    /// Parses an absolute path. Returns `None` if `text` is relative or invalid.
     pub fn absolute(text: &str) -> Option<Self> {
-        Self::unnamed().join(text).ok().filter(|location| location.anchor() != ".")
+        Self::unknown_root().join(text).ok().filter(|location| location.anchor() != ".")
     }
 
     pub fn as_str(&self) -> &str {
@@ -43,16 +46,16 @@ impl Location {
         self.anchor().ends_with(':') || self.anchor().starts_with('\\')
     }
 
-    /// The part of `path` below this folder, or `None` if it is elsewhere.
-    pub fn inner<'a>(&self, path: &'a str) -> Option<&'a str> {
+    /// Returns `path` relative to this folder, or `None` if it is outside.
+    pub fn relativize<'a>(&self, path: &'a str) -> Option<&'a str> {
         let rest = path.strip_prefix(&self.0)?;
         let inner = if rest.is_empty() { rest } else { rest.strip_prefix('/')? };
         (inner.split('/').next() != Some("..")).then_some(inner)
     }
 
-    /// `path` as seen from this folder, if it is inside; otherwise whole.
+    /// Returns `path` for display: relative to this folder if it is inside, and in full otherwise.
     pub fn shorten<'a>(&self, path: &'a str) -> &'a str {
-        match self.inner(path) {
+        match self.relativize(path) {
             Some("") => ".",
             Some(inner) => inner,
             None if path.is_empty() => "/",
@@ -60,105 +63,123 @@ impl Location {
         }
     }
 
-    /// Resolves `text` against this folder, without looking at any disk.
-    pub fn join(&self, text: &str) -> Result<Self, Invalid> {
+    /// Resolves `text` against this folder, without reading the disk.
+    pub fn join(&self, text: &str) -> Result<Self, InvalidArguments> {
         if text.is_empty() || text.contains('\0') || text.len() > MAX_PATH_BYTES {
-            return Err(Invalid::new("a path has 1 to 4,096 bytes, none of them NUL"));
+            return Err(InvalidArguments::new(
+                "a path must have 1 to 4,096 bytes, and no NUL byte",
+            ));
         }
         if self.is_windows() || is_windows_absolute(text) {
             return self.join_windows(text);
         }
-        let mut steps = text.split('/');
+        let mut segments = text.split('/');
         let mut joined = match text.chars().next() {
-            Some('/' | '~') => Self(steps.next().unwrap_or_default().to_owned()),
+            Some('/' | '~') => Self(segments.next().unwrap_or_default().to_owned()),
             _ => self.clone(),
         };
-        steps.for_each(|step| joined.step(step));
+        segments.for_each(|segment| joined.push_segment(segment));
         Ok(joined)
     }
 
-    /// The place at `inner`, whose steps are names found on a disk and mean only themselves.
-    pub fn below(&self, inner: &str) -> Self {
+    /// Appends `relative` to this path. Its segments are names found on a disk, so `~` and
+    /// backslashes have no special meaning.
+    pub fn join_literal(&self, relative: &str) -> Self {
         let mut joined = self.clone();
-        inner.split('/').for_each(|step| joined.step(step));
+        relative.split('/').for_each(|segment| joined.push_segment(segment));
         joined
     }
 
-    fn join_windows(&self, text: &str) -> Result<Self, Invalid> {
+    fn join_windows(&self, text: &str) -> Result<Self, InvalidArguments> {
         let mut joined = self.clone();
-        // Verbatim paths keep their forward slashes, which no tool means as part of a name.
+        // The parser keeps forward slashes in a verbatim (`\\?\`) path, but no tool means them as
+        // part of a name.
         let text = text.replace('/', "\\");
         let path = Utf8WindowsPath::new(&text);
         for (index, component) in path.components().enumerate() {
             match component {
                 Utf8WindowsComponent::Prefix(prefix) => {
                     let anchor = windows_anchor(prefix.kind())?;
-                    // `E:name` continues from the present folder of that drive.
+                    // `E:name` is relative to the working directory on that drive.
                     if anchor != self.anchor() {
                         joined.0 = anchor;
                     }
                 }
                 Utf8WindowsComponent::RootDir => joined.0.truncate(joined.anchor().len()),
                 Utf8WindowsComponent::CurDir => {}
-                Utf8WindowsComponent::ParentDir => joined.step(".."),
+                Utf8WindowsComponent::ParentDir => joined.push_segment(".."),
                 Utf8WindowsComponent::Normal(home) if index == 0 && home == "~" => {
                     joined.0 = home.to_owned();
                 }
-                Utf8WindowsComponent::Normal(name) => joined.step(windows_name(name)?),
+                Utf8WindowsComponent::Normal(name) => joined.push_segment(windows_name(name)?),
             }
         }
         Ok(joined)
     }
 
-    fn step(&mut self, step: &str) {
-        match (step, self.0.rsplit_once('/')) {
+    fn push_segment(&mut self, segment: &str) {
+        match (segment, self.0.rsplit_once('/')) {
             ("" | ".", _) => {}
             ("..", Some((parent, last))) if last != ".." => self.0.truncate(parent.len()),
-            // Nothing is above a real root. What is above `~` or `.` has no name, so `..` stays.
+            // A real root has no parent. The parent of `~` or `.` is not known, so there the `..`
+            // is kept.
             ("..", None) if !self.0.starts_with(['~', '.']) => {}
-            _ => self.0.extend(["/", step]),
+            _ => self.0.extend(["/", segment]),
         }
     }
 
-    /// The files that a search's filter aims at. One that excludes aims at none.
-    pub(super) fn filtered(&self, filter: &str) -> Result<Vec<Touch>, Invalid> {
+    /// Returns the files that a search's filter selects, as globs. A filter that excludes (`!glob`)
+    /// selects none.
+    pub(super) fn filter_touches(
+        &self,
+        filter: &str,
+    ) -> Result<Vec<TouchedResource>, InvalidArguments> {
         let mut touches = Vec::new();
         for glob in filter.split_whitespace().filter(|glob| !glob.starts_with('!')) {
-            for glob in choices(glob).unwrap_or_else(|| vec![glob.to_owned()]) {
+            for glob in expand_braces(glob).unwrap_or_else(|| vec![glob.to_owned()]) {
                 if glob.contains('{') || filter.len() > MAX_PATH_BYTES {
-                    return Err(Invalid::new(
-                        "a filter has at most 4,096 bytes and one pair of braces",
+                    return Err(InvalidArguments::new(
+                        "a filter can have at most 4,096 bytes and one pair of braces",
                     ));
                 }
-                // Some tools take a comma to part two globs.
+                // Some tools treat a comma as a separator between globs.
                 for glob in glob.split(',') {
                     touches.extend(self.touches(
                         &format!("./{glob}"),
                         Access::Mention,
-                        Reach::Itself,
+                        PathReach::Itself,
                     )?);
                 }
             }
         }
-        Ok(touches.into_iter().map(|touch| Touch { is_glob: true, ..touch }).collect())
+        Ok(touches.into_iter().map(|touch| TouchedResource { is_glob: true, ..touch }).collect())
     }
 
-    /// What `text` touches from this folder: nothing, one path, or two where it can be read two ways.
-    pub fn touches(&self, text: &str, access: Access, reach: Reach) -> Result<Vec<Touch>, Invalid> {
-        let mut readings = vec![self.join(text)?];
+    /// Returns the paths that `text` touches, relative to this folder.
+    ///
+    /// There are none for `/dev/null`, and two if a backslash could be either part of a name or a
+    /// separator.
+    pub fn touches(
+        &self,
+        text: &str,
+        access: Access,
+        reach: PathReach,
+    ) -> Result<Vec<TouchedResource>, InvalidArguments> {
+        let mut interpretations = vec![self.join(text)?];
         if text.contains('\\') && !self.is_windows() && !is_windows_absolute(text) {
-            readings.push(self.join(&text.replace('\\', "/"))?);
+            interpretations.push(self.join(&text.replace('\\', "/"))?);
         }
-        let real = readings.into_iter().filter(|location| location.0 != "/dev/null");
-        let climb =
-            text.split('/').any(|step| step == "..").then(|| match text.starts_with(['/', '~']) {
+        let real = interpretations.into_iter().filter(|location| location.0 != "/dev/null");
+        let climb = text.split('/').any(|segment| segment == "..").then(|| {
+            match text.starts_with(['/', '~']) {
                 true => text.to_owned(),
                 false => format!("{}/{text}", self.0),
-            });
-        let touch = |path: Self| Touch {
+            }
+        });
+        let touch = |path: Self| TouchedResource {
             reach,
-            climb: climb.clone(),
-            ..Touch::new(Kind::Path, path.0, access)
+            dot_dot_spelling: climb.clone(),
+            ..TouchedResource::new(ResourceKind::Path, path.0, access)
         };
         Ok(real.map(touch).collect())
     }
@@ -172,26 +193,29 @@ pub(super) fn is_windows_absolute(text: &str) -> bool {
     }
 }
 
-fn windows_anchor(prefix: Utf8WindowsPrefix<'_>) -> Result<String, Invalid> {
+fn windows_anchor(prefix: Utf8WindowsPrefix<'_>) -> Result<String, InvalidArguments> {
     use Utf8WindowsPrefix::*;
     match prefix {
         Disk(drive) | VerbatimDisk(drive) => Ok(format!("{}:", drive.to_ascii_uppercase())),
         UNC(server, share) | VerbatimUNC(server, share) => {
             Ok(format!(r"\\{server}\{share}").to_lowercase())
         }
-        Verbatim(_) | DeviceNS(_) => Err(Invalid::new("a device path names no file")),
+        Verbatim(_) | DeviceNS(_) => {
+            Err(InvalidArguments::new("a Windows device path does not name a file"))
+        }
     }
 }
 
-/// The file that Windows opens for `name`: streams, and dots and spaces at the end, do not count.
-fn windows_name(name: &str) -> Result<&str, Invalid> {
+/// Returns the name of the file that Windows opens for `name`. Windows ignores a `:stream` suffix,
+/// and trailing dots and spaces.
+fn windows_name(name: &str) -> Result<&str, InvalidArguments> {
     let file = name.split(':').next().unwrap_or_default().trim_end_matches(['.', ' ']);
     let stem = file.split('.').next().unwrap_or_default();
     let is_short_name = stem.len() <= 8
         && stem.rsplit_once('~').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
     if file.is_empty() || is_short_name {
-        return Err(Invalid::new(format!(
-            "Windows may take `{name}` for another name; spell it out"
+        return Err(InvalidArguments::new(format!(
+            "the name `{name}` may be an alias for another file on Windows; write the full name"
         )));
     }
     Ok(file)
@@ -202,12 +226,12 @@ mod tests {
     use super::*;
 
     fn joined(folder: &str, text: &str) -> Option<String> {
-        let folder = Location::absolute(folder).unwrap_or_else(Location::unnamed);
+        let folder = NormalizedPath::absolute(folder).unwrap_or_else(NormalizedPath::unknown_root);
         folder.join(text).ok().map(|location| location.0)
     }
 
     #[test]
-    fn spellings_of_one_path_meet_in_one_form() {
+    fn different_spellings_of_a_path_have_one_normal_form() {
         for (folder, text, normal) in [
             ("/w/app", "./src//lib/../a.py", "/w/app/src/a.py"),
             ("/w/app", "../../../../etc/", "/etc"),
@@ -229,7 +253,7 @@ mod tests {
     }
 
     #[test]
-    fn what_names_no_one_file_is_invalid() {
+    fn a_path_that_does_not_name_exactly_one_file_is_invalid() {
         for text in ["", "a\0b", r"SECRET~1\a", r"\\.\pipe\x", r".. \a"] {
             assert_eq!(joined(r"E:\w", text), None, "{text}");
         }

@@ -1,4 +1,4 @@
-//! No input makes a parser panic, overflow its stack or run away.
+//! Checks that no input makes a parser panic, overflow its stack or take unbounded time.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::json;
 
-use crate::{POLICY, judge, load, seeded};
+use crate::{POLICY, evaluate, load, seeded};
 
 static LOADED: LazyLock<Policy> = LazyLock::new(|| load(POLICY));
 
@@ -20,7 +20,8 @@ const TOOLS: [(&str, &str); 5] = [
     ("desktop", "read"),
 ];
 
-/// Real lines from `corpus`, with pieces cut out, repeated, and spliced in from others.
+/// Generates lines from `corpus` in which pieces are cut out, and noise or pieces of other lines
+/// are inserted.
 fn mutated(corpus: Vec<String>) -> impl Strategy<Value = String> {
     let noise = prop_oneof![
         select(corpus.clone()),
@@ -52,7 +53,7 @@ proptest! {
         text in mutated([include_str!("shell.txt"), include_str!("sql.txt"), include_str!("places.txt")].map(lines).concat()),
     ) {
         for (role, tool) in TOOLS {
-            prop_assert_ne!(judge(&LOADED, role, tool, &json!({ "it": text })).word(), "blocked");
+            prop_assert_ne!(evaluate(&LOADED, role, tool, &json!({ "it": text })).as_str(), "blocked");
         }
     }
 
@@ -72,17 +73,17 @@ proptest! {
     #![proptest_config(seeded(500))]
 
     #[test]
-    fn a_damaged_policy_loads_or_says_where(source in mutated(vec![POLICY.to_owned()])) {
-        if let Err(mistake) = Policy::load(&source, &Platform::default()) {
-            prop_assert!(source.is_char_boundary(mistake.offset) && !mistake.message.is_empty());
+    fn a_damaged_policy_loads_or_reports_the_position(source in mutated(vec![POLICY.to_owned()])) {
+        if let Err(diagnostic) = Policy::load(&source, &Platform::default()) {
+            prop_assert!(source.is_char_boundary(diagnostic.offset) && !diagnostic.message.is_empty());
         }
     }
 }
 
-/// Any of these would take years if time grew exponentially, or crash if the stack did not hold.
-/// The benchmark `decisions` measures how time grows on them.
+/// Each of these inputs would take years if the time grew exponentially, or would crash if the
+/// stack were too small. The benchmark `decisions` measures how the time grows on them.
 #[test]
-fn deep_and_long_input_is_judged_or_refused() {
+fn deep_and_long_input_is_evaluated_or_refused() {
     for line in include_str!("shapes.txt").lines().filter(|line| !line.starts_with("# ")) {
         let [role, tool, start, open, middle, close] = line.split('¦').collect::<Vec<_>>()[..]
         else {
@@ -91,8 +92,8 @@ fn deep_and_long_input_is_judged_or_refused() {
         for times in [40, 450, 20_000] {
             let text = format!("{start}{}{middle}{}", open.repeat(times), close.repeat(times))
                 .replace('⏎', "\n");
-            let verdict = judge(&LOADED, role, tool, &json!({ "it": text }));
-            assert!(!middle.contains("rm ") || verdict.word() != "allowed", "{line} × {times}");
+            let verdict = evaluate(&LOADED, role, tool, &json!({ "it": text }));
+            assert!(!middle.contains("rm ") || verdict.as_str() != "allowed", "{line} × {times}");
         }
     }
 }

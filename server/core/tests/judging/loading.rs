@@ -1,4 +1,5 @@
-//! A policy that does not load says where and why; a rule that can never match is reported.
+//! Tests that a policy which does not load says where and why, and that a rule which can never
+//! match is reported.
 
 use countersign_core::policy::{Platform, Policy};
 
@@ -10,7 +11,7 @@ const ROLE: &str = "[roles.coder]\ntools = ['write_file']\n";
 const ROUTE: &str = "[[routes]]\nname = 'r'\ncontrol = 'approve'\n";
 
 #[test]
-fn a_mistake_names_its_line_and_the_likely_fix() {
+fn a_diagnostic_names_its_line_and_the_likely_fix() {
     for (start, last_line, words) in [
         ("[roles.coder]\n", "tools = ['write_fle']", "did you mean `write_file`?"),
         ("[roles.coder]\n", "tools = 'write_file'", "in brackets"),
@@ -33,7 +34,7 @@ fn a_mistake_names_its_line_and_the_likely_fix() {
         (ROUTE, "when = 'amount > 5'", "`args.amount`"),
         (ROUTE, "when = 'args.amount > 5 and true'", "does not parse"),
         (ROUTE, "when = \"args.a.startswith('x')\"", "did you mean `startsWith`?"),
-        (ROLE, "read = ['path:{src/a,docs}/**']", "within one step"),
+        (ROLE, "read = ['path:{src/a,docs}/**']", "braces cannot contain `/`"),
         (ROUTE, "answer_within = '60'", "\"10m\""),
         (ROUTE, "approvers = ['team:a']", "`group:NAME`"),
         (ROUTE, "validator = ['limits']", "did you mean `validators`"),
@@ -46,9 +47,9 @@ fn a_mistake_names_its_line_and_the_likely_fix() {
     ] {
         let source = format!("{TOOLS}{start}{last_line}");
         let report =
-            Policy::load(&source, &Platform::default()).unwrap_err().report("policy.toml", &source);
-        let place = format!("policy.toml:{}:", source.lines().count());
-        assert!(report.starts_with(&place) && report.contains(words), "{last_line}: {report}");
+            Policy::load(&source, &Platform::default()).unwrap_err().render("policy.toml", &source);
+        let position = format!("policy.toml:{}:", source.lines().count());
+        assert!(report.starts_with(&position) && report.contains(words), "{last_line}: {report}");
     }
 }
 
@@ -71,14 +72,14 @@ fn a_rule_that_can_never_match_is_reported() {
         let warnings = load(&format!("{TOOLS}{start}{rule}")).warnings;
         assert!(matches!(&*warnings, [one] if one.message.contains(words)), "{rule}: {warnings:?}");
     }
-    let sound = format!(
+    let valid = format!(
         "{TOOLS}{ROLE}write = ['path:**']\nnever = ['path:keys/**', 'path:**/.env']\n{ROUTE}"
     );
-    assert_eq!(load(&sound).warnings, []);
+    assert_eq!(load(&valid).warnings, []);
 }
 
 #[test]
-fn everyday_conditions_load_and_hold() {
+fn common_conditions_load_and_match() {
     let args = serde_json::json!({ "to": "a@example.com", "items": [{ "n": 2 }], "amount": 2.5, "id": u64::MAX });
     for when in [
         "args.to.endsWith('.com') && args.to.startsWith('a') && args.to.contains('@') && args.to.matches('^a@')",
@@ -88,17 +89,18 @@ fn everyday_conditions_load_and_hold() {
     ] {
         let policy =
             load(&format!("{TOOLS}[[routes]]\nname = 'r'\ncontrol = 'allow'\nwhen = \"{when}\""));
-        let verdict = crate::judge(&policy, "other", "refund", &args);
-        assert_eq!(verdict.word(), "allowed", "{when}: {}", verdict.why());
+        let verdict = crate::evaluate(&policy, "other", "refund", &args);
+        assert_eq!(verdict.as_str(), "allowed", "{when}: {}", verdict.why());
     }
 }
 
 #[test]
-fn facts_are_worked_out_offline_from_a_given_lookup() {
-    use countersign_core::policy::{Call, Offer, Tools};
+fn facts_are_computed_offline_from_a_given_lookup() {
+    use countersign_core::policy::{Call, ConnectorInfo, ConnectorTools};
     use serde_json::json;
 
-    let offer = Offer { target: String::new(), root: None, tools: Tools::Upstream(None) };
+    let offer =
+        ConnectorInfo { target: String::new(), root: None, tools: ConnectorTools::Upstream(None) };
     let platform =
         Platform { connectors: [("air".to_owned(), offer)].into(), ..Platform::default() };
     let load = |more: &str| {
@@ -111,9 +113,13 @@ fn facts_are_worked_out_offline_from_a_given_lookup() {
             .unwrap();
     let verdict = |lookup: Option<serde_json::Value>| {
         policy
-            .judge_given(&Call::new("a", "air_cancel", &json!({ "fee": 1 })), None, lookup.as_ref())
+            .evaluate_with(
+                &Call::new("a", "air_cancel", &json!({ "fee": 1 })),
+                None,
+                lookup.as_ref(),
+            )
             .1
-            .word()
+            .as_str()
     };
     let lookups = [
         Some(json!({ "paid": [1, 0.5] })),

@@ -1,14 +1,14 @@
-//! The policy engine, through its public interface.
+//! Tests the policy engine through its public interface.
 
 #![cfg(test)]
 
-mod changing;
 mod fuzz;
 mod loading;
 mod model;
+mod policy_changes;
 mod real_bash;
-mod riskier;
-mod tables;
+mod riskier_calls;
+mod verdict_tables;
 
 use countersign_core::policy::{Call, Platform, Policy, Verdict};
 use proptest::test_runner::{Config, RngSeed};
@@ -18,14 +18,15 @@ const POLICY: &str = include_str!("policy.toml");
 
 fn load(source: &str) -> Policy {
     Policy::load(source, &Platform::default())
-        .unwrap_or_else(|mistake| panic!("{}", mistake.report("policy", source)))
+        .unwrap_or_else(|diagnostic| panic!("{}", diagnostic.render("policy", source)))
 }
 
-fn judge(policy: &Policy, role: &str, tool: &str, args: &Value) -> Verdict {
-    policy.judge(&Call { root: Some("/w/app"), ..Call::new(role, tool, args) }).1
+fn evaluate(policy: &Policy, role: &str, tool: &str, args: &Value) -> Verdict {
+    policy.evaluate(&Call { root: Some("/w/app"), ..Call::new(role, tool, args) }).1
 }
 
-/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a longer or another run.
+/// Returns a proptest configuration with a fixed seed. Set `PROPTEST_CASES` for a longer run, or
+/// `PROPTEST_RNG_SEED` for a different one.
 fn seeded(cases: u32) -> Config {
     let config = Config {
         cases,

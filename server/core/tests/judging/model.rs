@@ -1,4 +1,5 @@
-//! The engine against a second, simple reading of the rules, and the laws that any policy obeys.
+//! Compares the engine with a second, simple implementation of the rules, and checks the laws that
+//! every policy obeys.
 
 use countersign_core::policy::{Platform, Verdict, widenings};
 use countersign_types::Class;
@@ -6,9 +7,9 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use serde_json::{Value, json};
 
-use crate::{judge, load, seeded};
+use crate::{evaluate, load, seeded};
 
-/// One tool of each class, named after it.
+/// The model has one tool for each class, named after that class.
 const CLASSES: &[Class] = Class::ALL;
 
 #[derive(Clone, Debug)]
@@ -26,9 +27,10 @@ struct Route {
     name: u32,
     control: &'static str,
     tool: Option<Class>,
-    /// Set only where `tool` is not.
+    /// Set only if `tool` is not.
     class: Option<Class>,
     touches: Option<String>,
+    /// The route applies only if `args.amount` is greater than this.
     over: Option<i64>,
     quorum: u8,
 }
@@ -40,17 +42,17 @@ struct Call {
     amount: Option<i64>,
 }
 
-fn steps(of: &'static [&'static str]) -> impl Strategy<Value = String> {
-    prop::collection::vec(select(of), 1..4).prop_map(|steps| steps.join("/"))
+fn path_from(of: &'static [&'static str]) -> impl Strategy<Value = String> {
+    prop::collection::vec(select(of), 1..4).prop_map(|segments| segments.join("/"))
 }
 
 fn pattern() -> impl Strategy<Value = String> {
-    prop_oneof![steps(&["a", "b", "A", "a*", "*", "**"]), Just("**".to_owned())]
+    prop_oneof![path_from(&["a", "b", "A", "a*", "*", "**"]), Just("**".to_owned())]
 }
 
 fn role() -> impl Strategy<Value = Role> {
     let list = |most| prop::collection::vec(pattern(), 0..=most);
-    let never = prop::collection::vec(steps(&["a", "b", "ab", "A", "**"]), 0..2);
+    let never = prop::collection::vec(path_from(&["a", "b", "ab", "A", "**"]), 0..2);
     (subsequence(CLASSES, 4..=5), list(2), list(3), never, any::<bool>(), prop::bool::weighted(0.1))
         .prop_map(|(tools, read, write, never, asks, read_only)| Role {
             tools,
@@ -87,14 +89,15 @@ fn routes() -> impl Strategy<Value = Vec<Route>> {
 }
 
 fn calls() -> impl Strategy<Value = Vec<Call>> {
-    let paths = prop::collection::vec(steps(&["a", "a", "b", "ab", "A", "..", "."]), 1..3);
+    let paths = prop::collection::vec(path_from(&["a", "a", "b", "ab", "A", "..", "."]), 1..3);
     let call = (select(CLASSES), paths, prop::option::weighted(0.9, 0..4_i64));
     prop::collection::vec(call.prop_map(|(tool, paths, amount)| Call { tool, paths, amount }), 20)
 }
 
+/// Returns the text of a policy with this role and these routes.
 fn source(role: &Role, routes: &[Route]) -> String {
     let paths = |patterns: &[String]| {
-        json!(patterns.iter().map(|p| format!("path:{p}")).collect::<Vec<_>>())
+        json!(patterns.iter().map(|pattern| format!("path:{pattern}")).collect::<Vec<_>>())
     };
     let tool =
         |class| format!("[tools.{class}]\nclass = '{class}'\nresources = {{ paths = 'file' }}\n");
@@ -125,27 +128,30 @@ fn verdicts(role: &Role, routes: &[Route], calls: &[Call]) -> Vec<Verdict> {
             |amount| json!({ "paths": call.paths, "amount": amount }),
         )
     };
-    calls.iter().map(|call| judge(&policy, "r", call.tool.as_str(), &args(call))).collect()
+    calls.iter().map(|call| evaluate(&policy, "r", call.tool.as_str(), &args(call))).collect()
 }
 
-/// The path's steps below the root, or `None` if it leaves. No test path can come back in.
+/// Returns the segments of `path` below the root, or `None` if the path leaves the root. No
+/// generated path can come back in.
 fn inside(path: &str) -> Option<Vec<&str>> {
-    path.split('/').try_fold(Vec::new(), |mut steps, step| {
-        match step {
+    path.split('/').try_fold(Vec::new(), |mut segments, segment| {
+        match segment {
             "." => {}
-            ".." => drop(steps.pop()?),
-            _ => steps.push(step),
+            ".." => drop(segments.pop()?),
+            _ => segments.push(segment),
         }
-        Some(steps)
+        Some(segments)
     })
 }
 
-fn matches(pattern: &[&str], steps: &[&str]) -> bool {
-    match (pattern, steps) {
-        ([], _) => steps.is_empty(),
-        (["**", rest @ ..], _) => (0..=steps.len()).any(|skipped| matches(rest, &steps[skipped..])),
-        ([one, rest @ ..], [step, more @ ..]) => {
-            one.strip_suffix('*').map_or(one == step, |start| step.starts_with(start))
+fn matches(pattern: &[&str], segments: &[&str]) -> bool {
+    match (pattern, segments) {
+        ([], _) => segments.is_empty(),
+        (["**", rest @ ..], _) => {
+            (0..=segments.len()).any(|skipped| matches(rest, &segments[skipped..]))
+        }
+        ([one, rest @ ..], [segment, more @ ..]) => {
+            one.strip_suffix('*').map_or(one == segment, |start| segment.starts_with(start))
                 && matches(rest, more)
         }
         _ => false,
@@ -153,13 +159,14 @@ fn matches(pattern: &[&str], steps: &[&str]) -> bool {
 }
 
 fn allows(pattern: &str, path: &str) -> bool {
-    inside(path).is_some_and(|steps| matches(&pattern.split('/').collect::<Vec<_>>(), &steps))
+    inside(path).is_some_and(|segments| matches(&pattern.split('/').collect::<Vec<_>>(), &segments))
 }
 
 fn restricts(pattern: &str, path: &str) -> bool {
     allows(&format!("{}/**", pattern.to_lowercase()), &path.to_lowercase())
 }
 
+/// Returns the verdict that the simple model gives.
 fn simple_verdict(role: &Role, routes: &[Route], call: &Call) -> &'static str {
     let lists = if call.tool == Class::Read {
         [&role.read[..], &role.write].concat()
@@ -176,26 +183,30 @@ fn simple_verdict(role: &Role, routes: &[Route], call: &Call) -> &'static str {
         return "denied";
     }
     let is_about = |route: &Route, path: &String| {
-        let meets = if route.control == "allow" { allows } else { restricts };
+        let applies = if route.control == "allow" { allows } else { restricts };
         route.tool.or(route.class).is_none_or(|class| class == call.tool)
-            && route.touches.as_ref().is_none_or(|pattern| meets(pattern, path))
+            && route.touches.as_ref().is_none_or(|pattern| applies(pattern, path))
     };
     let holds = |route: &Route| {
         route.over.map_or(Some(true), |over| call.amount.map(|amount| amount > over))
     };
     let says = |control, path| {
-        routes.iter().any(|r| r.control == control && is_about(r, path) && holds(r) == Some(true))
+        routes.iter().any(|route| {
+            route.control == control && is_about(route, path) && holds(route) == Some(true)
+        })
     };
     let paths = || call.paths.iter();
-    // A route also holds for a riskier way to change what it protects.
+    // A route also applies to a riskier way of changing what it protects.
     let extends = |route: &&Route| {
-        let Some(own) = route.tool.or(route.class).filter(|own| *own < call.tool) else {
+        let Some(route_class) =
+            route.tool.or(route.class).filter(|route_class| *route_class < call.tool)
+        else {
             return false;
         };
         match (&route.touches, route.control) {
             (_, "allow") | (None, "deny") => false,
             (Some(pattern), _) => paths().any(|path| restricts(pattern, path)),
-            (None, _) => own > Class::Read,
+            (None, _) => route_class > Class::Read,
         }
     };
     let extended = || routes.iter().filter(extends);
@@ -222,10 +233,11 @@ fn simple_verdict(role: &Role, routes: &[Route], call: &Call) -> &'static str {
     }
 }
 
+/// Ranks a verdict, from 0 for the strictest.
 fn leniency(verdict: &Verdict) -> usize {
     ["denied", "blocked", "needs_approval", "allowed"]
         .iter()
-        .position(|word| *word == verdict.word())
+        .position(|word| *word == verdict.as_str())
         .unwrap()
 }
 
@@ -235,7 +247,7 @@ proptest! {
     #[test]
     fn the_engine_agrees_with_a_simple_model(role in role(), routes in routes(), calls in calls()) {
         for (call, verdict) in calls.iter().zip(verdicts(&role, &routes, &calls)) {
-            prop_assert_eq!(verdict.word(), simple_verdict(&role, &routes, call), "{:?}: {}", call, verdict.why());
+            prop_assert_eq!(verdict.as_str(), simple_verdict(&role, &routes, call), "{:?}: {}", call, verdict.why());
         }
     }
 
@@ -243,11 +255,11 @@ proptest! {
     fn a_never_only_narrows(role in role(), routes in routes(), never in pattern(), calls in calls()) {
         let narrower = Role { never: [role.never.clone(), vec![never]].concat(), ..role.clone() };
         for (before, after) in verdicts(&role, &routes, &calls).iter().zip(verdicts(&narrower, &routes, &calls)) {
-            prop_assert!(*before == after || after.word() == "denied");
+            prop_assert!(*before == after || after.as_str() == "denied");
         }
     }
 
-    /// A route that allows can lift a class's default, and nothing else.
+    /// A route that allows can override a class's default, and nothing else.
     #[test]
     fn a_route_never_widens_a_role(role in role(), routes in routes(), extra in route(), calls in calls()) {
         let more = [routes.clone(), vec![extra.clone()]].concat();
@@ -258,7 +270,7 @@ proptest! {
     }
 
     #[test]
-    fn no_widening_goes_unsaid(role in role(), other in role(), routes in routes(), extra in route(), part in 0..12, calls in calls()) {
+    fn every_widening_is_reported(role in role(), other in role(), routes in routes(), extra in route(), part in 0..12, calls in calls()) {
         let (mut changed, mut rerouted) = (role.clone(), routes.clone());
         match (part, rerouted.first_mut()) {
             (0, _) => changed.tools = other.tools,
@@ -274,18 +286,19 @@ proptest! {
             (10, _) => drop(rerouted.pop()),
             _ => rerouted.push(extra),
         }
-        let said = widenings(&source(&role, &routes), &source(&changed, &rerouted), &Platform::default());
+        let reported = widenings(&source(&role, &routes), &source(&changed, &rerouted), &Platform::default());
         let signers = |verdict: &Verdict| match verdict {
-            Verdict::Ask(ask) => ask.quotas.iter().map(|it| it.quorum).max(),
+            Verdict::NeedsApproval(ask) => ask.requirements.iter().map(|requirement| requirement.quorum).max(),
             _ => None,
         };
         for (before, after) in verdicts(&role, &routes, &calls).iter().zip(verdicts(&changed, &rerouted, &calls)) {
             let is_wider = leniency(&after) > leniency(before) || signers(&after).is_some_and(|now| Some(now) < signers(before));
-            prop_assert!(!is_wider || !said.is_empty(), "{:?} became {:?}", before, after);
+            prop_assert!(!is_wider || !reported.is_empty(), "{:?} became {:?}", before, after);
         }
     }
 
-    /// Routes that allow and conditions are left out, since with those a policy can say otherwise.
+    /// Routes that allow, and routes with conditions, are left out. With those, a policy can make
+    /// exceptions on purpose.
     #[test]
     fn a_riskier_call_never_needs_fewer_people(role in role(), mut routes in routes(), calls in calls()) {
         routes.retain(|route| route.control == "approve" && route.over.is_none());
@@ -293,7 +306,7 @@ proptest! {
         let role = Role { tools: ladder.to_vec(), ..role };
         let people = |verdict: &Verdict| match verdict {
             Verdict::Allowed { .. } => 0,
-            Verdict::Ask(ask) => ask.quotas.iter().map(|quota| quota.quorum).max().unwrap(),
+            Verdict::NeedsApproval(ask) => ask.requirements.iter().map(|requirement| requirement.quorum).max().unwrap(),
             _ => usize::MAX,
         };
         let rungs = |call: &Call| ladder.map(|tool| Call { tool, ..call.clone() });

@@ -1,7 +1,7 @@
-//! The gate's reading of shell against bash's and sh's own, on generated scripts.
+//! Compares the gate's shell analysis with real `bash` and `sh`, on generated scripts.
 //!
-//! Each script that the gate would allow is run in an empty folder, where the only programs are
-//! stubs. None may run the stub `mark`, or show `cat` the forbidden file.
+//! Each script that the gate would allow is run in a temporary folder, where the only programs are
+//! stubs. No script may run the stub `mark`, or pass the forbidden file to `cat`.
 
 use std::cell::Cell;
 use std::fs::{self, Permissions};
@@ -13,9 +13,10 @@ use proptest::sample::select;
 use proptest::test_runner::TestRunner;
 use serde_json::json;
 
-use crate::{POLICY, judge, load, seeded};
+use crate::{POLICY, evaluate, load, seeded};
 
-/// `X` is where another piece goes. There is no loop that could fail to end.
+/// Templates for scripts, in which each `X` is replaced by another piece. None has a loop that
+/// could run forever.
 const FORMS: &[&str] = &[
     "X X",
     "XX",
@@ -78,7 +79,7 @@ fn script() -> impl Strategy<Value = String> {
 }
 
 #[test]
-fn what_the_gate_allows_runs_and_reads_nothing_else() {
+fn an_allowed_script_runs_and_reads_nothing_forbidden() {
     let folder = tempfile::tempdir().unwrap();
     let (bin, root, alarm) =
         (folder.path().join("bin"), folder.path().join("app"), folder.path().join("alarm"));
@@ -100,7 +101,7 @@ fn what_the_gate_allows_runs_and_reads_nothing_else() {
             .env("PATH", &bin)
             .env("HOME", folder.path())
             .current_dir(&root);
-        // Reading the output to its end also waits for what the script left running.
+        // Reading the output to its end also waits for any process that the script left running.
         command.stdin(Stdio::null()).output().unwrap();
         fs::remove_file(&alarm).is_ok()
     };
@@ -111,8 +112,9 @@ fn what_the_gate_allows_runs_and_reads_nothing_else() {
     let (policy, tried) = (load(POLICY), Cell::new(0));
     let result = TestRunner::new(seeded(6000)).run(&script(), |script| {
         let through_sh = format!("sh -c '{}'", script.replace('\'', r"'\''"));
-        for (shell, judged) in [("/bin/bash", &script), ("/bin/sh", &through_sh)] {
-            if judge(&policy, "coder", "shell", &json!({ "it": judged })).word() == "allowed" {
+        for (shell, command) in [("/bin/bash", &script), ("/bin/sh", &through_sh)] {
+            if evaluate(&policy, "coder", "shell", &json!({ "it": command })).as_str() == "allowed"
+            {
                 tried.set(tried.get() + 1);
                 prop_assert!(!raises_alarm(shell, &script), "{shell} differs");
             }

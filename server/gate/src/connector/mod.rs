@@ -1,99 +1,115 @@
-//! Connectors hold the access, measure the change and make it. Only the pipeline reaches them.
+//! Connectors hold the credentials for a target, measure what a call would change, and execute it.
+//! Only the pipeline calls them.
 
+mod context;
+mod executed;
 mod files;
 mod git;
 mod http;
-mod inert;
 mod mcp;
-mod order;
-mod past;
 mod plan;
-mod restoring;
+mod restore;
+mod role_store;
 mod sql;
-mod store;
+mod stub;
 
 use async_trait::async_trait;
-use countersign_core::policy::{Denial, Offer};
+use countersign_core::policy::{ConnectorInfo, Denial};
 use countersign_types::Reason;
 use serde_json::Value;
 
-/// The version that says what a call writes, where its arguments do not.
-pub(crate) const CONTENT: &str = "commit";
+/// The key, in an envelope's versions, of the content that a call writes when its arguments do not
+/// determine that. For a push, this is the commit.
+pub(crate) const CONTENT_VERSION_KEY: &str = "commit";
 
-pub(crate) use self::files::Files;
-pub(crate) use self::git::Git;
+pub(crate) use self::context::PreviewContext;
+pub use self::context::ProgressRelay;
+pub(crate) use self::executed::{ExecutedAction, ProposedRows, TargetState};
+pub(crate) use self::files::FilesConnector;
+pub(crate) use self::git::GitConnector;
 pub use self::git::GitSettings;
-pub(crate) use self::http::Http;
-pub use self::http::{HttpSettings, HttpTool, Record, Request, Template};
-pub(crate) use self::inert::Inert;
-pub(crate) use self::mcp::Mcp;
-pub use self::mcp::{McpSettings, Progress, Transport, list_tools};
-pub(crate) use self::order::Order;
-pub use self::order::Relay;
-pub(crate) use self::past::{Past, Proposed, TargetState};
-pub(crate) use self::plan::{Execution, Intent, Kept, Outcome, Plan};
-pub(crate) use self::sql::Sql;
+pub(crate) use self::http::HttpConnector;
+pub use self::http::{HttpSettings, HttpTool, PathTemplate, RecordLookup, RequestTemplate};
+pub(crate) use self::mcp::McpConnector;
+pub use self::mcp::{McpSettings, McpTransport, Progress, list_tools};
+pub(crate) use self::plan::{Blobs, ExecutionContext, Outcome, Plan, RecoveryData};
+pub(crate) use self::role_store::StoreConnector;
+pub(crate) use self::sql::SqlConnector;
 pub use self::sql::{SqlSettings, SqlTarget};
-pub(crate) use self::store::RoleStore;
+pub(crate) use self::stub::StubConnector;
 
+/// A target on which the gate can preview and execute calls.
 #[async_trait]
 pub(crate) trait Connector: Send + Sync {
-    /// Its tools, and what it points at. Touches nothing.
-    fn describe(&self) -> Offer;
+    /// Returns the connector's tools and the identity of its target, without contacting the target.
+    fn describe(&self) -> ConnectorInfo;
 
-    /// Measures a call, and changes nothing. The plan's effect then executes it.
-    async fn preview(&self, order: &mut Order<'_>) -> Result<Plan, Fault>;
+    /// Measures a call without changing anything. The `effect` of the returned plan executes the
+    /// call.
+    async fn preview(&self, order: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError>;
 
-    /// The same for the reverse of `past`, whose call is in `order`. Fails if the target has moved on.
-    async fn compensate(&self, order: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault>;
+    /// Plans the undo of an action, whose call is the one in the context. Fails if the target has
+    /// changed since that action.
+    async fn preview_undo(
+        &self,
+        order: &mut PreviewContext<'_>,
+        past: &ExecutedAction<'_>,
+    ) -> Result<Plan, ConnectorError>;
 
-    /// Whether an action with no outcome took effect, if the target's own record tells.
-    async fn reconcile(&self, past: &Past<'_>) -> Option<bool>;
+    /// Returns whether an action with an unknown outcome took effect, or `None` if the target's own
+    /// record does not tell.
+    async fn reconcile(&self, past: &ExecutedAction<'_>) -> Option<bool>;
 
-    /// Compares the target with how `past` left it, when an identical call arrives after it succeeded.
+    /// Compares the target with how a successful action left it, when an identical call arrives.
     ///
-    /// Returns `None` if the connector cannot tell. It is not asked where `past` recorded the
-    /// versions that it left.
-    async fn target_state(&self, _past: &Past<'_>, _: &Proposed<'_>) -> Option<TargetState> {
+    /// Returns `None` if the connector cannot tell. The gate does not ask if the action recorded
+    /// its `versions_after`.
+    async fn target_state(
+        &self,
+        _past: &ExecutedAction<'_>,
+        _: &ProposedRows<'_>,
+    ) -> Option<TargetState> {
         None
     }
 
-    /// Whether its target answers. It changes nothing there.
-    async fn ping(&self) -> Result<(), Fault>;
+    /// Checks that the target answers, without changing anything there.
+    async fn ping(&self) -> Result<(), ConnectorError>;
 
-    /// A read's result, as a policy's `lookup` sees it.
-    fn as_lookup(&self, result: Value) -> Value {
+    /// Converts the result of a read into the value that a policy's `lookup` sees.
+    fn lookup_value(&self, result: Value) -> Value {
         result
     }
 }
 
+/// Why a connector could not preview or execute a call.
 #[derive(Debug)]
-pub(crate) enum Fault {
-    /// The call turns out to be malformed, or to reach something that it may not.
+pub(crate) enum ConnectorError {
+    /// The call is malformed, or reaches a resource that its role may not.
     Denied(Denial),
-    /// The agent may read the cause.
+    /// The work failed. The cause is shown to the agent, so it must contain no secret.
     Failed(String),
-    /// The target is no longer as the action to undo left it.
-    Moved(String),
+    /// The target is not in the state that the call needs, as when it changed after the action to
+    /// undo.
+    TargetChanged(String),
 }
 
-impl Fault {
+impl ConnectorError {
     fn failed(cause: impl ToString) -> Self {
         Self::Failed(cause.to_string())
     }
 
-    fn invalid(cause: impl ToString) -> Self {
+    fn invalid_arguments(cause: impl ToString) -> Self {
         Self::Denied(Denial::new(Reason::InvalidArguments, cause.to_string()))
     }
 }
 
-/// An effect's fault comes before any change.
-impl From<Fault> for Outcome {
-    fn from(fault: Fault) -> Self {
+/// An effect returns an error only if it has not changed the target.
+impl From<ConnectorError> for Outcome {
+    fn from(fault: ConnectorError) -> Self {
         match fault {
-            Fault::Denied(denial) => Self::Failed(denial.why),
-            Fault::Failed(cause) => Self::Failed(cause),
-            Fault::Moved(_) => Self::TargetChanged,
+            ConnectorError::Denied(denial) => Self::Failed(denial.why),
+            ConnectorError::Failed(cause) => Self::Failed(cause),
+            ConnectorError::TargetChanged(_) => Self::TargetChanged,
         }
     }
 }

@@ -1,103 +1,124 @@
-//! Changes to the gate itself. Each is an action that an admin must sign, and the gate commits.
+//! Changes to the gate's own rules: a new policy, or new definitions of upstream tools.
+//!
+//! Such a change is called an amendment. Each one is an action that admins must sign, and that the
+//! gate itself executes.
 
+mod editor;
 mod policy;
 mod replay;
 mod tools;
-mod trial;
-mod workbench;
+mod try_call;
 
 use std::time::Duration;
 
-use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
-use countersign_core::envelope::{Envelope, Executor, Versions, Windows};
-use countersign_core::lifecycle::Event;
-use countersign_core::policy::{Ask, Definitions};
-use countersign_core::quota::{Approver, Quota};
+use countersign_core::action::{Action, ActionStep, Proposal, StepDetail, preview_hash};
+use countersign_core::envelope::{ApprovalWindows, Envelope, Executor, Versions};
+use countersign_core::lifecycle::LifecycleEvent;
+use countersign_core::policy::{ApprovalRequest, ToolDefinitions};
+use countersign_core::requirement::{ApprovalRequirement, Approver};
 use countersign_core::{hash, json};
-use countersign_store::{Change, Index};
-use countersign_types::governing::Version;
-use countersign_types::{ActionId, Class, Count, Preview, Status, Tenant, Undo};
+use countersign_store::{ActionKeys, TenantChange};
+use countersign_types::policy_editor::PolicyVersion;
+use countersign_types::{ActionId, Class, Count, Preview, Status, Tenant, UndoSupport};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use self::policy::{Comparison, Offered};
-pub(crate) use self::replay::Replays;
-pub use self::replay::{Replayed, Shift, USUAL_CALLS};
-pub(crate) use self::tools::in_force;
-pub use self::workbench::Submitted;
+pub use self::editor::PolicyEditorOutcome;
+pub use self::policy::{PolicyComparison, PolicyFileStatus};
+pub(crate) use self::replay::RunningReplays;
+pub use self::replay::{DEFAULT_REPLAY_CALLS, ReplayReport, VerdictChange};
+pub(crate) use self::tools::with_accepted_tools;
 use crate::connector::{Outcome, Plan};
-use crate::error::ATTEMPTS;
+use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result, random};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// How long an amendment waits for its signatures.
+const AMENDMENT_LIFETIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// The arguments of such an action.
+/// A change to the policy, to the accepted tool definitions, or to both. These are the arguments of
+/// its action.
 #[derive(Default, Serialize, Deserialize)]
 struct Amendment {
+    /// The text of the new policy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     policy: Option<String>,
-    /// The definitions to accept.
-    #[serde(default, skip_serializing_if = "Definitions::is_empty")]
-    tools: Definitions,
+    /// The tool definitions to accept.
+    #[serde(default, skip_serializing_if = "ToolDefinitions::is_empty")]
+    tools: ToolDefinitions,
 }
 
-/// How an amendment is named on its card.
-struct Motion<'a> {
+/// What an amendment's card says about where the amendment came from.
+struct AmendmentOrigin<'a> {
+    /// The name that the action has in place of a tool's name.
     tool: &'static str,
-    by: &'a str,
+    /// Who or what proposed the amendment.
+    author: &'a str,
+    /// Why the amendment needs approval.
     why: &'a str,
 }
 
-/// An amendment with what its card shows.
-struct Draft {
+/// An amendment that is ready to propose, with its preview and its approval requirements.
+struct PreparedAmendment {
     amendment: Amendment,
     preview: Preview,
-    quotas: Vec<Quota>,
+    quotas: Vec<ApprovalRequirement>,
 }
 
-impl Draft {
+impl PreparedAmendment {
     fn new(
         amendment: Amendment,
         title: String,
-        changes: Vec<countersign_types::Change>,
-        quotas: Vec<Quota>,
+        changes: Vec<countersign_types::FileChange>,
+        quotas: Vec<ApprovalRequirement>,
     ) -> Self {
         Self {
             amendment,
-            preview: Preview::measured(title, Count::lines(&changes), Undo::NotKept, changes),
+            preview: Preview::measured(
+                title,
+                Count::lines(&changes),
+                UndoSupport::Unavailable,
+                changes,
+            ),
             quotas,
         }
     }
 }
 
-fn admins(quorum: usize) -> Vec<Quota> {
-    vec![Quota { quorum, ..Quota::one_of(vec![Approver::Admin]) }]
+/// Returns the requirement that `quorum` admins sign.
+fn require_admins(quorum: usize) -> Vec<ApprovalRequirement> {
+    vec![ApprovalRequirement { quorum, ..ApprovalRequirement::one_of(vec![Approver::Admin]) }]
 }
 
-fn amendment_of(action: &Action) -> Result<Amendment> {
+fn parse_amendment(action: &Action) -> Result<Amendment> {
     serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)
 }
 
 impl Gate {
-    /// Who must sign, as things stand now.
-    pub(crate) async fn amendment_quotas(&self, action: &Action) -> Result<Vec<Quota>> {
-        let mut quotas = action.proposal.quotas.clone();
-        quotas.extend(match amendment_of(action)?.policy {
-            Some(source) => self.compare(&action.envelope().tenant, &source).await?.quotas,
-            None => admins(1),
+    /// Returns who must sign an amendment: those required when it was proposed, and those required
+    /// now.
+    pub(crate) async fn amendment_requirements(
+        &self,
+        action: &Action,
+    ) -> Result<Vec<ApprovalRequirement>> {
+        let mut requirements = action.proposal.requirements.clone();
+        requirements.extend(match parse_amendment(action)?.policy {
+            Some(source) => {
+                self.compare_policy(&action.envelope().tenant, &source).await?.requirements
+            }
+            None => require_admins(1),
         });
-        Ok(quotas)
+        Ok(requirements)
     }
 
+    /// Returns the plan that executes an approved amendment.
     pub(crate) fn amendment_plan(&self, action: &Action) -> Result<Plan> {
-        let (gate, amendment, envelope) =
-            (self.clone(), amendment_of(action)?, action.envelope().clone());
-        Ok(Plan::unmeasured(move |_| async move {
-            let (at, origin) = (
-                (&envelope.tenant, envelope.policy_version),
-                (&*envelope.agent, Some(envelope.action)),
-            );
-            match gate.amend(at, &amendment, origin).await {
+        let gate = self.clone();
+        let amendment = parse_amendment(action)?;
+        let envelope = action.envelope().clone();
+        Ok(Plan::from_effect(move |_| async move {
+            let base = (&envelope.tenant, envelope.policy_version);
+            let origin = (&*envelope.agent, Some(envelope.action));
+            match gate.apply_amendment(base, &amendment, origin).await {
                 Ok(Some(version)) => Outcome::success(&json!({ "version": version })),
                 Ok(None) => Outcome::TargetChanged,
                 Err(error) => Outcome::Unknown(error.to_string()),
@@ -105,8 +126,9 @@ impl Gate {
         }))
     }
 
-    /// Returns the policy's version afterwards; `None` if it was no longer `version`.
-    async fn amend(
+    /// Applies an amendment, and returns the policy's version afterwards. Changes nothing and
+    /// returns `None` if the version in force is no longer `version`.
+    async fn apply_amendment(
         &self,
         (tenant, version): (&Tenant, i64),
         Amendment { policy, tools }: &Amendment,
@@ -116,26 +138,28 @@ impl Gate {
         let kind = if policy.is_some() { "policy.installed" } else { "tools.accepted" };
         let payload =
             json!({ "version": number, "policy": policy, "tools": tools, "action": action });
-        let news = policy
+        let notification = policy
             .as_ref()
             .and(action)
             .map(|_| format!("Version {number} of the policy is in force"));
-        for _ in 0..ATTEMPTS {
-            let (epoch, in_force) = self.store().epoch(tenant).await?;
-            if in_force != version {
+        for _ in 0..MAX_ATTEMPTS {
+            let (epoch, current_version) = self.store().load_epoch(tenant).await?;
+            if current_version != version {
                 return Ok(None);
             }
-            let version = Version { number, at: self.now(), author: author.to_owned(), action };
-            let upstreams = tools::accepting(self.store().upstreams(tenant).await?, tools);
-            let installed = policy.clone().map(|source| Change::InstallPolicy(version, source));
+            let version =
+                PolicyVersion { number, at: self.now(), author: author.to_owned(), action };
+            let upstreams = tools::accept_tools(self.store().list_upstreams(tenant).await?, tools);
+            let installed =
+                policy.clone().map(|source| TenantChange::InstallPolicy(version, source));
             let changes: Vec<_> =
-                upstreams.into_iter().map(Change::SaveUpstream).chain(installed).collect();
+                upstreams.into_iter().map(TenantChange::SaveUpstream).chain(installed).collect();
             if self
-                .change_telling(
+                .write_change_and_notify(
                     (tenant, epoch),
                     &changes,
                     (kind, &payload),
-                    news.as_deref().map(|it| (it, "policy")),
+                    notification.as_deref().map(|text| (text, "policy")),
                 )
                 .await?
             {
@@ -145,69 +169,74 @@ impl Gate {
         Err(Error::Contended)
     }
 
-    /// The changes to the gate that wait.
-    async fn motions(&self, tenant: &Tenant) -> Result<Vec<Action>> {
-        let mut motions = Vec::new();
+    /// Returns the amendments that are waiting for approval.
+    async fn pending_amendments(&self, tenant: &Tenant) -> Result<Vec<Action>> {
+        let mut pending = Vec::new();
         for item in self.search_queue(tenant, "class:credential").await?.items {
-            let open = self.current(tenant, item.id).await.map(|stored| stored.action);
-            motions.extend(open.ok().filter(|it| {
-                it.envelope().executor == Executor::Gate && it.status() == Status::NeedsApproval
+            let open = self.load_and_expire(tenant, item.id).await.map(|stored| stored.action);
+            pending.extend(open.ok().filter(|action| {
+                action.envelope().executor == Executor::Gate
+                    && action.status() == Status::NeedsApproval
             }));
         }
-        Ok(motions)
+        Ok(pending)
     }
 
-    /// Cancels the others of its kind from the same source. Returns the one that waits with `wanted`, if one does.
-    async fn keep_only(
+    /// Cancels the pending amendments that have the same origin, unless they equal `wanted`.
+    /// Returns the id of the one that equals `wanted`, if there is one.
+    async fn cancel_superseded_amendments(
         &self,
-        at: (&Tenant, i64),
-        motion: &Motion<'_>,
+        base: (&Tenant, i64),
+        origin: &AmendmentOrigin<'_>,
         wanted: Option<&Amendment>,
     ) -> Result<Option<ActionId>> {
-        let (wanted, mut waiting) =
-            (wanted.map(|it| (hash::sha256(json::text(it).get()), at.1)), None);
-        for mut open in self.motions(at.0).await? {
-            let envelope = open.envelope();
-            if (&*envelope.tool, &*envelope.agent) != (motion.tool, motion.by) {
+        let wanted = wanted.map(|amendment| (hash::sha256(json::text(amendment).get()), base.1));
+        let mut waiting = None;
+        for mut action in self.pending_amendments(base.0).await? {
+            let envelope = action.envelope();
+            if (&*envelope.tool, &*envelope.agent) != (origin.tool, origin.author) {
                 continue;
             } else if wanted == Some((envelope.args_hash, envelope.policy_version)) {
-                waiting = Some(open.id());
+                waiting = Some(action.id());
             } else {
-                self.advance(&mut open, Event::Cancel, Detail::default(), None).await?;
+                self.advance(&mut action, LifecycleEvent::Cancel, StepDetail::default(), None)
+                    .await?;
             }
         }
         Ok(waiting)
     }
 
-    async fn put_forward(
+    /// Logs an amendment as an action that waits for approval, and returns the action's id.
+    async fn submit_amendment(
         &self,
         (tenant, version): (&Tenant, i64),
-        motion: &Motion<'_>,
-        draft: Draft,
+        origin: &AmendmentOrigin<'_>,
+        prepared: PreparedAmendment,
     ) -> Result<ActionId> {
-        let action = self.motion(tenant, version, motion, draft);
-        self.store().write(self.first_write(&action, Index::default())).await?;
+        let action = self.build_amendment_action(tenant, version, origin, prepared);
+        self.store().write_step(self.build_first_write(&action, ActionKeys::default())).await?;
         self.announce(&action);
         Ok(action.id())
     }
 
-    fn motion(
+    /// Builds the action for an amendment, without storing it.
+    fn build_amendment_action(
         &self,
         tenant: &Tenant,
         policy_version: i64,
-        motion: &Motion<'_>,
-        Draft { amendment, preview, quotas }: Draft,
+        origin: &AmendmentOrigin<'_>,
+        PreparedAmendment { amendment, preview, quotas }: PreparedAmendment,
     ) -> Action {
         let (now, args) = (self.now(), json::text(&amendment));
         let envelope = Envelope {
             action: ActionId(random::id(now)),
             tenant: tenant.clone(),
             agent_id: None,
-            agent: motion.by.to_owned(),
+            agent: origin.author.to_owned(),
             role: "operator".to_owned(),
             run: None,
             on_behalf_of: None,
-            tool: motion.tool.to_owned(),
+            tool: origin.tool.to_owned(),
             executor: Executor::Gate,
             tool_hash: None,
             args_hash: hash::sha256(args.get()),
@@ -218,7 +247,11 @@ impl Gate {
             policy_version,
             versions: Versions::new(),
             preview_hash: Some(preview_hash(&preview)),
-            windows: Some(Windows::new(now, ANSWER_WITHIN, Ask::COMMIT_WITHIN)),
+            windows: Some(ApprovalWindows::new(
+                now,
+                AMENDMENT_LIFETIME,
+                ApprovalRequest::DEFAULT_COMMIT_WITHIN,
+            )),
             terms: None,
             undoes: None,
             revises: None,
@@ -227,11 +260,12 @@ impl Gate {
             nonce: random::nonce(),
         };
         let proposal = Proposal {
-            why: motion.why.to_owned(),
-            quotas,
+            why: origin.why.to_owned(),
+            requirements: quotas,
             ..Proposal::new(envelope, args, Some(preview))
         };
-        let step = Step { status: Status::NeedsApproval, at: now, detail: Detail::default() };
+        let step =
+            ActionStep { status: Status::NeedsApproval, at: now, detail: StepDetail::default() };
         Action::new(proposal, step)
     }
 }

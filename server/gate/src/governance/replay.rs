@@ -1,6 +1,7 @@
-//! Judges recorded calls under the policy in force and under another, to list the verdicts that differ.
+//! Replays recorded calls under the policy in force and under a new one, and lists the verdicts
+//! that differ.
 //!
-//! Both get what the gate measured at the time, and neither looks at a target.
+//! Both policies are given what the gate measured when the call was made. No target is contacted.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -8,66 +9,72 @@ use std::fmt;
 use std::sync::Arc;
 
 use countersign_core::action::Action;
+use countersign_core::diagnostic::excerpt;
 use countersign_core::json;
-use countersign_core::mistake::excerpt;
-use countersign_core::policy::{Call, Demand, Policy, Verdict};
-use countersign_core::term;
+use countersign_core::policy::{Call, Policy, RequiredValidator, Verdict};
+use countersign_core::search_term;
 use countersign_types::view::Person;
-use countersign_types::{Brief, Count, Facet, Source, Tenant};
+use countersign_types::{Count, Facet, PreviewSource, Tenant, ToolFacts};
 use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Comparison;
-use crate::trail::latest;
+use super::PolicyComparison;
+use crate::audit::latest;
 use crate::{Error, Gate, Result, views};
 
-pub const USUAL_CALLS: u64 = 100_000;
-const AT_ONCE: usize = 256;
-const EXAMPLES: usize = 3;
-const MOST_SHIFTS: usize = 200;
+/// How many of the latest calls a replay covers by default.
+pub const DEFAULT_REPLAY_CALLS: u64 = 100_000;
+const BATCH_SIZE: usize = 256;
+const MAX_EXAMPLES: usize = 3;
+const MAX_LISTED_CHANGES: usize = 200;
 
-pub struct Replayed {
+/// The results of a replay.
+pub struct ReplayReport {
+    /// How many calls were replayed.
     pub calls: u64,
+    /// How many of those calls got a different verdict.
     pub changed: u64,
-    /// The commonest first.
-    pub shifts: Vec<Shift>,
+    /// The ways in which verdicts changed, the most common first.
+    pub changes: Vec<VerdictChange>,
 }
 
-/// Calls whose verdict changes in the same way.
-pub struct Shift {
+/// A group of calls whose verdicts change in the same way.
+pub struct VerdictChange {
     pub count: u64,
-    kind: Kind,
+    key: VerdictChangeKey,
     examples: Vec<String>,
 }
 
+/// What the calls of a [`VerdictChange`] have in common.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Kind {
+struct VerdictChangeKey {
     role: String,
     tool: String,
     before: String,
     after: String,
 }
 
-impl fmt::Display for Shift {
+impl fmt::Display for VerdictChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Kind { role, tool, before, after } = &self.kind;
+        let VerdictChangeKey { role, tool, before, after } = &self.key;
         write!(f, "{role}, {tool}: {before} → {after}")?;
         self.examples.iter().try_for_each(|example| write!(f, "\n  {example}"))
     }
 }
 
-/// What a proposal's entry says of its call.
+/// The parts of a logged proposal that are needed to evaluate its call again.
 #[derive(Deserialize)]
-pub(super) struct Recorded {
-    envelope: Who,
+pub(super) struct RecordedCall {
+    envelope: RecordedEnvelope,
     args: Value,
-    preview: Option<Measured>,
+    preview: Option<RecordedPreview>,
 }
 
+/// The parts of a logged envelope that a replay reads.
 #[derive(Deserialize)]
-struct Who {
+struct RecordedEnvelope {
     agent: String,
     role: String,
     tool: String,
@@ -76,145 +83,165 @@ struct Who {
     resources: Vec<String>,
 }
 
+/// The parts of a logged preview that a replay reads.
 #[derive(Deserialize)]
-struct Measured {
-    source: Source,
+struct RecordedPreview {
+    source: PreviewSource,
     count: Option<Count>,
-    brief: Option<Brief>,
+    brief: Option<ToolFacts>,
 }
 
+/// The payload of an action's first log entry.
 #[derive(Deserialize)]
-struct Logged {
-    proposal: Recorded,
+struct ProposalPayload {
+    proposal: RecordedCall,
 }
 
-impl Recorded {
-    pub fn of(action: &Action) -> Option<Self> {
+impl RecordedCall {
+    pub fn from_action(action: &Action) -> Option<Self> {
         serde_json::from_str(json::text(&action.proposal).get()).ok()
     }
 
-    pub fn judge(&self, policy: &Policy) -> Verdict {
-        let Self { envelope: Who { agent, role, tool, cwd, root, .. }, args, preview } = self;
+    /// Returns the verdict of `policy` on the call, given the count and the lookup that were
+    /// recorded.
+    pub fn evaluate(&self, policy: &Policy) -> Verdict {
+        let Self { envelope: RecordedEnvelope { agent, role, tool, cwd, root, .. }, args, preview } =
+            self;
         let count = preview
             .as_ref()
-            .filter(|it| it.source == Source::Measured)
-            .and_then(|it| it.count.as_ref());
-        let lookup = preview
-            .as_ref()
-            .and_then(|it| serde_json::from_str(&it.brief.as_ref()?.lookup.as_ref()?.1).ok());
+            .filter(|preview| preview.source == PreviewSource::Measured)
+            .and_then(|preview| preview.count.as_ref());
+        let lookup = preview.as_ref().and_then(|preview| {
+            serde_json::from_str(&preview.brief.as_ref()?.lookup.as_ref()?.1).ok()
+        });
         let (cwd, root, owner) = (cwd.as_deref(), root.as_deref(), Some("its owner"));
         let call = Call { agent, cwd, root, owner, ..Call::new(role, tool, args) };
-        policy.judge_given(&call, count.map(|it| it.number), lookup.as_ref()).1
+        policy.evaluate_with(&call, count.map(|count| count.number), lookup.as_ref()).1
     }
 }
 
-/// With no policy that loads, every call is blocked.
-fn in_words(call: &Recorded, policy: Option<&Policy>) -> String {
-    let Some(verdict) = policy.map(|policy| call.judge(policy)) else {
+/// Describes the verdict of `policy` on `call` in a few words. `None` is a policy that does not
+/// load, which blocks every call.
+fn describe_verdict(call: &RecordedCall, policy: Option<&Policy>) -> String {
+    let Some(verdict) = policy.map(|policy| call.evaluate(policy)) else {
         return "blocked".to_owned();
     };
     let lead = match &verdict {
-        Verdict::Ask(ask) => format!(
+        Verdict::NeedsApproval(ask) => format!(
             "needs {}",
-            Vec::from_iter(ask.quotas.iter().map(ToString::to_string)).join(", and ")
+            Vec::from_iter(ask.requirements.iter().map(ToString::to_string)).join(", and ")
         ),
-        verdict => verdict.word().to_owned(),
+        verdict => verdict.as_str().to_owned(),
     };
-    let check = |it: &Demand| {
-        format!(", {} {}", if it.is_reviewer { "or the machine" } else { "validated by" }, it.name)
+    let describe_validator = |validator: &RequiredValidator| {
+        let link = if validator.is_reviewer { "or the machine" } else { "validated by" };
+        format!(", {link} {}", validator.name)
     };
-    verdict.demands().iter().map(check).fold(lead, |words, more| words + &more)
+    verdict.validators().iter().map(describe_validator).fold(lead, |words, more| words + &more)
 }
 
-fn shift(payload: &str, before: Option<&Policy>, after: &Policy) -> Option<(Kind, String)> {
-    let call = serde_json::from_str::<Logged>(payload).ok()?.proposal;
-    let (before, after) = (in_words(&call, before), in_words(&call, Some(after)));
-    let Recorded { envelope: Who { role, tool, resources, .. }, args, .. } =
-        Some(call).filter(|_| before != after)?;
+/// Evaluates the call in a log entry's payload under both policies. If the verdicts differ, returns
+/// how, with an example that identifies the call.
+fn compare_verdicts(
+    payload: &str,
+    before: Option<&Policy>,
+    after: &Policy,
+) -> Option<(VerdictChangeKey, String)> {
+    let call = serde_json::from_str::<ProposalPayload>(payload).ok()?.proposal;
+    let (before, after) = (describe_verdict(&call, before), describe_verdict(&call, Some(after)));
+    if before == after {
+        return None;
+    }
+    let RecordedCall { envelope: RecordedEnvelope { role, tool, resources, .. }, args, .. } = call;
     Some((
-        Kind { role, tool, before, after },
+        VerdictChangeKey { role, tool, before, after },
         excerpt(&resources.into_iter().next().unwrap_or_else(|| args.to_string())),
     ))
 }
 
 impl Gate {
-    /// The latest `most` calls that have not been erased. `progress` gets how many are done, and of how many.
-    pub async fn replay(
+    /// Replays the latest `max_calls` calls that have not been erased. `progress` is called with
+    /// the number of calls done and the total.
+    pub async fn replay_calls(
         &self,
         tenant: &Tenant,
-        with: &Comparison,
-        most: u64,
+        comparison: &PolicyComparison,
+        max_calls: u64,
         progress: impl Fn(u64, u64),
-    ) -> Result<Replayed> {
-        self.catch_up().await?;
-        let (index, in_force) =
-            (self.index(tenant).await?, Arc::clone(&self.authority(tenant).await?.policy));
+    ) -> Result<ReplayReport> {
+        self.sequence_all().await?;
+        let index = self.audit_index(tenant).await?;
+        let in_force = Arc::clone(&self.load_snapshot(tenant).await?.policy);
         let calls = latest(
-            index.with(Facet::Event, term::CALL).await?
-                - index.with(Facet::Event, term::ERASED).await?,
-            most,
+            index.lookup(Facet::Event, search_term::CALL).await?
+                - index.lookup(Facet::Event, search_term::ERASED).await?,
+            max_calls,
         );
-        let (all, mut done, mut shifts) = (calls.len(), 0, BTreeMap::new());
-        let batches = index.entries(calls).try_chunks(AT_ONCE).map(|batch| {
-            let (before, after) = (Arc::clone(&in_force), Arc::clone(&with.policy));
+        let total = calls.len();
+        let mut done = 0;
+        let mut groups = BTreeMap::new();
+        let batches = index.entries(calls).try_chunks(BATCH_SIZE).map(|batch| {
+            let (before, after) = (Arc::clone(&in_force), Arc::clone(&comparison.policy));
             tokio::task::spawn_blocking(move || {
                 let batch = batch.map_err(|stopped| stopped.1)?;
-                let shifts = batch
-                    .iter()
-                    .filter_map(|it| shift(&it.entry.payload, (*before).as_ref().ok(), &after));
-                Ok::<_, Error>((batch.len() as u64, Vec::from_iter(shifts)))
+                let changes = batch.iter().filter_map(|row| {
+                    compare_verdicts(&row.entry.payload, (*before).as_ref().ok(), &after)
+                });
+                Ok::<_, Error>((batch.len() as u64, Vec::from_iter(changes)))
             })
         });
         let mut batches = batches.buffered(2);
         while let Some(batch) = batches.next().await {
             let (count, found) = batch.map_err(Error::internal)??;
-            for (kind, example) in found {
-                let shift = shifts.entry(kind.clone()).or_insert(Shift {
+            for (key, example) in found {
+                let group = groups.entry(key.clone()).or_insert(VerdictChange {
                     count: 0,
-                    kind,
+                    key,
                     examples: Vec::new(),
                 });
-                shift.count += 1;
-                if shift.examples.len() < EXAMPLES && !shift.examples.contains(&example) {
-                    shift.examples.push(example);
+                group.count += 1;
+                if group.examples.len() < MAX_EXAMPLES && !group.examples.contains(&example) {
+                    group.examples.push(example);
                 }
             }
             done += count;
-            progress(done, all);
+            progress(done, total);
         }
-        let mut shifts: Vec<_> = shifts.into_values().collect();
-        let changed = shifts.iter().map(|it| it.count).sum();
-        shifts.sort_by_key(|it| Reverse(it.count));
-        shifts.truncate(MOST_SHIFTS);
-        Ok(Replayed { calls: done, changed, shifts })
+        let mut shifts: Vec<_> = groups.into_values().collect();
+        let changed = shifts.iter().map(|change| change.count).sum();
+        shifts.sort_by_key(|change| Reverse(change.count));
+        shifts.truncate(MAX_LISTED_CHANGES);
+        Ok(ReplayReport { calls: done, changed, changes: shifts })
     }
 
-    /// How far the replay for the viewer's proposal has come, if this gate is running one.
+    /// Returns how many calls are done and the total, if this gate is replaying calls for a policy
+    /// that `viewer` proposed.
     pub fn replay_progress(&self, viewer: &Person) -> Result<Option<(u64, u64)>> {
         views::check_may_read(viewer)?;
         Ok(self.0.replays.0.lock().get(&(viewer.tenant.clone(), viewer.name.clone())).copied())
     }
 }
 
-/// The replays under way, by who proposes.
+/// The progress of each running replay, by tenant and by the name of the policy's author.
 #[derive(Default)]
-pub(crate) struct Replays(Mutex<HashMap<(Tenant, String), (u64, u64)>>);
+pub(crate) struct RunningReplays(Mutex<HashMap<(Tenant, String), (u64, u64)>>);
 
-pub(super) struct Progress<'a>(&'a Replays, (Tenant, String));
+/// Reports the progress of one replay. Dropping it removes the replay from [`RunningReplays`].
+pub(super) struct ReplayProgress<'a>(&'a RunningReplays, (Tenant, String));
 
-impl Replays {
-    pub(super) fn begin(&self, tenant: &Tenant, by: &str) -> Progress<'_> {
-        Progress(self, (tenant.clone(), by.to_owned()))
+impl RunningReplays {
+    pub(super) fn begin(&self, tenant: &Tenant, author: &str) -> ReplayProgress<'_> {
+        ReplayProgress(self, (tenant.clone(), author.to_owned()))
     }
 }
 
-impl Progress<'_> {
-    pub fn set(&self, done: u64, all: u64) {
-        self.0.0.lock().insert(self.1.clone(), (done, all));
+impl ReplayProgress<'_> {
+    pub fn set(&self, done: u64, total: u64) {
+        self.0.0.lock().insert(self.1.clone(), (done, total));
     }
 }
 
-impl Drop for Progress<'_> {
+impl Drop for ReplayProgress<'_> {
     fn drop(&mut self) {
         self.0.0.lock().remove(&self.1);
     }

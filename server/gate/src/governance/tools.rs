@@ -1,39 +1,42 @@
-//! Pins upstreams' tool definitions. A tool exists only while it is offered as it was accepted.
+//! Pins the tool definitions of upstream MCP servers.
 //!
-//! What a server offers when the gate first meets it is accepted, as the first policy is.
+//! A tool is available only while its server offers exactly the definition that was accepted. The
+//! tools that a server offers when the gate first lists them are accepted without approval, as the
+//! first policy is.
 
 use std::time::Duration;
 
 use countersign_core::hash::canonical;
-use countersign_core::policy::{Definitions, Platform, Policy, Tools};
+use countersign_core::policy::{ConnectorTools, Platform, Policy, ToolDefinitions};
 use countersign_disk::diff;
-use countersign_store::{Change, Upstream};
-use countersign_types::words::counted;
+use countersign_store::{TenantChange, Upstream};
+use countersign_types::format::format_count;
 use countersign_types::{Digest, Tenant};
 use futures_util::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{Amendment, Draft, Motion, admins};
-use crate::authority::Authority;
-use crate::connector::Mcp;
-use crate::error::ATTEMPTS;
+use super::{Amendment, AmendmentOrigin, PreparedAmendment, require_admins};
+use crate::connector::McpConnector;
+use crate::error::MAX_ATTEMPTS;
+use crate::tenant_state::TenantSnapshot;
 use crate::{Error, Gate, Result};
 
-const LIST_EVERY: Duration = Duration::from_secs(60);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
+/// How often a server's tools are listed when the server announces no change.
+const LIST_INTERVAL: Duration = Duration::from_secs(60);
+const MIN_PAUSE: Duration = Duration::from_millis(50);
 
-const MOTION: Motion<'_> = Motion {
+const FROM_UPSTREAM: AmendmentOrigin<'_> = AmendmentOrigin {
     tool: "accept tools",
-    by: "an upstream server",
+    author: "an upstream server",
     why: "no agent has a new or changed tool until it is accepted",
 };
 
-/// `platform`, with the upstream tools that exist.
-pub(crate) fn in_force(platform: &Platform, upstreams: &[Upstream]) -> Platform {
+/// Returns `platform` with the upstream tools that are offered exactly as they were accepted.
+pub(crate) fn with_accepted_tools(platform: &Platform, upstreams: &[Upstream]) -> Platform {
     let mut platform = platform.clone();
     for (name, offer) in &mut platform.connectors {
-        if let Tools::Upstream(Some(tools)) = &mut offer.tools {
+        if let ConnectorTools::Upstream(Some(tools)) = &mut offer.tools {
             for upstream in upstreams.iter().filter(|upstream| upstream.connector == *name) {
                 tools.clone_from(&upstream.offered);
                 tools.retain(|name, offered| upstream.accepted.get(name) == Some(offered));
@@ -43,27 +46,33 @@ pub(crate) fn in_force(platform: &Platform, upstreams: &[Upstream]) -> Platform 
     platform
 }
 
-/// The upstreams that `tools` belong to, once those are accepted.
-pub(super) fn accepting(mut upstreams: Vec<Upstream>, tools: &Definitions) -> Vec<Upstream> {
+/// Marks `tools` as accepted, and returns only the upstreams that they belong to.
+pub(super) fn accept_tools(mut upstreams: Vec<Upstream>, tools: &ToolDefinitions) -> Vec<Upstream> {
     upstreams.retain_mut(|upstream| {
         let prefix = format!("{}_", upstream.connector);
-        let own = tools.iter().filter(|(name, _)| name.starts_with(&prefix));
-        own.map(|(name, it)| upstream.accepted.insert(name.clone(), it.clone())).count() > 0
+        let mut has_changed = false;
+        for (name, definition) in tools.iter().filter(|(name, _)| name.starts_with(&prefix)) {
+            upstream.accepted.insert(name.clone(), definition.clone());
+            has_changed = true;
+        }
+        has_changed
     });
     upstreams
 }
 
-/// The tools that have a class and are offered in a form that nobody has accepted, and their diffs.
-pub(super) fn unaccepted(
+/// Returns the offered definitions that have not been accepted, and their diffs. Only tools to
+/// which `policy` gives a class are included.
+pub(super) fn unaccepted_tools(
     policy: &Policy,
     upstreams: &[Upstream],
-) -> (Definitions, Vec<countersign_types::Change>) {
-    let (mut tools, mut changes) = (Definitions::new(), Vec::new());
+) -> (ToolDefinitions, Vec<countersign_types::FileChange>) {
+    let (mut tools, mut changes) = (ToolDefinitions::new(), Vec::new());
     for Upstream { offered, accepted, .. } in upstreams {
         for (name, new) in offered.iter().filter(|(name, new)| accepted.get(*name) != Some(new)) {
             if policy.tool(name).is_some_and(|tool| tool.class.is_some()) {
-                let text =
-                    |it: Option<&Value>| it.map(|it| format!("{it:#}\n")).unwrap_or_default();
+                let text = |definition: Option<&Value>| {
+                    definition.map(|json| format!("{json:#}\n")).unwrap_or_default()
+                };
                 changes.push(diff::between(name, &text(accepted.get(name)), &text(Some(new))));
                 tools.insert(name.clone(), new.clone());
             }
@@ -73,23 +82,29 @@ pub(super) fn unaccepted(
 }
 
 impl Gate {
-    /// Lists every upstream's tools or, without `again`, only those that have never been listed.
-    pub async fn meet_upstreams(&self, again: bool) -> Result<()> {
-        let meet = async |(name, upstream): (&String, &std::sync::Arc<Mcp>)| {
-            let mut is_known = !again;
+    /// Asks upstreams for their tools, and records what they offer. Unless `refresh_all` is set,
+    /// asks only the upstreams that have never been listed.
+    pub async fn discover_upstream_tools(&self, refresh_all: bool) -> Result<()> {
+        let discover = async |(name, upstream): (&String, &std::sync::Arc<McpConnector>)| {
+            let mut is_known = !refresh_all;
             for tenant in self.0.tenants.keys() {
-                is_known &=
-                    self.store().upstreams(tenant).await?.iter().any(|it| it.connector == *name);
+                is_known &= self
+                    .store()
+                    .list_upstreams(tenant)
+                    .await?
+                    .iter()
+                    .any(|known| known.connector == *name);
             }
-            if !is_known && let Ok(offered) = upstream.list().await {
-                self.record_offer(name, &offered).await?;
+            if !is_known && let Ok(offered) = upstream.fetch_tools().await {
+                self.record_offered_tools(name, &offered).await?;
             }
             Ok::<_, Error>(())
         };
-        try_join_all(self.0.connectors.upstreams.iter().map(meet)).await.map(drop)
+        try_join_all(self.0.connectors.upstreams.iter().map(discover)).await.map(drop)
     }
 
-    /// Keeps each upstream running and its tools recorded. It never returns.
+    /// Keeps each upstream running, and records its tools whenever they change. This background job
+    /// never returns.
     pub(crate) async fn watch_upstreams(&self) {
         let upstreams = self.0.connectors.upstreams.iter();
         join_all(upstreams.map(|(name, upstream)| self.watch_upstream(name, upstream))).await;
@@ -100,47 +115,56 @@ impl Gate {
         join_all(self.0.connectors.upstreams.values().map(|upstream| upstream.stop())).await;
     }
 
-    async fn watch_upstream(&self, name: &str, upstream: &Mcp) {
-        let (mut pause, mut last_fault) = (FIRST_PAUSE, None);
+    /// Lists one upstream's tools again and again: when it announces a change, and otherwise every
+    /// [`LIST_INTERVAL`].
+    async fn watch_upstream(&self, name: &str, upstream: &McpConnector) {
+        let (mut pause, mut last_error) = (MIN_PAUSE, None);
         loop {
             let began = Instant::now();
-            let fault = match upstream.list().await {
-                Ok(offered) => {
-                    self.record_offer(name, &offered).await.err().map(|it| it.to_string())
-                }
+            let failure = match upstream.fetch_tools().await {
+                Ok(offered) => self
+                    .record_offered_tools(name, &offered)
+                    .await
+                    .err()
+                    .map(|error| error.to_string()),
                 Err(why) => Some(why),
             };
-            match &fault {
-                Some(why) if fault != last_fault => tracing::error!("connector `{name}`: {why}"),
+            match &failure {
+                Some(why) if failure != last_error => tracing::error!("connector `{name}`: {why}"),
                 Some(_) => {}
-                None => drop(tokio::time::timeout(LIST_EVERY, upstream.news.notified()).await),
+                None => {
+                    drop(tokio::time::timeout(LIST_INTERVAL, upstream.changed.notified()).await)
+                }
             }
-            // A server that keeps crashing or calling is heard less and less often.
-            let was_calm = fault.is_none() && began.elapsed() > pause;
-            pause = if was_calm { FIRST_PAUSE } else { (pause * 2).min(LIST_EVERY / 4) };
-            last_fault = fault;
+            // Back off from a server that keeps crashing or announcing changes.
+            let was_stable = failure.is_none() && began.elapsed() > pause;
+            pause = if was_stable { MIN_PAUSE } else { (pause * 2).min(LIST_INTERVAL / 4) };
+            last_error = failure;
             sleep(pause).await;
         }
     }
 
-    async fn record_offer(&self, connector: &str, offered: &Definitions) -> Result<()> {
+    /// Stores and logs the tools that an upstream offers, for each tenant that has not seen this
+    /// offer.
+    async fn record_offered_tools(&self, connector: &str, offered: &ToolDefinitions) -> Result<()> {
         'tenants: for tenant in self.0.tenants.keys() {
-            for _ in 0..ATTEMPTS {
-                let epoch = self.epoch(tenant).await?;
-                let known = self.store().upstreams(tenant).await?.into_iter();
-                let accepted = match known.into_iter().find(|it| it.connector == connector) {
-                    Some(known) if known.offered == *offered => continue 'tenants,
-                    Some(known) => known.accepted,
-                    None => offered.clone(),
-                };
+            for _ in 0..MAX_ATTEMPTS {
+                let epoch = self.load_epoch(tenant).await?;
+                let known = self.store().list_upstreams(tenant).await?.into_iter();
+                let accepted =
+                    match known.into_iter().find(|upstream| upstream.connector == connector) {
+                        Some(known) if known.offered == *offered => continue 'tenants,
+                        Some(known) => known.accepted,
+                        None => offered.clone(),
+                    };
                 let upstream = Upstream {
                     connector: connector.to_owned(),
                     offered: offered.clone(),
                     accepted,
                 };
-                let change = &[Change::SaveUpstream(upstream)];
+                let change = &[TenantChange::SaveUpstream(upstream)];
                 let payload = json!({ "connector": connector, "tools": offered });
-                if self.change((tenant, epoch), change, "tools.offered", &payload).await? {
+                if self.write_change((tenant, epoch), change, "tools.offered", &payload).await? {
                     continue 'tenants;
                 }
             }
@@ -149,36 +173,44 @@ impl Gate {
         Ok(())
     }
 
-    /// Asks an admin about changed tools, unless they are what was last `asked` about.
-    pub(crate) async fn offer_tools(
+    /// Proposes that an admin accept the upstream tools that have changed.
+    ///
+    /// `last_proposed` is the hash of the last such proposal. Nothing happens while it is the same.
+    pub(crate) async fn propose_changed_tools(
         &self,
         tenant: &Tenant,
-        authority: &Authority,
-        asked: &mut Option<Digest>,
+        snapshot: &TenantSnapshot,
+        last_proposed: &mut Option<Digest>,
     ) -> Result<()> {
-        let Ok(policy) = &*authority.policy else { return Ok(()) };
-        let (tools, changes) = unaccepted(policy, &authority.upstreams);
-        let question = Some(canonical(&(authority.policy_version, &tools)));
-        if *asked == question || authority.upstreams.is_empty() {
+        let Ok(policy) = &*snapshot.policy else { return Ok(()) };
+        let (tools, changes) = unaccepted_tools(policy, &snapshot.upstreams);
+        let proposal_hash = Some(canonical(&(snapshot.policy_version, &tools)));
+        if *last_proposed == proposal_hash || snapshot.upstreams.is_empty() {
             return Ok(());
         }
         let title = match tools.keys().next() {
             Some(name) if tools.len() == 1 => format!("Accept the definition of {name}"),
-            _ => format!("Accept the definitions of {}", counted(tools.len() as u64, "tool")),
+            _ => format!("Accept the definitions of {}", format_count(tools.len() as u64, "tool")),
         };
         let amendment = Amendment { policy: None, tools };
-        let (at, wanted) =
-            ((tenant, authority.policy_version), (!changes.is_empty()).then_some(&amendment));
-        if self.keep_only(at, &MOTION, wanted).await?.is_none() && wanted.is_some() {
+        let base = (tenant, snapshot.policy_version);
+        let wanted = (!changes.is_empty()).then_some(&amendment);
+        if self.cancel_superseded_amendments(base, &FROM_UPSTREAM, wanted).await?.is_none()
+            && wanted.is_some()
+        {
             let id = self
-                .put_forward(at, &MOTION, Draft::new(amendment, title, changes, admins(1)))
+                .submit_amendment(
+                    base,
+                    &FROM_UPSTREAM,
+                    PreparedAmendment::new(amendment, title, changes, require_admins(1)),
+                )
                 .await?;
             tracing::warn!(
                 "an upstream's tools have changed, and wait for an admin at {}",
-                self.url_of(id)
+                self.card_url(id)
             );
         }
-        *asked = question;
+        *last_proposed = proposal_hash;
         Ok(())
     }
 }

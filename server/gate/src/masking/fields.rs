@@ -1,72 +1,74 @@
-//! Lists every stored text that can hold what an agent or a target said. Masking and restoring
-//! both go through these lists, so that they cannot disagree.
+//! Lists every stored text that can contain something that an agent or a target sent.
+//!
+//! Masking and restoring both use these lists, so they always cover the same texts.
 
-use countersign_core::action::{Action, Detail, Proposal};
+use countersign_core::action::{Action, Proposal, StepDetail};
 use countersign_core::envelope::Versions;
-use countersign_core::grant::{Need, Terms};
-use countersign_types::{Change, Inference, Preview, Source, Validation};
+use countersign_core::grant::{ApprovalNeed, GrantTerms};
+use countersign_types::{FileChange, Inference, Preview, PreviewSource, Validation};
 use serde_json::value::RawValue;
 
 use crate::{Answer, Citation};
 
-/// What masks or restores each kind of text. A method that returns `None` leaves its text as it is.
-pub(crate) trait Visitor {
+/// Masks or restores each kind of text. A method that returns `None` leaves its text unchanged.
+pub(crate) trait TextVisitor {
     fn text(&mut self, text: &mut String);
     fn resource(&mut self, name: &mut String);
     fn json(&mut self, json: &str) -> Option<String>;
-    /// Handles the hashes of contents in a text that has been through `text` or `json`.
+    /// Handles the content hashes in a text that `text` or `json` has already visited.
     fn digests(&mut self, text: &str) -> Option<String>;
-    fn diff(&mut self, change: &mut Change);
+    fn diff(&mut self, change: &mut FileChange);
 }
 
-/// Something with texts that can hold credentials.
-pub(crate) trait Fields {
-    fn visit(&mut self, visitor: &mut impl Visitor);
+/// A value with texts that can contain credentials.
+pub(crate) trait Maskable {
+    fn visit(&mut self, visitor: &mut impl TextVisitor);
 }
 
-impl Fields for String {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl Maskable for String {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         visitor.text(self);
     }
 }
 
-impl<T: Fields> Fields for Option<T> {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl<T: Maskable> Maskable for Option<T> {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         self.iter_mut().for_each(|item| item.visit(visitor));
     }
 }
 
-impl<T: Fields> Fields for Vec<T> {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl<T: Maskable> Maskable for Vec<T> {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         self.iter_mut().for_each(|item| item.visit(visitor));
     }
 }
 
-impl Fields for Box<RawValue> {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl Maskable for Box<RawValue> {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         let changed = visitor.json(self.get());
         let changed = visitor.digests(changed.as_deref().unwrap_or(self.get())).or(changed);
         if let Some(text) = changed {
-            // Only the insides of strings have changed. If that broke the JSON, none of it is kept.
+            // Only the contents of strings have changed. If that made the JSON invalid, store
+            // `null` in its place.
             *self = RawValue::from_string(text).unwrap_or_default();
         }
     }
 }
 
-impl Fields for Versions {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl Maskable for Versions {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         let visit = |(mut target, mut version)| {
             visitor.text(&mut target);
-            with_digests(&mut version, visitor);
+            visit_text_and_digests(&mut version, visitor);
             (target, version)
         };
         *self = std::mem::take(self).into_iter().map(visit).collect();
     }
 }
 
-impl Fields for Terms {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
-        let visit = |mut need: Need| {
+impl Maskable for GrantTerms {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
+        let visit = |mut need: ApprovalNeed| {
             need.resource.iter_mut().for_each(|name| visitor.resource(name));
             need
         };
@@ -74,14 +76,14 @@ impl Fields for Terms {
     }
 }
 
-impl Fields for Preview {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
-        if let Source::Supplied(json) = &mut self.source {
-            json_text(json, visitor);
+impl Maskable for Preview {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
+        if let PreviewSource::Supplied(json) = &mut self.source {
+            visit_json_text(json, visitor);
         }
-        if let Some(brief) = &mut self.brief {
-            json_text(&mut brief.facts, visitor);
-            brief.lookup.iter_mut().for_each(|(_, result)| json_text(result, visitor));
+        if let Some(brief) = &mut self.tool_facts {
+            visit_json_text(&mut brief.facts, visitor);
+            brief.lookup.iter_mut().for_each(|(_, result)| visit_json_text(result, visitor));
         }
         self.title.visit(visitor);
         self.cautions.visit(visitor);
@@ -89,42 +91,42 @@ impl Fields for Preview {
         for (_, value) in self.lists.iter_mut().flat_map(|list| &mut list.items) {
             visitor.text(value);
         }
-        for column in self.records.iter_mut().flat_map(|records| &mut records.columns) {
+        for column in self.table_changes.iter_mut().flat_map(|records| &mut records.columns) {
             column.formula.visit(visitor);
         }
         for change in &mut self.changes {
             visitor.diff(change);
             change.path.visit(visitor);
             change.moves_to.visit(visitor);
-            change.notes.iter_mut().for_each(|note| with_digests(note, visitor));
+            change.notes.iter_mut().for_each(|note| visit_text_and_digests(note, visitor));
         }
     }
 }
 
-impl Fields for Inference {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl Maskable for Inference {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         self.premise.visit(visitor);
         self.conclusion.visit(visitor);
         self.sources.visit(visitor);
     }
 }
 
-impl Fields for Validation {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl Maskable for Validation {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         self.feedback.visit(visitor);
         self.evidence.visit(visitor);
     }
 }
 
-/// The arguments are left out, since they are masked before anything else.
-impl Fields for Proposal {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+/// The arguments are not visited here, because they are masked before everything else.
+impl Maskable for Proposal {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         self.preview.visit(visitor);
         self.agent_says.visit(visitor);
-        self.steps.visit(visitor);
+        self.reasoning_steps.visit(visitor);
         self.validations.visit(visitor);
         self.why.visit(visitor);
-        for name in self.envelope.resources.iter_mut().chain(&mut self.at_issue) {
+        for name in self.envelope.resources.iter_mut().chain(&mut self.flagged_resources) {
             visitor.resource(name);
         }
         self.envelope.terms.visit(visitor);
@@ -132,60 +134,62 @@ impl Fields for Proposal {
     }
 }
 
-impl Fields for Detail {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl Maskable for StepDetail {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         self.message.visit(visitor);
-        self.changed.visit(visitor);
-        self.escalation.visit(visitor);
+        self.stale_cause.visit(visitor);
+        self.escalation_note.visit(visitor);
         self.result.visit(visitor);
         self.undo.visit(visitor);
-        self.leaves.visit(visitor);
-        self.trace.iter_mut().for_each(|trace| with_digests(trace, visitor));
+        self.versions_after.visit(visitor);
+        self.target_transaction_id
+            .iter_mut()
+            .for_each(|trace| visit_text_and_digests(trace, visitor));
         if let Some(revision) = &mut self.revision {
-            json_value(&mut revision.changes, visitor);
+            visit_json_value(&mut revision.changes, visitor);
         }
     }
 }
 
-impl Fields for Action {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl Maskable for Action {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         self.proposal.args.visit(visitor);
         self.proposal.visit(visitor);
         self.details_mut().for_each(|detail| detail.visit(visitor));
     }
 }
 
-impl Fields for Answer {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl Maskable for Answer {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         self.message.visit(visitor);
         self.result.visit(visitor);
         if let Some(revision) = &mut self.revision {
-            json_value(&mut revision.changes, visitor);
+            visit_json_value(&mut revision.changes, visitor);
         }
     }
 }
 
-impl Fields for Citation {
-    fn visit(&mut self, visitor: &mut impl Visitor) {
+impl Maskable for Citation {
+    fn visit(&mut self, visitor: &mut impl TextVisitor) {
         self.source.visit(visitor);
         self.quote.visit(visitor);
     }
 }
 
-fn with_digests(text: &mut String, visitor: &mut impl Visitor) {
+fn visit_text_and_digests(text: &mut String, visitor: &mut impl TextVisitor) {
     visitor.text(text);
     if let Some(changed) = visitor.digests(text) {
         *text = changed;
     }
 }
 
-fn json_text(json: &mut String, visitor: &mut impl Visitor) {
+fn visit_json_text(json: &mut String, visitor: &mut impl TextVisitor) {
     if let Some(changed) = visitor.json(json) {
         *json = changed;
     }
 }
 
-fn json_value(value: &mut serde_json::Value, visitor: &mut impl Visitor) {
+fn visit_json_value(value: &mut serde_json::Value, visitor: &mut impl TextVisitor) {
     if let Some(changed) = visitor.json(&value.to_string()) {
         *value = serde_json::from_str(&changed).unwrap_or_default();
     }

@@ -1,7 +1,8 @@
-//! Takes recognised credentials out of what the gate stores, in a way that it can reverse.
+//! Masks recognised credentials in what the gate stores, in a way that the gate can reverse.
 //!
-//! Each credential is replaced by a placeholder with its keyed hash, so an envelope still binds it.
-//! The values go to the vault, which gives them back to run the action and to show its signers.
+//! Each credential is replaced by a placeholder that contains its keyed hash, so an envelope still
+//! binds the value. The values go to the vault, which restores them to execute the action and to
+//! show it to its signers.
 
 mod fields;
 mod placeholders;
@@ -11,52 +12,58 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use countersign_core::secret::BLOT;
-use countersign_types::{Change, Digest};
+use countersign_core::secret::REDACTED;
+use countersign_types::{Digest, FileChange};
 use serde_json::Value;
 
-use self::fields::{Fields, Visitor};
-pub(crate) use self::placeholders::Redactions;
+use self::fields::{Maskable, TextVisitor};
+pub(crate) use self::placeholders::MaskedValues;
 
-/// A longer text is searched off the runtime's threads.
+/// The longest text that is searched directly on an async worker thread. A longer text is searched
+/// with `block_in_place`.
 const MAX_INLINE_BYTES: usize = 256 << 10;
-/// A longer value is not searched together with its name.
+/// The most bytes that a value and its name may have to be searched together.
 const MAX_NAMED_BYTES: usize = 256;
-/// A credential that was cut short is masked if this much of it is left.
+/// A truncated credential is masked if at least this many of its bytes remain.
 const MIN_PREFIX_BYTES: usize = 6;
-const DIGEST_DIGITS: usize = 64;
+const DIGEST_HEX_DIGITS: usize = 64;
 
 /// Masks the texts of one action.
 pub(crate) struct Masker {
     key: Digest,
-    /// Credentials that are masked wherever they stand, and not only where a rule finds them.
+    /// The credentials that are masked wherever they appear, and not only where a rule finds them.
     known: BTreeSet<String>,
     known_finder: Option<AhoCorasick>,
-    /// Whether the action has a secret. Its plain hashes are then masked too, since a weak secret
-    /// could be guessed from them.
+    /// Whether the action has a secret. If so, its unkeyed hashes are masked too, because a weak
+    /// secret could be guessed from them.
     has_secrets: bool,
-    redactions: Redactions,
+    redactions: MaskedValues,
 }
 
 impl Masker {
     pub fn new(key: Digest, has_secrets: bool) -> Self {
-        let (known, redactions) = Default::default();
-        Self { key, known, known_finder: None, has_secrets, redactions }
+        Self {
+            key,
+            known: BTreeSet::new(),
+            known_finder: None,
+            has_secrets,
+            redactions: MaskedValues::default(),
+        }
     }
 
-    /// Has the masker hide these values wherever they are repeated.
-    pub fn learn(&mut self, redactions: &Redactions) {
+    /// Adds these values to the credentials that are masked wherever they appear.
+    pub fn learn(&mut self, redactions: &MaskedValues) {
         self.has_secrets |= !redactions.is_empty();
         self.learn_values(redactions.values());
     }
 
     fn learn_values<'a>(&mut self, values: impl Iterator<Item = &'a str>) {
-        // A password such as `postgres` is also an ordinary word.
-        let is_distinct = |value: &&str| {
+        // Skip values that could be ordinary words, such as the password `postgres`.
+        let is_distinctive = |value: &&str| {
             value.len() >= 16 || (value.len() >= 6 && !value.chars().all(char::is_alphabetic))
         };
         let count = self.known.len();
-        self.known.extend(values.filter(is_distinct).map(str::to_owned));
+        self.known.extend(values.filter(is_distinctive).map(str::to_owned));
         if self.known.len() > count {
             let mut finder = AhoCorasick::builder();
             self.known_finder =
@@ -64,29 +71,30 @@ impl Masker {
         }
     }
 
-    /// Returns a call's arguments with their credentials masked, if they have any.
+    /// Returns a call's arguments with their credentials masked, or `None` if they have none.
     ///
-    /// What looks like a placeholder is masked too, so that no two calls are stored alike.
-    pub fn arguments(&mut self, json: &str) -> Option<String> {
+    /// Text that looks like a placeholder is masked too, so that two different calls are never
+    /// stored as the same text.
+    pub fn mask_arguments(&mut self, json: &str) -> Option<String> {
         let mask = |masker: &mut Self| {
             rewrite_strings(json, |name, text| {
                 masker.learn_from_insert(text);
-                let mut spans = masker.spans(name, text);
+                let mut spans = masker.find_spans(name, text);
                 spans.extend(placeholders::find(text));
                 masker.replace(text, spans)
             })
         };
         let masked = mask(self)?;
-        // The first pass finds the credentials, and the second their other occurrences.
+        // The first pass finds the credentials. The second masks their other occurrences.
         self.learn(&self.redactions.clone());
         if self.known.is_empty() { Some(masked) } else { mask(self) }
     }
 
-    pub fn mask(&mut self, fields: &mut impl Fields) {
+    pub fn mask(&mut self, fields: &mut impl Maskable) {
         fields.visit(self);
     }
 
-    pub fn resources(&mut self, names: &mut [String]) {
+    pub fn mask_resources(&mut self, names: &mut [String]) {
         names.iter_mut().for_each(|name| self.resource(name));
     }
 
@@ -94,27 +102,31 @@ impl Masker {
         self.has_secrets
     }
 
-    /// Notes that the action has a secret which is in none of its texts.
+    /// Records that the action has a secret, even though none of its texts contains one.
     pub fn note_secret(&mut self) {
         self.has_secrets = true;
     }
 
-    pub fn redactions(&self) -> &Redactions {
+    pub fn redactions(&self) -> &MaskedValues {
         &self.redactions
     }
 
-    /// Returns where `text` has credentials. `name` is what it is the value of, if anything.
-    fn spans(&self, name: Option<&str>, text: &str) -> Vec<Range<usize>> {
-        let mut spans = recognised(name, text);
+    /// Returns the byte ranges of the credentials in `text`. `name` is the key or column that
+    /// `text` is the value of, if any.
+    fn find_spans(&self, name: Option<&str>, text: &str) -> Vec<Range<usize>> {
+        let mut spans = find_by_rules(name, text);
         if let Some(finder) = &self.known_finder {
             spans.extend(finder.find_iter(text).map(|found| found.range()));
-            spans.extend(text.match_indices('…').filter_map(|(end, _)| self.cut_short(text, end)));
+            spans.extend(
+                text.match_indices('…').filter_map(|(end, _)| self.find_truncated(text, end)),
+            );
         }
         spans
     }
 
-    /// Returns the start of a known credential that ends at `end`, as an excerpt leaves it.
-    fn cut_short(&self, text: &str, end: usize) -> Option<Range<usize>> {
+    /// Returns the range of a known credential that was truncated at `end`, as happens in an
+    /// excerpt.
+    fn find_truncated(&self, text: &str, end: usize) -> Option<Range<usize>> {
         let starts = end.saturating_sub(MAX_NAMED_BYTES)..=end.checked_sub(MIN_PREFIX_BYTES)?;
         starts.map(|start| start..end).find(|span| {
             text.get(span.clone()).is_some_and(|prefix| {
@@ -124,7 +136,7 @@ impl Masker {
         })
     }
 
-    /// Returns `text` with a placeholder for each span, or `None` if there are no spans.
+    /// Returns `text` with a placeholder in place of each span, or `None` if there are no spans.
     fn replace(&mut self, text: &str, mut spans: Vec<Range<usize>>) -> Option<String> {
         if spans.is_empty() {
             return None;
@@ -147,22 +159,23 @@ impl Masker {
         Some(masked + text.get(end..).unwrap_or_default())
     }
 
-    fn replace_in(&mut self, text: &mut String, spans: Vec<Range<usize>>) {
+    fn replace_in_place(&mut self, text: &mut String, spans: Vec<Range<usize>>) {
         if let Some(masked) = self.replace(text, spans) {
             *text = masked;
         }
     }
 }
 
-impl Visitor for Masker {
+impl TextVisitor for Masker {
     fn text(&mut self, text: &mut String) {
-        self.replace_in(text, self.spans(None, text));
+        self.replace_in_place(text, self.find_spans(None, text));
     }
 
-    /// An agent must not hide what it touched by also passing the name as a password.
+    /// Masks a path or a table only where a rule finds a credential in it. Otherwise an agent could
+    /// hide what it touched, by also passing that name as a password.
     fn resource(&mut self, name: &mut String) {
         if name.starts_with("path:") || name.starts_with("table:") {
-            self.replace_in(name, recognised(None, name));
+            self.replace_in_place(name, find_by_rules(None, name));
         } else {
             self.text(name);
         }
@@ -170,7 +183,7 @@ impl Visitor for Masker {
 
     fn json(&mut self, json: &str) -> Option<String> {
         self.learn_from_query_result(json);
-        rewrite_strings(json, |name, text| self.replace(text, self.spans(name, text)))
+        rewrite_strings(json, |name, text| self.replace(text, self.find_spans(name, text)))
     }
 
     fn digests(&mut self, text: &str) -> Option<String> {
@@ -178,50 +191,54 @@ impl Visitor for Masker {
             return None;
         }
         let (mut spans, mut start) = (Vec::new(), 0);
-        for run in text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric()) {
-            // In JSON, a run that follows a backslash starts with the rest of an escape.
+        for word in text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric()) {
+            // In JSON, a word that follows a backslash starts with the rest of an escape sequence.
             let is_escaped = text.get(..start).is_some_and(|before| before.ends_with('\\'));
-            if run.len() == DIGEST_DIGITS && run.iter().all(u8::is_ascii_hexdigit) && !is_escaped {
-                spans.push(start..start + run.len());
+            if word.len() == DIGEST_HEX_DIGITS
+                && word.iter().all(u8::is_ascii_hexdigit)
+                && !is_escaped
+            {
+                spans.push(start..start + word.len());
             }
-            start += run.len() + 1;
+            start += word.len() + 1;
         }
         self.replace(text, spans)
     }
 
-    fn diff(&mut self, change: &mut Change) {
-        // Where a marked secret is the whole file, the lines that it replaces are secret too.
-        let is_blot = |line: &str| line.get(1..) == Some(BLOT);
-        let is_secret_file = change.hunks.iter().any(|hunk| hunk.text.lines().any(is_blot));
+    fn diff(&mut self, change: &mut FileChange) {
+        // If a marked secret is the whole new file, then the lines that it replaces are secret too.
+        let is_redacted = |line: &str| line.get(1..) == Some(REDACTED);
+        let is_secret_file = change.hunks.iter().any(|hunk| hunk.text.lines().any(is_redacted));
         for hunk in &mut change.hunks {
-            let mut spans = self.spans(None, &hunk.text);
+            let mut spans = self.find_spans(None, &hunk.text);
             spans.extend(countersign_credentials::find_key_lines(&hunk.text));
             if spans.is_empty() && !is_secret_file {
                 continue;
             }
-            // The mark that starts each line is no part of a credential.
+            // The `+`, `-` or space that starts each line of a diff is not part of a credential.
             for span in &mut spans {
                 let before = hunk.text.get(..span.start).unwrap_or_default();
                 span.start += usize::from(before.is_empty() || before.ends_with('\n'));
             }
             let mut start = 0;
             for line in hunk.text.split_terminator('\n').filter(|_| is_secret_file) {
-                spans.extend((!is_blot(line)).then(|| start + 1..start + line.len()));
+                spans.extend((!is_redacted(line)).then(|| start + 1..start + line.len()));
                 start += line.len() + 1;
             }
             spans.retain(|span| !span.is_empty());
-            self.replace_in(&mut hunk.text, spans);
+            self.replace_in_place(&mut hunk.text, spans);
         }
     }
 }
 
-/// Whether a rule finds a credential in `bytes`.
+/// Returns true if a rule finds a credential in `bytes`.
 pub(crate) fn has_credential(bytes: &[u8]) -> bool {
-    str::from_utf8(bytes).is_ok_and(|text| !recognised(None, text).is_empty())
+    str::from_utf8(bytes).is_ok_and(|text| !find_by_rules(None, text).is_empty())
 }
 
-/// Returns the spans that the rules find. Some rules need `name`, such as `password`.
-fn recognised(name: Option<&str>, text: &str) -> Vec<Range<usize>> {
+/// Returns the byte ranges of the credentials that the rules find in `text`. Some rules match only
+/// under a `name`, such as `password`.
+fn find_by_rules(name: Option<&str>, text: &str) -> Vec<Range<usize>> {
     let mut spans = match name.filter(|name| name.len() + text.len() <= MAX_NAMED_BYTES) {
         Some(name) => {
             let offset = name.len() + ": \"".len();
@@ -235,15 +252,17 @@ fn recognised(name: Option<&str>, text: &str) -> Vec<Range<usize>> {
         None => countersign_credentials::find(text),
     };
     spans.retain(|span| {
-        text.get(span.clone()).is_some_and(|value| !value.is_empty() && !placeholders::is_in(value))
+        text.get(span.clone())
+            .is_some_and(|value| !value.is_empty() && !placeholders::has_placeholder(value))
     });
     spans
 }
 
-/// Returns `json` with the strings that `rewrite` changes, or `None` if it changes none.
+/// Applies `rewrite` to every string in `json`. Returns the new text, or `None` if no string
+/// changed.
 ///
-/// `rewrite` gets each string, with its member's name if it is the value of one. All other text
-/// stays as it is, so that numbers and the order of members survive.
+/// `rewrite` gets each string, and the member's name if the string is the value of a member. All
+/// other text is copied as it is, so that numbers and the order of members are preserved.
 fn rewrite_strings(
     json: &str,
     mut rewrite: impl FnMut(Option<&str>, &str) -> Option<String>,
@@ -255,7 +274,7 @@ fn rewrite_strings(
         let mut strings = serde_json::Deserializer::from_str(json.get(start..)?).into_iter();
         let literal: &serde_json::value::RawValue = strings.next()?.ok()?;
         position = start + literal.get().len();
-        // Half of a surrogate pair is no text, so such a string is searched as it is written.
+        // A string with half of a surrogate pair cannot be decoded, so search it as it is written.
         let text = serde_json::from_str(literal.get()).unwrap_or_else(|_| literal.get().to_owned());
         if let Some(new) = rewrite(is_value.then_some(&previous), &text) {
             output += json.get(copied..start)?;
@@ -285,7 +304,7 @@ mod tests {
             r#"{{"again":"{TOKEN}","big":1e30,"header":"Bearer {TOKEN}","login":{{"password": "a\\ü12345"}}}}"#
         );
         let mut masker = masker();
-        let masked = masker.arguments(&args).unwrap();
+        let masked = masker.mask_arguments(&args).unwrap();
         assert!(!masked.contains(TOKEN) && !masked.contains("12345") && masked.contains("1e30"));
         assert_eq!(masker.redactions().restore_json(&masked).unwrap(), args);
 
@@ -296,10 +315,11 @@ mod tests {
 
     #[test]
     fn a_placeholder_that_an_agent_sends_stays_what_it_was() {
-        let first = masker().arguments(&json!([format!("Bearer {TOKEN}")]).to_string()).unwrap();
+        let first =
+            masker().mask_arguments(&json!([format!("Bearer {TOKEN}")]).to_string()).unwrap();
         let args = json!([format!("Bearer {TOKEN}"), first]).to_string();
         let mut masker = masker();
-        let masked = masker.arguments(&args).unwrap();
+        let masked = masker.mask_arguments(&args).unwrap();
         assert_eq!(masker.redactions().restore_json(&masked).unwrap(), args);
     }
 }

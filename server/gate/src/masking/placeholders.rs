@@ -1,39 +1,41 @@
-//! The placeholders that stand for credentials, and the way back from them.
+//! The placeholders that replace credentials, and how to restore the values from them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use countersign_core::hash;
-use countersign_types::{Change, Digest};
+use countersign_types::{Digest, FileChange};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::fields::{Fields, Visitor};
+use super::fields::{Maskable, TextVisitor};
 
-const START: &str = "[redacted ";
+const PLACEHOLDER_PREFIX: &str = "[redacted ";
 const HASH_BYTES: usize = 16;
-const LENGTH: usize = START.len() + 2 * HASH_BYTES + "]".len();
+const PLACEHOLDER_BYTES: usize = PLACEHOLDER_PREFIX.len() + 2 * HASH_BYTES + "]".len();
 
-/// The values that were masked, by their placeholders.
+/// The values that were masked, keyed by their placeholders.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Redactions(BTreeMap<String, String>);
+pub(crate) struct MaskedValues(BTreeMap<String, String>);
 
-/// Returns where `text` has placeholders.
+/// Returns the byte ranges of the placeholders in `text`.
 pub(super) fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let spans = text.match_indices(START).map(|(start, _)| start..start + LENGTH);
+    let spans =
+        text.match_indices(PLACEHOLDER_PREFIX).map(|(start, _)| start..start + PLACEHOLDER_BYTES);
     spans.filter(|span| text.get(span.clone()).is_some_and(|found| found.ends_with(']')))
 }
 
-/// Whether `value` has the start of a placeholder, for a credential or for a marked secret.
-pub(super) fn is_in(value: &str) -> bool {
-    value.contains(START.trim_end()) || value.contains("[secret")
+/// Returns true if `value` contains the start of a placeholder, for either a credential or a marked
+/// secret.
+pub(super) fn has_placeholder(value: &str) -> bool {
+    value.contains(PLACEHOLDER_PREFIX.trim_end()) || value.contains("[secret")
 }
 
-impl Redactions {
-    /// Keeps `value`, and returns its placeholder.
+impl MaskedValues {
+    /// Stores `value`, and returns its placeholder.
     pub(super) fn add(&mut self, key: Digest, value: &str) -> String {
-        let hash = hex::encode(hash::keyed(key, value).0.split_at(HASH_BYTES).0);
-        let placeholder = format!("{START}{hash}]");
+        let hash = hex::encode(hash::hmac_sha256(key, value).0.split_at(HASH_BYTES).0);
+        let placeholder = format!("{PLACEHOLDER_PREFIX}{hash}]");
         self.0.insert(placeholder.clone(), value.to_owned());
         placeholder
     }
@@ -50,27 +52,31 @@ impl Redactions {
         self.0.values().map(String::as_str)
     }
 
-    /// Puts the values back. A placeholder whose value is not here stays.
-    pub fn restore(&self, fields: &mut impl Fields) {
+    /// Replaces the placeholders in `fields` with their values. An unknown placeholder is left as
+    /// it is.
+    pub fn restore(&self, fields: &mut impl Maskable) {
         if !self.is_empty() {
             fields.visit(&mut &*self);
         }
     }
 
-    /// Returns JSON text with the values put back, or `None` if it has none of their placeholders.
+    /// Returns `json` with the values restored, or `None` if it contains none of their
+    /// placeholders.
     pub fn restore_json(&self, json: &str) -> Option<String> {
-        self.fill(json, |value| {
+        self.replace_placeholders(json, |value| {
             let quoted = Value::from(value).to_string();
             quoted.get(1..quoted.len() - 1).unwrap_or_default().to_owned()
         })
     }
 
-    fn fill(&self, text: &str, spell: impl Fn(&str) -> String) -> Option<String> {
+    /// Replaces each known placeholder in `text` with its value, as `escape` writes it. Returns
+    /// `None` if there is no such placeholder.
+    fn replace_placeholders(&self, text: &str, escape: impl Fn(&str) -> String) -> Option<String> {
         let (mut restored, mut end) = (String::new(), 0);
         for span in find(text) {
             if let Some(value) = self.0.get(text.get(span.clone())?) {
                 restored += text.get(end..span.start)?;
-                restored += &spell(value);
+                restored += &escape(value);
                 end = span.end;
             }
         }
@@ -78,9 +84,9 @@ impl Redactions {
     }
 }
 
-impl Visitor for &Redactions {
+impl TextVisitor for &MaskedValues {
     fn text(&mut self, text: &mut String) {
-        if let Some(restored) = self.fill(text, str::to_owned) {
+        if let Some(restored) = self.replace_placeholders(text, str::to_owned) {
             *text = restored;
         }
     }
@@ -93,12 +99,12 @@ impl Visitor for &Redactions {
         self.restore_json(json)
     }
 
-    /// The text has been through `text` or `json` already, which restore hashes like any value.
+    /// Does nothing, because `text` or `json` has already restored the hashes like any other value.
     fn digests(&mut self, _: &str) -> Option<String> {
         None
     }
 
-    fn diff(&mut self, change: &mut Change) {
+    fn diff(&mut self, change: &mut FileChange) {
         change.hunks.iter_mut().for_each(|hunk| self.text(&mut hunk.text));
     }
 }

@@ -1,19 +1,20 @@
-//! Masks a database's rows, where a column's name can show that a value is a credential.
+//! Masks database rows, where a column's name can show that a value is a credential.
 
 use std::collections::HashMap;
 use std::io;
 
 use countersign_core::resource::sql::inserted_texts;
-use countersign_types::{Digest, Records};
+use countersign_types::{Digest, TableChange};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Masker, recognised};
-use crate::connector::Kept;
-use crate::records::{self, Page};
+use super::{Masker, find_by_rules};
+use crate::connector::Blobs;
+use crate::row_pages::{self, PageBuilder};
 
-/// A value that is a credential only under a name such as `password`.
-const PROBE: &str = "Zx81kQp0Lm3vB7nT";
+/// A sample value that the rules treat as a credential only under a name such as `password`.
+/// Searching it under a column's name shows whether that name suggests a credential.
+const SAMPLE_VALUE: &str = "Zx81kQp0Lm3vB7nT";
 
 #[derive(Deserialize)]
 struct QueryResult {
@@ -22,7 +23,7 @@ struct QueryResult {
 }
 
 impl Masker {
-    /// Learns the credentials in `text`, if it is an `INSERT`.
+    /// Learns the credentials in `text`, if it is an SQL `INSERT` statement.
     pub(super) fn learn_from_insert(&mut self, text: &str) {
         if text.trim_start().get(..6).is_some_and(|start| start.eq_ignore_ascii_case("insert")) {
             let texts = inserted_texts(text);
@@ -44,25 +45,27 @@ impl Masker {
 
     fn learn_cells<'a>(&mut self, cells: impl Iterator<Item = (&'a str, &'a str)>) {
         self.learn_values(cells.flat_map(|(column, text)| {
-            recognised(Some(column), text).into_iter().filter_map(|span| text.get(span))
+            find_by_rules(Some(column), text).into_iter().filter_map(|span| text.get(span))
         }));
     }
 
-    /// Replaces each page that has a credential in it, and gives `tables` the new page's hash.
-    pub fn rows(&mut self, tables: &mut [Records], pages: &mut Kept) -> io::Result<()> {
+    /// Masks each page of rows that contains a credential, and updates that page's hash in
+    /// `tables`.
+    pub fn mask_rows(&mut self, tables: &mut [TableChange], pages: &mut Blobs) -> io::Result<()> {
         let mut by_hash: HashMap<_, _> = pages.iter_mut().map(|page| (page.0, page)).collect();
         let mut replaced = HashMap::new();
         for table in tables {
-            // A row has two values for a column that changes.
+            // A row has two values for each column that changes: the old one and the new one.
             let names = table.columns.iter().flat_map(|column| {
-                let is_telling = !recognised(Some(&column.name), PROBE).is_empty();
-                let name = is_telling.then_some(column.name.as_str());
+                let suggests_credential =
+                    !find_by_rules(Some(&column.name), SAMPLE_VALUE).is_empty();
+                let name = suggests_credential.then_some(column.name.as_str());
                 std::iter::repeat_n(name, 1 + usize::from(column.changes))
             });
             let names: Vec<_> = names.collect();
             for (hash, _) in &mut table.pages {
                 if let Some(page) = by_hash.remove(hash)
-                    && let Some(masked) = self.page(&page.1, &names)?
+                    && let Some(masked) = self.mask_page(&page.1, &names)?
                 {
                     replaced.insert(*hash, masked.0);
                     *page = masked;
@@ -73,33 +76,35 @@ impl Masker {
         Ok(())
     }
 
-    /// Returns the masked page, if it differs. `names` has the column of each value that needs one.
-    fn page(
+    /// Returns the masked page with its hash, or `None` if there is nothing to mask. `names` has
+    /// one item for each value of a row: the column's name, if it suggests a credential.
+    fn mask_page(
         &mut self,
         stored: &[u8],
         names: &[Option<&str>],
     ) -> io::Result<Option<(Digest, Vec<u8>)>> {
-        // One search of the whole text is far quicker than one for each value, and mostly enough.
+        // One search of the whole text is much faster than one search per value, and usually finds
+        // nothing.
         if names.iter().all(Option::is_none) {
-            let text = records::text(stored)?.replace("\\\"", "\"");
-            if self.spans(None, &text).is_empty() {
+            let text = row_pages::decode_text(stored)?.replace("\\\"", "\"");
+            if self.find_spans(None, &text).is_empty() {
                 return Ok(None);
             }
         }
-        let (mut page, mut is_changed) = (Page::default(), false);
-        for mut row in records::rows(stored)? {
+        let (mut page, mut is_changed) = (PageBuilder::default(), false);
+        for mut row in row_pages::decode_rows(stored)? {
             for (literal, name) in row.iter_mut().zip(names) {
                 let Some(text) =
                     literal.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''))
                 else {
                     continue;
                 };
-                if let Some(masked) = self.replace(text, self.spans(*name, text)) {
+                if let Some(masked) = self.replace(text, self.find_spans(*name, text)) {
                     (*literal, is_changed) = (format!("'{masked}'"), true);
                 }
             }
             page.push(&row.iter().map(String::as_str).collect::<Vec<_>>())?;
         }
-        is_changed.then(|| page.seal()).transpose()
+        is_changed.then(|| page.finish()).transpose()
     }
 }

@@ -1,9 +1,9 @@
-//! Where notices go, and how each service takes them.
+//! Notification channels, and how a notice is sent to each kind of service.
 
 use std::collections::BTreeMap;
 
-use countersign_core::quota::Approver;
-use countersign_core::quota::Quota;
+use countersign_core::requirement::ApprovalRequirement;
+use countersign_core::requirement::Approver;
 use countersign_types::{Tenant, Timestamp};
 use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
@@ -12,51 +12,59 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use standardwebhooks::Webhook;
 
-use crate::secrets::redact;
-use crate::web::{self, NotTaken, SEND_WITHIN};
+use crate::http_client::{self, PostError, REQUEST_TIMEOUT};
+use crate::redaction::redact;
 
+/// A destination for notices, from a `[notify.NAME]` table of the configuration.
 #[derive(Clone, Debug)]
 pub struct Channel {
-    pub medium: Medium,
+    pub kind: ChannelKind,
     pub url: SecretString,
     pub headers: BTreeMap<String, SecretString>,
     pub tenant: Tenant,
+    /// The events that the channel is notified of, such as `action.approved`.
     pub events: Vec<String>,
-    /// Only actions that these may sign. Empty for all.
+    /// The channel gets only the actions that these approvers may sign. If the list is empty, it
+    /// gets all actions.
     pub to: Vec<Approver>,
 }
 
+/// The kind of service behind a channel.
 #[derive(Clone, Debug)]
-pub enum Medium {
+pub enum ChannelKind {
     Slack,
     Ntfy,
     Webhook { secret: SecretString },
     Email { from: Mailbox, addresses: Vec<Mailbox> },
 }
 
-/// One receiver of a channel's notices, with a queue of its own in the outbox.
-pub(super) struct Receiver<'a> {
+/// One recipient of a channel's notices. Each recipient has its own queue in the outbox.
+pub(super) struct Recipient<'a> {
     pub queue: String,
-    /// Present for email, where a server may take mail for one address and refuse it for another.
+    /// The address, for an email channel. Each address is a separate recipient, because a server
+    /// may accept mail for one and refuse it for another.
     pub address: Option<&'a Mailbox>,
 }
 
-impl Medium {
-    /// The error is the likely fix.
+impl ChannelKind {
+    /// Returns a webhook that signs with `secret`. If the secret is malformed or too short, the
+    /// error says how to make one.
     pub fn webhook(secret: SecretString) -> Result<Self, &'static str> {
-        let is_sound =
+        let is_valid =
             secret.expose_secret().trim_start_matches("whsec_").trim_end_matches('=').len() >= 32
                 && Webhook::new(secret.expose_secret()).is_ok();
-        is_sound
+        is_valid
             .then_some(Self::Webhook { secret })
             .ok_or("make one with `echo whsec_$(openssl rand -base64 32)`")
     }
 }
 
 impl Channel {
-    pub(super) fn receivers(&self, name: &str) -> Vec<Receiver<'_>> {
-        let Medium::Email { addresses, .. } = &self.medium else {
-            return vec![Receiver { queue: name.to_owned(), address: None }];
+    /// Returns a recipient for each address of an email channel, and a single recipient for any
+    /// other channel.
+    pub(super) fn recipients(&self, name: &str) -> Vec<Recipient<'_>> {
+        let ChannelKind::Email { addresses, .. } = &self.kind else {
+            return vec![Recipient { queue: name.to_owned(), address: None }];
         };
         // An address that is listed twice has one queue.
         let queues: BTreeMap<_, _> = addresses
@@ -65,67 +73,90 @@ impl Channel {
             .collect();
         queues
             .into_iter()
-            .map(|(queue, address)| Receiver { queue, address: Some(address) })
+            .map(|(queue, address)| Recipient { queue, address: Some(address) })
             .collect()
     }
 
+    /// Returns whether people read the channel. A webhook is read by a program.
     pub(super) fn is_for_people(&self) -> bool {
-        !matches!(self.medium, Medium::Webhook { .. })
+        !matches!(self.kind, ChannelKind::Webhook { .. })
     }
 
-    pub(super) fn is_for(&self, quotas: &[Quota], is_escalated: bool) -> bool {
-        let names = |quota: &Quota| {
-            let mut named =
-                quota.approvers.iter().chain(quota.escalate_to.iter().filter(|_| is_escalated));
-            quota.approvers.is_empty() || named.any(|it| self.to.contains(it))
+    /// Returns whether the channel should be notified of an action with these approval
+    /// requirements.
+    pub(super) fn matches_approvers(
+        &self,
+        requirements: &[ApprovalRequirement],
+        is_escalated: bool,
+    ) -> bool {
+        let matches = |requirement: &ApprovalRequirement| {
+            let mut named = requirement
+                .approvers
+                .iter()
+                .chain(requirement.escalate_to.iter().filter(|_| is_escalated));
+            requirement.approvers.is_empty() || named.any(|approver| self.to.contains(approver))
         };
-        self.to.is_empty() || quotas.is_empty() || quotas.iter().any(names)
+        self.to.is_empty() || requirements.is_empty() || requirements.iter().any(matches)
     }
 
-    /// Its first line is its subject, and its second a link.
-    pub(super) async fn say(&self, receiver: &Receiver<'_>, text: &str) -> Result<(), NotTaken> {
+    /// Sends a message for people to read. The first line of `text` is the subject, and the second
+    /// is a link.
+    pub(super) async fn send_message(
+        &self,
+        recipient: &Recipient<'_>,
+        text: &str,
+    ) -> Result<(), PostError> {
         let (subject, link) =
             (text.lines().next().unwrap_or_default(), text.lines().nth(1).unwrap_or_default());
-        match (&self.medium, receiver.address) {
-            (Medium::Email { from, .. }, Some(to)) => {
-                let sending = tokio::time::timeout(SEND_WITHIN, self.mail(from, to, subject, text));
-                let sent = sending.await.map_err(|_| "it does not answer".to_owned())?;
+        match (&self.kind, recipient.address) {
+            (ChannelKind::Email { from, .. }, Some(to)) => {
+                let sending =
+                    tokio::time::timeout(REQUEST_TIMEOUT, self.send_email(from, to, subject, text));
+                let sent =
+                    sending.await.map_err(|_| "the mail server does not answer".to_owned())?;
                 sent.map_err(|error| redact([&self.url], &error.to_string()).into())
             }
-            (Medium::Ntfy, _) => {
-                self.send(&[("title", "Countersign"), ("click", link)], text.to_owned()).await
+            (ChannelKind::Ntfy, _) => {
+                self.post(&[("title", "Countersign"), ("click", link)], text.to_owned()).await
             }
             _ => {
                 let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
                 let body = json!({ "text": text, "mrkdwn": false, "unfurl_links": false });
-                self.send(&[("content-type", "application/json")], body.to_string()).await
+                self.post(&[("content-type", "application/json")], body.to_string()).await
             }
         }
     }
 
-    /// The id is the same on each try, so that a receiver can tell a repeat.
-    pub(super) async fn post(&self, id: &str, now: Timestamp, body: &str) -> Result<(), NotTaken> {
-        let Medium::Webhook { secret } = &self.medium else {
-            return Err("it is not a webhook".to_owned().into());
+    /// Sends a signed webhook request. `id` must be the same on each attempt, so that the recipient
+    /// can recognise a repeat.
+    pub(super) async fn send_webhook(
+        &self,
+        id: &str,
+        now: Timestamp,
+        body: &str,
+    ) -> Result<(), PostError> {
+        let ChannelKind::Webhook { secret } = &self.kind else {
+            return Err("the channel is not a webhook".to_owned().into());
         };
         let seconds = now.0 / 1000;
         let signed = Webhook::new(secret.expose_secret())
-            .and_then(|it| it.sign(id, seconds, body.as_bytes()));
-        let (signature, seconds) = (signed.map_err(|it| it.to_string())?, seconds.to_string());
+            .and_then(|webhook| webhook.sign(id, seconds, body.as_bytes()));
+        let (signature, seconds) =
+            (signed.map_err(|error| error.to_string())?, seconds.to_string());
         let headers = [
             ("content-type", "application/json"),
             ("webhook-id", id),
             ("webhook-timestamp", &seconds),
             ("webhook-signature", &signature),
         ];
-        self.send(&headers, body.to_owned()).await
+        self.post(&headers, body.to_owned()).await
     }
 
-    async fn send(&self, headers: &[(&str, &str)], body: String) -> Result<(), NotTaken> {
-        web::post(&self.url, &self.headers, headers, body).await
+    async fn post(&self, headers: &[(&str, &str)], body: String) -> Result<(), PostError> {
+        http_client::post(&self.url, &self.headers, headers, body).await
     }
 
-    async fn mail(
+    async fn send_email(
         &self,
         from: &Mailbox,
         to: &Mailbox,

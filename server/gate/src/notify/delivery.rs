@@ -1,75 +1,91 @@
-//! Sends the notices in the outbox, and tries again as each receiver's answer asks.
+//! Sends the notices in the outbox. After a failure, tries again when the recipient's response asks
+//! for it, or after a growing pause.
 
 use std::time::Duration;
 
-use countersign_core::log::Entry;
-use countersign_store::Outgoing;
+use countersign_core::log::LogEntry;
+use countersign_store::OutgoingNotice;
 use countersign_types::Timestamp;
 use futures_util::future::join_all;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::StatusCode;
 use serde_json::json;
 
-use super::channel::{Channel, Receiver};
-use crate::web::NotTaken;
+use super::channel::{Channel, Recipient};
+use crate::http_client::PostError;
 use crate::{Gate, Result, random};
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// What comes up within this time of one message to people goes into the next.
-const QUIET_FOR: Duration = Duration::from_secs(10);
-/// Longer than a send may take, so that no other gate sends the same meanwhile.
-const LEASE: Duration = Duration::from_secs(60);
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
-/// For a 429 that does not say how long to wait.
-const USUAL_WAIT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// The shortest time between two messages to people. Notices that arise meanwhile are combined in
+/// the next message.
+const MIN_MESSAGE_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a gate reserves the notices that it is sending. This is longer than a send may take, so
+/// no other gate sends them meanwhile.
+const LEASE_DURATION: Duration = Duration::from_secs(60);
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10 * 60);
+/// How long to wait after a 429 response that does not say how long.
+const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(60);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
-const BUNDLE: i64 = 1000;
+/// The most notices that are combined in one message to people.
+const MAX_NOTICES_PER_MESSAGE: i64 = 1000;
 
-/// What came of one look at a receiver's queue.
-enum Delivery {
+/// The result of one attempt to send from a recipient's queue.
+enum DeliveryOutcome {
     NothingDue,
     Failed,
     Sent,
-    /// The receiver says that it no longer exists.
+    /// The recipient answered 410 Gone.
     Gone,
 }
 
-/// How long the receiver asks to be left alone, if it does. `Retry-After` is seconds or a date.
-fn wait_asked_for(answer: &NotTaken, now: Timestamp) -> Option<Duration> {
-    let read = |text: &str| match text.trim().parse() {
+/// Returns how long the recipient asks the gate to wait, if it asks. `Retry-After` holds either
+/// seconds or a date.
+fn requested_delay(failure: &PostError, now: Timestamp) -> Option<Duration> {
+    let parse = |text: &str| match text.trim().parse() {
         Ok(seconds) => Some(Duration::from_secs(seconds)),
         Err(_) => {
             let date = DateTimeParser::new().parse_timestamp(text).ok()?;
             Some(now.until(Timestamp(date.as_millisecond())))
         }
     };
-    let is_limited = answer.status == Some(StatusCode::TOO_MANY_REQUESTS);
-    let wait = answer.retry_after.as_deref().and_then(read).or(is_limited.then_some(USUAL_WAIT));
-    wait.map(|wait| wait.clamp(SHORTEST_PAUSE, GIVE_UP_AFTER))
+    let is_limited = failure.status == Some(StatusCode::TOO_MANY_REQUESTS);
+    let wait = failure
+        .retry_after
+        .as_deref()
+        .and_then(parse)
+        .or(is_limited.then_some(DEFAULT_RETRY_AFTER));
+    wait.map(|wait| wait.clamp(MIN_RETRY_DELAY, GIVE_UP_AFTER))
 }
 
 impl Gate {
-    /// One channel that hangs delays no other.
-    pub(crate) async fn keep_notifying(&self) {
+    /// Sends notices to all channels. This background job serves the channels concurrently, so one
+    /// that hangs delays no other.
+    pub(crate) async fn run_notification_job(&self) {
         join_all(self.0.channels.iter().map(|(name, channel)| self.serve_channel(name, channel)))
             .await;
     }
 
+    /// Sends one channel's notices as they become due. Returns only if the channel answers 410
+    /// Gone.
     async fn serve_channel(&self, name: &str, channel: &Channel) {
-        let receivers = channel.receivers(name);
+        let recipients = channel.recipients(name);
         loop {
-            let mut pause = LOOK_EVERY;
-            for receiver in &receivers {
-                match self.deliver(channel, receiver).await {
-                    Ok(Delivery::Gone) => return self.report_gone(name, channel).await,
-                    Ok(Delivery::NothingDue) => {}
-                    Ok(Delivery::Sent) if channel.is_for_people() => pause = QUIET_FOR,
-                    Ok(Delivery::Failed) if channel.is_for_people() => {}
-                    Ok(Delivery::Sent | Delivery::Failed) => pause = Duration::ZERO,
+            let mut pause = POLL_INTERVAL;
+            for recipient in &recipients {
+                match self.deliver_next(channel, recipient).await {
+                    Ok(DeliveryOutcome::Gone) => {
+                        return self.report_channel_gone(name, channel).await;
+                    }
+                    Ok(DeliveryOutcome::NothingDue) => {}
+                    Ok(DeliveryOutcome::Sent) if channel.is_for_people() => {
+                        pause = MIN_MESSAGE_INTERVAL
+                    }
+                    Ok(DeliveryOutcome::Failed) if channel.is_for_people() => {}
+                    Ok(DeliveryOutcome::Sent | DeliveryOutcome::Failed) => pause = Duration::ZERO,
                     Err(error) => {
                         tracing::error!("notifying `{name}`: {error}");
-                        pause = QUIET_FOR;
+                        pause = MIN_MESSAGE_INTERVAL;
                     }
                 }
             }
@@ -78,63 +94,72 @@ impl Gate {
     }
 
     /// Sends one message, if one is due.
-    async fn deliver(&self, channel: &Channel, receiver: &Receiver<'_>) -> Result<Delivery> {
-        let (now, queue) = (self.now(), receiver.queue.as_str());
-        let (lease, limit) = (now + LEASE, if channel.is_for_people() { BUNDLE } else { 1 });
-        let taken = self.store().take_notices(queue, now, lease, limit).await?;
-        let Some(newest) = taken.last() else { return Ok(Delivery::NothingDue) };
-        let (delivery, sent) = if !channel.is_for_people() {
-            (Delivery::Sent, channel.post(&newest.id, now, &newest.body).await)
-        } else if let Some(text) = self.bundle(&taken) {
-            (Delivery::Sent, channel.say(receiver, &text).await)
+    async fn deliver_next(
+        &self,
+        channel: &Channel,
+        recipient: &Recipient<'_>,
+    ) -> Result<DeliveryOutcome> {
+        let now = self.now();
+        let queue = recipient.queue.as_str();
+        let lease = now + LEASE_DURATION;
+        let limit = if channel.is_for_people() { MAX_NOTICES_PER_MESSAGE } else { 1 };
+        let taken = self.store().lease_notices(queue, now, lease, limit).await?;
+        let Some(newest) = taken.last() else { return Ok(DeliveryOutcome::NothingDue) };
+        let (outcome, sent) = if !channel.is_for_people() {
+            (DeliveryOutcome::Sent, channel.send_webhook(&newest.id, now, &newest.body).await)
+        } else if let Some(text) = self.compose_message(&taken) {
+            (DeliveryOutcome::Sent, channel.send_message(recipient, &text).await)
         } else {
-            (Delivery::NothingDue, Ok(()))
+            (DeliveryOutcome::NothingDue, Ok(()))
         };
         match sent {
-            Ok(()) => Ok(self.store().delete_notices(queue, lease).await.map(|_| delivery)?),
-            Err(answer) => self.put_back(queue, lease, newest, &answer).await,
+            Ok(()) => Ok(self.store().delete_notices(queue, lease).await.map(|_| outcome)?),
+            Err(failure) => self.requeue_notices(queue, lease, newest, &failure).await,
         }
     }
 
-    /// Returns the notices that were taken with `lease` to their queue, unless they are too old.
-    async fn put_back(
+    /// Returns the notices that were taken with `lease` to their queue, after a failure. Drops
+    /// those that have been tried for too long.
+    async fn requeue_notices(
         &self,
         queue: &str,
         lease: Timestamp,
-        newest: &Outgoing,
-        answer: &NotTaken,
-    ) -> Result<Delivery> {
+        newest: &OutgoingNotice,
+        failure: &PostError,
+    ) -> Result<DeliveryOutcome> {
         let (now, store) = (self.now(), self.store());
-        tracing::warn!("notifying `{queue}`: {}", answer.cause);
-        if answer.status == Some(StatusCode::GONE) {
+        tracing::warn!("notifying `{queue}`: {}", failure.cause);
+        if failure.status == Some(StatusCode::GONE) {
             store.retry_notices(queue, lease, (Timestamp::default(), now)).await?;
-            return Ok(Delivery::Gone);
+            return Ok(DeliveryOutcome::Gone);
         }
-        if let Some(wait) = wait_asked_for(answer, now) {
+        if let Some(wait) = requested_delay(failure, now) {
             store.pause_channel(queue, lease, now + wait).await?;
-            return Ok(Delivery::Failed);
+            return Ok(DeliveryOutcome::Failed);
         }
-        let pause = newest.at.until(now).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause = newest.at.until(now).clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY);
         store.retry_notices(queue, lease, (now - GIVE_UP_AFTER, now + pause)).await?;
         let dropped = store.delete_notices(queue, lease).await?;
         if dropped > 0 {
-            tracing::error!("notifying `{queue}`: {dropped} dropped after 24 hours of trying");
+            tracing::error!(
+                "notifying `{queue}`: {dropped} notices dropped after 24 hours of trying"
+            );
         }
-        Ok(Delivery::Failed)
+        Ok(DeliveryOutcome::Failed)
     }
 
-    /// Logs that a channel has stopped, and tells the tenant's other channels.
-    async fn report_gone(&self, name: &str, channel: &Channel) {
-        let news = format!(
+    /// Logs that a channel has answered 410 Gone, and alerts the tenant's other channels.
+    async fn report_channel_gone(&self, name: &str, channel: &Channel) {
+        let message = format!(
             "Channel {name} answered 410 Gone, so it gets nothing more until the gate restarts"
         );
-        tracing::error!("{news}");
+        tracing::error!("{message}");
         let payload = json!({ "channel": name });
         let entry =
-            Entry::new(&channel.tenant, self.now(), "channel.gone", &payload, random::salt());
-        let mut notices = self.alert_notices(&entry, &news, "audit");
+            LogEntry::new(&channel.tenant, self.now(), "channel.gone", &payload, random::salt());
+        let mut notices = self.alert_notices(&entry, &message, "audit");
         notices.retain(|notice| notice.channel != name);
-        if let Err(error) = self.store().record_with_notices(&entry, &notices).await {
+        if let Err(error) = self.store().append_entry_with_notices(&entry, &notices).await {
             tracing::error!("notifying `{name}`: {error}");
         }
     }

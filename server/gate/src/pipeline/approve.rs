@@ -1,69 +1,84 @@
-//! Signed approvals, of one action or of several.
+//! Records signed approvals, of one action or of a batch.
 
 use std::collections::BTreeSet;
 
-use countersign_core::action::{Action, Detail};
-use countersign_core::lifecycle::Event;
-use countersign_core::statement::{Purpose, Signature};
-use countersign_core::{hash, json, quota};
-use countersign_types::view::{MAX_TOGETHER, Person, Shown};
-use countersign_types::words::grouped;
+use countersign_core::action::{Action, StepDetail};
+use countersign_core::lifecycle::LifecycleEvent;
+use countersign_core::statement::{Signature, StatementPurpose};
+use countersign_core::{hash, json, requirement};
+use countersign_types::format::format_number;
+use countersign_types::view::{MAX_BATCH_APPROVALS, Person, ShownToken};
 use countersign_types::{ActionId, Class, Digest, Scope, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::Halt;
-use crate::error::ATTEMPTS;
+use super::RecheckError;
+use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result, scopes};
 
-/// What an open prompt is for.
+/// The actions that an open passkey prompt will approve.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Approval {
+pub(crate) struct PendingApproval {
     actions: Vec<ActionId>,
+    /// How long the approver had each card open before the prompt, in milliseconds.
     read_ms: Option<u64>,
 }
 
-/// Why an action cannot be signed with others, if it cannot.
-pub(crate) fn stands_alone(action: &Action) -> Option<&'static str> {
+/// Returns why `action` must be signed alone, or `None` if it can be part of a batch.
+pub(crate) fn why_cannot_batch(action: &Action) -> Option<&'static str> {
     match action.proposal.confirm_count {
-        Some(_) => Some("Its count must be typed, so it is signed by itself."),
+        Some(_) => Some("This action must be signed alone, because its count must be typed."),
         None if action.envelope().class == Some(Class::Credential) => {
-            Some("It changes who may do what, so it is signed by itself.")
+            Some("This action must be signed alone, because it changes who may do what.")
         }
         None if action.envelope().contests.is_some() => {
-            Some("It overrules a validator, so it is signed by itself.")
+            Some("This action must be signed alone, because it overrules a validator.")
         }
         None => None,
     }
 }
 
 impl Gate {
-    /// Only drawing a card makes one.
-    pub(crate) fn shown(&self, viewer: &Person, action: &Action, at: Timestamp) -> Shown {
+    /// Returns a token, keyed by the gate, that proves that this card was shown to `viewer` at
+    /// `at`. Batch approval requires it.
+    pub(crate) fn issue_shown_token(
+        &self,
+        viewer: &Person,
+        action: &Action,
+        at: Timestamp,
+    ) -> ShownToken {
         let (action, envelope) = (action.id(), action.envelope_hash);
-        let proof =
-            hash::keyed(self.0.key.derive("shown"), json::text(&(viewer.id, envelope, at)).get());
-        Shown { action, envelope, at, proof }
+        let proof = hash::hmac_sha256(
+            self.0.key.derive("shown"),
+            json::text(&(viewer.id, envelope, at)).get(),
+        );
+        ShownToken { action, envelope, at, proof }
     }
 
-    /// How long `viewer` has had the card, if the gate drew it for them.
-    fn read_ms(&self, viewer: &Person, action: &Action, shown: &Shown) -> Option<u64> {
-        // Hashed again, so that how long the comparison takes tells nothing.
-        let [own, sent] =
-            [self.shown(viewer, action, shown.at).proof, shown.proof].map(|it| hash::sha256(it.0));
-        (own == sent).then(|| shown.at.until(self.now()).as_millis() as u64)
+    /// Returns how many milliseconds ago the card was shown to `viewer`, or `None` if the token is
+    /// not valid for them.
+    fn reading_time_ms(&self, viewer: &Person, action: &Action, shown: &ShownToken) -> Option<u64> {
+        // Compare hashes of the proofs, so that the time the comparison takes reveals nothing.
+        let [expected, sent] =
+            [self.issue_shown_token(viewer, action, shown.at).proof, shown.proof]
+                .map(|proof| hash::sha256(proof.0));
+        (expected == sent).then(|| shown.at.until(self.now()).as_millis() as u64)
     }
 
-    /// What `approver` must sign to approve the envelope that their page has.
-    pub(crate) async fn approval(
+    /// Checks that `approver` may approve the envelope that their page shows, with this scope.
+    /// Returns what they must sign.
+    pub(crate) async fn prepare_approval(
         &self,
         approver: &Person,
         (id, envelope): (ActionId, Digest),
         (scope, count): (Scope, Option<u64>),
-        shown: Option<Shown>,
-    ) -> Result<(Purpose, Approval)> {
-        let (approver, action) = self.open_to(approver, id).await?;
+        shown: Option<ShownToken>,
+    ) -> Result<(StatementPurpose, PendingApproval)> {
+        let (approver, action) = self.load_for_decision(approver, id).await?;
         if envelope != action.envelope_hash {
-            return Err(Error::Conflict("the page shows another envelope; reload it".to_owned()));
+            return Err(Error::Conflict(
+                "the page shows a different envelope from this action's; reload the page"
+                    .to_owned(),
+            ));
         }
         if scopes::choices(action.envelope()).iter().all(|choice| choice.scope != scope) {
             return Err(Error::Invalid(format!(
@@ -71,7 +86,11 @@ impl Gate {
             )));
         }
         if scope != Scope::Once
-            && !action.proposal.quotas.iter().any(|quota| quota.admits(&approver))
+            && !action
+                .proposal
+                .requirements
+                .iter()
+                .any(|requirement| requirement.is_eligible(&approver))
         {
             let only = "an escalation lets you sign this action only, so choose Once";
             return Err(Error::Forbidden(only.to_owned()));
@@ -80,75 +99,81 @@ impl Gate {
         {
             return Err(Error::Invalid(format!(
                 "type {} into Confirm count first",
-                grouped(wanted)
+                format_number(wanted)
             )));
         }
         if scope == Scope::Policy {
             Box::pin(self.policy_allowing(&action)).await?;
         }
-        let read_ms = shown.and_then(|shown| self.read_ms(&approver, &action, &shown));
+        let read_ms = shown.and_then(|shown| self.reading_time_ms(&approver, &action, &shown));
         Ok((
-            Purpose::approve(&approver, &[(envelope, scope)]),
-            Approval { actions: vec![id], read_ms },
+            StatementPurpose::approve(&approver, &[(envelope, scope)]),
+            PendingApproval { actions: vec![id], read_ms },
         ))
     }
 
-    /// The same for several, each once.
-    pub(crate) async fn joint_approval(
+    /// Checks that `approver` may approve all of these actions together, each with the scope Once.
+    /// Returns what they must sign.
+    pub(crate) async fn prepare_batch_approval(
         &self,
         approver: &Person,
-        all: &[Shown],
-    ) -> Result<(Purpose, Approval)> {
-        if !(1..=MAX_TOGETHER).contains(&all.len()) {
-            return Err(Error::Invalid(format!("one prompt signs 1 to {MAX_TOGETHER} actions")));
+        cards: &[ShownToken],
+    ) -> Result<(StatementPurpose, PendingApproval)> {
+        if !(1..=MAX_BATCH_APPROVALS).contains(&cards.len()) {
+            return Err(Error::Invalid(format!(
+                "one prompt signs 1 to {MAX_BATCH_APPROVALS} actions"
+            )));
         }
-        let (mut approval, mut envelopes) = (Approval::default(), Vec::new());
-        for shown in all {
-            let (approver, action) =
-                self.open_to(approver, shown.action).await.map_err(|error| match error {
-                    Error::Conflict(_) => {
-                        Error::Conflict("one of them no longer waits; reload the page".to_owned())
-                    }
+        let (mut approval, mut envelopes) = (PendingApproval::default(), Vec::new());
+        for shown in cards {
+            let (approver, action) = self.load_for_decision(approver, shown.action).await.map_err(
+                |error| match error {
+                    Error::Conflict(_) => Error::Conflict(
+                        "one of the actions is no longer waiting; reload the page".to_owned(),
+                    ),
                     error => error,
-                })?;
+                },
+            )?;
             let read_ms = self
-                .read_ms(&approver, &action, shown)
+                .reading_time_ms(&approver, &action, shown)
                 .filter(|_| !approval.actions.contains(&shown.action));
             let read_ms = read_ms.ok_or(Error::Forbidden(
-                "each action must have been shown to you, once".to_owned(),
+                "each action in a batch must have been shown to you, and may be listed only once"
+                    .to_owned(),
             ))?;
-            if let Some(why) = stands_alone(&action) {
+            if let Some(why) = why_cannot_batch(&action) {
                 return Err(Error::Forbidden(why.to_owned()));
             }
             approval.actions.push(action.id());
-            approval.read_ms = approval.read_ms.max(Some(read_ms / all.len() as u64));
+            approval.read_ms = approval.read_ms.max(Some(read_ms / cards.len() as u64));
             envelopes.push((action.envelope_hash, Scope::Once));
         }
-        Ok((Purpose::approve(approver, &envelopes), approval))
+        Ok((StatementPurpose::approve(approver, &envelopes), approval))
     }
 
-    /// Takes a signature that has just been verified as `approver`'s. One action that no longer
-    /// waits does not hold up the others.
+    /// Adds a signature to each action that it covers. The signature must already be verified as
+    /// `approver`'s. An action that is no longer waiting does not stop the others.
     pub(crate) async fn approve_all(
         &self,
         approver: &Person,
-        approval: &Approval,
+        approval: &PendingApproval,
         signature: &Signature,
     ) -> Result<()> {
-        let mut faults = Vec::new();
+        let mut errors = Vec::new();
         for id in &approval.actions {
-            faults.extend(self.approve(approver, *id, signature, approval.read_ms).await.err());
+            errors.extend(self.approve(approver, *id, signature, approval.read_ms).await.err());
         }
-        let (all, signed) = (approval.actions.len(), approval.actions.len() - faults.len());
-        match faults.pop() {
+        let (total, signed) = (approval.actions.len(), approval.actions.len() - errors.len());
+        match errors.pop() {
             None => Ok(()),
-            Some(fault) if signed == 0 || fault.is_failure() => Err(fault),
-            Some(fault) => Err(Error::Conflict(format!(
-                "{signed} of the {all} are signed. As for the rest: {fault}"
+            Some(error) if signed == 0 || error.is_server_error() => Err(error),
+            Some(error) => Err(Error::Conflict(format!(
+                "only {signed} of the {total} actions were signed: {error}"
             ))),
         }
     }
 
+    /// Records `approver`'s signature as the next step of one action.
     async fn approve(
         &self,
         approver: &Person,
@@ -156,59 +181,74 @@ impl Gate {
         signature: &Signature,
         read_ms: Option<u64>,
     ) -> Result<()> {
-        for _ in 0..ATTEMPTS {
-            let epoch = self.epoch(&approver.tenant).await?;
-            let (approver, mut action) = self.open_to(approver, id).await?;
+        for _ in 0..MAX_ATTEMPTS {
+            let epoch = self.load_epoch(&approver.tenant).await?;
+            let (approver, mut action) = self.load_for_decision(approver, id).await?;
             let by = Some(approver.name.clone());
-            let mut signers = match self.signers(&action).await {
-                Err(Halt::Error(error)) => return Err(error),
+            let mut signers = match self.load_signers(&action).await {
+                Err(RecheckError::Error(error)) => return Err(error),
                 signers => signers.unwrap_or_default(),
             };
             signers.push(approver);
-            let enough = quota::all_met(&action.quotas(), &signers);
+            let enough = requirement::all_met(&action.requirements(), &signers);
             let overruled = BTreeSet::from_iter(
-                action.proposal.rejections().filter(|_| enough).map(|it| it.validator.clone()),
+                action
+                    .proposal
+                    .rejections()
+                    .filter(|_| enough)
+                    .map(|rejection| rejection.validator.clone()),
             );
-            let detail = Detail {
+            let detail = StepDetail {
                 overruled: Vec::from_iter(overruled),
                 by,
                 signature: Some(signature.clone()),
                 read_ms,
-                ..Detail::default()
+                ..StepDetail::default()
             };
-            if self.advance(&mut action, Event::Sign { enough }, detail, Some(epoch)).await? {
-                return Box::pin(self.follow_up(&action)).await;
+            if self
+                .advance(
+                    &mut action,
+                    LifecycleEvent::Sign { is_complete: enough },
+                    detail,
+                    Some(epoch),
+                )
+                .await?
+            {
+                return Box::pin(self.after_signature(&action)).await;
             }
         }
         Err(Error::Contended)
     }
 
-    async fn follow_up(&self, action: &Action) -> Result<()> {
+    /// Does what follows from a signature. If a signer of an approved action chose the scope
+    /// Policy, this proposes the policy change. Otherwise it commits the action if no agent will.
+    async fn after_signature(&self, action: &Action) -> Result<()> {
         let mut scopes = action
             .signatures()
-            .map(|it| it.statement.scope_of(action.envelope_hash))
+            .map(|signature| signature.statement.scope_of(action.envelope_hash))
             .zip(action.signed_by());
         let chosen = scopes
             .find(|(scope, _)| *scope == Some(Scope::Policy))
             .filter(|_| action.status() == Status::Approved);
         drop(scopes);
         match chosen {
-            Some((_, signer)) => self.propose_allowing(action, signer).await.map(drop),
-            None => self.commit_if_own(action).await,
+            Some((_, signer)) => self.propose_policy_allowing(action, signer).await.map(drop),
+            None => self.commit_if_operator_action(action).await,
         }
     }
 
-    /// The operator's own action has no agent to ask for the commit.
-    async fn commit_if_own(&self, action: &Action) -> Result<()> {
+    /// Commits an approved action that the operator proposed, because it has no agent to ask for
+    /// the commit.
+    async fn commit_if_operator_action(&self, action: &Action) -> Result<()> {
         let envelope = action.envelope();
         if envelope.agent_id.is_some() {
             return Ok(());
         }
-        for _ in 0..ATTEMPTS {
-            let authority = self.authority(&envelope.tenant).await?;
-            let action = self.current(&envelope.tenant, envelope.action).await?.action;
+        for _ in 0..MAX_ATTEMPTS {
+            let snapshot = self.load_snapshot(&envelope.tenant).await?;
+            let action = self.load_and_expire(&envelope.tenant, envelope.action).await?.action;
             if action.status() != Status::Approved
-                || self.carry_out(action, &authority, None).await?.is_some()
+                || self.commit_approved(action, &snapshot, None).await?.is_some()
             {
                 return Ok(());
             }

@@ -1,54 +1,67 @@
+//! Commits an approved action: compares the request with the envelope, rechecks the action, and
+//! executes it.
+
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
 use countersign_core::hash;
-use countersign_core::lifecycle::{self, Event};
+use countersign_core::lifecycle::{self, LifecycleEvent};
 use countersign_core::secret::Secrets;
-use countersign_store::{Claims, Stored, Written};
+use countersign_store::{Claims, StoredAction, WriteOutcome};
 use countersign_types::{ActionId, Reason, Status};
 
-use super::execute::Spent;
-use super::recheck::{Cleared, Halt, Void};
-use super::request::{self, Commit};
-use crate::authority::Authority;
-use crate::error::ATTEMPTS;
-use crate::{Caller, Committed, Error, Gate, Result};
+use super::execute::ExecuteResult;
+use super::recheck::{PassedRecheck, RecheckError, VoidCause};
+use super::request::{self, CommitRequest};
+use crate::error::MAX_ATTEMPTS;
+use crate::tenant_state::TenantSnapshot;
+use crate::{Caller, ChangeResponse, Error, Gate, Result};
 
 impl Gate {
-    /// Rechecks an approved action, then executes or releases it, once.
+    /// Rechecks an approved action, then executes it or releases it to the caller. This happens at
+    /// most once: repeating the commit only returns the action's current state.
     pub async fn commit(
         &self,
         caller: &Caller,
         id: ActionId,
-        request: &Commit,
-    ) -> Result<Committed> {
-        for _ in 0..ATTEMPTS {
-            let caller = self.confirm(caller).await?;
-            let Stored { action, row_agrees } = self.own(&caller, id).await?;
+        request: &CommitRequest,
+    ) -> Result<ChangeResponse> {
+        for _ in 0..MAX_ATTEMPTS {
+            let caller = self.refresh_caller(caller).await?;
+            let StoredAction { action, row_matches_log: row_agrees } =
+                self.load_for_agent(&caller, id).await?;
             let status = action.status();
-            let committed = match status {
+            let response = match status {
                 _ if !row_agrees => {
                     tracing::error!(action = %id, "an action's row disagrees with the log");
-                    Some(self.refusal(&action, Reason::NotApproved))
+                    Some(self.refusal_for(&action, Reason::NotApproved))
                 }
                 Status::Approved => {
                     check_complete(&action, request)?;
-                    match self.difference(&action, request) {
-                        Some(void) => self.void(action, void).await?,
-                        None => self.carry_out(action, &caller.authority, Some(request)).await?,
+                    match self.find_mismatch(&action, request) {
+                        Some(cause) => self.void_and_refuse(action, cause).await?,
+                        None => {
+                            self.commit_approved(action, &caller.snapshot, Some(request)).await?
+                        }
                     }
                 }
-                _ if lifecycle::is_spent(status) => Some(match self.difference(&action, request) {
-                    Some(void) => self.refusal(&action, void.reason),
-                    None => Committed::Accepted(self.answer_in_clear(&action).await),
-                }),
-                Status::Expired | Status::Stale => Some(
-                    self.refusal(&action, action.last().detail.reason.unwrap_or(Reason::Expired)),
-                ),
-                _ => Some(self.refusal(&action, Reason::NotApproved)),
+                _ if lifecycle::has_started_execution(status) => {
+                    Some(match self.find_mismatch(&action, request) {
+                        Some(cause) => self.refusal_for(&action, cause.reason),
+                        None => ChangeResponse::Accepted(self.answer_in_clear(&action).await),
+                    })
+                }
+                Status::Expired | Status::Stale => Some(self.refusal_for(
+                    &action,
+                    action.last_step().detail.reason.unwrap_or(Reason::Expired),
+                )),
+                _ => Some(self.refusal_for(&action, Reason::NotApproved)),
             };
-            match committed {
-                Some(Committed::Accepted(answer)) => {
-                    return self.follow_go_ahead(&caller, answer).await.map(Committed::Accepted);
+            match response {
+                Some(ChangeResponse::Accepted(answer)) => {
+                    return self
+                        .follow_go_ahead(&caller, answer)
+                        .await
+                        .map(ChangeResponse::Accepted);
                 }
                 Some(refused) => return Ok(refused),
                 None => {}
@@ -57,77 +70,101 @@ impl Gate {
         Err(Error::Contended)
     }
 
-    /// `None` if the action or the authority moved on meanwhile.
-    pub(super) async fn carry_out(
+    /// Rechecks and executes an approved action. Returns `None` if the action or the tenant's epoch
+    /// changed in the meantime, so that the caller must try again.
+    pub(super) async fn commit_approved(
         &self,
         mut action: Action,
-        authority: &Authority,
-        request: Option<&Commit>,
-    ) -> Result<Option<Committed>> {
-        let Cleared { permit, mut plan, mut charges } =
-            match Box::pin(self.recheck(&action, authority, request)).await {
+        snapshot: &TenantSnapshot,
+        request: Option<&CommitRequest>,
+    ) -> Result<Option<ChangeResponse>> {
+        let PassedRecheck { permit, mut plan, mut charges } =
+            match Box::pin(self.recheck(&action, snapshot, request)).await {
                 Ok(cleared) => cleared,
-                Err(Halt::Void(void)) => return self.void(action, void).await,
-                Err(Halt::Error(error)) => return Err(error),
+                Err(RecheckError::Void(cause)) => return self.void_and_refuse(action, cause).await,
+                Err(RecheckError::Error(error)) => return Err(error),
             };
         if action.is_go_ahead() {
-            plan = Some(Box::pin(self.plan_preview(&action)).await?);
+            plan = Some(Box::pin(self.plan_go_ahead(&action)).await?);
         }
-        // Measuring again takes time, and the window may have closed during it.
+        // The recheck measures the change again, which takes time. The commit window may have
+        // closed since.
         if action.deadline().is_some_and(|deadline| self.now() >= deadline) {
             return Ok(None);
         }
-        let event = if plan.is_some() { Event::Run } else { Event::Release };
-        let (detail, kept) = self.intent(plan.as_mut(), &charges, self.now());
-        let (step, write) = self.next_step(&action, event, detail, kept).await?;
-        // A person has let it past any budget that a person can.
+        let event = if plan.is_some() { LifecycleEvent::Run } else { LifecycleEvent::Release };
+        let (detail, blobs) = self.start_detail(plan.as_mut(), &charges, self.now());
+        let (step, write) = self.build_next_step(&action, event, detail, blobs).await?;
+        // The approval overrides every budget that a person can override, so only hard budgets
+        // still apply.
         charges.retain(|charge| charge.is_hard);
-        let write = write.claiming(Claims { holds: None, limits: charges });
+        let write = write.with_claims(Claims { holds: None, budgets: charges });
         let (tenant, id) = (action.envelope().tenant.clone(), action.id());
         action.push(step);
-        match self.spend(permit, action, write.under_epoch(Some(authority.epoch)), plan).await? {
-            Spent::Done(answer) if answer.status == Status::Stale => {
-                Ok(Some(Committed::Refused(answer)))
+        match self.execute(permit, action, write.with_epoch(Some(snapshot.epoch)), plan).await? {
+            ExecuteResult::Started(answer) if answer.status == Status::Stale => {
+                Ok(Some(ChangeResponse::Refused(answer)))
             }
-            Spent::Done(answer) => Ok(Some(Committed::Accepted(answer))),
-            Spent::Not(_, Written::Over(_)) => match self.current(&tenant, id).await?.action {
-                action if action.status() != Status::Approved => Ok(None),
-                action => self.void(action, Reason::OverBudget.into()).await,
-            },
-            Spent::Not(..) => Ok(None),
+            ExecuteResult::Started(answer) => Ok(Some(ChangeResponse::Accepted(answer))),
+            ExecuteResult::NotStarted(_, WriteOutcome::OverBudget(_)) => {
+                match self.load_and_expire(&tenant, id).await?.action {
+                    action if action.status() != Status::Approved => Ok(None),
+                    action => self.void_and_refuse(action, Reason::OverBudget.into()).await,
+                }
+            }
+            ExecuteResult::NotStarted(..) => Ok(None),
         }
     }
 
-    async fn void(&self, mut action: Action, void: Void) -> Result<Option<Committed>> {
-        let reason = void.reason;
-        Ok(self.make_stale(&mut action, void, None).await?.then(|| self.refusal(&action, reason)))
+    /// Makes the action stale, and returns the refusal. Returns `None` if the action changed in the
+    /// meantime.
+    async fn void_and_refuse(
+        &self,
+        mut action: Action,
+        cause: VoidCause,
+    ) -> Result<Option<ChangeResponse>> {
+        let reason = cause.reason;
+        Ok(self
+            .make_stale(&mut action, cause, None)
+            .await?
+            .then(|| self.refusal_for(&action, reason)))
     }
 
-    fn difference(&self, action: &Action, request: &Commit) -> Option<Void> {
+    /// Returns how the commit request differs from the approved envelope, or `None` if they match.
+    fn find_mismatch(&self, action: &Action, request: &CommitRequest) -> Option<VoidCause> {
         let envelope = action.envelope();
         let pointers = action.proposal.secrets.as_ref().map_or(&[][..], |(pointers, _)| pointers);
         let args = request.args.as_ref().unwrap_or_default();
-        let mut sent = self.mask_call(Secrets::at(pointers, args), args);
+        let mut sent = self.mask_call(Secrets::extract(pointers, args), args);
         if request.envelope_hash != action.envelope_hash {
-            return Some(Void::new(Reason::EnvelopeMismatch, "The envelope that the agent named"));
+            return Some(VoidCause::new(
+                Reason::EnvelopeMismatch,
+                "The envelope that the agent named",
+            ));
         } else if request.args.is_some() && hash::sha256(sent.args.get()) != envelope.args_hash {
-            return Some(Void::new(Reason::EnvelopeMismatch, "The arguments that the agent sent"));
+            return Some(VoidCause::new(
+                Reason::EnvelopeMismatch,
+                "The arguments that the agent sent",
+            ));
         }
-        let mut versions = request::versions(&request.versions);
+        let mut versions = request::to_versions(&request.versions);
         if request.versions.is_none() || versions == envelope.versions {
             return None;
         }
-        // The envelope has its versions masked if the action has a secret.
+        // If the action has a secret, the envelope's versions are masked. Mask these in the same
+        // way.
         if action.has_secrets() {
             sent.masker.note_secret();
         }
         sent.masker.mask(&mut versions);
-        (versions != envelope.versions).then(|| Void::moved(&envelope.versions, &versions))
+        (versions != envelope.versions)
+            .then(|| VoidCause::target_changed(&envelope.versions, &versions))
     }
 }
 
-/// A commit that leaves something out is malformed, and does not void the approval.
-fn check_complete(action: &Action, request: &Commit) -> Result<()> {
+/// Fails if the commit lacks a field that the action needs. Such a request is only malformed, and
+/// does not void the approval.
+fn check_complete(action: &Action, request: &CommitRequest) -> Result<()> {
     let envelope = action.envelope();
     let missing = match envelope.executor {
         Executor::Caller if request.args.is_none() => "the `args` that it will run",

@@ -1,57 +1,72 @@
-//! A person edits an action's arguments. That is a new action of the same agent, judged and measured
-//! afresh, which always asks. The first is sent back with word of it.
+//! Lets a person edit an action's arguments.
+//!
+//! The edit becomes a new action of the same agent. That action is evaluated and measured from the
+//! start, and always needs approval. The original action is sent back, with a reference to the new
+//! one.
 
 use std::time::Duration;
 
-use countersign_core::action::{Action, Detail, Revision};
+use countersign_core::action::{Action, Revision, StepDetail};
 use countersign_core::envelope::Executor;
 use countersign_core::json;
-use countersign_core::lifecycle::Event;
+use countersign_core::lifecycle::LifecycleEvent;
 use countersign_core::secret::Secrets;
-use countersign_store::Change;
+use countersign_store::TenantChange;
 use countersign_types::escape::is_hidden;
-use countersign_types::view::{Editing, Field, Person};
-use countersign_types::{ActionId, Source, Status};
+use countersign_types::view::{EditForm, Field, Person};
+use countersign_types::{ActionId, PreviewSource, Status};
 use serde_json::{Map, Value, json};
 
-use super::{Label, Propose, retry};
-use crate::error::ATTEMPTS;
+use super::{Label, ProposeRequest, retry};
+use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result, views};
 
-/// After its windows, longer than any retry can join it.
-const LOOKED_UP_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long an edited call is still looked up after its approval and commit windows have ended.
+/// This is longer than any retry can join it.
+const EDIT_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Why its arguments cannot be edited, if they cannot.
-pub(crate) fn uneditable(action: &Action) -> Option<&'static str> {
+/// Returns why the action's arguments cannot be edited, or `None` if they can.
+pub(crate) fn why_cannot_edit(action: &Action) -> Option<&'static str> {
     let envelope = action.envelope();
     if envelope.agent_id.is_none() || envelope.undoes.is_some() {
-        return Some("it has no arguments of an agent's");
+        return Some("undo and operator actions cannot be edited");
     }
-    let is_supplied =
-        action.proposal.preview.as_ref().is_some_and(|it| it.source != Source::Measured);
-    let is_pinned = envelope.executor == Executor::Caller && !envelope.versions.is_empty();
-    (is_supplied || is_pinned)
-        .then_some("only its agent can measure it again; send it back with feedback")
+    let is_supplied = action
+        .proposal
+        .preview
+        .as_ref()
+        .is_some_and(|preview| preview.source != PreviewSource::Measured);
+    let has_caller_versions =
+        envelope.executor == Executor::Caller && !envelope.versions.is_empty();
+    (is_supplied || has_caller_versions)
+        .then_some("only the agent can measure this action again; send it back with feedback")
 }
 
-/// The arguments that have no secret in them. A form would change some characters, or hide them,
-/// so a text that has any is written as JSON.
-fn editable(action: &Action) -> Vec<Field> {
+/// Returns a form field for each argument that contains no marked secret.
+///
+/// A form would change or hide some characters, so a text that contains any of them is shown as
+/// JSON.
+fn editable_fields(action: &Action) -> Vec<Field> {
     let members: Map<_, _> = serde_json::from_str(action.proposal.args.get()).unwrap_or_default();
-    let is_odd = |c: char| is_hidden(c) && c != '\n' && c != '\t';
-    let spell = |c: char| match is_odd(c) {
+    let needs_escape = |c: char| is_hidden(c) && c != '\n' && c != '\t';
+    let escape = |c: char| match needs_escape(c) {
         true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
         false => c.to_string(),
     };
     let field = |(name, value): (String, Value)| {
         let alone = Value::from_iter([(name.clone(), value.clone())]);
-        let is_secret =
-            action.proposal.secrets.iter().any(|(at, _)| !Secrets::at(at, &alone).is_empty());
+        let is_secret = action
+            .proposal
+            .secrets
+            .iter()
+            .any(|(pointers, _)| !Secrets::extract(pointers, &alone).is_empty());
         (!is_secret).then(|| match value {
-            Value::String(value) if !value.contains(is_odd) => Field { name, value, is_text: true },
+            Value::String(value) if !value.contains(needs_escape) => {
+                Field { name, value, is_text: true }
+            }
             value => Field {
                 name,
-                value: format!("{value:#}").chars().map(spell).collect(),
+                value: format!("{value:#}").chars().map(escape).collect(),
                 is_text: false,
             },
         })
@@ -60,25 +75,30 @@ fn editable(action: &Action) -> Vec<Field> {
 }
 
 impl Gate {
-    pub async fn editing(&self, viewer: &Person, id: ActionId) -> Result<Editing> {
-        let (_, action) = self.open_to_edit(viewer, id).await?;
-        let fields = editable(&self.vault().in_clear(&action).await?.action);
-        Ok(Editing { id, title: views::title(&action), fields, refusal: None })
+    /// Returns the form in which `viewer` can edit an action's arguments.
+    pub async fn edit_form(&self, viewer: &Person, id: ActionId) -> Result<EditForm> {
+        let (_, action) = self.load_for_edit(viewer, id).await?;
+        let fields = editable_fields(&self.vault().unmask(&action).await?.action);
+        Ok(EditForm { id, title: views::title(&action), fields, refusal: None })
     }
 
-    async fn open_to_edit(&self, viewer: &Person, id: ActionId) -> Result<(Person, Action)> {
-        let (person, action) = self.open_to(viewer, id).await?;
-        uneditable(&action).map_or(Ok((person, action)), |why| Err(Error::Conflict(why.to_owned())))
+    async fn load_for_edit(&self, viewer: &Person, id: ActionId) -> Result<(Person, Action)> {
+        let (person, action) = self.load_for_decision(viewer, id).await?;
+        why_cannot_edit(&action)
+            .map_or(Ok((person, action)), |why| Err(Error::Conflict(why.to_owned())))
     }
 
-    /// `values` has one text for each field of `editing`. Returns the new action.
+    /// Proposes the edited call, and sends the original back. Returns the id of the new action.
+    /// `values` has one text for each field of [`Self::edit_form`].
     pub async fn edit(&self, viewer: &Person, id: ActionId, values: &[String]) -> Result<ActionId> {
-        let (person, original) = self.open_to_edit(viewer, id).await?;
-        let (envelope, in_clear) = (original.envelope(), self.vault().in_clear(&original).await?);
-        let changes = changes(&editable(&in_clear.action), values, &in_clear.args)?;
+        let (person, original) = self.load_for_edit(viewer, id).await?;
+        let envelope = original.envelope();
+        let in_clear = self.vault().unmask(&original).await?;
+        let changes =
+            changed_arguments(&editable_fields(&in_clear.action), values, &in_clear.args)?;
         let mut args = in_clear.args;
         args.as_object_mut().into_iter().for_each(|members| members.extend(changes.clone()));
-        let request = Propose {
+        let request = ProposeRequest {
             tool: envelope.tool.clone(),
             args,
             run: envelope.run.clone().map(Label),
@@ -87,28 +107,29 @@ impl Gate {
             root: envelope.root.clone(),
             revises: Some((id, person.name.clone())),
             trace: original.proposal.trace.clone(),
-            ..Propose::default()
+            ..ProposeRequest::default()
         };
         let caller = self
-            .deputy(&envelope.tenant, envelope.agent_id.ok_or_else(Error::no_such_action)?)
+            .act_as_agent(&envelope.tenant, envelope.agent_id.ok_or_else(Error::no_such_action)?)
             .await?;
         let new = Box::pin(self.propose(caller.clone(), &request)).await?;
         let (status, message) = (new.status, &new.message);
-        let edited = self.current(&envelope.tenant, new.id).await?.action;
+        let edited = self.load_and_expire(&envelope.tenant, new.id).await?.action;
         if new.repeat {
             return Err(Error::Conflict(format!(
-                "its agent has made that very call already, and it is {status}"
+                "the agent has already made exactly this call, and its status is {status}"
             )));
         } else if status != Status::NeedsApproval {
             let rule = Some(&edited.proposal.why).filter(|rule| !message.contains(*rule));
             let rule = rule.map(|rule| format!(" Rule: {rule}")).unwrap_or_default();
             return Err(Error::Forbidden(format!(
-                "with these arguments it is {status}. {message}{rule}"
+                "with these arguments the action is {status}. {message}{rule}"
             )));
         }
         let replaced = async {
-            self.note_edit(&edited, &person).await?;
-            self.replace(&person, id, Revision { id: new.id, changes: changes.into() }).await
+            self.record_edit(&edited, &person).await?;
+            self.send_back_as_edited(&person, id, Revision { id: new.id, changes: changes.into() })
+                .await
         };
         let replaced = replaced.await;
         if replaced.is_err() {
@@ -117,17 +138,19 @@ impl Gate {
         replaced.map(|()| new.id)
     }
 
-    /// The new epoch makes every gate look this call up, even where the policy allows it.
-    async fn note_edit(&self, edited: &Action, by: &Person) -> Result<()> {
+    /// Records that a person created this call by editing. The new epoch makes every gate look the
+    /// call up when the agent sends it, even if the policy allows it.
+    async fn record_edit(&self, edited: &Action, by: &Person) -> Result<()> {
         let until = edited.deadline().unwrap_or_default()
             + edited.envelope().commit_within()
-            + LOOKED_UP_FOR;
-        let change = [Change::NoteEdit { call_hash: retry::call_hash(edited.envelope()), until }];
+            + EDIT_RETENTION;
+        let change =
+            [TenantChange::RecordEdit { call_hash: retry::call_hash(edited.envelope()), until }];
         let payload = json!({ "action": edited.id(), "by": by.name });
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             if self
-                .change(
-                    (&by.tenant, self.epoch(&by.tenant).await?),
+                .write_change(
+                    (&by.tenant, self.load_epoch(&by.tenant).await?),
                     &change,
                     "call.edited",
                     &payload,
@@ -140,16 +163,25 @@ impl Gate {
         Err(Error::Contended)
     }
 
-    async fn replace(&self, person: &Person, id: ActionId, revision: Revision) -> Result<()> {
-        for _ in 0..ATTEMPTS {
-            let epoch = self.epoch(&person.tenant).await?;
-            let (person, mut action) = self.open_to(person, id).await?;
-            let detail = Detail {
+    /// Sends the original action back, with a reference to the edit that replaces it.
+    async fn send_back_as_edited(
+        &self,
+        person: &Person,
+        id: ActionId,
+        revision: Revision,
+    ) -> Result<()> {
+        for _ in 0..MAX_ATTEMPTS {
+            let epoch = self.load_epoch(&person.tenant).await?;
+            let (person, mut action) = self.load_for_decision(person, id).await?;
+            let detail = StepDetail {
                 by: Some(person.name),
                 revision: Some(revision.clone()),
-                ..Detail::default()
+                ..StepDetail::default()
             };
-            if self.advance(&mut action, Event::SendBack, detail, Some(epoch)).await? {
+            if self
+                .advance(&mut action, LifecycleEvent::RequestRevision, detail, Some(epoch))
+                .await?
+            {
                 return Ok(());
             }
         }
@@ -157,10 +189,15 @@ impl Gate {
     }
 }
 
-fn changes(fields: &[Field], values: &[String], args: &Value) -> Result<Map<String, Value>> {
+/// Returns the arguments whose values in the form differ from `args`. Fails if none do.
+fn changed_arguments(
+    fields: &[Field],
+    values: &[String],
+    args: &Value,
+) -> Result<Map<String, Value>> {
     if fields.len() != values.len() {
         return Err(Error::Invalid(
-            "the form has other fields than the action; reload it".to_owned(),
+            "the form's fields do not match the action's arguments; reload the page".to_owned(),
         ));
     }
     let mut changes = Map::new();
@@ -172,7 +209,8 @@ fn changes(fields: &[Field], values: &[String], args: &Value) -> Result<Map<Stri
         };
         changes.extend((args.get(name) != Some(&value)).then(|| (name.clone(), value)));
     }
-    Some(changes)
-        .filter(|it| !it.is_empty())
-        .ok_or(Error::Invalid("nothing was changed".to_owned()))
+    if changes.is_empty() {
+        return Err(Error::Invalid("nothing was changed".to_owned()));
+    }
+    Ok(changes)
 }

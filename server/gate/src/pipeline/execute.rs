@@ -1,110 +1,116 @@
-//! Spends a permit: first the durable record, and only then the release or the effect.
+//! Executes an action that has a permit. The step is made durable first. Only then is the action
+//! released to its caller, or run by its connector.
 
 use std::time::Duration;
 
-use countersign_core::action::{Action, Detail, Revision};
+use countersign_core::action::{Action, Revision, StepDetail};
 use countersign_core::claim::Charge;
+use countersign_core::diagnostic::excerpt;
 use countersign_core::envelope::Envelope;
 use countersign_core::hash::sha256;
 use countersign_core::json;
-use countersign_core::lifecycle::{self, Event};
-use countersign_core::mistake::excerpt;
-use countersign_store::{ActionWrite, Written};
+use countersign_core::lifecycle::{self, LifecycleEvent};
+use countersign_store::{ActionWrite, WriteOutcome};
 use countersign_types::{Class, Reason, Timestamp};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Permit;
-use crate::connector::{Execution, Intent, Kept, Outcome, Plan};
+use crate::connector::{Blobs, ExecutionContext, Outcome, Plan, RecoveryData};
 use crate::{Answer, Error, Gate, Result, memory};
 
-const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(1);
-const CHECK_HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
+const RECORD_RETRY_DELAY: Duration = Duration::from_secs(1);
+const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_LOGGED_READ_BYTES: usize = 64 * 1024;
 
-pub(super) enum Spent {
-    Done(Answer),
-    /// The write did not go through, so nothing ran.
-    Not(Box<Action>, Written),
+/// Whether an action was started.
+pub(super) enum ExecuteResult {
+    /// The action was released or run. The answer has its status.
+    Started(Answer),
+    /// The step could not be written, so nothing ran.
+    NotStarted(Box<Action>, WriteOutcome),
 }
 
 impl Gate {
-    /// What the step `released` or `running` records.
-    pub(super) fn intent(
+    /// Returns the detail of the `released` or `running` step, and the blobs that an undo needs.
+    /// Takes both out of `plan`.
+    pub(super) fn start_detail(
         &self,
         plan: Option<&mut Plan>,
         charges: &[Charge],
         now: Timestamp,
-    ) -> (Detail, Kept) {
-        let station = plan.as_ref().map(|_| self.0.station.clone());
-        let (detail, kept) =
-            plan.map(|plan| std::mem::take(&mut plan.intent)).unwrap_or_default().split();
-        (Detail { station, spent: Charge::spend_all(charges, now), ..detail }, kept)
+    ) -> (StepDetail, Blobs) {
+        let instance_id = plan.as_ref().map(|_| self.0.instance_id.clone());
+        let (detail, blobs) =
+            plan.map(|plan| std::mem::take(&mut plan.recovery)).unwrap_or_default().into_parts();
+        (StepDetail { instance_id, spent: Charge::to_spends(charges, now), ..detail }, blobs)
     }
 
-    /// `write` records the last step of `action`, which is `released` or `running`.
-    pub(super) async fn spend(
+    /// Writes the last step of `action`, which is `released` or `running`, with `write`. If that
+    /// succeeds, runs `plan`, or releases the action to its caller if there is no plan.
+    pub(super) async fn execute(
         &self,
         permit: Permit,
         action: Action,
         write: ActionWrite,
         plan: Option<Plan>,
-    ) -> Result<Spent> {
+    ) -> Result<ExecuteResult> {
         let Some(plan) = plan else {
-            return Ok(match self.store().write(write).await? {
-                Written::Done => {
+            return Ok(match self.store().write_step(write).await? {
+                WriteOutcome::Saved => {
                     self.announce(&action);
-                    self.witness_if_signed(&action).await;
-                    Spent::Done(Answer { execute: true, ..self.answer(&action) })
+                    self.record_mark_if_signed(&action).await;
+                    ExecuteResult::Started(Answer { execute: true, ..self.answer_for(&action) })
                 }
-                written => Spent::Not(Box::new(action), written),
+                written => ExecuteResult::NotStarted(Box::new(action), written),
             });
         };
-        // A task of its own, so that a caller who hangs up cannot cut it short.
+        // Run in a separate task, so that a caller who disconnects cannot interrupt the execution.
         let gate = self.clone();
-        let running = async move { gate.run(permit, action, write, plan).await };
-        let task = self.0.running.spawn(memory::carried_over(running));
-        let spent = task.await.map_err(Error::internal)??;
-        // A connector that knew the size of its result has reserved this already.
-        if let Spent::Done(Answer { result: Some(result), .. }) = &spent {
+        let running = async move { gate.run_plan(permit, action, write, plan).await };
+        let task = self.0.executions.spawn(memory::in_current_request(running));
+        let executed = task.await.map_err(Error::internal)??;
+        // A connector that knew the size of its result has already reserved this memory.
+        if let ExecuteResult::Started(Answer { result: Some(result), .. }) = &executed {
             memory::reserve_result(result.get().len()).await;
         }
-        Ok(spent)
+        Ok(executed)
     }
 
-    async fn run(
+    /// Writes the `running` step, runs the connector's plan, and records the outcome.
+    async fn run_plan(
         &self,
         permit: Permit,
         mut action: Action,
         write: ActionWrite,
         plan: Plan,
-    ) -> Result<Spent> {
-        match self.store().write(write).await? {
-            Written::Done => self.announce(&action),
-            written => return Ok(Spent::Not(Box::new(action), written)),
+    ) -> Result<ExecuteResult> {
+        match self.store().write_step(write).await? {
+            WriteOutcome::Saved => self.announce(&action),
+            written => return Ok(ExecuteResult::NotStarted(Box::new(action), written)),
         }
-        self.witness_if_signed(&action).await;
+        self.record_mark_if_signed(&action).await;
         memory::shrink_body();
         let (execution, mut notes) =
-            Execution::new(permit, Some(action.id()), self.onward_trace(&action));
+            ExecutionContext::new(permit, Some(action.id()), self.outgoing_trace(&action));
         let mut effect = (plan.effect)(execution);
         let outcome = loop {
             tokio::select! {
                 biased;
                 outcome = &mut effect => break outcome,
-                () = tokio::time::sleep(CHECK_HEARTBEAT_EVERY) => self.heartbeat(&mut action).await,
-                Some((intent, is_durable)) = notes.recv() => { let _ = is_durable.send(self.note(&mut action, intent).await.unwrap_or(false)); }
+                () = tokio::time::sleep(HEARTBEAT_CHECK_INTERVAL) => self.record_heartbeat(&mut action).await,
+                Some((note, is_durable)) = notes.recv() => { let _ = is_durable.send(self.record_progress(&mut action, note).await.unwrap_or(false)); }
             }
         };
-        let saying = |message| Detail { message: Some(message), ..Detail::default() };
+        let with_message = |message| StepDetail { message: Some(message), ..StepDetail::default() };
         let mut result = None;
-        let mut giving = |whole: Box<RawValue>| Detail {
-            result: Some(for_the_log(&action, result.insert(whole))),
-            ..Detail::default()
+        let mut with_result = |whole: Box<RawValue>| StepDetail {
+            result: Some(result_to_log(&action, result.insert(whole))),
+            ..StepDetail::default()
         };
         let (event, detail) = match outcome {
-            Outcome::Succeeded(whole) => (Event::Succeed, giving(whole)),
-            Outcome::Erred(whole) => (Event::Fail, giving(whole)),
+            Outcome::Succeeded(whole) => (LifecycleEvent::Succeed, with_result(whole)),
+            Outcome::TargetError(whole) => (LifecycleEvent::Fail, with_result(whole)),
             Outcome::TargetChanged => {
                 let Envelope { resources, versions, .. } = action.envelope();
                 let targets: Vec<_> = if resources.is_empty() {
@@ -112,51 +118,68 @@ impl Gate {
                 } else {
                     resources.clone()
                 };
-                let changed = Some(excerpt(&targets.join(", or "))).filter(|it| !it.is_empty());
-                (Event::Void(Reason::TargetChanged), Detail { changed, ..Detail::default() })
+                let changed = Some(excerpt(&targets.join(", or "))).filter(|text| !text.is_empty());
+                (
+                    LifecycleEvent::Invalidate(Reason::TargetChanged),
+                    StepDetail { stale_cause: changed, ..StepDetail::default() },
+                )
             }
             Outcome::Previewed(id) => {
                 let revision = Some(Revision { id, changes: json!({}) });
-                (Event::Preview, Detail { revision, ..Detail::default() })
+                (LifecycleEvent::Preview, StepDetail { revision, ..StepDetail::default() })
             }
-            Outcome::Failed(cause) => (Event::Fail, saying(cause)),
-            Outcome::Unknown(cause) => (Event::LoseTrack, saying(cause)),
+            Outcome::Failed(cause) => (LifecycleEvent::Fail, with_message(cause)),
+            Outcome::Unknown(cause) => (LifecycleEvent::MarkUnknown, with_message(cause)),
         };
         if let Ok(true) = self.advance(&mut action, event, detail.clone(), None).await {
-            return Ok(Spent::Done(Answer { result, ..self.answer_in_clear(&action).await }));
+            return Ok(ExecuteResult::Started(Answer {
+                result,
+                ..self.answer_in_clear(&action).await
+            }));
         }
-        // An error would say that nothing happened. The log says `running`, so the agent waits.
-        let (gate, answer) = (self.clone(), self.answer(&action));
-        self.0
-            .running
-            .spawn(async move { gate.record_late(action.envelope(), event, detail).await });
-        Ok(Spent::Done(answer))
+        // The outcome could not be recorded yet. An error would tell the agent that nothing
+        // happened, so answer `running`, as the audit log does. The agent then waits.
+        let (gate, answer) = (self.clone(), self.answer_for(&action));
+        self.0.executions.spawn(async move {
+            gate.record_outcome_with_retries(action.envelope(), event, detail).await
+        });
+        Ok(ExecuteResult::Started(answer))
     }
 
-    /// Renews the deadline and the holds of an action that is taking long, so that it does not lapse.
-    async fn heartbeat(&self, action: &mut Action) {
-        if self.now() >= action.last().at + lifecycle::HEARTBEAT_EVERY
-            && let Err(error) = self.note(action, Intent::default()).await
+    /// Renews the deadline and the holds of a long-running action, so that it does not expire.
+    async fn record_heartbeat(&self, action: &mut Action) {
+        if self.now() >= action.last_step().at + lifecycle::HEARTBEAT_INTERVAL
+            && let Err(error) = self.record_progress(action, RecoveryData::default()).await
         {
-            tracing::error!(action = %action.id(), "cannot record that it is still running: {error}");
+            tracing::error!(action = %action.id(), "cannot record that the action is still running: {error}");
         }
     }
 
-    async fn note(&self, action: &mut Action, intent: Intent) -> Result<bool> {
-        let (detail, kept) = intent.split();
-        let (step, write) = self.next_step(action, Event::Note, detail, kept).await?;
-        let is_done = self.store().write(write).await? == Written::Done;
+    /// Records another `running` step, with what the connector wants stored. Returns whether the
+    /// step was written.
+    async fn record_progress(&self, action: &mut Action, intent: RecoveryData) -> Result<bool> {
+        let (detail, blobs) = intent.into_parts();
+        let (step, write) =
+            self.build_next_step(action, LifecycleEvent::Progress, detail, blobs).await?;
+        let is_done = self.store().write_step(write).await? == WriteOutcome::Saved;
         if is_done {
             action.push(step);
         }
         Ok(is_done)
     }
 
-    /// Keeps trying to record an outcome. If the gate stops first, the action becomes `unknown`.
-    async fn record_late(&self, envelope: &Envelope, event: Event, detail: Detail) {
+    /// Tries to record an outcome until that succeeds. If the gate stops first, the action becomes
+    /// `unknown`.
+    async fn record_outcome_with_retries(
+        &self,
+        envelope: &Envelope,
+        event: LifecycleEvent,
+        detail: StepDetail,
+    ) {
         loop {
             let attempt = async {
-                let mut action = self.current(&envelope.tenant, envelope.action).await?.action;
+                let mut action =
+                    self.load_and_expire(&envelope.tenant, envelope.action).await?.action;
                 let is_recorded = lifecycle::advance(action.status(), event).is_none();
                 Ok::<_, Error>(
                     is_recorded || self.advance(&mut action, event, detail.clone(), None).await?,
@@ -166,16 +189,17 @@ impl Gate {
                 Ok(true) => return,
                 Ok(false) => {}
                 Err(error) => {
-                    tracing::error!(action = %envelope.action, "its outcome is not recorded yet: {error}")
+                    tracing::error!(action = %envelope.action, "cannot record the action's outcome yet: {error}")
                 }
             }
-            tokio::time::sleep(RECORD_AGAIN_AFTER).await;
+            tokio::time::sleep(RECORD_RETRY_DELAY).await;
         }
     }
 }
 
-/// Reads need nobody's leave, so a large one leaves only its hash behind.
-fn for_the_log(action: &Action, result: &RawValue) -> Box<RawValue> {
+/// Returns `result` as the audit log stores it. A read needs nobody's approval, so a large result
+/// of one is replaced by its size and hash.
+fn result_to_log(action: &Action, result: &RawValue) -> Box<RawValue> {
     let text = result.get();
     match action.envelope().class == Some(Class::Read) && text.len() > MAX_LOGGED_READ_BYTES {
         true => json::text(&json!({ "omitted": { "bytes": text.len(), "sha256": sha256(text) } })),

@@ -1,56 +1,59 @@
-//! A **go-ahead** is a person's permission to run a preview that would itself burden its target.
+//! Runs the previews that need a go-ahead. A **go-ahead** is a person's permission to run a preview
+//! that would itself put a heavy load on its target.
 //!
-//! It is an action that is proposed, signed and committed like any other. Its commit changes nothing:
-//! it proposes the same call again, with permission to preview it. The measured action that comes of
-//! that always needs a person too.
+//! A go-ahead is an action that is proposed, signed and committed like any other. Its commit
+//! changes nothing: it proposes the same call again, with permission to preview it. The resulting
+//! measured action always needs approval too.
 
 use std::time::Duration;
 
 use countersign_core::action::Action;
 use countersign_types::Status;
 
-use super::{Label, Propose};
+use super::{Label, ProposeRequest};
 use crate::connector::{Outcome, Plan};
 use crate::{Answer, Caller, Error, Gate, Result};
 
 impl Gate {
-    /// Returns the plan that spends an approved go-ahead.
-    pub(super) async fn plan_preview(&self, go_ahead: &Action) -> Result<Plan> {
-        let in_clear = self.vault().in_clear(go_ahead).await?;
+    /// Returns the plan that executes an approved go-ahead, by proposing its call again.
+    pub(super) async fn plan_go_ahead(&self, go_ahead: &Action) -> Result<Plan> {
+        let in_clear = self.vault().unmask(go_ahead).await?;
         let (proposal, envelope) = (&in_clear.action.proposal, in_clear.action.envelope());
-        let mut request = Propose {
+        let mut request = ProposeRequest {
             tool: envelope.tool.clone(),
             args: in_clear.args.clone(),
             run: envelope.run.clone().map(Label),
             turn: proposal.turn.clone().map(Label),
             reason: proposal.agent_says.clone(),
             expect: proposal.expect.clone(),
-            steps: proposal.steps.clone(),
+            steps: proposal.reasoning_steps.clone(),
             revises: envelope.revises.clone(),
             trace: proposal.trace.clone(),
-            // With no key of its own, the call would be taken for a retry of the go-ahead.
+            // Without its own key, the call would be treated as a retry of the go-ahead.
             idempotency_key: Some(format!("go-ahead {}", envelope.nonce)),
             go_ahead: Some(go_ahead.id()),
-            ..Propose::default()
+            ..ProposeRequest::default()
         };
         if let Some(contested) = envelope.contests {
-            request.contests = Some(self.current(&envelope.tenant, contested).await?.action);
+            request.contests =
+                Some(self.load_and_expire(&envelope.tenant, contested).await?.action);
         }
         let agent = envelope.agent_id.ok_or_else(Error::no_such_action)?;
-        let (gate, caller) = (self.clone(), self.deputy(&envelope.tenant, agent).await?);
-        Ok(Plan::unmeasured(move |_| async move {
+        let (gate, caller) = (self.clone(), self.act_as_agent(&envelope.tenant, agent).await?);
+        Ok(Plan::from_effect(move |_| async move {
             match gate.propose(caller, &request).await {
                 Ok(measured) => Outcome::Previewed(measured.id),
-                Err(error) if error.is_failure() => {
+                Err(error) if error.is_server_error() => {
                     tracing::error!("a preview was not recorded: {error}");
-                    Outcome::Failed("its preview could not be recorded".to_owned())
+                    Outcome::Failed("the preview could not be recorded".to_owned())
                 }
                 Err(error) => Outcome::Failed(error.to_string()),
             }
         }))
     }
 
-    /// Returns the measured action in place of a go-ahead that is spent. Any other answer stays as it is.
+    /// If `answer` is for a go-ahead that has been used, returns the answer for the measured
+    /// action. Returns any other answer unchanged.
     pub(super) async fn follow_go_ahead(&self, caller: &Caller, answer: Answer) -> Result<Answer> {
         let measured = answer.revision.as_ref().filter(|_| answer.status == Status::Previewed);
         let Some(measured) = measured else { return Ok(answer) };

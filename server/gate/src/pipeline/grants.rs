@@ -1,60 +1,65 @@
-//! Lets a call through on grants, each of which is checked afresh as an approval would be.
+//! Allows calls that grants cover, and lists and revokes grants. Each use of a grant checks it
+//! again, in the same way as an approval.
 
 use std::collections::BTreeSet;
 
 use countersign_core::claim;
-use countersign_core::grant::{Grant, Terms, Wanted};
+use countersign_core::grant::{CallToCover, Grant, GrantTerms};
 use countersign_core::hash::sha256;
 use countersign_core::policy::{Call, Verdict};
-use countersign_core::quota;
-use countersign_store::Change;
-use countersign_types::view::{Granted, Person};
+use countersign_core::requirement;
+use countersign_store::TenantChange;
+use countersign_types::view::{GrantRow, Person};
 use countersign_types::{ActionId, Scope};
 
-use super::Halt;
-use super::examine::Examined;
-use super::masks::MaskedCall;
-use crate::authority::Authority;
-use crate::error::ATTEMPTS;
+use super::RecheckError;
+use super::evaluate::Evaluation;
+use super::secrets::MaskedCall;
+use crate::error::MAX_ATTEMPTS;
+use crate::tenant_state::TenantSnapshot;
 use crate::{Caller, Error, Gate, Result, scopes, views};
 
-const SHOWN_USES: i64 = 5;
+/// How many of a grant's latest uses are listed.
+const MAX_LISTED_USES: i64 = 5;
 
 impl Gate {
-    /// Allows a call that would ask if its run's grants cover all that it needs. Otherwise, offers scopes.
+    /// Changes the verdict from ask to allow if the run's grants cover everything that the call
+    /// needs. Otherwise, sets the terms of the scopes that an approver is offered.
     pub(super) async fn apply_grants(
         &self,
         caller: &Caller,
         run: &str,
         (call, masked): (&Call<'_>, &mut MaskedCall),
-        examined: &mut Examined,
+        evaluation: &mut Evaluation,
     ) -> Result<()> {
-        let Verdict::Ask(ask) = &examined.verdict else { return Ok(()) };
-        let measured = examined.plan.as_ref().and_then(|plan| plan.preview.as_ref());
-        let Some(mut terms) = Terms::of(ask, measured) else { return Ok(()) };
+        let Verdict::NeedsApproval(ask) = &evaluation.verdict else { return Ok(()) };
+        let measured = evaluation.plan.as_ref().and_then(|plan| plan.preview.as_ref());
+        let Some(mut terms) = GrantTerms::for_request(ask, measured) else { return Ok(()) };
         masked.masker.mask(&mut terms);
         if terms.needs != ask.needs {
-            // The rule for it would have to spell out the credential.
+            // A policy rule for this call would have to contain the credential in clear.
             terms.scopes.retain(|scope| *scope != Scope::Policy);
         }
-        let (tenant, holder) = (&caller.actor.agent.tenant, claim::holder(caller.id(), Some(run)));
-        let wanted = Wanted {
+        let tenant = &caller.actor.agent.tenant;
+        let holder = claim::holder_id(caller.id(), Some(run));
+        let wanted = CallToCover {
             tool: call.tool,
-            executor: &examined.executor,
+            executor: &evaluation.executor,
             args_hash: sha256(masked.args.get()),
             cwd: call.cwd,
             root: call.root,
             terms: &terms,
         };
-        let (mut unmet, mut used, mut names) =
-            (Vec::from_iter(&terms.needs), Vec::new(), BTreeSet::new());
-        for id in self.store().grants(tenant, Some(holder), self.now()).await? {
-            let action = self.current(tenant, id).await?.action;
-            let is_own = action.envelope().holder() == Some(holder);
-            let Some(grant) = Grant::of(&action).filter(|_| is_own) else { continue };
+        let mut unmet = Vec::from_iter(&terms.needs);
+        let mut used = Vec::new();
+        let mut names = BTreeSet::new();
+        for id in self.store().list_grants(tenant, Some(holder), self.now()).await? {
+            let action = self.load_and_expire(tenant, id).await?.action;
+            let is_own = action.envelope().holder_id() == Some(holder);
+            let Some(grant) = Grant::from_committed(&action).filter(|_| is_own) else { continue };
             if unmet.iter().any(|need| grant.covers(&wanted, need))
-                && let Some(signers) = self.grantors(grant, &caller.authority).await?
-                && quota::all_met(&ask.quotas, &signers)
+                && let Some(signers) = self.signers_of_valid_grant(grant, &caller.snapshot).await?
+                && requirement::all_met(&ask.requirements, &signers)
             {
                 unmet.retain(|need| !grant.covers(&wanted, need));
                 names.extend(signers.into_iter().map(|signer| signer.name));
@@ -65,78 +70,87 @@ impl Gate {
             }
         }
         if unmet.is_empty() {
-            examined.granted_by = Vec::from_iter(names);
-            let why = format!("a grant by {}", examined.granted_by.join(" and "));
-            (examined.verdict, examined.grants) =
-                (Verdict::Allowed { why, demands: Vec::new() }, used);
-            examined.scrutiny.iter_mut().for_each(|it| it.dismiss_reviewers());
+            evaluation.granted_by = Vec::from_iter(names);
+            let why = format!("a grant by {}", evaluation.granted_by.join(" and "));
+            (evaluation.verdict, evaluation.grants) =
+                (Verdict::Allowed { why, validators: Vec::new() }, used);
+            evaluation.validation_plan.iter_mut().for_each(|plan| plan.dismiss_reviewers());
         } else {
-            examined.terms = Some(terms);
+            evaluation.terms = Some(terms);
         }
         Ok(())
     }
 
-    /// Who signed the action's grant, while its time, run, policy and their authority all last.
-    async fn grantors(
+    /// Returns the people who signed `grant`, or `None` if the grant is no longer valid. A grant
+    /// ends when it expires, its run ends, the policy or the tool changes, or its signers could no
+    /// longer approve it.
+    async fn signers_of_valid_grant(
         &self,
         grant: Grant<'_>,
-        authority: &Authority,
+        snapshot: &TenantSnapshot,
     ) -> Result<Option<Vec<Person>>> {
-        let Grant { action, until, .. } = grant;
+        let Grant { action, expires_at: until, .. } = grant;
         if self.now() >= until {
             return Ok(None);
         }
         let checked = async {
-            self.check_bindings(action, authority).await?;
-            self.signers(action).await
+            self.check_bindings(action, snapshot).await?;
+            self.load_signers(action).await
         };
         match checked.await {
-            Ok(signers) => Ok(quota::all_met(&action.proposal.quotas, &signers).then_some(signers)),
-            Err(Halt::Void(_)) => Ok(None),
-            Err(Halt::Error(error)) => Err(error),
+            Ok(signers) => {
+                Ok(requirement::all_met(&action.proposal.requirements, &signers).then_some(signers))
+            }
+            Err(RecheckError::Void(_)) => Ok(None),
+            Err(RecheckError::Error(error)) => Err(error),
         }
     }
 
-    /// The grants in force, newest first.
-    pub async fn grants(&self, viewer: &Person) -> Result<Vec<Granted>> {
-        let (tenant, mut all) = (&viewer.tenant, Vec::new());
-        let authority = self.authority(tenant).await?;
-        for id in self.store().grants(tenant, None, self.now()).await? {
-            let action = self.seen_by(viewer, id).await?;
-            let Some(grant) = Grant::of(&action) else { continue };
-            let Some(signers) = self.grantors(grant, &authority).await? else { continue };
-            let (used, latest) = self.store().grant_uses(tenant, id, SHOWN_USES).await?;
+    /// Returns the grants that are in force, newest first.
+    pub async fn list_grants(&self, viewer: &Person) -> Result<Vec<GrantRow>> {
+        let tenant = &viewer.tenant;
+        let mut all = Vec::new();
+        let snapshot = self.load_snapshot(tenant).await?;
+        for id in self.store().list_grants(tenant, None, self.now()).await? {
+            let action = self.load_for_viewer(viewer, id).await?;
+            let Some(grant) = Grant::from_committed(&action) else { continue };
+            let Some(signers) = self.signers_of_valid_grant(grant, &snapshot).await? else {
+                continue;
+            };
+            let (used, latest) = self.store().list_grant_uses(tenant, id, MAX_LISTED_USES).await?;
             let mut uses = Vec::new();
             for id in latest {
-                uses.push((id, views::title(&self.seen_by(viewer, id).await?)));
+                uses.push((id, views::title(&self.load_for_viewer(viewer, id).await?)));
             }
-            all.push(Granted {
+            all.push(GrantRow {
                 id,
-                choice: scopes::choice(action.envelope(), grant.scope),
+                scope: scopes::describe_scope(action.envelope(), grant.scope),
                 title: views::title(&action),
                 agent: action.envelope().agent.clone(),
                 run: action.envelope().run.clone().unwrap_or_default(),
                 signers: signers.into_iter().map(|signer| signer.name).collect(),
-                left: self.now().until(grant.until),
-                used,
-                uses,
+                time_left: self.now().until(grant.expires_at),
+                use_count: used,
+                latest_uses: uses,
             });
         }
         Ok(all)
     }
 
-    /// It only narrows, so it takes no passkey. The new epoch stops a use that is under way.
+    /// Revokes a grant. This only takes permission away, so it needs no passkey. The new epoch also
+    /// stops any use that is in progress.
     pub async fn revoke_grant(&self, person: &Person, id: ActionId) -> Result<()> {
-        for _ in 0..ATTEMPTS {
-            let epoch = self.epoch(&person.tenant).await?;
-            let person = self.acting(person).await?;
-            let action = self.seen_by(&person, id).await?;
-            Grant::of(&action).ok_or(Error::NotFound("that action made no grant".to_owned()))?;
+        for _ in 0..MAX_ATTEMPTS {
+            let epoch = self.load_epoch(&person.tenant).await?;
+            let person = self.load_acting_person(person).await?;
+            let action = self.load_for_viewer(&person, id).await?;
+            Grant::from_committed(&action)
+                .ok_or(Error::NotFound("that action made no grant".to_owned()))?;
             let payload = serde_json::json!({ "grant": id, "by": person.name });
             if self
-                .change(
+                .write_change(
                     (&person.tenant, epoch),
-                    &[Change::RevokeGrant(id)],
+                    &[TenantChange::RevokeGrant(id)],
                     "grant.revoked",
                     &payload,
                 )

@@ -1,37 +1,43 @@
-//! From a proposal to its outcome.
+//! Takes an action from its proposal to its outcome.
 //!
-//! `propose` judges a call (`examine`), joins it to an earlier one (`retry`), has it checked (`validate`) and binds it (`seal`).
-//! `approve`, `decide` and `edit` take people's answers, and `contest` an agent's. `commit` gets a permit (`recheck`) and spends it (`execute`).
-//! Afterwards come `settle` and `undo`.
+//! 1. `propose` evaluates a call (`evaluate`), applies the run's `grants`, and looks for an earlier
+//!    identical call (`retry`). It then asks the validators (`validate`) and builds the envelope
+//!    (`seal`).
+//! 2. People decide through `approve`, `reply` and `edit`. An agent can `contest` a validator.
+//! 3. `commit` gets a permit from `recheck`, and passes it to `execute`.
+//! 4. Afterwards, `settle` resolves an unknown outcome, and `undo` reverses an action.
 
+mod abridge;
 mod approve;
 mod commit;
 mod contest;
-mod decide;
 mod edit;
-mod examine;
+mod evaluate;
 mod execute;
-mod follow;
 mod go_ahead;
 mod grants;
-mod masks;
 mod propose;
 mod recheck;
-mod refusal;
-mod repeat;
+mod reply;
 mod request;
 mod retry;
-mod root;
 mod seal;
+mod secrets;
 mod settle;
 mod step;
+mod target_state;
 mod undo;
 mod validate;
+mod wait_and_report;
+mod working_dir;
 
-pub(crate) use self::approve::{Approval, stands_alone};
-pub(crate) use self::decide::barred;
-pub(crate) use self::edit::uneditable;
-pub(crate) use self::masks::may_reveal;
-pub(crate) use self::recheck::{Halt, Permit};
-pub use self::request::{Commit, Contest, Label, Propose, Report, Reported, Reverse, Surveyed};
-pub(crate) use self::root::Roots;
+pub(crate) use self::approve::{PendingApproval, why_cannot_batch};
+pub(crate) use self::edit::why_cannot_edit;
+pub(crate) use self::recheck::{Permit, RecheckError};
+pub(crate) use self::reply::why_cannot_decide;
+pub use self::request::{
+    CommitRequest, ContestRequest, Label, ProposeRequest, ReportRequest, ReportedStatus,
+    SurveyResponse, UndoRequest,
+};
+pub(crate) use self::secrets::may_reveal;
+pub(crate) use self::working_dir::RunRootCache;

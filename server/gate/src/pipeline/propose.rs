@@ -1,149 +1,170 @@
+//! Handles a proposal: evaluates the call, records it as an action, and executes it if it is
+//! allowed.
+
 use countersign_core::action::Action;
 use countersign_core::envelope::{Envelope, Executor};
-use countersign_core::log::{Entry, rfc3339};
-use countersign_core::policy::{Call, Denial, Reading, Tool, Verdict};
-use countersign_store::{ActionWrite, Index, Written};
+use countersign_core::log::{LogEntry, rfc3339};
+use countersign_core::policy::{Call, CallAnalysis, Denial, Tool, Verdict};
+use countersign_store::{ActionKeys, ActionWrite, WriteOutcome};
 use countersign_types::{Reason, Status, Timestamp};
 use serde_json::json;
 
-use super::examine::{Context, Examined};
-use super::execute::Spent;
-use super::request::{Propose, Surveyed};
-use super::retry::{Claim, Retry};
-use super::seal::Sealed;
-use super::{Permit, masks};
-use crate::error::ATTEMPTS;
+use super::evaluate::{Evaluation, EvaluationContext};
+use super::execute::ExecuteResult;
+use super::request::{ProposeRequest, SurveyResponse};
+use super::retry::{RetryKeyClaim, RetryMatch};
+use super::seal::SealedAction;
+use super::{Permit, secrets};
+use crate::error::MAX_ATTEMPTS;
 use crate::metrics::Metrics;
 use crate::runs::UNKNOWN_ROLE;
 use crate::{Answer, Caller, Error, Gate, Result, queue, random};
 
 impl Gate {
-    /// The paths of a call that its caller should look at first. It decides and records nothing.
-    pub async fn survey(&self, caller: &Caller, request: &Propose) -> Result<Surveyed> {
+    /// Returns the paths that the caller should inspect on its disk before it proposes this call.
+    /// This decides nothing, and records no action.
+    pub async fn survey(
+        &self,
+        caller: &Caller,
+        request: &ProposeRequest,
+    ) -> Result<SurveyResponse> {
         request.check_lengths()?;
-        let caller = self.confirm(caller).await?;
-        let place = self.place_of(&caller, request).await?;
-        let call = place.around(caller.actor.call(&request.tool, &request.args));
-        let reading = caller.authority.policy.iter().find_map(|policy| policy.read(&call).ok());
-        let is_callers = |tool: &Tool| tool.executor == Executor::Caller;
-        let reading = reading.filter(|reading| reading.tool.is_some_and(is_callers));
-        let surveyed = |it: Reading<'_>| Surveyed {
-            root: it.place.root.as_str().to_owned(),
-            paths: it.survey(),
+        let caller = self.refresh_caller(caller).await?;
+        let working_dir = self.resolve_working_dir(&caller, request).await?;
+        let call = working_dir.apply_to(caller.actor.call(&request.tool, &request.args));
+        let analysis = caller.snapshot.policy.iter().find_map(|policy| policy.analyze(&call).ok());
+        let is_caller_executed = |tool: &Tool| tool.executor == Executor::Caller;
+        let analysis = analysis.filter(|reading| reading.tool.is_some_and(is_caller_executed));
+        let surveyed = |parsed: CallAnalysis<'_>| SurveyResponse {
+            root: parsed.dirs.root.as_str().to_owned(),
+            paths: parsed.paths_to_inspect(),
         };
-        Ok(reading.map(surveyed).unwrap_or_default())
+        Ok(analysis.map(surveyed).unwrap_or_default())
     }
 
-    /// Judges a call and records it. An allowed action is committed at once.
-    pub async fn propose(&self, mut caller: Caller, request: &Propose) -> Result<Answer> {
+    /// Evaluates a call and records it as an action. An allowed action is committed at once.
+    pub async fn propose(&self, mut caller: Caller, request: &ProposeRequest) -> Result<Answer> {
         let _timing = self.0.metrics.as_ref().map(Metrics::time_proposal);
         request.check_lengths()?;
-        let place = self.place_of(&caller, request).await?;
+        let working_dir = self.resolve_working_dir(&caller, request).await?;
         let original = match &request.undoes {
-            Some(original) => Some(Box::pin(self.vault().in_clear(original)).await?),
+            Some(original) => Some(Box::pin(self.vault().unmask(original)).await?),
             None => None,
         };
-        let mut context = Context {
+        let mut context = EvaluationContext {
             found: request.found.as_ref(),
             relay: &request.relay,
             sealed: None,
             go_ahead: request.go_ahead,
             undoes: original.as_ref().map(|original| &*original.action),
             lacks_undo: request.keeps_undo == Some(false),
-            overspent: None,
+            exceeded_budget: None,
             has_expectation: request.expect.is_some(),
             repeats: None,
         };
-        let (mut refusal, editor) = (None, request.revises.as_ref().map(|(_, by)| by.as_str()));
-        for _ in 0..ATTEMPTS {
+        let editor = request.revises.as_ref().map(|(_, by)| by.as_str());
+        let mut refusal = None;
+        for _ in 0..MAX_ATTEMPTS {
             let args = original.as_ref().map_or(&request.args, |original| &original.args);
-            let call = Call { editor, ..place.around(caller.actor.call(&request.tool, args)) };
-            let mut examined = match refusal.take().or_else(|| {
-                frozen(&caller, request)
-                    .or_else(|| misfit(&caller, request))
+            let call =
+                Call { editor, ..working_dir.apply_to(caller.actor.call(&request.tool, args)) };
+            let mut evaluation = match refusal.take().or_else(|| {
+                freeze_denial(&caller, request)
+                    .or_else(|| executor_mismatch(&caller, request))
                     .map(Verdict::Denied)
-                    .map(Examined::unread)
+                    .map(Evaluation::refused)
             }) {
                 Some(refused) => refused,
-                None => self.examine(&caller.authority, &call, context).await,
+                None => self.evaluate(&caller.snapshot, &call, context).await,
             };
             let marked = match &original {
                 Some(original) => original.marked.clone(),
-                None => masks::secrets_of(&caller.authority, &call, &mut examined),
+                None => secrets::find_secrets(&caller.snapshot, &call, &mut evaluation),
             };
-            masks::blot(&marked, &mut examined);
+            secrets::redact_evaluation(&marked, &mut evaluation);
             let mut masked = self.mask_call(marked, &request.args);
             original.iter().for_each(|original| masked.masker.learn(&original.redactions));
-            if let Verdict::Ask(_) = examined.verdict
-                && let Some(run) = request.run_of(&caller)
+            if let Verdict::NeedsApproval(_) = evaluation.verdict
+                && let Some(run) = request.run_name(&caller)
             {
-                Box::pin(self.apply_grants(&caller, &run, (&call, &mut masked), &mut examined))
+                Box::pin(self.apply_grants(&caller, &run, (&call, &mut masked), &mut evaluation))
                     .await?;
             }
-            let scrutiny = examined.scrutiny.take();
-            let mut draft = self.draft(&caller, request, (&call, masked), examined, &context)?;
-            let index = match self.match_retry(&caller, request, &draft, scrutiny.is_some()).await?
+            let validation_plan = evaluation.validation_plan.take();
+            let mut draft =
+                self.build_draft(&caller, request, (&call, masked), evaluation, &context)?;
+            let index = match self
+                .match_retry(&caller, request, &draft, validation_plan.is_some())
+                .await?
             {
-                Retry::Of(earlier) => return Box::pin(self.repeat(&caller, &earlier)).await,
-                Retry::New(index) => *index,
-                Retry::Doubtful(earlier) => {
+                RetryMatch::Earlier(earlier) => {
+                    return Box::pin(self.answer_retry(&caller, &earlier)).await;
+                }
+                RetryMatch::New(index) => *index,
+                RetryMatch::Uncertain(earlier) => {
                     context.repeats = Some(earlier);
                     continue;
                 }
             };
-            if let Some(scrutiny) = scrutiny {
-                Box::pin(self.validate(&mut draft, request, *scrutiny)).await?;
+            if let Some(validation_plan) = validation_plan {
+                Box::pin(self.validate(&mut draft, request, *validation_plan)).await?;
             }
             let Envelope { tenant, agent, .. } = &draft.proposal.envelope;
-            if matches!(draft.ruling.verdict, Verdict::Ask(_))
+            if matches!(draft.decision.verdict, Verdict::NeedsApproval(_))
                 && editor.is_none()
-                && self.tenancy(tenant)?.flooding.read().contains(agent)
+                && self.tenant_state(tenant)?.agents_at_pending_limit.read().contains(agent)
             {
-                return Err(Error::Flooding(
-                    "this agent has as many actions waiting for people as it may",
+                return Err(Error::TooManyRequests(
+                    "this agent has reached its limit of actions waiting for approval",
                 ));
             }
-            let permit = Permit::for_allowed(&draft.ruling.verdict);
-            let Sealed { action, plan, claims, attachments, redactions } =
-                self.bound_refusal(&caller, self.seal(&caller, draft));
-            let claim = index.retry_key.map(|key| Claim::new(key, action.envelope()));
-            let write = self.first_write(&action, index).with_incident(incident(&action));
-            let write = write.claiming(claims).keeping(attachments.kept, attachments.secrets);
-            let write = write.under_epoch(Some(caller.authority.epoch));
+            let permit = Permit::for_allowed(&draft.decision.verdict);
+            let SealedAction { action, plan, claims, attachments, redactions } =
+                self.limit_refusal_size(&caller, self.seal(&caller, draft));
+            let claim = index.retry_key.map(|key| RetryKeyClaim::new(key, action.envelope()));
+            let write = self
+                .build_first_write(&action, index)
+                .with_incident(unknown_role_incident(&action));
+            let write =
+                write.with_claims(claims).with_blobs(attachments.blobs, attachments.secrets);
+            let write = write.with_epoch(Some(caller.snapshot.epoch));
             let (action, written) = match permit {
-                Some(permit) => match self.spend(permit, action, write, plan).await? {
-                    Spent::Done(answer) => return Ok(answer),
-                    Spent::Not(action, written) => (*action, written),
+                Some(permit) => match self.execute(permit, action, write, plan).await? {
+                    ExecuteResult::Started(answer) => return Ok(answer),
+                    ExecuteResult::NotStarted(action, written) => (*action, written),
                 },
-                None => (action, self.store().write(write).await?),
+                None => (action, self.store().write_step(write).await?),
             };
             match (written, claim) {
-                (Written::Done, _) => {
+                (WriteOutcome::Saved, _) => {
                     self.announce(&action);
-                    let mut answer = self.answer(&action);
+                    let mut answer = self.answer_for(&action);
                     redactions.restore(&mut answer);
                     return Ok(answer);
                 }
-                (Written::Held(until), _) => refusal = Some(held(action, until)),
-                (Written::Over(budget), _) => context.overspent = Some(budget),
-                (Written::Lost, Some(claim)) => {
-                    if let Some(earlier) = Box::pin(self.holder_of(&caller, &claim)).await? {
-                        return Box::pin(self.repeat(&caller, &earlier)).await;
+                (WriteOutcome::Held(until), _) => refusal = Some(blocked_by_hold(action, until)),
+                (WriteOutcome::OverBudget(budget), _) => context.exceeded_budget = Some(budget),
+                (WriteOutcome::Conflict, Some(claim)) => {
+                    if let Some(earlier) = Box::pin(self.find_by_retry_key(&caller, &claim)).await?
+                    {
+                        return Box::pin(self.answer_retry(&caller, &earlier)).await;
                     }
                 }
-                (Written::Lost, None) => {}
-                // Another policy may have other budgets.
-                (Written::OldEpoch, _) => {
-                    (caller, context.overspent) = (Box::pin(self.confirm(&caller)).await?, None)
+                (WriteOutcome::Conflict, None) => {}
+                // The policy may have changed, and with it the budgets.
+                (WriteOutcome::StaleEpoch, _) => {
+                    (caller, context.exceeded_budget) =
+                        (Box::pin(self.refresh_caller(&caller)).await?, None)
                 }
             }
         }
         Err(Error::Contended)
     }
 
-    /// No write has checked this caller's epoch, so a read must.
-    async fn repeat(&self, caller: &Caller, earlier: &Action) -> Result<Answer> {
-        self.confirm(caller).await?;
+    /// Answers a retry with the earlier action. A retry writes nothing, so no write has checked the
+    /// caller's epoch, and this function must.
+    async fn answer_retry(&self, caller: &Caller, earlier: &Action) -> Result<Answer> {
+        self.refresh_caller(caller).await?;
         let mut answer = self.follow_go_ahead(caller, self.answer_in_clear(earlier).await).await?;
         if answer.status == Status::Succeeded {
             answer.message = format!(
@@ -154,38 +175,44 @@ impl Gate {
         Ok(Answer { repeat: true, ..answer })
     }
 
-    pub(crate) fn first_write(&self, action: &Action, index: Index) -> ActionWrite {
-        let queued = action.envelope().windows.and_then(|_| queue::entry(action, action.last()));
-        ActionWrite::first(action, Index { queued, ..index }, random::salt())
-            .with_notices(self.notices(action, action.last()))
+    /// Builds the write that records step 0 of `action`, with its queue entry and notifications.
+    pub(crate) fn build_first_write(&self, action: &Action, index: ActionKeys) -> ActionWrite {
+        let queued =
+            action.envelope().windows.and_then(|_| queue::entry(action, action.last_step()));
+        ActionWrite::first(action, ActionKeys { queued, ..index }, random::salt())
+            .with_notices(self.action_notices(action, action.last_step()))
     }
 }
 
-fn held(action: Action, until: Timestamp) -> Examined {
+/// Returns the evaluation that blocks `action`, because another run holds its record until `until`.
+fn blocked_by_hold(action: Action, until: Timestamp) -> Evaluation {
     let Envelope { class, executor, tool_hash, resources, .. } = action.proposal.envelope;
     let why =
         format!("the hold ends when that write is done or rejected, or else at {}", rfc3339(until));
-    let refused = Examined::unread(Verdict::Blocked { reason: Reason::Held, why });
-    Examined { class, executor, tool_hash, resources, ..refused }
+    let refused = Evaluation::refused(Verdict::Blocked { reason: Reason::Held, why });
+    Evaluation { class, executor, tool_hash, resources, ..refused }
 }
 
-fn frozen(caller: &Caller, request: &Propose) -> Option<Denial> {
-    let target = caller.authority.frozen(&caller.actor, Some(&request.tool))?;
+/// Returns a denial if a freeze covers the caller or the tool.
+fn freeze_denial(caller: &Caller, request: &ProposeRequest) -> Option<Denial> {
+    let target = caller.snapshot.find_freeze(&caller.actor, Some(&request.tool))?;
     Some(Denial::new(Reason::Frozen, format!("the freeze of {target}")))
 }
 
-/// Why the request does not suit whoever executes its tool, if the caller has that tool at all.
-fn misfit(caller: &Caller, request: &Propose) -> Option<Denial> {
-    if request.undoes.is_some() || !(request.is_for_gate || request.describes_target()) {
+/// Returns a denial if the request assumes the wrong executor for its tool. Returns `None` if the
+/// caller does not have the tool, which the policy then denies.
+fn executor_mismatch(caller: &Caller, request: &ProposeRequest) -> Option<Denial> {
+    if request.undoes.is_some() || !(request.gate_must_execute || request.has_caller_only_fields())
+    {
         return None;
     }
-    let policy = (*caller.authority.policy).as_ref().ok()?;
-    let tool = policy.tool_for(&caller.actor.call(&request.tool, &request.args)).ok()?;
+    let policy = (*caller.snapshot.policy).as_ref().ok()?;
+    let tool = policy.permitted_tool(&caller.actor.call(&request.tool, &request.args)).ok()?;
     match tool.is_some_and(|tool| tool.executor != Executor::Caller) {
-        false if request.is_for_gate => {
+        false if request.gate_must_execute => {
             Some(Denial::new(Reason::UnknownTool, "MCP has only the tools that the gate executes"))
         }
-        true if request.describes_target() => Some(Denial::new(
+        true if request.has_caller_only_fields() => Some(Denial::new(
             Reason::InvalidArguments,
             "the gate executes this tool, so it takes no `cwd`, `root`, `preview`, `versions`, `found` or `keeps_undo`",
         )),
@@ -193,11 +220,12 @@ fn misfit(caller: &Caller, request: &Propose) -> Option<Denial> {
     }
 }
 
-/// A token whose role the policy does not have is more than a denial: something is set up wrong.
-fn incident(action: &Action) -> Option<Entry> {
-    let (Envelope { tenant, agent, role, .. }, step) = (action.envelope(), action.last());
+/// Returns an extra log entry if the token's role is not in the policy. That is more than a denial:
+/// it shows that something is configured wrongly.
+fn unknown_role_incident(action: &Action) -> Option<LogEntry> {
+    let (Envelope { tenant, agent, role, .. }, step) = (action.envelope(), action.last_step());
     (step.detail.reason == Some(Reason::UnknownRole)).then(|| {
         let payload = json!({ "action": action.id(), "agent": agent, "role": role });
-        Entry::new(tenant, step.at, UNKNOWN_ROLE, &payload, random::salt())
+        LogEntry::new(tenant, step.at, UNKNOWN_ROLE, &payload, random::salt())
     })
 }

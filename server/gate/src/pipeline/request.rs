@@ -1,27 +1,30 @@
-//! What agents send. A key that is not here is refused, so no body can name a role.
+//! The request bodies that agents send. An unknown key is refused, so a body cannot name a role.
 
 use std::collections::BTreeMap;
 
 use countersign_core::action::Action;
 use countersign_core::envelope::Versions;
 use countersign_core::json;
-use countersign_core::resource::{Findings, MAX_PATH_BYTES, Survey};
-use countersign_core::trace::Trace;
+use countersign_core::resource::{Findings, InspectionPlan, MAX_PATH_BYTES};
+use countersign_core::trace::TraceContext;
 use countersign_types::{ActionId, Digest, Expectation, Inference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Caller, Error, Relay, Result};
+use crate::{Caller, Error, ProgressRelay, Result};
 
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_STEPS: usize = 20;
-const MAX_CLAIMED_BYTES: usize = 64 * 1024;
+/// The most bytes that `expect` and `steps` may have together.
+const MAX_CLAIMS_BYTES: usize = 64 * 1024;
 const MAX_REASON_BYTES: usize = 16 * 1024;
 
+/// A call that an agent proposes.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `tool` and `args`")]
-pub struct Propose {
+#[schemars(rename = "Propose")]
+pub struct ProposeRequest {
     #[schemars(length(min = 1, max = 256))]
     pub tool: String,
     #[schemars(extend("type" = "object"))]
@@ -30,11 +33,11 @@ pub struct Propose {
     pub run: Option<Label>,
     #[schemars(extend("minLength" = 1, "maxLength" = 256))]
     pub turn: Option<Label>,
-    /// The agent's own words, which nothing verifies.
+    /// The agent's own explanation of the call. The gate does not verify it.
     pub reason: Option<String>,
-    /// The change that it should make. The gate holds what it measures to this.
+    /// The change that the agent expects. The gate compares this with the change that it measures.
     pub expect: Option<Expectation>,
-    /// The agent's argument for it. A validator may check each step alone.
+    /// The steps of the agent's reasoning for the call. A validator may check each step separately.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub steps: Vec<Inference>,
@@ -42,66 +45,75 @@ pub struct Propose {
     pub root: Option<String>,
     pub preview: Option<Value>,
     pub versions: Option<BTreeMap<String, Label>>,
-    /// What the caller found at the paths of a survey.
+    /// What the caller found at the paths that a survey listed.
     pub found: Option<Findings>,
-    /// Whether the caller keeps what the call overwrites. If it cannot, the call is irreversible.
+    /// Whether the caller keeps what the call overwrites. If false, the call is irreversible.
     pub keeps_undo: Option<bool>,
-    /// Even under a new `Idempotency-Key`, join an identical call that is waiting or approved.
+    /// If true, the call joins an identical action that is waiting or approved, even under a new
+    /// `Idempotency-Key`.
     #[serde(default)]
     pub resume: bool,
     #[serde(skip)]
     pub idempotency_key: Option<String>,
+    /// The action that this call undoes.
     #[serde(skip)]
     pub undoes: Option<Action>,
-    /// The action whose rejection by a validator it contests.
+    /// The action whose rejection by a validator this call contests.
     #[serde(skip)]
     pub contests: Option<Action>,
-    /// The action whose arguments a person edited, and that person.
+    /// The action whose arguments a person edited, and that person's name.
     #[serde(skip)]
     pub revises: Option<(ActionId, String)>,
-    /// The go-ahead that is being spent on this call's preview.
+    /// The go-ahead that allows this call's preview to run.
     #[serde(skip)]
     pub go_ahead: Option<ActionId>,
-    /// The caller can execute nothing itself, as over MCP.
+    /// True if the caller cannot execute anything itself, as over MCP.
     #[serde(skip)]
-    pub is_for_gate: bool,
+    pub gate_must_execute: bool,
     #[serde(skip)]
-    pub trace: Option<Trace>,
+    pub trace: Option<TraceContext>,
     #[serde(skip)]
-    pub relay: Relay,
+    pub relay: ProgressRelay,
 }
 
+/// Asks the gate to execute or release an approved action.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `envelope_hash`")]
-pub struct Commit {
+#[schemars(rename = "Commit")]
+pub struct CommitRequest {
     pub envelope_hash: Digest,
     pub args: Option<Value>,
     pub versions: Option<BTreeMap<String, Label>>,
-    /// What is at the paths of the survey now, if the proposal said what was.
+    /// What the caller finds at the surveyed paths now. Send this if the proposal had `found`.
     pub found: Option<Findings>,
     #[serde(skip)]
-    pub relay: Relay,
+    pub relay: ProgressRelay,
 }
 
+/// Reports the outcome of an action that the caller executed.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `status`")]
-pub struct Report {
-    pub status: Reported,
+#[schemars(rename = "Report")]
+pub struct ReportRequest {
+    pub status: ReportedStatus,
     pub result: Option<Value>,
 }
 
+/// An outcome that a caller can report.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Reported {
+#[schemars(rename = "Reported")]
+pub enum ReportedStatus {
     Succeeded,
     Failed,
     Unknown,
 }
 
-/// Asks for an undo. A caller that will carry it out itself describes it, as in a proposal.
+/// Asks for an undo. A caller that will execute the undo itself describes it, as in a proposal.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
-pub struct Reverse {
+#[schemars(rename = "Reverse")]
+pub struct UndoRequest {
     #[schemars(extend("minLength" = 1, "maxLength" = 256))]
     pub run: Option<Label>,
     pub reason: Option<String>,
@@ -112,22 +124,24 @@ pub struct Reverse {
 /// Asks people to overrule a validator.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `reason`")]
-pub struct Contest {
+#[schemars(rename = "Contest")]
+pub struct ContestRequest {
     #[schemars(length(min = 1))]
     pub reason: String,
-    /// As in the proposal, if that had it.
+    /// What the caller finds at the surveyed paths. Send this if the proposal had `found`.
     pub found: Option<Findings>,
 }
 
-/// The paths to look at before proposing a call.
+/// The paths that a caller should inspect before it proposes a call.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Surveyed {
-    /// The project folder, as the paths name it.
+#[schemars(rename = "Surveyed")]
+pub struct SurveyResponse {
+    /// The project folder, written as it appears in `paths`.
     pub root: String,
-    pub paths: Survey,
+    pub paths: InspectionPlan,
 }
 
-/// A name or version, which callers write as a string or a number.
+/// A name or a version, which callers may write as a string or as a number.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(extend("type" = ["string", "number"]))]
@@ -145,26 +159,32 @@ impl TryFrom<Value> for Label {
     }
 }
 
-pub(super) fn text(label: &Option<Label>) -> Option<&str> {
+pub(super) fn label_text(label: &Option<Label>) -> Option<&str> {
     label.as_ref().map(|label| label.0.as_str())
 }
 
-pub(super) fn versions(sent: &Option<BTreeMap<String, Label>>) -> Versions {
+pub(super) fn to_versions(sent: &Option<BTreeMap<String, Label>>) -> Versions {
     sent.iter().flatten().map(|(target, version)| (target.clone(), version.0.clone())).collect()
 }
 
-impl Commit {
+impl CommitRequest {
     pub fn new(envelope_hash: Digest) -> Self {
-        Self { envelope_hash, args: None, versions: None, found: None, relay: Relay::default() }
+        Self {
+            envelope_hash,
+            args: None,
+            versions: None,
+            found: None,
+            relay: ProgressRelay::default(),
+        }
     }
 }
 
-impl Propose {
+impl ProposeRequest {
     pub(super) fn check_lengths(&self) -> Result<()> {
         let fields = [
             ("tool", Some(self.tool.as_str()), MAX_LABEL_BYTES),
-            ("run", text(&self.run), MAX_LABEL_BYTES),
-            ("turn", text(&self.turn), MAX_LABEL_BYTES),
+            ("run", label_text(&self.run), MAX_LABEL_BYTES),
+            ("turn", label_text(&self.turn), MAX_LABEL_BYTES),
             ("Idempotency-Key", self.idempotency_key.as_deref(), MAX_LABEL_BYTES),
             ("cwd", self.cwd.as_deref(), MAX_PATH_BYTES),
             ("root", self.root.as_deref(), MAX_PATH_BYTES),
@@ -182,7 +202,7 @@ impl Propose {
         let has_claims = self.expect.is_some() || !self.steps.is_empty();
         if has_claims
             && (self.steps.len() > MAX_STEPS
-                || json::text(&(&self.expect, &self.steps)).get().len() > MAX_CLAIMED_BYTES)
+                || json::text(&(&self.expect, &self.steps)).get().len() > MAX_CLAIMS_BYTES)
         {
             return Err(Error::Invalid(
                 "a call has at most 20 `steps`, and 64 KiB of those and `expect`".to_owned(),
@@ -191,8 +211,8 @@ impl Propose {
         Ok(())
     }
 
-    /// Whether it holds something that only makes sense where the caller executes.
-    pub(super) fn describes_target(&self) -> bool {
+    /// Returns true if the request has a field that applies only when the caller executes the tool.
+    pub(super) fn has_caller_only_fields(&self) -> bool {
         self.cwd.is_some()
             || self.root.is_some()
             || self.preview.is_some()
@@ -201,9 +221,10 @@ impl Propose {
             || self.keeps_undo.is_some()
     }
 
-    /// A child run is one run, whatever its calls say.
-    pub(super) fn run_of(&self, caller: &Caller) -> Option<String> {
-        let own = caller.actor.child.as_ref().map(|child| child.run.id.to_string());
-        own.or_else(|| text(&self.run).map(str::to_owned))
+    /// Returns the name of the run that the call belongs to. All calls of a child run belong to
+    /// that run, whatever their `run` says.
+    pub(super) fn run_name(&self, caller: &Caller) -> Option<String> {
+        let child_run = caller.actor.child.as_ref().map(|child| child.run.id.to_string());
+        child_run.or_else(|| label_text(&self.run).map(str::to_owned))
     }
 }

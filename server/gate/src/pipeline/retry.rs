@@ -1,148 +1,176 @@
-//! Tells a retry from a new call.
+//! Decides whether a call is a retry of an earlier action, or a new call.
 
 use countersign_core::action::{Action, Proposal};
 use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::hash::{canonical, sha256_of_parts};
 use countersign_core::policy::Verdict;
 use countersign_core::{claim, lifecycle};
-use countersign_store::Index;
+use countersign_store::ActionKeys;
 use countersign_types::{ActionId, Class, Digest, Reason, Status};
 
-use super::Propose;
-use super::recheck::Void;
-use super::seal::Draft;
-use super::validate::is_alike;
-use crate::connector::{CONTENT, TargetState};
+use super::ProposeRequest;
+use super::recheck::VoidCause;
+use super::seal::DraftAction;
+use super::validate::rejection_still_applies;
+use crate::connector::{CONTENT_VERSION_KEY, TargetState};
 use crate::{Caller, Error, Gate, Result};
 
-pub(super) enum Retry {
-    Of(Box<Action>),
-    New(Box<Index>),
-    /// The call may be a retry of this action, so it must be judged again as one that needs a person.
-    Doubtful(ActionId),
+/// The result of looking for an earlier action that a call repeats.
+pub(super) enum RetryMatch {
+    /// The call is a retry of this action.
+    Earlier(Box<Action>),
+    /// The call is new. Later retries will find it by these keys.
+    New(Box<ActionKeys>),
+    /// The call may or may not be a retry of this action. The call must be evaluated again, and
+    /// then needs approval.
+    Uncertain(ActionId),
 }
 
-/// A retry key, and the call that wants it.
-pub(super) struct Claim {
+/// A retry key, and the hash of the call that wants to use it.
+pub(super) struct RetryKeyClaim {
     key: Digest,
     call_hash: Digest,
 }
 
-impl Claim {
+impl RetryKeyClaim {
     pub fn new(key: Digest, envelope: &Envelope) -> Self {
         Self { key, call_hash: call_hash(envelope) }
     }
 }
 
 impl Gate {
+    /// Looks for an earlier action that the `new` call repeats.
     pub(super) async fn match_retry(
         &self,
         caller: &Caller,
-        request: &Propose,
-        new: &Draft,
+        request: &ProposeRequest,
+        new: &DraftAction,
         is_validated: bool,
-    ) -> Result<Retry> {
+    ) -> Result<RetryMatch> {
         let agent = caller.actor.agent.id.0;
         let key = request.idempotency_key.as_ref();
         let key = key.map(|key| sha256_of_parts(&[b"key", agent.as_bytes(), key.as_bytes()]));
-        // The common call needs no look-up: if its key is taken, its write loses.
-        let edits = &caller.authority.edits;
-        let is_edit = !edits.is_empty() && edits.contains(&call_hash(&new.proposal.envelope));
-        if !is_edit && !is_validated && !is_worth_tracking(new) {
-            return Ok(Retry::New(Box::new(Index { retry_key: key, ..Index::default() })));
+        // Most calls need no lookup. If such a call's key is already taken, its write conflicts.
+        let edited_calls = &caller.snapshot.edited_calls;
+        let is_edit =
+            !edited_calls.is_empty() && edited_calls.contains(&call_hash(&new.proposal.envelope));
+        if !is_edit && !is_validated && !needs_retry_tracking(new) {
+            return Ok(RetryMatch::New(Box::new(ActionKeys {
+                retry_key: key,
+                ..ActionKeys::default()
+            })));
         }
-        Box::pin(self.find_earlier(caller, request, new, (key, is_edit))).await
+        Box::pin(self.find_earlier_action(caller, request, new, (key, is_edit))).await
     }
 
-    async fn find_earlier(
+    /// Searches the database for an earlier action with the same idempotency key, or else for an
+    /// identical call.
+    async fn find_earlier_action(
         &self,
         caller: &Caller,
-        request: &Propose,
-        new: &Draft,
+        request: &ProposeRequest,
+        new: &DraftAction,
         (key, is_edit): (Option<Digest>, bool),
-    ) -> Result<Retry> {
+    ) -> Result<RetryMatch> {
         let tenant = &caller.actor.agent.tenant;
         let call_hash = call_hash(&new.proposal.envelope);
         if let Some(key) = key
-            && let Some(earlier) = self.holder_of(caller, &Claim { key, call_hash }).await?
+            && let Some(earlier) =
+                self.find_by_retry_key(caller, &RetryKeyClaim { key, call_hash }).await?
         {
-            return Ok(Retry::Of(Box::new(earlier)));
+            return Ok(RetryMatch::Earlier(Box::new(earlier)));
         }
 
-        // Read first: of two calls that race, the later sees the earlier below, or shares its number.
+        // Read the call number first. If two identical calls race, the later one either sees the
+        // earlier one below, or gets the same number and conflicts with it.
         let number = self.store().next_call_number(tenant, call_hash).await?;
-        let open = match number {
+        let candidates = match number {
             0 => Vec::new(),
-            _ => self.store().taking_retries(tenant, call_hash, self.now()).await?,
+            _ => self.store().list_retry_candidates(tenant, call_hash, self.now()).await?,
         };
-        // Of identical calls that succeeded, only the latest can still be in effect.
+        // Among identical calls that succeeded, only the latest can still be in effect.
         let mut latest_success = None;
-        for (id, status) in open {
+        for (id, status) in candidates {
             let is_open = matches!(status, Status::NeedsApproval | Status::Approved);
-            // A fresh key means a fresh action, but it is no way around a person's word.
+            // A new key normally means a new action, but it must not bypass a person's rejection or
+            // feedback.
             let is_refused = status == Status::Rejected
                 || (status == Status::NeedsRevision && request.revises.is_none());
-            let is_wanted = is_refused || (key.is_none() && status != Status::NeedsRevision);
+            let is_match = is_refused || (key.is_none() && status != Status::NeedsRevision);
             let is_resumed = request.resume && is_open;
-            if !(is_wanted || is_resumed || is_edit) {
+            if !(is_match || is_resumed || is_edit) {
                 continue;
             }
-            let earlier = self.current(tenant, id).await?.action;
-            // Whoever is told to send an edit back has only a new key to send it with.
-            let is_sent_back = earlier.envelope().revises.is_some() && request.revises.is_none();
-            if !(is_wanted || is_resumed || is_sent_back) {
+            let earlier = self.load_and_expire(tenant, id).await?.action;
+            // After a person edits a call, the agent resubmits it under a new idempotency key.
+            // Match it to the edited action anyway.
+            let is_resubmitted_edit =
+                earlier.envelope().revises.is_some() && request.revises.is_none();
+            if !(is_match || is_resumed || is_resubmitted_edit) {
                 continue;
             }
-            match Box::pin(self.joinable(earlier, new)).await? {
-                // An undo's arguments name one action, so to repeat it is always a retry.
+            match Box::pin(self.join_or_make_stale(earlier, new)).await? {
+                // An undo's arguments name one action, so repeating an undo is always a retry.
                 Some(earlier)
                     if earlier.status() == Status::Succeeded && request.undoes.is_none() =>
                 {
                     if latest_success.is_none() {
                         let state =
                             Box::pin(self.target_state(&earlier, new, &request.args)).await?;
-                        if state == TargetState::AsLeft {
-                            return Ok(Retry::Of(Box::new(earlier)));
+                        if state == TargetState::Unchanged {
+                            return Ok(RetryMatch::Earlier(Box::new(earlier)));
                         }
                         latest_success = Some((id, state));
                     }
                 }
-                Some(earlier) => return Ok(Retry::Of(Box::new(earlier))),
+                Some(earlier) => return Ok(RetryMatch::Earlier(Box::new(earlier))),
                 None => {}
             }
         }
-        if let Some((id, TargetState::Changed)) = latest_success
+        if let Some((id, TargetState::Ambiguous)) = latest_success
             && new.proposal.repeats.is_none()
-            && matches!(new.ruling.verdict, Verdict::Allowed { .. } | Verdict::Ask(_))
+            && matches!(new.decision.verdict, Verdict::Allowed { .. } | Verdict::NeedsApproval(_))
         {
-            return Ok(Retry::Doubtful(id));
+            return Ok(RetryMatch::Uncertain(id));
         }
-        let key = key.unwrap_or_else(|| claim::key_of_call(call_hash, number));
-        Ok(Retry::New(Box::new(Index {
+        let key = key.unwrap_or_else(|| claim::implicit_idempotency_key(call_hash, number));
+        Ok(RetryMatch::New(Box::new(ActionKeys {
             retry_key: Some(key),
             call: Some((call_hash, number)),
             queued: None,
         })))
     }
 
-    /// `earlier`, unless it is over, or `new` shows that its target has since moved on.
-    async fn joinable(&self, mut earlier: Action, new: &Draft) -> Result<Option<Action>> {
-        let until =
-            lifecycle::takes_retries_until(earlier.status(), earlier.envelope(), earlier.last().at);
-        let (seen, brief) = (&new.proposal.envelope.versions, new.proposal.brief());
-        let has_moved = !seen.is_empty() && earlier.envelope().versions != *seen;
-        let is_rebriefed = brief.is_some() && brief != earlier.brief();
+    /// Returns `earlier` if the `new` call can still join it. If `new` shows that the target of an
+    /// open action has changed, this makes that action stale.
+    async fn join_or_make_stale(
+        &self,
+        mut earlier: Action,
+        new: &DraftAction,
+    ) -> Result<Option<Action>> {
+        let until = lifecycle::matches_retries_until(
+            earlier.status(),
+            earlier.envelope(),
+            earlier.last_step().at,
+        );
+        let current_versions = &new.proposal.envelope.versions;
+        let brief = new.proposal.brief();
+        let has_target_changed =
+            !current_versions.is_empty() && earlier.envelope().versions != *current_versions;
+        let has_brief_changed = brief.is_some() && brief != earlier.brief();
         let is_over = match earlier.status() {
             _ if until.is_none_or(|until| self.now() >= until) => true,
-            // So a validator that errs by chance cannot be asked until it does.
-            _ if earlier.is_refuted() => {
+            // A validator's rejection stays in force. Otherwise an agent could retry until an
+            // unreliable validator passes the call by chance.
+            _ if earlier.is_rejected_by_validator() => {
                 new.proposal.envelope.contests.is_some()
-                    || !is_alike(&earlier.proposal, &new.proposal)
+                    || !rejection_still_applies(&earlier.proposal, &new.proposal)
             }
-            // Nobody should be left to sign what could only go stale.
-            Status::NeedsApproval | Status::Approved if has_moved || is_rebriefed => {
-                let void = Void::moved(&earlier.envelope().versions, seen);
-                self.make_stale(&mut earlier, void, None).await?
+            // Nobody should be asked to sign an action that can only go stale.
+            Status::NeedsApproval | Status::Approved if has_target_changed || has_brief_changed => {
+                let cause =
+                    VoidCause::target_changed(&earlier.envelope().versions, current_versions);
+                self.make_stale(&mut earlier, cause, None).await?
             }
             Status::Rejected | Status::NeedsRevision | Status::Succeeded
                 if has_other_content(&earlier, new) =>
@@ -154,43 +182,54 @@ impl Gate {
         Ok((!is_over).then_some(earlier))
     }
 
-    /// The action that has the key, which must be for the same call.
-    pub(super) async fn holder_of(&self, caller: &Caller, claim: &Claim) -> Result<Option<Action>> {
+    /// Returns the action that already uses the retry key. Fails if that action is for a different
+    /// call.
+    pub(super) async fn find_by_retry_key(
+        &self,
+        caller: &Caller,
+        claim: &RetryKeyClaim,
+    ) -> Result<Option<Action>> {
         let tenant = &caller.actor.agent.tenant;
-        let Some(id) = self.store().action_with_key(tenant, claim.key).await? else {
+        let Some(id) = self.store().find_action_by_retry_key(tenant, claim.key).await? else {
             return Ok(None);
         };
-        let earlier = self.current(tenant, id).await?.action;
-        (call_hash(earlier.envelope()) == claim.call_hash)
-            .then_some(Some(earlier))
-            .ok_or(Error::KeyReused)
+        let earlier = self.load_and_expire(tenant, id).await?.action;
+        if call_hash(earlier.envelope()) != claim.call_hash {
+            return Err(Error::KeyReused);
+        }
+        Ok(Some(earlier))
     }
 }
 
-/// The same arguments can stand for another change, as a branch's name does for its latest commit.
-fn has_other_content(earlier: &Action, new: &Draft) -> bool {
-    let [before, now] =
-        [earlier.envelope(), &new.proposal.envelope].map(|it| it.versions.get(CONTENT));
-    let is_done_already = new.ruling.verdict.reason() == Some(Reason::TargetChanged);
+/// Returns true if the same arguments now stand for a different change. For example, a branch's
+/// name stands for its latest commit.
+fn has_other_content(earlier: &Action, new: &DraftAction) -> bool {
+    let [before, now] = [earlier.envelope(), &new.proposal.envelope]
+        .map(|envelope| envelope.versions.get(CONTENT_VERSION_KEY));
+    let is_done_already = new.decision.verdict.reason() == Some(Reason::TargetChanged);
     earlier.envelope().executor != Executor::Caller
         && before.is_some()
         && before != now
         && !is_done_already
 }
 
-/// A blocked call counts: a delete that is retried finds nothing left to measure.
-fn is_worth_tracking(Draft { proposal: Proposal { envelope, .. }, ruling, .. }: &Draft) -> bool {
+/// Returns true if identical calls must be matched with this one, even without an idempotency key.
+/// That includes blocked calls, because a retried delete finds nothing left to measure.
+fn needs_retry_tracking(
+    DraftAction { proposal: Proposal { envelope, .. }, decision: ruling, .. }: &DraftAction,
+) -> bool {
     let is_gate_write = envelope.executor != Executor::Caller && envelope.class > Some(Class::Read);
     match ruling.verdict {
         Verdict::Denied(_) => false,
-        Verdict::Ask(_) => true,
-        // A grant is no way around a later rejection.
+        Verdict::NeedsApproval(_) => true,
+        // A grant must not bypass a later rejection of the same call.
         _ if !ruling.grants.is_empty() => true,
         _ => envelope.is_consequential() || is_gate_write,
     }
 }
 
-/// The run is left out, since an agent that restarts and tries again often has a new one.
+/// Returns the hash that identical calls share. The run is left out, because an agent that restarts
+/// and retries often has a new run.
 pub(super) fn call_hash(envelope: &Envelope) -> Digest {
     canonical(&(
         envelope.agent_id,

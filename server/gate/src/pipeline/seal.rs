@@ -1,32 +1,35 @@
-//! Binds a judged call, and all that was measured of it, into an envelope.
+//! Builds the envelope that binds an evaluated call and everything that was measured about it.
 
-use countersign_core::action::{Action, Detail, Proposal, Step, preview_hash};
+use countersign_core::action::{Action, ActionStep, Proposal, StepDetail, preview_hash};
 use countersign_core::claim::{Charge, Hold};
-use countersign_core::envelope::{Envelope, Executor, Windows};
-use countersign_core::grant::Terms;
+use countersign_core::envelope::{ApprovalWindows, Envelope, Executor};
+use countersign_core::grant::GrantTerms;
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::{claim, hash};
 use countersign_store::{Claims, SecretValue};
-use countersign_types::{ActionId, Change, Count, Mark, Preview, Reason, Source, Status, Undo};
+use countersign_types::{
+    ActionId, Count, DiffLineKind, FileChange, Preview, PreviewSource, Reason, Status, UndoSupport,
+};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
-use super::examine::{Context, Examined};
-use super::masks::MaskedCall;
-use super::request::{self, Propose};
-use crate::connector::{Kept, Plan};
-use crate::masking::{Masker, Redactions};
+use super::evaluate::{Evaluation, EvaluationContext};
+use super::request::{self, ProposeRequest};
+use super::secrets::MaskedCall;
+use crate::connector::{Blobs, Plan};
+use crate::masking::{MaskedValues, Masker};
 use crate::vault::Attachments;
 use crate::{Caller, Error, Gate, Result, answer, random};
 
-/// A call with all that was measured of it. Its envelope lacks only what follows from the ruling.
-pub(super) struct Draft {
+/// An evaluated and masked call that is not yet an action. Validators can still change its verdict,
+/// so its envelope lacks the parts that follow from the verdict.
+pub(super) struct DraftAction {
     pub proposal: Proposal,
-    pub ruling: Ruling,
+    pub decision: DraftDecision,
     pub plan: Option<Plan>,
-    /// The pages of rows that its preview names.
-    pub kept: Kept,
+    /// The pages of rows that the preview refers to.
+    pub row_pages: Blobs,
     pub masker: Masker,
     /// The call's marked secrets, encrypted.
     marked: Option<SecretValue>,
@@ -34,40 +37,46 @@ pub(super) struct Draft {
     charges: Vec<Charge>,
 }
 
-pub(super) struct Ruling {
+/// A verdict, with the grants that allow the call or the terms of the grant that an approval may
+/// create.
+pub(super) struct DraftDecision {
     pub verdict: Verdict,
     pub grants: Vec<ActionId>,
     granted_by: Vec<String>,
-    terms: Option<Terms>,
+    terms: Option<GrantTerms>,
 }
 
-pub(super) struct Sealed {
+/// A new action whose envelope is final, with everything that is written together with its first
+/// step.
+pub(super) struct SealedAction {
     pub action: Action,
     pub plan: Option<Plan>,
     pub claims: Claims,
     pub attachments: Attachments,
-    /// What was masked in it.
-    pub redactions: Redactions,
+    /// The values that were masked in the action.
+    pub redactions: MaskedValues,
 }
 
-impl Ruling {
-    pub fn of(verdict: Verdict) -> Self {
+impl DraftDecision {
+    /// Returns a decision that involves no grants.
+    pub fn new(verdict: Verdict) -> Self {
         Self { verdict, grants: Vec::new(), granted_by: Vec::new(), terms: None }
     }
 }
 
 impl Gate {
-    pub(super) fn draft(
+    /// Builds the proposal for an evaluated call, and masks the secrets in it.
+    pub(super) fn build_draft(
         &self,
         caller: &Caller,
-        request: &Propose,
+        request: &ProposeRequest,
         (call, masked): (&Call<'_>, MaskedCall),
-        examined: Examined,
-        context: &Context<'_>,
-    ) -> Result<Draft> {
+        evaluation: Evaluation,
+        context: &EvaluationContext<'_>,
+    ) -> Result<DraftAction> {
         let MaskedCall { args, marked: secrets, mut masker } = masked;
         let id = ActionId(random::id(self.now()));
-        let Examined {
+        let Evaluation {
             verdict,
             class,
             executor,
@@ -82,34 +91,34 @@ impl Gate {
             grants,
             granted_by,
             ..
-        } = examined;
-        let mut kept = Vec::new();
+        } = evaluation;
+        let mut row_pages = Vec::new();
         let (mut preview, versions) = match (&mut plan, &verdict) {
             (_, Verdict::Denied(_) | Verdict::Blocked { .. }) => Default::default(),
             (Some(plan), _) => {
-                kept.append(&mut plan.pages);
+                row_pages.append(&mut plan.pages);
                 (plan.preview.take(), std::mem::take(&mut plan.versions))
             }
-            (None, _) => (supplied(request), request::versions(&request.versions)),
+            (None, _) => (supplied_preview(request), request::to_versions(&request.versions)),
         };
         if brief.is_some() {
-            let preview = preview.get_or_insert_with(|| Preview::new(Source::Measured));
-            (preview.title, preview.brief) = (title.or(preview.title.take()), brief);
+            let preview = preview.get_or_insert_with(|| Preview::new(PreviewSource::Measured));
+            (preview.title, preview.tool_facts) = (title.or(preview.title.take()), brief);
         }
-        let (mut agent_says, mut steps) =
-            (request.reason.clone().filter(|reason| !reason.is_empty()), request.steps.clone());
+        let mut agent_says = request.reason.clone().filter(|reason| !reason.is_empty());
+        let mut steps = request.steps.clone();
         let mut marked = None;
         let secrets = (!secrets.is_empty()).then(|| {
-            let (blotter, (hash, value)) =
-                (secrets.blotter(), self.vault().seal_marked(id, &secrets));
-            let claimed = steps.iter_mut().flat_map(|it| {
-                [&mut it.premise, &mut it.conclusion].into_iter().chain(&mut it.sources)
+            let redactor = secrets.redactor();
+            let (hash, value) = self.vault().encrypt_marked(id, &secrets);
+            let claimed = steps.iter_mut().flat_map(|step| {
+                [&mut step.premise, &mut step.conclusion].into_iter().chain(&mut step.sources)
             });
-            claimed.chain(&mut agent_says).for_each(|text| blotter.text(text));
+            claimed.chain(&mut agent_says).for_each(|text| redactor.redact(text));
             preview
                 .iter_mut()
-                .filter(|it| it.source != Source::Measured)
-                .for_each(|it| blotter.preview(it));
+                .filter(|preview| preview.source != PreviewSource::Measured)
+                .for_each(|preview| redactor.redact_preview(preview));
             marked = Some(value);
             (secrets.pointers(), hash)
         });
@@ -119,7 +128,7 @@ impl Gate {
             agent_id: caller.agent_id(),
             agent: call.agent.to_owned(),
             role: call.role.to_owned(),
-            run: request.run_of(caller),
+            run: request.run_name(caller),
             on_behalf_of: call.on_behalf_of.map(str::to_owned),
             tool: call.tool.to_owned(),
             executor,
@@ -129,7 +138,7 @@ impl Gate {
             root: call.root.map(str::to_owned),
             resources,
             class,
-            policy_version: caller.authority.policy_version,
+            policy_version: caller.snapshot.policy_version,
             versions,
             preview_hash: None,
             windows: None,
@@ -142,48 +151,50 @@ impl Gate {
         };
         let mut proposal = Proposal {
             secrets,
-            overspent: context.overspent,
+            exceeded_budget: context.exceeded_budget,
             repeats: context.repeats,
-            turn: request::text(&request.turn).map(str::to_owned),
+            turn: request::label_text(&request.turn).map(str::to_owned),
             agent_says,
             trace: request.trace.clone(),
             expect: request.expect.clone(),
-            steps,
+            reasoning_steps: steps,
             receiver: plan.as_ref().and_then(|plan| Some(plan.handoff.as_ref()?.receiver.clone())),
             ..Proposal::new(envelope, args, preview)
         };
-        if let Some(preview) = proposal.preview.as_mut().filter(|_| !kept.is_empty()) {
-            block_in_place(|| masker.rows(&mut preview.records, &mut kept))
+        if let Some(preview) = proposal.preview.as_mut().filter(|_| !row_pages.is_empty()) {
+            block_in_place(|| masker.mask_rows(&mut preview.table_changes, &mut row_pages))
                 .map_err(Error::internal)?;
         }
         masker.mask(&mut proposal);
         proposal.envelope.preview_hash = proposal.preview.as_ref().map(preview_hash);
-        let ruling = Ruling { verdict, grants, granted_by, terms };
-        Ok(Draft { proposal, ruling, plan, kept, masker, marked, holds, charges })
+        let decision = DraftDecision { verdict, grants, granted_by, terms };
+        Ok(DraftAction { proposal, decision, plan, row_pages, masker, marked, holds, charges })
     }
 
-    pub(super) fn seal(&self, caller: &Caller, draft: Draft) -> Sealed {
-        let Draft {
+    /// Completes the envelope from the final verdict, and creates the action with its first step.
+    /// Writes nothing.
+    pub(super) fn seal(&self, caller: &Caller, draft: DraftAction) -> SealedAction {
+        let DraftAction {
             mut proposal,
-            ruling: Ruling { verdict, grants, granted_by, terms },
+            decision: DraftDecision { verdict, grants, granted_by, terms },
             mut plan,
-            kept,
+            row_pages: kept,
             mut masker,
             marked,
             holds,
             charges,
         } = draft;
         let now = self.now();
-        let mut detail = Detail {
+        let mut detail = StepDetail {
             reason: verdict.reason(),
             message: answer::cause_for_agent(&verdict),
-            ..Detail::default()
+            ..StepDetail::default()
         };
         verdict.why().clone_into(&mut proposal.why);
-        let mut undo = Kept::new();
+        let mut undo = Blobs::new();
         let status = match verdict {
             Verdict::Allowed { .. } => {
-                (detail, undo) = self.intent(plan.as_mut(), &charges, now);
+                (detail, undo) = self.start_detail(plan.as_mut(), &charges, now);
                 (detail.grants, detail.granted_by) = (grants, granted_by);
                 if proposal.envelope.executor == Executor::Caller {
                     Status::Released
@@ -192,47 +203,51 @@ impl Gate {
                 }
             }
             Verdict::Blocked { reason: Reason::ValidatorRejected, .. } => {
-                detail.message = answer::feedback(&proposal);
+                detail.message = answer::validator_feedback(&proposal);
                 Status::NeedsRevision
             }
             Verdict::Blocked { .. } => Status::Blocked,
             Verdict::Denied(denial) => {
-                proposal.at_issue.extend(denial.resource);
+                proposal.flagged_resources.extend(denial.resource);
                 Status::Denied
             }
-            Verdict::Ask(ask) => {
-                let records =
-                    proposal.preview.as_ref().and_then(Preview::records).map(|it| it.number);
+            Verdict::NeedsApproval(ask) => {
+                let records = proposal
+                    .preview
+                    .as_ref()
+                    .and_then(Preview::record_count)
+                    .map(|count| count.number);
                 proposal.confirm_count = records.filter(|records| *records > ask.confirm_above);
                 proposal.escalate_at = ask.escalate_after.map(|wait| now + wait);
                 proposal.envelope.windows =
-                    Some(Windows::new(now, ask.answer_within, ask.commit_within));
-                (proposal.envelope.terms, proposal.quotas, proposal.at_issue) =
-                    (terms, ask.quotas, ask.asks);
+                    Some(ApprovalWindows::new(now, ask.answer_within, ask.commit_within));
+                (proposal.envelope.terms, proposal.requirements, proposal.flagged_resources) =
+                    (terms, ask.requirements, ask.resources);
                 Status::NeedsApproval
             }
         };
         masker.mask(&mut proposal.why);
         masker.mask(&mut proposal.validations);
-        masker.resources(&mut proposal.at_issue);
+        masker.mask_resources(&mut proposal.flagged_resources);
         let step = (proposal.envelope.action, 0);
-        let mut attachments = self.vault().protect(step, &mut masker, &mut detail, undo);
-        attachments.kept.extend(kept);
+        let mut attachments = self.vault().mask_step(step, &mut masker, &mut detail, undo);
+        attachments.blobs.extend(kept);
         attachments.secrets.extend(marked);
         proposal.envelope.validations_hash = proposal.validations_hash();
         let holder = (!holds.is_empty())
-            .then(|| claim::holder(caller.id(), proposal.envelope.run.as_deref()));
-        // Once a person is asked on account of one budget, only those that deny still matter.
+            .then(|| claim::holder_id(caller.id(), proposal.envelope.run.as_deref()));
+        // If a person is asked because one budget is exceeded, only the hard budgets, which deny,
+        // still apply.
         let limits = charges
             .into_iter()
-            .filter(|charge| charge.is_hard || proposal.overspent.is_none())
+            .filter(|charge| charge.is_hard || proposal.exceeded_budget.is_none())
             .collect();
-        let claims = Some(Claims { holds: holder.map(|holder| (holder, holds)), limits });
+        let claims = Some(Claims { holds: holder.map(|holder| (holder, holds)), budgets: limits });
         let claims = claims
             .filter(|_| !matches!(status, Status::Blocked | Status::NeedsRevision))
             .unwrap_or_default();
-        Sealed {
-            action: Action::new(proposal, Step { status, at: now, detail }),
+        SealedAction {
+            action: Action::new(proposal, ActionStep { status, at: now, detail }),
             plan,
             claims,
             attachments,
@@ -241,29 +256,39 @@ impl Gate {
     }
 }
 
-/// The caller's preview is kept whole. Its count and diff are picked out, and no route sees them.
-fn supplied(request: &Propose) -> Option<Preview> {
-    let nothing = request.keeps_undo.map(|_| serde_json::json!({}));
-    let preview = request.preview.as_ref().or(nothing.as_ref())?;
-    let undo = request
-        .keeps_undo
-        .map_or(Undo::NotKept, |keeps| if keeps { Undo::Kept } else { Undo::TooLarge });
-    let changes = preview.get("changes").and_then(|it| Vec::<Change>::deserialize(it).ok());
-    let changes = changes.filter(|changes| changes.iter().all(adds_up)).unwrap_or_default();
+/// Builds a preview from the one that the caller sent. All of it is kept. Its count and diff are
+/// extracted for the card, but no route sees them.
+fn supplied_preview(request: &ProposeRequest) -> Option<Preview> {
+    let empty = request.keeps_undo.map(|_| serde_json::json!({}));
+    let preview = request.preview.as_ref().or(empty.as_ref())?;
+    let undo = request.keeps_undo.map_or(UndoSupport::Unavailable, |keeps| {
+        if keeps { UndoSupport::Restorable } else { UndoSupport::TooLarge }
+    });
+    let changes = preview.get("changes").and_then(|list| Vec::<FileChange>::deserialize(list).ok());
+    let changes = changes.filter(|changes| changes.iter().all(is_consistent)).unwrap_or_default();
     let mut rest = preview.clone();
     if let Some(members) = rest.as_object_mut().filter(|_| !changes.is_empty()) {
         members.remove("changes");
     }
-    let records = preview.get("count").and_then(Value::as_u64).map(|it| Count::new(it, "record"));
+    let records =
+        preview.get("count").and_then(Value::as_u64).map(|number| Count::new(number, "record"));
     let count = records.or_else(|| (!changes.is_empty()).then(|| Count::lines(&changes)));
-    Some(Preview { count, changes, undo, ..Preview::new(Source::Supplied(rest.to_string())) })
+    Some(Preview {
+        count,
+        changes,
+        undo,
+        ..Preview::new(PreviewSource::Supplied(rest.to_string()))
+    })
 }
 
-fn adds_up(change: &Change) -> bool {
-    let marked = |mark| {
-        change.hunks.iter().flat_map(|hunk| hunk.lines()).filter(|it| it.mark == mark).count()
+/// Returns true if a supplied diff has valid line numbers, and as many added and removed lines as
+/// it claims.
+fn is_consistent(change: &FileChange) -> bool {
+    let count_lines = |mark| {
+        change.hunks.iter().flat_map(|hunk| hunk.lines()).filter(|line| line.kind == mark).count()
             as u64
     };
     change.hunks.iter().all(|hunk| u32::try_from(hunk.old_start.max(hunk.new_start)).is_ok())
-        && (marked(Mark::Added), marked(Mark::Removed)) == (change.added, change.removed)
+        && (count_lines(DiffLineKind::Added), count_lines(DiffLineKind::Removed))
+            == (change.added, change.removed)
 }

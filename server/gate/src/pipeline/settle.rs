@@ -1,50 +1,58 @@
-//! Finds out what became of actions with no outcome: from the target's own record, or from a person.
+//! Settles actions whose outcome is unknown, from the target's own record or from a person's
+//! statement.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use countersign_core::action::{Action, Detail};
+use countersign_core::action::{Action, StepDetail};
 use countersign_core::envelope::Executor;
-use countersign_core::lifecycle::Event;
+use countersign_core::lifecycle::LifecycleEvent;
 use countersign_types::view::Person;
 use countersign_types::{ActionId, Status, Tenant, Timestamp};
 use serde_json::Value;
 
-use super::barred;
-use crate::connector::Past;
-use crate::error::ATTEMPTS;
+use super::why_cannot_decide;
+use crate::connector::ExecutedAction;
+use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
-const AT_MOST: i64 = 1000;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest wait before a target is asked about the same action again.
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60 * 60);
+/// The most actions of one tenant that one round tries to settle.
+const BATCH_SIZE: i64 = 1000;
 
-fn outcome(took_effect: bool, by: Option<String>) -> (Event, Detail) {
+/// Returns the event and the detail that settle an action. `by` is the person who checked, if the
+/// target did not say. On a card, their name replaces the words "a person".
+fn settlement(took_effect: bool, by: Option<String>) -> (LifecycleEvent, StepDetail) {
     let message =
         if by.is_some() { "a person checked." } else { "the target's own record says so." };
-    let event = if took_effect { Event::Succeed } else { Event::Fail };
-    (event, Detail { message: Some(message.to_owned()), by, ..Detail::default() })
+    let event = if took_effect { LifecycleEvent::Succeed } else { LifecycleEvent::Fail };
+    (event, StepDetail { message: Some(message.to_owned()), by, ..StepDetail::default() })
 }
 
 impl Gate {
-    /// Call it before serving. What this station was running when it last stopped has no outcome.
-    pub async fn recover(&self) -> Result<()> {
-        self.witness().await?;
+    /// Prepares the gate to serve after a start. Checks for a database rollback and a wrong clock,
+    /// and marks the actions that this instance was running when it stopped as `unknown`.
+    pub async fn recover_after_restart(&self) -> Result<()> {
+        self.record_high_water_mark().await?;
         self.correct_clock().await?;
         for tenant in self.0.tenants.keys() {
-            for id in self.store().running(tenant).await? {
-                let Ok(mut action) = self.current(tenant, id).await.map(|stored| stored.action)
+            for id in self.store().list_running_actions(tenant).await? {
+                let Ok(mut action) =
+                    self.load_and_expire(tenant, id).await.map(|stored| stored.action)
                 else {
                     continue;
                 };
                 if action.status() == Status::Running
-                    && action.latest(|it| it.station.as_ref()) == Some(&self.0.station)
+                    && action.find_latest(|detail| detail.instance_id.as_ref())
+                        == Some(&self.0.instance_id)
                 {
                     let message = Some("the gate stopped while it was running.".to_owned());
                     self.advance(
                         &mut action,
-                        Event::LoseTrack,
-                        Detail { message, ..Detail::default() },
+                        LifecycleEvent::MarkUnknown,
+                        StepDetail { message, ..StepDetail::default() },
                         None,
                     )
                     .await?;
@@ -54,20 +62,21 @@ impl Gate {
         Ok(())
     }
 
+    /// Records a person's statement on whether an `unknown` action took effect.
     pub async fn settle(&self, person: &Person, id: ActionId, took_effect: bool) -> Result<()> {
-        for _ in 0..ATTEMPTS {
-            let epoch = self.epoch(&person.tenant).await?;
-            let person = self.acting(person).await?;
-            let mut action = self.seen_by(&person, id).await?;
+        for _ in 0..MAX_ATTEMPTS {
+            let epoch = self.load_epoch(&person.tenant).await?;
+            let person = self.load_acting_person(person).await?;
+            let mut action = self.load_for_viewer(&person, id).await?;
             if action.status() != Status::Unknown {
                 return Err(Error::Conflict(format!(
-                    "its outcome is not in doubt: it is {}",
+                    "this action has no unknown outcome to settle: its status is {}",
                     action.status()
                 )));
-            } else if let Some(why) = barred(&person, &action) {
+            } else if let Some(why) = why_cannot_decide(&person, &action) {
                 return Err(Error::Forbidden(why));
             }
-            let (event, detail) = outcome(took_effect, Some(person.name));
+            let (event, detail) = settlement(took_effect, Some(person.name));
             if self.advance(&mut action, event, detail, Some(epoch)).await? {
                 return Ok(());
             }
@@ -75,62 +84,72 @@ impl Gate {
         Err(Error::Contended)
     }
 
-    /// Asks each target less and less often. It never returns.
-    pub(crate) async fn keep_reconciling(&self) {
+    /// Runs the background job that asks targets about `unknown` actions. The job asks less often
+    /// as an action gets older.
+    pub(crate) async fn run_reconciliation_job(&self) {
         let mut due: HashMap<ActionId, Timestamp> = HashMap::new();
         loop {
             let mut next = HashMap::new();
             for tenant in self.0.tenants.keys() {
-                for id in self.store().unknown(tenant, AT_MOST).await.unwrap_or_default() {
-                    let again = match due.get(&id).filter(|time| self.now() < **time) {
+                for id in
+                    self.store().list_unknown_actions(tenant, BATCH_SIZE).await.unwrap_or_default()
+                {
+                    let next_attempt = match due.get(&id).filter(|time| self.now() < **time) {
                         Some(time) => *time,
                         None => self.reconcile(tenant, id).await.unwrap_or_else(|error| {
-                            tracing::error!(action = %id, "settling: {error}");
-                            self.now() + LONGEST_PAUSE
+                            tracing::error!(action = %id, "cannot settle the action: {error}");
+                            self.now() + MAX_RETRY_DELAY
                         }),
                     };
-                    next.insert(id, again);
+                    next.insert(id, next_attempt);
                 }
             }
             due = next;
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Returns when to try again.
+    /// Asks the target whether an `unknown` action took effect, and records the answer if there is
+    /// one. Returns when to try again.
     async fn reconcile(&self, tenant: &Tenant, id: ActionId) -> Result<Timestamp> {
-        let (mut action, authority) =
-            (self.current(tenant, id).await?.action, self.authority(tenant).await?);
+        let mut action = self.load_and_expire(tenant, id).await?.action;
+        let snapshot = self.load_snapshot(tenant).await?;
         let Executor::Connector(name) = &action.envelope().executor else {
-            return Ok(Timestamp::END);
+            return Ok(Timestamp::MAX);
         };
-        // Another target's record says nothing of it.
-        let tool = authority.policy.iter().find_map(|policy| policy.tool(&action.envelope().tool));
-        let is_same = tool.is_some_and(|tool| Some(tool.hash) == action.envelope().tool_hash);
-        let in_clear = self.vault().in_clear(&action).await?;
-        let past = self.past(&in_clear.action, &in_clear.args);
-        let again = self.now() + (past.age / 2).min(LONGEST_PAUSE);
+        // If the tool now points at another target, that target's record says nothing about this
+        // action.
+        let tool = snapshot.policy.iter().find_map(|policy| policy.tool(&action.envelope().tool));
+        let is_same_tool = tool.is_some_and(|tool| Some(tool.hash) == action.envelope().tool_hash);
+        let in_clear = self.vault().unmask(&action).await?;
+        let executed = self.executed_action(&in_clear.action, &in_clear.args);
+        let next_attempt = self.now() + (executed.age / 2).min(MAX_RETRY_DELAY);
         if let Some(connector) = self
             .0
             .connectors
             .all
             .get(name)
-            .filter(|_| is_same && action.status() == Status::Unknown)
-            && let Some(took_effect) = connector.reconcile(&past).await
+            .filter(|_| is_same_tool && action.status() == Status::Unknown)
+            && let Some(took_effect) = connector.reconcile(&executed).await
         {
-            let (event, detail) = outcome(took_effect, None);
+            let (event, detail) = settlement(took_effect, None);
             self.advance(&mut action, event, detail, None).await?;
         }
-        Ok(again)
+        Ok(next_attempt)
     }
 
-    pub(super) fn past<'a>(&'a self, action: &'a Action, args: &'a Value) -> Past<'a> {
-        Past {
+    /// Returns what a connector needs to inspect or undo an action that has been executed.
+    pub(super) fn executed_action<'a>(
+        &'a self,
+        action: &'a Action,
+        args: &'a Value,
+    ) -> ExecutedAction<'a> {
+        ExecutedAction {
             action,
             args,
             store: self.store(),
             vault: self.vault(),
-            age: action.last().at.until(self.now()),
+            age: action.last_step().at.until(self.now()),
         }
     }
 }

@@ -1,33 +1,38 @@
-//! Reads an action as it stands, and moves it one step.
+//! Loads the current state of an action, and records its next step.
 
-use countersign_core::action::{Action, Detail, Step};
-use countersign_core::lifecycle::Event;
-use countersign_store::{ActionWrite, Stored, Written};
+use countersign_core::action::{Action, ActionStep, StepDetail};
+use countersign_core::lifecycle::LifecycleEvent;
+use countersign_store::{ActionWrite, StoredAction, WriteOutcome};
 use countersign_types::{ActionId, Class, Status, Tenant, Timestamp};
 
-use crate::connector::Kept;
-use crate::error::ATTEMPTS;
+use crate::connector::Blobs;
+use crate::error::MAX_ATTEMPTS;
 use crate::{Caller, Error, Gate, Result, memory, queue, random};
 
 impl Gate {
-    /// The action, after any lapse or escalation that is due. Nothing relies on a timer having fired.
-    pub(crate) async fn current(&self, tenant: &Tenant, id: ActionId) -> Result<Stored> {
-        for _ in 0..ATTEMPTS {
+    /// Loads an action, and first records its expiry or escalation if one is due. Correctness
+    /// therefore never depends on a timer having fired.
+    pub(crate) async fn load_and_expire(
+        &self,
+        tenant: &Tenant,
+        id: ActionId,
+    ) -> Result<StoredAction> {
+        for _ in 0..MAX_ATTEMPTS {
             let mut stored =
-                self.store().action(tenant, id).await?.ok_or_else(Error::no_such_action)?;
+                self.store().load_action(tenant, id).await?.ok_or_else(Error::no_such_action)?;
             let action = &mut stored.action;
             let is_due = |time: Option<Timestamp>| time.is_some_and(|time| self.now() >= time);
-            let (event, escalation) = match () {
-                () if is_due(action.deadline()) => (Event::Lapse, None),
-                () if is_due(action.escalates_at(action.last())) => {
-                    (Event::Escalate, Some(String::new()))
-                }
-                () => return Ok(stored),
+            let (event, escalation) = if is_due(action.deadline()) {
+                (LifecycleEvent::Expire, None)
+            } else if is_due(action.escalates_at(action.last_step())) {
+                (LifecycleEvent::Escalate, Some(String::new()))
+            } else {
+                return Ok(stored);
             };
             if Box::pin(self.advance(
                 action,
                 event,
-                Detail { escalation, ..Detail::default() },
+                StepDetail { escalation_note: escalation, ..StepDetail::default() },
                 None,
             ))
             .await?
@@ -38,24 +43,30 @@ impl Gate {
         Err(Error::Contended)
     }
 
-    /// An agent sees only its own actions.
-    pub(crate) async fn own(&self, caller: &Caller, id: ActionId) -> Result<Stored> {
+    /// Loads one of the caller's own actions. Another agent's action is reported as not found.
+    pub(crate) async fn load_for_agent(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+    ) -> Result<StoredAction> {
         memory::reserve_result(self.store().size_of_action(id).await?).await;
-        let stored = self.current(&caller.actor.agent.tenant, id).await?;
+        let stored = self.load_and_expire(&caller.actor.agent.tenant, id).await?;
         let is_own = stored.action.envelope().agent_id == Some(caller.actor.agent.id);
         is_own.then_some(stored).ok_or_else(Error::no_such_action)
     }
 
-    /// Records `event`. False if the action, or the authority at `epoch`, has moved on meanwhile.
+    /// Records `event` as the action's next step. Returns false if the action changed in the
+    /// meantime, or if the tenant is no longer at `epoch`.
     pub(crate) async fn advance(
         &self,
         action: &mut Action,
-        event: Event,
-        detail: Detail,
+        event: LifecycleEvent,
+        detail: StepDetail,
         epoch: Option<i64>,
     ) -> Result<bool> {
-        let (step, write) = self.next_step(action, event, detail, Kept::new()).await?;
-        let is_done = self.store().write(write.under_epoch(epoch)).await? == Written::Done;
+        let (step, write) = self.build_next_step(action, event, detail, Blobs::new()).await?;
+        let is_done =
+            self.store().write_step(write.with_epoch(epoch)).await? == WriteOutcome::Saved;
         if is_done {
             action.push(step);
             self.announce(action);
@@ -63,28 +74,30 @@ impl Gate {
         Ok(is_done)
     }
 
-    /// Returns the step that `event` adds, and its write. `undo` is what the step keeps for an undo.
-    pub(super) async fn next_step(
+    /// Builds the step that `event` adds, and the write that would record it. `undo` has the blobs
+    /// that the step stores for an undo.
+    pub(super) async fn build_next_step(
         &self,
         action: &Action,
-        event: Event,
-        mut detail: Detail,
-        undo: Kept,
-    ) -> Result<(Step, ActionWrite)> {
-        let attachments = Box::pin(self.protect_step(action, &mut detail, undo)).await?;
-        // A read that the gate lost track of has changed nothing, so nobody need look into it.
+        event: LifecycleEvent,
+        mut detail: StepDetail,
+        undo: Blobs,
+    ) -> Result<(ActionStep, ActionWrite)> {
+        let attachments = Box::pin(self.mask_next_step(action, &mut detail, undo)).await?;
+        // A read changes nothing. If the gate loses track of one, it counts as failed, so that
+        // nobody has to settle it.
         let is_lost_read = action.status() == Status::Running
             && action.envelope().class == Some(Class::Read)
-            && matches!(event, Event::Lapse | Event::LoseTrack);
-        let event = if is_lost_read { Event::Fail } else { event };
+            && matches!(event, LifecycleEvent::Expire | LifecycleEvent::MarkUnknown);
+        let event = if is_lost_read { LifecycleEvent::Fail } else { event };
         let too_late = || Error::Conflict(format!("this action is already {}", action.status()));
         let step = action.step_for(event, self.now(), detail).ok_or_else(too_late)?;
-        let is_news = event == Event::Escalate || step.status != action.status();
-        let notices = if is_news { self.notices(action, &step) } else { Vec::new() };
+        let should_notify = event == LifecycleEvent::Escalate || step.status != action.status();
+        let notices = if should_notify { self.action_notices(action, &step) } else { Vec::new() };
         let write = ActionWrite::next(action, &step, random::salt()).with_notices(notices);
-        let write = write.keeping(attachments.kept, attachments.secrets);
-        let item = (step.status == Status::Unknown || event == Event::Escalate)
+        let write = write.with_blobs(attachments.blobs, attachments.secrets);
+        let item = (step.status == Status::Unknown || event == LifecycleEvent::Escalate)
             .then(|| queue::entry(action, &step));
-        Ok((step, write.queued_as(item.flatten())))
+        Ok((step, write.with_queue_entry(item.flatten())))
     }
 }

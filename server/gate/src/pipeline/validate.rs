@@ -1,206 +1,251 @@
-//! Has a call's validators check it, side by side, before it runs or anyone is asked.
+//! Asks a call's validators to check it, concurrently, before the call runs or any person is asked.
 
 use countersign_core::action::Proposal;
 use countersign_core::policy::{
-    Ask, Call, Demand, EXPECTED, Policy, Reading, Verdict, check_expectation,
+    ApprovalRequest, Call, CallAnalysis, EXPECTED_VALIDATOR, Policy, RequiredValidator, Verdict,
+    check_expectation,
 };
-use countersign_types::{Class, Opinion, Preview, Reason, Source, Validation};
+use countersign_types::{Class, Preview, PreviewSource, Reason, Validation, ValidatorVerdict};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::Propose;
-use super::seal::{Draft, Ruling};
+use super::ProposeRequest;
+use super::seal::{DraftAction, DraftDecision};
 use crate::connector::Plan;
-use crate::{Error, Gate, Result, records};
+use crate::{Error, Gate, Result, row_pages};
 
+/// The reason shown when a call needs approval because its validators did not pass it.
 pub(super) const NOT_PASSED: &str = "a validator did not pass it";
 
-pub(super) struct Scrutiny {
-    /// What the policy's own invariants and schemas said.
-    pub done: Vec<Validation>,
-    to_ask: Vec<Demand>,
-    /// Those that are named as reviewers, and as nothing else.
-    mere_reviewers: Vec<String>,
-    /// The verdict if a person must decide after all.
-    handed_over: Verdict,
+/// The checks that a call must go through, and the results of those that are already complete.
+pub(super) struct ValidationPlan {
+    /// The results of the policy's own invariants and schemas.
+    pub completed: Vec<Validation>,
+    pending: Vec<RequiredValidator>,
+    /// The validators that are named only as reviewers, and are not otherwise required.
+    optional_reviewers: Vec<String>,
+    /// The verdict to use if the validators leave the decision to a person.
+    fallback_verdict: Verdict,
 }
 
-impl Scrutiny {
-    pub fn of(
+impl ValidationPlan {
+    /// Lists the validators that a call needs, and checks the policy's invariants at once. Returns
+    /// `None` if the call needs no validation.
+    pub fn for_call(
         policy: &Policy,
-        (call, reading): (&Call<'_>, &mut Reading<'_>),
+        (call, analysis): (&Call<'_>, &mut CallAnalysis<'_>),
         verdict: &Verdict,
         plan: Option<&Plan>,
         has_expectation: bool,
     ) -> Option<Box<Self>> {
         let handoff = plan.and_then(|plan| plan.handoff.as_ref());
-        let mut to_ask = verdict.demands().to_vec();
-        to_ask.extend(handoff.into_iter().flat_map(|it| it.demands.clone()));
+        let mut pending = verdict.validators().to_vec();
+        pending.extend(handoff.into_iter().flat_map(|handoff| handoff.validators.clone()));
         if has_expectation
-            && reading.class() > Class::Read
-            && to_ask.iter().all(|it| it.name != EXPECTED)
+            && analysis.class() > Class::Read
+            && pending.iter().all(|validator| validator.name != EXPECTED_VALIDATOR)
         {
-            to_ask.push(Demand::new(EXPECTED));
+            pending.push(RequiredValidator::new(EXPECTED_VALIDATOR));
         }
-        if to_ask.is_empty() && handoff.is_none() {
+        if pending.is_empty() && handoff.is_none() {
             return None;
         }
-        Demand::merge(&mut to_ask);
-        let mere_reviewers =
-            to_ask.iter().filter(|it| !it.is_required).map(|it| it.name.clone()).collect();
-        let mut done = Vec::from_iter(handoff.map(|it| it.shape.clone()));
-        // The receiver's validators may count on its schema.
-        to_ask.retain(|_| done.iter().all(|it| it.verdict == Opinion::Pass));
-        let preview = plan.and_then(|plan| plan.preview.as_ref());
-        to_ask.retain(|demand| {
-            let said = policy.check_invariant(&demand.name, (call, reading), preview, || {
-                records::changed(preview?, &plan?.pages)
-            });
-            said.map(|said| done.push(demand.mark(said))).is_none()
+        RequiredValidator::merge(&mut pending);
+        let optional_reviewers = pending
+            .iter()
+            .filter(|validator| !validator.is_required)
+            .map(|validator| validator.name.clone())
+            .collect();
+        let mut completed = Vec::from_iter(handoff.map(|handoff| handoff.schema_check.clone()));
+        // The receiver's validators may assume that its schema holds, so skip them if it does not.
+        pending.retain(|_| {
+            completed.iter().all(|validation| validation.verdict == ValidatorVerdict::Pass)
         });
-        reading.insists = Some(NOT_PASSED.to_owned());
+        let preview = plan.and_then(|plan| plan.preview.as_ref());
+        pending.retain(|required| {
+            let result = policy.check_invariant(&required.name, (call, analysis), preview, || {
+                row_pages::changed_rows(preview?, &plan?.pages)
+            });
+            result.map(|validation| completed.push(required.annotate(validation))).is_none()
+        });
+        analysis.forced_approval_reason = Some(NOT_PASSED.to_owned());
         Some(Box::new(Self {
-            done,
-            to_ask,
-            mere_reviewers,
-            handed_over: policy.decide(call, reading),
+            completed,
+            pending,
+            optional_reviewers,
+            fallback_verdict: policy.decide(call, analysis),
         }))
     }
 
-    /// A person has decided already, by a grant.
+    /// Removes the optional reviewers, and treats the others as plain validators. Call this when a
+    /// grant covers the call, because a person has then already decided.
     pub fn dismiss_reviewers(&mut self) {
-        self.done.retain(|it| !self.mere_reviewers.contains(&it.validator));
-        self.to_ask.retain(|it| it.is_required);
-        self.done.iter_mut().for_each(|it| it.is_reviewer = false);
-        self.to_ask.iter_mut().for_each(|it| it.is_reviewer = false);
+        self.completed
+            .retain(|validation| !self.optional_reviewers.contains(&validation.validator));
+        self.pending.retain(|validator| validator.is_required);
+        self.completed.iter_mut().for_each(|validation| validation.is_reviewer = false);
+        self.pending.iter_mut().for_each(|validator| validator.is_reviewer = false);
     }
 }
 
 impl Gate {
+    /// Asks the pending validators, and updates the draft's decision from the worst result. A
+    /// contest reuses the results of the action that it contests.
     pub(super) async fn validate(
         &self,
-        draft: &mut Draft,
-        request: &Propose,
-        scrutiny: Scrutiny,
+        draft: &mut DraftAction,
+        request: &ProposeRequest,
+        plan: ValidationPlan,
     ) -> Result<()> {
-        let Scrutiny { mut done, to_ask, handed_over, .. } = scrutiny;
-        let has_heard_all = |earlier: &Proposal| {
-            let mut names =
-                done.iter().map(|it| &it.validator).chain(to_ask.iter().map(|it| &it.name));
+        let ValidationPlan {
+            completed: mut done,
+            pending: to_ask,
+            fallback_verdict: handed_over,
+            ..
+        } = plan;
+        let has_all_results = |earlier: &Proposal| {
+            let mut names = done
+                .iter()
+                .map(|validation| &validation.validator)
+                .chain(to_ask.iter().map(|validator| &validator.name));
             names.all(|name| {
-                name == EXPECTED || earlier.validations.iter().any(|it| it.validator == *name)
+                name == EXPECTED_VALIDATOR
+                    || earlier.validations.iter().any(|validation| validation.validator == *name)
             })
         };
         match &request.contests {
             Some(original)
-                if is_alike(&original.proposal, &draft.proposal)
-                    && has_heard_all(&original.proposal) =>
+                if rejection_still_applies(&original.proposal, &draft.proposal)
+                    && has_all_results(&original.proposal) =>
             {
                 done.clone_from(&original.proposal.validations)
             }
             Some(_) => {
                 return Err(Error::Conflict(
-                    "its target or the policy has changed since; propose it again".to_owned(),
+                    "the target or the policy has changed since the rejection; propose the call again".to_owned(),
                 ));
             }
             None => done.extend(
-                join_all(to_ask.iter().map(|demand| self.consult(demand, draft))).await.concat(),
+                join_all(to_ask.iter().map(|required| self.ask_validator(required, draft)))
+                    .await
+                    .concat(),
             ),
         }
-        let Draft { proposal, ruling, .. } = draft;
+        let DraftAction { proposal, decision: ruling, .. } = draft;
         proposal.validations = done;
         let names = |test: &dyn Fn(&Validation) -> bool| {
             Vec::from_iter(
-                proposal.validations.iter().filter(|it| test(it)).map(ToString::to_string),
+                proposal
+                    .validations
+                    .iter()
+                    .filter(|validation| test(validation))
+                    .map(ToString::to_string),
             )
             .join(" and ")
         };
-        let (worst, reviewers) = (proposal.opinion(), names(&|it| it.is_reviewer));
-        let who = names(&|it| it.verdict == worst);
-        let asking = |why| match handed_over {
-            Verdict::Ask(ask) => Verdict::Ask(Box::new(Ask { why, ..*ask })),
+        let (worst, reviewers) =
+            (proposal.worst_validator_verdict(), names(&|validation| validation.is_reviewer));
+        let worst_names = names(&|validation| validation.verdict == worst);
+        let ask_person = |why| match handed_over {
+            Verdict::NeedsApproval(ask) => {
+                Verdict::NeedsApproval(Box::new(ApprovalRequest { why, ..*ask }))
+            }
             other => other,
         };
         *ruling = match worst {
-            Opinion::Pass if reviewers.is_empty() => return Ok(()),
-            Opinion::Pass => Ruling::of(Verdict::Allowed {
+            ValidatorVerdict::Pass if reviewers.is_empty() => return Ok(()),
+            ValidatorVerdict::Pass => DraftDecision::new(Verdict::Allowed {
                 why: format!("approved by {reviewers}"),
-                demands: Vec::new(),
+                validators: Vec::new(),
             }),
-            Opinion::Unsure => Ruling::of(asking(format!("{who} is unsure"))),
-            Opinion::Reject if request.contests.is_some() => {
-                Ruling::of(asking(format!("its agent contests the rejection by {who}")))
+            ValidatorVerdict::Unsure => {
+                DraftDecision::new(ask_person(format!("{worst_names} is unsure")))
             }
-            Opinion::Reject => Ruling::of(Verdict::Blocked {
+            ValidatorVerdict::Reject if request.contests.is_some() => DraftDecision::new(
+                ask_person(format!("the agent contests the rejection by {worst_names}")),
+            ),
+            ValidatorVerdict::Reject => DraftDecision::new(Verdict::Blocked {
                 reason: Reason::ValidatorRejected,
-                why: format!("rejected by {who}"),
+                why: format!("rejected by {worst_names}"),
             }),
-            Opinion::Failed => Ruling::of(Verdict::Blocked {
+            ValidatorVerdict::Failed => DraftDecision::new(Verdict::Blocked {
                 reason: Reason::ValidatorFailed,
-                why: format!("no answer from {who}"),
+                why: format!("no answer from {worst_names}"),
             }),
         };
         Ok(())
     }
 
-    /// One opinion, or one for each step.
-    async fn consult(
+    /// Asks one validator. Returns one result, or one for each step of the agent's reasoning if the
+    /// validator checks steps.
+    async fn ask_validator(
         &self,
-        demand: &Demand,
-        Draft { proposal, kept, masker, .. }: &Draft,
+        required: &RequiredValidator,
+        DraftAction { proposal, row_pages: kept, masker, .. }: &DraftAction,
     ) -> Vec<Validation> {
-        // A validator stands in for a signer, so nothing may hide from it as a credential.
+        // A validator acts in place of a signer, so it sees the credentials. Otherwise an agent
+        // could hide text from it by making that text look like a credential.
         let in_clear = |question: serde_json::Value| {
             let text = question.to_string();
             masker.redactions().restore_json(&text).unwrap_or(text)
         };
-        let (name, is_edit) = (&demand.name, proposal.envelope.revises.is_some());
-        let all = match self.0.validators.get(name) {
-            // The arguments are now a person's, who claims nothing.
-            None if name == EXPECTED && is_edit => Vec::new(),
-            None if name == EXPECTED => {
+        let (name, is_edit) = (&required.name, proposal.envelope.revises.is_some());
+        let results = match self.0.validators.get(name) {
+            // A person has edited the arguments, so the agent's expectation no longer applies.
+            None if name == EXPECTED_VALIDATOR && is_edit => Vec::new(),
+            None if name == EXPECTED_VALIDATOR => {
                 vec![check_expectation(proposal.expect.as_ref(), proposal.preview.as_ref())]
             }
-            None => vec![Validation::new(name, Opinion::Failed).because("it is not configured")],
+            None => vec![
+                Validation::new(name, ValidatorVerdict::Failed)
+                    .with_evidence("it is not configured"),
+            ],
             Some(validator) if !validator.settings.checks_steps => {
-                // A caller's own preview is its word, and could carry its reasoning.
-                let preview = proposal.preview.clone().and_then(|it| match it.source {
-                    Source::Measured => Some(it),
-                    Source::Supplied(_) => it.brief.map(|brief| Preview {
-                        brief: Some(brief),
-                        ..Preview::new(Source::Measured)
+                // A preview from the caller is unverified and could contain the agent's reasoning,
+                // so the validator does not see it.
+                let preview = proposal.preview.clone().and_then(|preview| match preview.source {
+                    PreviewSource::Measured => Some(preview),
+                    PreviewSource::Supplied(_) => preview.tool_facts.map(|brief| Preview {
+                        tool_facts: Some(brief),
+                        ..Preview::new(PreviewSource::Measured)
                     }),
                 });
-                let rows = preview.as_ref().and_then(|preview| records::changed(preview, kept));
+                let rows =
+                    preview.as_ref().and_then(|preview| row_pages::changed_rows(preview, kept));
                 let question = json!({ "envelope": proposal.envelope, "args": proposal.args, "preview": preview, "rows": rows });
                 vec![validator.ask(self, name, &in_clear(question)).await]
             }
-            Some(_) if proposal.steps.is_empty() => {
-                vec![Validation::new(name, Opinion::Unsure).because("The agent gave no steps")]
+            Some(_) if proposal.reasoning_steps.is_empty() => {
+                vec![
+                    Validation::new(name, ValidatorVerdict::Unsure)
+                        .with_evidence("The agent gave no steps"),
+                ]
             }
             Some(validator) => {
                 let ask = async |(step, number)| Validation {
                     step: Some(number),
                     ..validator.ask(self, name, &in_clear(json!({ "step": step }))).await
                 };
-                join_all(proposal.steps.iter().zip(1..).map(ask)).await
+                join_all(proposal.reasoning_steps.iter().zip(1..).map(ask)).await
             }
         };
-        all.into_iter().map(|said| demand.mark(said)).collect()
+        results.into_iter().map(|validation| required.annotate(validation)).collect()
     }
 }
 
-/// Whether a rejection of one still stands for the other, which is the same call. Other claims are
-/// news only to the validators that see them.
-pub(super) fn is_alike(earlier: &Proposal, new: &Proposal) -> bool {
+/// Returns true if a validator's rejection of `earlier` still applies to `new`, which is the same
+/// call. A changed expectation or step matters only to the validators that see it.
+pub(super) fn rejection_still_applies(earlier: &Proposal, new: &Proposal) -> bool {
     let (before, now) = (&earlier.envelope, &new.envelope);
-    let stands = |said: &Validation| match said.step {
-        Some(number) => {
-            earlier.steps.iter().zip(1..).any(|(step, at)| at == number && new.steps.contains(step))
-        }
-        None => said.validator != EXPECTED || earlier.expect == new.expect,
+    let still_applies = |validation: &Validation| match validation.step {
+        Some(number) => earlier
+            .reasoning_steps
+            .iter()
+            .zip(1..)
+            .any(|(step, position)| position == number && new.reasoning_steps.contains(step)),
+        None => validation.validator != EXPECTED_VALIDATOR || earlier.expect == new.expect,
     };
     (before.policy_version, &before.versions, earlier.brief())
         == (now.policy_version, &now.versions, new.brief())
-        && earlier.rejections().any(stands)
+        && earlier.rejections().any(still_applies)
 }

@@ -1,140 +1,165 @@
-//! Passkeys come by one-time links: an invitation, a person's own for another device, or a recovery.
+//! Enrols, recovers and removes passkeys, and ends sessions.
+//!
+//! Every passkey is enrolled through a one-time link: an invitation, a link that a person makes for
+//! another device, or a recovery link.
 
 use std::fmt::Write;
 use std::time::Duration;
 
 use countersign_core::hash::sha256;
 use countersign_core::json;
-use countersign_store::{Change, Link, StoredPasskey};
-use countersign_types::team::Handout;
+use countersign_store::{EnrolmentLink, StoredPasskey, TenantChange};
+use countersign_types::format::format_duration;
+use countersign_types::team::OneTimeSecret;
 use countersign_types::view::Person;
-use countersign_types::words::span;
 use countersign_types::{Digest, PasskeyState, PersonId, PersonState, Tenant, Timestamp};
 use qrcode::{Color, QrCode};
 use serde_json::json;
 use webauthn_rs::prelude::Passkey;
 
-use super::{Effect, Team};
-use crate::error::ATTEMPTS;
+use super::{TeamSnapshot, TeamUpdate};
+use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result, random};
 
-pub(super) const LINK_LASTS: Duration = Duration::from_secs(24 * 60 * 60);
-const OWN_LINK_LASTS: Duration = Duration::from_secs(10 * 60);
-pub(super) const RECOVERY_WAITS: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long an invitation or a recovery link works.
+pub(super) const LINK_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long a link works that a person makes for another device.
+const DEVICE_LINK_LIFETIME: Duration = Duration::from_secs(10 * 60);
+/// How long a recovered passkey waits for an admin before it becomes active by itself.
+pub(super) const RECOVERY_DELAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_PASSKEYS: usize = 20;
-/// The blank margin that a scanner needs, in modules.
-const QUIET_ZONE: usize = 4;
+/// The blank margin that a scanner needs around a QR code, in modules.
+const QR_QUIET_ZONE: usize = 4;
 
-/// Whom a link is for.
+/// The person whom an enrolment link is for, and whether the link is for a recovery.
 pub struct Invitation {
     pub person: Person,
     pub is_recovery: bool,
 }
 
 impl Gate {
-    /// Looking does not use the link up.
+    /// Returns the invitation that a link's secret belongs to. This does not use up the link.
     pub async fn invitation(&self, secret: &str) -> Result<Invitation> {
-        self.invitation_by(sha256(secret)).await
+        self.invitation_by_hash(sha256(secret)).await
     }
 
-    async fn invitation_by(&self, link: Digest) -> Result<Invitation> {
-        let found = self.store().person_with_link(link, self.now()).await?;
+    async fn invitation_by_hash(&self, link_hash: Digest) -> Result<Invitation> {
+        let found = self.store().find_person_by_link(link_hash, self.now()).await?;
         found.map(|(person, is_recovery)| Invitation { person, is_recovery }).ok_or_else(|| {
             Error::NotFound("this link has been used, or has expired; ask for a new one".to_owned())
         })
     }
 
-    /// Returns the passkey's id, or what to tell a person whose passkey must wait.
-    pub(crate) async fn enrol(
+    /// Enrols a passkey, which uses up the link. Returns the passkey's id.
+    ///
+    /// A recovered passkey may have to wait. The inner error then holds the note to show to the
+    /// person.
+    pub(crate) async fn enrol_passkey(
         &self,
-        link: Digest,
+        link_hash: Digest,
         passkey: &Passkey,
         device: &str,
-    ) -> Result<std::result::Result<Digest, Handout>> {
-        let (tenant, id) =
-            (self.invitation_by(link).await?.person.tenant, sha256(passkey.cred_id()));
-        for _ in 0..ATTEMPTS {
-            let team = self.team(&tenant, None).await?;
-            let invitation = self.invitation_by(link).await?;
-            if self.store().passkey(id).await?.is_some() {
+    ) -> Result<std::result::Result<Digest, OneTimeSecret>> {
+        let tenant = self.invitation_by_hash(link_hash).await?.person.tenant;
+        let id = sha256(passkey.cred_id());
+        for _ in 0..MAX_ATTEMPTS {
+            let team = self.load_team(&tenant, None).await?;
+            let invitation = self.invitation_by_hash(link_hash).await?;
+            if self.store().load_passkey(id).await?.is_some() {
                 return Err(Error::Conflict("this passkey has been enrolled before".to_owned()));
             }
-            let effect = team.enrol(invitation, id, passkey, device)?;
-            if team.apply(&effect).await? {
-                return Ok(effect.handout.map_or(Ok(id), Err));
+            let update = team.enrol(invitation, id, passkey, device)?;
+            if team.apply(&update).await? {
+                return Ok(update.secret.map_or(Ok(id), Err));
             }
         }
         Err(Error::Contended)
     }
 
-    /// Lets each recovery that has waited its time take effect.
+    /// Activates each recovered passkey that has waited for [`RECOVERY_DELAY`].
     pub(crate) async fn complete_recoveries(&self, tenant: &Tenant) -> Result<()> {
-        for _ in 0..ATTEMPTS {
-            let is_due = |(_, _, since): &(_, _, Timestamp)| *since + RECOVERY_WAITS <= self.now();
+        for _ in 0..MAX_ATTEMPTS {
+            let is_due = |(_, _, since): &(_, _, Timestamp)| *since + RECOVERY_DELAY <= self.now();
             let Some((passkey, ..)) =
-                self.store().recovering(tenant).await?.into_iter().find(is_due)
+                self.store().list_pending_recoveries(tenant).await?.into_iter().find(is_due)
             else {
                 return Ok(());
             };
-            let team = self.team(tenant, None).await?;
-            // Another gate may have done it meanwhile.
-            if let Ok(effect) = team.confirm_passkey(passkey) {
-                team.apply(&effect).await?;
+            let team = self.load_team(tenant, None).await?;
+            // Another gate may have activated the passkey meanwhile.
+            if let Ok(update) = team.confirm_passkey(passkey) {
+                team.apply(&update).await?;
             }
         }
         Err(Error::Contended)
     }
 
-    pub(crate) async fn check_in_force(&self, passkey: &StoredPasskey) -> Result<()> {
+    /// Fails unless `passkey` is active. Completes any recoveries that are due first, because this
+    /// passkey may be one of them.
+    pub(crate) async fn check_passkey_active(&self, passkey: &StoredPasskey) -> Result<()> {
         if passkey.state == PasskeyState::Active {
             return Ok(());
         }
         self.complete_recoveries(&passkey.tenant).await?;
-        let left = span(self.now().until(passkey.added_at + RECOVERY_WAITS));
-        Err(Error::Forbidden(match self.store().passkey(passkey.id).await?.map(|it| it.state) {
-            Some(PasskeyState::Active) => return Ok(()),
-            Some(PasskeyState::Waiting) => {
-                format!("this passkey works once an admin has confirmed it, or else in {left}")
-            }
-            _ => "this passkey has been revoked".to_owned(),
-        }))
+        let left = format_duration(self.now().until(passkey.added_at + RECOVERY_DELAY));
+        Err(Error::Forbidden(
+            match self.store().load_passkey(passkey.id).await?.map(|stored| stored.state) {
+                Some(PasskeyState::Active) => return Ok(()),
+                Some(PasskeyState::Waiting) => {
+                    format!("this passkey works once an admin has confirmed it, or else in {left}")
+                }
+                _ => "this passkey has been revoked".to_owned(),
+            },
+        ))
     }
 
-    /// The admins, if none of them has a passkey for the gate's present host name.
-    pub async fn stranded_admins(&self, tenant: &Tenant) -> Result<Vec<String>> {
-        let team = self.team(tenant, None).await?;
-        Ok(team.admins().filter(|_| team.is_stranded()).map(|it| it.name.clone()).collect())
+    /// Returns the names of the admins, if none of them has a passkey for the gate's current host
+    /// name. Otherwise returns an empty list.
+    pub async fn locked_out_admins(&self, tenant: &Tenant) -> Result<Vec<String>> {
+        let team = self.load_team(tenant, None).await?;
+        Ok(team
+            .admins()
+            .filter(|_| team.are_admins_locked_out())
+            .map(|admin| admin.name.clone())
+            .collect())
     }
 }
 
-impl Team<'_> {
-    fn is_stranded(&self) -> bool {
+impl TeamSnapshot<'_> {
+    /// Returns whether no admin has an active passkey for the gate's current host name.
+    fn are_admins_locked_out(&self) -> bool {
         self.admins().all(|admin| self.working_passkeys(admin.id).next().is_none())
     }
 
+    /// Enrols a passkey. A newcomer waits for confirmation unless there is no admin yet, and a
+    /// recovered passkey waits unless all admins are locked out.
     fn enrol(
         &self,
         Invitation { mut person, is_recovery }: Invitation,
         id: Digest,
         passkey: &Passkey,
         device: &str,
-    ) -> Result<Effect> {
-        let (mut changes, mut handout) = (vec![Change::SetLink(person.id, None)], None);
+    ) -> Result<TeamUpdate> {
+        let (mut changes, mut handout) = (vec![TenantChange::SetLink(person.id, None)], None);
         let news;
         let (name, host) = (person.name.clone(), self.gate.host());
         let mut state = PasskeyState::Active;
         if person.state == PersonState::Invited {
-            let waits = self.admins().next().is_some();
-            person.state = if waits { PersonState::Unconfirmed } else { PersonState::Active };
-            let nomination = self.person(person.id)?.1.clone().filter(|_| waits);
-            if nomination.as_ref().is_some_and(|nomination| !self.is_from_admin(nomination)) {
+            let needs_confirmation = self.admins().next().is_some();
+            person.state =
+                if needs_confirmation { PersonState::Unconfirmed } else { PersonState::Active };
+            let nomination = self.person(person.id)?.1.clone().filter(|_| needs_confirmation);
+            if nomination.as_ref().is_some_and(|nomination| !self.is_requested_by_admin(nomination))
+            {
                 let cause = "whoever invited you is no longer an admin; ask for a new link";
                 return Err(Error::Forbidden(cause.to_owned()));
             }
-            changes.push(Change::SavePerson(person.clone(), nomination));
-            news = waits.then(|| format!("{name} has made a passkey, and waits for an admin"));
-        } else if is_recovery && person.is_admin() && self.is_stranded() {
-            // Nobody could confirm it, and no lost passkey works here.
+            changes.push(TenantChange::SavePerson(person.clone(), nomination));
+            news = needs_confirmation
+                .then(|| format!("{name} has made a passkey, and waits for an admin"));
+        } else if is_recovery && person.is_admin() && self.are_admins_locked_out() {
+            // No admin can confirm this passkey. No lost passkey works on this host either, so
+            // there is nothing to wait for.
             news = Some(format!("{name} has made the first admin's passkey for {host}"));
         } else if is_recovery {
             state = PasskeyState::Waiting;
@@ -143,11 +168,11 @@ impl Team<'_> {
             ));
             let note = "Your passkey is ready. You can sign in with it once another admin has \
                 confirmed it on the People page, or else in 24 hours.";
-            handout = Some(Handout { note: note.to_owned(), secret: None, code: None });
+            handout = Some(OneTimeSecret { note: note.to_owned(), secret: None, qr_code: None });
         } else {
             news = Some(format!("{name} has added a passkey"));
         }
-        changes.push(Change::AddPasskey(StoredPasskey {
+        changes.push(TenantChange::AddPasskey(StoredPasskey {
             id,
             tenant: person.tenant.clone(),
             person: person.id,
@@ -161,111 +186,142 @@ impl Team<'_> {
             "person": person, "passkey": passkey, "passkeys": { id.to_string(): state },
             "host": host, "device": device, "is_recovery": is_recovery,
         });
-        Ok(Effect { news, handout, ..Effect::new("person.enrolled", payload, changes) })
+        Ok(TeamUpdate {
+            notification: news,
+            secret: handout,
+            ..TeamUpdate::new("person.enrolled", payload, changes)
+        })
     }
 
-    pub(super) fn add_passkey(&self) -> Result<Effect> {
-        let person = self.by.as_ref().ok_or(Error::SIGN_IN_FIRST)?;
+    /// Makes a link with which the signer can enrol a passkey on another device.
+    pub(super) fn add_passkey(&self) -> Result<TeamUpdate> {
+        let person = self.signer.as_ref().ok_or(Error::SIGN_IN_FIRST)?;
         if self.working_passkeys(person.id).count() >= MAX_PASSKEYS {
             return Err(Error::Conflict("a person has at most 20 passkeys; remove one".to_owned()));
         }
-        let effect = Effect::new("person.linked", json!({ "person": person }), Vec::new());
+        let update = TeamUpdate::new("person.linked", json!({ "person": person }), Vec::new());
         let note = "Scan this with your phone, or open the link on the other device. It works once, for 10 minutes.";
-        self.with_link(effect, person.id, (OWN_LINK_LASTS, false), note.to_owned())
+        self.with_link(update, person.id, (DEVICE_LINK_LIFETIME, false), note.to_owned())
     }
 
-    pub(super) fn recover(&self, id: PersonId) -> Result<Effect> {
+    /// Makes a recovery link for a person who has lost their passkeys. Only the operator may do
+    /// this.
+    pub(super) fn start_recovery(&self, id: PersonId) -> Result<TeamUpdate> {
         let (person, _) = self.person(id)?;
-        if self.by.is_some() {
-            return Err(Error::Forbidden("a recovery starts at the console".to_owned()));
+        if self.signer.is_some() {
+            return Err(Error::Forbidden(
+                "only the operator may start a recovery, on the command line".to_owned(),
+            ));
         } else if !person.is_active() {
             let Person { name, state, .. } = person;
             let first = if *state == PersonState::Unconfirmed { "revoke them, and " } else { "" };
             return Err(Error::Conflict(format!("`{name}` is {state}; {first}invite them again")));
         }
         let news = Some(format!("The operator has started a recovery for {}", person.name));
-        let effect = Effect::new("person.recovering", json!({ "person": person }), Vec::new());
-        self.with_link(Effect { news, ..effect }, id, (LINK_LASTS, true), String::new())
+        let update = TeamUpdate::new("person.recovering", json!({ "person": person }), Vec::new());
+        self.with_link(
+            TeamUpdate { notification: news, ..update },
+            id,
+            (LINK_LIFETIME, true),
+            String::new(),
+        )
     }
 
-    pub(super) fn confirm_passkey(&self, id: Digest) -> Result<Effect> {
+    /// Completes a recovery: activates the waiting passkey, and removes those that it replaces.
+    pub(super) fn confirm_passkey(&self, id: Digest) -> Result<TeamUpdate> {
         let passkey = self.passkey(id)?;
         if passkey.state != PasskeyState::Waiting {
-            return Err(Error::Conflict("that passkey does not wait".to_owned()));
-        } else if self.by.as_ref().is_some_and(|by| by.id == passkey.person) {
+            return Err(Error::Conflict("that passkey is not waiting for confirmation".to_owned()));
+        } else if self.signer.as_ref().is_some_and(|by| by.id == passkey.person) {
             return Err(Error::Forbidden("another admin must confirm your recovery".to_owned()));
         }
-        // One who has no passkey for this host has lost none: the gate has moved.
+        // If the person has no passkey for this host, the gate has moved and they have lost none.
+        // Their passkeys for the old host stay.
         let has_lost = self.working_passkeys(passkey.person).next().is_some();
-        let others = self.passkeys.iter().filter(|it| it.person == passkey.person && it.id != id);
-        let lost = others.filter(|it| has_lost || it.state == PasskeyState::Waiting);
+        let others =
+            self.passkeys.iter().filter(|other| other.person == passkey.person && other.id != id);
+        let lost = others.filter(|other| has_lost || other.state == PasskeyState::Waiting);
         let states =
-            lost.map(|it| (it.id, PasskeyState::Removed)).chain([(id, PasskeyState::Active)]);
-        let effect = self.setting("person.recovered", passkey.person, states.collect())?;
+            lost.map(|other| (other.id, PasskeyState::Removed)).chain([(id, PasskeyState::Active)]);
+        let update =
+            self.set_passkey_states("person.recovered", passkey.person, states.collect())?;
         let news =
             format!("{} has a new passkey, by recovery", self.person(passkey.person)?.0.name);
-        Ok(Effect { news: Some(news), ..effect })
+        Ok(TeamUpdate { notification: Some(news), ..update })
     }
 
-    pub(super) fn remove_passkey(&self, id: Digest) -> Result<Effect> {
+    /// Removes a passkey, unless it is the person's only working one.
+    pub(super) fn remove_passkey(&self, id: Digest) -> Result<TeamUpdate> {
         let person = self.passkey(id)?.person;
         let active = self
             .passkeys
             .iter()
-            .filter(|it| it.person == person && it.state == PasskeyState::Active);
-        if self.working_passkeys(person).map(|it| it.id).eq([id]) || active.map(|it| it.id).eq([id])
+            .filter(|passkey| passkey.person == person && passkey.state == PasskeyState::Active);
+        if self.working_passkeys(person).map(|passkey| passkey.id).eq([id])
+            || active.map(|passkey| passkey.id).eq([id])
         {
             let only = "that is the only passkey; add another first, or revoke the person";
             return Err(Error::Conflict(only.to_owned()));
         }
-        self.setting("person.passkey_removed", person, vec![(id, PasskeyState::Removed)])
+        self.set_passkey_states("person.passkey_removed", person, vec![(id, PasskeyState::Removed)])
     }
 
-    pub(super) fn end_session(&self, id: Digest) -> Result<Effect> {
+    pub(super) fn end_session(&self, id: Digest) -> Result<TeamUpdate> {
         let session = self.session(id)?;
         let payload = json!({ "person": self.person(session.person)?.0, "device": session.device });
-        Ok(Effect::new(
+        Ok(TeamUpdate::new(
             "session.ended",
             payload,
-            vec![Change::EndSession(id), Change::SetLink(session.person, None)],
+            vec![TenantChange::EndSession(id), TenantChange::SetLink(session.person, None)],
         ))
     }
 
-    /// It also ends the person's link, which a passkey that is now removed may have asked for.
-    fn setting(
+    /// Sets the states of some of a person's passkeys. Also cancels the person's link, which may
+    /// have been requested with a passkey that is now removed.
+    fn set_passkey_states(
         &self,
         kind: &'static str,
         person: PersonId,
         states: Vec<(Digest, PasskeyState)>,
-    ) -> Result<Effect> {
+    ) -> Result<TeamUpdate> {
         let logged: std::collections::BTreeMap<_, _> = states.iter().copied().collect();
         let payload = json!({ "person": self.person(person)?.0, "passkeys": logged });
-        let changes = states.into_iter().map(|(id, state)| Change::SetPasskey(id, state));
-        Ok(Effect::new(kind, payload, changes.chain([Change::SetLink(person, None)]).collect()))
+        let changes =
+            states.into_iter().map(|(id, state)| TenantChange::SetPasskeyState(id, state));
+        Ok(TeamUpdate::new(
+            kind,
+            payload,
+            changes.chain([TenantChange::SetLink(person, None)]).collect(),
+        ))
     }
 
+    /// Adds a new one-time link for `person` to `update`. The link replaces any earlier one.
     pub(super) fn with_link(
         &self,
-        mut effect: Effect,
+        mut update: TeamUpdate,
         person: PersonId,
-        (lasts, is_recovery): (Duration, bool),
+        (lifetime, is_recovery): (Duration, bool),
         note: String,
-    ) -> Result<Effect> {
+    ) -> Result<TeamUpdate> {
         let secret = random::secret();
-        let link = Link { hash: sha256(&secret), is_recovery, expires_at: self.now + lasts };
-        effect.changes.push(Change::SetLink(person, Some(link)));
+        let link =
+            EnrolmentLink { hash: sha256(&secret), is_recovery, expires_at: self.now + lifetime };
+        update.changes.push(TenantChange::SetLink(person, Some(link)));
         let url = format!("{}enrol/{secret}", self.gate.0.public_url);
-        let handout = Handout { note, code: Some(qr_code(&url)?), secret: Some(url) };
-        Ok(Effect { handout: Some(handout), ..effect })
+        let handout = OneTimeSecret { note, qr_code: Some(qr_code(&url)?), secret: Some(url) };
+        Ok(TeamUpdate { secret: Some(handout), ..update })
     }
 }
 
+/// Returns the QR code of `text`, as its width in modules and an SVG path.
 fn qr_code(text: &str) -> Result<(usize, String)> {
     let code = QrCode::new(text).map_err(Error::internal)?;
     let (width, mut path) = (code.width(), String::new());
-    for (index, _) in code.into_colors().iter().enumerate().filter(|(_, it)| **it == Color::Dark) {
-        let (x, y) = (index % width + QUIET_ZONE, index / width + QUIET_ZONE);
+    for (index, _) in
+        code.into_colors().iter().enumerate().filter(|(_, color)| **color == Color::Dark)
+    {
+        let (x, y) = (index % width + QR_QUIET_ZONE, index / width + QR_QUIET_ZONE);
         write!(path, "M{x} {y}h1v1h-1z").map_err(Error::internal)?;
     }
-    Ok((width + 2 * QUIET_ZONE, path))
+    Ok((width + 2 * QR_QUIET_ZONE, path))
 }

@@ -1,39 +1,45 @@
-//! Stops an agent, a role, a connector or a tenant at once. That only narrows, so it takes no passkey.
+//! Freezes and thaws an agent, a role, a connector or a whole tenant.
+//!
+//! A freeze takes effect at once. It only removes access, so it needs no passkey. Thawing needs an
+//! admin's passkey.
 
-use countersign_core::mistake::nearest;
+use countersign_core::diagnostic::closest_match;
 use countersign_core::policy::Tool;
-use countersign_store::Change;
-use countersign_types::team::Target;
+use countersign_store::TenantChange;
+use countersign_types::team::FreezeTarget;
 use countersign_types::view::Person;
 use countersign_types::{Tenant, Timestamp};
 use serde_json::json;
 
-use super::{Effect, Team};
-use crate::authority::Authority;
-use crate::error::ATTEMPTS;
+use super::{TeamSnapshot, TeamUpdate};
+use crate::error::MAX_ATTEMPTS;
 use crate::runs::Actor;
+use crate::tenant_state::TenantSnapshot;
 use crate::{Error, Gate, Result};
 
-impl Authority {
-    /// The freeze that stops `actor`, or its call of `tool`.
-    pub fn frozen(&self, actor: &Actor, tool: Option<&str>) -> Option<&Target> {
-        self.freezes.iter().find(|target| self.stops(target, actor, tool))
+impl TenantSnapshot {
+    /// Returns the freeze that stops `actor`, or that stops its call of `tool`.
+    pub fn find_freeze(&self, actor: &Actor, tool: Option<&str>) -> Option<&FreezeTarget> {
+        self.freezes.iter().find(|target| self.freeze_applies(target, actor, tool))
     }
 
-    fn stops(&self, target: &Target, actor: &Actor, tool: Option<&str>) -> bool {
+    /// Returns whether a freeze of `target` stops `actor`, or stops its call of `tool`.
+    fn freeze_applies(&self, target: &FreezeTarget, actor: &Actor, tool: Option<&str>) -> bool {
         let parents = || actor.child.iter().flat_map(|child| &child.run.lineage.parents);
         match target {
-            Target::Tenant => true,
-            // A person can still undo what a frozen agent did.
-            Target::Agent(_) | Target::Role(_) if actor.agent.id.0.is_nil() => false,
-            Target::Agent(name) => *name == actor.agent.name,
-            Target::Role(name) => {
+            FreezeTarget::Tenant => true,
+            // A nil id means that a person is acting. A person can still undo what a frozen agent
+            // did.
+            FreezeTarget::Agent(_) | FreezeTarget::Role(_) if actor.agent.id.0.is_nil() => false,
+            FreezeTarget::Agent(name) => *name == actor.agent.name,
+            FreezeTarget::Role(name) => {
                 *name == actor.agent.role || parents().any(|parent| parent == name)
             }
-            Target::Connector(name) => {
+            FreezeTarget::Connector(name) => {
                 let known: Option<&Tool> = self.policy.iter().find_map(|policy| policy.tool(tool?));
-                let mut used =
-                    tool.into_iter().chain(known.and_then(|it| it.briefing.lookup_tool()));
+                let mut used = tool
+                    .into_iter()
+                    .chain(known.and_then(|definition| definition.fact_rules.lookup_tool()));
                 used.any(|tool| {
                     tool.split_once('_').is_some_and(|(connector, _)| connector == name)
                 })
@@ -43,42 +49,58 @@ impl Authority {
 }
 
 impl Gate {
-    pub(super) async fn targets(&self, tenant: &Tenant) -> Result<Vec<Target>> {
-        let agents = self.agents(tenant).await?.into_iter().map(|it| Target::Agent(it.name));
-        let roles =
-            self.installed_roles(tenant).await?.unwrap_or_default().into_iter().map(Target::Role);
-        let connectors =
-            self.tenancy(tenant)?.platform.connectors.keys().cloned().map(Target::Connector);
-        Ok(agents.chain(roles).chain(connectors).chain([Target::Tenant]).collect())
+    /// Returns everything in the tenant that can be frozen.
+    pub(super) async fn freeze_targets(&self, tenant: &Tenant) -> Result<Vec<FreezeTarget>> {
+        let agents =
+            self.agents(tenant).await?.into_iter().map(|agent| FreezeTarget::Agent(agent.name));
+        let roles = self
+            .installed_roles(tenant)
+            .await?
+            .unwrap_or_default()
+            .into_iter()
+            .map(FreezeTarget::Role);
+        let connectors = self
+            .tenant_state(tenant)?
+            .platform
+            .connectors
+            .keys()
+            .cloned()
+            .map(FreezeTarget::Connector);
+        Ok(agents.chain(roles).chain(connectors).chain([FreezeTarget::Tenant]).collect())
     }
 
-    pub async fn freeze_for(&self, viewer: &Person, target: &Target) -> Result<()> {
-        let person = self.acting(viewer).await?;
+    /// Freezes `target` for a person who is signed in. Auditors may not do this.
+    pub async fn freeze_as_viewer(&self, viewer: &Person, target: &FreezeTarget) -> Result<()> {
+        let person = self.load_acting_person(viewer).await?;
         self.freeze(&person.tenant, target, &person.name).await
     }
 
-    /// Its grants end, and its open actions go stale. What is running already is not cut short.
-    pub async fn freeze(&self, tenant: &Tenant, target: &Target, by: &str) -> Result<()> {
-        let known = self.targets(tenant).await?;
+    /// Freezes `target`. Its grants end, and its open actions go stale. An action that is already
+    /// running is not interrupted.
+    pub async fn freeze(&self, tenant: &Tenant, target: &FreezeTarget, by: &str) -> Result<()> {
+        let known = self.freeze_targets(tenant).await?;
         if !known.contains(target) {
-            let names: Vec<_> = known.iter().map(Target::to_string).collect();
-            let near = nearest(&target.to_string(), names.iter().map(String::as_str));
+            let names: Vec<_> = known.iter().map(FreezeTarget::to_string).collect();
+            let near = closest_match(&target.to_string(), names.iter().map(String::as_str));
             let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
             return Err(Error::NotFound(format!("there is no {target}{hint}")));
         }
-        let (payload, news) = (
-            json!({ "target": target.to_string(), "by": by }),
-            format!("Frozen by {by}: {target}"),
-        );
-        let change = [Change::SetFrozen(target.clone(), true)];
-        for _ in 0..ATTEMPTS {
-            let at = (tenant, self.epoch(tenant).await?);
+        let payload = json!({ "target": target.to_string(), "by": by });
+        let notification = format!("Frozen by {by}: {target}");
+        let change = [TenantChange::SetFrozen(target.clone(), true)];
+        for _ in 0..MAX_ATTEMPTS {
+            let base = (tenant, self.load_epoch(tenant).await?);
             if self
-                .change_telling(at, &change, ("freeze.set", &payload), Some((&news, "agents")))
+                .write_change_and_notify(
+                    base,
+                    &change,
+                    ("freeze.set", &payload),
+                    Some((&notification, "agents")),
+                )
                 .await?
             {
                 return self
-                    .review_due(tenant, &*self.authority(tenant).await?, Timestamp::END)
+                    .check_due_actions(tenant, &*self.load_snapshot(tenant).await?, Timestamp::MAX)
                     .await;
             }
         }
@@ -86,39 +108,45 @@ impl Gate {
     }
 }
 
-impl Team<'_> {
-    /// No grant is used during a freeze, and none outlives it.
-    pub(super) async fn thaw(&self, target: &Target) -> Result<Effect> {
-        if !self.gate.authority(self.tenant).await?.freezes.contains(target) {
+impl TeamSnapshot<'_> {
+    /// Lifts a freeze, and ends the grants that it stopped. No grant is used during a freeze, and
+    /// none may be used after it.
+    pub(super) async fn thaw(&self, target: &FreezeTarget) -> Result<TeamUpdate> {
+        if !self.gate.load_snapshot(self.tenant).await?.freezes.contains(target) {
             return Err(Error::Conflict(format!("{target} is not frozen")));
         }
         let mut ownerless = self.agents.iter().filter(|agent| agent.needs_owner);
-        if ownerless.any(|agent| *target == Target::Agent(agent.name.clone())) {
+        if ownerless.any(|agent| *target == FreezeTarget::Agent(agent.name.clone())) {
             let cause = format!("the owner of {target} was revoked; give it a new owner first");
             return Err(Error::Conflict(cause));
         }
-        let mut changes = self.end_grants_of(target).await?;
-        changes.push(Change::SetFrozen(target.clone(), false));
-        let effect = Effect::new("freeze.lifted", json!({ "target": target.to_string() }), changes);
-        Ok(Effect { news: Some(format!("Thawed: {target}")), ..effect })
+        let mut changes = self.grant_revocations(target).await?;
+        changes.push(TenantChange::SetFrozen(target.clone(), false));
+        let update =
+            TeamUpdate::new("freeze.lifted", json!({ "target": target.to_string() }), changes);
+        Ok(TeamUpdate { notification: Some(format!("Thawed: {target}")), ..update })
     }
 
-    /// Returns the changes that end each grant which a freeze of `target` stops.
-    pub(super) async fn end_grants_of(&self, target: &Target) -> Result<Vec<Change>> {
-        let (gate, authority) = (self.gate, self.gate.authority(self.tenant).await?);
+    /// Returns the changes that revoke each grant that a freeze of `target` would stop.
+    pub(super) async fn grant_revocations(
+        &self,
+        target: &FreezeTarget,
+    ) -> Result<Vec<TenantChange>> {
+        let gate = self.gate;
+        let authority = gate.load_snapshot(self.tenant).await?;
         let mut changes = Vec::new();
-        for id in gate.store().grants(self.tenant, None, self.now).await? {
-            let envelope = gate.current(self.tenant, id).await?.action.proposal.envelope;
+        for id in gate.store().list_grants(self.tenant, None, self.now).await? {
+            let envelope = gate.load_and_expire(self.tenant, id).await?.action.proposal.envelope;
             let actor = gate
-                .actor(
+                .load_actor(
                     self.tenant,
                     envelope.agent_id.ok_or_else(Error::no_such_action)?,
                     &authority,
                 )
                 .await?;
-            let is_stopped =
-                actor.is_none_or(|actor| authority.stops(target, &actor, Some(&envelope.tool)));
-            changes.extend(is_stopped.then_some(Change::RevokeGrant(id)));
+            let is_stopped = actor
+                .is_none_or(|actor| authority.freeze_applies(target, &actor, Some(&envelope.tool)));
+            changes.extend(is_stopped.then_some(TenantChange::RevokeGrant(id)));
         }
         Ok(changes)
     }

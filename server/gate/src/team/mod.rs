@@ -1,133 +1,167 @@
-//! Changes to people and agents. The operator makes them at the console; on the pages, each is signed.
+//! Manages a tenant's people and agents.
+//!
+//! The operator makes changes on the command line. In the web app, each change is signed with a
+//! passkey. Either way, a command is first turned into a [`TeamUpdate`] against a [`TeamSnapshot`],
+//! and the update is stored only if the tenant has not changed meanwhile.
 
 mod agents;
 mod enrolment;
 mod freeze;
 mod names;
 mod people;
-mod roster;
+mod queries;
 
 use countersign_core::statement::Signature;
-use countersign_store::{Agent, Change, StoredPasskey};
-use countersign_types::team::{Directive, Handout, Nomination, Powers, Session};
+use countersign_store::{Agent, StoredPasskey, TenantChange};
+use countersign_types::team::{
+    AdminCommand, OneTimeSecret, PendingPermissions, Permissions, SessionInfo,
+};
 use countersign_types::view::Person;
 use countersign_types::{Digest, PasskeyState, PersonId, PersonRole, Tenant, Timestamp};
 use serde_json::Value;
 
 pub use self::enrolment::Invitation;
 pub(crate) use self::names::check_name;
-use self::names::named;
-use crate::error::ATTEMPTS;
+use self::names::find_by_name;
+use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result, views};
 
-/// A tenant's people and agents at one epoch, and who wants to change them.
-struct Team<'a> {
+/// A tenant's people and agents at one epoch, and the person who wants to change them.
+///
+/// The methods that return a [`TeamUpdate`] check a command and describe its result. Only `apply`
+/// stores the result.
+struct TeamSnapshot<'a> {
     gate: &'a Gate,
     tenant: &'a Tenant,
     epoch: i64,
     now: Timestamp,
-    /// `None` for the operator.
-    by: Option<Person>,
-    people: Vec<(Person, Option<Nomination>)>,
+    /// The person who gives the command, or `None` for the operator.
+    signer: Option<Person>,
+    /// Each person, with any permissions that wait for confirmation.
+    people: Vec<(Person, Option<PendingPermissions>)>,
     passkeys: Vec<StoredPasskey>,
-    sessions: Vec<Session>,
+    sessions: Vec<SessionInfo>,
     agents: Vec<Agent>,
 }
 
-/// What a directive comes to.
-struct Effect {
-    changes: Vec<Change>,
+/// Everything that one command changes, logs and shows.
+struct TeamUpdate {
+    changes: Vec<TenantChange>,
+    /// The kind of the log entry.
     kind: &'static str,
-    /// An object.
+    /// The payload of the log entry, which is a JSON object.
     payload: Value,
-    handout: Option<Handout>,
-    /// What the tenant's channels are told.
-    news: Option<String>,
+    /// The link or token to show once to whoever gave the command.
+    secret: Option<OneTimeSecret>,
+    /// The text to send to the tenant's channels.
+    notification: Option<String>,
 }
 
-impl Effect {
-    fn new(kind: &'static str, payload: Value, changes: Vec<Change>) -> Self {
-        Self { changes, kind, payload, handout: None, news: None }
+impl TeamUpdate {
+    fn new(kind: &'static str, payload: Value, changes: Vec<TenantChange>) -> Self {
+        Self { changes, kind, payload, secret: None, notification: None }
     }
 
     /// Adds a member to the log entry's payload.
-    fn record(&mut self, key: &str, value: Value) {
+    fn add_to_payload(&mut self, key: &str, value: Value) {
         if let Some(members) = self.payload.as_object_mut() {
             members.insert(key.to_owned(), value);
         }
     }
 
-    /// Adds a sentence to the news.
-    fn announce(&mut self, sentence: &str) {
-        let earlier = self.news.take().map(|news| format!("{news}. ")).unwrap_or_default();
-        self.news = Some(earlier + sentence);
+    /// Adds a sentence to the notification.
+    fn add_to_notification(&mut self, sentence: &str) {
+        let earlier = self.notification.take().map(|text| format!("{text}. ")).unwrap_or_default();
+        self.notification = Some(earlier + sentence);
     }
 }
 
 impl Gate {
-    async fn team<'a>(&'a self, tenant: &'a Tenant, by: Option<PersonId>) -> Result<Team<'a>> {
-        let (epoch, store, now) = (self.epoch(tenant).await?, self.store(), self.now());
-        let people = store.people(tenant).await?;
-        let signer = |id| {
+    /// Loads a tenant's people and agents. Fails if `by` names a person who is unknown or may not
+    /// read.
+    async fn load_team<'a>(
+        &'a self,
+        tenant: &'a Tenant,
+        by: Option<PersonId>,
+    ) -> Result<TeamSnapshot<'a>> {
+        let epoch = self.load_epoch(tenant).await?;
+        let store = self.store();
+        let now = self.now();
+        let people = store.list_people(tenant).await?;
+        let find_signer = |id| {
             let (person, _) =
-                people.iter().find(|(it, _)| it.id == id).ok_or(Error::SIGN_IN_FIRST)?;
+                people.iter().find(|(person, _)| person.id == id).ok_or(Error::SIGN_IN_FIRST)?;
             views::check_may_read(person).map(|()| person.clone())
         };
-        Ok(Team {
+        Ok(TeamSnapshot {
             gate: self,
             tenant,
             epoch,
             now,
-            by: by.map(signer).transpose()?,
-            passkeys: store.passkeys(tenant).await?,
-            sessions: store.sessions(tenant, self.host(), now).await?,
-            agents: store.agents(tenant).await?,
+            signer: by.map(find_signer).transpose()?,
+            passkeys: store.list_passkeys(tenant).await?,
+            sessions: store.list_sessions(tenant, self.host(), now).await?,
+            agents: store.list_agents(tenant).await?,
             people,
         })
     }
 
-    /// Says what is wrong with a directive before anyone is asked to sign it.
-    pub(crate) async fn rehearse(&self, by: &Person, directive: &Directive) -> Result<()> {
-        self.team(&by.tenant, Some(by.id)).await?.effect(directive).await.map(drop)
+    /// Checks that a command would succeed, so that nobody is asked to sign one that cannot. Stores
+    /// nothing.
+    pub(crate) async fn check_admin_command(
+        &self,
+        by: &Person,
+        command: &AdminCommand,
+    ) -> Result<()> {
+        self.load_team(&by.tenant, Some(by.id)).await?.plan(command).await.map(drop)
     }
 
-    pub(crate) async fn direct(
+    /// Executes a command, and returns the link or token that it made. `signed` has the signer and
+    /// the signature, and is `None` for the operator.
+    pub(crate) async fn execute_admin_command(
         &self,
         tenant: &Tenant,
         signed: Option<(PersonId, &Signature)>,
-        directive: &Directive,
-    ) -> Result<Option<Handout>> {
-        for _ in 0..ATTEMPTS {
-            let team = self.team(tenant, signed.map(|(by, _)| by)).await?;
-            let mut effect = team.effect(directive).await?;
-            if let (Some(by), Some((_, signature))) = (&team.by, signed) {
-                effect.record("by", by.name.clone().into());
-                effect.record("signature", serde_json::json!(signature));
+        command: &AdminCommand,
+    ) -> Result<Option<OneTimeSecret>> {
+        for _ in 0..MAX_ATTEMPTS {
+            let team = self.load_team(tenant, signed.map(|(by, _)| by)).await?;
+            let mut update = team.plan(command).await?;
+            if let (Some(by), Some((_, signature))) = (&team.signer, signed) {
+                update.add_to_payload("by", by.name.clone().into());
+                update.add_to_payload("signature", serde_json::json!(signature));
             }
-            if team.apply(&effect).await? {
-                // The open actions of a frozen agent end now, so that a new owner cannot revive them.
-                let freezes = |change: &Change| matches!(change, Change::SaveOwner(agent) if agent.needs_owner);
-                if effect.changes.iter().any(freezes) {
-                    self.review_due(tenant, &*self.authority(tenant).await?, Timestamp::END)
-                        .await?;
+            if team.apply(&update).await? {
+                // End the open actions of a frozen agent now, so that a new owner cannot revive
+                // them.
+                let freezes = |change: &TenantChange| matches!(change, TenantChange::SaveOwner(agent) if agent.needs_owner);
+                if update.changes.iter().any(freezes) {
+                    self.check_due_actions(
+                        tenant,
+                        &*self.load_snapshot(tenant).await?,
+                        Timestamp::MAX,
+                    )
+                    .await?;
                 }
-                return Ok(effect.handout);
+                return Ok(update.secret);
             }
         }
         Err(Error::Contended)
     }
 
-    /// Returns the link or token, if the directive makes one.
-    async fn operate(&self, tenant: &Tenant, directive: Directive) -> Result<String> {
-        let handout = self.direct(tenant, None, &directive).await?;
-        // No gate may be running to notice the change.
-        if let Err(error) = Box::pin(self.remember_credentials()).await {
+    /// Executes a command as the operator. Returns the link or token that it made, or an empty
+    /// string.
+    async fn execute_as_operator(&self, tenant: &Tenant, command: AdminCommand) -> Result<String> {
+        let issued = self.execute_admin_command(tenant, None, &command).await?;
+        // Record the change outside the database now, because no gate may be running to do it.
+        if let Err(error) = Box::pin(self.record_credentials()).await {
             tracing::warn!("a restore may not repeat this change: {error}");
         }
-        Ok(handout.and_then(|it| it.secret).unwrap_or_default())
+        Ok(issued.and_then(|issued| issued.secret).unwrap_or_default())
     }
 
-    /// Returns a one-time enrolment link. Inviting someone again replaces their link.
+    /// Invites a person, and returns a one-time enrolment link. Inviting someone again replaces
+    /// their link.
     pub async fn invite(
         &self,
         tenant: &Tenant,
@@ -135,22 +169,29 @@ impl Gate {
         role: PersonRole,
         groups: &[String],
     ) -> Result<String> {
-        let powers = Powers { role, groups: groups.to_vec() };
-        self.operate(tenant, Directive::Invite { name: name.to_owned(), powers }).await
+        let powers = Permissions { role, groups: groups.to_vec() };
+        self.execute_as_operator(
+            tenant,
+            AdminCommand::Invite { name: name.to_owned(), permissions: powers },
+        )
+        .await
     }
 
     pub async fn revoke_person(&self, tenant: &Tenant, name: &str) -> Result<()> {
-        let person = named("person", name, &self.people(tenant).await?, |it| &it.name)?.id;
-        self.operate(tenant, Directive::RevokePerson { person }).await.map(drop)
+        let person =
+            find_by_name("person", name, &self.people(tenant).await?, |person| &person.name)?.id;
+        self.execute_as_operator(tenant, AdminCommand::RevokePerson { person }).await.map(drop)
     }
 
-    /// Returns a one-time link for a passkey that replaces those which they have lost.
+    /// Starts a recovery, and returns a one-time link. The passkey that is enrolled with it
+    /// replaces those that the person has lost.
     pub async fn recover_person(&self, tenant: &Tenant, name: &str) -> Result<String> {
-        let person = named("person", name, &self.people(tenant).await?, |it| &it.name)?.id;
-        self.operate(tenant, Directive::Recover { person }).await
+        let person =
+            find_by_name("person", name, &self.people(tenant).await?, |person| &person.name)?.id;
+        self.execute_as_operator(tenant, AdminCommand::Recover { person }).await
     }
 
-    /// Returns the token. Only its hash is stored.
+    /// Adds an agent, and returns its token. Only the token's hash is stored.
     pub async fn add_agent(
         &self,
         tenant: &Tenant,
@@ -159,89 +200,107 @@ impl Gate {
         owner: Option<&str>,
     ) -> Result<String> {
         let (name, role, owner) = (name.to_owned(), role.to_owned(), owner.map(str::to_owned));
-        self.operate(tenant, Directive::AddAgent { name, role, owner }).await
+        self.execute_as_operator(tenant, AdminCommand::AddAgent { name, role, owner }).await
     }
 
-    /// Returns the new token.
+    /// Replaces an agent's token, and returns the new one.
     pub async fn rotate_agent(&self, tenant: &Tenant, name: &str) -> Result<String> {
-        let agent = named("agent", name, &self.agents(tenant).await?, |it| &it.name)?.id;
-        self.operate(tenant, Directive::RotateAgent { agent }).await
+        let agent =
+            find_by_name("agent", name, &self.agents(tenant).await?, |agent| &agent.name)?.id;
+        self.execute_as_operator(tenant, AdminCommand::RotateAgent { agent }).await
     }
 
     pub async fn set_owner(&self, tenant: &Tenant, name: &str, owner: &str) -> Result<()> {
-        let agent = named("agent", name, &self.agents(tenant).await?, |agent| &agent.name)?.id;
-        self.operate(tenant, Directive::SetOwner { agent, owner: owner.to_owned() }).await.map(drop)
+        let agent =
+            find_by_name("agent", name, &self.agents(tenant).await?, |agent| &agent.name)?.id;
+        self.execute_as_operator(tenant, AdminCommand::SetOwner { agent, owner: owner.to_owned() })
+            .await
+            .map(drop)
     }
 
     pub async fn revoke_agent(&self, tenant: &Tenant, name: &str) -> Result<()> {
-        let agent = named("agent", name, &self.agents(tenant).await?, |it| &it.name)?.id;
-        self.operate(tenant, Directive::RevokeAgent { agent }).await.map(drop)
+        let agent =
+            find_by_name("agent", name, &self.agents(tenant).await?, |agent| &agent.name)?.id;
+        self.execute_as_operator(tenant, AdminCommand::RevokeAgent { agent }).await.map(drop)
     }
 }
 
-impl Team<'_> {
-    async fn effect(&self, directive: &Directive) -> Result<Effect> {
-        // Everyone looks after their own passkeys and sessions. All else is an admin's.
-        let own = self.by.as_ref().map(|by| by.id);
-        let is_own = match directive {
-            Directive::AddPasskey => true,
-            Directive::RemovePasskey { passkey } => Some(self.passkey(*passkey)?.person) == own,
-            Directive::EndSession { session } => Some(self.session(*session)?.person) == own,
+impl TeamSnapshot<'_> {
+    /// Checks that the signer may give `command`, and returns the update that it leads to.
+    async fn plan(&self, command: &AdminCommand) -> Result<TeamUpdate> {
+        // Everyone may manage their own passkeys and sessions. Everything else needs an admin.
+        let signer_id = self.signer.as_ref().map(|by| by.id);
+        let is_own = match command {
+            AdminCommand::AddPasskey => true,
+            AdminCommand::RemovePasskey { passkey } => {
+                Some(self.passkey(*passkey)?.person) == signer_id
+            }
+            AdminCommand::EndSession { session } => {
+                Some(self.session(*session)?.person) == signer_id
+            }
             _ => false,
         };
-        if !is_own && self.by.as_ref().is_some_and(|by| !by.is_admin()) {
-            return Err(Error::Forbidden("only an admin can do that".to_owned()));
+        if !is_own && self.signer.as_ref().is_some_and(|by| !by.is_admin()) {
+            return Err(Error::Forbidden(
+                "only an admin may change other people or agents".to_owned(),
+            ));
         }
-        match directive {
-            Directive::Invite { name, powers } => self.invite(name, powers),
-            Directive::SetPowers { person, powers } => self.set_powers(*person, powers),
-            Directive::Confirm { person, powers } => self.confirm(*person, powers),
-            Directive::RevokePerson { person } => self.revoke_person(*person),
-            Directive::Recover { person } => self.recover(*person),
-            Directive::AddPasskey => self.add_passkey(),
-            Directive::ConfirmPasskey { passkey } => self.confirm_passkey(*passkey),
-            Directive::RemovePasskey { passkey } => self.remove_passkey(*passkey),
-            Directive::EndSession { session } => self.end_session(*session),
-            Directive::AddAgent { name, role, owner } => self.add_agent(name, role, owner).await,
-            Directive::RotateAgent { agent } => self.rotate_agent(*agent),
-            Directive::RevokeAgent { agent } => self.revoke_agent(*agent),
-            Directive::SetOwner { agent, owner } => self.set_owner(*agent, owner).await,
-            Directive::Thaw(target) => self.thaw(target).await,
+        match command {
+            AdminCommand::Invite { name, permissions: powers } => self.invite(name, powers),
+            AdminCommand::SetPermissions { person, permissions: powers } => {
+                self.set_permissions(*person, powers)
+            }
+            AdminCommand::Confirm { person, permissions: powers } => self.confirm(*person, powers),
+            AdminCommand::RevokePerson { person } => self.revoke_person(*person),
+            AdminCommand::Recover { person } => self.start_recovery(*person),
+            AdminCommand::AddPasskey => self.add_passkey(),
+            AdminCommand::ConfirmPasskey { passkey } => self.confirm_passkey(*passkey),
+            AdminCommand::RemovePasskey { passkey } => self.remove_passkey(*passkey),
+            AdminCommand::EndSession { session } => self.end_session(*session),
+            AdminCommand::AddAgent { name, role, owner } => self.add_agent(name, role, owner).await,
+            AdminCommand::RotateAgent { agent } => self.rotate_agent(*agent),
+            AdminCommand::RevokeAgent { agent } => self.revoke_agent(*agent),
+            AdminCommand::SetOwner { agent, owner } => self.set_owner(*agent, owner).await,
+            AdminCommand::Thaw(target) => self.thaw(target).await,
         }
     }
 
-    /// False if another change came first.
-    async fn apply(&self, effect: &Effect) -> Result<bool> {
-        let Effect { changes, kind, payload, news, .. } = effect;
+    /// Stores and logs an update. Returns `false`, and stores nothing, if the tenant has changed
+    /// since the snapshot.
+    async fn apply(&self, update: &TeamUpdate) -> Result<bool> {
+        let TeamUpdate { changes, kind, payload, notification: news, .. } = update;
         let page = if kind.starts_with("person.") { "people" } else { "agents" };
         let news = news.as_deref().map(|text| (text, page));
-        self.gate.change_telling((self.tenant, self.epoch), changes, (kind, payload), news).await
+        self.gate
+            .write_change_and_notify((self.tenant, self.epoch), changes, (kind, payload), news)
+            .await
     }
 
-    fn person(&self, id: PersonId) -> Result<&(Person, Option<Nomination>)> {
-        self.people.iter().find(|(it, _)| it.id == id).ok_or_else(|| missing("person"))
+    fn person(&self, id: PersonId) -> Result<&(Person, Option<PendingPermissions>)> {
+        self.people.iter().find(|(person, _)| person.id == id).ok_or_else(|| no_such("person"))
     }
 
     fn passkey(&self, id: Digest) -> Result<&StoredPasskey> {
-        self.passkeys.iter().find(|it| it.id == id).ok_or_else(|| missing("passkey"))
+        self.passkeys.iter().find(|passkey| passkey.id == id).ok_or_else(|| no_such("passkey"))
     }
 
-    fn session(&self, id: Digest) -> Result<&Session> {
-        self.sessions.iter().find(|it| it.id == id).ok_or_else(|| missing("session"))
+    fn session(&self, id: Digest) -> Result<&SessionInfo> {
+        self.sessions.iter().find(|session| session.id == id).ok_or_else(|| no_such("session"))
     }
 
     fn admins(&self) -> impl Iterator<Item = &Person> {
         self.people.iter().map(|(person, _)| person).filter(|person| person.is_admin())
     }
 
-    /// Those with which a person can sign at the gate's present address.
+    /// Returns the passkeys with which a person can sign at the gate's current host name.
     fn working_passkeys(&self, person: PersonId) -> impl Iterator<Item = &StoredPasskey> {
-        let works =
-            |it: &StoredPasskey| it.state == PasskeyState::Active && it.host == self.gate.host();
-        self.passkeys.iter().filter(move |it| it.person == person && works(it))
+        let works = |passkey: &StoredPasskey| {
+            passkey.state == PasskeyState::Active && passkey.host == self.gate.host()
+        };
+        self.passkeys.iter().filter(move |passkey| passkey.person == person && works(passkey))
     }
 }
 
-fn missing(what: &str) -> Error {
+fn no_such(what: &str) -> Error {
     Error::NotFound(format!("there is no such {what}"))
 }

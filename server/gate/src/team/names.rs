@@ -1,9 +1,12 @@
-use countersign_core::mistake::nearest;
-use countersign_types::escape::{is_hidden, visible};
+//! Checks and looks up the names of people, agents and groups.
+
+use countersign_core::diagnostic::closest_match;
+use countersign_types::escape::{escape_hidden, is_hidden};
 
 use crate::{Error, Result};
 
-/// The names of agents, people and groups stand in policies, pages and terminals as they are.
+/// Checks that `name` is valid for an agent, a person or a group. These names appear unescaped in
+/// policies, pages and terminals.
 pub(crate) fn check_name(name: &str) -> Result<()> {
     let is_plain = !name.contains(|c| is_hidden(c) || c == ':') && name.trim() == name;
     if is_plain && (1..=100).contains(&name.chars().count()) {
@@ -11,18 +14,19 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
     }
     Err(Error::Invalid(format!(
         "`{}` is not a name: use 1 to 100 visible characters, without `:` or spaces at the ends",
-        visible(name)
+        escape_hidden(name)
     )))
 }
 
-pub(super) fn named<'a, T>(
+/// Returns the item called `name`. If there is none, the error suggests the most similar name.
+pub(super) fn find_by_name<'a, T>(
     kind: &str,
     name: &str,
-    among: &'a [T],
+    items: &'a [T],
     name_of: fn(&T) -> &String,
 ) -> Result<&'a T> {
-    among.iter().find(|item| name_of(item) == name).ok_or_else(|| {
-        let near = nearest(name, among.iter().map(|item| name_of(item).as_str()));
+    items.iter().find(|item| name_of(item) == name).ok_or_else(|| {
+        let near = closest_match(name, items.iter().map(|item| name_of(item).as_str()));
         let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
         Error::NotFound(format!("there is no {kind} `{name}`{hint}"))
     })

@@ -1,22 +1,28 @@
-//! People's powers. Where there are two admins, neither can widen them alone, or become the only one.
+//! Invites and revokes people, and changes their permissions.
+//!
+//! If a tenant has two admins, neither can widen anyone's permissions alone, or make themselves the
+//! only admin.
 
-use countersign_store::Change;
-use countersign_types::team::{Nomination, Powers};
+use countersign_store::TenantChange;
+use countersign_types::team::{PendingPermissions, Permissions};
 use countersign_types::view::Person;
 use countersign_types::{PersonId, PersonRole, PersonState};
 use serde_json::json;
 
-use super::enrolment::LINK_LASTS;
-use super::{Effect, Team, check_name};
+use super::enrolment::LINK_LIFETIME;
+use super::{TeamSnapshot, TeamUpdate, check_name};
 use crate::{Error, Result, random};
 
 const MAX_GROUPS: usize = 100;
 
-impl Team<'_> {
-    pub(super) fn invite(&self, name: &str, powers: &Powers) -> Result<Effect> {
+impl TeamSnapshot<'_> {
+    /// Invites a person, or replaces the link of one who has been invited and has not enrolled.
+    pub(super) fn invite(&self, name: &str, powers: &Permissions) -> Result<TeamUpdate> {
         check_name(name).and_then(|()| check_groups(powers))?;
-        let namesake =
-            self.people.iter().find(|(it, _)| it.name.to_lowercase() == name.to_lowercase());
+        let namesake = self
+            .people
+            .iter()
+            .find(|(person, _)| person.name.to_lowercase() == name.to_lowercase());
         let id = match namesake.map(|(person, _)| person) {
             None => PersonId(random::id(self.now)),
             Some(same) if same.name == name && same.state == PersonState::Invited => same.id,
@@ -24,132 +30,171 @@ impl Team<'_> {
                 return Err(Error::Conflict(format!("`{name}` is already {state}")));
             }
         };
-        let Powers { role, groups } = powers.clone();
+        let Permissions { role, groups } = powers.clone();
         let (tenant, state) = (self.tenant.clone(), PersonState::Invited);
         let person = Person { tenant, id, name: name.to_owned(), role, groups, state };
         let note = format!("Send {name} this link. It works once, for 24 hours.");
-        let effect = saving("person.invited", person, Some(self.nominate(powers)));
-        self.with_link(effect, id, (LINK_LASTS, false), note)
+        let update = save_person("person.invited", person, Some(self.request_permissions(powers)));
+        self.with_link(update, id, (LINK_LIFETIME, false), note)
     }
 
-    pub(super) fn set_powers(&self, id: PersonId, powers: &Powers) -> Result<Effect> {
-        check_groups(powers)?;
-        let ((person, earlier), own) = (self.person(id)?, self.nominate(powers));
-        let held = Powers::of(person);
+    /// Changes a person's role and groups. If there are two admins, any wider permissions wait for
+    /// the second.
+    pub(super) fn set_permissions(
+        &self,
+        id: PersonId,
+        permissions: &Permissions,
+    ) -> Result<TeamUpdate> {
+        check_groups(permissions)?;
+        let (person, earlier) = self.person(id)?;
+        let requested = self.request_permissions(permissions);
+        let held = Permissions::of(person);
         if !person.is_active() {
-            // Changing an invitation is not vouching for whoever holds its passkey.
-            let inviter = earlier.as_ref().and_then(|it| it.by);
-            if powers.exceed(&held) && inviter.is_some_and(|by| Some(by) != own.by) {
+            // An admin who changes an invitation does not thereby vouch for whoever enrolled with
+            // it.
+            let inviter = earlier.as_ref().and_then(|pending| pending.requested_by);
+            if permissions.exceeds(&held)
+                && inviter.is_some_and(|by| Some(by) != requested.requested_by)
+            {
                 return Err(Error::Conflict(
-                    "another admin invited them; confirm them before you widen their powers"
+                    "another admin invited them; confirm them before you widen their permissions"
                         .to_owned(),
                 ));
             }
-            let by = if powers.exceed(&held) { own.by } else { inviter };
-            return Ok(saving(
+            let by = if permissions.exceeds(&held) { requested.requested_by } else { inviter };
+            return Ok(save_person(
                 "person.nominated",
-                given(person, powers),
-                Some(Nomination { by, ..own }),
+                with_permissions(person, permissions),
+                Some(PendingPermissions { requested_by: by, ..requested }),
             ));
         }
-        if !powers.exceed(&held) || self.admins().count() < 2 {
-            return self.changing("person.changed", person, given(person, powers));
+        if !permissions.exceeds(&held) || self.admins().count() < 2 {
+            return self.change_person(
+                "person.changed",
+                person,
+                with_permissions(person, permissions),
+            );
         }
-        // What it takes away goes at once.
-        let kept = given(person, &powers.shared_with(&held));
-        let narrowed = self.changing("person.changed", person, kept.clone())?;
+        // Permissions that the change removes are removed at once.
+        let reduced = with_permissions(person, &permissions.intersection(&held));
+        let narrowed = self.change_person("person.changed", person, reduced.clone())?;
         let news = narrowed
-            .news
-            .or(Some(format!("Wider powers for {} wait for a second admin", person.name)));
-        // One who steps down can no longer ask for anything.
-        let nomination = Some(own).filter(|own| own.by != Some(id) || kept.is_admin());
-        let mut effect = Effect { news, ..saving("person.nominated", kept.clone(), nomination) };
-        self.withdraw_requests_of(&kept, &mut effect);
-        Ok(effect)
+            .notification
+            .or(Some(format!("Wider permissions for {} wait for a second admin", person.name)));
+        // An admin who steps down can no longer request wider permissions.
+        let nomination = Some(requested)
+            .filter(|request| request.requested_by != Some(id) || reduced.is_admin());
+        let mut update = TeamUpdate {
+            notification: news,
+            ..save_person("person.nominated", reduced.clone(), nomination)
+        };
+        self.withdraw_requests_of(&reduced, &mut update);
+        Ok(update)
     }
 
-    pub(super) fn confirm(&self, id: PersonId, powers: &Powers) -> Result<Effect> {
+    /// Confirms a newcomer or wider permissions. `permissions` is what the signer saw, and must
+    /// still be what is pending.
+    pub(super) fn confirm(&self, id: PersonId, permissions: &Permissions) -> Result<TeamUpdate> {
         let (person, nomination) = self.person(id)?;
         let nomination = nomination.as_ref().filter(|_| person.state != PersonState::Invited);
-        let none =
-            || Error::NotFound(format!("nothing of {}'s waits to be confirmed", person.name));
-        let nomination = nomination.ok_or_else(none)?;
-        if nomination.powers != *powers {
+        let nothing_pending = || {
+            Error::NotFound(format!(
+                "`{}` has nothing that is waiting for confirmation",
+                person.name
+            ))
+        };
+        let nomination = nomination.ok_or_else(nothing_pending)?;
+        if nomination.permissions != *permissions {
             return Err(Error::Conflict(
-                "their role or groups have changed; look again".to_owned(),
+                "the requested role or groups have changed; reload the page and check them again"
+                    .to_owned(),
             ));
         }
-        if let Some(why) = self.barred_from(nomination) {
+        if let Some(why) = self.why_cannot_confirm(nomination) {
             return Err(Error::Forbidden(why));
         }
-        self.changing(
+        self.change_person(
             "person.confirmed",
             person,
-            Person { state: PersonState::Active, ..given(person, powers) },
+            Person { state: PersonState::Active, ..with_permissions(person, permissions) },
         )
     }
 
-    pub(super) fn revoke_person(&self, id: PersonId) -> Result<Effect> {
+    /// Revokes a person, cancels their link, and freezes their agents.
+    pub(super) fn revoke_person(&self, id: PersonId) -> Result<TeamUpdate> {
         let (person, _) = self.person(id)?;
         let revoked = Person { state: PersonState::Revoked, ..person.clone() };
-        let mut effect = self.changing("person.revoked", person, revoked)?;
-        effect.changes.push(Change::SetLink(id, None));
-        self.freeze_agents_of(person, &mut effect);
-        Ok(effect)
+        let mut update = self.change_person("person.revoked", person, revoked)?;
+        update.changes.push(TenantChange::SetLink(id, None));
+        self.freeze_agents_of(person, &mut update);
+        Ok(update)
     }
 
-    /// Why whoever asks cannot confirm `nomination`.
-    pub(super) fn barred_from(&self, nomination: &Nomination) -> Option<String> {
-        match &self.by {
-            Some(by) if !by.is_admin() => Some("an admin must confirm it".to_owned()),
-            _ if !self.is_from_admin(nomination) => {
-                Some("whoever asked for it is no longer an admin".to_owned())
+    /// Returns why the signer cannot confirm `pending`, or `None` if they can.
+    pub(super) fn why_cannot_confirm(&self, pending: &PendingPermissions) -> Option<String> {
+        match &self.signer {
+            Some(by) if !by.is_admin() => Some("only an admin may confirm this request".to_owned()),
+            _ if !self.is_requested_by_admin(pending) => {
+                Some("the person who made this request is no longer an admin".to_owned())
             }
-            Some(by) if nomination.by == Some(by.id) && self.admins().count() > 1 => {
-                Some("you asked for it, so another admin must confirm it".to_owned())
+            Some(by) if pending.requested_by == Some(by.id) && self.admins().count() > 1 => {
+                Some("you made this request, so another admin must confirm it".to_owned())
             }
             _ => None,
         }
     }
 
-    /// Whether the operator, or someone who is still an admin, asked for `nomination`.
-    pub(super) fn is_from_admin(&self, nomination: &Nomination) -> bool {
-        nomination.by.is_none_or(|by| self.admins().any(|admin| admin.id == by))
+    /// Returns whether `pending` was requested by the operator, or by someone who is still an
+    /// admin.
+    pub(super) fn is_requested_by_admin(&self, pending: &PendingPermissions) -> bool {
+        pending.requested_by.is_none_or(|by| self.admins().any(|admin| admin.id == by))
     }
 
-    /// Unless `changed` is still an admin, adds to `effect` the end of all that they have asked for
-    /// and nobody has confirmed: invitations, newcomers and wider powers.
-    fn withdraw_requests_of(&self, changed: &Person, effect: &mut Effect) {
+    /// Withdraws everything that `changed` has requested and nobody has confirmed: invitations,
+    /// newcomers and wider permissions. Does nothing if `changed` is still an admin.
+    fn withdraw_requests_of(&self, changed: &Person, update: &mut TeamUpdate) {
         let mut withdrawn = Vec::new();
-        for (person, nomination) in self.people.iter().filter(|_| !changed.is_admin()) {
-            let is_theirs = nomination.as_ref().is_some_and(|asked| asked.by == Some(changed.id));
+        for (person, pending) in self.people.iter().filter(|_| !changed.is_admin()) {
+            let is_theirs =
+                pending.as_ref().is_some_and(|asked| asked.requested_by == Some(changed.id));
             if !is_theirs || person.id == changed.id {
                 continue;
             }
             let mut person = person.clone();
             if !person.is_active() {
                 person.state = PersonState::Revoked;
-                effect.changes.push(Change::SetLink(person.id, None));
+                update.changes.push(TenantChange::SetLink(person.id, None));
             }
             withdrawn.push(person.name.clone());
-            effect.changes.push(Change::SavePerson(person, None));
+            update.changes.push(TenantChange::SavePerson(person, None));
         }
         if !withdrawn.is_empty() {
-            effect.record("withdrawn", json!(withdrawn));
-            effect.announce(&format!(
-                "What they asked for is withdrawn, for {}",
+            update.add_to_payload("withdrawn", json!(withdrawn));
+            update.add_to_notification(&format!(
+                "Their unconfirmed requests are withdrawn, for {}",
                 withdrawn.join(", ")
             ));
         }
     }
 
-    fn nominate(&self, powers: &Powers) -> Nomination {
-        Nomination { powers: powers.clone(), by: self.by.as_ref().map(|by| by.id) }
+    /// Returns the signer's request for `permissions`.
+    fn request_permissions(&self, permissions: &Permissions) -> PendingPermissions {
+        PendingPermissions {
+            permissions: permissions.clone(),
+            requested_by: self.signer.as_ref().map(|by| by.id),
+        }
     }
 
-    fn changing(&self, kind: &'static str, before: &Person, after: Person) -> Result<Effect> {
+    /// Replaces `before` with `after`. Fails if that would remove the last admin, or if one of two
+    /// admins would remove the other.
+    fn change_person(
+        &self,
+        kind: &'static str,
+        before: &Person,
+        after: Person,
+    ) -> Result<TeamUpdate> {
         let (name, steps_down) = (&before.name, before.is_admin() && !after.is_admin());
-        let is_by_another = self.by.as_ref().is_some_and(|by| by.id != before.id);
+        let is_by_another = self.signer.as_ref().is_some_and(|by| by.id != before.id);
         match self.admins().count() {
             // With no admin left, the next newcomer would need nobody's confirmation.
             1 if steps_down => {
@@ -164,26 +209,32 @@ impl Team<'_> {
                     PersonRole::Admin if after.is_active() => format!("{name} is now an admin"),
                     _ => format!("{name} is no longer an admin"),
                 });
-                let mut effect = Effect { news, ..saving(kind, after.clone(), None) };
-                self.withdraw_requests_of(&after, &mut effect);
-                Ok(effect)
+                let mut update =
+                    TeamUpdate { notification: news, ..save_person(kind, after.clone(), None) };
+                self.withdraw_requests_of(&after, &mut update);
+                Ok(update)
             }
         }
     }
 }
 
-fn given(person: &Person, powers: &Powers) -> Person {
-    Person { role: powers.role, groups: powers.groups.clone(), ..person.clone() }
+fn with_permissions(person: &Person, permissions: &Permissions) -> Person {
+    Person { role: permissions.role, groups: permissions.groups.clone(), ..person.clone() }
 }
 
-fn saving(kind: &'static str, person: Person, nomination: Option<Nomination>) -> Effect {
-    let payload = json!({ "person": person, "nomination": nomination });
-    Effect::new(kind, payload, vec![Change::SavePerson(person, nomination)])
+/// Returns the update that stores a person and their pending permissions, and logs both.
+fn save_person(
+    kind: &'static str,
+    person: Person,
+    pending: Option<PendingPermissions>,
+) -> TeamUpdate {
+    let payload = json!({ "person": person, "nomination": pending });
+    TeamUpdate::new(kind, payload, vec![TenantChange::SavePerson(person, pending)])
 }
 
-fn check_groups(powers: &Powers) -> Result<()> {
-    if powers.groups.len() > MAX_GROUPS {
+fn check_groups(permissions: &Permissions) -> Result<()> {
+    if permissions.groups.len() > MAX_GROUPS {
         return Err(Error::Invalid("a person is in at most 100 groups".to_owned()));
     }
-    powers.groups.iter().try_for_each(|group| check_name(group))
+    permissions.groups.iter().try_for_each(|group| check_name(group))
 }

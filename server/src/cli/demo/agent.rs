@@ -1,4 +1,5 @@
-//! A scripted agent. It does what each answer's `next` says, as any client should.
+//! A scripted agent for the demo. The agent follows each answer's `next` field, as any client
+//! should.
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -14,19 +15,21 @@ use serde_json::{Value, json};
 use super::sample::Script;
 use crate::client::Client;
 
-pub struct Agent {
+/// An agent that takes one scripted call through to its outcome.
+pub struct ScriptedAgent {
     client: Client,
     script: Script,
-    /// Where this agent "sends" mail.
+    /// The file to which this agent appends the mail that it pretends to send.
     outbox: PathBuf,
 }
 
-impl Agent {
+impl ScriptedAgent {
     pub fn new(gate: SocketAddr, token: String, script: Script, folder: &Path) -> Result<Self> {
         let client = Client::new(&format!("http://{gate}").parse()?, token)?;
         Ok(Self { client, script, outbox: folder.join("outbox.jsonl") })
     }
 
+    /// Proposes the script's call, and contests a validator's rejection where that is allowed.
     pub async fn propose(&self) -> Result<Answer> {
         let Script { tool, args, reason, .. } = &self.script;
         let answer = self
@@ -40,13 +43,14 @@ impl Agent {
         }
     }
 
+    /// Does what the gate's answers say until the action ends, and prints any error.
     pub async fn follow(mut self, answer: Answer) {
-        if let Err(error) = self.steps(answer).await {
+        if let Err(error) = self.follow_answers(answer).await {
             eprintln!("{} stopped: {error}", self.script.agent);
         }
     }
 
-    async fn steps(&mut self, mut answer: Answer) -> Result<()> {
+    async fn follow_answers(&mut self, mut answer: Answer) -> Result<()> {
         loop {
             let id = answer.id;
             answer = match answer.next {
@@ -89,14 +93,14 @@ impl Agent {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Answer> {
-        let answer: Answer = self.client.ask(request).await?;
+        let answer: Answer = self.client.fetch(request).await?;
         if answer.next != Next::Wait {
-            report(self.script.agent, self.script.tool, &answer);
+            print_answer(self.script.agent, self.script.tool, &answer);
         }
         Ok(answer)
     }
 }
 
-pub fn report(agent: &str, tool: &str, answer: &Answer) {
+pub fn print_answer(agent: &str, tool: &str, answer: &Answer) {
     println!("{agent:<12} {tool:<14} {:<14} {}", answer.status, answer.message);
 }

@@ -1,4 +1,6 @@
-//! A week of calls. They really pass through the gate, whose clock starts a week behind and catches up.
+//! Fills the demo with a week of past calls.
+//!
+//! The calls really pass through the gate, whose clock starts a week behind and catches up.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,16 +9,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use countersign_core::hash::sha256;
-use countersign_gate::{Answer, Clock, Gate, Reading};
+use countersign_gate::{Answer, Clock, ClockReading, Gate};
 use countersign_types::{Status, Tenant};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::client::Client;
 
-const HOURS: i64 = 7 * 24;
+const HISTORY_HOURS: i64 = 7 * 24;
 const HOUR_MILLIS: i64 = 60 * 60 * 1000;
-/// The policy has no role `coder2`.
+/// Agents and their roles. The role `coder2` is deliberately missing from the policy.
 const AGENTS: [(&str, &str); 5] = [
     ("builder", "coder"),
     ("indexer", "reader"),
@@ -25,26 +27,29 @@ const AGENTS: [(&str, &str); 5] = [
     ("nightly-build", "coder2"),
 ];
 
+/// The demo's past week, and the clock that makes it possible.
 pub struct History {
-    /// In milliseconds.
+    /// How far the gate's clock is behind the system's, in milliseconds.
     lag: Arc<AtomicI64>,
 }
 
 impl History {
     pub fn new() -> Self {
-        Self { lag: Arc::new(AtomicI64::new(HOURS * HOUR_MILLIS)) }
+        Self { lag: Arc::new(AtomicI64::new(HISTORY_HOURS * HOUR_MILLIS)) }
     }
 
     pub fn clock(&self) -> Clock {
         let (system, lag) = (Clock::system(), Arc::clone(&self.lag));
-        Clock::new(Arc::new(move || Reading {
+        Clock::new(Arc::new(move || ClockReading {
             wall: system.now().0 - lag.load(Ordering::Relaxed),
-            steady: 0,
+            monotonic: 0,
         }))
     }
 
+    /// Sends the week's calls, an hour at a time.
     pub async fn play(&self, gate: &Gate, tenant: &Tenant, address: SocketAddr) -> Result<()> {
-        let (mut clients, mut unanswered) = (Vec::new(), Vec::new());
+        let mut clients = Vec::new();
+        let mut unanswered = Vec::new();
         for (name, role) in AGENTS {
             clients.push((
                 name,
@@ -54,14 +59,14 @@ impl History {
                 )?,
             ));
         }
-        for ago in (0..HOURS).rev() {
+        for ago in (0..HISTORY_HOURS).rev() {
             self.lag.store(ago * HOUR_MILLIS, Ordering::Relaxed);
             let calls = clients.iter().flat_map(|(agent, client)| {
-                calls(agent, ago).into_iter().map(move |call| (agent, client, call))
+                calls_in_hour(agent, ago).into_iter().map(move |call| (agent, client, call))
             });
             let answers = try_join_all(calls.map(async |(agent, client, (tool, args))| {
-                let body = json!({ "tool": tool, "args": args, "run": format!("{agent}-{}", (HOURS - ago) / 8) });
-                anyhow::Ok((client, client.ask::<Answer>(client.post("v1/actions", &body)).await?))
+                let body = json!({ "tool": tool, "args": args, "run": format!("{agent}-{}", (HISTORY_HOURS - ago) / 8) });
+                anyhow::Ok((client, client.fetch::<Answer>(client.post("v1/actions", &body)).await?))
             }));
             unanswered.extend(
                 answers
@@ -70,41 +75,43 @@ impl History {
                     .filter(|(_, answer)| answer.status == Status::NeedsApproval),
             );
         }
-        // Nobody was there to sign, so these are found to have expired.
+        // Nobody approved these actions, so reading them now makes them expire.
         for (client, answer) in unanswered {
             client
-                .ask::<Answer>(client.get(&format!("v1/actions/{}", answer.id), Duration::ZERO))
+                .fetch::<Answer>(client.get(&format!("v1/actions/{}", answer.id), Duration::ZERO))
                 .await?;
         }
         Ok(())
     }
 }
 
-/// What `agent` sends in one hour. It looks random, and is the same each time.
-fn calls(agent: &str, ago: i64) -> Vec<(&'static str, Value)> {
-    let [count, rolls @ ..] = sha256(format!("{agent} {ago}")).0;
+/// Returns the calls that `agent` sends in one hour. They look random, but are the same on every
+/// run.
+fn calls_in_hour(agent: &str, hours_ago: i64) -> Vec<(&'static str, Value)> {
+    let [count, rolls @ ..] = sha256(format!("{agent} {hours_ago}")).0;
     let read = |path: &str| ("repo_read", json!({ "path": path }));
-    let write = |path: &str| ("repo_write", json!({ "path": path, "content": format!("{ago}\n") }));
+    let write =
+        |path: &str| ("repo_write", json!({ "path": path, "content": format!("{hours_ago}\n") }));
     let query = |sql: &str| ("crm_query", json!({ "sql": sql }));
     let call = |roll: &u8| match (agent, roll % 100) {
-        ("indexer", _) if ago < 3 => write("src/app.py"),
+        ("indexer", _) if hours_ago < 3 => write("src/app.py"),
         ("indexer" | "builder", 0..9) => read(".env"),
         ("builder", 9..14) => (
             "send_email",
             json!({ "to": "list@example.org", "subject": "Build", "body": "It passed." }),
         ),
-        ("builder", 14..17) if ago > 2 => write(&format!("config/flags-{ago}.toml")),
+        ("builder", 14..17) if hours_ago > 2 => write(&format!("config/flags-{hours_ago}.toml")),
         ("builder", 17..21) => read("NOTES.md"),
         ("helpdesk" | "reporter", 0..15) => query("SELECT name FROM sqlite_master"),
         ("helpdesk" | "reporter", _) => query("SELECT count(*) FROM notes"),
         _ => read("CHANGELOG.md"),
     };
     let count = match agent {
-        "indexer" if ago < 3 => 11 + count % 4,
-        "reporter" => u8::from(ago > 4 * 24 && ago % 4 == 0),
-        "nightly-build" => 4 * u8::from(ago == 9),
+        "indexer" if hours_ago < 3 => 11 + count % 4,
+        "reporter" => u8::from(hours_ago > 4 * 24 && hours_ago % 4 == 0),
+        "nightly-build" => 4 * u8::from(hours_ago == 9),
         // The chart opens on the last two days.
-        _ if ago < 48 => 2 + count % 4,
+        _ if hours_ago < 48 => 2 + count % 4,
         _ => count % 2,
     };
     rolls.iter().take(count.into()).map(call).collect()

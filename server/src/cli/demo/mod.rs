@@ -1,8 +1,9 @@
-//! A throwaway gate. It is set up from ordinary files, and its agents use the ordinary API.
+//! `countersign demo`: a throwaway gate. Ordinary files configure it, and its agents use the
+//! ordinary API.
 
 mod agent;
+mod handoffs;
 mod history;
-mod relay;
 mod sample;
 mod services;
 
@@ -12,7 +13,7 @@ use anyhow::Result;
 use clap::Args;
 use countersign_types::{PersonRole, Tenant};
 
-use self::agent::Agent;
+use self::agent::ScriptedAgent;
 use self::history::History;
 use super::signals::Signals;
 use crate::config::Config;
@@ -21,7 +22,7 @@ use crate::server::{self, Server};
 
 #[derive(Args)]
 pub struct Options {
-    /// By default 8700, or any free port if that is taken
+    /// The port to listen on. By default 8700, or any free port if that is taken
     #[arg(long)]
     port: Option<u16>,
 }
@@ -34,20 +35,20 @@ pub async fn run(options: Options) -> Result<()> {
     };
     let address = listener.local_addr()?;
     let folder = tempfile::Builder::new().prefix("countersign-demo-").tempdir()?;
-    let config = Config::load(&sample::write(folder.path(), address).await?)?;
+    let config = Config::load(&sample::set_up(folder.path(), address).await?)?;
     let history = History::new();
     let server = Server::prepare(&config, history.clock()).await?;
 
     let (gate, tenant) = (server.gate.clone(), Tenant::new(Tenant::DEFAULT));
-    let serving = server.run(listener, Signals::new()?.first());
-    let acting = async {
+    let serving = server.run(listener, Signals::new()?.wait());
+    let agents_running = async {
         history.play(&gate, &tenant, address).await?;
-        relay::play(&gate, &tenant, address).await?;
-        gate.look_for_alerts(&tenant).await?;
+        handoffs::play(&gate, &tenant, address).await?;
+        gate.check_alerts_now(&tenant).await?;
         let mut agents = Vec::new();
         for script in sample::scripts() {
             let token = gate.add_agent(&tenant, script.agent, script.role, None).await?;
-            let agent = Agent::new(address, token, script, folder.path())?;
+            let agent = ScriptedAgent::new(address, token, script, folder.path())?;
             agents.push((agent.propose().await?, agent));
         }
         let link = gate.invite(&tenant, "demo", PersonRole::Admin, &[]).await?;
@@ -66,6 +67,6 @@ pub async fn run(options: Options) -> Result<()> {
     };
     tokio::select! {
         stopped = serving => stopped,
-        failed = acting => failed,
+        failed = agents_running => failed,
     }
 }

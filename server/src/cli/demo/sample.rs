@@ -1,4 +1,4 @@
-//! The demo's files, and what its agents want to do with them.
+//! The demo's sample files, and the calls that its agents make.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -45,7 +45,7 @@ const FILES: [(&str, &str); 4] = [
     (".env", "PAYMENT_KEY=not-a-real-key\n"),
 ];
 
-/// One call that an agent sees through to its end.
+/// One call that a scripted agent takes through to its outcome.
 pub struct Script {
     pub agent: &'static str,
     pub role: &'static str,
@@ -54,17 +54,21 @@ pub struct Script {
     pub reason: &'static str,
 }
 
-/// Sets `folder` up as `countersign init` would, with files to work on. Returns the configuration.
-pub async fn write(folder: &Path, address: SocketAddr) -> anyhow::Result<PathBuf> {
-    let config =
-        init::write(folder, Preset::Starter, &format!("http://localhost:{}", address.port()))?;
+/// Sets up `folder` as `countersign init` would, and adds files to work on. Returns the path of the
+/// configuration.
+pub async fn set_up(folder: &Path, address: SocketAddr) -> anyhow::Result<PathBuf> {
+    let config = init::write_preset(
+        folder,
+        Preset::Starter,
+        &format!("http://localhost:{}", address.port()),
+    )?;
     for (path, text) in FILES {
         let path = folder.join("repo").join(path);
         fs::create_dir_all(path.parent().ok_or(io::Error::from(io::ErrorKind::NotFound))?)?;
         fs::write(path, text)?;
     }
-    services::fill_database(&folder.join("crm.db"))?;
-    services::fill_repository(folder)?;
+    services::create_database(&folder.join("crm.db"))?;
+    services::create_repository(folder)?;
     let connectors =
         format!(include_str!("connectors.template"), refunds = services::start_refunds().await?);
     for (path, more) in [

@@ -7,28 +7,28 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use axum::extract::{Path as Named, State};
+use axum::extract::{Path as UrlPath, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-/// By idempotency key.
+/// The refunds that have been made, by idempotency key.
 type Refunds = Arc<Mutex<HashMap<String, Value>>>;
 
-pub fn fill_database(file: &Path) -> Result<()> {
+pub fn create_database(file: &Path) -> Result<()> {
     Ok(rusqlite::Connection::open(file)?.execute_batch(include_str!("customers.sql"))?)
 }
 
-/// Serves until the demo ends.
+/// Starts the refund service, which runs until the demo ends. Returns its address.
 pub async fn start_refunds() -> Result<SocketAddr> {
     let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let address = listener.local_addr()?;
-    let order = async |Named(id): Named<u32>| {
+    let order = async |UrlPath(id): UrlPath<u32>| {
         Json(json!({ "id": id, "item": "Standing desk", "paid": 640, "currency": "EUR" }))
     };
-    let cancel = async |State(refunds): State<Refunds>, Named(id): Named<String>| {
+    let cancel = async |State(refunds): State<Refunds>, UrlPath(id): UrlPath<String>| {
         refunds.lock().remove(&id).map(Json).ok_or(StatusCode::NOT_FOUND)
     };
     let router =
@@ -40,7 +40,7 @@ pub async fn start_refunds() -> Result<SocketAddr> {
 
 async fn refund(
     State(refunds): State<Refunds>,
-    Named(order): Named<u32>,
+    UrlPath(order): UrlPath<u32>,
     headers: HeaderMap,
     Json(body): Json<Value>,
 ) -> Result<Json<Value>, StatusCode> {
@@ -52,8 +52,8 @@ async fn refund(
     Ok(Json(refunds.lock().entry(key.to_owned()).or_insert(new).clone()))
 }
 
-/// A repository with two commits that its remote lacks.
-pub fn fill_repository(folder: &Path) -> Result<()> {
+/// Creates a repository with two commits that its remote does not have yet.
+pub fn create_repository(folder: &Path) -> Result<()> {
     let git = |arguments: &[&str]| {
         let mut git = Command::new("git");
         git.env_clear()

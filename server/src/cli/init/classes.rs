@@ -1,51 +1,57 @@
-//! Drafts a policy for upstreams' tools, for a person to review.
+//! Drafts a policy for the tools of upstream MCP servers, for a person to review.
 //!
-//! A server's hints can make a tool stricter. They never, by themselves, make it run unasked.
+//! A server's hints can make a tool's class stricter. Hints alone never let a tool run without
+//! approval.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use countersign_core::mistake::excerpt;
-use countersign_core::policy::Definitions;
+use countersign_core::diagnostic::excerpt;
+use countersign_core::policy::ToolDefinitions;
 use countersign_types::Class;
-use countersign_types::escape::visible;
+use countersign_types::escape::escape_hidden;
 use serde_json::Value;
 
-use super::connectors::Draft;
+use super::connectors::ConnectorDraft;
 
-/// A name that starts with one of these reads.
-const VERBS: &str = "describe fetch find get list lookup read search show view";
-/// These do after `git`, or where the server says so too.
-const NOUNS: &str = "diff info log status tree";
-const WRITING: &str = "add and apply archive change mark modify publish submit \
+/// A tool whose name starts with one of these words only reads.
+const READ_VERBS: &str = "describe fetch find get list lookup read search show view";
+/// These words mean a read after `git`, or if the server also hints that the tool is read-only.
+const READ_NOUNS: &str = "diff info log status tree";
+/// A tool with one of these words in its name is never drafted as a read.
+const WRITE_WORDS: &str = "add and apply archive change mark modify publish submit \
  cancel checkout clear commit create delete drop edit exec execute insert merge move \
     post purge push put remove rename replace reset run send set toggle trigger update upload write";
-const SECRET: &str =
+const CREDENTIAL_WORDS: &str =
     "credential credentials env key keys password passwords secret secrets token tokens";
-/// These reach all that is in a folder.
-const DEEP: &str = "archive copy delete grep move remove rename";
-const PATHS: &str = "destination destination_path dir dir_path directory file file_path file_paths filename filenames \
+/// A tool with one of these words in its name reaches everything inside a folder.
+const RECURSIVE_WORDS: &str = "archive copy delete grep move remove rename";
+/// The names of arguments that hold paths.
+const PATH_ARGUMENTS: &str = "destination destination_path dir dir_path directory file file_path file_paths filename filenames \
     filepath files folder new_path old_path path paths repo_path source source_path target_path";
 
-pub fn policy(connectors: &[(&Draft, Definitions)]) -> String {
+/// Returns the text of a policy with every listed tool, and one role that may use them all.
+pub fn draft_policy(connectors: &[(&ConnectorDraft, ToolDefinitions)]) -> String {
     let mut tools = String::new();
     for (draft, definitions) in connectors {
         for (name, definition) in definitions {
             if definition
                 .get("name")
                 .and_then(Value::as_str)
-                .is_some_and(|it| draft.server.allows(it))
+                .is_some_and(|tool_name| draft.server.allows(tool_name))
             {
-                tools += &tool(name, definition, !draft.folders.is_empty());
+                tools += &draft_tool(name, definition, !draft.folders.is_empty());
             }
         }
     }
     let list = |items: Vec<String>| toml::Value::from(items).to_string();
     let listed = connectors.iter().filter(|(_, tools)| !tools.is_empty());
-    let mut role =
-        format!("tools = {}\n", list(listed.map(|(it, _)| format!("{}_*", it.name)).collect()));
+    let mut role = format!(
+        "tools = {}\n",
+        list(listed.map(|(draft, _)| format!("{}_*", draft.name)).collect())
+    );
     if tools.contains("= \"file") || tools.contains("= \"path") {
-        let others = connectors
+        let folders = connectors
             .iter()
             .flat_map(|(draft, _)| &draft.folders)
             .collect::<BTreeSet<_>>()
@@ -57,7 +63,7 @@ pub fn policy(connectors: &[(&Draft, Definitions)]) -> String {
                 .collect::<String>()
         };
         let paths =
-            others.map(|folder| format!("path:{}/**", escaped(folder).trim_end_matches('/')));
+            folders.map(|folder| format!("path:{}/**", escaped(folder).trim_end_matches('/')));
         let _ = writeln!(
             role,
             "write = {}",
@@ -68,11 +74,14 @@ pub fn policy(connectors: &[(&Draft, Definitions)]) -> String {
     format!(include_str!("../../../presets/mcp.template"), tools = tools, role = role)
 }
 
-fn tool(name: &str, definition: &Value, is_local: bool) -> String {
+/// Returns the `[tools.NAME]` table for one tool. `is_local` says that its server works on this
+/// machine's disk.
+fn draft_tool(name: &str, definition: &Value, is_local: bool) -> String {
     let text = |pointer| definition.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-    let words = words(text("/name"));
+    let words = split_words(text("/name"));
     let has = |list: &str| list.split_whitespace().any(|word| words.iter().any(|own| own == word));
-    let hint = |name: &str| definition.get("annotations").and_then(|it| it.get(name)?.as_bool());
+    let hint =
+        |name: &str| definition.get("annotations").and_then(|hints| hints.get(name)?.as_bool());
     let takes = |argument: &str| {
         definition.pointer(&format!("/inputSchema/properties/{argument}")).is_some()
     };
@@ -85,9 +94,9 @@ fn tool(name: &str, definition: &Value, is_local: bool) -> String {
         let holds_objects = ["/type", "/items/type"]
             .iter()
             .any(|key| schema.pointer(key) == Some(&"object".into()));
-        is_local && !holds_objects && PATHS.split(' ').any(|known| known == *name)
+        is_local && !holds_objects && PATH_ARGUMENTS.split(' ').any(|known| known == *name)
     };
-    // Git takes the other paths from the repository's folder.
+    // Git resolves the other paths against the repository's folder.
     let is_in_repository =
         takes("repo_path") && arguments.iter().filter(|argument| is_path(argument)).count() > 1;
     for entry @ (argument, _) in &arguments {
@@ -97,12 +106,12 @@ fn tool(name: &str, definition: &Value, is_local: bool) -> String {
             "query" if text("/description").contains("SQL") => "sql",
             _ if !is_path(entry) => continue,
             "repo_path" if is_in_repository => "folder",
-            _ if has(DEEP) => "path",
-            // Git takes a folder for all that is in it and is not ignored.
+            _ if has(RECURSIVE_WORDS) => "path",
+            // To git, a folder means everything in it that is not ignored.
             _ if is_in_repository => "search",
             _ => "file",
         };
-        let optional = if required.is_some_and(|it| it.contains(&argument.as_str().into())) {
+        let optional = if required.is_some_and(|names| names.contains(&argument.as_str().into())) {
             ""
         } else {
             "?"
@@ -119,31 +128,39 @@ fn tool(name: &str, definition: &Value, is_local: bool) -> String {
     };
     let is_git = words.first().is_some_and(|word| word == "git");
     let starts = |list: &str| {
-        words.get(usize::from(is_git)).is_some_and(|word| list.split(' ').any(|it| it == word))
+        words
+            .get(usize::from(is_git))
+            .is_some_and(|word| list.split(' ').any(|known| known == word))
     };
-    let reads = starts(VERBS)
-        || (is_git && starts(NOUNS))
-        || (hint("readOnlyHint") == Some(true) && (has(VERBS) || has(NOUNS)));
-    let class = match () {
-        () if has(SECRET) => Class::Credential,
-        () if reads && !has(WRITING) && hint("readOnlyHint") != Some(false) => Class::Read,
-        () if preview.is_some() => Class::ReversibleWrite,
-        () if hint("openWorldHint") == Some(false) => Class::IrreversibleWrite,
-        () => Class::External,
+    let reads = starts(READ_VERBS)
+        || (is_git && starts(READ_NOUNS))
+        || (hint("readOnlyHint") == Some(true) && (has(READ_VERBS) || has(READ_NOUNS)));
+    let class = if has(CREDENTIAL_WORDS) {
+        Class::Credential
+    } else if reads && !has(WRITE_WORDS) && hint("readOnlyHint") != Some(false) {
+        Class::Read
+    } else if preview.is_some() {
+        Class::ReversibleWrite
+    } else if hint("openWorldHint") == Some(false) {
+        Class::IrreversibleWrite
+    } else {
+        Class::External
     };
 
-    let says = text("/description")
+    let summary = text("/description")
         .split(['\n', '.'])
-        .find(|it| !it.trim().is_empty())
+        .find(|sentence| !sentence.trim().is_empty())
         .unwrap_or("Nothing");
     let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     let key = if is_bare { name.to_owned() } else { Value::from(name).to_string() };
-    let mut lines =
-        vec![format!("\n# It says: {}", visible(&excerpt(says.trim()))), format!("[tools.{key}]")];
-    let doubt = class != Class::Read && hint("readOnlyHint") == Some(true);
+    let mut lines = vec![
+        format!("\n# It says: {}", escape_hidden(&excerpt(summary.trim()))),
+        format!("[tools.{key}]"),
+    ];
+    let contradicts_hint = class != Class::Read && hint("readOnlyHint") == Some(true);
     lines.push(format!(
         "class = \"{class}\"{}",
-        if doubt { "    # it claims only to read" } else { "" }
+        if contradicts_hint { "    # it claims only to read" } else { "" }
     ));
     lines.extend(
         (!resources.is_empty()).then(|| format!("resources = {{ {} }}", resources.join(", "))),
@@ -152,8 +169,8 @@ fn tool(name: &str, definition: &Value, is_local: bool) -> String {
     lines.join("\n") + "\n"
 }
 
-/// The words of `get_user`, `get-user` or `getUser`.
-fn words(name: &str) -> Vec<String> {
+/// Splits a name such as `get_user`, `get-user` or `getUser` into lowercase words.
+fn split_words(name: &str) -> Vec<String> {
     let is_camel = name.contains(char::is_lowercase);
     let spaced: String = name
         .chars()

@@ -1,33 +1,35 @@
-//! The servers in an MCP client's configuration, whichever client saved it.
+//! Reads the list of servers from the configuration file of any supported MCP client.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use countersign_core::mistake::from_toml;
+use countersign_core::diagnostic::parse_toml;
 use jsonc_parser::ParseOptions;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::text_file::TextFile;
 
-/// Where clients keep their servers. Claude Code has the first under each project too.
-const LISTS: [&str; 6] =
+/// JSON pointers to the places where clients list their servers. Claude Code also has the first
+/// under each project.
+const SERVER_LIST_POINTERS: [&str; 6] =
     ["/mcpServers", "/servers", "/mcp/servers", "/mcp_servers", "/context_servers", "/mcp"];
 
-/// These stand inside the project that their files are for.
+/// Folders of client settings. Each sits directly inside the project that it configures.
 const CLIENT_FOLDERS: [&str; 6] = [".codex", ".cursor", ".gemini", ".roo", ".vscode", ".zed"];
 
+/// One server in a client's configuration, with the keys of every supported client.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Server {
+pub struct ServerEntry {
     #[serde(skip)]
     pub name: String,
-    /// The project that relative paths start from.
+    /// The project folder, against which relative paths are resolved.
     #[serde(skip)]
     pub folder: PathBuf,
     #[serde(skip)]
-    fault: Option<String>,
+    parse_error: Option<String>,
     command: Option<Value>,
     args: Vec<Value>,
     #[serde(alias = "environment")]
@@ -52,10 +54,11 @@ pub struct Server {
     disabled_tools: Vec<String>,
 }
 
-pub fn read(path: &Path) -> Result<Vec<Server>> {
+/// Returns the servers that the file at `path` lists, without duplicates.
+pub fn read_servers(path: &Path) -> Result<Vec<ServerEntry>> {
     let file = TextFile::read(path)?;
-    let document: Value = match path.extension().is_some_and(|it| it == "toml") {
-        true => from_toml(&file.text).map_err(|mistake| file.error(mistake))?,
+    let document: Value = match path.extension().is_some_and(|extension| extension == "toml") {
+        true => parse_toml(&file.text).map_err(|mistake| file.error(mistake))?,
         false => jsonc_parser::parse_to_serde_value(&file.text, &ParseOptions::default())
             .map_err(|error| anyhow!("{} is not JSON: {error}", path.display()))?,
     };
@@ -65,26 +68,28 @@ pub fn read(path: &Path) -> Result<Vec<Server>> {
         folder.pop();
     }
     let projects = document.get("projects").and_then(Value::as_object).into_iter().flatten();
-    let places =
-        [(folder, &document)].into_iter().chain(projects.map(|(path, it)| (path.into(), it)));
+    let sections = [(folder, &document)]
+        .into_iter()
+        .chain(projects.map(|(path, project)| (path.into(), project)));
 
-    let mut servers: Vec<Server> = Vec::new();
-    for (folder, place) in places {
-        let list = LISTS.iter().find_map(|pointer| place.pointer(pointer)?.as_object());
+    let mut servers: Vec<ServerEntry> = Vec::new();
+    for (folder, section) in sections {
+        let list =
+            SERVER_LIST_POINTERS.iter().find_map(|pointer| section.pointer(pointer)?.as_object());
         for (name, entry) in list.into_iter().flatten().filter(|(_, entry)| entry.is_object()) {
             let mut members = entry.as_object().cloned().unwrap_or_default();
             members.retain(|key, value| {
                 !value.is_null() && (key != "url" || entry.get("httpUrl").is_none())
             });
             let server = serde_path_to_error::deserialize(Value::from(members));
-            let server = server.unwrap_or_else(|error| Server {
-                fault: Some(format!("it cannot be read: {error}")),
-                ..Server::default()
+            let server = server.unwrap_or_else(|error| ServerEntry {
+                parse_error: Some(format!("the entry cannot be read: {error}")),
+                ..ServerEntry::default()
             });
-            let server = Server { name: name.clone(), folder: folder.clone(), ..server };
+            let server = ServerEntry { name: name.clone(), folder: folder.clone(), ..server };
             if !servers
                 .iter()
-                .any(|other| Server { folder: folder.clone(), ..other.clone() } == server)
+                .any(|other| ServerEntry { folder: folder.clone(), ..other.clone() } == server)
             {
                 servers.push(server);
             }
@@ -95,76 +100,84 @@ pub fn read(path: &Path) -> Result<Vec<Server>> {
     Ok(servers)
 }
 
-fn text(value: &Value) -> String {
+fn to_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-impl Server {
-    /// The program and its arguments. Empty for a server at a URL.
-    pub fn words(&self) -> Vec<String> {
+impl ServerEntry {
+    /// Returns the program and its arguments, or nothing for a server at a URL.
+    pub fn command_line(&self) -> Vec<String> {
         let start = match &self.command {
-            Some(Value::Array(words)) => words.iter().map(text).collect(),
+            Some(Value::Array(words)) => words.iter().map(to_text).collect(),
             Some(Value::Object(inner)) => {
                 let arguments = inner.get("args").and_then(Value::as_array).into_iter().flatten();
-                inner.get("path").into_iter().chain(arguments).map(text).collect()
+                inner.get("path").into_iter().chain(arguments).map(to_text).collect()
             }
             // Some clients take a whole command line here.
             Some(Value::String(line)) if self.args.is_empty() && !Path::new(line).exists() => {
                 shlex::split(line).unwrap_or_else(|| vec![line.clone()])
             }
-            program => Vec::from_iter(program.iter().filter(|it| !it.is_null()).map(text)),
+            program => Vec::from_iter(program.iter().filter(|value| !value.is_null()).map(to_text)),
         };
-        start.into_iter().chain(self.args.iter().map(text)).collect()
+        start.into_iter().chain(self.args.iter().map(to_text)).collect()
     }
 
+    /// Returns the server's environment. A variable that the client passes through becomes
+    /// `${NAME}`.
     pub fn env(&self) -> BTreeMap<String, String> {
-        let inner =
-            self.command.as_ref().and_then(|it| it.get("env")?.as_object()).into_iter().flatten();
+        let inner = self
+            .command
+            .as_ref()
+            .and_then(|command| command.get("env")?.as_object())
+            .into_iter()
+            .flatten();
         let named = self.env.iter().flatten().chain(inner).filter(|(_, value)| !value.is_null());
         let passed = self.env_vars.iter().map(|name| (name.clone(), format!("${{{name}}}")));
-        named.map(|(name, value)| (name.clone(), text(value))).chain(passed).collect()
+        named.map(|(name, value)| (name.clone(), to_text(value))).chain(passed).collect()
     }
 
+    /// Returns the server's HTTP headers. A value that comes from a variable becomes `${NAME}`.
     pub fn headers(&self) -> BTreeMap<String, String> {
-        let named = self.headers.iter().map(|(name, value)| (name.clone(), text(value)));
-        let passed =
-            self.env_http_headers.iter().map(|(name, it)| (name.clone(), format!("${{{it}}}")));
+        let named = self.headers.iter().map(|(name, value)| (name.clone(), to_text(value)));
+        let passed = self
+            .env_http_headers
+            .iter()
+            .map(|(name, variable)| (name.clone(), format!("${{{variable}}}")));
         let bearer = self
             .bearer_token_env_var
             .iter()
-            .map(|it| ("Authorization".into(), format!("Bearer ${{{it}}}")));
+            .map(|variable| ("Authorization".into(), format!("Bearer ${{{variable}}}")));
         named.chain(passed).chain(bearer).collect()
     }
 
-    /// Whether the client lets its agent have this tool.
+    /// Returns whether the client lets its agent use `tool`.
     pub fn allows(&self, tool: &str) -> bool {
         let has = |list: &Vec<String>| list.iter().any(|name| name == tool);
         self.enabled_tools.as_ref().is_none_or(has) && !has(&self.disabled_tools)
     }
 
+    /// Returns the reason why this server cannot be put behind the gate, if there is one.
     pub fn why_left_out(&self) -> Option<&str> {
-        let words = self.words();
-        let is_gate = |pair: &[String]| matches!(pair, [it, mcp] if it.ends_with("countersign") && mcp == "mcp");
-        match () {
-            () if self.fault.is_some() => self.fault.as_deref(),
-            () if self.headers().values().any(|value| value.contains("Bearer csa_")) => {
-                Some("it is this gate")
-            }
-            () if self.url.as_ref().is_some_and(|url| url.starts_with("ws")) => {
-                Some("it uses a WebSocket")
-            }
-            () if self.disabled || self.enabled == Some(false) => Some("it is switched off"),
-            () if words.windows(2).any(is_gate) => Some("it is this gate"),
-            () if self.transport.as_deref() == Some("sse") => {
-                Some("it uses the SSE transport; give it a streamable HTTP address")
-            }
-            () if words.is_empty() && self.url.is_none() => {
-                Some("it has neither a command nor a URL")
-            }
-            () if self.env_file.is_some() => {
-                Some("it has an `envFile`; put those variables in its `env`")
-            }
-            () => None,
+        let words = self.command_line();
+        let is_gate = |pair: &[String]| matches!(pair, [program, mcp] if program.ends_with("countersign") && mcp == "mcp");
+        if self.parse_error.is_some() {
+            self.parse_error.as_deref()
+        } else if self.headers().values().any(|value| value.contains("Bearer csa_")) {
+            Some("the server is this gate")
+        } else if self.url.as_ref().is_some_and(|url| url.starts_with("ws")) {
+            Some("the server uses a WebSocket")
+        } else if self.disabled || self.enabled == Some(false) {
+            Some("the server is switched off")
+        } else if words.windows(2).any(is_gate) {
+            Some("the server is this gate")
+        } else if self.transport.as_deref() == Some("sse") {
+            Some("the server uses the SSE transport; give it a streamable HTTP address")
+        } else if words.is_empty() && self.url.is_none() {
+            Some("the server has neither a command nor a URL")
+        } else if self.env_file.is_some() {
+            Some("the server has an `envFile`; put those variables in its `env`")
+        } else {
+            None
         }
     }
 }

@@ -1,3 +1,5 @@
+//! `countersign init`: writes a first configuration and policy.
+
 mod classes;
 mod client_file;
 mod connectors;
@@ -17,7 +19,8 @@ pub struct Options {
     /// The policy to start from
     #[arg(long, value_name = "NAME", default_value = "starter")]
     preset: Preset,
-    /// Draft connectors and a policy from an MCP client's configuration. It starts each server once
+    /// Draft connectors and a policy from an MCP client's configuration. This starts each server
+    /// once
     #[arg(long, value_name = "FILE", conflicts_with = "preset")]
     from_mcp: Option<PathBuf>,
     /// Where people will open the gate: https, or localhost
@@ -36,7 +39,7 @@ pub enum Preset {
 }
 
 impl Preset {
-    /// The policy, and whether it works on the `repo` connector.
+    /// Returns the preset's policy, and whether that policy needs the `repo` connector.
     fn contents(self) -> (&'static str, bool) {
         match self {
             Self::Starter => (include_str!("../../../presets/starter.toml"), true),
@@ -49,11 +52,11 @@ impl Preset {
 pub async fn run(options: &Options) -> Result<()> {
     let role = match &options.from_mcp {
         Some(file) => {
-            from_mcp::write(file, begin(Path::new(""), &options.public_url)?).await?;
+            from_mcp::write(file, base_config(Path::new(""), &options.public_url)?).await?;
             "agent"
         }
         None => {
-            write(Path::new(""), options.preset, &options.public_url)?;
+            write_preset(Path::new(""), options.preset, &options.public_url)?;
             "coder"
         }
     };
@@ -79,20 +82,23 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Returns the path of the configuration. It overwrites nothing.
-pub fn write(folder: &Path, preset: Preset, public_url: &str) -> Result<PathBuf> {
-    let (mut config, (policy, has_connector)) = (begin(folder, public_url)?, preset.contents());
+/// Writes a preset's configuration and policy, and returns the configuration's path. Fails rather
+/// than overwrite a file.
+pub fn write_preset(folder: &Path, preset: Preset, public_url: &str) -> Result<PathBuf> {
+    let mut config = base_config(folder, public_url)?;
+    let (policy, has_connector) = preset.contents();
     if has_connector {
         config.push_str(include_str!("../../../presets/connector.template"));
         fs::create_dir_all(folder.join("repo")).context("cannot create the folder repo")?;
     }
-    save(folder, &config, policy)?;
+    write_files(folder, &config, policy)?;
     Ok(folder.join(CONFIG_FILE))
 }
 
-/// The configuration with no connector, if `folder` has none yet.
-fn begin(folder: &Path, public_url: &str) -> Result<String> {
-    let url = address::public_url(public_url).map_err(|mistake| {
+/// Returns the text of a configuration with no connectors. Fails if `folder` already has a
+/// configuration or a policy.
+fn base_config(folder: &Path, public_url: &str) -> Result<String> {
+    let url = address::parse_public_url(public_url).map_err(|mistake| {
         anyhow!("{}\n  help: {}", mistake.message, mistake.help.unwrap_or_default())
     })?;
     [CONFIG_FILE, POLICY_FILE]
@@ -111,7 +117,7 @@ fn refuse_to_overwrite(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn save(folder: &Path, config: &str, policy: &str) -> Result<()> {
+fn write_files(folder: &Path, config: &str, policy: &str) -> Result<()> {
     [(CONFIG_FILE, config), (POLICY_FILE, policy)].iter().try_for_each(|(name, text)| {
         let path = folder.join(name);
         fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))

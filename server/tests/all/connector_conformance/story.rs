@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use countersign_types::Mark;
+use countersign_types::DiffLineKind;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -207,10 +207,10 @@ impl<'a, T: Target> Story<'a, T> {
         let preview = card.preview.unwrap();
         let lines =
             preview.changes.iter().flat_map(|change| &change.hunks).flat_map(|hunk| hunk.lines());
-        let mut shown = Vec::from_iter(lines.map(|line| (line.mark, line.text)));
-        for (records, rows) in preview.records.iter().zip(&card.rows) {
+        let mut shown = Vec::from_iter(lines.map(|line| (line.kind, line.text)));
+        for (records, rows) in preview.table_changes.iter().zip(&card.rows) {
             for (_, before, after) in rows.shown.iter().flat_map(|row| records.cells(row)) {
-                shown.extend([(Mark::Removed, before), (Mark::Added, after)]);
+                shown.extend([(DiffLineKind::Removed, before), (DiffLineKind::Added, after)]);
             }
         }
         let value = |wanted| {
@@ -219,7 +219,7 @@ impl<'a, T: Target> Story<'a, T> {
             // A card with no difference says that the value stays.
             found.unwrap_or(&self.value).to_owned()
         };
-        (value(Mark::Removed), value(Mark::Added))
+        (value(DiffLineKind::Removed), value(DiffLineKind::Added))
     }
 
     fn record_success(&mut self, call: Option<Call>, answer: Reply, after: String) {

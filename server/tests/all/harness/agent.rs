@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 /// Keeps no connection, since gates restart under it, and follows no redirect.
 pub fn client() -> Client {
     // The gate's own client chooses the cryptography for this process.
-    countersign_gate::web::client(&"http://localhost".parse().unwrap()).unwrap();
+    countersign_gate::http_client::client(&"http://localhost".parse().unwrap()).unwrap();
     Client::builder().no_proxy().pool_max_idle_per_host(0).redirect(Policy::none()).build().unwrap()
 }
 

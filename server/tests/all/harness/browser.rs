@@ -30,7 +30,7 @@ impl Browser {
         }
     }
 
-    /// A request with the cookie, and no `Origin`.
+    /// A request with the cookie, and no `ValueOrigin`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let cookie = self.cookie.lock().unwrap().clone();
         self.client.request(method, format!("{}{path}", self.url)).header("cookie", cookie)

@@ -19,8 +19,8 @@ use std::time::Duration;
 use countersign::Server;
 use countersign::config::Config;
 use countersign_core::manifest::GateKey;
-use countersign_gate::{Clock, Gate, Reading};
-use countersign_types::team::{Member, Powers};
+use countersign_gate::{Clock, ClockReading, Gate};
+use countersign_types::team::{Permissions, PersonRow};
 use countersign_types::view::Person;
 use countersign_types::{PersonRole, Tenant};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
@@ -131,7 +131,8 @@ impl TestGate {
     async fn serve(&self, socket: TcpListener) -> Running {
         // Each reading takes a millisecond, so that ids keep their order.
         let time = Arc::clone(&self.time);
-        let source = move || Reading { wall: time.fetch_add(1, Ordering::Relaxed), steady: 0 };
+        let source =
+            move || ClockReading { wall: time.fetch_add(1, Ordering::Relaxed), monotonic: 0 };
         let server = Server::prepare(&self.config(), Clock::new(Arc::new(source))).await.unwrap();
         socket.set_nonblocking(true).unwrap();
         let listener = tokio::net::TcpListener::from_std(socket).unwrap();
@@ -244,7 +245,7 @@ impl TestGate {
 
     pub async fn confirmation_of(&self, name: &str) -> serde_json::Value {
         let person = self.person(name).await;
-        serde_json::json!({ "direct": { "confirm": { "person": person.id, "powers": Powers::of(&person) } } })
+        serde_json::json!({ "direct": { "confirm": { "person": person.id, "powers": Permissions::of(&person) } } })
     }
 
     pub async fn person(&self, name: &str) -> Person {
@@ -253,7 +254,7 @@ impl TestGate {
     }
 
     /// Someone's passkeys and sessions, as they themselves see them.
-    pub async fn member(&self, name: &str) -> Member {
+    pub async fn member(&self, name: &str) -> PersonRow {
         self.gate().members(&self.person(name).await).await.unwrap().remove(0)
     }
 

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use countersign_types::audit::Filter;
+use countersign_types::audit::AuditFilter;
 use countersign_types::{Facet, PersonRole};
 use serde_json::{Value, json};
 
@@ -122,10 +122,12 @@ async fn check(db: Db, folder: &Path) {
             .into_iter()
             .for_each(|key| assert_eq!(now[key], answer[key]));
     }
-    let filter =
-        Filter { terms: vec![(Facet::Tool, "send_email".to_owned())], ..Filter::default() };
+    let filter = AuditFilter {
+        terms: vec![(Facet::Tool, "send_email".to_owned())],
+        ..AuditFilter::default()
+    };
     assert_eq!(
-        gate.gate().trail(&gate.person("auditor").await, filter, None).await.unwrap().found,
+        gate.gate().audit_page(&gate.person("auditor").await, filter, None).await.unwrap().found,
         4
     );
     let (before, now) = (read("export.jsonl"), gate.run("audit export").ok().stdout);

@@ -1,73 +1,82 @@
-//! Forms for the policy's roles, tools, classes and routes. They change its text, and keep its comments.
+//! The web app's forms for a policy's roles, tools, classes and routes. A form edits the policy's
+//! text and preserves its comments.
+//!
+//! An item is identified as `section:name`, such as `roles:coder`. A route is `routes:index:name`,
+//! so that a form cannot edit the wrong route after the list has changed.
 
-mod editing;
+mod editor;
 
 use std::collections::BTreeMap;
 
-use countersign_types::governing::{Form, FormField, Shape};
+use countersign_types::policy_editor::{FieldType, FormField, PolicyForm};
 use toml_edit::{DocumentMut, Item, TableLike};
 
-pub(super) use self::editing::Draft;
+pub(super) use self::editor::PolicyEditor;
 
 const CLASSES: &[&str] =
     &["read", "reversible_write", "irreversible_write", "external", "credential"];
-const SCOPES: Shape = Shape::SomeOf(&["once", "call", "resource", "run", "policy"]);
+const SCOPES: FieldType = FieldType::SomeOf(&["once", "call", "resource", "run", "policy"]);
 
-type Key = (&'static str, &'static str, Shape);
+/// A form field: its TOML key, its label and the shape of its value.
+type FieldSpec = (&'static str, &'static str, FieldType);
 
-const ROLE: &[Key] = &[
-    ("tools", "Tools", Shape::Lines),
-    ("read", "May read", Shape::Lines),
-    ("write", "May write", Shape::Lines),
-    ("run", "May run", Shape::Lines),
-    ("never", "Never", Shape::Lines),
-    ("starts", "May start", Shape::Lines),
-    ("root", "Root", Shape::Text),
-    ("otherwise", "What is not listed", Shape::OneOf(&["deny", "ask"])),
-    ("read_only", "Read-only", Shape::Flag),
+const ROLE_FIELDS: &[FieldSpec] = &[
+    ("tools", "Tools", FieldType::Lines),
+    ("read", "May read", FieldType::Lines),
+    ("write", "May write", FieldType::Lines),
+    ("run", "May run", FieldType::Lines),
+    ("never", "Never", FieldType::Lines),
+    ("starts", "May start", FieldType::Lines),
+    ("root", "Root", FieldType::Text),
+    ("otherwise", "What is not listed", FieldType::OneOf(&["deny", "ask"])),
+    ("read_only", "Read-only", FieldType::Flag),
     ("scopes", "Scopes, at most", SCOPES),
-    ("grant_for", "Grants last at most", Shape::Text),
+    ("grant_for", "Grants last at most", FieldType::Text),
 ];
-const TOOL: &[Key] = &[
-    ("class", "Class", Shape::OneOf(CLASSES)),
-    ("resources", "Resources, as argument = kind", Shape::Pairs),
-    ("secret", "Secret arguments", Shape::Lines),
-    ("title", "Title", Shape::Text),
+const TOOL_FIELDS: &[FieldSpec] = &[
+    ("class", "Class", FieldType::OneOf(CLASSES)),
+    ("resources", "Resources, as argument = kind", FieldType::Pairs),
+    ("secret", "Secret arguments", FieldType::Lines),
+    ("title", "Title", FieldType::Text),
 ];
-const CLASS: &[Key] = &[("scopes", "Scopes", SCOPES), ("grant_for", "Grants last", Shape::Text)];
-const ROUTE: &[Key] = &[
-    ("name", "Name", Shape::Text),
-    ("control", "Control", Shape::OneOf(&["allow", "approve", "deny"])),
-    ("tools", "Tools", Shape::Lines),
-    ("roles", "Roles", Shape::Lines),
-    ("touches", "Touches", Shape::Lines),
-    ("except", "Except", Shape::Lines),
-    ("classes", "Classes", Shape::SomeOf(CLASSES)),
-    ("when", "When", Shape::Text),
-    ("approvers", "Approvers", Shape::Lines),
-    ("escalate_to", "Escalate to", Shape::Lines),
-    ("validators", "Validators", Shape::Lines),
-    ("reviewer", "Machine reviewer", Shape::Text),
-    ("overrule", "People may overrule them", Shape::Flag),
-    ("quorum", "Quorum", Shape::Number),
-    ("four_eyes", "Four eyes", Shape::Flag),
-    ("escalate_after", "Escalate after", Shape::Text),
-    ("answer_within", "Answer within", Shape::Text),
-    ("commit_within", "Commit within", Shape::Text),
-    ("confirm_above", "Type the count above", Shape::Number),
+const CLASS_FIELDS: &[FieldSpec] =
+    &[("scopes", "Scopes", SCOPES), ("grant_for", "Grants last", FieldType::Text)];
+const ROUTE_FIELDS: &[FieldSpec] = &[
+    ("name", "Name", FieldType::Text),
+    ("control", "Control", FieldType::OneOf(&["allow", "approve", "deny"])),
+    ("tools", "Tools", FieldType::Lines),
+    ("roles", "Roles", FieldType::Lines),
+    ("touches", "Touches", FieldType::Lines),
+    ("except", "Except", FieldType::Lines),
+    ("classes", "Classes", FieldType::SomeOf(CLASSES)),
+    ("when", "When", FieldType::Text),
+    ("approvers", "Approvers", FieldType::Lines),
+    ("escalate_to", "Escalate to", FieldType::Lines),
+    ("validators", "Validators", FieldType::Lines),
+    ("reviewer", "Machine reviewer", FieldType::Text),
+    ("overrule", "People may overrule them", FieldType::Flag),
+    ("quorum", "Quorum", FieldType::Number),
+    ("four_eyes", "Four eyes", FieldType::Flag),
+    ("escalate_after", "Escalate after", FieldType::Text),
+    ("answer_within", "Answer within", FieldType::Text),
+    ("commit_within", "Commit within", FieldType::Text),
+    ("confirm_above", "Type the count above", FieldType::Number),
     ("scopes", "Scopes", SCOPES),
-    ("grant_for", "Grants last", Shape::Text),
+    ("grant_for", "Grants last", FieldType::Text),
 ];
-/// The field of a new role or tool that is no key of it.
-const NAME: Key = ("name", "Name", Shape::Text);
+/// The field for the name of a new role or tool. That name is the table's heading, not one of its
+/// keys.
+const NAME_FIELD: FieldSpec = ("name", "Name", FieldType::Text);
 
-/// A route is named by its number and name, so that a form never lands on another.
-fn parts(item: &str) -> Result<(&'static str, &'static str, &'static [Key], &str), String> {
+/// Parses an item's id into its section, the noun for it, its form's fields and its name.
+fn parse_item_id(
+    item: &str,
+) -> Result<(&'static str, &'static str, &'static [FieldSpec], &str), String> {
     let kinds = [
-        ("roles", "role", ROLE),
-        ("tools", "tool", TOOL),
-        ("classes", "class", CLASS),
-        ("routes", "route", ROUTE),
+        ("roles", "role", ROLE_FIELDS),
+        ("tools", "tool", TOOL_FIELDS),
+        ("classes", "class", CLASS_FIELDS),
+        ("routes", "route", ROUTE_FIELDS),
     ];
     let (section, name) = item.split_once(':').unwrap_or_default();
     let kind = kinds.into_iter().find(|(known, ..)| *known == section);
@@ -75,8 +84,8 @@ fn parts(item: &str) -> Result<(&'static str, &'static str, &'static [Key], &str
         .ok_or("there is no such form".to_owned())
 }
 
-/// Each route's item and name.
-pub fn routes(source: &str) -> Vec<(String, String)> {
+/// Returns the item id and the name of each route.
+pub fn list_routes(source: &str) -> Vec<(String, String)> {
     let document: DocumentMut = source.parse().unwrap_or_default();
     let all = (0..).map_while(|number| Some((number, document.get("routes")?.get(number)?)));
     let name =
@@ -84,37 +93,40 @@ pub fn routes(source: &str) -> Vec<(String, String)> {
     all.map(|(number, route)| (format!("routes:{number}:{}", name(route)), name(route))).collect()
 }
 
-pub fn open(source: &str, item: &str) -> Result<Form, String> {
-    let ((section, noun, keys, name), mut draft) = (parts(item)?, Draft::new(source)?);
-    let table = draft.find(section, name).map(|it| &*it);
-    let field = |&(key, label, shape): &Key| FormField {
+/// Returns the form for `item`, filled in with its values in the policy text `source`.
+pub fn open(source: &str, item: &str) -> Result<PolicyForm, String> {
+    let (section, noun, keys, name) = parse_item_id(item)?;
+    let mut editor = PolicyEditor::new(source)?;
+    let table = editor.find_table(section, name).map(|table| &*table);
+    let field = |&(key, label, shape): &FieldSpec| FormField {
         key,
         label,
-        shape,
-        value: text(table.and_then(|it| it.get(key))),
+        field_type: shape,
+        value: field_text(table.and_then(|table| table.get(key))),
     };
-    let naming = (name.is_empty() && section != "routes").then_some(&NAME);
+    let name_field = (name.is_empty() && section != "routes").then_some(&NAME_FIELD);
     let title =
         match name.split_once(':').filter(|_| section == "routes").map_or(name, |(_, name)| name) {
             "" => format!("A new {noun}"),
             name => format!("The {noun} {name}"),
         };
-    Ok(Form {
+    Ok(PolicyForm {
         item: item.to_owned(),
         title,
-        fields: naming.into_iter().chain(keys).map(field).collect(),
+        fields: name_field.into_iter().chain(keys).map(field).collect(),
         can_remove: table.is_some(),
     })
 }
 
-fn text(item: Option<&Item>) -> String {
+/// Formats a TOML value for a form field. A list or a table gets one line for each item.
+fn field_text(item: Option<&Item>) -> String {
     let plain = |value: &toml_edit::Value| {
         value.as_str().map_or_else(|| value.clone().decorated("", "").to_string(), str::to_owned)
     };
     let pairs = |table: &dyn TableLike| {
         table
             .iter()
-            .map(|(name, kind)| format!("{name} = {}", text(Some(kind))))
+            .map(|(name, kind)| format!("{name} = {}", field_text(Some(kind))))
             .collect::<Vec<_>>()
     };
     match (
@@ -128,39 +140,44 @@ fn text(item: Option<&Item>) -> String {
     }
 }
 
-/// Sets the keys in `changed`, and no others. Returns the new text, and the item as it is named now.
+/// Sets the keys in `changed`, and no others. Returns the new policy text and the item's id, which
+/// changes if the item is new or renamed.
 pub fn apply(
     source: &str,
     item: &str,
     changed: &BTreeMap<String, String>,
 ) -> Result<(String, String), String> {
-    let ((section, noun, keys, name), mut draft) = (parts(item)?, Draft::new(source)?);
-    let given = changed.get(NAME.0).map(|name| name.trim()).filter(|it| !it.is_empty());
+    let (section, noun, keys, name) = parse_item_id(item)?;
+    let mut policy_editor = PolicyEditor::new(source)?;
+    let given = changed.get(NAME_FIELD.0).map(|name| name.trim()).filter(|name| !name.is_empty());
     let name = match (section, name, given) {
         (_, "", None) => return Err(format!("give the {noun} a name")),
-        ("routes", "", Some(given)) => draft.add_route(given)?,
-        (_, "", Some(given)) if draft.find(section, given).is_some() => {
-            return Err(format!("there is a {noun} `{given}` already"));
+        ("routes", "", Some(given)) => policy_editor.add_route(given)?,
+        (_, "", Some(given)) if policy_editor.find_table(section, given).is_some() => {
+            return Err(format!("a {noun} named `{given}` already exists"));
         }
         (_, "", Some(given)) => given.to_owned(),
         (_, name, _) => name.to_owned(),
     };
-    // The name finds a route, so it changes last.
+    // A route is found by its name, which is the first field. Going in reverse changes the name
+    // last.
     for (key, label, shape) in keys.iter().rev() {
-        let value = changed.get(*key).map(|typed| editing::value(typed, *shape)).transpose();
+        let value = changed.get(*key).map(|typed| editor::parse_field(typed, *shape)).transpose();
         if let Some(value) = value.map_err(|why| format!("{label}: {why}"))? {
-            draft.set((section, &name), key, value)?;
+            policy_editor.set((section, &name), key, value)?;
         }
     }
     let name = match (section, name.split_once(':'), given) {
         ("routes", Some((number, _)), Some(given)) => format!("{number}:{given}"),
-        _ => draft.ensure(section, &name).map(|_| name)?,
+        _ => policy_editor.ensure_table(section, &name).map(|_| name)?,
     };
-    Ok((draft.text(), format!("{section}:{name}")))
+    Ok((policy_editor.text(), format!("{section}:{name}")))
 }
 
+/// Returns the policy text `source` without `item`.
 pub fn remove(source: &str, item: &str) -> Result<String, String> {
-    let ((section, _, _, name), mut draft) = (parts(item)?, Draft::new(source)?);
-    draft.remove(section, name);
-    Ok(draft.text())
+    let (section, _, _, name) = parse_item_id(item)?;
+    let mut editor = PolicyEditor::new(source)?;
+    editor.remove(section, name);
+    Ok(editor.text())
 }

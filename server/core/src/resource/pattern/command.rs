@@ -1,35 +1,43 @@
-//! How a pattern meets a command.
+//! Matches a pattern against a shell command.
 
 use std::borrow::Cow;
 
-use super::{Pattern, Step};
-use crate::resource::glob::fold;
-use crate::resource::{Command, Glob, Kind};
+use super::{Pattern, Segment};
+use crate::resource::glob::fold_name;
+use crate::resource::{Glob, ResourceKind, ShellCommand};
 
 impl Pattern {
-    /// Whether `command` starts with this pattern's words.
-    pub fn covers_command(&self, command: &Command) -> bool {
+    /// Returns whether this allowing pattern covers `command`, which must start with the pattern's
+    /// words.
+    pub fn covers_command(&self, command: &ShellCommand) -> bool {
         let mut words = command.words.iter();
-        self.kind == Kind::Command
+        self.kind == ResourceKind::Command
             && self.globs().all(|glob| words.next().is_some_and(|word| glob.matches(word)))
     }
 
-    /// Like `covers_command`, but flags may stand anywhere and the program in any folder.
-    pub fn hits_command(&self, command: &Command) -> bool {
-        if self.kind != Kind::Command {
+    /// Returns whether this restricting pattern applies to `command`.
+    ///
+    /// This matches more broadly than `covers_command`: flags may be in any position, and the
+    /// program may be in any folder.
+    pub fn restricts_command(&self, command: &ShellCommand) -> bool {
+        if self.kind != ResourceKind::Command {
             return false;
         }
-        let mut words = command.words.iter().map(|word| fold(word));
+        let mut words = command.words.iter().map(|word| fold_name(word));
         let program = words.next().unwrap_or_default();
         let (flags, operands): (Vec<_>, Vec<_>) = words.partition(|word| word.starts_with('-'));
-        let (mut operands, mut globs, mut is_first) = (operands.iter(), self.globs(), true);
-        let named = |glob: &Glob| {
-            glob.matches(&program) || program.rsplit('/').next().is_some_and(|p| glob.matches(p))
+        let mut operands = operands.iter();
+        let mut globs = self.globs();
+        let mut is_first = true;
+        let names_program = |glob: &Glob| {
+            glob.matches(&program)
+                || program.rsplit('/').next().is_some_and(|name| glob.matches(name))
         };
-        globs.next().is_some_and(named)
+        globs.next().is_some_and(names_program)
             && globs.all(|glob| match glob {
                 Glob::Literal(flag) if flag.starts_with('-') => has_flag(&flags, flag),
-                // The subcommand comes first. A flag's value may stand between the later words.
+                // The subcommand must be the first operand. Later words may have a flag's value
+                // between them.
                 _ if std::mem::take(&mut is_first) => {
                     operands.next().is_some_and(|word| glob.matches(word))
                 }
@@ -38,14 +46,17 @@ impl Pattern {
     }
 
     fn globs(&self) -> impl Iterator<Item = &Glob> {
-        self.ways.iter().flatten().filter_map(|step| match step {
-            Step::One(glob) => Some(glob),
-            Step::AnyDepth => None,
+        self.alternatives.iter().flatten().filter_map(|segment| match segment {
+            Segment::One(glob) => Some(glob),
+            Segment::AnyDepth => None,
         })
     }
 }
 
-/// `-rf` is also `-fr` and `-r -f`. A long flag goes by its first letter or any start of it too.
+/// Returns whether `flags` include `wanted` in any spelling.
+///
+/// `-rf` also matches `-fr` and `-r -f`. A long flag also matches its first letter, and any prefix
+/// of its name.
 fn has_flag(flags: &[Cow<'_, str>], wanted: &str) -> bool {
     let long =
         || flags.iter().filter_map(|flag| flag.strip_prefix("--")).filter(|name| !name.is_empty());

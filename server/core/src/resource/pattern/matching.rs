@@ -1,187 +1,242 @@
-//! How a pattern meets a path, a URL, a name or a table.
+//! Matches a pattern against a path, a URL, a name or a table.
 
 use std::borrow::Cow;
 
-use super::{Hit, Pattern, Step};
-use crate::resource::glob::{fold, is_shell_glob};
-use crate::resource::{Access, Glob, Kind, Location, Reach, Touch, url};
+use super::{Pattern, RestrictionMatch, Segment};
+use crate::resource::glob::{fold_name, is_shell_glob};
+use crate::resource::{
+    Access, Glob, NormalizedPath, PathReach, ResourceKind, TouchedResource, url,
+};
 
 impl Pattern {
-    /// Whether this allowing pattern covers all that `touch` may be.
-    pub fn covers(&self, touch: &Touch, root: &Location) -> bool {
+    /// Returns whether this allowing pattern covers everything that `touch` may stand for.
+    pub fn covers(&self, touch: &TouchedResource, root: &NormalizedPath) -> bool {
         if self.kind != touch.kind {
             return false;
         }
-        if with_schema(touch).is_some_and(|touch| self.covers(&touch, root)) {
+        if in_public_schema(touch).is_some_and(|touch| self.covers(&touch, root)) {
             return true;
         }
-        let mut steps = steps_of(touch.kind, &touch.text);
-        if !self.base(root.as_str()).all(|step| steps.next().as_deref() == Some(step)) {
+        let mut segments = segments_of(touch.kind, &touch.text);
+        if !self
+            .base_segments(root.as_str())
+            .all(|segment| segments.next().as_deref() == Some(segment))
+        {
             return false;
         }
-        self.ways.iter().any(|way| {
-            let mut positions = Positions::start(way);
-            for step in steps.clone() {
-                if step == ".." && touch.kind == Kind::Path {
+        self.alternatives.iter().any(|alternative| {
+            let mut positions = MatchState::start(alternative);
+            for segment in segments.clone() {
+                if segment == ".." && touch.kind == ResourceKind::Path {
                     return false;
                 }
-                positions.advance(|glob| match touch.is_glob && is_shell_glob(&step) {
-                    true => step != "**" && glob.covers_expansion(&step),
-                    false => glob.matches(&step),
+                positions.advance(|glob| match touch.is_glob && is_shell_glob(&segment) {
+                    true => segment != "**" && glob.covers_expansion(&segment),
+                    false => glob.matches(&segment),
                 });
             }
-            // All of a folder is covered only by a pattern that goes on into it.
-            let is_folder = touch.reach == Reach::Tree
-                && !steps.clone().last().is_some_and(|name| has_extension(&name));
-            positions.at_end() && (!is_folder || matches!(way.last(), Some(Step::AnyDepth)))
+            // A whole folder is covered only by a pattern that ends in `**`.
+            let is_folder = touch.reach == PathReach::Tree
+                && !segments.clone().last().is_some_and(|name| has_extension(&name));
+            positions.is_at_end()
+                && (!is_folder || matches!(alternative.last(), Some(Segment::AnyDepth)))
         })
     }
 
-    /// Whether this restricting pattern meets `touch`, a folder above it, or something inside it.
-    pub fn hits(&self, touch: &Touch, whole_root: &Location) -> Hit {
-        if self.kind != touch.kind || (touch.is_child && !self.may_end_at(&touch.text)) {
-            return Hit::No;
+    /// Returns whether this restricting pattern matches `touch`, a folder above it, or something
+    /// inside it.
+    pub fn match_restriction(
+        &self,
+        touch: &TouchedResource,
+        root_path: &NormalizedPath,
+    ) -> RestrictionMatch {
+        if self.kind != touch.kind
+            || (touch.is_parent_touched && !self.may_match_last_segment(&touch.text))
+        {
+            return RestrictionMatch::No;
         }
-        if with_schema(touch).is_some_and(|touch| self.hits(&touch, whole_root) == Hit::Yes) {
-            return Hit::Yes;
+        if in_public_schema(touch)
+            .is_some_and(|touch| self.match_restriction(&touch, root_path) == RestrictionMatch::Yes)
+        {
+            return RestrictionMatch::Yes;
         }
-        let (text, root) = (fold(&touch.text), fold(whole_root.as_str()));
-        let meets =
-            |expand: bool| self.ways.iter().any(|way| self.meets(way, touch, &text, &root, expand));
-        if meets(false) {
-            // Listing a folder above it would show only names.
+        let (text, root) = (fold_name(&touch.text), fold_name(root_path.as_str()));
+        let any_matches = |expand: bool| {
+            self.alternatives.iter().any(|alternative| {
+                self.alternative_restricts(alternative, touch, &text, &root, expand)
+            })
+        };
+        if any_matches(false) {
+            // Listing a folder above the restricted path would reveal only names.
             let is_above = || {
-                touch.reach != Reach::Itself
-                    && self.hits(&Touch { reach: Reach::Itself, ..touch.clone() }, whole_root)
-                        != Hit::Yes
+                touch.reach != PathReach::Itself
+                    && self.match_restriction(
+                        &TouchedResource { reach: PathReach::Itself, ..touch.clone() },
+                        root_path,
+                    ) != RestrictionMatch::Yes
             };
-            if touch.access == Access::List && is_above() { Hit::Maybe } else { Hit::Yes }
-        } else if touch.is_glob && touch.access != Access::List && meets(true) {
-            Hit::Maybe
+            if touch.access == Access::List && is_above() {
+                RestrictionMatch::Maybe
+            } else {
+                RestrictionMatch::Yes
+            }
+        } else if touch.is_glob && touch.access != Access::List && any_matches(true) {
+            RestrictionMatch::Maybe
         } else {
-            Hit::No
+            RestrictionMatch::No
         }
     }
 
-    fn may_end_at(&self, path: &str) -> bool {
-        let name = fold(path.rsplit_once('/').map_or(path, |(_, name)| name));
-        let bare = name.trim_end_matches(['.', ' ']);
-        self.ways.iter().any(|way| match way.iter().rfind(|step| matches!(step, Step::One(_))) {
-            Some(Step::One(glob)) => glob.matches(&name) || (bare != name && glob.matches(bare)),
-            _ => true,
+    /// Returns whether the last segment of `path` could match the last glob of this pattern.
+    fn may_match_last_segment(&self, path: &str) -> bool {
+        let name = fold_name(path.rsplit_once('/').map_or(path, |(_, name)| name));
+        let trimmed = name.trim_end_matches(['.', ' ']);
+        self.alternatives.iter().any(|alternative| {
+            match alternative.iter().rfind(|segment| matches!(segment, Segment::One(_))) {
+                Some(Segment::One(glob)) => {
+                    glob.matches(&name) || (trimmed != name && glob.matches(trimmed))
+                }
+                _ => true,
+            }
         })
     }
 
-    fn meets(&self, way: &[Step], touch: &Touch, text: &str, root: &str, expand: bool) -> bool {
-        let holds = touch.reach != Reach::Itself && !self.floats;
-        let mut steps = steps_of(touch.kind, text);
-        for base in self.base(root) {
-            match steps.next() {
-                None => return holds,
-                Some(step) if expand && is_shell_glob(&step) => {
-                    if !Glob::may_expand_to(&step, base) {
+    /// Returns whether one alternative of a restricting pattern applies to `touch`.
+    ///
+    /// `text` and `root` are already folded. If `expand` is set, wildcards in `text` are treated as
+    /// a shell glob.
+    fn alternative_restricts(
+        &self,
+        alternative: &[Segment],
+        touch: &TouchedResource,
+        text: &str,
+        root: &str,
+        expand: bool,
+    ) -> bool {
+        let includes_contents = touch.reach != PathReach::Itself && !self.matches_anywhere;
+        let mut segments = segments_of(touch.kind, text);
+        for base in self.base_segments(root) {
+            match segments.next() {
+                None => return includes_contents,
+                Some(segment) if expand && is_shell_glob(&segment) => {
+                    if !Glob::may_expand_to(&segment, base) {
                         return false;
                     }
                 }
-                Some(step) if step != base => return false,
+                Some(segment) if segment != base => return false,
                 Some(_) => {}
             }
         }
-        let mut positions = Positions::start(way);
+        let mut positions = MatchState::start(alternative);
         let mut is_folder = true;
-        for step in steps {
-            if positions.at_end() || positions.is_empty() {
+        for segment in segments {
+            if positions.is_at_end() || positions.is_empty() {
                 break;
             }
-            let expands = expand && is_shell_glob(&step);
-            // Some systems drop dots and spaces from the end of a name.
-            let bare = step.trim_end_matches(['.', ' ']);
-            let mut named = false;
+            let expands = expand && is_shell_glob(&segment);
+            // Some file systems ignore dots and spaces at the end of a name.
+            let trimmed = segment.trim_end_matches(['.', ' ']);
+            let mut matched_literal = false;
             positions.advance(|glob| {
-                let meets = match expands {
+                let is_match = match expands {
                     true => {
-                        !(self.floats && glob.is_swept_by(&step)) && glob.meets_expansion(&step)
+                        !(self.matches_anywhere && glob.is_matched_incidentally_by(&segment))
+                            && glob.may_match_expansion(&segment)
                     }
-                    false => glob.matches(&step) || glob.matches(bare),
+                    false => glob.matches(&segment) || glob.matches(trimmed),
                 };
-                named |= meets && matches!(glob, Glob::Literal(_));
-                meets
+                matched_literal |= is_match && matches!(glob, Glob::Literal(_));
+                is_match
             });
-            if expands && step == "**" && !self.floats && !positions.is_empty() {
+            if expands && segment == "**" && !self.matches_anywhere && !positions.is_empty() {
                 return true;
             }
-            is_folder = named || !has_extension(&step);
+            is_folder = matched_literal || !has_extension(&segment);
         }
-        positions.at_end()
-            || (holds && !positions.is_empty() && (is_folder || touch.reach == Reach::Tree))
+        positions.is_at_end()
+            || (includes_contents
+                && !positions.is_empty()
+                && (is_folder || touch.reach == PathReach::Tree))
     }
 
-    /// The steps that a relative pattern starts from.
-    fn base<'a>(&self, root: &'a str) -> impl Iterator<Item = &'a str> {
+    /// Returns the segments of the folder at which a relative pattern starts. An absolute pattern
+    /// has none.
+    fn base_segments<'a>(&self, root: &'a str) -> impl Iterator<Item = &'a str> {
         let depth = |above| root.split('/').count().saturating_sub(above).max(1);
-        root.split('/').take(self.above_root.map_or(0, depth))
+        root.split('/').take(self.levels_above_root.map_or(0, depth))
     }
 }
 
-/// A table with no schema is also `public`'s.
-fn with_schema(touch: &Touch) -> Option<Touch> {
-    (touch.kind == Kind::Table && !touch.text.contains('.'))
-        .then(|| Touch { text: format!("public.{}", touch.text), ..touch.clone() })
+/// Returns the same table in the schema `public`, if `touch` is a table with no schema.
+fn in_public_schema(touch: &TouchedResource) -> Option<TouchedResource> {
+    (touch.kind == ResourceKind::Table && !touch.text.contains('.'))
+        .then(|| TouchedResource { text: format!("public.{}", touch.text), ..touch.clone() })
 }
 
-/// Without a disk to look at, a name with an extension passes for a file.
+/// Returns whether `name` has an extension. The disk is not read here, so such a name is assumed to
+/// be a file.
 fn has_extension(name: &str) -> bool {
     name.trim_start_matches('.').contains('.')
 }
 
-fn steps_of(kind: Kind, text: &str) -> impl Iterator<Item = Cow<'_, str>> + Clone {
-    let steps = text.split(move |c| c == '/' && matches!(kind, Kind::Path | Kind::Url));
-    steps.enumerate().filter_map(move |(index, step)| match kind {
-        // The host, which is the third piece, is a step even if it is empty.
-        Kind::Url if step.is_empty() && index != 2 => None,
-        Kind::Url if step.contains('%') => Some(url::decoded(step).into()),
-        _ => Some(step.into()),
+/// Splits a path or a URL into segments. Any other resource is a single segment.
+fn segments_of(kind: ResourceKind, text: &str) -> impl Iterator<Item = Cow<'_, str>> + Clone {
+    let segments =
+        text.split(move |c| c == '/' && matches!(kind, ResourceKind::Path | ResourceKind::Url));
+    segments.enumerate().filter_map(move |(index, segment)| match kind {
+        // The third piece is the host, which counts as a segment even if it is empty.
+        ResourceKind::Url if segment.is_empty() && index != 2 => None,
+        ResourceKind::Url if segment.contains('%') => Some(url::decode_segment(segment).into()),
+        _ => Some(segment.into()),
     })
 }
 
-/// Where in a pattern the steps read so far may have led. Time is linear in the steps.
-struct Positions<'a> {
-    way: &'a [Step],
-    set: u64,
+/// The positions in a pattern that the segments read so far can lead to.
+///
+/// Tracking all of them at once avoids backtracking, so matching takes time linear in the number of
+/// segments.
+struct MatchState<'a> {
+    segments: &'a [Segment],
+    /// Bit `n` is set if the first `n` segments of the pattern can have been matched.
+    bits: u64,
 }
 
-impl<'a> Positions<'a> {
-    fn start(way: &'a [Step]) -> Self {
-        let mut positions = Self { way, set: 1 };
+impl<'a> MatchState<'a> {
+    fn start(way: &'a [Segment]) -> Self {
+        let mut positions = Self { segments: way, bits: 1 };
         positions.skip_any_depth();
         positions
     }
 
+    /// Consumes one segment of the resource. `matches` says whether a glob matches that segment.
     fn advance(&mut self, mut matches: impl FnMut(&Glob) -> bool) {
-        let before = std::mem::take(&mut self.set);
-        for (index, step) in self.way.iter().enumerate().filter(|(i, _)| before >> i & 1 == 1) {
-            match step {
-                Step::AnyDepth => self.set |= 1 << index,
-                Step::One(glob) if matches(glob) => self.set |= 2 << index,
-                Step::One(_) => {}
+        let before = std::mem::take(&mut self.bits);
+        for (index, segment) in
+            self.segments.iter().enumerate().filter(|(i, _)| before >> i & 1 == 1)
+        {
+            match segment {
+                Segment::AnyDepth => self.bits |= 1 << index,
+                Segment::One(glob) if matches(glob) => self.bits |= 2 << index,
+                Segment::One(_) => {}
             }
         }
         self.skip_any_depth();
     }
 
+    /// Adds the position after each active `**`, because `**` may match no segment at all.
     fn skip_any_depth(&mut self) {
-        for (index, step) in self.way.iter().enumerate() {
-            if matches!(step, Step::AnyDepth) {
-                self.set |= (self.set & 1 << index) << 1;
+        for (index, segment) in self.segments.iter().enumerate() {
+            if matches!(segment, Segment::AnyDepth) {
+                self.bits |= (self.bits & 1 << index) << 1;
             }
         }
     }
 
-    fn at_end(&self) -> bool {
-        self.set >> self.way.len() & 1 == 1
+    fn is_at_end(&self) -> bool {
+        self.bits >> self.segments.len() & 1 == 1
     }
 
     fn is_empty(&self) -> bool {
-        self.set == 0
+        self.bits == 0
     }
 }

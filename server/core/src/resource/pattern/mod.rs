@@ -1,62 +1,70 @@
-//! The patterns of a policy, such as `path:src/**`.
+//! Parses the patterns of a policy, such as `path:src/**`.
 
 mod command;
 mod matching;
 
 use std::sync::Arc;
 
-use super::glob::fold;
+use super::glob::fold_name;
 use super::path::is_windows_absolute;
 use super::shell::program_name;
-use super::{Access, Glob, Globs, Kind, Location, Reach, Touch, url};
-use crate::mistake::nearest;
+use super::{
+    Access, Glob, GlobCache, NormalizedPath, PathReach, ResourceKind, TouchedResource, url,
+};
+use crate::diagnostic::closest_match;
 
-/// A set of positions in a pattern is one machine word.
-const MAX_STEPS: usize = 62;
+/// The matcher keeps its positions in a pattern as the bits of a `u64`.
+const MAX_SEGMENTS: usize = 62;
 
-/// What restricts is read broadly, and what allows is read narrowly.
+/// Whether a pattern allows or restricts. A restricting pattern matches broadly, and an allowing
+/// pattern matches narrowly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Stance {
+pub enum PatternMode {
     Allow,
     Restrict,
 }
 
-/// Whether a restricting pattern applies.
+/// Whether a restricting pattern applies to a resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hit {
+pub enum RestrictionMatch {
     No,
-    /// It depends on what a shell glob expands to, or only names would be seen.
+    /// The answer depends on what a shell glob expands to, or the call would reveal only names.
     Maybe,
     Yes,
 }
 
+/// A compiled pattern of a policy, which matches resources of one kind.
 #[derive(Clone, Debug)]
 pub struct Pattern {
-    /// As the policy spells it.
+    /// The pattern as the policy spells it.
     pub source: Arc<str>,
-    pub kind: Kind,
-    /// For a relative path, how many folders above the root it starts.
-    above_root: Option<usize>,
-    /// Each is a way to match. A restricting `~` has one for each place that homes are kept.
-    ways: Arc<[Vec<Step>]>,
-    /// It starts with `**/`, so it says nothing of where such files are.
-    floats: bool,
+    pub kind: ResourceKind,
+    /// For a relative path pattern, the number of folders above the root at which it starts.
+    levels_above_root: Option<usize>,
+    /// The pattern matches if any of these does. For example, a restricting `~` has one for each
+    /// location of home folders.
+    alternatives: Arc<[Vec<Segment>]>,
+    /// The pattern starts with `**/`, so it does not say where the matching files are.
+    matches_anywhere: bool,
 }
 
+/// One segment of a pattern.
 #[derive(Clone, Debug)]
-enum Step {
+enum Segment {
     One(Glob),
+    /// `**`, which matches any number of segments, or none.
     AnyDepth,
 }
 
 impl Pattern {
-    pub fn parse(source: &str, stance: Stance, globs: &mut Globs) -> Result<Self, String> {
+    /// Compiles a pattern such as `path:src/**`. The error suggests a fix.
+    pub fn parse(source: &str, mode: PatternMode, globs: &mut GlobCache) -> Result<Self, String> {
         let (prefix, text) = source.split_once(':').unwrap_or(("", source));
-        let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.as_str() == prefix) else {
-            return Err(match nearest(prefix, Kind::ALL.map(Kind::as_str)) {
+        let Some(kind) = ResourceKind::ALL.into_iter().find(|kind| kind.as_str() == prefix) else {
+            return Err(match closest_match(prefix, ResourceKind::ALL.map(ResourceKind::as_str)) {
                 Some(kind) => format!("did you mean `{kind}:{text}`?"),
                 None if text.starts_with("//") => format!("did you mean `url:{source}`?"),
-                None => format!("start it with its kind, as in `path:{source}`"),
+                None => format!("start the pattern with its kind, as in `path:{source}`"),
             });
         };
         if text.is_empty() || text.trim() != text || text.starts_with('!') {
@@ -66,71 +74,99 @@ impl Pattern {
             .split('{')
             .skip(1)
             .any(|inside| inside.split_once('}').is_some_and(|(inside, _)| inside.contains('/')))
-            && matches!(kind, Kind::Path | Kind::Url)
+            && matches!(kind, ResourceKind::Path | ResourceKind::Url)
         {
-            return Err("braces stay within one step; write a pattern for each choice".into());
+            return Err("braces cannot contain `/`; write one pattern for each alternative".into());
         }
-        let restricts = stance == Stance::Restrict;
+        let restricts = mode == PatternMode::Restrict;
         let (above_root, spelled) = match kind {
-            Kind::Path => path_ways(text, restricts)?,
-            Kind::Url if matches!(text, "*" | "**") => (None, vec![vec!["**".to_owned()]]),
-            Kind::Url => (None, vec![url::pattern_steps(text, restricts)?]),
-            // A restriction on a table holds under any schema.
-            Kind::Table if restricts => (None, vec![vec![text.into()], vec![format!("*.{text}")]]),
-            Kind::Table => (None, vec![vec![table_glob(text)]]),
-            Kind::Name => (None, vec![vec![text.to_owned()]]),
-            Kind::Command => (None, vec![text.split_whitespace().map(str::to_owned).collect()]),
+            ResourceKind::Path => path_alternatives(text, restricts)?,
+            ResourceKind::Url if matches!(text, "*" | "**") => (None, vec![vec!["**".to_owned()]]),
+            ResourceKind::Url => (None, vec![url::pattern_segments(text, restricts)?]),
+            // A restriction on a table applies in every schema.
+            ResourceKind::Table if restricts => {
+                (None, vec![vec![text.into()], vec![format!("*.{text}")]])
+            }
+            ResourceKind::Table => (None, vec![vec![table_glob(text)]]),
+            ResourceKind::Name => (None, vec![vec![text.to_owned()]]),
+            ResourceKind::Command => {
+                (None, vec![text.split_whitespace().map(str::to_owned).collect()])
+            }
         };
         let mut ways = Vec::new();
-        for steps in spelled {
-            if steps.len() > MAX_STEPS {
-                return Err(format!("a pattern has at most {MAX_STEPS} steps"));
+        for segments in spelled {
+            if segments.len() > MAX_SEGMENTS {
+                return Err(format!("a pattern can have at most {MAX_SEGMENTS} segments"));
             }
-            let compile = |step: &String| match step.as_str() {
-                "**" => Ok(Step::AnyDepth),
-                _ if restricts => globs.compile(&fold(step).replace('"', "")).map(Step::One),
-                _ => globs.compile(step).map(Step::One),
+            let compile = |segment: &String| match segment.as_str() {
+                "**" => Ok(Segment::AnyDepth),
+                _ if restricts => {
+                    globs.compile(&fold_name(segment).replace('"', "")).map(Segment::One)
+                }
+                _ => globs.compile(segment).map(Segment::One),
             };
-            ways.push(steps.iter().map(compile).collect::<Result<_, _>>()?);
+            ways.push(segments.iter().map(compile).collect::<Result<_, _>>()?);
         }
         let floats = text.trim_start_matches(['.', '/']).starts_with("**/");
-        Ok(Self { source: source.into(), kind, above_root, ways: ways.into(), floats })
+        Ok(Self {
+            source: source.into(),
+            kind,
+            levels_above_root: above_root,
+            alternatives: ways.into(),
+            matches_anywhere: floats,
+        })
     }
 
-    /// An entry of a role's `run`: the words that a command starts with.
-    pub fn command(words: &str, globs: &mut Globs) -> Result<Self, String> {
+    /// Compiles an entry of a role's `run` list, which gives the words that a command must start
+    /// with.
+    pub fn parse_run_entry(words: &str, globs: &mut GlobCache) -> Result<Self, String> {
         let (program, rest) = words.split_once(' ').unwrap_or((words, ""));
         Self::parse(
             format!("command:{} {rest}", program_name(program)).trim_end(),
-            Stance::Allow,
+            PatternMode::Allow,
             globs,
         )
     }
 
-    /// Some resource that this pattern is about, with its wildcards taken as names.
-    pub fn example(&self, root: &Location) -> Option<Touch> {
+    /// Returns a resource that this pattern matches, by treating its wildcards as literal names.
+    /// Returns `None` for a command pattern.
+    pub fn example(&self, root: &NormalizedPath) -> Option<TouchedResource> {
         Self::example_of(self.kind, self.source.split_once(':')?.1, root)
     }
 
-    pub fn example_of(kind: Kind, text: &str, root: &Location) -> Option<Touch> {
+    /// Returns a read of the resource that `text` names. Returns `None` for a command, or if `text`
+    /// is invalid.
+    pub fn example_of(
+        kind: ResourceKind,
+        text: &str,
+        root: &NormalizedPath,
+    ) -> Option<TouchedResource> {
         match kind {
-            Kind::Path => root.touches(text, Access::Read, Reach::Itself).ok()?.pop(),
-            Kind::Name | Kind::Table => Some(Touch::new(kind, text.to_owned(), Access::Read)),
-            Kind::Url => url::touches(text, Access::Read).ok()?.pop(),
-            Kind::Command => None,
+            ResourceKind::Path => root.touches(text, Access::Read, PathReach::Itself).ok()?.pop(),
+            ResourceKind::Name | ResourceKind::Table => {
+                Some(TouchedResource::new(kind, text.to_owned(), Access::Read))
+            }
+            ResourceKind::Url => url::touches(text, Access::Read).ok()?.pop(),
+            ResourceKind::Command => None,
         }
     }
 
-    /// A restriction on exactly this file or folder.
-    pub fn protecting(location: &Location) -> Self {
-        let literal = |step| Step::One(Glob::Literal(fold(step).into()));
+    /// Returns a pattern that restricts exactly this file or folder.
+    pub fn protecting(location: &NormalizedPath) -> Self {
+        let literal = |segment| Segment::One(Glob::Literal(fold_name(segment).into()));
         let ways = [location.as_str().split('/').map(literal).collect()].into();
         let source = format!("path:{}", location.as_str()).into();
-        Self { source, kind: Kind::Path, above_root: None, ways, floats: false }
+        Self {
+            source,
+            kind: ResourceKind::Path,
+            levels_above_root: None,
+            alternatives: ways,
+            matches_anywhere: false,
+        }
     }
 }
 
-/// As in SQL, letter case counts only between double quotes.
+/// Converts a table pattern to lower case, except between double quotes, as SQL does with names.
 fn table_glob(text: &str) -> String {
     let spell = |(index, piece): (usize, &str)| match index % 2 {
         0 => piece.to_lowercase(),
@@ -139,7 +175,12 @@ fn table_glob(text: &str) -> String {
     text.split('"').enumerate().map(spell).collect()
 }
 
-fn path_ways(text: &str, restricts: bool) -> Result<(Option<usize>, Vec<Vec<String>>), String> {
+/// Splits a path pattern into segments. Returns how many folders above the root a relative pattern
+/// starts, and the segments of each alternative.
+fn path_alternatives(
+    text: &str,
+    restricts: bool,
+) -> Result<(Option<usize>, Vec<Vec<String>>), String> {
     // A backslash separates folders, unless it escapes a wildcard in a Unix pattern.
     let escapes = text.contains('/') && !is_windows_absolute(text);
     let mut text = if escapes { text.to_owned() } else { text.replace('\\', "/") };
@@ -150,17 +191,18 @@ fn path_ways(text: &str, restricts: bool) -> Result<(Option<usize>, Vec<Vec<Stri
         return Err("variables are not expanded here; write `~` or the whole path".to_owned());
     }
     let from = if text.starts_with("//") { text.replace('/', "\\") } else { text };
-    let location = Location::unnamed().join(&from).map_err(|invalid| invalid.0)?;
-    let mut steps: Vec<_> = location.as_str().split('/').map(str::to_owned).collect();
-    let rest = steps.split_off(1);
-    let above = rest.iter().take_while(|step| *step == "..").count();
+    let location = NormalizedPath::unknown_root().join(&from).map_err(|invalid| invalid.0)?;
+    let mut segments: Vec<_> = location.as_str().split('/').map(str::to_owned).collect();
+    let rest = segments.split_off(1);
+    let above = rest.iter().take_while(|segment| *segment == "..").count();
     let starts: &[&[&str]] = match location.anchor() {
         "." => return Ok((Some(above), vec![rest.into_iter().skip(above).collect()])),
-        "" if rest.first().is_some_and(|step| step == "**") => &[&["*"]],
+        "" if rest.first().is_some_and(|segment| segment == "**") => &[&["*"]],
         "~" if restricts => &[&["~*"], &["", "root"], &["", "home", "*"], &["*", "Users", "*"]],
         anchor => &[&[&anchor.replace('\\', r"\\")]],
     };
-    let way =
-        |start: &&[&str]| start.iter().map(|step| (*step).to_owned()).chain(rest.clone()).collect();
-    Ok((None, starts.iter().map(way).collect()))
+    let alternative = |start: &&[&str]| {
+        start.iter().map(|segment| (*segment).to_owned()).chain(rest.clone()).collect()
+    };
+    Ok((None, starts.iter().map(alternative).collect()))
 }

@@ -1,4 +1,5 @@
-//! What everyday programs do with their operands and flags. The facts are in `catalogue/*.toml`.
+//! The catalogue, which says what common programs do with their operands and flags. Its data is in
+//! `catalogue/*.toml`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::LazyLock;
@@ -6,94 +7,106 @@ use std::sync::LazyLock;
 use countersign_types::Class;
 use serde::Deserialize;
 
-use crate::mistake::nearest;
-use crate::resource::{Glob, Globs};
+use crate::diagnostic::closest_match;
+use crate::resource::{Glob, GlobCache};
 
-const PROGRAMS: [&str; 4] = [
+const CATALOGUE_FILES: [&str; 4] = [
     include_str!("../../../catalogue/coreutils.toml"),
     include_str!("../../../catalogue/git.toml"),
     include_str!("../../../catalogue/build.toml"),
     include_str!("../../../catalogue/network.toml"),
 ];
 
+/// The catalogue and the variable lists that are compiled into the binary.
 #[expect(
     clippy::expect_used,
     reason = "the files are compiled in, and every shell test reads them"
 )]
-static BUILT_IN: LazyLock<(Catalogue, Variables)> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<(Catalogue, VariableLists)> = LazyLock::new(|| {
     let mut catalogue = Catalogue::default();
-    for file in PROGRAMS {
-        let listings: BTreeMap<String, Listing> =
+    for file in CATALOGUE_FILES {
+        let listings: BTreeMap<String, CatalogueEntry> =
             toml::from_str(file).expect("the catalogue is TOML");
         for (names, listing) in listings {
             names
                 .split(',')
-                .try_for_each(|name| catalogue.describe(name, &listing))
-                .expect("the catalogue is sound");
+                .try_for_each(|name| catalogue.add_program(name, &listing))
+                .expect("the built-in catalogue is valid");
         }
     }
     let lists: BTreeMap<String, String> =
-        toml::from_str(include_str!("../../../catalogue/variables.toml")).expect("it is TOML");
+        toml::from_str(include_str!("../../../catalogue/variables.toml"))
+            .expect("variables.toml is valid TOML");
     let list = |name: &str| {
-        let names: Vec<_> = lists.get(name).expect("it has this list").split_whitespace().collect();
-        Globs::default().compile(&format!("{{{}}}", names.join(","))).expect("they are globs")
+        let names: Vec<_> =
+            lists.get(name).expect("variables.toml has this list").split_whitespace().collect();
+        GlobCache::default()
+            .compile(&format!("{{{}}}", names.join(",")))
+            .expect("the variable names are valid globs")
     };
     (
         catalogue,
-        Variables {
+        VariableLists {
             harmless: list("harmless"),
-            steering: list("steering"),
+            influential: list("steering"),
             secret: list("secret"),
         },
     )
 });
 
-struct Variables {
+/// The lists of shell variables in `catalogue/variables.toml`.
+struct VariableLists {
+    /// Variables that are safe to pass to any program.
     harmless: Glob,
-    steering: Glob,
+    /// Variables that can change what the shell or a program does, even if the script does not
+    /// export them.
+    influential: Glob,
+    /// Variables that may hold a secret.
     secret: Glob,
 }
 
-/// A program or subcommand as a file describes it. docs/commands.md explains each word.
+/// A program or subcommand, as a catalogue file or a policy describes it. `docs/commands.md`
+/// explains the keywords.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Listing {
+pub struct CatalogueEntry {
     is: String,
     operands: String,
     flags: BTreeMap<String, String>,
 }
 
-/// What an operand, or a flag's value, is to a program.
+/// What a program does with an operand, or with a flag's value.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Role {
+pub(super) enum OperandRole {
+    /// Text that names no resource.
     Text,
-    /// Text with no `=`, such as a target of `make`.
+    /// Text with no `=` or `/`, such as a target of `make`.
     Name,
     /// Text that starts with `+`, as for `date`.
     Format,
-    /// May be a path.
+    /// A word that may be a path.
     Mention,
-    /// May be a path, or `revision:path`.
+    /// A word that may be a path, or `revision:path`.
     Revision,
-    /// Read, as git finds it.
+    /// A path or pattern that git matches itself, and then reads.
     Pathspec,
-    /// Options of `ps` with no dash, where `e` shows environments.
+    /// Options of `ps` without a dash, among which `e` prints the environment of processes.
     Ps,
     List,
     Read,
     Write,
-    /// Moved away, with all that is in it.
+    /// A path that is moved away, with everything inside it.
     Source,
-    /// Where the other operands are copied or moved to. It is the last operand.
+    /// The path to which the other operands are copied or moved. This is the last operand.
     Destination,
     Url,
     /// Text to send, or `@file`.
     Data,
-    /// The folder that the program works in.
+    /// The program's working directory.
     Folder,
-    /// A glob that picks files out of a search.
+    /// A glob that selects the files of a search.
     Filter,
-    /// A kind of object in a cluster.
+    /// A kind of object in a Kubernetes cluster.
     Object,
     /// Text that `xargs` replaces.
     Placeholder,
@@ -102,156 +115,174 @@ pub(super) enum Role {
     Jq,
     /// The start of a command that this program runs.
     Command,
-    Unsure,
+    /// A word whose effect cannot be determined.
+    Undetermined,
 }
 
-const ROLES: [(&str, Role); 22] = [
-    ("text", Role::Text),
-    ("name", Role::Name),
-    ("format", Role::Format),
-    ("mention", Role::Mention),
-    ("revision", Role::Revision),
-    ("pathspec", Role::Pathspec),
-    ("ps", Role::Ps),
-    ("listed", Role::List),
-    ("input", Role::Read),
-    ("output", Role::Write),
-    ("source", Role::Source),
-    ("destination", Role::Destination),
-    ("url", Role::Url),
-    ("data", Role::Data),
-    ("folder", Role::Folder),
-    ("filter", Role::Filter),
-    ("object", Role::Object),
-    ("placeholder", Role::Placeholder),
-    ("sed", Role::Sed),
-    ("awk", Role::Awk),
-    ("jq", Role::Jq),
-    ("command", Role::Command),
+/// The keyword for each operand role in the catalogue.
+const ROLE_KEYWORDS: [(&str, OperandRole); 22] = [
+    ("text", OperandRole::Text),
+    ("name", OperandRole::Name),
+    ("format", OperandRole::Format),
+    ("mention", OperandRole::Mention),
+    ("revision", OperandRole::Revision),
+    ("pathspec", OperandRole::Pathspec),
+    ("ps", OperandRole::Ps),
+    ("listed", OperandRole::List),
+    ("input", OperandRole::Read),
+    ("output", OperandRole::Write),
+    ("source", OperandRole::Source),
+    ("destination", OperandRole::Destination),
+    ("url", OperandRole::Url),
+    ("data", OperandRole::Data),
+    ("folder", OperandRole::Folder),
+    ("filter", OperandRole::Filter),
+    ("object", OperandRole::Object),
+    ("placeholder", OperandRole::Placeholder),
+    ("sed", OperandRole::Sed),
+    ("awk", OperandRole::Awk),
+    ("jq", OperandRole::Jq),
+    ("command", OperandRole::Command),
 ];
 
-/// What is true of a program, or becomes true with a flag.
+/// How a program behaves, either always or when it is given a certain flag.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Traits {
+pub(super) struct ProgramTraits {
+    /// The lowest class that the command can have.
     pub class: Option<Class>,
-    /// It runs, or touches, what the gate cannot see.
-    pub is_unsure: bool,
-    /// Its paths stand for all that is in them.
+    /// The program runs or touches things that the gate cannot see.
+    pub is_undetermined: bool,
+    /// The program's paths include everything inside them.
     pub is_recursive: bool,
-    /// With no path, it works on the present folder.
-    pub works_here: bool,
-    /// But not if it has standard input.
-    pub prefers_input: bool,
-    /// Its inputs are written too.
+    /// If it is given no path, the program works on its working directory.
+    pub defaults_to_cwd: bool,
+    /// The program reads standard input, if it has any, instead of defaulting to its working
+    /// directory.
+    pub prefers_stdin: bool,
+    /// The program also writes its input files.
     pub is_in_place: bool,
-    /// The first operand has been given by a flag.
-    pub skips_first: bool,
-    /// A flag that is not listed is undetermined.
+    /// A flag has taken the place of the first operand.
+    pub skips_first_operand: bool,
+    /// Any flag that is not listed makes the command undetermined.
     pub is_strict: bool,
-    /// Flags end at the first operand.
-    pub is_ordered: bool,
-    /// With operands it writes; without, it lists.
+    /// Every word after the first operand is an operand too, even if it starts with `-`.
+    pub flags_end_at_operand: bool,
+    /// The program writes if it has operands, and only lists if it has none.
     pub writes_with_operands: bool,
-    /// It gives its command more operands, from standard input.
-    pub appends: bool,
-    /// Of a flag: it has a value only if that is joined to it.
-    pub is_joined: bool,
+    /// The program appends operands from standard input to the command that it runs, as `xargs`
+    /// does.
+    pub appends_stdin: bool,
+    /// The flag takes a value only if the value is in the same word, as in `-j4`.
+    pub needs_joined_value: bool,
 }
 
-type Mark = (&'static str, fn(&mut Traits) -> &mut bool);
+/// A keyword of the catalogue, and a function that selects the field which it sets.
+type TraitKeyword = (&'static str, fn(&mut ProgramTraits) -> &mut bool);
 
-const MARKS: [Mark; 11] = [
-    ("unsure", |traits| &mut traits.is_unsure),
+const TRAIT_KEYWORDS: [TraitKeyword; 11] = [
+    ("unsure", |traits| &mut traits.is_undetermined),
     ("recursive", |traits| &mut traits.is_recursive),
-    ("here", |traits| &mut traits.works_here),
-    ("piped", |traits| &mut traits.prefers_input),
+    ("here", |traits| &mut traits.defaults_to_cwd),
+    ("piped", |traits| &mut traits.prefers_stdin),
     ("in_place", |traits| &mut traits.is_in_place),
-    ("first", |traits| &mut traits.skips_first),
+    ("first", |traits| &mut traits.skips_first_operand),
     ("strict", |traits| &mut traits.is_strict),
-    ("ordered", |traits| &mut traits.is_ordered),
+    ("ordered", |traits| &mut traits.flags_end_at_operand),
     ("creates", |traits| &mut traits.writes_with_operands),
-    ("appends", |traits| &mut traits.appends),
-    ("joined", |traits| &mut traits.is_joined),
+    ("appends", |traits| &mut traits.appends_stdin),
+    ("joined", |traits| &mut traits.needs_joined_value),
 ];
 
-impl Traits {
-    pub fn add(&mut self, mut other: Self) {
+impl ProgramTraits {
+    /// Adds the traits of `other` to these, and keeps the higher class.
+    pub fn merge(&mut self, mut other: Self) {
         self.class = self.class.max(other.class);
-        MARKS.iter().for_each(|(_, mark)| *mark(self) |= *mark(&mut other));
+        TRAIT_KEYWORDS.iter().for_each(|(_, field)| *field(self) |= *field(&mut other));
     }
 }
 
+/// What the catalogue knows about one flag.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Flag {
-    /// One for each value that it takes.
-    pub values: Vec<Role>,
-    pub traits: Traits,
+pub(super) struct FlagSpec {
+    /// The role of each value that the flag takes.
+    pub values: Vec<OperandRole>,
+    pub traits: ProgramTraits,
 }
 
+/// What the catalogue knows about one program or subcommand.
 #[derive(Debug)]
-pub(super) struct Entry {
-    pub traits: Traits,
-    /// The last one repeats, unless it is a destination: then the one before it does.
-    pub operands: Vec<Role>,
-    pub flags: BTreeMap<String, Flag>,
+pub(super) struct ProgramSpec {
+    pub traits: ProgramTraits,
+    /// The role of each operand. The last role repeats, unless it is `Destination`, in which case
+    /// the one before it repeats.
+    pub operands: Vec<OperandRole>,
+    pub flags: BTreeMap<String, FlagSpec>,
 }
 
-pub(super) static UNKNOWN: LazyLock<Entry> = LazyLock::new(|| Entry {
-    traits: Traits { is_unsure: true, ..Traits::default() },
-    operands: vec![Role::Mention],
+/// The description of any program that is not in the catalogue.
+pub(super) static UNKNOWN_PROGRAM: LazyLock<ProgramSpec> = LazyLock::new(|| ProgramSpec {
+    traits: ProgramTraits { is_undetermined: true, ..ProgramTraits::default() },
+    operands: vec![OperandRole::Mention],
     flags: BTreeMap::new(),
 });
 
-/// A policy's additions. Whatever it does not know, the built-in catalogue is asked.
+/// The programs that a policy describes. Lookups fall back to the built-in catalogue.
 #[derive(Debug, Default)]
 pub struct Catalogue {
-    /// By the program's name and its subcommands, joined by spaces.
-    entries: HashMap<String, Entry>,
-    /// The names that longer ones start with.
+    /// The programs, keyed by their name and subcommands, joined by spaces.
+    entries: HashMap<String, ProgramSpec>,
+    /// The names that have subcommands, such as `git` and `git stash`.
     parents: HashSet<String>,
-    /// The class of whatever starts with these words, by the first of them.
+    /// The classes that the policy gives to command prefixes, keyed by the first word of the
+    /// prefix.
     classes: HashMap<String, Vec<(Vec<String>, Class)>>,
 }
 
 impl Catalogue {
-    /// Adds or replaces an entry. The error is the likely fix.
-    pub fn describe(&mut self, name: &str, listing: &Listing) -> Result<(), String> {
-        let Flag { values, traits } = meaning(&listing.is)?;
+    /// Adds a program, which takes precedence over any built-in entry of that name. The error
+    /// suggests a fix.
+    pub fn add_program(&mut self, name: &str, listing: &CatalogueEntry) -> Result<(), String> {
+        let FlagSpec { values, traits } = parse_keywords(&listing.is)?;
         if !values.is_empty() {
-            return Err("what the operands are belongs in `operands`".to_owned());
+            return Err(
+                "`is` cannot describe operands; put those keywords in `operands`".to_owned()
+            );
         }
         let operand = |word| {
             if word == "unsure" {
-                Ok(Role::Unsure)
+                Ok(OperandRole::Undetermined)
             } else {
-                role(word).ok_or_else(|| unknown_word(word))
+                parse_role(word).ok_or_else(|| unknown_keyword_message(word))
             }
         };
         let mut operands =
             listing.operands.split_whitespace().map(operand).collect::<Result<Vec<_>, _>>()?;
         if operands.is_empty() {
-            operands.push(Role::Mention);
+            operands.push(OperandRole::Mention);
         }
         let mut flags = BTreeMap::new();
         for (names, words) in &listing.flags {
-            let flag = meaning(words)?;
+            let flag = parse_keywords(words)?;
             for name in names.split_whitespace() {
                 if !name.starts_with('-') || flags.insert(name.to_owned(), flag.clone()).is_some() {
-                    return Err(format!("`{name}` must start with `-`, and be listed once"));
+                    return Err(format!(
+                        "the flag `{name}` must start with `-`, and be listed only once"
+                    ));
                 }
             }
         }
         let words: Vec<_> = name.split_whitespace().collect();
         self.parents
             .extend((1..words.len()).filter_map(|length| Some(words.get(..length)?.join(" "))));
-        match self.entries.insert(words.join(" "), Entry { traits, operands, flags }) {
+        match self.entries.insert(words.join(" "), ProgramSpec { traits, operands, flags }) {
             None => Ok(()),
-            Some(_) => Err(format!("`{name}` is listed twice")),
+            Some(_) => Err(format!("the command `{name}` is listed twice")),
         }
     }
 
-    /// Vouches for the class of each command that starts with the words of `name`.
-    pub fn classify(&mut self, name: &str, class: Class) {
+    /// Sets the class of every command that starts with the words of `name`. This is how a policy
+    /// vouches for a command.
+    pub fn set_class(&mut self, name: &str, class: Class) {
         let words: Vec<_> = name.split_whitespace().map(str::to_owned).collect();
         self.classes
             .entry(words.first().cloned().unwrap_or_default())
@@ -259,56 +290,64 @@ impl Catalogue {
             .push((words, class));
     }
 
-    pub(super) fn entry(&self, name: &str) -> Option<&Entry> {
+    pub(super) fn program(&self, name: &str) -> Option<&ProgramSpec> {
         self.entries.get(name).or_else(|| BUILT_IN.0.entries.get(name))
     }
 
-    pub(super) fn is_parent(&self, name: &str) -> bool {
+    pub(super) fn has_subcommands(&self, name: &str) -> bool {
         self.parents.contains(name) || BUILT_IN.0.parents.contains(name)
     }
 
-    /// The policy's class for the longest start of `words` that it names, and that length.
+    /// Finds the longest prefix of `words` to which the policy gives a class. Returns the prefix's
+    /// length in words, and the class.
     pub(super) fn class_of(&self, words: &[String]) -> Option<(usize, Class)> {
         let starts =
             self.classes.get(words.first()?)?.iter().filter(|(start, _)| words.starts_with(start));
         starts.map(|(start, class)| (start.len(), *class)).max()
     }
 
-    pub(super) fn may_set(&self, name: &str, is_exported: bool) -> bool {
-        let Variables { harmless, steering, .. } = &BUILT_IN.1;
+    /// Returns whether a script can set the variable `name` without changing what programs do.
+    pub(super) fn is_safe_to_set(&self, name: &str, is_exported: bool) -> bool {
+        let VariableLists { harmless, influential: steering, .. } = &BUILT_IN.1;
         harmless.matches(name) || !(is_exported || steering.matches(name))
     }
 
-    pub(super) fn is_secret(&self, name: &str) -> bool {
+    pub(super) fn is_secret_variable(&self, name: &str) -> bool {
         BUILT_IN.1.secret.matches(name)
     }
 }
 
-fn role(word: &str) -> Option<Role> {
-    ROLES.iter().find(|(name, _)| *name == word).map(|(_, role)| *role)
+fn parse_role(word: &str) -> Option<OperandRole> {
+    ROLE_KEYWORDS.iter().find(|(name, _)| *name == word).map(|(_, role)| *role)
 }
 
-fn meaning(words: &str) -> Result<Flag, String> {
-    let mut flag = Flag::default();
+/// Parses a list of keywords, which may be classes, operand roles and traits.
+fn parse_keywords(words: &str) -> Result<FlagSpec, String> {
+    let mut flag = FlagSpec::default();
     for word in words.split_whitespace() {
-        match (word.parse(), role(word), MARKS.iter().find(|(name, _)| *name == word)) {
+        match (
+            word.parse(),
+            parse_role(word),
+            TRAIT_KEYWORDS.iter().find(|(name, _)| *name == word),
+        ) {
             (Ok(class), ..) => flag.traits.class = Some(class),
             (_, Some(role), _) => flag.values.push(role),
-            (.., Some((_, mark))) => *mark(&mut flag.traits) = true,
-            _ => return Err(unknown_word(word)),
+            (.., Some((_, field))) => *field(&mut flag.traits) = true,
+            _ => return Err(unknown_keyword_message(word)),
         }
     }
     Ok(flag)
 }
 
-fn unknown_word(word: &str) -> String {
+fn unknown_keyword_message(word: &str) -> String {
     let classes = Class::ALL.iter().map(|class| class.as_str());
-    let known = ROLES
+    let known = ROLE_KEYWORDS
         .iter()
         .map(|(name, _)| *name)
-        .chain(MARKS.iter().map(|(name, _)| *name))
+        .chain(TRAIT_KEYWORDS.iter().map(|(name, _)| *name))
         .chain(classes);
-    let hint =
-        nearest(word, known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
-    format!("`{word}` means nothing there{hint}")
+    let hint = closest_match(word, known)
+        .map(|near| format!("; did you mean `{near}`?"))
+        .unwrap_or_default();
+    format!("the keyword `{word}` is not valid here{hint}")
 }

@@ -1,176 +1,216 @@
-//! Quotes, variables and substitutions within one word.
+//! Expands the quotes, variables and substitutions within one shell word.
 //!
-//! The library's own grammar for words takes exponential time on nested brackets, so this reads
-//! them in one pass, and asks the library only where a `$(` ends.
+//! The word grammar of `brush-parser` takes exponential time on nested brackets. This module
+//! therefore scans a word in one pass, and uses the library only to find where a `$(` ends.
 
 use std::str::Chars;
 
 use brush_parser::ast::{Command, CompoundCommand, Program};
 
-use super::state::{State, Value};
-use super::word::{Atom, Word};
-use super::{Analysis, Invalid};
+use super::state::{ShellState, VariableValue};
+use super::word::{Word, WordAtom};
+use super::{InvalidArguments, ShellAnalyzer};
 
+/// The kind of quotes that the scanner is inside.
 #[derive(Clone, Copy, PartialEq)]
-enum Within {
-    Nothing,
+enum Quoting {
+    Unquoted,
     DoubleQuotes,
-    /// Like double quotes, in which a double quote is only a character.
+    /// Like double quotes, except that `"` is an ordinary character.
     HereDocument,
 }
 
-/// A word that is being read.
-struct Scan<'a> {
+/// The state of the scan over one word.
+struct WordScanner<'a> {
     source: &'a str,
     rest: Chars<'a>,
-    within: Within,
-    atoms: Vec<Atom>,
+    quoting: Quoting,
+    atoms: Vec<WordAtom>,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> WordScanner<'a> {
+    /// Consumes `prefix` if the remaining text starts with it, and returns whether it did.
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.as_str().strip_prefix(prefix).map(|rest| self.rest = rest.chars()).is_some()
+        let Some(rest) = self.rest.as_str().strip_prefix(prefix) else { return false };
+        self.rest = rest.chars();
+        true
     }
 
-    fn until(&mut self, end: char) -> Option<&'a str> {
+    /// Consumes the text up to and including `end`, and returns the text before `end`.
+    fn take_until(&mut self, end: char) -> Option<&'a str> {
         let (inside, rest) = self.rest.as_str().split_once(end)?;
         self.rest = rest.chars();
         Some(inside)
     }
 
-    fn quoted(&mut self, text: &str) {
-        self.atoms.extend(text.chars().map(Atom::Quoted));
+    fn push_quoted(&mut self, text: &str) {
+        self.atoms.extend(text.chars().map(WordAtom::Quoted));
     }
 
-    fn unknown(&mut self) {
-        self.atoms.push(Atom::Unknown { splits: self.within == Within::Nothing });
+    fn push_unknown(&mut self) {
+        self.atoms.push(WordAtom::Unknown { splits: self.quoting == Quoting::Unquoted });
     }
 }
 
-impl Analysis<'_> {
-    /// The words that `source` becomes. Commands inside it are analysed on the way.
-    pub(super) fn expand(&mut self, source: &str, state: &mut State) -> Result<Vec<Word>, Invalid> {
-        let words = Word::from_atoms(self.scan(source, Within::Nothing, state)?, source);
-        self.spend_on(&words)?;
+impl ShellAnalyzer<'_> {
+    /// Returns the words that `source` expands to. Any command substitutions in it are analyzed
+    /// too.
+    pub(super) fn expand(
+        &mut self,
+        source: &str,
+        state: &mut ShellState,
+    ) -> Result<Vec<Word>, InvalidArguments> {
+        let words = Word::from_atoms(self.scan(source, Quoting::Unquoted, state)?, source);
+        self.consume_fuel_for_words(&words)?;
         Ok(words)
     }
 
-    /// The value of an assignment, which is neither split nor matched against files.
-    pub(super) fn value(
+    /// Expands the value of an assignment, to which the shell applies neither word splitting nor
+    /// globbing. Returns `None` if the value cannot be known.
+    pub(super) fn expand_assigned_value(
         &mut self,
         source: &str,
-        state: &mut State,
-    ) -> Result<Option<Value>, Invalid> {
-        let mut atoms = self.scan(source, Within::Nothing, state)?;
-        let is_sum = source.starts_with("$((") && source.ends_with("))") && atoms.len() == 1;
-        // Here the shell also expands `~` after a colon.
-        let has_home = atoms.windows(2).any(|pair| pair == [Atom::Bare(':'), Atom::Bare('~')]);
+        state: &mut ShellState,
+    ) -> Result<Option<VariableValue>, InvalidArguments> {
+        let mut atoms = self.scan(source, Quoting::Unquoted, state)?;
+        let is_arithmetic = source.starts_with("$((") && source.ends_with("))") && atoms.len() == 1;
+        // In an assignment, the shell also expands `~` after a colon.
+        let has_home =
+            atoms.windows(2).any(|pair| pair == [WordAtom::Unquoted(':'), WordAtom::Unquoted('~')]);
         for atom in &mut atoms {
-            if let Atom::Bare(c) = *atom {
-                *atom = Atom::Quoted(c);
+            if let WordAtom::Unquoted(c) = *atom {
+                *atom = WordAtom::Quoted(c);
             }
         }
-        Ok(if is_sum {
-            Some(Value::Number)
+        Ok(if is_arithmetic {
+            Some(VariableValue::Number)
         } else {
-            Word::single(&atoms, source).as_match().filter(|_| !has_home)
+            Word::single(&atoms, source).to_variable_value().filter(|_| !has_home)
         })
     }
 
-    pub(super) fn here_document(&mut self, body: &str, state: &mut State) -> Result<(), Invalid> {
+    /// Analyzes the expansions in the body of a here-document.
+    pub(super) fn analyze_here_document(
+        &mut self,
+        body: &str,
+        state: &mut ShellState,
+    ) -> Result<(), InvalidArguments> {
         if body.contains("\\\n") {
-            self.unsure(body, "joins lines, which may move the end of the here-document")?;
+            self.push_undetermined(
+                body,
+                "has a line continuation, which may move the end of the here-document",
+            )?;
         }
-        self.scan(body, Within::HereDocument, state).map(drop)
+        self.scan(body, Quoting::HereDocument, state).map(drop)
     }
 
-    /// Arithmetic evaluates the text of each variable in it, and that text can run commands.
-    pub(super) fn arithmetic(&mut self, source: &str, state: &mut State) -> Result<(), Invalid> {
+    /// Analyzes an arithmetic expression.
+    ///
+    /// The shell evaluates the text of each variable in the expression, and that text can run
+    /// commands. The expression is therefore undetermined unless every variable is known to be a
+    /// number.
+    pub(super) fn analyze_arithmetic(
+        &mut self,
+        source: &str,
+        state: &mut ShellState,
+    ) -> Result<(), InvalidArguments> {
         let is_variable =
             |text: &str| text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
-        let is_counted = |after: &str| {
+        let is_simple_expansion = |after: &str| {
             is_variable(after.trim_start_matches('{')) || after.starts_with(['?', '#'])
         };
-        let mut is_plain =
-            !source.contains(['[', '`', '\\', '\'']) && source.split('$').skip(1).all(is_counted);
-        // `i = 0` needs no earlier value.
+        let mut is_plain = !source.contains(['[', '`', '\\', '\''])
+            && source.split('$').skip(1).all(is_simple_expansion);
+        // An assignment such as `i = 0` does not read the variable's earlier value.
         let assigned =
             source.split_once('=').filter(|(_, value)| value.trim().parse::<i64>().is_ok());
-        for name in source.split(|c| !is_name_part(c)).filter(|word| is_variable(word)) {
-            is_plain &= state.get(name).is_some_and(Value::is_number)
+        for name in source.split(|c| !is_name_char(c)).filter(|word| is_variable(word)) {
+            is_plain &= state.get(name).is_some_and(VariableValue::is_number)
                 || assigned.is_some_and(|(to, _)| to.trim() == name);
             self.check_variable(name, false)?;
-            state.set(name, is_plain.then_some(Value::Number));
+            state.set(name, is_plain.then_some(VariableValue::Number));
         }
         if !is_plain {
-            self.unsure(
+            self.push_undetermined(
                 source,
-                "is arithmetic on text that cannot be known, which can run commands",
+                "does arithmetic on unknown text, which can run commands",
             )?;
-            self.nested(|this| this.scan(source, Within::HereDocument, state))?;
+            self.nested(|this| this.scan(source, Quoting::HereDocument, state))?;
         }
         Ok(())
     }
 
+    /// Converts `source` to atoms, and analyzes any commands that are substituted in it.
     fn scan(
         &mut self,
         source: &str,
-        within: Within,
-        state: &mut State,
-    ) -> Result<Vec<Atom>, Invalid> {
-        self.spend(source.len())?;
-        let mut scan =
-            Scan { source, rest: source.chars(), within, atoms: Vec::with_capacity(source.len()) };
-        // `~+` and `~-` are folders that the shell has been in.
-        if within == Within::Nothing
+        within: Quoting,
+        state: &mut ShellState,
+    ) -> Result<Vec<WordAtom>, InvalidArguments> {
+        self.consume_fuel(source.len())?;
+        let mut scan = WordScanner {
+            source,
+            rest: source.chars(),
+            quoting: within,
+            atoms: Vec::with_capacity(source.len()),
+        };
+        // `~+`, `~-` and `~1` expand to directories that the shell has visited, which are not
+        // tracked.
+        if within == Quoting::Unquoted
             && source.strip_prefix('~').is_some_and(|rest| {
                 rest.starts_with(|c: char| "+-".contains(c) || c.is_ascii_digit())
             })
         {
-            scan.atoms.push(Atom::Unknown { splits: false });
+            scan.atoms.push(WordAtom::Unknown { splits: false });
         }
         let mut is_understood = true;
         while is_understood && let Some(c) = scan.rest.next() {
-            match (c, scan.within) {
+            match (c, scan.quoting) {
                 ('\\', within) => match scan.rest.next() {
                     Some('\n') => {}
                     Some(c)
-                        if within == Within::Nothing
+                        if within == Quoting::Unquoted
                             || "$`\\".contains(c)
-                            || (c, within) == ('"', Within::DoubleQuotes) =>
+                            || (c, within) == ('"', Quoting::DoubleQuotes) =>
                     {
-                        scan.atoms.push(Atom::Quoted(c));
+                        scan.atoms.push(WordAtom::Quoted(c));
                     }
-                    c => scan.atoms.extend(['\\'].into_iter().chain(c).map(Atom::Quoted)),
+                    c => scan.atoms.extend(['\\'].into_iter().chain(c).map(WordAtom::Quoted)),
                 },
-                ('\'', Within::Nothing) => {
-                    scan.atoms.push(Atom::Quotes);
-                    is_understood = scan.until('\'').map(|text| scan.quoted(text)).is_some();
+                ('\'', Quoting::Unquoted) => {
+                    scan.atoms.push(WordAtom::Quotes);
+                    is_understood =
+                        scan.take_until('\'').map(|text| scan.push_quoted(text)).is_some();
                 }
-                ('"', Within::Nothing) => scan.within = Within::DoubleQuotes,
-                ('"', Within::DoubleQuotes) => {
-                    scan.within = Within::Nothing;
-                    scan.atoms.push(Atom::Quotes);
+                ('"', Quoting::Unquoted) => scan.quoting = Quoting::DoubleQuotes,
+                ('"', Quoting::DoubleQuotes) => {
+                    scan.quoting = Quoting::Unquoted;
+                    scan.atoms.push(WordAtom::Quotes);
                 }
-                ('`', _) => is_understood = self.backquotes(&mut scan, state)?,
-                ('$', _) => is_understood = self.dollar(&mut scan, state)?,
-                // The library took this for part of a word, and a shell may not.
-                (' ' | '\t' | '\n' | ';' | '&' | '|' | '<' | '>' | '(' | ')', Within::Nothing) => {
-                    is_understood = false
-                }
-                (c, Within::Nothing) => scan.atoms.push(Atom::Bare(c)),
-                (c, _) => scan.atoms.push(Atom::Quoted(c)),
+                ('`', _) => is_understood = self.scan_backquotes(&mut scan, state)?,
+                ('$', _) => is_understood = self.scan_dollar(&mut scan, state)?,
+                // The parser treated this character as part of a word, but a shell may not.
+                (
+                    ' ' | '\t' | '\n' | ';' | '&' | '|' | '<' | '>' | '(' | ')',
+                    Quoting::Unquoted,
+                ) => is_understood = false,
+                (c, Quoting::Unquoted) => scan.atoms.push(WordAtom::Unquoted(c)),
+                (c, _) => scan.atoms.push(WordAtom::Quoted(c)),
             }
         }
-        if !is_understood || scan.within != within {
-            self.unsure(source, "expands in a way that the gate does not follow")?;
-            scan.atoms.push(Atom::Unknown { splits: true });
+        if !is_understood || scan.quoting != within {
+            self.push_undetermined(source, "uses an expansion that the gate cannot analyze")?;
+            scan.atoms.push(WordAtom::Unknown { splits: true });
         }
         Ok(scan.atoms)
     }
 
-    /// False if what follows the `$` is not understood.
-    fn dollar(&mut self, scan: &mut Scan<'_>, state: &mut State) -> Result<bool, Invalid> {
+    /// Scans what follows a `$`. Returns false if it is not understood.
+    fn scan_dollar(
+        &mut self,
+        scan: &mut WordScanner<'_>,
+        state: &mut ShellState,
+    ) -> Result<bool, InvalidArguments> {
         let rest = scan.rest.as_str();
         if scan.eat("((") {
             let mut depth = 0;
@@ -178,108 +218,131 @@ impl Analysis<'_> {
                 depth += i32::from(c == '(') - i32::from(c == ')');
                 depth < 0
             };
-            let Some((sum, after)) = scan.rest.as_str().split_once(closes) else {
+            let Some((expression, after)) = scan.rest.as_str().split_once(closes) else {
                 return Ok(false);
             };
             scan.rest = after.chars();
-            scan.atoms.push(Atom::Unknown { splits: false });
-            self.arithmetic(sum, state)?;
+            scan.atoms.push(WordAtom::Unknown { splits: false });
+            self.analyze_arithmetic(expression, state)?;
             return Ok(scan.eat(")"));
         }
         match rest.chars().next() {
-            Some('(') => return self.substitution(scan, state),
-            Some('{') => return self.braced(scan, state),
+            Some('(') => return self.scan_substitution(scan, state),
+            Some('{') => return self.scan_braced_variable(scan, state),
             Some('[' | '\\') if !rest.starts_with("\\\\") && !rest.starts_with("\\\"") => {
                 return Ok(false);
             }
-            Some('\'' | '"') if scan.within == Within::Nothing => return Ok(self.c_string(scan)),
+            Some('\'' | '"') if scan.quoting == Quoting::Unquoted => {
+                return Ok(self.scan_ansi_c_string(scan));
+            }
             Some('?' | '$' | '#') => {
                 scan.rest.next();
-                scan.atoms.push(Atom::Unknown { splits: false });
+                scan.atoms.push(WordAtom::Unknown { splits: false });
             }
             Some('@' | '*' | '!' | '-' | '0'..='9') => {
                 scan.rest.next();
-                scan.atoms.push(Atom::Unknown { splits: true });
+                scan.atoms.push(WordAtom::Unknown { splits: true });
             }
             _ => match split_name(rest) {
                 Some((name, after)) => {
                     scan.rest = after.chars();
-                    self.variable(name, scan, state)?;
+                    self.expand_variable(name, scan, state)?;
                 }
-                None => scan.quoted("$"),
+                None => scan.push_quoted("$"),
             },
         }
         Ok(true)
     }
 
-    /// `$'…'`, with only the escapes on which no two shells disagree about its end.
-    fn c_string(&self, scan: &mut Scan<'_>) -> bool {
-        let Some(text) = scan.eat("'").then(|| scan.until('\'')).flatten() else { return false };
+    /// Scans `$'…'`. Only `\n`, `\t` and `\r` are understood, because with other escapes shells can
+    /// disagree about where the string ends.
+    fn scan_ansi_c_string(&self, scan: &mut WordScanner<'_>) -> bool {
+        let Some(text) = scan.eat("'").then(|| scan.take_until('\'')).flatten() else {
+            return false;
+        };
         let text = text.replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r");
-        scan.atoms.push(Atom::Quotes);
-        scan.quoted(&text);
-        !text.contains('\\') && !self.is_plain_sh
+        scan.atoms.push(WordAtom::Quotes);
+        scan.push_quoted(&text);
+        !text.contains('\\') && !self.is_posix_sh
     }
 
-    fn variable(&mut self, name: &str, scan: &mut Scan<'_>, state: &State) -> Result<(), Invalid> {
-        let is_quoted = scan.within != Within::Nothing;
+    /// Appends the value of the variable `name`, or an unknown atom if the value is not known.
+    fn expand_variable(
+        &mut self,
+        name: &str,
+        scan: &mut WordScanner<'_>,
+        state: &ShellState,
+    ) -> Result<(), InvalidArguments> {
+        let is_quoted = scan.quoting != Quoting::Unquoted;
         let is_one_word = |text: &str| {
             is_quoted || !text.contains(|c: char| c.is_whitespace() || "*?[\\".contains(c))
         };
-        let is_first = scan.atoms.iter().all(|atom| *atom == Atom::Quotes);
+        let is_first = scan.atoms.iter().all(|atom| *atom == WordAtom::Quotes);
         let before = scan.atoms.len();
-        match (state.get(name), name, &*state.folders) {
-            (Some(Value::Text(text)), ..) if is_one_word(text) => scan.quoted(text),
-            (Some(Value::Match(glob)), ..) if is_quoted => {
-                scan.atoms.extend(glob.chars().map(Atom::Wild))
+        match (state.get(name), name, &*state.working_dirs) {
+            (Some(VariableValue::Text(text)), ..) if is_one_word(text) => scan.push_quoted(text),
+            (Some(VariableValue::GlobMatch(glob)), ..) if is_quoted => {
+                scan.atoms.extend(glob.chars().map(WordAtom::FromGlob))
             }
-            (Some(Value::Number), ..) => scan.atoms.push(Atom::Unknown { splits: false }),
-            (None, "HOME", _) if is_first => scan.quoted("~"),
+            (Some(VariableValue::Number), ..) => {
+                scan.atoms.push(WordAtom::Unknown { splits: false })
+            }
+            (None, "HOME", _) if is_first => scan.push_quoted("~"),
             (None, "PWD", [folder])
                 if is_first && folder.as_str().starts_with('/') && is_one_word(folder.as_str()) =>
             {
-                scan.quoted(folder.as_str());
+                scan.push_quoted(folder.as_str());
             }
             (value, ..) => {
-                if value.is_none() && self.catalogue.is_secret(name) {
-                    self.unsure(scan.source, "may hold a secret")?;
+                if value.is_none() && self.catalogue.is_secret_variable(name) {
+                    self.push_undetermined(scan.source, "may hold a secret")?;
                 }
-                scan.unknown();
+                scan.push_unknown();
             }
         }
-        self.spend(scan.atoms.len() - before)
+        self.consume_fuel(scan.atoms.len() - before)
     }
 
-    /// `${name}`, and the forms that only trim it or give it a plain default.
-    fn braced(&mut self, scan: &mut Scan<'_>, state: &State) -> Result<bool, Invalid> {
+    /// Scans `${name}`, and the forms that only edit the value or give it a literal default.
+    /// Returns false for any other form.
+    fn scan_braced_variable(
+        &mut self,
+        scan: &mut WordScanner<'_>,
+        state: &ShellState,
+    ) -> Result<bool, InvalidArguments> {
         scan.eat("{");
-        let Some(inside) = scan.until('}') else { return Ok(false) };
+        let Some(inside) = scan.take_until('}') else { return Ok(false) };
         let Some((name, operation)) = split_name(inside.strip_prefix('#').unwrap_or(inside)) else {
             return Ok(false);
         };
         if name == inside {
-            self.variable(name, scan, state)?;
+            self.expand_variable(name, scan, state)?;
             return Ok(true);
         }
-        scan.unknown();
+        scan.push_unknown();
         let operation = ["[0]", "[1]", "[2]", "[@]", "[*]"]
             .iter()
             .find_map(|index| operation.strip_prefix(index))
             .unwrap_or(operation);
-        scan.atoms.extend(inside.contains('@').then_some(Atom::Unknown { splits: true }));
+        scan.atoms.extend(inside.contains('@').then_some(WordAtom::Unknown { splits: true }));
         let is_harmless = operation.is_empty()
             || [":-", ":+", "-", "+", "#", "%", "/", "^", ","]
                 .iter()
                 .any(|start| operation.starts_with(start));
         Ok(is_harmless
             && !operation.contains(['$', '`', '\\', '\'', '"', '{', '(', '['])
-            && !self.catalogue.is_secret(name))
+            && !self.catalogue.is_secret_variable(name))
     }
 
-    /// A substitution ends at the first `)` that makes it a whole subshell.
-    fn substitution(&mut self, scan: &mut Scan<'_>, state: &State) -> Result<bool, Invalid> {
+    /// Scans and analyzes `$(…)`. The substitution ends at the first `)` at which the text parses
+    /// as a complete subshell.
+    fn scan_substitution(
+        &mut self,
+        scan: &mut WordScanner<'_>,
+        state: &ShellState,
+    ) -> Result<bool, InvalidArguments> {
         if scan.eat("(pwd)") {
-            self.variable("PWD", scan, state)?;
+            self.expand_variable("PWD", scan, state)?;
             return Ok(true);
         }
         let rest = scan.rest.as_str();
@@ -287,20 +350,25 @@ impl Analysis<'_> {
             rest.match_indices(')').filter_map(|(at, _)| rest.split_at_checked(at + 1))
         {
             if let Some(program) = self.parse(text)? {
-                self.nested(|this| this.program_text(&program, state.clone()))?;
+                self.nested(|this| this.analyze_parsed_script(&program, state.clone()))?;
                 scan.rest = after.chars();
-                scan.unknown();
+                scan.push_unknown();
                 return Ok(is_one_subshell(&program));
             }
         }
         Ok(false)
     }
 
-    fn backquotes(&mut self, scan: &mut Scan<'_>, state: &State) -> Result<bool, Invalid> {
-        let Some(text) = scan.until('`') else { return Ok(false) };
-        scan.unknown();
-        self.nested(|this| this.script(text, state.clone()))?;
-        // Shells take a layer of backslashes off first, and not all in the same way.
+    /// Scans and analyzes a command in backquotes. Returns false if it is not understood.
+    fn scan_backquotes(
+        &mut self,
+        scan: &mut WordScanner<'_>,
+        state: &ShellState,
+    ) -> Result<bool, InvalidArguments> {
+        let Some(text) = scan.take_until('`') else { return Ok(false) };
+        scan.push_unknown();
+        self.nested(|this| this.analyze_script(text, state.clone()))?;
+        // Shells remove one layer of backslashes first, and they do not all do it the same way.
         Ok(!text.contains('\\'))
     }
 }
@@ -312,12 +380,12 @@ fn is_one_subshell(program: &Program) -> bool {
             && matches!(list.first.seq.as_slice(), [Command::Compound(CompoundCommand::Subshell(_), None)]))
 }
 
-fn is_name_part(c: char) -> bool {
+fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-/// The name that `text` starts with, and the rest.
+/// Splits `text` into the variable name that it starts with, and the rest.
 pub(super) fn split_name(text: &str) -> Option<(&str, &str)> {
-    let length = text.find(|c| !is_name_part(c)).unwrap_or(text.len());
+    let length = text.find(|c| !is_name_char(c)).unwrap_or(text.len());
     text.split_at_checked(length).filter(|_| length > 0)
 }

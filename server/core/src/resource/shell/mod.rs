@@ -1,140 +1,154 @@
-//! What a shell command would run and touch. Nothing is executed, and no disk is looked at.
+//! Works out what a shell command would run and touch, without running it or reading the disk.
 //!
-//! `syntax` parses, `walk` follows the control flow with a `state`, `expansion` makes each `word`,
-//! `simple` and
-//! `builtin` handle what the shell does itself, and `program` applies the `catalogue`.
+//! `syntax` parses the script, and `control_flow` follows every path through it while tracking a
+//! `state`. `expansion` produces each `word`. `simple_command` and `builtin` handle what the shell
+//! does itself, and `program` looks up everything else in the `catalogue`.
 
 mod builtin;
 mod catalogue;
+mod control_flow;
 mod expansion;
+mod filter_scripts;
 mod find;
-mod operand;
 mod options;
+mod part_builder;
 mod program;
-mod script;
-mod simple;
+mod simple_command;
 mod state;
 mod syntax;
-mod walk;
 mod word;
 
 use countersign_types::{Class, Digest};
 
 pub(super) use self::builtin::program_name;
-pub use self::catalogue::{Catalogue, Listing};
-use self::state::State;
+pub use self::catalogue::{Catalogue, CatalogueEntry};
+use self::state::ShellState;
 use self::word::Word;
-use super::{Command, Invalid, Kind, Location, Part, Place};
-use crate::mistake::excerpt;
+use super::{CallPart, InvalidArguments, NormalizedPath, PathContext, ResourceKind, ShellCommand};
+use crate::diagnostic::excerpt;
 
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
-/// Loops, variables and nested scripts multiply the work, so all of it draws on one allowance.
-const FUEL: usize = 1 << 20;
+/// The work that any analysis may do, before the allowance for the command's length is added.
+///
+/// Loops, variables and nested scripts multiply the work, so all of it is charged to one supply of
+/// fuel.
+const BASE_FUEL: usize = 1 << 20;
 const FUEL_PER_BYTE: usize = 8;
 const FUEL_PER_WORD: usize = 8;
 const FUEL_PER_PART: usize = 256;
 
-pub(super) fn read(
+/// Returns the parts of the shell script `text`. No part gets a lower class than `min_class`.
+pub(super) fn analyze(
     text: &str,
-    floor: Class,
-    place: &Place,
+    min_class: Class,
+    context: &PathContext,
     catalogue: &Catalogue,
-) -> Result<Vec<Part>, Invalid> {
+) -> Result<Vec<CallPart>, InvalidArguments> {
     if text.len() > MAX_COMMAND_BYTES || text.contains('\0') {
-        return Err(Invalid::new("a command has at most 1 MiB, and no NUL"));
+        return Err(InvalidArguments::new("a command can have at most 1 MiB, and no NUL byte"));
     }
-    let mut analysis = Analysis {
+    let mut analyzer = ShellAnalyzer {
         catalogue,
-        root: &place.root,
-        floor,
+        root: &context.root,
+        min_class,
         parts: Vec::new(),
-        fuel: FUEL + FUEL_PER_BYTE * text.len(),
+        fuel: BASE_FUEL + FUEL_PER_BYTE * text.len(),
         depth: 0,
-        is_plain_sh: false,
-        jumped: None,
-        environment: Some(Digest::default()),
+        is_posix_sh: false,
+        loop_exit_state: None,
+        environment_hash: Some(Digest::default()),
     };
-    analysis.script(text, State::at(place.cwd.clone()))?;
-    Ok(analysis.parts)
+    analyzer.analyze_script(text, ShellState::new(context.cwd.clone()))?;
+    Ok(analyzer.parts)
 }
 
-struct Analysis<'a> {
+/// Walks one shell script and collects its parts. The other files of this module add its methods.
+struct ShellAnalyzer<'a> {
     catalogue: &'a Catalogue,
-    root: &'a Location,
-    /// The class of the tool itself.
-    floor: Class,
-    parts: Vec<Part>,
+    root: &'a NormalizedPath,
+    /// The class of the tool itself. No part gets a lower class.
+    min_class: Class,
+    parts: Vec<CallPart>,
+    /// How much more work the analysis may do before it refuses the command as too complex.
     fuel: usize,
     depth: usize,
-    /// Inside `sh -c`, where bash's extensions may mean something else.
-    is_plain_sh: bool,
-    /// The states in which `break` or `continue` may have left a loop's body.
-    jumped: Option<State>,
-    /// `None` once a variable has been given a value that cannot be known.
-    environment: Option<Digest>,
+    /// The walk is inside `sh -c`, where bash's extensions may mean something else.
+    is_posix_sh: bool,
+    /// The merged states in which `break` or `continue` may have left a loop's body.
+    loop_exit_state: Option<ShellState>,
+    /// A hash of the script's changes to its variables so far. `None` once a variable has been
+    /// given a value that cannot be known.
+    environment_hash: Option<Digest>,
 }
 
-fn too_complex() -> Invalid {
-    Invalid::new("the command is too complex to judge; split it up")
+fn too_complex() -> InvalidArguments {
+    InvalidArguments::new("the command is too complex to analyze; split it into smaller commands")
 }
 
-impl Analysis<'_> {
-    fn spend(&mut self, fuel: usize) -> Result<(), Invalid> {
+impl ShellAnalyzer<'_> {
+    fn consume_fuel(&mut self, fuel: usize) -> Result<(), InvalidArguments> {
         self.fuel = self.fuel.checked_sub(fuel).ok_or_else(too_complex)?;
         Ok(())
     }
 
-    fn spend_on(&mut self, words: &[Word]) -> Result<(), Invalid> {
-        self.spend(words.iter().map(|word| FUEL_PER_WORD + word.text.len()).sum())
+    fn consume_fuel_for_words(&mut self, words: &[Word]) -> Result<(), InvalidArguments> {
+        self.consume_fuel(words.iter().map(|word| FUEL_PER_WORD + word.text.len()).sum())
     }
 
+    /// Runs `analyze` one nesting level deeper. This enforces `MAX_DEPTH`, and grows the stack if
+    /// necessary.
     fn nested<T>(
         &mut self,
-        step: impl FnOnce(&mut Self) -> Result<T, Invalid>,
-    ) -> Result<T, Invalid> {
+        analyze: impl FnOnce(&mut Self) -> Result<T, InvalidArguments>,
+    ) -> Result<T, InvalidArguments> {
         if self.depth == MAX_DEPTH {
             return Err(too_complex());
         }
         self.depth += 1;
-        let result = stacker::maybe_grow(128 << 10, 1 << 20, || step(self));
+        let result = stacker::maybe_grow(128 << 10, 1 << 20, || analyze(self));
         self.depth -= 1;
         result
     }
 
-    fn push(&mut self, mut part: Part) -> Result<(), Invalid> {
+    /// Adds a finished part to the result, and stamps its command with the current environment
+    /// hash.
+    fn push_part(&mut self, mut part: CallPart) -> Result<(), InvalidArguments> {
         let touched: usize = part.touches.iter().map(|touch| 32 + touch.text.len()).sum();
-        self.spend(FUEL_PER_PART + touched)?;
-        part.class = part.class.max(self.floor);
+        self.consume_fuel(FUEL_PER_PART + touched)?;
+        part.class = part.class.max(self.min_class);
         if let Some(command) = &mut part.command {
-            command.is_repeatable &= self.environment.is_some();
-            command.environment = self.environment.unwrap_or(command.environment);
+            command.is_repeatable &= self.environment_hash.is_some();
+            command.environment_hash = self.environment_hash.unwrap_or(command.environment_hash);
         }
         self.parts.push(part);
         Ok(())
     }
 
-    fn change_environment(&mut self, by: Option<&str>) {
-        let so_far = self.environment.zip(by);
-        self.environment =
-            so_far.map(|(hash, by)| crate::hash::sha256_of_parts(&[&hash.0, by.as_bytes()]));
+    /// Mixes `change` into the environment hash. A `change` of `None` cannot be known, and makes
+    /// the environment unknown from here on.
+    fn record_environment_change(&mut self, change: Option<&str>) {
+        let so_far = self.environment_hash.zip(change);
+        self.environment_hash = so_far
+            .map(|(hash, change)| crate::hash::sha256_of_parts(&[&hash.0, change.as_bytes()]));
     }
 
-    /// Records a piece of syntax whose effect cannot be determined.
-    fn unsure(&mut self, text: &str, what: &str) -> Result<(), Invalid> {
-        self.push(unsure_part(text, what))
+    /// Adds a part for a piece of syntax whose effect cannot be determined. `problem` completes a
+    /// sentence that starts with `text`.
+    fn push_undetermined(&mut self, text: &str, problem: &str) -> Result<(), InvalidArguments> {
+        self.push_part(undetermined_part(text, problem))
     }
 }
 
-fn unsure_part(text: &str, what: &str) -> Part {
-    let command = Command {
+fn undetermined_part(text: &str, problem: &str) -> CallPart {
+    let command = ShellCommand {
         words: Vec::new(),
-        shown: excerpt(text),
+        display: excerpt(text),
         is_repeatable: false,
-        environment: Digest::default(),
-        is_scaffold: true,
+        environment_hash: Digest::default(),
+        is_auxiliary: true,
     };
-    let mut part = Part { command: Some(command), ..Part::of(Class::Read, Vec::new()) };
-    part.doubt(Kind::Command, || format!("`{}` {what}", excerpt(text)));
+    let mut part = CallPart { command: Some(command), ..CallPart::new(Class::Read, Vec::new()) };
+    part.mark_undetermined(ResourceKind::Command, || format!("`{}` {problem}", excerpt(text)));
     part
 }

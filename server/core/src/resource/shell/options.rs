@@ -1,214 +1,244 @@
-//! Sorts a command's words into subcommands, flags and operands, as `getopt` would.
+//! Splits a command's words into subcommands, flags and operands, as `getopt` would.
 
 use std::ops::Bound;
 
-use super::catalogue::{Catalogue, Entry, Flag, Role, Traits, UNKNOWN};
-use super::word::{Form, Word};
-use crate::mistake::excerpt;
+use super::catalogue::{
+    Catalogue, FlagSpec, OperandRole, ProgramSpec, ProgramTraits, UNKNOWN_PROGRAM,
+};
+use super::word::{Word, WordForm};
+use crate::diagnostic::excerpt;
 
-pub(super) struct Sorted<'a> {
+/// The words of one command, parsed with the help of the program's catalogue entry.
+pub(super) struct ParsedArguments<'a> {
     /// The program and its subcommands.
     pub name: Vec<String>,
-    pub entry: &'a Entry,
-    /// What the flags add to the entry's own traits.
-    pub traits: Traits,
-    pub values: Vec<(Role, Word)>,
+    pub spec: &'a ProgramSpec,
+    /// The traits that the flags add to the program's own.
+    pub flag_traits: ProgramTraits,
+    /// The values of the flags, each with its role.
+    pub flag_values: Vec<(OperandRole, Word)>,
     pub operands: Vec<&'a Word>,
-    /// The words that are not part of the name, with those before the last subcommand at the end.
-    pub others: Vec<&'a Word>,
-    /// The command that a wrapper runs.
-    pub inner: &'a [Word],
-    pub doubt: Option<String>,
-    /// How many operands follow a long flag that is not listed, and so may be its value.
-    pub maybe_values: usize,
+    /// The words that are not part of `name`. Those that came before the last subcommand are moved
+    /// to the end.
+    pub other_words: Vec<&'a Word>,
+    /// The command that this program runs, if it is a wrapper such as `timeout`.
+    pub wrapped_command: &'a [Word],
+    /// The first reason why the words could not be parsed with certainty.
+    pub undetermined: Option<String>,
+    /// The number of operands that directly follow an unlisted long flag, and so may really be its
+    /// value.
+    pub possible_flag_values: usize,
+    /// The words that are still to be parsed.
     rest: &'a [Word],
-    /// A flag that is not listed may have taken the next word as its value.
-    pub unlisted: Option<&'a Word>,
+    /// The latest flag that the catalogue does not list. It may have taken the next word as its
+    /// value.
+    pub unlisted_flag: Option<&'a Word>,
 }
 
-impl<'a> Sorted<'a> {
-    pub fn new(catalogue: &'a Catalogue, program: &str, arguments: &'a [Word]) -> Self {
-        let mut sorted = Self {
+impl<'a> ParsedArguments<'a> {
+    pub fn parse(catalogue: &'a Catalogue, program: &str, arguments: &'a [Word]) -> Self {
+        let mut parsed = Self {
             name: vec![program.to_owned()],
-            entry: catalogue.entry(program).unwrap_or(&UNKNOWN),
-            traits: Traits::default(),
-            values: Vec::new(),
+            spec: catalogue.program(program).unwrap_or(&UNKNOWN_PROGRAM),
+            flag_traits: ProgramTraits::default(),
+            flag_values: Vec::new(),
             operands: Vec::new(),
-            others: Vec::new(),
-            inner: &[],
-            doubt: None,
-            maybe_values: 0,
+            other_words: Vec::new(),
+            wrapped_command: &[],
+            undetermined: None,
+            possible_flag_values: 0,
             rest: arguments,
-            unlisted: None,
+            unlisted_flag: None,
         };
-        let (mut early, mut has_flags) = (Vec::new(), true);
-        let mut parent = Some(program.to_owned()).filter(|name| catalogue.is_parent(name));
-        while let [word, rest @ ..] = sorted.rest {
-            let from_here = std::mem::replace(&mut sorted.rest, rest);
-            let longer =
-                parent.as_ref().zip(word.known()).map(|(parent, word)| format!("{parent} {word}"));
-            if let Some(name) =
-                longer.filter(|name| catalogue.entry(name).is_some() || catalogue.is_parent(name))
+        let mut before_subcommand = Vec::new();
+        let mut accepts_flags = true;
+        let mut parent = Some(program.to_owned()).filter(|name| catalogue.has_subcommands(name));
+        while let [word, rest @ ..] = parsed.rest {
+            let from_here = std::mem::replace(&mut parsed.rest, rest);
+            let longer = parent
+                .as_ref()
+                .zip(word.as_literal())
+                .map(|(parent, word)| format!("{parent} {word}"));
+            if let Some(name) = longer
+                .filter(|name| catalogue.program(name).is_some() || catalogue.has_subcommands(name))
             {
-                sorted
-                    .unlisted
-                    .take()
-                    .inspect(|flag| sorted.unsure(flag, "is not a flag that the gate knows there"));
-                sorted.name.push(word.text.clone());
-                sorted.entry = catalogue.entry(&name).unwrap_or(&UNKNOWN);
-                early.append(&mut sorted.others);
-                parent = Some(name).filter(|name| catalogue.is_parent(name));
+                if let Some(flag) = parsed.unlisted_flag.take() {
+                    parsed.mark_undetermined(
+                        flag,
+                        "is not a flag that the gate knows for this command",
+                    );
+                }
+                parsed.name.push(word.text.clone());
+                parsed.spec = catalogue.program(&name).unwrap_or(&UNKNOWN_PROGRAM);
+                before_subcommand.append(&mut parsed.other_words);
+                parent = Some(name).filter(|name| catalogue.has_subcommands(name));
                 continue;
             }
-            sorted.others.push(word);
-            if has_flags && sorted.may_be_any_flag(word, parent.is_some()) {
-                sorted.unsure(word, "cannot be known, and may be a flag");
+            parsed.other_words.push(word);
+            if accepts_flags && parsed.may_expand_to_flag(word, parent.is_some()) {
+                parsed.mark_undetermined(word, "cannot be known, and may be a flag");
             }
-            if has_flags && word.known() == Some("--") {
-                (has_flags, parent) = (false, None);
-            } else if has_flags && word.text.len() > 1 && word.text.starts_with('-') {
-                sorted.flag(word);
-            } else if sorted.entry.operands.get(sorted.operands.len()) == Some(&Role::Command) {
-                (sorted.inner, sorted.rest) = (from_here, &[]);
-                sorted.others.extend(rest);
+            if accepts_flags && word.as_literal() == Some("--") {
+                (accepts_flags, parent) = (false, None);
+            } else if accepts_flags && word.text.len() > 1 && word.text.starts_with('-') {
+                parsed.parse_flag(word);
+            } else if parsed.spec.operands.get(parsed.operands.len()) == Some(&OperandRole::Command)
+            {
+                (parsed.wrapped_command, parsed.rest) = (from_here, &[]);
+                parsed.other_words.extend(rest);
             } else {
-                sorted.operands.push(word);
-                has_flags &= !sorted.entry.traits.is_ordered;
+                parsed.operands.push(word);
+                accepts_flags &= !parsed.spec.traits.flags_end_at_operand;
                 parent = None;
             }
         }
-        sorted.others.append(&mut early);
-        sorted
+        parsed.other_words.append(&mut before_subcommand);
+        parsed
     }
 
-    fn unsure(&mut self, word: &Word, what: &str) {
-        self.doubt.get_or_insert_with(|| format!("`{}` {what}", excerpt(&word.shown())));
+    fn mark_undetermined(&mut self, word: &Word, problem: &str) {
+        self.undetermined
+            .get_or_insert_with(|| format!("`{}` {problem}", excerpt(&word.display())));
     }
 
-    /// Whether `word` may turn out to be a flag that matters.
-    fn may_be_any_flag(&self, word: &Word, has_subcommands: bool) -> bool {
-        let mut flags = self.entry.flags.values();
+    /// Returns whether `word` may expand to a flag that changes what the command does.
+    fn may_expand_to_flag(&self, word: &Word, has_subcommands: bool) -> bool {
+        let mut flags = self.spec.flags.values();
         match word.form {
-            Form::Plain | Form::Found => false,
-            // A file can be named like a flag. That matters where a flag can run or write things.
-            Form::Glob => {
-                let is_risky = |flag: &Flag| {
-                    flag.traits.is_unsure
+            WordForm::Literal | WordForm::FindResult => false,
+            // A glob can match a file that is named like a flag. That matters if one of the
+            // program's flags can run or write things.
+            WordForm::Glob => {
+                let is_risky = |flag: &FlagSpec| {
+                    flag.traits.is_undetermined
                         || flag.traits.is_in_place
                         || flag.traits.class.is_some()
-                        || flag
-                            .values
-                            .iter()
-                            .any(|role| matches!(role, Role::Write | Role::Sed | Role::Awk))
+                        || flag.values.iter().any(|role| {
+                            matches!(role, OperandRole::Write | OperandRole::Sed | OperandRole::Awk)
+                        })
                 };
                 word.text.starts_with(['*', '?', '[', '-'])
                     && !word.text.contains('/')
                     && flags.any(is_risky)
             }
-            Form::Unknown { splits, .. } => {
+            WordForm::Unknown { splits, .. } => {
                 let is_settled =
                     word.text.strip_prefix('-').map_or(!word.text.is_empty(), |flag| {
                         flag.starts_with('-') && flag.contains('=')
                     });
                 let is_inert = !has_subcommands
-                    && !self.entry.traits.is_strict
-                    && self.entry.operands == [Role::Text]
-                    && flags.all(Flag::is_harmless);
+                    && !self.spec.traits.is_strict
+                    && self.spec.operands == [OperandRole::Text]
+                    && flags.all(FlagSpec::is_harmless);
                 (splits || !is_settled) && !is_inert
             }
         }
     }
 
-    fn flag(&mut self, word: &'a Word) {
-        let entry = self.entry;
+    /// Parses a word that starts with `-`.
+    fn parse_flag(&mut self, word: &'a Word) {
+        let entry = self.spec;
         let (name, has_value) =
             word.text.split_once('=').map_or((&*word.text, false), |(name, _)| (name, true));
-        let value = has_value.then(|| word.after(name).after("="));
+        let value = has_value.then(|| word.without_prefix(name).without_prefix("="));
         match entry.flags.get(name) {
-            Some(flag) if name.len() > 2 => self.take(flag, value),
+            Some(flag) if name.len() > 2 => self.take_flag_values(flag, value),
             _ if name.starts_with("--") => {
-                // Many programs take any unambiguous start of a long flag.
+                // Many programs accept any unambiguous prefix of a long flag.
                 let longer = entry.flags.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
                 if longer
                     .take_while(|(known, _)| known.starts_with(name))
                     .any(|(_, flag)| !flag.is_harmless())
                 {
-                    self.unsure(word, "may be short for a flag that matters");
+                    self.mark_undetermined(
+                        word,
+                        "may be an abbreviation of a flag that changes what the command does",
+                    );
                 }
-                self.not_listed(word);
+                self.record_unlisted_flag(word);
                 let next =
                     self.rest.first().filter(|next| !has_value && !next.text.starts_with('-'));
-                self.maybe_values += usize::from(next.is_some());
-                self.values.extend(value.map(|value| (Role::Mention, value)));
+                self.possible_flag_values += usize::from(next.is_some());
+                self.flag_values.extend(value.map(|value| (OperandRole::Mention, value)));
             }
-            _ => self.cluster(word),
+            _ => self.parse_short_flags(word),
         }
     }
 
-    /// `-abc`, where the first letter that takes a value takes the rest.
-    fn cluster(&mut self, word: &'a Word) {
-        let entry = self.entry;
+    /// Parses a group of short flags such as `-abc`. The first flag that takes a value uses the
+    /// rest of the word as that value.
+    fn parse_short_flags(&mut self, word: &'a Word) {
+        let entry = self.spec;
         for (index, letter) in word.text.char_indices().skip(1) {
             match entry.flags.get(&format!("-{letter}")) {
-                Some(flag) if flag.values.is_empty() => self.traits.add(flag.traits),
+                Some(flag) if flag.values.is_empty() => self.flag_traits.merge(flag.traits),
                 Some(flag) => {
-                    let value =
-                        word.after(word.text.get(..index + letter.len_utf8()).unwrap_or_default());
-                    return self.take(flag, Some(value).filter(|value| value.known() != Some("")));
+                    let value = word.without_prefix(
+                        word.text.get(..index + letter.len_utf8()).unwrap_or_default(),
+                    );
+                    return self.take_flag_values(
+                        flag,
+                        Some(value).filter(|value| value.as_literal() != Some("")),
+                    );
                 }
                 None if letter.is_ascii_digit() => {}
-                None => self.not_listed(word),
+                None => self.record_unlisted_flag(word),
             }
         }
-        // An unlisted letter may have a path joined to it.
+        // An unlisted flag may be followed by a path in the same word.
         if let Some(at) = word.text.find(['/', '.', '~', '=']).and_then(|at| word.text.get(..at)) {
-            self.values.push((Role::Mention, word.after(at)));
+            self.flag_values.push((OperandRole::Mention, word.without_prefix(at)));
         }
     }
 
-    fn not_listed(&mut self, word: &'a Word) {
-        self.unlisted = Some(word);
-        if self.entry.traits.is_strict {
-            self.unsure(word, "is not a flag that the gate knows there");
+    fn record_unlisted_flag(&mut self, word: &'a Word) {
+        self.unlisted_flag = Some(word);
+        if self.spec.traits.is_strict {
+            self.mark_undetermined(word, "is not a flag that the gate knows for this command");
         }
     }
 
-    fn take(&mut self, flag: &Flag, mut joined: Option<Word>) {
-        self.traits.add(flag.traits);
+    /// Applies `flag` and consumes its values. `joined` is a value that was in the same word as the
+    /// flag.
+    fn take_flag_values(&mut self, flag: &FlagSpec, mut joined: Option<Word>) {
+        self.flag_traits.merge(flag.traits);
         for role in &flag.values {
             let value = match (joined.take(), self.rest) {
                 (Some(value), _) => value,
-                (None, [next, rest @ ..]) if !flag.traits.is_joined => {
+                (None, [next, rest @ ..]) if !flag.traits.needs_joined_value => {
                     self.rest = rest;
-                    self.others.push(next);
-                    if self.may_be_any_flag(next, false)
-                        && (next.splits() || next.form == Form::Glob)
+                    self.other_words.push(next);
+                    if self.may_expand_to_flag(next, false)
+                        && (next.may_split() || next.form == WordForm::Glob)
                     {
-                        self.unsure(next, "may be several words");
+                        self.mark_undetermined(next, "may expand to several words");
                     }
-                    // Its other matches would be operands.
-                    if let (Form::Glob, Some(more)) = (&next.form, self.entry.repeated()) {
-                        self.values.push((more, next.clone()));
+                    // If the glob matches several files, all but the first become operands.
+                    if let (WordForm::Glob, Some(more)) = (&next.form, self.spec.repeated_role()) {
+                        self.flag_values.push((more, next.clone()));
                     }
                     next.clone()
                 }
                 (None, _) => return,
             };
-            self.values.push((*role, value));
+            self.flag_values.push((*role, value));
         }
     }
 }
 
-impl Flag {
+impl FlagSpec {
     fn is_harmless(&self) -> bool {
-        self.traits == Traits::default() && self.values.iter().all(|role| *role == Role::Text)
+        self.traits == ProgramTraits::default()
+            && self.values.iter().all(|role| *role == OperandRole::Text)
     }
 }
 
-impl Entry {
-    /// The role of any number of operands. `None` for a wrapper, whose operands are a command.
-    pub fn repeated(&self) -> Option<Role> {
-        let mut roles = self.operands.iter().copied().filter(|role| *role != Role::Destination);
-        roles.next_back().filter(|role| *role != Role::Command)
+impl ProgramSpec {
+    /// Returns the role of any further operands. Returns `None` for a wrapper, whose operands are a
+    /// command.
+    pub fn repeated_role(&self) -> Option<OperandRole> {
+        let mut roles =
+            self.operands.iter().copied().filter(|role| *role != OperandRole::Destination);
+        roles.next_back().filter(|role| *role != OperandRole::Command)
     }
 }

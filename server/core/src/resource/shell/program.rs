@@ -1,159 +1,198 @@
-//! Applies the catalogue to one run of a program.
+//! Analyzes one invocation of a program, using the catalogue.
 
 use countersign_types::Class;
 
-use super::builtin::{program_name, resolve};
-use super::catalogue::{Role, Traits};
+use super::builtin::{program_name, resolve_folders};
+use super::catalogue::{OperandRole, ProgramTraits};
 use super::expansion::split_name;
-use super::operand::Draft;
-use super::options::Sorted;
-use super::state::{Flow, State};
-use super::word::{Form, Word};
-use super::{Analysis, Invalid};
-use crate::mistake::excerpt;
-use crate::resource::{Access, Part, Reach};
+use super::options::ParsedArguments;
+use super::part_builder::PartBuilder;
+use super::state::{ExitStates, ShellState};
+use super::word::{Word, WordForm};
+use super::{InvalidArguments, ShellAnalyzer};
+use crate::diagnostic::excerpt;
+use crate::resource::{Access, CallPart, PathReach};
 
-impl Analysis<'_> {
-    pub(super) fn program(&mut self, words: &[Word], state: State) -> Result<Flow, Invalid> {
+impl ShellAnalyzer<'_> {
+    /// Adds the part for the command `words`. If the program is a wrapper, the command that it runs
+    /// is analyzed too.
+    pub(super) fn analyze_program(
+        &mut self,
+        words: &[Word],
+        state: ShellState,
+    ) -> Result<ExitStates, InvalidArguments> {
         let Some((program, arguments)) = words.split_first() else { return Ok(state.into()) };
-        let shown = program.shown();
-        let mut sorted =
-            Sorted::new(self.catalogue, program.known().map_or(&shown, program_name), arguments);
-        let others = sorted
-            .others
+        let shown = program.display();
+        let mut parsed = ParsedArguments::parse(
+            self.catalogue,
+            program.as_literal().map_or(&shown, program_name),
+            arguments,
+        );
+        let others = parsed
+            .other_words
             .iter()
-            .map(|word| word.known().map_or_else(|| word.shown().into(), str::to_owned));
-        let canonical: Vec<_> = sorted.name.iter().cloned().chain(others).collect();
+            .map(|word| word.as_literal().map_or_else(|| word.display().into(), str::to_owned));
+        let canonical: Vec<_> = parsed.name.iter().cloned().chain(others).collect();
 
-        // The policy's word stands, unless the catalogue knows a longer name for sure.
-        let mut traits = sorted.entry.traits;
+        // A class from the policy wins, unless the catalogue has a definite entry for a longer
+        // name.
+        let mut traits = parsed.spec.traits;
         let without_flags = || {
-            let operands = sorted.operands.iter().map(|word| word.shown().into_owned());
-            let words: Vec<_> = sorted.name.iter().cloned().chain(operands).collect();
-            self.catalogue.class_of(&words).filter(|_| sorted.unlisted.is_none())
+            let operands = parsed.operands.iter().map(|word| word.display().into_owned());
+            let words: Vec<_> = parsed.name.iter().cloned().chain(operands).collect();
+            self.catalogue.class_of(&words).filter(|_| parsed.unlisted_flag.is_none())
         };
         if let Some((length, class)) = self.catalogue.class_of(&canonical).or_else(without_flags)
-            && (length >= sorted.name.len() || (traits.is_unsure && traits.class.is_none()))
+            && (length >= parsed.name.len() || (traits.is_undetermined && traits.class.is_none()))
         {
-            (traits.class, traits.is_unsure) = (Some(class), false);
+            (traits.class, traits.is_undetermined) = (Some(class), false);
         }
-        let is_opaque = traits.is_unsure;
-        traits.add(sorted.traits);
+        let is_opaque = traits.is_undetermined;
+        traits.merge(parsed.flag_traits);
 
-        let mut draft = Draft::new(
-            Part::of(traits.class.unwrap_or(Class::Read), Vec::new()),
+        let mut builder = PartBuilder::new(
+            CallPart::new(traits.class.unwrap_or(Class::Read), Vec::new()),
             &state,
             self.root,
         );
-        let is_wrapper = sorted.entry.repeated().is_none();
-        draft.name(words, is_wrapper && !traits.is_unsure);
-        if traits.is_unsure
-            || (is_wrapper && sorted.inner.is_empty() && !traits.appends && sorted.name != ["exec"])
+        let is_wrapper = parsed.spec.repeated_role().is_none();
+        builder.set_command(words, is_wrapper && !traits.is_undetermined);
+        if traits.is_undetermined
+            || (is_wrapper
+                && parsed.wrapped_command.is_empty()
+                && !traits.appends_stdin
+                && parsed.name != ["exec"])
         {
-            let name = excerpt(&sorted.name.join(" "));
-            let with = if traits.is_unsure && !is_opaque { " with these flags" } else { "" };
-            draft.doubt(|| format!("the gate cannot tell what `{name}` does{with}"));
-            // The same words do something else with other input.
-            draft.is_once |= state.is_fed;
+            let name = excerpt(&parsed.name.join(" "));
+            let with = if traits.is_undetermined && !is_opaque { " with these flags" } else { "" };
+            builder.mark_undetermined(|| format!("the gate cannot tell what `{name}` does{with}"));
+            // The same words can do something different with different standard input.
+            builder.is_unrepeatable |= state.has_stdin;
         }
-        sorted.doubt.take().inspect(|doubt| draft.doubt(|| doubt.clone()));
+        if let Some(reason) = parsed.undetermined.take() {
+            builder.mark_undetermined(|| reason);
+        }
         if shown.contains('/') {
-            draft.mention(program);
+            builder.add_mention(program);
         }
-        self.use_operands(&sorted, traits, &mut draft, &state);
-        self.push(draft.finish(canonical))?;
+        self.add_operands(&parsed, traits, &mut builder, &state);
+        self.push_part(builder.finish(canonical))?;
 
-        let inner = self.wrapped(&sorted, traits)?;
-        let flow = self.nested(|this| this.invoke(&inner, state.clone()))?;
-        // Only some wrappers let their command change the shell.
-        Ok(state.or(&flow.either()).into())
+        let inner = self.wrapped_command(&parsed, traits)?;
+        let flow = self.nested(|this| this.analyze_words(&inner, state.clone()))?;
+        // Only some wrappers let their command change the shell's state, so allow for both cases.
+        Ok(state.merge(&flow.merged()).into())
     }
 
-    fn use_operands(
+    /// Adds to `builder` whatever the command's operands and flag values touch.
+    fn add_operands(
         &self,
-        sorted: &Sorted<'_>,
-        traits: Traits,
-        draft: &mut Draft<'_>,
-        state: &State,
+        parsed: &ParsedArguments<'_>,
+        traits: ProgramTraits,
+        builder: &mut PartBuilder<'_>,
+        state: &ShellState,
     ) {
-        for (_, folder) in sorted.values.iter().filter(|(role, _)| *role == Role::Folder) {
-            draft.folders = resolve(&draft.folders, folder).into();
+        for (_, folder) in
+            parsed.flag_values.iter().filter(|(role, _)| *role == OperandRole::Folder)
+        {
+            builder.working_dirs = resolve_folders(&builder.working_dirs, folder).into();
         }
         let roles =
-            sorted.entry.operands.get(usize::from(traits.skips_first)..).unwrap_or_default();
-        let repeated = sorted.entry.repeated();
-        // BSD's `sed -i` takes an empty suffix as a word of its own.
-        let is_suffix = |word: &&&Word| traits.is_in_place && word.known() == Some("");
-        let mut operands: Vec<_> = sorted.operands.iter().skip_while(is_suffix).copied().collect();
-        let named =
-            sorted.values.iter().find(|(role, _)| *role == Role::Destination).map(|(_, word)| word);
-        let destination =
-            named.or_else(|| roles.contains(&Role::Destination).then(|| operands.pop()).flatten());
+            parsed.spec.operands.get(usize::from(traits.skips_first_operand)..).unwrap_or_default();
+        let repeated = parsed.spec.repeated_role();
+        // BSD's `sed -i` takes an empty backup suffix as a separate word.
+        let is_suffix = |word: &&&Word| traits.is_in_place && word.as_literal() == Some("");
+        let mut operands: Vec<_> = parsed.operands.iter().skip_while(is_suffix).copied().collect();
+        let named = parsed
+            .flag_values
+            .iter()
+            .find(|(role, _)| *role == OperandRole::Destination)
+            .map(|(_, word)| word);
+        let destination = named.or_else(|| {
+            roles.contains(&OperandRole::Destination).then(|| operands.pop()).flatten()
+        });
 
-        let fixed = roles.iter().copied().take_while(|role| *role != Role::Destination);
-        let operand_roles = fixed.chain(std::iter::repeat(repeated.unwrap_or(Role::Unsure)));
+        let fixed = roles.iter().copied().take_while(|role| *role != OperandRole::Destination);
+        let operand_roles =
+            fixed.chain(std::iter::repeat(repeated.unwrap_or(OperandRole::Undetermined)));
         for (role, word) in operand_roles.zip(&operands) {
-            draft.apply(role, word, traits);
-            for (_, suffix) in sorted
-                .values
-                .iter()
-                .filter(|(it, _)| traits.is_in_place && (*it, role) == (Role::Name, Role::Read))
-            {
-                draft.backup(word, suffix);
+            builder.add_operand(role, word, traits);
+            for (_, suffix) in parsed.flag_values.iter().filter(|(value_role, _)| {
+                traits.is_in_place && (*value_role, role) == (OperandRole::Name, OperandRole::Read)
+            }) {
+                builder.add_backup(word, suffix);
             }
-            // A glob or a split word may fill the later places too.
-            if (word.form == Form::Glob || word.splits()) && Some(role) != repeated {
-                draft.apply(repeated.unwrap_or(Role::Unsure), word, traits);
+            // A glob or a word that splits may supply the later operands too.
+            if (word.form == WordForm::Glob || word.may_split()) && Some(role) != repeated {
+                builder.add_operand(repeated.unwrap_or(OperandRole::Undetermined), word, traits);
             }
         }
-        sorted.values.iter().for_each(|(role, word)| {
-            draft.apply(*role, word, Traits { is_in_place: false, is_recursive: false, ..traits })
+        parsed.flag_values.iter().for_each(|(role, word)| {
+            builder.add_operand(
+                *role,
+                word,
+                ProgramTraits { is_in_place: false, is_recursive: false, ..traits },
+            )
         });
         if let Some(destination) = destination {
-            let may_be_folders = traits.is_recursive || repeated == Some(Role::Source);
-            draft.destination(destination, named.is_some(), &operands, may_be_folders);
+            let may_be_folders = traits.is_recursive || repeated == Some(OperandRole::Source);
+            builder.add_destination(destination, named.is_some(), &operands, may_be_folders);
         }
         if traits.is_in_place || (traits.writes_with_operands && !operands.is_empty()) {
-            draft.raise(Class::ReversibleWrite);
+            builder.raise_class(Class::ReversibleWrite);
         }
 
-        let has_no_path = operands.len() < roles.len().max(1) + sorted.maybe_values;
-        let here = Word::plain(".");
-        if traits.works_here && has_no_path && !(traits.prefers_input && state.is_fed) {
-            draft.apply(repeated.unwrap_or(Role::List), &here, traits);
-        } else if matches!(repeated, Some(Role::Mention | Role::Revision | Role::Name))
-            || sorted.name.len() > 1
+        let has_no_path = operands.len() < roles.len().max(1) + parsed.possible_flag_values;
+        let here = Word::literal(".");
+        if traits.defaults_to_cwd && has_no_path && !(traits.prefers_stdin && state.has_stdin) {
+            builder.add_operand(repeated.unwrap_or(OperandRole::List), &here, traits);
+        } else if matches!(
+            repeated,
+            Some(OperandRole::Mention | OperandRole::Revision | OperandRole::Name)
+        ) || parsed.name.len() > 1
         {
-            // Such a program works on the project that it finds itself in.
-            if !traits.is_unsure && !draft.is_at_root() {
-                draft.path(&here, Access::List, Reach::Itself);
+            // Such a program works on whichever project is in its working directory.
+            if !traits.is_undetermined && !builder.is_at_root() {
+                builder.add_path(&here, Access::List, PathReach::Itself);
             }
         }
     }
 
-    /// The command that a wrapper runs; empty for any other program.
-    fn wrapped(&mut self, sorted: &Sorted<'_>, traits: Traits) -> Result<Vec<Word>, Invalid> {
-        let mut inner = sorted.inner;
+    /// Returns the command that a wrapper runs. The result is empty for any other program.
+    fn wrapped_command(
+        &mut self,
+        parsed: &ParsedArguments<'_>,
+        traits: ProgramTraits,
+    ) -> Result<Vec<Word>, InvalidArguments> {
+        let mut inner = parsed.wrapped_command;
         while let [first, rest @ ..] = inner
-            && let Some((name, _)) =
-                split_name(&first.text).filter(|(_, rest)| rest.starts_with('=') && !first.splits())
+            && let Some((name, _)) = split_name(&first.text)
+                .filter(|(_, rest)| rest.starts_with('=') && !first.may_split())
         {
             self.check_variable(name, true)?;
             inner = rest;
         }
-        if inner.is_empty() && !sorted.inner.is_empty() {
-            self.unsure(&sorted.name.join(" "), "has no command, and may print the environment")?;
+        if inner.is_empty() && !parsed.wrapped_command.is_empty() {
+            self.push_undetermined(
+                &parsed.name.join(" "),
+                "has no command, and may print the environment",
+            )?;
         }
-        self.spend_on(inner)?;
-        if !traits.appends || inner.is_empty() {
+        self.consume_fuel_for_words(inner)?;
+        if !traits.appends_stdin || inner.is_empty() {
             return Ok(inner.to_vec());
         }
-        let marks = sorted.values.iter().filter(|(role, _)| *role == Role::Placeholder);
-        let marks: Vec<_> = marks.map(|(_, word)| word.text.as_str()).chain(["{}"]).collect();
-        let filled = |word: &Word| match marks.iter().take(8).any(|mark| word.text.contains(mark))
-            || marks.len() > 8
+        let placeholders =
+            parsed.flag_values.iter().filter(|(role, _)| *role == OperandRole::Placeholder);
+        let placeholders: Vec<_> =
+            placeholders.map(|(_, word)| word.text.as_str()).chain(["{}"]).collect();
+        let filled = |word: &Word| match placeholders
+            .iter()
+            .take(8)
+            .any(|placeholder| word.text.contains(placeholder))
+            || placeholders.len() > 8
         {
-            true => Word::unknown(&word.shown(), false),
+            true => Word::unknown(&word.display(), false),
             false => word.clone(),
         };
         Ok(inner.iter().map(filled).chain([Word::unknown("…", true)]).collect())

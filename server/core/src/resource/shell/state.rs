@@ -1,71 +1,83 @@
-//! What is known about the shell at one point of a script.
+//! Tracks what is known about the shell at one point in a script.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use crate::resource::Location;
+use crate::resource::NormalizedPath;
 
-const MAX_FOLDERS: usize = 8;
+const MAX_WORKING_DIRS: usize = 8;
 const MAX_VARIABLES: usize = 64;
 const MAX_VALUE_BYTES: usize = 4096;
 
+/// What is known about the value of a shell variable.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Value {
+pub(super) enum VariableValue {
     Text(Rc<str>),
     /// One of the names that this glob matches.
-    Match(Rc<str>),
-    /// Some integer.
+    GlobMatch(Rc<str>),
+    /// An integer whose value is not known.
     Number,
 }
 
+/// What is known about the shell at one point in a script.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct State {
-    /// Each folder that the shell may be in, since a `cd` can fail. Empty if there is no telling.
-    pub folders: Rc<[Location]>,
-    /// A variable that is not here may hold anything.
-    variables: Rc<BTreeMap<Rc<str>, Value>>,
+pub(super) struct ShellState {
+    /// Each directory that the shell may be in. There can be several, because a `cd` can fail.
+    /// Empty if the directory is unknown.
+    pub working_dirs: Rc<[NormalizedPath]>,
+    /// The variables whose values are known. Any other variable may hold anything.
+    variables: Rc<BTreeMap<Rc<str>, VariableValue>>,
     /// Standard input comes from a pipe, a file or a here-document.
-    pub is_fed: bool,
+    pub has_stdin: bool,
     /// False after `exit`.
-    is_reached: bool,
+    is_reachable: bool,
 }
 
-/// The states after a command, by its exit status.
-pub(super) struct Flow {
-    pub ok: State,
-    pub failed: State,
+/// The shell's state after a command, for each of its two outcomes.
+pub(super) struct ExitStates {
+    pub ok: ShellState,
+    pub failed: ShellState,
 }
 
-impl State {
-    pub fn at(folder: Location) -> Self {
-        Self { folders: [folder].into(), variables: Rc::default(), is_fed: false, is_reached: true }
+impl ShellState {
+    pub fn new(folder: NormalizedPath) -> Self {
+        Self {
+            working_dirs: [folder].into(),
+            variables: Rc::default(),
+            has_stdin: false,
+            is_reachable: true,
+        }
     }
 
-    /// The state in which another shell starts from here.
+    /// Returns the state in which a child shell starts.
     pub fn for_child(&self) -> Self {
         Self { variables: Rc::default(), ..self.clone() }
     }
 
-    pub fn fed(self, is_fed: bool) -> Self {
-        Self { is_fed, ..self }
+    pub fn with_stdin(self, has_stdin: bool) -> Self {
+        Self { has_stdin, ..self }
     }
 
-    pub fn moved(self, folders: Vec<Location>) -> Self {
-        Self { folders: folders.into(), ..self }
+    pub fn with_working_dirs(self, folders: Vec<NormalizedPath>) -> Self {
+        Self { working_dirs: folders.into(), ..self }
     }
 
-    pub fn unreached(self) -> Self {
-        Self { is_reached: false, ..self }
+    pub fn into_unreachable(self) -> Self {
+        Self { is_reachable: false, ..self }
     }
 
-    pub fn get(&self, name: &str) -> Option<&Value> {
+    pub fn get(&self, name: &str) -> Option<&VariableValue> {
         self.variables.get(name)
     }
 
-    pub fn set(&mut self, name: &str, value: Option<Value>) {
-        let is_small = |value: &Value| match value {
-            Value::Text(text) | Value::Match(text) => text.len() <= MAX_VALUE_BYTES,
-            Value::Number => true,
+    /// Sets a variable. Its value becomes unknown if `value` is `None` or too large, or if too many
+    /// variables are tracked already.
+    pub fn set(&mut self, name: &str, value: Option<VariableValue>) {
+        let is_small = |value: &VariableValue| match value {
+            VariableValue::Text(text) | VariableValue::GlobMatch(text) => {
+                text.len() <= MAX_VALUE_BYTES
+            }
+            VariableValue::Number => true,
         };
         let variables = Rc::make_mut(&mut self.variables);
         variables.remove(name);
@@ -76,26 +88,30 @@ impl State {
         }
     }
 
-    /// What holds whichever of the two the shell is in.
-    pub fn or(mut self, other: &Self) -> Self {
-        if self.is_reached != other.is_reached {
-            return if self.is_reached { self } else { other.clone() };
+    /// Merges two possible states, and keeps only what is true in both.
+    pub fn merge(mut self, other: &Self) -> Self {
+        if self.is_reachable != other.is_reachable {
+            return if self.is_reachable { self } else { other.clone() };
         }
-        if self.folders != other.folders {
-            let mut folders = self.folders.to_vec();
+        if self.working_dirs != other.working_dirs {
+            let mut folders = self.working_dirs.to_vec();
             folders.extend(
-                other.folders.iter().filter(|folder| !self.folders.contains(folder)).cloned(),
+                other
+                    .working_dirs
+                    .iter()
+                    .filter(|folder| !self.working_dirs.contains(folder))
+                    .cloned(),
             );
-            let is_known = !self.folders.is_empty()
-                && !other.folders.is_empty()
-                && folders.len() <= MAX_FOLDERS;
-            self.folders = if is_known { folders.into() } else { Rc::default() };
+            let is_known = !self.working_dirs.is_empty()
+                && !other.working_dirs.is_empty()
+                && folders.len() <= MAX_WORKING_DIRS;
+            self.working_dirs = if is_known { folders.into() } else { Rc::default() };
         }
         if !Rc::ptr_eq(&self.variables, &other.variables) {
             Rc::make_mut(&mut self.variables).retain(|name, value| match other.get(name) {
                 Some(same) if same == value => true,
                 Some(other) if other.is_number() && value.is_number() => {
-                    *value = Value::Number;
+                    *value = VariableValue::Number;
                     true
                 }
                 _ => false,
@@ -105,24 +121,25 @@ impl State {
     }
 }
 
-impl Value {
+impl VariableValue {
     pub fn is_number(&self) -> bool {
         match self {
             Self::Text(text) => text.parse::<i64>().is_ok(),
-            Self::Match(_) => false,
+            Self::GlobMatch(_) => false,
             Self::Number => true,
         }
     }
 }
 
-impl Flow {
-    pub fn either(self) -> State {
-        self.ok.or(&self.failed)
+impl ExitStates {
+    /// Returns the state after the command, whether it succeeded or failed.
+    pub fn merged(self) -> ShellState {
+        self.ok.merge(&self.failed)
     }
 }
 
-impl From<State> for Flow {
-    fn from(state: State) -> Self {
+impl From<ShellState> for ExitStates {
+    fn from(state: ShellState) -> Self {
         Self { ok: state.clone(), failed: state }
     }
 }

@@ -1,40 +1,44 @@
-//! A word of a command, once the shell has expanded it.
+//! The words of a command, after the shell has expanded them.
 
 use std::borrow::Cow;
 
-use super::state::Value;
+use super::state::VariableValue;
 
+/// The most words that brace expansion may produce. Beyond this, the word is treated as unknown.
 const MAX_BRACE_WORDS: usize = 64;
 
+/// One word of a command, after expansion.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Word {
-    /// For an unknown word, the part of it that comes before anything unknown.
+    /// The word's text. For an unknown word, this is the known text before the first unknown part.
     pub text: String,
-    pub form: Form,
+    pub form: WordForm,
 }
 
+/// How much is known about a word before the command runs.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Form {
-    Plain,
+pub(super) enum WordForm {
+    /// The word is exactly its text.
+    Literal,
+    /// The shell replaces the word with the paths that match it.
     Glob,
-    /// Any path at or below `text`, as `find` passes them on.
-    Found,
-    /// `splits` if it may become any number of words.
-    Unknown {
-        source: String,
-        splits: bool,
-    },
+    /// The word is any path at or below its text, as when `find` passes a result to a command.
+    FindResult,
+    /// The word cannot be known. `source` is how it was written, and `splits` is set if it may
+    /// become any number of words.
+    Unknown { source: String, splits: bool },
 }
 
-/// One character after quotes and expansions, or something that stands for unknown ones.
+/// One character of a word after quote removal and expansion, or a marker for text that is not
+/// known.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Atom {
-    /// Unquoted, so braces and wildcards are live.
-    Bare(char),
+pub(super) enum WordAtom {
+    /// An unquoted character, so braces and wildcards have their special meaning.
+    Unquoted(char),
     Quoted(char),
-    /// From a variable that holds a glob's match.
-    Wild(char),
-    /// A pair of quotes, which makes a word even of nothing.
+    /// A character of a glob, from a variable that holds one of the glob's matches.
+    FromGlob(char),
+    /// A pair of quotes. Even empty quotes produce a word.
     Quotes,
     Unknown {
         splits: bool,
@@ -42,19 +46,20 @@ pub(super) enum Atom {
 }
 
 impl Word {
-    pub fn plain(text: &str) -> Self {
-        Self { text: text.to_owned(), form: Form::Plain }
+    pub fn literal(text: &str) -> Self {
+        Self { text: text.to_owned(), form: WordForm::Literal }
     }
 
     pub fn unknown(source: &str, splits: bool) -> Self {
-        Self { text: String::new(), form: Form::Unknown { source: source.to_owned(), splits } }
+        Self { text: String::new(), form: WordForm::Unknown { source: source.to_owned(), splits } }
     }
 
-    /// The words that `atoms` become. `source` is how they were written.
-    pub fn from_atoms(atoms: Vec<Atom>, source: &str) -> Vec<Self> {
+    /// Expands the braces in `atoms`, and returns the resulting words. `source` is how the atoms
+    /// were written.
+    pub fn from_atoms(atoms: Vec<WordAtom>, source: &str) -> Vec<Self> {
         let (mut open, mut words) = (vec![atoms], Vec::new());
         while let Some(atoms) = open.pop() {
-            match alternatives(&atoms) {
+            match expand_first_braces(&atoms) {
                 Some(_) if atoms.len() > 4096 => return vec![Self::unknown(source, true)],
                 Some(choices) => open.extend(choices.into_iter().rev()),
                 None if atoms.is_empty() => {}
@@ -67,22 +72,33 @@ impl Word {
         words
     }
 
-    pub fn single(atoms: &[Atom], source: &str) -> Self {
-        let mut word = Self { text: String::with_capacity(atoms.len()), form: Form::Plain };
-        let closes = atoms.iter().any(|atom| matches!(atom, Atom::Bare(']') | Atom::Wild(']')));
+    /// Makes one word from `atoms`, without brace expansion.
+    pub fn single(atoms: &[WordAtom], source: &str) -> Self {
+        let mut word = Self { text: String::with_capacity(atoms.len()), form: WordForm::Literal };
+        let closes = atoms
+            .iter()
+            .any(|atom| matches!(atom, WordAtom::Unquoted(']') | WordAtom::FromGlob(']')));
         for atom in atoms {
             match *atom {
-                Atom::Bare(c) | Atom::Wild(c) if matches!(c, '*' | '?') || (c == '[' && closes) => {
-                    word.form = Form::Glob;
+                WordAtom::Unquoted(c) | WordAtom::FromGlob(c)
+                    if matches!(c, '*' | '?') || (c == '[' && closes) =>
+                {
+                    word.form = WordForm::Glob;
                     word.text.push(c);
                 }
-                Atom::Bare(c) | Atom::Quoted(c) | Atom::Wild(c) => word.text.push(c),
-                Atom::Quotes => {}
-                Atom::Unknown { .. } => {
-                    let splits = |atom: &Atom| {
-                        matches!(atom, Atom::Unknown { splits: true } | Atom::Bare('*' | '?' | '['))
+                WordAtom::Unquoted(c) | WordAtom::Quoted(c) | WordAtom::FromGlob(c) => {
+                    word.text.push(c)
+                }
+                WordAtom::Quotes => {}
+                WordAtom::Unknown { .. } => {
+                    let splits = |atom: &WordAtom| {
+                        matches!(
+                            atom,
+                            WordAtom::Unknown { splits: true }
+                                | WordAtom::Unquoted('*' | '?' | '[')
+                        )
                     };
-                    word.form = Form::Unknown {
+                    word.form = WordForm::Unknown {
                         source: source.to_owned(),
                         splits: atoms.iter().any(splits),
                     };
@@ -93,74 +109,79 @@ impl Word {
         word
     }
 
-    /// The text, if it is all there is to this word.
-    pub fn known(&self) -> Option<&str> {
-        (self.form == Form::Plain).then_some(&self.text)
+    /// Returns the word's text, if the word is a literal.
+    pub fn as_literal(&self) -> Option<&str> {
+        (self.form == WordForm::Literal).then_some(&self.text)
     }
 
-    pub fn splits(&self) -> bool {
-        matches!(self.form, Form::Unknown { splits: true, .. })
+    pub fn may_split(&self) -> bool {
+        matches!(self.form, WordForm::Unknown { splits: true, .. })
     }
 
-    /// What a loop's variable holds while it is at this word.
-    pub fn as_match(&self) -> Option<Value> {
+    /// Returns the value of a variable that is set to this word, as in a `for` loop. Returns `None`
+    /// if the value cannot be known.
+    pub fn to_variable_value(&self) -> Option<VariableValue> {
         match self.form {
-            Form::Plain => Some(Value::Text(self.text.as_str().into())),
-            Form::Glob => Some(Value::Match(self.text.as_str().into())),
-            Form::Found | Form::Unknown { .. } => None,
+            WordForm::Literal => Some(VariableValue::Text(self.text.as_str().into())),
+            WordForm::Glob => Some(VariableValue::GlobMatch(self.text.as_str().into())),
+            WordForm::FindResult | WordForm::Unknown { .. } => None,
         }
     }
 
-    /// The same word without its first `prefix`, as the value in `--flag=value`.
-    pub fn after(&self, prefix: &str) -> Self {
+    /// Returns this word without `prefix`, such as the value in `--flag=value`. The text is empty
+    /// if the word does not start with `prefix`.
+    pub fn without_prefix(&self, prefix: &str) -> Self {
         Self {
             text: self.text.strip_prefix(prefix).unwrap_or_default().to_owned(),
             form: self.form.clone(),
         }
     }
 
-    /// Quoted where need be, so that different commands never read the same.
-    pub fn shown(&self) -> Cow<'_, str> {
+    /// Returns the word for display. It is quoted where necessary, so that different commands never
+    /// look the same.
+    pub fn display(&self) -> Cow<'_, str> {
         let is_plain = |c: char| c.is_alphanumeric() || "_-+=.,:/@%~^".contains(c);
         match &self.form {
-            Form::Unknown { source, .. } => source.into(),
-            Form::Found => "{}".into(),
-            Form::Plain if self.text.is_empty() || !self.text.chars().all(is_plain) => {
+            WordForm::Unknown { source, .. } => source.into(),
+            WordForm::FindResult => "{}".into(),
+            WordForm::Literal if self.text.is_empty() || !self.text.chars().all(is_plain) => {
                 format!("'{}'", self.text.replace('\'', r"'\''")).into()
             }
-            Form::Plain | Form::Glob => self.text.as_str().into(),
+            WordForm::Literal | WordForm::Glob => self.text.as_str().into(),
         }
     }
 }
 
-/// The words that the first `{a,b}` makes of `atoms`. A range such as `{1..9}` is unknown.
-fn alternatives(atoms: &[Atom]) -> Option<Vec<Vec<Atom>>> {
-    // For each brace that is open: where it and its commas are, and whether it holds `..`.
+/// Expands the first `{a,b}` in `atoms`. Returns `None` if there is none. A range such as `{1..9}`
+/// expands to an unknown word.
+fn expand_first_braces(atoms: &[WordAtom]) -> Option<Vec<Vec<WordAtom>>> {
+    // For each open brace: the positions of the brace and its commas, and whether it contains `..`.
     let mut open: Vec<(Vec<usize>, bool)> = Vec::new();
     for (index, atom) in atoms.iter().enumerate() {
         match (atom, open.last_mut()) {
-            (Atom::Bare('{'), _) => open.push((vec![index], false)),
-            (Atom::Bare(','), Some((marks, _))) => marks.push(index),
-            (Atom::Bare('.'), Some((_, is_range))) => {
+            (WordAtom::Unquoted('{'), _) => open.push((vec![index], false)),
+            (WordAtom::Unquoted(','), Some((separators, _))) => separators.push(index),
+            (WordAtom::Unquoted('.'), Some((_, is_range))) => {
                 *is_range |= atoms.get(index + 1) == Some(atom)
             }
-            (Atom::Bare('}'), Some((marks, false)))
-                if marks.len() == 1 && open_again(atoms, index) =>
+            (WordAtom::Unquoted('}'), Some((separators, false)))
+                if separators.len() == 1 && has_later_closing_brace(atoms, index) =>
             {
-                return Some(vec![vec![Atom::Unknown { splits: true }]]);
+                return Some(vec![vec![WordAtom::Unknown { splits: true }]]);
             }
-            (Atom::Bare('}'), Some(_)) => match open.pop()? {
-                (marks, false) if marks.len() == 1 => {}
-                (marks, _) if marks.len() == 1 || marks.len() > MAX_BRACE_WORDS => {
-                    return Some(vec![vec![Atom::Unknown { splits: true }]]);
+            (WordAtom::Unquoted('}'), Some(_)) => match open.pop()? {
+                (separators, false) if separators.len() == 1 => {}
+                (separators, _) if separators.len() == 1 || separators.len() > MAX_BRACE_WORDS => {
+                    return Some(vec![vec![WordAtom::Unknown { splits: true }]]);
                 }
-                (mut marks, _) => {
-                    let (before, after) = (atoms.get(..*marks.first()?)?, atoms.get(index + 1..)?);
-                    marks.push(index);
+                (mut separators, _) => {
+                    let (before, after) =
+                        (atoms.get(..*separators.first()?)?, atoms.get(index + 1..)?);
+                    separators.push(index);
                     let choice = |(from, to): (&usize, &usize)| {
                         Some([before, atoms.get(from + 1..*to)?, after].concat())
                     };
-                    return marks.iter().zip(marks.iter().skip(1)).map(choice).collect();
+                    return separators.iter().zip(separators.iter().skip(1)).map(choice).collect();
                 }
             },
             _ => {}
@@ -169,8 +190,10 @@ fn alternatives(atoms: &[Atom]) -> Option<Vec<Vec<Atom>>> {
     None
 }
 
-/// Bash takes `{a}b,c}` for a list that starts at the first brace.
-fn open_again(atoms: &[Atom], closed_at: usize) -> bool {
+/// Returns whether another `}` follows before any `{`. Bash treats `{a}b,c}` as one list that
+/// starts at the first brace.
+fn has_later_closing_brace(atoms: &[WordAtom], closed_at: usize) -> bool {
     let rest = atoms.iter().skip(closed_at + 1);
-    rest.take_while(|atom| **atom != Atom::Bare('{')).any(|atom| *atom == Atom::Bare('}'))
+    rest.take_while(|atom| **atom != WordAtom::Unquoted('{'))
+        .any(|atom| *atom == WordAtom::Unquoted('}'))
 }

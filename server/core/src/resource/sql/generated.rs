@@ -1,78 +1,88 @@
-//! Decides which columns get **fresh** values: times, random values and new ids.
+//! Decides which columns get **generated** values: times, random values and new ids.
 //!
-//! A commit cannot repeat a fresh value, so such a column is **masked**: left out when the commit is
-//! compared with the preview. Any column that is not masked here is compared.
+//! A commit cannot reproduce a generated value, so such a column is **excluded** when the commit is
+//! compared with the preview. Every other column is compared.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::assignments::{Assignment, Program, Reach, Verb};
-use super::definition::{Definition, Function};
-use super::formula::{Formula, tokens, word};
-use super::origin::{ColumnId, Origin, Traced};
-use super::outline::Outline;
-use super::scope::trace_assignment;
+use super::assignments::{ColumnAssignment, RowCoverage, RowOperation, SqlProgram};
+use super::definition::{RelationDefinition, StoredFunction};
+use super::formula::{Formula, lowercase_word, tokenize};
+use super::name_resolution::trace_assignment;
+use super::origin::{ColumnId, TracedValue, ValueOrigin};
+use super::outline::SqlOutline;
 
-/// A copy of a fresh value is fresh too, so each round may find more. This many are enough.
+/// The most passes of the analysis. A copy of a generated value counts as generated too, so each
+/// pass may find more.
 const MAX_ROUNDS: usize = 8;
 const MAX_SHOWN_FORMULAS: usize = 4;
 
-pub(super) type Masks = BTreeMap<(ColumnId, Verb), Mask>;
+/// The columns that are excluded from the comparison, for each operation.
+pub(super) type ColumnExclusions = BTreeMap<(ColumnId, RowOperation), ColumnExclusion>;
 
+/// The kind of generated value that a column gets.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Freshness {
+pub enum GeneratedKind {
     Time,
     /// A random value or a new id.
     Random,
-    /// A trigger's record of a row or an event, which has fresh values in it.
+    /// A trigger's record of a row or an event, which contains generated values.
     Record,
-    /// A value of one of these columns. It is masked only in rows where it is a fresh one.
+    /// A copy of a value from one of these columns. It is excluded only in the rows where the
+    /// copied value is a generated one.
     Copy(BTreeSet<ColumnId>),
 }
 
-/// Why a column's new values are left out of the comparison.
+/// Describes why a column's new values are excluded from the comparison.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mask {
+pub struct ColumnExclusion {
+    /// The formulas that generate the values, as the card shows them.
     pub formula: String,
-    pub freshness: Freshness,
-    /// The rows that get a fresh value are sure to be the same at commit. If not, they are compared.
-    pub is_steady: bool,
-    /// The call itself gives every updated row a fresh value, even if that equals the old one.
-    pub is_assigned: bool,
-    /// The column gets no other kind of value.
-    pub(super) is_only_value: bool,
+    pub kind: GeneratedKind,
+    /// The same rows are certain to get a generated value in the commit. If this is false, the
+    /// commit compares which rows get one.
+    pub is_stable: bool,
+    /// The call itself gives every updated row a generated value, even if that value equals the old
+    /// one.
+    pub is_always_assigned: bool,
+    /// The column gets only generated values.
+    pub(super) is_always_generated: bool,
 }
 
-/// How a column's new values are compared, in rows that are inserted or in rows that are updated.
+/// How a column's new values are compared between the preview and the commit.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Comparison {
     #[default]
     Exact,
-    /// Exactly too, but the values depend on fresh ones, so they may never come out the same.
+    /// The values are compared exactly, but they depend on generated values, so they may never
+    /// match.
     MayVary,
-    Masked(Mask),
+    /// The values are generated, so they are not compared.
+    Excluded(ColumnExclusion),
 }
 
+/// How one column is compared in inserted rows, and in updated rows.
 #[derive(Clone, Debug, Default)]
 pub struct ColumnComparison {
     pub on_insert: Comparison,
     pub on_update: Comparison,
 }
 
-impl Outline {
-    /// Returns how each column of each of `relations` is compared.
+impl SqlOutline {
+    /// Returns how each column is compared, indexed by relation and then by column.
     pub fn comparisons(
         &self,
-        relations: &[&Definition],
-        functions: &[Function],
+        relations: &[&RelationDefinition],
+        functions: &[StoredFunction],
     ) -> Vec<Vec<ColumnComparison>> {
-        let program = Program::new(self, relations, functions);
-        let mut found = settle(&program);
-        let mut of_relation = |(relation, definition): (usize, &&Definition)| {
+        let program = SqlProgram::new(self, relations, functions);
+        let mut found = resolve_comparisons(&program);
+        let mut of_relation = |(relation, definition): (usize, &&RelationDefinition)| {
             let mut take =
                 |column, verb| found.remove(&((relation, column), verb)).unwrap_or_default();
             let of_column = |column| ColumnComparison {
-                on_insert: take(column, Verb::Insert),
-                on_update: take(column, Verb::Update),
+                on_insert: take(column, RowOperation::Insert),
+                on_update: take(column, RowOperation::Update),
             };
             (0..definition.columns.len()).map(of_column).collect()
         };
@@ -80,106 +90,124 @@ impl Outline {
     }
 }
 
-fn settle(program: &Program<'_>) -> BTreeMap<(ColumnId, Verb), Comparison> {
-    let mut masks = Masks::new();
+/// Repeats the analysis until the excluded columns stop changing. If they never do, nothing is
+/// excluded.
+fn resolve_comparisons(program: &SqlProgram<'_>) -> BTreeMap<(ColumnId, RowOperation), Comparison> {
+    let mut exclusions = ColumnExclusions::new();
     for _ in 0..MAX_ROUNDS {
-        let (mut comparisons, mut next) = (BTreeMap::new(), Masks::new());
+        let (mut comparisons, mut next) = (BTreeMap::new(), ColumnExclusions::new());
         for (key, assignments) in &program.assignments {
             let traced =
-                |assignment| (assignment, trace_assignment(program, &masks, *key, assignment));
-            let comparison = compare(program, key.0, assignments.iter().map(traced).collect());
-            if let Comparison::Masked(mask) = &comparison {
-                next.insert(*key, mask.clone());
+                |assignment| (assignment, trace_assignment(program, &exclusions, *key, assignment));
+            let comparison =
+                choose_comparison(program, key.0, assignments.iter().map(traced).collect());
+            if let Comparison::Excluded(exclusion) = &comparison {
+                next.insert(*key, exclusion.clone());
             }
             comparisons.insert(*key, comparison);
         }
-        if next == masks {
+        if next == exclusions {
             return comparisons;
         }
-        masks = next;
+        exclusions = next;
     }
-    masks.into_keys().map(|key| (key, Comparison::MayVary)).collect()
+    exclusions.into_keys().map(|key| (key, Comparison::MayVary)).collect()
 }
 
-fn compare(
-    program: &Program<'_>,
+/// Decides how `column` is compared, given all the values that may be assigned to it.
+fn choose_comparison(
+    program: &SqlProgram<'_>,
     column: ColumnId,
-    mut values: Vec<(&Assignment, Traced)>,
+    mut values: Vec<(&ColumnAssignment, TracedValue)>,
 ) -> Comparison {
     let overriding = values.iter().find(|(assignment, value)| {
-        assignment.reach == Reach::Overrides && value.origin.is_fresh() && !value.is_optional
+        assignment.coverage == RowCoverage::Overrides
+            && value.origin.is_generated()
+            && !value.is_optional
     });
     if let Some((trigger, _)) = overriding {
-        // A trigger may make its value from the one that it is given, as when it salts a password.
-        let is_column = |name: String| program.column(column.0, &name) == Some(column);
-        let reads_it = tokens(trigger.formula.text()).iter().any(|own| is_column(word(Some(own))));
+        // A trigger may derive its value from the statement's value, as when it salts a password.
+        let is_column = |name: String| program.find_column(column.0, &name) == Some(column);
+        let reads_column = tokenize(trigger.formula.text())
+            .iter()
+            .any(|token| is_column(lowercase_word(Some(token))));
         values.retain(|(assignment, value)| {
-            assignment.is_on_own_row || (reads_it && !value.origin.is_fixed())
+            assignment.is_on_own_row || (reads_column && !value.origin.is_fixed())
         });
     }
-    if let Some(mask) = mask(&values, program.is_set_by_every_update(column)) {
-        return Comparison::Masked(mask);
+    if let Some(exclusion) = find_exclusion(&values, program.is_set_by_every_update(column)) {
+        return Comparison::Excluded(exclusion);
     }
-    let may_vary = |(assignment, value): &(&Assignment, Traced)| {
-        let write = assignment.write.and_then(|place| program.writes.get(place));
+    let may_vary = |(assignment, value): &(&ColumnAssignment, TracedValue)| {
+        let write = assignment.write.and_then(|index| program.writes.get(index));
         let has_volatile_source = program.outline.has_volatile_cte
-            || write.is_some_and(|placed| placed.write.has_volatile_source);
-        value.origin.is_fresh()
-            || value.origin == Origin::Dependent
-            || (value.origin == Origin::Unknown && has_volatile_source)
+            || write.is_some_and(|resolved| resolved.write.has_volatile_source);
+        value.origin.is_generated()
+            || value.origin == ValueOrigin::Dependent
+            || (value.origin == ValueOrigin::Unknown && has_volatile_source)
     };
     if values.iter().any(may_vary) { Comparison::MayVary } else { Comparison::Exact }
 }
 
-/// Returns the mask of a column that gets `values`, unless a mask could hide anything but a fresh value.
-fn mask(values: &[(&Assignment, Traced)], is_always_set: bool) -> Option<Mask> {
-    let (fresh, others): (Vec<_>, Vec<_>) =
-        values.iter().copied().partition(|(_, value)| value.origin.is_fresh());
-    let origin = fresh.first()?.1.origin;
-    let is_steady = fresh
-        .iter()
-        .all(|(assignment, value)| assignment.reach != Reach::Unsteady && !value.is_unsteady);
-    let is_listed = values.iter().all(|(assignment, _)| assignment.reach == Reach::Listed);
-    let is_harmless = |(assignment, value): &(&Assignment, Traced)| match value.origin {
-        Origin::Absent => true,
-        Origin::Constant => is_listed || (assignment.is_default && is_steady),
-        // A trigger's record of an update has no fresh id in it, where that of an insert has.
-        Origin::Row => is_steady && assignment.routine.is_some() && origin != Origin::Random,
+/// Returns the exclusion for a column that gets `values`. Returns `None` if excluding the column
+/// could hide anything other than a generated value.
+fn find_exclusion(
+    values: &[(&ColumnAssignment, TracedValue)],
+    is_always_set: bool,
+) -> Option<ColumnExclusion> {
+    let (generated, others): (Vec<_>, Vec<_>) =
+        values.iter().copied().partition(|(_, value)| value.origin.is_generated());
+    let origin = generated.first()?.1.origin;
+    let is_steady = generated.iter().all(|(assignment, value)| {
+        assignment.coverage != RowCoverage::Unstable && !value.is_unstable
+    });
+    let is_listed = values.iter().all(|(assignment, _)| assignment.coverage == RowCoverage::Listed);
+    let is_harmless = |(assignment, value): &(&ColumnAssignment, TracedValue)| match value.origin {
+        ValueOrigin::Absent => true,
+        ValueOrigin::Constant => is_listed || (assignment.is_default && is_steady),
+        // A trigger's record of an insert contains a new id, but its record of an update does not.
+        ValueOrigin::Row => {
+            is_steady && assignment.routine.is_some() && origin != ValueOrigin::Random
+        }
         _ => false,
     };
-    let formulas: BTreeSet<_> = fresh.iter().map(|(assignment, _)| &assignment.formula).collect();
-    // The clock must not choose between `now()` and `now() + interval '1 year'` unseen.
-    let is_plain = |formula: &&Formula| tokens(formula.text()).len() <= 3;
-    let source = |(_, value): &(&Assignment, Traced)| match value.origin {
-        Origin::Copy(source) => Some(source),
+    let formulas: BTreeSet<_> =
+        generated.iter().map(|(assignment, _)| &assignment.formula).collect();
+    // If the clock could choose between `now()` and `now() + interval '1 year'`, excluding the
+    // column would hide that choice.
+    let is_plain = |formula: &&Formula| tokenize(formula.text()).len() <= 3;
+    let source = |(_, value): &(&ColumnAssignment, TracedValue)| match value.origin {
+        ValueOrigin::Copy(source) => Some(source),
         _ => None,
     };
-    let sources: Option<BTreeSet<_>> = fresh.iter().map(source).collect();
-    let is_checked = sources.is_some();
-    if !others.iter().all(|other| is_harmless(other) || is_checked)
-        || fresh.iter().any(|(_, value)| value.origin != origin && !is_checked)
-        || !(is_steady || is_checked || formulas.len() == 1 || formulas.iter().all(is_plain))
+    let sources: Option<BTreeSet<_>> = generated.iter().map(source).collect();
+    let is_copy = sources.is_some();
+    if !others.iter().all(|other| is_harmless(other) || is_copy)
+        || generated.iter().any(|(_, value)| value.origin != origin && !is_copy)
+        || !(is_steady || is_copy || formulas.len() == 1 || formulas.iter().all(is_plain))
     {
         return None;
     }
-    let shown: Vec<_> = formulas.iter().take(MAX_SHOWN_FORMULAS).map(|own| own.text()).collect();
-    let is_only_value = others.is_empty() && fresh.iter().all(|(_, value)| !value.is_optional);
-    let is_the_calls =
-        |(own, _): &(&Assignment, Traced)| own.write.is_some() && own.routine.is_none();
-    Some(Mask {
+    let shown: Vec<_> =
+        formulas.iter().take(MAX_SHOWN_FORMULAS).map(|formula| formula.text()).collect();
+    let is_only_value = others.is_empty() && generated.iter().all(|(_, value)| !value.is_optional);
+    let is_from_call = |(assignment, _): &(&ColumnAssignment, TracedValue)| {
+        assignment.write.is_some() && assignment.routine.is_none()
+    };
+    Some(ColumnExclusion {
         formula: shown.join(" or "),
-        freshness: match (sources, origin) {
-            (Some(sources), _) => Freshness::Copy(sources),
-            (None, Origin::Time) => Freshness::Time,
-            (None, Origin::Record) => Freshness::Record,
-            _ => Freshness::Random,
+        kind: match (sources, origin) {
+            (Some(sources), _) => GeneratedKind::Copy(sources),
+            (None, ValueOrigin::Time) => GeneratedKind::Time,
+            (None, ValueOrigin::Record) => GeneratedKind::Record,
+            _ => GeneratedKind::Random,
         },
-        is_steady,
-        is_assigned: is_always_set
+        is_stable: is_steady,
+        is_always_assigned: is_always_set
             && is_steady
             && is_only_value
-            && !is_checked
-            && fresh.iter().all(is_the_calls),
-        is_only_value,
+            && !is_copy
+            && generated.iter().all(is_from_call),
+        is_always_generated: is_only_value,
     })
 }

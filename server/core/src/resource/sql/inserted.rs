@@ -1,21 +1,22 @@
-//! Pairs the texts in an `INSERT` with their columns, whose names can show that a text is secret.
+//! Pairs the strings in an `INSERT` with their columns, because a column's name can show that its
+//! value is secret.
 
 use sqlparser::ast::{Expr, Insert, SetExpr, Statement};
 
 use super::TableName;
 
-/// Returns each text that `sql` inserts into a named column, after that column's name.
+/// Returns a `(column, text)` pair for each string that `sql` inserts into a named column.
 pub fn inserted_texts(sql: &str) -> Vec<(String, String)> {
-    let collect = |readings: &super::Readings<'_>| {
+    let collect = |parses: &super::ParsedStatements<'_>| {
         let mut texts = Vec::new();
-        for statement in readings.iter().flat_map(|(_, statements)| *statements) {
+        for statement in parses.iter().flat_map(|(_, statements)| *statements) {
             if let Statement::Insert(insert) = statement {
                 add_texts(insert, &mut texts);
             }
         }
         Ok(texts)
     };
-    super::parsed(sql, collect).unwrap_or_default()
+    super::with_parsed(sql, collect).unwrap_or_default()
 }
 
 fn add_texts(insert: &Insert, texts: &mut Vec<(String, String)>) {
@@ -27,7 +28,7 @@ fn add_texts(insert: &Insert, texts: &mut Vec<(String, String)>) {
             if let Expr::Value(value) = value
                 && let Some(text) = value.clone().into_string()
             {
-                texts.push((TableName::new(column).bare, text));
+                texts.push((TableName::new(column).bare_name, text));
             }
         }
     }

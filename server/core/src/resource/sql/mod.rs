@@ -1,19 +1,23 @@
-//! The tables that SQL reads and writes, in PostgreSQL's dialect or SQLite's.
+//! Analyzes SQL in the dialects of PostgreSQL and SQLite, without running it.
+//!
+//! For the policy, `statement` finds each statement's class and the tables that it reads and
+//! writes. For the SQL connector, `outline` describes what a preview must watch, and `generated`
+//! decides which columns a commit can compare with its preview.
 
+mod affected_rows;
 mod assignments;
-mod code;
 mod definition;
-mod extent;
 mod formula;
 mod functions;
 mod generated;
+mod idempotence;
 mod inserted;
+mod name_resolution;
 mod origin;
 mod outline;
-mod repeatable;
-mod scope;
+mod preprocess;
+mod routine_body;
 mod statement;
-mod tokens;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -25,103 +29,121 @@ use sqlparser::keywords::Keyword::{FROM, IN, INTO, JOIN, SELECT, TABLE};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+pub use self::affected_rows::{AffectedRows, ExistingRows, ExplicitColumns, NewRows, RowSource};
 pub use self::definition::{
-    ColumnDefinition, Definition, Function, NEXT_ID, RelationKind, Trigger, sqlite_formula,
+    AUTO_ID_DEFAULT, ColumnDefinition, RelationDefinition, RelationKind, StoredFunction, Trigger,
+    sqlite_computed_formula,
 };
-pub use self::extent::{Extent, Finder, GivenColumns, NewRows, RowSource};
-pub use self::generated::{ColumnComparison, Comparison, Freshness, Mask};
+pub use self::generated::{ColumnComparison, ColumnExclusion, Comparison, GeneratedKind};
+pub use self::idempotence::is_idempotent;
 pub use self::inserted::inserted_texts;
 pub use self::origin::ColumnId;
-pub use self::outline::{Outline, TableName};
-pub use self::repeatable::is_idempotent;
-use super::{Invalid, Part};
-use crate::mistake::excerpt;
+pub use self::outline::{SqlOutline, TableName};
+use super::{CallPart, InvalidArguments};
+use crate::diagnostic::excerpt;
 
 const MAX_SQL_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 100;
-/// `1+1+1…` parses in a loop, and makes a tree as deep as it is long.
+/// The stack to reserve for each byte of SQL. `1+1+1…` is parsed in a loop, but its syntax tree is
+/// as deep as the text is long.
 const STACK_PER_BYTE: usize = 256;
-/// The library guards its stack against nested brackets, and not against nested joins.
+/// The stack to reserve for each level of nesting. `sqlparser` protects its stack against nested
+/// parentheses, but not against nested joins.
 const STACK_PER_LEVEL: usize = 256 << 10;
 
-pub(super) fn read(text: &str, floor: Class) -> Result<Vec<Part>, Invalid> {
-    parsed(text, |readings| {
-        let statements = readings.iter().flat_map(|(_, statements)| *statements);
-        statements.map(|statement| statement::read(statement, floor)).collect()
+/// Returns one part for each statement, in each dialect that was parsed. No part gets a lower class
+/// than `min_class`.
+pub(super) fn analyze(text: &str, min_class: Class) -> Result<Vec<CallPart>, InvalidArguments> {
+    with_parsed(text, |parses| {
+        let statements = parses.iter().flat_map(|(_, statements)| *statements);
+        statements.map(|statement| statement::analyze(statement, min_class)).collect()
     })
 }
 
-/// Each way to read the text must be fit for a trial. The outline is of the database's own way.
-pub fn outline(text: &str, is_sqlite: bool) -> Result<Outline, Invalid> {
-    parsed(text, |readings| {
-        let outlines =
-            readings.iter().map(|(dialect, it)| Ok((*dialect == is_sqlite, outline::of(it)?)));
-        let outlines: Vec<_> = outlines.collect::<Result<_, Invalid>>()?;
+/// Returns the outline of `text`, preferring the dialect of the target database. The statements
+/// must be safe to preview in every dialect that was parsed.
+pub fn outline(text: &str, is_sqlite: bool) -> Result<SqlOutline, InvalidArguments> {
+    with_parsed(text, |parses| {
+        let outlines = parses
+            .iter()
+            .map(|(dialect, statements)| Ok((*dialect == is_sqlite, outline::build(statements)?)));
+        let outlines: Vec<_> = outlines.collect::<Result<_, InvalidArguments>>()?;
         Ok(outlines
             .into_iter()
             .max_by_key(|(is_own, _)| *is_own)
-            .map(|(_, it)| it)
+            .map(|(_, outline)| outline)
             .unwrap_or_default())
     })
 }
 
-/// The statements, after whether they are as SQLite has them.
-type Readings<'a> = [(bool, &'a [Statement])];
+/// The statements in each dialect that was parsed. The flag is true for SQLite's dialect.
+type ParsedStatements<'a> = [(bool, &'a [Statement])];
 
-/// `then` runs, and the trees are dropped, on a stack that is deep enough for them.
-fn parsed<T>(
+/// Parses `text` and passes the statements to `then`.
+///
+/// `then` runs, and the syntax trees are dropped, on a stack that is large enough for them.
+fn with_parsed<T>(
     text: &str,
-    then: impl FnOnce(&Readings<'_>) -> Result<T, Invalid>,
-) -> Result<T, Invalid> {
+    then: impl FnOnce(&ParsedStatements<'_>) -> Result<T, InvalidArguments>,
+) -> Result<T, InvalidArguments> {
     if text.len() > MAX_SQL_BYTES || text.contains('\0') {
-        return Err(Invalid::new("SQL has at most 1 MiB, and no NUL"));
+        return Err(InvalidArguments::new("the SQL can have at most 1 MiB, and no NUL byte"));
     }
     let joins =
         text.as_bytes().windows(4).filter(|word| word.eq_ignore_ascii_case(b"join")).count();
-    let levels = 2 + joins.min(tokens::MAX_JOINS) + text.matches('(').count().min(MAX_DEPTH);
+    let levels = 2 + joins.min(preprocess::MAX_JOINS) + text.matches('(').count().min(MAX_DEPTH);
     let stack = STACK_PER_LEVEL * levels + STACK_PER_BYTE * text.len();
-    stacker::maybe_grow(stack, stack, || read_both_ways(text, then))
+    stacker::maybe_grow(stack, stack, || parse_in_both_dialects(text, then))
 }
 
-/// The gate does not know which database will run it, and they quote and comment differently.
-fn read_both_ways<T>(
+/// Parses `text` as PostgreSQL and, if the result could differ, also as SQLite.
+///
+/// The gate does not know which database will run the SQL, and the two have different rules for
+/// quotes and comments.
+fn parse_in_both_dialects<T>(
     text: &str,
-    then: impl FnOnce(&Readings<'_>) -> Result<T, Invalid>,
-) -> Result<T, Invalid> {
-    let mut readings = vec![Reading::new(text, &PostgreSqlDialect {})];
+    then: impl FnOnce(&ParsedStatements<'_>) -> Result<T, InvalidArguments>,
+) -> Result<T, InvalidArguments> {
+    let mut parses = vec![DialectParse::new(text, &PostgreSqlDialect {})];
     let may_differ = text.contains(['$', '[', '`', '\\', '\r']) || text.contains("/*");
-    if may_differ || readings.iter().all(|reading| reading.statements.is_err()) {
-        readings.push(Reading::new(text, &SQLiteDialect {}));
+    if may_differ || parses.iter().all(|attempt| attempt.statements.is_err()) {
+        parses.push(DialectParse::new(text, &SQLiteDialect {}));
     }
     let (parsed, failed): (Vec<_>, Vec<_>) =
-        readings.iter().partition(|reading| reading.statements.is_ok());
-    if let (None, Some(Reading { statements: Err(cause), .. })) = (parsed.first(), failed.first()) {
-        return Err(Invalid(excerpt(&format!("the SQL does not parse: {cause}"))));
+        parses.iter().partition(|attempt| attempt.statements.is_ok());
+    if let (None, Some(DialectParse { statements: Err(cause), .. })) =
+        (parsed.first(), failed.first())
+    {
+        return Err(InvalidArguments(excerpt(&format!("the SQL does not parse: {cause}"))));
     }
-    let is_seen = |place| parsed.iter().any(|reading| reading.code.contains(place));
-    if tokens::is_ambiguous(text) || !failed.iter().flat_map(|reading| &reading.code).all(is_seen) {
-        return Err(Invalid::new(
+    let is_seen = |position| parsed.iter().any(|attempt| attempt.code_positions.contains(position));
+    if preprocess::is_ambiguous(text)
+        || !failed.iter().flat_map(|attempt| &attempt.code_positions).all(is_seen)
+    {
+        return Err(InvalidArguments::new(
             "databases disagree on where the strings or comments in this SQL end",
         ));
     }
 
-    let dialects = [false, true].into_iter().zip(&readings);
-    let readings: Vec<_> = dialects
-        .filter_map(|(is_sqlite, it)| Some((is_sqlite, it.statements.as_deref().ok()?)))
+    let dialects = [false, true].into_iter().zip(&parses);
+    let parses: Vec<_> = dialects
+        .filter_map(|(is_sqlite, attempt)| Some((is_sqlite, attempt.statements.as_deref().ok()?)))
         .collect();
-    if readings.iter().all(|(_, statements)| statements.is_empty()) {
-        return Err(Invalid::new("the SQL has no statement"));
+    if parses.iter().all(|(_, statements)| statements.is_empty()) {
+        return Err(InvalidArguments::new("the SQL has no statement"));
     }
-    then(&readings)
+    then(&parses)
 }
 
-struct Reading {
+/// The result of parsing SQL in one dialect.
+struct DialectParse {
     statements: Result<Vec<Statement>, String>,
-    /// Where this dialect sees what can bring in a statement, a table or a call.
-    code: BTreeSet<Location>,
+    /// The positions of the tokens that, in this dialect, can introduce a statement, a table or a
+    /// function call.
+    code_positions: BTreeSet<Location>,
 }
 
-impl Reading {
+impl DialectParse {
     fn new(text: &str, dialect: &dyn Dialect) -> Self {
         let mut tokens = Vec::new();
         let tokenized = Tokenizer::new(dialect, text).tokenize_with_location_into_buf(&mut tokens);
@@ -132,20 +154,20 @@ impl Reading {
         let code = tokens.iter().filter(is_code).map(|token| token.span.start).collect();
         let statements =
             tokenized.map_err(|error| error.to_string()).and_then(|()| parse(tokens, dialect));
-        Self { statements, code }
+        Self { statements, code_positions: code }
     }
 }
 
 fn parse(tokens: Vec<TokenWithSpan>, dialect: &dyn Dialect) -> Result<Vec<Statement>, String> {
-    let tokens = tokens::prepare(tokens)?;
+    let tokens = preprocess::prepare(tokens)?;
     let mut parser =
         Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
     let statements = parser
         .parse_statements()
         .map_err(|error| error.to_string().replace("sql parser error: ", ""))?;
-    // The library stops without a word at a stray `END`.
+    // `sqlparser` stops at a stray `END` without reporting an error.
     match parser.peek_token().token {
         Token::EOF => Ok(statements),
-        token => Err(format!("`{token}` follows a whole statement")),
+        token => Err(format!("unexpected `{token}` after the end of a statement")),
     }
 }

@@ -1,7 +1,8 @@
-//! Tells a value that is itself a time, a random value or a new id from one that depends on one.
+//! Tells generated values (times, random values and new ids) apart from values that only depend on
+//! one.
 //!
-//! `now() + interval '1 day'` is a time. `CASE WHEN due < now() THEN 'late' END` only depends on
-//! one. Only the shapes that are listed here keep a value fresh, and all others lose that.
+//! `now() + interval '1 day'` is a time, but `CASE WHEN due < now() THEN 'late' END` only depends
+//! on one. A value stays generated only through the expressions that this module lists.
 
 use std::ops::ControlFlow;
 
@@ -11,68 +12,72 @@ use sqlparser::ast::{
 };
 
 use super::formula::{
-    CLOCK_CALLS, CLOCK_WORDS, RANDOM_CALLS, SQLITE_CLOCKS, is_among, is_volatile, means_now,
-    tokens, word,
+    CLOCK_FUNCTIONS, CLOCK_KEYWORDS, RANDOM_FUNCTIONS, SQLITE_CLOCK_FUNCTIONS, is_in_list,
+    is_volatile, lowercase_word, means_now, tokenize,
 };
 use super::functions;
 use super::outline::TableName;
-use super::writes::aliased;
+use super::writes::aliased_table;
 
 const MAX_DEPTH: usize = 48;
 
-/// Functions that give a time in another form, in another zone, rounded or shifted.
-const KEEPS_TIME: &str = "date date_add date_bin date_subtract date_trunc datetime julianday \
+/// Functions that return a time in another format or time zone, or rounded or shifted.
+const TIME_PRESERVING_FUNCTIONS: &str = "date date_add date_bin date_subtract date_trunc datetime julianday \
     strftime time timestamp timestamptz timezone to_char to_timestamp unixepoch";
-/// Functions that round or respell their first argument.
-const RESPELLS: &str = "ceil ceiling floor replace round trunc";
-/// Functions that give a random value if their first argument is one.
-const KEEPS_RANDOM: &str = "abs btrim digest encode hex left lower lpad md5 right rpad sha256 \
+/// Functions that round or reformat their first argument.
+const REFORMATTING_FUNCTIONS: &str = "ceil ceiling floor replace round trunc";
+/// Functions that return a random value if their first argument is one.
+const RANDOM_PRESERVING_FUNCTIONS: &str = "abs btrim digest encode hex left lower lpad md5 right rpad sha256 \
     substr substring to_char to_hex translate trim upper";
-const JOINS_TEXT: &str = "concat concat_ws crypt format printf";
-const BUILDS_RECORD: &str = "hstore json json_array json_build_array json_build_object json_object \
+const CONCATENATING_FUNCTIONS: &str = "concat concat_ws crypt format printf";
+const RECORD_FUNCTIONS: &str = "hstore json json_array json_build_array json_build_object json_object \
     jsonb_build_array jsonb_build_object jsonb_strip_nulls row row_to_json to_json to_jsonb";
-/// These are the same for the preview and the commit, though they are not pure.
-const SESSION_FACTS: &str = "current_query current_role current_setting current_user \
+/// Functions and keywords that are not pure, but give the same result in the preview and the
+/// commit.
+const SESSION_CONSTANTS: &str = "current_query current_role current_setting current_user \
     inet_client_addr make_interval session_user";
-/// The factors between days, seconds and their fractions.
-const TIME_UNITS: [f64; 5] = [1e3, 1e6, 1e9, 86_400.0, 86_400_000.0];
+/// The factors that convert between days, seconds and fractions of a second.
+const TIME_UNIT_FACTORS: [f64; 5] = [1e3, 1e6, 1e9, 86_400.0, 86_400_000.0];
 
-/// A column, by the place of its relation and its own place there.
+/// Identifies a column by the index of its relation, and its index within that relation.
 pub type ColumnId = (usize, usize);
 
+/// Where a value comes from, which decides whether the commit can reproduce it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Origin {
+pub(super) enum ValueOrigin {
     /// `NULL`, or the value that the column already has.
     Absent,
     Constant,
-    /// Fixed by values that the commit compares.
+    /// A value that is determined by other values which the commit compares.
     Row,
     Time,
     /// A random value or a new id.
     Random,
-    /// A trigger's record of a row or an event, which holds fresh values beside fixed ones.
+    /// A trigger's record of a row or an event, which contains both generated and fixed values.
     Record,
-    /// Read from a column that gets fresh values. Only the rows can tell if this is one of those.
+    /// A value read from a column that gets generated values. Only the actual rows can show whether
+    /// this value is one of them.
     Copy(ColumnId),
-    /// Read from something that the commit does not compare.
+    /// A value read from something that the commit does not compare.
     Unknown,
-    /// Worked out from a fresh value, and not one itself.
+    /// A value that is computed from a generated value, but is not one itself.
     Dependent,
 }
 
-impl Origin {
+impl ValueOrigin {
+    /// Returns whether the value is the same in the preview and the commit.
     pub fn is_fixed(self) -> bool {
         matches!(self, Self::Absent | Self::Constant | Self::Row)
     }
 
-    pub fn is_fresh(self) -> bool {
+    pub fn is_generated(self) -> bool {
         matches!(self, Self::Time | Self::Random | Self::Record | Self::Copy(_))
     }
 
-    /// Returns the origin of an arbitrary function of `parts`.
-    pub fn of_any(parts: impl IntoIterator<Item = Self>) -> Self {
+    /// Returns the origin of a value that is computed from `parts` in an arbitrary way.
+    pub fn derived_from(parts: impl IntoIterator<Item = Self>) -> Self {
         parts.into_iter().fold(Self::Constant, |all, part| match (all, part) {
-            _ if all == Self::Dependent || part == Self::Dependent || part.is_fresh() => {
+            _ if all == Self::Dependent || part == Self::Dependent || part.is_generated() => {
                 Self::Dependent
             }
             (Self::Unknown, _) | (_, Self::Unknown) => Self::Unknown,
@@ -82,153 +87,168 @@ impl Origin {
     }
 }
 
+/// The origin of a value, and which rows get it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Traced {
-    pub origin: Origin,
-    /// Some rows get no fresh value.
+pub(super) struct TracedValue {
+    pub origin: ValueOrigin,
+    /// Some rows do not get a generated value.
     pub is_optional: bool,
-    /// Which rows get a fresh value may differ between the preview and the commit.
-    pub is_unsteady: bool,
+    /// The rows that get a generated value may differ between the preview and the commit.
+    pub is_unstable: bool,
 }
 
-impl From<Origin> for Traced {
-    fn from(origin: Origin) -> Self {
-        Self { origin, is_optional: false, is_unsteady: false }
+impl From<ValueOrigin> for TracedValue {
+    fn from(origin: ValueOrigin) -> Self {
+        Self { origin, is_optional: false, is_unstable: false }
     }
 }
 
-impl Traced {
-    /// Returns what comes of choosing among `branches`. The choice `is_steady` if it depends only on
-    /// values that the commit compares.
-    pub fn either(branches: &[Self], is_steady: bool) -> Self {
-        let all = Origin::of_any(branches.iter().map(|branch| branch.origin));
-        let (fresh, others): (Vec<Self>, Vec<Self>) =
-            branches.iter().partition(|branch| branch.origin.is_fresh());
-        let Some(Self { origin, .. }) = fresh.first().copied() else {
-            let is_absent = others.iter().all(|other| other.origin == Origin::Absent);
+impl TracedValue {
+    /// Returns the result of choosing one of `branches`. `is_stable` says that the choice depends
+    /// only on values that the commit compares.
+    pub fn one_of(branches: &[Self], is_stable: bool) -> Self {
+        let all = ValueOrigin::derived_from(branches.iter().map(|branch| branch.origin));
+        let (generated, others): (Vec<Self>, Vec<Self>) =
+            branches.iter().partition(|branch| branch.origin.is_generated());
+        let Some(Self { origin, .. }) = generated.first().copied() else {
+            let is_absent = others.iter().all(|other| other.origin == ValueOrigin::Absent);
             return match all {
-                _ if is_absent && is_steady => Origin::Absent.into(),
-                _ if is_steady => Origin::of_any([all, Origin::Row]).into(),
-                _ => Origin::of_any([all, Origin::Unknown]).into(),
+                _ if is_absent && is_stable => ValueOrigin::Absent.into(),
+                _ if is_stable => ValueOrigin::derived_from([all, ValueOrigin::Row]).into(),
+                _ => ValueOrigin::derived_from([all, ValueOrigin::Unknown]).into(),
             };
         };
-        let may_stand_beside = |other: &Self| {
-            other.origin == Origin::Absent
-                || (is_steady && origin == Origin::Time && other.origin.is_fixed())
+        let is_compatible = |other: &Self| {
+            other.origin == ValueOrigin::Absent
+                || (is_stable && origin == ValueOrigin::Time && other.origin.is_fixed())
         };
-        if fresh.iter().any(|branch| branch.origin != origin)
-            || (fresh.len() > 1 && !is_steady)
-            || !others.iter().all(may_stand_beside)
+        if generated.iter().any(|branch| branch.origin != origin)
+            || (generated.len() > 1 && !is_stable)
+            || !others.iter().all(is_compatible)
         {
-            return Origin::Dependent.into();
+            return ValueOrigin::Dependent.into();
         }
         Self {
             origin,
-            is_optional: !others.is_empty() || fresh.iter().any(|branch| branch.is_optional),
-            is_unsteady: !is_steady || fresh.iter().any(|branch| branch.is_unsteady),
+            is_optional: !others.is_empty() || generated.iter().any(|branch| branch.is_optional),
+            is_unstable: !is_stable || generated.iter().any(|branch| branch.is_unstable),
         }
     }
 }
 
-/// What the names in a formula stand for.
-pub(super) trait Scope {
-    fn name(&self, qualifier: Option<&str>, name: &str) -> Traced;
+/// Resolves the names in a formula to the origins of their values.
+pub(super) trait NameResolver {
+    /// Traces a column or a variable.
+    fn resolve_name(&self, qualifier: Option<&str>, name: &str) -> TracedValue;
 
-    /// A column that a subquery selects.
-    fn selected(&self, table: &TableName, column: &str) -> Origin;
+    /// Returns the origin of a column that a subquery selects.
+    fn resolve_selected_column(&self, table: &TableName, column: &str) -> ValueOrigin;
 
-    /// The result of a function that is stored in the database, if there is one of that name.
-    fn stored_function(&self, name: &str, arguments: Origin) -> Option<Origin>;
+    /// Returns the origin of a stored function's result, or `None` if the database has no function
+    /// of that name.
+    fn resolve_stored_function(&self, name: &str, arguments: ValueOrigin) -> Option<ValueOrigin>;
 
-    /// The formula is the database's own, and not the call's.
-    fn is_stored(&self) -> bool;
+    /// Returns whether the formula is stored in the database, as opposed to being part of the call.
+    fn is_stored_code(&self) -> bool;
 }
 
-pub(super) fn trace(expr: &Expr, scope: &dyn Scope) -> Traced {
-    Tracer { scope, depth: 0 }.trace(expr)
+/// Works out where the value of `expr` comes from.
+pub(super) fn trace(expr: &Expr, resolver: &dyn NameResolver) -> TracedValue {
+    Tracer { resolver, depth: 0 }.trace(expr)
 }
 
+/// Walks an expression to find its origin, to a depth of at most `MAX_DEPTH`.
 #[derive(Clone, Copy)]
 struct Tracer<'a> {
-    scope: &'a dyn Scope,
+    resolver: &'a dyn NameResolver,
     depth: usize,
 }
 
 impl Tracer<'_> {
-    fn trace(mut self, expr: &Expr) -> Traced {
+    fn trace(mut self, expr: &Expr) -> TracedValue {
         self.depth += 1;
         let origin = match expr {
-            _ if self.depth > MAX_DEPTH => self.opaque(expr),
-            Expr::Value(literal) if literal.value == Value::Null => Origin::Absent,
-            Expr::Identifier(name) => return self.name(std::slice::from_ref(name)),
-            Expr::CompoundIdentifier(names) => return self.name(names),
+            _ if self.depth > MAX_DEPTH => self.trace_unrecognised(expr),
+            Expr::Value(literal) if literal.value == Value::Null => ValueOrigin::Absent,
+            Expr::Identifier(name) => return self.trace_name(std::slice::from_ref(name)),
+            Expr::CompoundIdentifier(names) => return self.trace_name(names),
             Expr::Nested(inner) | Expr::Collate { expr: inner, .. } => return self.trace(inner),
-            Expr::Cast { expr: inner, .. } if is_now(inner) => Origin::Time,
-            Expr::Cast { data_type: DataType::Bool | DataType::Boolean, .. } => self.opaque(expr),
+            Expr::Cast { expr: inner, .. } if is_now(inner) => ValueOrigin::Time,
+            Expr::Cast { data_type: DataType::Bool | DataType::Boolean, .. } => {
+                self.trace_unrecognised(expr)
+            }
             Expr::Cast { expr: inner, .. } => return self.trace(inner),
             Expr::Case { operand, conditions, else_result, .. } => {
                 let tests = conditions.iter().map(|when| &when.condition).chain(operand.as_deref());
-                let choice = Origin::of_any(tests.map(|test| self.operand(test)));
+                let choice = ValueOrigin::derived_from(tests.map(|test| self.trace_operand(test)));
                 let mut branches: Vec<_> =
                     conditions.iter().map(|when| self.trace(&when.result)).collect();
                 branches.push(
-                    else_result.as_ref().map_or(Origin::Absent.into(), |own| self.trace(own)),
+                    else_result
+                        .as_ref()
+                        .map_or(ValueOrigin::Absent.into(), |result| self.trace(result)),
                 );
-                return choose(choice, &branches);
+                return trace_conditional(choice, &branches);
             }
-            Expr::Function(function) => return self.call(expr, function),
-            Expr::Subquery(query) => self.subquery(query).unwrap_or_else(|| self.opaque(expr)),
-            Expr::AtTimeZone { timestamp, time_zone } => {
-                keeps(Origin::Time, &[self.operand(timestamp), self.operand(time_zone)])
+            Expr::Function(function) => return self.trace_call(expr, function),
+            Expr::Subquery(query) => {
+                self.trace_subquery(query).unwrap_or_else(|| self.trace_unrecognised(expr))
             }
+            Expr::AtTimeZone { timestamp, time_zone } => preserve_origin(
+                ValueOrigin::Time,
+                &[self.trace_operand(timestamp), self.trace_operand(time_zone)],
+            ),
             Expr::Extract { field: DateTimeField::Epoch, expr: inner, .. } => {
-                keeps(Origin::Time, &[self.operand(inner)])
+                preserve_origin(ValueOrigin::Time, &[self.trace_operand(inner)])
             }
             Expr::Ceil { expr: inner, .. } | Expr::Floor { expr: inner, .. } => {
-                respells(&[self.operand(inner)])
+                reformatted_origin(&[self.trace_operand(inner)])
             }
             Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => {
-                keeps(Origin::Random, &[self.operand(inner)])
+                preserve_origin(ValueOrigin::Random, &[self.trace_operand(inner)])
             }
             Expr::Substring { expr: text, substring_from, substring_for, .. } => {
                 let parts = [&**text].into_iter().chain(substring_from.as_deref());
-                let parts = parts.chain(substring_for.as_deref()).map(|part| self.operand(part));
-                keeps(Origin::Random, &parts.collect::<Vec<_>>())
+                let parts =
+                    parts.chain(substring_for.as_deref()).map(|part| self.trace_operand(part));
+                preserve_origin(ValueOrigin::Random, &parts.collect::<Vec<_>>())
             }
-            Expr::BinaryOp { left, op, right } => self.binary(left, op, right),
-            _ => self.opaque(expr),
+            Expr::BinaryOp { left, op, right } => self.trace_binary(left, op, right),
+            _ => self.trace_unrecognised(expr),
         };
         origin.into()
     }
 
-    /// Returns the origin of a value that something else is made from.
-    fn operand(self, expr: &Expr) -> Origin {
+    /// Returns the origin of `expr` when another value is computed from it.
+    fn trace_operand(self, expr: &Expr) -> ValueOrigin {
         match self.trace(expr) {
-            Traced { is_unsteady: true, .. } => Origin::Dependent,
-            Traced { origin: Origin::Copy(_), .. } if self.scope.is_stored() => Origin::Random,
-            Traced { origin: Origin::Copy(_), .. } => Origin::Dependent,
-            Traced { origin, .. } => origin,
+            TracedValue { is_unstable: true, .. } => ValueOrigin::Dependent,
+            TracedValue { origin: ValueOrigin::Copy(_), .. } if self.resolver.is_stored_code() => {
+                ValueOrigin::Random
+            }
+            TracedValue { origin: ValueOrigin::Copy(_), .. } => ValueOrigin::Dependent,
+            TracedValue { origin, .. } => origin,
         }
     }
 
-    fn name(self, parts: &[Ident]) -> Traced {
+    fn trace_name(self, parts: &[Ident]) -> TracedValue {
         let mut parts = parts.iter().rev().map(|part| part.value.to_lowercase());
         match (parts.next().unwrap_or_default(), parts.next()) {
-            (name, None) if is_among(CLOCK_WORDS, &name) => Origin::Time.into(),
-            (name, None) if is_among(SESSION_FACTS, &name) => Origin::Constant.into(),
-            (name, qualifier) => self.scope.name(qualifier.as_deref(), &name),
+            (name, None) if is_in_list(CLOCK_KEYWORDS, &name) => ValueOrigin::Time.into(),
+            (name, None) if is_in_list(SESSION_CONSTANTS, &name) => ValueOrigin::Constant.into(),
+            (name, qualifier) => self.resolver.resolve_name(qualifier.as_deref(), &name),
         }
     }
 
-    fn binary(self, left: &Expr, operator: &BinaryOperator, right: &Expr) -> Origin {
+    fn trace_binary(self, left: &Expr, operator: &BinaryOperator, right: &Expr) -> ValueOrigin {
         use BinaryOperator::*;
-        use Origin::{Constant, Random, Record, Time};
-        let parts = [self.operand(left), self.operand(right)];
-        let is_offset = |part: Origin| part.is_fixed() || part == Random;
+        use ValueOrigin::{Constant, Random, Record, Time};
+        let parts = [self.trace_operand(left), self.trace_operand(right)];
+        let is_offset = |part: ValueOrigin| part.is_fixed() || part == Random;
         match (parts, operator) {
-            (_, StringConcat) => self.joined(&parts),
+            (_, StringConcat) => self.trace_concatenation(&parts),
             ([Time, other] | [other, Time], Plus) if is_offset(other) => Time,
-            // A time less another time is an age, and an age is not a time.
+            // The difference between two times is a duration, and not a time.
             ([Time, other], Minus) if is_offset(other) && is_duration(right) => Time,
             ([Time, _], Multiply | Divide) if is_time_unit(right) => Time,
             ([_, Time], Multiply) if is_time_unit(left) => Time,
@@ -237,89 +257,113 @@ impl Tracer<'_> {
                 [Random, Constant | Random] | [Constant, Random],
                 Plus | Minus | Multiply | Divide | Modulo | BitwiseAnd | BitwiseOr,
             ) => Random,
-            _ => Origin::of_any(parts),
+            _ => ValueOrigin::derived_from(parts),
         }
     }
 
-    /// Text that has a random part is itself random, as `'INV-' || nextval(…)` is a new id.
-    fn joined(self, parts: &[Origin]) -> Origin {
-        let is_plain = |part: &Origin| part.is_fixed() || *part == Origin::Random;
-        match parts.contains(&Origin::Random) && parts.iter().all(is_plain) {
-            true => Origin::Random,
-            false => self.record(parts),
+    /// Returns the origin of concatenated text. Text with a random part is random too, so `'INV-'
+    /// || nextval(…)` is a new id.
+    fn trace_concatenation(self, parts: &[ValueOrigin]) -> ValueOrigin {
+        let is_plain = |part: &ValueOrigin| part.is_fixed() || *part == ValueOrigin::Random;
+        match parts.contains(&ValueOrigin::Random) && parts.iter().all(is_plain) {
+            true => ValueOrigin::Random,
+            false => self.trace_record(parts),
         }
     }
 
-    fn record(self, parts: &[Origin]) -> Origin {
-        let is_record = self.scope.is_stored()
-            && parts.iter().any(|part| part.is_fresh())
-            && parts.iter().all(|part| part.is_fresh() || part.is_fixed());
-        if is_record { Origin::Record } else { Origin::of_any(parts.iter().copied()) }
+    /// Returns the origin of a value that bundles `parts`. Only stored code can produce a `Record`.
+    fn trace_record(self, parts: &[ValueOrigin]) -> ValueOrigin {
+        let is_record = self.resolver.is_stored_code()
+            && parts.iter().any(|part| part.is_generated())
+            && parts.iter().all(|part| part.is_generated() || part.is_fixed());
+        if is_record {
+            ValueOrigin::Record
+        } else {
+            ValueOrigin::derived_from(parts.iter().copied())
+        }
     }
 
-    fn call(self, whole: &Expr, function: &Function) -> Traced {
-        let name = TableName::new(&function.name).bare;
-        let Some(arguments) = arguments(function) else { return self.opaque(whole).into() };
+    fn trace_call(self, whole: &Expr, function: &Function) -> TracedValue {
+        let name = TableName::new(&function.name).bare_name;
+        let Some(arguments) = arguments(function) else {
+            return self.trace_unrecognised(whole).into();
+        };
         match (name.as_str(), arguments.as_slice()) {
             ("coalesce" | "ifnull", _) => {
-                let branches: Vec<_> = arguments.iter().map(|own| self.trace(own)).collect();
-                let is_steady = |branch: &Traced| !branch.is_unsteady;
-                return Traced::either(&branches, branches.iter().all(is_steady));
+                let branches: Vec<_> =
+                    arguments.iter().map(|argument| self.trace(argument)).collect();
+                let is_stable = |branch: &TracedValue| !branch.is_unstable;
+                return TracedValue::one_of(&branches, branches.iter().all(is_stable));
             }
             ("iif" | "if", [test, then, otherwise]) => {
-                return choose(self.operand(test), &[self.trace(then), self.trace(otherwise)]);
+                return trace_conditional(
+                    self.trace_operand(test),
+                    &[self.trace(then), self.trace(otherwise)],
+                );
             }
             _ => {}
         }
-        let takes_time = is_among(KEEPS_TIME, &name);
-        // After the time itself come modifiers, among which `'subsec'` does not mean the present.
-        let time_place = usize::from(is_among("strftime timezone", &name));
-        let part = |(place, argument): (usize, &&Expr)| match takes_time
-            && place == time_place
-            && is_now(argument)
-        {
-            true => Origin::Time,
-            false => self.operand(argument),
+        let takes_time = is_in_list(TIME_PRESERVING_FUNCTIONS, &name);
+        // The arguments after the time are modifiers, and there `'subsec'` does not mean the
+        // current time.
+        let time_index = usize::from(is_in_list("strftime timezone", &name));
+        let part = |(index, argument): (usize, &&Expr)| {
+            if takes_time && index == time_index && is_now(argument) {
+                ValueOrigin::Time
+            } else {
+                self.trace_operand(argument)
+            }
         };
         let parts: Vec<_> = arguments.iter().enumerate().map(part).collect();
-        let any = Origin::of_any(parts.iter().copied());
-        let is_time = parts.contains(&Origin::Time)
-            && parts.iter().all(|part| *part == Origin::Time || part.is_fixed());
+        let any = ValueOrigin::derived_from(parts.iter().copied());
+        let is_time = parts.contains(&ValueOrigin::Time)
+            && parts.iter().all(|part| *part == ValueOrigin::Time || part.is_fixed());
         let is_epoch = arguments.first().is_some_and(|unit| unit.to_string().contains("'epoch'"));
         let origin = match name.as_str() {
-            name if is_among(CLOCK_WORDS, name) || is_among(CLOCK_CALLS, name) => Origin::Time,
-            name if is_among(SQLITE_CLOCKS, name) && parts.is_empty() => Origin::Time,
-            "strftime" if parts == [Origin::Constant] => Origin::Time,
-            name if is_among(RANDOM_CALLS, name) && any.is_fixed() => Origin::Random,
-            "date_part" if is_time && is_epoch => Origin::Time,
-            "greatest" | "least" if is_time => Origin::Time,
-            _ if takes_time && is_time => Origin::Time,
-            name if is_among(RESPELLS, name) => respells(&parts),
-            name if is_among(KEEPS_RANDOM, name) => keeps(Origin::Random, &parts),
-            name if is_among(JOINS_TEXT, name) => self.joined(&parts),
-            name if is_among(BUILDS_RECORD, name) => self.record(&parts),
-            name if self.encodes_id(name, &parts) => Origin::Random,
-            name => self.other_function(name, any),
+            name if is_in_list(CLOCK_KEYWORDS, name) || is_in_list(CLOCK_FUNCTIONS, name) => {
+                ValueOrigin::Time
+            }
+            name if is_in_list(SQLITE_CLOCK_FUNCTIONS, name) && parts.is_empty() => {
+                ValueOrigin::Time
+            }
+            "strftime" if parts == [ValueOrigin::Constant] => ValueOrigin::Time,
+            name if is_in_list(RANDOM_FUNCTIONS, name) && any.is_fixed() => ValueOrigin::Random,
+            "date_part" if is_time && is_epoch => ValueOrigin::Time,
+            "greatest" | "least" if is_time => ValueOrigin::Time,
+            _ if takes_time && is_time => ValueOrigin::Time,
+            name if is_in_list(REFORMATTING_FUNCTIONS, name) => reformatted_origin(&parts),
+            name if is_in_list(RANDOM_PRESERVING_FUNCTIONS, name) => {
+                preserve_origin(ValueOrigin::Random, &parts)
+            }
+            name if is_in_list(CONCATENATING_FUNCTIONS, name) => self.trace_concatenation(&parts),
+            name if is_in_list(RECORD_FUNCTIONS, name) => self.trace_record(&parts),
+            name if self.encodes_id(name, &parts) => ValueOrigin::Random,
+            name => self.trace_other_function(name, any),
         };
         origin.into()
     }
 
-    /// Whether the database's own code passes a new id to a function that only works on its arguments.
-    fn encodes_id(self, name: &str, arguments: &[Origin]) -> bool {
-        self.scope.is_stored()
-            && keeps(Origin::Random, arguments) == Origin::Random
-            && self.scope.stored_function(name, Origin::Constant).is_some_and(Origin::is_fixed)
+    /// Returns whether stored code passes a new id to a stored function whose result depends only
+    /// on its arguments.
+    fn encodes_id(self, name: &str, arguments: &[ValueOrigin]) -> bool {
+        self.resolver.is_stored_code()
+            && preserve_origin(ValueOrigin::Random, arguments) == ValueOrigin::Random
+            && self
+                .resolver
+                .resolve_stored_function(name, ValueOrigin::Constant)
+                .is_some_and(ValueOrigin::is_fixed)
     }
 
-    fn other_function(self, name: &str, arguments: Origin) -> Origin {
-        let is_known = functions::is_pure(name) || is_among(SESSION_FACTS, name);
-        let unknown = Origin::of_any([arguments, Origin::Unknown]);
+    fn trace_other_function(self, name: &str, arguments: ValueOrigin) -> ValueOrigin {
+        let is_known = functions::is_pure(name) || is_in_list(SESSION_CONSTANTS, name);
+        let unknown = ValueOrigin::derived_from([arguments, ValueOrigin::Unknown]);
         let built_in = if is_known { arguments } else { unknown };
-        self.scope.stored_function(name, arguments).unwrap_or(built_in)
+        self.resolver.resolve_stored_function(name, arguments).unwrap_or(built_in)
     }
 
-    /// Follows `(SELECT value)`, and a column or its maximum that is selected from one table.
-    fn subquery(self, query: &Query) -> Option<Origin> {
+    /// Traces `(SELECT value)`, or a subquery that selects a column or its maximum from one table.
+    /// Returns `None` for any other subquery.
+    fn trace_subquery(self, query: &Query) -> Option<ValueOrigin> {
         let SetExpr::Select(select) = &*query.body else { return None };
         let [SelectItem::UnnamedExpr(item) | SelectItem::ExprWithAlias { expr: item, .. }] =
             select.projection.as_slice()
@@ -327,12 +371,12 @@ impl Tracer<'_> {
             return None;
         };
         let from = match select.from.as_slice() {
-            [] if select.selection.is_none() => return Some(self.operand(item)),
+            [] if select.selection.is_none() => return Some(self.trace_operand(item)),
             [from] if from.joins.is_empty() => from,
             _ => return None,
         };
         let column = match item {
-            Expr::Function(function) if TableName::new(&function.name).bare == "max" => {
+            Expr::Function(function) if TableName::new(&function.name).bare_name == "max" => {
                 *arguments(function)?.first()?
             }
             _ => item,
@@ -342,59 +386,68 @@ impl Tracer<'_> {
             Expr::CompoundIdentifier(names) => names.last()?,
             _ => return None,
         };
-        let (_, table) = aliased(&from.relation)?;
-        Some(self.scope.selected(&table, &column.value.to_lowercase()))
+        let (_, table) = aliased_table(&from.relation)?;
+        Some(self.resolver.resolve_selected_column(&table, &column.value.to_lowercase()))
     }
 
-    /// Returns the origin of an expression of no known shape, which is never fresh.
-    fn opaque(self, expr: &Expr) -> Origin {
+    /// Returns the origin of an expression whose form is not recognised. Such a value never counts
+    /// as generated.
+    fn trace_unrecognised(self, expr: &Expr) -> ValueOrigin {
         if matches!(expr, Expr::Value(_)) {
-            return Origin::Constant;
+            return ValueOrigin::Constant;
         }
-        let tokens = tokens(&expr.to_string());
-        let has_query = tokens.iter().any(|token| is_among("select table", &word(Some(token))));
-        let mut parts = Vec::from_iter(has_query.then_some(Origin::Unknown));
-        parts.extend(is_volatile(&tokens).then_some(Origin::Dependent));
+        let tokens = tokenize(&expr.to_string());
+        let has_query =
+            tokens.iter().any(|token| is_in_list("select table", &lowercase_word(Some(token))));
+        let mut parts = Vec::from_iter(has_query.then_some(ValueOrigin::Unknown));
+        parts.extend(is_volatile(&tokens).then_some(ValueOrigin::Dependent));
         let _ = visit_expressions(expr, |inner| {
             parts.push(match inner {
-                Expr::Identifier(name) => self.name(std::slice::from_ref(name)).origin,
-                Expr::CompoundIdentifier(names) => self.name(names).origin,
-                Expr::Function(function) if arguments(function).is_some() => {
-                    self.other_function(&TableName::new(&function.name).bare, Origin::Constant)
-                }
-                Expr::Function(_) => Origin::Unknown,
-                _ => Origin::Constant,
+                Expr::Identifier(name) => self.trace_name(std::slice::from_ref(name)).origin,
+                Expr::CompoundIdentifier(names) => self.trace_name(names).origin,
+                Expr::Function(function) if arguments(function).is_some() => self
+                    .trace_other_function(
+                        &TableName::new(&function.name).bare_name,
+                        ValueOrigin::Constant,
+                    ),
+                Expr::Function(_) => ValueOrigin::Unknown,
+                _ => ValueOrigin::Constant,
             });
             ControlFlow::<()>::Continue(())
         });
-        Origin::of_any(parts)
+        ValueOrigin::derived_from(parts)
     }
 }
 
-fn choose(choice: Origin, branches: &[Traced]) -> Traced {
-    let chosen = Traced::either(branches, choice.is_fixed());
-    match chosen.origin.is_fresh() || choice.is_fixed() {
+/// Traces a conditional expression. `choice` is the origin of its condition.
+fn trace_conditional(choice: ValueOrigin, branches: &[TracedValue]) -> TracedValue {
+    let chosen = TracedValue::one_of(branches, choice.is_fixed());
+    match chosen.origin.is_generated() || choice.is_fixed() {
         true => chosen,
-        false => Origin::of_any([choice, chosen.origin]).into(),
+        false => ValueOrigin::derived_from([choice, chosen.origin]).into(),
     }
 }
 
-/// Returns `origin` if the first of `parts` has it and the others are fixed.
-fn keeps(origin: Origin, parts: &[Origin]) -> Origin {
+/// Returns `origin` if the first of `parts` has that origin and the others are fixed. Otherwise the
+/// result is only derived from `parts`.
+fn preserve_origin(origin: ValueOrigin, parts: &[ValueOrigin]) -> ValueOrigin {
     match parts.split_first() {
         Some((first, rest)) if *first == origin && rest.iter().all(|part| part.is_fixed()) => {
             origin
         }
-        _ => Origin::of_any(parts.iter().copied()),
+        _ => ValueOrigin::derived_from(parts.iter().copied()),
     }
 }
 
-fn respells(parts: &[Origin]) -> Origin {
-    let is_time = parts.first() == Some(&Origin::Time);
-    keeps(if is_time { Origin::Time } else { Origin::Random }, parts)
+/// Returns the origin of a rounded or reformatted value. A time stays a time, and a random value
+/// stays random.
+fn reformatted_origin(parts: &[ValueOrigin]) -> ValueOrigin {
+    let is_time = parts.first() == Some(&ValueOrigin::Time);
+    preserve_origin(if is_time { ValueOrigin::Time } else { ValueOrigin::Random }, parts)
 }
 
-/// Returns a call's arguments, unless it is a window function or has `*` or a query among them.
+/// Returns the arguments of a function call. Returns `None` for a window function, or if an
+/// argument is `*` or a query.
 fn arguments(function: &Function) -> Option<Vec<&Expr>> {
     let list = match &function.args {
         _ if function.over.is_some() => return None,
@@ -418,16 +471,16 @@ fn is_now(expr: &Expr) -> bool {
         if matches!(&literal.value, Value::SingleQuotedString(text) if means_now(text)))
 }
 
-fn number(expr: &Expr) -> Option<f64> {
+fn numeric_literal(expr: &Expr) -> Option<f64> {
     match expr {
-        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => number(inner),
+        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => numeric_literal(inner),
         Expr::Value(literal) => literal.to_string().parse().ok(),
         _ => None,
     }
 }
 
 fn is_time_unit(expr: &Expr) -> bool {
-    number(expr).is_some_and(|factor| TIME_UNITS.contains(&factor))
+    numeric_literal(expr).is_some_and(|factor| TIME_UNIT_FACTORS.contains(&factor))
 }
 
 fn is_duration(expr: &Expr) -> bool {

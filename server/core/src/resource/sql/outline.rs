@@ -1,4 +1,5 @@
-//! What a connector must know of SQL before it runs it on trial.
+//! Summarises what a connector must know about SQL before it previews it, by running it and rolling
+//! back.
 
 use std::ops::ControlFlow;
 
@@ -9,45 +10,48 @@ use sqlparser::ast::{
     visit_relations, visit_statements,
 };
 
-use super::extent::Extent;
+use super::affected_rows::AffectedRows;
 use super::statement;
-use super::writes::{Write, has_volatile_cte, writes_of};
-use crate::resource::{Access, Invalid};
+use super::writes::{TableWrite, has_volatile_cte, writes_of};
+use crate::resource::{Access, InvalidArguments};
 
+/// A summary of what a call's SQL statements write, lock and destroy.
 #[derive(Debug, Default)]
-pub struct Outline {
-    pub statements: usize,
-    /// No statement writes.
-    pub is_query: bool,
+pub struct SqlOutline {
+    pub statement_count: usize,
+    /// None of the statements writes anything.
+    pub is_read_only: bool,
     pub changes_schema: bool,
     /// The tables whose rows the statements themselves write, in order.
-    pub written: Vec<TableName>,
-    /// Those that `CREATE TABLE … AS` fills.
-    pub filled: Vec<TableName>,
-    /// Those that lose what they hold without a write to any row, each with how.
+    pub written_tables: Vec<TableName>,
+    /// The tables that `CREATE TABLE … AS` fills.
+    pub filled_tables: Vec<TableName>,
+    /// The tables that lose data without a write to any row. Each comes with a phrase for the card,
+    /// such as "is dropped".
     pub losses: Vec<(TableName, String)>,
     /// The bare names of the tables and views that the statements name.
-    pub named: Vec<String>,
-    /// The tables, views and indexes that a change of schema locks against other sessions.
-    pub locked: Vec<TableName>,
-    /// One for each statement that writes rows.
-    pub extents: Vec<Extent>,
-    pub(super) writes: Vec<Write>,
-    /// Each `WITH` name that stands for an `INSERT` or an `UPDATE`, and its table.
-    pub(super) returning: Vec<(String, TableName)>,
-    /// A query in a `WITH` clause reads the clock or draws random values.
+    pub named_relations: Vec<String>,
+    /// The tables, views and indexes that a schema change locks against other sessions.
+    pub locked_relations: Vec<TableName>,
+    /// The affected rows of each statement that writes rows.
+    pub affected_rows: Vec<AffectedRows>,
+    pub(super) writes: Vec<TableWrite>,
+    /// The name of each CTE that is an `INSERT` or an `UPDATE`, and the table that it writes.
+    pub(super) writing_ctes: Vec<(String, TableName)>,
+    /// A query in a `WITH` clause reads the clock or generates random values.
     pub(super) has_volatile_cte: bool,
-    /// The names that tables have been given so far.
+    /// The new names of the tables that earlier statements have renamed.
     renamed: Vec<String>,
 }
 
+/// The name of a table in a statement.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableName {
-    /// As the statement has it.
+    /// The name as the statement spells it.
     pub sql: String,
-    /// In lower case, with no schema or quotes.
-    pub bare: String,
-    /// In lower case, if the statement names one.
+    /// The name in lower case, with no schema or quotes.
+    pub bare_name: String,
+    /// The schema in lower case, if the statement names one.
     pub schema: Option<String>,
 }
 
@@ -55,10 +59,10 @@ impl TableName {
     pub(super) fn new(name: &ObjectName) -> Self {
         let mut parts = name.0.iter().rev().filter_map(|part| part.as_ident());
         let mut next = || parts.next().map(|part| part.value.to_lowercase());
-        Self { sql: name.to_string(), bare: next().unwrap_or_default(), schema: next() }
+        Self { sql: name.to_string(), bare_name: next().unwrap_or_default(), schema: next() }
     }
 
-    pub(super) fn of(factor: &TableFactor) -> Option<Self> {
+    pub(super) fn from_factor(factor: &TableFactor) -> Option<Self> {
         match factor {
             TableFactor::Table { name, .. } => Some(Self::new(name)),
             _ => None,
@@ -66,56 +70,70 @@ impl TableName {
     }
 }
 
-/// Refuses what a rollback might not take back, or what could not be counted.
-pub(super) fn of(statements: &[Statement]) -> Result<Outline, Invalid> {
-    let mut outline =
-        Outline { statements: statements.len(), is_query: true, ..Outline::default() };
+/// Builds the outline of `statements`. Refuses any statement whose effect a rollback might not
+/// reverse, or whose changes cannot be counted.
+pub(super) fn build(statements: &[Statement]) -> Result<SqlOutline, InvalidArguments> {
+    let mut outline = SqlOutline {
+        statement_count: statements.len(),
+        is_read_only: true,
+        ..SqlOutline::default()
+    };
     let mut altered = Vec::new();
     for statement in statements {
-        let part = statement::read(statement, Class::Read)?;
-        outline.named.extend(tables_in(statement));
-        // The schema's diff shows all that these take with them.
-        let is_seen = matches!(
+        let part = statement::analyze(statement, Class::Read)?;
+        outline.named_relations.extend(tables_in(statement));
+        // The schema diff shows everything that these statements drop, even with `CASCADE`.
+        let is_shown_in_diff = matches!(
             statement,
             Statement::Drop {
                 object_type: ObjectType::Table | ObjectType::View | ObjectType::Index,
                 ..
             }
         );
-        if let Some(doubt) = part.doubt.filter(|_| !is_seen) {
-            return Err(Invalid(format!("{}, so it cannot be run on trial", doubt.what)));
+        if let Some(undetermined) = part.undetermined.filter(|_| !is_shown_in_diff) {
+            return Err(InvalidArguments(format!(
+                "{}, so the SQL cannot be previewed",
+                undetermined.reason
+            )));
         }
-        outline.is_query &= part.class == Class::Read;
+        outline.is_read_only &= part.class == Class::Read;
         if matches!(statement, Statement::Query(_)) && part.class > Class::Read {
-            let before = outline.written.len();
-            outline.rows(statement);
-            let writes = part.touches.iter().filter(|it| it.access == Access::Write).count();
-            if writes > outline.written.len() - before {
-                return Err(Invalid::new("write `CREATE TABLE … AS` in place of `SELECT … INTO`"));
+            let before = outline.written_tables.len();
+            outline.record_row_writes(statement);
+            let writes = part.touches.iter().filter(|touch| touch.access == Access::Write).count();
+            if writes > outline.written_tables.len() - before {
+                return Err(InvalidArguments::new(
+                    "`SELECT … INTO` cannot be previewed; use `CREATE TABLE … AS` instead",
+                ));
             }
-        } else if part.class > Class::Read && !outline.schema(statement, &mut altered)? {
-            outline.rows(statement);
+        } else if part.class > Class::Read
+            && !outline.record_schema_change(statement, &mut altered)?
+        {
+            outline.record_row_writes(statement);
         }
     }
-    let is_altered = |name: &&TableName| altered.iter().any(|it: &TableName| it.bare == name.bare);
-    if let Some(name) = outline.written.iter().find(is_altered) {
+    let is_altered = |name: &&TableName| {
+        altered.iter().any(|table: &TableName| table.bare_name == name.bare_name)
+    };
+    if let Some(name) = outline.written_tables.iter().find(is_altered) {
         let name = &name.sql;
-        return Err(Invalid(format!(
-            "`{name}` has rows written, and is also altered, emptied or dropped; send those as two calls"
+        return Err(InvalidArguments(format!(
+            "the SQL writes rows of `{name}`, and also alters, empties or drops that table; send those as two calls"
         )));
     }
-    outline.locked.extend(altered);
+    outline.locked_relations.extend(altered);
     Ok(outline)
 }
 
-impl Outline {
-    fn rows(&mut self, statement: &Statement) {
-        self.extents.push(Extent::of(statement));
+impl SqlOutline {
+    /// Records the tables and columns that a statement writes.
+    fn record_row_writes(&mut self, statement: &Statement) {
+        self.affected_rows.push(AffectedRows::from_statement(statement));
         let _ = visit_statements(statement, |statement| {
             self.writes.extend(writes_of(statement));
             if let Statement::Query(query) = statement {
                 self.has_volatile_cte |= has_volatile_cte(query);
-                self.returning.extend(
+                self.writing_ctes.extend(
                     query.with.iter().flat_map(|with| &with.cte_tables).filter_map(|cte| {
                         let (SetExpr::Insert(write) | SetExpr::Update(write)) = &*cte.query.body
                         else {
@@ -128,24 +146,26 @@ impl Outline {
                     }),
                 );
             }
-            self.written.extend(match statement {
+            self.written_tables.extend(match statement {
                 Statement::Insert(insert) => match &insert.table {
                     TableObject::TableName(name) => Some(TableName::new(name)),
                     _ => None,
                 },
-                Statement::Merge(merge) => TableName::of(&merge.table),
-                _ => target(statement).and_then(|table| TableName::of(&table.relation)),
+                Statement::Merge(merge) => TableName::from_factor(&merge.table),
+                _ => target_table(statement)
+                    .and_then(|table| TableName::from_factor(&table.relation)),
             });
             ControlFlow::<()>::Continue(())
         });
     }
 
-    /// False for a statement that changes no definition.
-    fn schema(
+    /// Records a change to the schema, and adds the tables that it alters to `altered`. Returns
+    /// false if the statement does not change the schema.
+    fn record_schema_change(
         &mut self,
         statement: &Statement,
         altered: &mut Vec<TableName>,
-    ) -> Result<bool, Invalid> {
+    ) -> Result<bool, InvalidArguments> {
         let earlier = self.losses.len();
         let mut lose = |name: &ObjectName, how: String| {
             altered.push(TableName::new(name));
@@ -153,20 +173,26 @@ impl Outline {
         };
         match statement {
             Statement::Explain { .. } => {
-                return Err(Invalid::new("a write cannot be explained here"));
+                return Err(InvalidArguments::new(
+                    "`EXPLAIN` of a statement that writes cannot be previewed",
+                ));
             }
             Statement::CreateTable(create) if create.temporary => {
-                return Err(Invalid::new("a temporary table would not outlast the call"));
+                return Err(InvalidArguments::new(
+                    "a temporary table cannot be created, because it would be gone when the call ends",
+                ));
             }
             Statement::CreateTable(create) => {
-                self.locked.extend(create.partition_of.as_ref().map(TableName::new));
+                self.locked_relations.extend(create.partition_of.as_ref().map(TableName::new));
                 if create.query.is_some() {
-                    self.filled.push(TableName::new(&create.name));
-                    self.extents.push(Extent::of(statement));
+                    self.filled_tables.push(TableName::new(&create.name));
+                    self.affected_rows.push(AffectedRows::from_statement(statement));
                 }
             }
-            Statement::CreateIndex(index) => self.locked.push(TableName::new(&index.table_name)),
-            Statement::CreateView(view) => self.locked.push(TableName::new(&view.name)),
+            Statement::CreateIndex(index) => {
+                self.locked_relations.push(TableName::new(&index.table_name))
+            }
+            Statement::CreateView(view) => self.locked_relations.push(TableName::new(&view.name)),
             Statement::Drop {
                 object_type: ObjectType::Table | ObjectType::MaterializedView,
                 names,
@@ -174,7 +200,9 @@ impl Outline {
             } => {
                 names.iter().for_each(|name| lose(name, "is dropped".to_owned()));
             }
-            Statement::Drop { names, .. } => self.locked.extend(names.iter().map(TableName::new)),
+            Statement::Drop { names, .. } => {
+                self.locked_relations.extend(names.iter().map(TableName::new))
+            }
             Statement::Truncate(truncate) => {
                 truncate
                     .table_names
@@ -184,7 +212,7 @@ impl Outline {
             Statement::AlterTable(alter) => {
                 let how = |operation: &AlterTableOperation| match operation {
                     AlterTableOperation::DropColumn { column_names, .. } => {
-                        Some(format!("loses {}", list(column_names)))
+                        Some(format!("loses {}", comma_separated(column_names)))
                     }
                     AlterTableOperation::AlterColumn {
                         column_name,
@@ -199,12 +227,16 @@ impl Outline {
             }
             _ => return Ok(false),
         }
-        // A loss is counted before anything runs, when the name means another table or none.
-        if let Some((name, _)) =
-            self.losses.iter().skip(earlier).find(|(it, _)| self.renamed.contains(&it.bare))
+        // Lost rows are counted before any statement runs. At that point the new name refers to
+        // another table, or to none.
+        if let Some((name, _)) = self
+            .losses
+            .iter()
+            .skip(earlier)
+            .find(|(table, _)| self.renamed.contains(&table.bare_name))
         {
-            return Err(Invalid(format!(
-                "`{}` is renamed and then loses data; send those as two calls",
+            return Err(InvalidArguments(format!(
+                "the SQL renames a table to `{}`, and then removes data from it; send those as two calls",
                 name.sql
             )));
         }
@@ -214,7 +246,7 @@ impl Outline {
                     table_name: RenameTableNameKind::As(name) | RenameTableNameKind::To(name),
                 } = operation
                 {
-                    self.renamed.push(TableName::new(name).bare);
+                    self.renamed.push(TableName::new(name).bare_name);
                     altered.push(TableName::new(name));
                 }
             }
@@ -227,13 +259,14 @@ impl Outline {
 fn tables_in(statement: &Statement) -> Vec<String> {
     let mut names = Vec::new();
     let _ = visit_relations(statement, |name| {
-        names.push(TableName::new(name).bare);
+        names.push(TableName::new(name).bare_name);
         ControlFlow::<()>::Continue(())
     });
     names
 }
 
-fn target(statement: &Statement) -> Option<&TableWithJoins> {
+/// Returns the table that an `UPDATE` or a `DELETE` changes.
+fn target_table(statement: &Statement) -> Option<&TableWithJoins> {
     match statement {
         Statement::Update(update) => Some(&update.table),
         Statement::Delete(delete) => {
@@ -244,6 +277,6 @@ fn target(statement: &Statement) -> Option<&TableWithJoins> {
     }
 }
 
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+fn comma_separated(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -1,4 +1,4 @@
-//! What a statement assigns to each column.
+//! Works out which formulas a statement assigns to each column.
 
 use std::collections::BTreeSet;
 
@@ -9,79 +9,83 @@ use sqlparser::ast::{
     UpdateTableFromKind, Values,
 };
 
-use super::definition::{Definition, Forwarding, NEXT_ID};
-use super::formula::{Formula, is_volatile, tokens};
+use super::definition::{AUTO_ID_DEFAULT, RelationDefinition, UnderlyingTable};
+use super::formula::{Formula, is_volatile, tokenize};
 use super::outline::TableName;
 
-/// One `INSERT`'s values, or one `SET`.
+/// The values of one `INSERT`, or the assignments of one `SET` clause.
 #[derive(Clone, Debug)]
-pub(super) struct Write {
+pub(super) struct TableWrite {
     pub table: TableName,
-    /// What the formulas call the table.
+    /// The name by which the formulas refer to the table.
     pub alias: String,
     pub is_insert: bool,
     /// The rows are listed in `VALUES`.
     pub is_listed: bool,
-    /// The rows may take the place of existing ones, as with SQLite's `REPLACE`.
-    pub replaces: bool,
-    /// Empty for all of them, in order.
+    /// The rows may replace existing ones, as with SQLite's `REPLACE`.
+    pub may_replace: bool,
+    /// The columns that are written. An empty list means all of the table's columns, in order.
     pub columns: Vec<String>,
-    /// The `WHERE` clause. `None` if more than that clause picks the rows.
+    /// The `WHERE` clause, which is empty if there is none. `None` if anything else also selects
+    /// the rows.
     pub condition: Option<String>,
-    /// The tables that the formulas may read, each after its alias.
+    /// The alias and name of each table that the formulas may read.
     pub sources: Vec<(String, TableName)>,
-    /// A subquery in `FROM` reads the clock or draws random values.
+    /// A subquery in `FROM` reads the clock or generates random values.
     pub has_volatile_source: bool,
-    /// The formulas, each after its place in `columns`.
+    /// The formulas, each with the index of its column in `columns`.
     formulas: BTreeSet<(usize, Formula)>,
-    /// The place from which no formula is known, as after `*`.
+    /// The index of the first column from which on no formula is known, as after `SELECT *`.
     unknown_from: Option<usize>,
 }
 
-/// A column with one of the values that a write gives it.
-pub(super) struct Given {
+/// One value that a write gives to a column.
+pub(super) struct ColumnValue {
     pub column: String,
     pub formula: Formula,
     pub is_default: bool,
 }
 
-pub(super) fn writes_of(statement: &Statement) -> Vec<Write> {
+/// Returns the writes that a statement makes. An upsert or a `MERGE` can make several, and a
+/// `DELETE` makes none.
+pub(super) fn writes_of(statement: &Statement) -> Vec<TableWrite> {
     match statement {
-        Statement::Insert(insert) => of_insert(insert),
-        Statement::Update(update) => Vec::from_iter(of_update(update)),
-        Statement::Merge(merge) => of_merge(merge),
+        Statement::Insert(insert) => writes_of_insert(insert),
+        Statement::Update(update) => Vec::from_iter(write_of_update(update)),
+        Statement::Merge(merge) => writes_of_merge(merge),
         _ => Vec::new(),
     }
 }
 
-fn of_insert(insert: &Insert) -> Vec<Write> {
+fn writes_of_insert(insert: &Insert) -> Vec<TableWrite> {
     let TableObject::TableName(name) = &insert.table else { return Vec::new() };
-    let blank = Write::new(TableName::new(name));
-    let mut write = Write {
+    let template = TableWrite::new(TableName::new(name));
+    let mut write = TableWrite {
         is_insert: true,
-        replaces: insert.replace_into || insert.or == Some(SqliteOnConflict::Replace),
-        columns: insert.columns.iter().map(column).collect(),
+        may_replace: insert.replace_into || insert.or == Some(SqliteOnConflict::Replace),
+        columns: insert.columns.iter().map(column_name).collect(),
         is_listed: true,
-        ..blank.clone()
+        ..template.clone()
     };
     if let Some(query) = &insert.source {
         write.has_volatile_source = has_volatile_cte(query);
-        write.take_rows(&query.body);
+        write.add_query_rows(&query.body);
     }
     let mut writes = vec![write];
     if let Some(OnInsert::OnConflict(conflict)) = &insert.on
         && let OnConflictAction::DoUpdate(update) = &conflict.action
     {
-        writes.push(blank.setting(&update.assignments));
+        writes.push(template.with_assignments(&update.assignments));
     }
     writes
 }
 
-fn of_update(update: &Update) -> Option<Write> {
-    let mut write = Write::to(&update.table.relation)?.setting(&update.assignments);
+fn write_of_update(update: &Update) -> Option<TableWrite> {
+    let mut write =
+        TableWrite::from_factor(&update.table.relation)?.with_assignments(&update.assignments);
     match &update.from {
         Some(UpdateTableFromKind::AfterSet(from) | UpdateTableFromKind::BeforeSet(from)) => {
-            write.take_sources(from);
+            write.add_sources(from);
         }
         None if update.limit.is_some() => {}
         None => {
@@ -92,19 +96,21 @@ fn of_update(update: &Update) -> Option<Write> {
     Some(write)
 }
 
-fn of_merge(merge: &Merge) -> Vec<Write> {
-    let Some(mut blank) = Write::to(&merge.table) else { return Vec::new() };
-    blank.take_source(&merge.source);
+fn writes_of_merge(merge: &Merge) -> Vec<TableWrite> {
+    let Some(mut template) = TableWrite::from_factor(&merge.table) else { return Vec::new() };
+    template.add_source(&merge.source);
     let write = |action: &MergeAction| match action {
         MergeAction::Update(update) => match &update.kind {
-            MergeUpdateKind::Set(assignments) => Some(blank.clone().setting(assignments)),
+            MergeUpdateKind::Set(assignments) => {
+                Some(template.clone().with_assignments(assignments))
+            }
             MergeUpdateKind::Wildcard => None,
         },
         MergeAction::Insert(insert) => {
-            let columns = insert.columns.iter().map(column).collect();
-            let mut write = Write { is_insert: true, columns, ..blank.clone() };
+            let columns = insert.columns.iter().map(column_name).collect();
+            let mut write = TableWrite { is_insert: true, columns, ..template.clone() };
             match &insert.kind {
-                MergeInsertKind::Values(values) => write.take_values(values),
+                MergeInsertKind::Values(values) => write.add_values(values),
                 _ => write.unknown_from = Some(0),
             }
             Some(write)
@@ -114,33 +120,33 @@ fn of_merge(merge: &Merge) -> Vec<Write> {
     merge.clauses.iter().filter_map(|clause| write(&clause.action)).collect()
 }
 
-/// Whether a query in the `WITH` clause reads the clock or draws random values.
+/// Returns whether a query in the `WITH` clause reads the clock or generates random values.
 pub(super) fn has_volatile_cte(query: &Query) -> bool {
     let writes = |body: &SetExpr| matches!(body, SetExpr::Insert(_) | SetExpr::Update(_));
     let mut ctes = query.with.iter().flat_map(|with| &with.cte_tables);
-    ctes.any(|cte| !writes(&cte.query.body) && is_volatile(&tokens(&cte.query.to_string())))
+    ctes.any(|cte| !writes(&cte.query.body) && is_volatile(&tokenize(&cte.query.to_string())))
 }
 
-fn column(name: &ObjectName) -> String {
-    TableName::new(name).bare
+fn column_name(name: &ObjectName) -> String {
+    TableName::new(name).bare_name
 }
 
-/// Returns a table, after what the statement calls it.
-pub(super) fn aliased(factor: &TableFactor) -> Option<(String, TableName)> {
+/// Returns the alias and the name of a table. A table with no alias goes by its bare name.
+pub(super) fn aliased_table(factor: &TableFactor) -> Option<(String, TableName)> {
     let TableFactor::Table { name, alias, args: None, .. } = factor else { return None };
     let table = TableName::new(name);
     let alias = alias.as_ref().map(|alias| alias.name.value.to_lowercase());
-    Some((alias.unwrap_or_else(|| table.bare.clone()), table))
+    Some((alias.unwrap_or_else(|| table.bare_name.clone()), table))
 }
 
-impl Write {
+impl TableWrite {
     fn new(table: TableName) -> Self {
         Self {
-            alias: table.bare.clone(),
+            alias: table.bare_name.clone(),
             table,
             is_insert: false,
             is_listed: false,
-            replaces: false,
+            may_replace: false,
             columns: Vec::new(),
             condition: None,
             sources: Vec::new(),
@@ -150,85 +156,86 @@ impl Write {
         }
     }
 
-    fn to(factor: &TableFactor) -> Option<Self> {
-        let (alias, table) = aliased(factor)?;
+    fn from_factor(factor: &TableFactor) -> Option<Self> {
+        let (alias, table) = aliased_table(factor)?;
         Some(Self { alias, ..Self::new(table) })
     }
 
-    fn setting(mut self, assignments: &[Assignment]) -> Self {
+    fn with_assignments(mut self, assignments: &[Assignment]) -> Self {
         for Assignment { target, value } in assignments {
             match (target, value) {
-                (AssignmentTarget::ColumnName(name), _) => self.set(name, Formula::of(value)),
+                (AssignmentTarget::ColumnName(name), _) => {
+                    self.add_assignment(name, Formula::from_expr(value))
+                }
                 (AssignmentTarget::Tuple(names), Expr::Tuple(values)) => {
-                    names
-                        .iter()
-                        .zip(values)
-                        .for_each(|(name, own)| self.set(name, Formula::of(own)));
+                    names.iter().zip(values).for_each(|(name, value)| {
+                        self.add_assignment(name, Formula::from_expr(value))
+                    });
                 }
                 (AssignmentTarget::Tuple(names), _) => {
-                    self.has_volatile_source |= is_volatile(&tokens(&value.to_string()));
-                    names.iter().for_each(|name| self.set(name, Formula::Unknown));
+                    self.has_volatile_source |= is_volatile(&tokenize(&value.to_string()));
+                    names.iter().for_each(|name| self.add_assignment(name, Formula::Unknown));
                 }
             }
         }
         self
     }
 
-    fn set(&mut self, name: &ObjectName, formula: Formula) {
+    fn add_assignment(&mut self, name: &ObjectName, formula: Formula) {
         self.formulas.insert((self.columns.len(), formula));
-        self.columns.push(column(name));
+        self.columns.push(column_name(name));
     }
 
-    fn take_values(&mut self, values: &Values) {
+    fn add_values(&mut self, values: &Values) {
         for row in &values.rows {
-            self.formulas.extend(row.content.iter().map(Formula::of).enumerate());
+            self.formulas.extend(row.content.iter().map(Formula::from_expr).enumerate());
         }
     }
 
-    fn take_rows(&mut self, body: &SetExpr) {
+    fn add_query_rows(&mut self, body: &SetExpr) {
         let mut bodies = vec![body];
         while let Some(body) = bodies.pop() {
             self.is_listed &= matches!(body, SetExpr::Values(_));
             match body {
-                SetExpr::Values(values) => self.take_values(values),
+                SetExpr::Values(values) => self.add_values(values),
                 SetExpr::Query(query) => bodies.push(&query.body),
                 SetExpr::SetOperation { left, right, .. } => bodies.extend([&**left, &**right]),
                 SetExpr::Select(select) => {
-                    self.take_sources(&select.from);
-                    self.take_items(&select.projection);
+                    self.add_sources(&select.from);
+                    self.add_select_items(&select.projection);
                 }
                 _ => self.unknown_from = Some(0),
             }
         }
     }
 
-    fn take_items(&mut self, items: &[SelectItem]) {
-        for (place, item) in items.iter().enumerate() {
+    fn add_select_items(&mut self, items: &[SelectItem]) {
+        for (index, item) in items.iter().enumerate() {
             let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) = item
             else {
-                self.unknown_from = Some(self.unknown_from.map_or(place, |from| from.min(place)));
+                self.unknown_from = Some(self.unknown_from.map_or(index, |from| from.min(index)));
                 return;
             };
-            self.formulas.insert((place, Formula::of(expr)));
+            self.formulas.insert((index, Formula::from_expr(expr)));
         }
     }
 
-    fn take_sources(&mut self, from: &[TableWithJoins]) {
+    fn add_sources(&mut self, from: &[TableWithJoins]) {
         for table in from {
-            self.take_source(&table.relation);
-            table.joins.iter().for_each(|join| self.take_source(&join.relation));
+            self.add_source(&table.relation);
+            table.joins.iter().for_each(|join| self.add_source(&join.relation));
         }
     }
 
-    fn take_source(&mut self, factor: &TableFactor) {
-        match aliased(factor) {
+    fn add_source(&mut self, factor: &TableFactor) {
+        match aliased_table(factor) {
             Some(source) => self.sources.push(source),
-            None => self.has_volatile_source |= is_volatile(&tokens(&factor.to_string())),
+            None => self.has_volatile_source |= is_volatile(&tokenize(&factor.to_string())),
         }
     }
 
     /// Returns each value that a column of `table` gets, from a formula or from its default.
-    pub fn values(&self, table: &Definition) -> Vec<Given> {
+    pub fn column_values(&self, table: &RelationDefinition) -> Vec<ColumnValue> {
         let stored = || table.columns.iter().filter(|column| !column.is_computed);
         let named = match self.columns.is_empty() {
             true => table.columns.iter().map(|column| column.name.to_lowercase()).collect(),
@@ -238,20 +245,20 @@ impl Write {
             stored().find(|column| column.name.to_lowercase() == name)?.default.clone()
         };
         let unknown = (self.unknown_from.unwrap_or(named.len())..named.len())
-            .map(|place| (place, Formula::Unknown));
+            .map(|index| (index, Formula::Unknown));
         let (mut values, mut mentioned) = (Vec::new(), BTreeSet::new());
         let mut defaults = BTreeSet::new();
-        for (place, formula) in self.formulas.iter().cloned().chain(unknown) {
-            let Some(column) = named.get(place).cloned() else { continue };
+        for (index, formula) in self.formulas.iter().cloned().chain(unknown) {
+            let Some(column) = named.get(index).cloned() else { continue };
             mentioned.insert(column.clone());
-            // SQLite gives a row its id in place of a NULL.
+            // SQLite replaces a NULL in an automatic id column with a new id.
             let takes_id = self.is_insert
                 && formula.text() == "NULL"
-                && default(&column).as_deref() == Some(NEXT_ID);
+                && default(&column).as_deref() == Some(AUTO_ID_DEFAULT);
             if takes_id || formula.text().eq_ignore_ascii_case("default") {
                 defaults.insert(column);
             } else {
-                values.push(Given { column, formula, is_default: false });
+                values.push(ColumnValue { column, formula, is_default: false });
             }
         }
         if self.is_insert {
@@ -259,25 +266,33 @@ impl Write {
             defaults.extend(all.filter(|column| !mentioned.contains(column)));
         }
         values.extend(defaults.into_iter().filter_map(|column| {
-            Some(Given { formula: Formula::Text(default(&column)?), column, is_default: true })
+            Some(ColumnValue {
+                formula: Formula::Text(default(&column)?),
+                column,
+                is_default: true,
+            })
         }));
         values
     }
 
-    /// Returns the write that this one becomes, on the table behind a view or a partition.
-    pub fn forwarded(&self, relation: &Definition, to: Forwarding) -> Self {
+    /// Returns the equivalent write on the table behind the view or partition `relation`.
+    pub fn to_underlying_table(
+        &self,
+        relation: &RelationDefinition,
+        underlying: UnderlyingTable,
+    ) -> Self {
         let mut write = Self {
-            table: to.table,
+            table: underlying.table,
             columns: Vec::new(),
-            // A view's column may itself be a formula.
+            // A view's column may itself be a formula, so the condition cannot be carried over.
             condition: None,
             formulas: BTreeSet::new(),
             unknown_from: None,
             ..self.clone()
         };
-        for Given { column, formula, .. } in self.values(relation) {
-            let place = relation.column(&column);
-            if let Some(Some(column)) = place.and_then(|place| to.columns.get(place)) {
+        for ColumnValue { column, formula, .. } in self.column_values(relation) {
+            let index = relation.column_index(&column);
+            if let Some(Some(column)) = index.and_then(|index| underlying.columns.get(index)) {
                 write.formulas.insert((write.columns.len(), formula));
                 write.columns.push(column.clone());
             }

@@ -1,4 +1,5 @@
-//! The `files` connector: one folder, confined by the operating system.
+//! The `files` connector, which reads and changes files in one folder. The operating system
+//! confines it to that folder.
 
 mod apply;
 mod plan;
@@ -9,78 +10,95 @@ mod tools;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use countersign_core::policy::{Offer, Tools};
-use countersign_core::resource::Location;
-use countersign_disk::restore::{Saved, Shelf};
-use countersign_types::Undo;
+use countersign_core::policy::{ConnectorInfo, ConnectorTools};
+use countersign_core::resource::NormalizedPath;
+use countersign_disk::restore::{FileTree, Snapshots};
+use countersign_types::UndoSupport;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
-use self::plan::Located;
-use self::root::Root;
-use self::tools::Operation;
-use super::{Connector, Fault, Order, Past, Plan, restoring};
+use self::plan::ResolvedOperation;
+use self::root::RootFolder;
+use self::tools::FileOperation;
+use super::{Connector, ConnectorError, ExecutedAction, Plan, PreviewContext, restore};
 
+/// How to undo a change to files. Stored in the action's log.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Recipe {
-    Restore(Saved),
+enum UndoRecipe {
+    Restore(Snapshots),
     Move { source: String, destination: String },
 }
 
+/// The connector for the files below one root folder.
 #[derive(Clone)]
-pub(crate) struct Files(Arc<Root>);
+pub(crate) struct FilesConnector(Arc<RootFolder>);
 
-impl Files {
-    pub fn new(root: Location) -> Self {
-        Self(Arc::new(Root::new(root)))
+impl FilesConnector {
+    pub fn new(root: NormalizedPath) -> Self {
+        Self(Arc::new(RootFolder::new(root)))
     }
 
-    fn measure(&self, order: &mut Order<'_>, operation: Operation) -> Result<Plan, Fault> {
+    /// Resolves the operation's paths, authorizes every path that it reaches, and plans it.
+    fn plan(
+        &self,
+        order: &mut PreviewContext<'_>,
+        operation: FileOperation,
+    ) -> Result<Plan, ConnectorError> {
         block_in_place(|| {
-            let located = Located::find(Arc::clone(&self.0), operation)?;
-            order.reaches(|reading| reading.also_touches(located.reach()))?;
-            located.measure()
+            let resolved = ResolvedOperation::resolve(Arc::clone(&self.0), operation)?;
+            order.authorize_resources(|reading| reading.add_touches(resolved.touched_paths()))?;
+            resolved.into_plan()
         })
     }
 }
 
 #[async_trait]
-impl Connector for Files {
-    fn describe(&self) -> Offer {
+impl Connector for FilesConnector {
+    fn describe(&self) -> ConnectorInfo {
         let root = self.0.location.clone();
         let target = format!("files:{}", root.as_str());
-        Offer { target, root: Some(root), tools: Tools::BuiltIn(tools::describe()) }
+        ConnectorInfo {
+            target,
+            root: Some(root),
+            tools: ConnectorTools::BuiltIn(tools::describe()),
+        }
     }
 
-    async fn preview(&self, order: &mut Order<'_>) -> Result<Plan, Fault> {
+    async fn preview(&self, order: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
         let operation = tools::parse(order)?;
         crate::memory::reserve_result(block_in_place(|| plan::bytes_to_load(&self.0, &operation)))
             .await;
-        self.measure(order, operation)
+        self.plan(order, operation)
     }
 
-    async fn compensate(&self, order: &mut Order<'_>, past: &Past<'_>) -> Result<Plan, Fault> {
-        let (source, destination) = match past.recipe()? {
-            Recipe::Restore(saved) => return restoring::plan(self.clone(), saved, past).await,
-            Recipe::Move { source, destination } => (source, destination),
+    async fn preview_undo(
+        &self,
+        order: &mut PreviewContext<'_>,
+        past: &ExecutedAction<'_>,
+    ) -> Result<Plan, ConnectorError> {
+        let (source, destination) = match past.undo_recipe()? {
+            UndoRecipe::Restore(saved) => return restore::plan(self.clone(), saved, past).await,
+            UndoRecipe::Move { source, destination } => (source, destination),
         };
-        let leaves = past.leaves()?;
-        if block_in_place(|| self.versions(leaves.keys())) != *leaves {
-            return Err(Fault::Moved(format!("`{source}` or `{destination}` has changed since")));
+        let versions_after = past.versions_after()?;
+        if block_in_place(|| self.versions(versions_after.keys())) != *versions_after {
+            return Err(ConnectorError::TargetChanged(format!(
+                "`{source}` or `{destination}` has changed since the action ran"
+            )));
         }
         let [source, destination] = [source, destination].map(|path| format!("./{path}"));
-        let mut plan = self.measure(order, Operation::Move { source, destination })?;
-        plan.preview.iter_mut().for_each(|preview| preview.undo = Undo::NotKept);
+        let mut plan = self.plan(order, FileOperation::Move { source, destination })?;
+        plan.preview.iter_mut().for_each(|preview| preview.undo = UndoSupport::Unavailable);
         Ok(plan)
     }
 
-    async fn ping(&self) -> Result<(), Fault> {
-        block_in_place(|| self.0.resolve(".", root::Leaf::Follow)).map(drop)
+    async fn ping(&self) -> Result<(), ConnectorError> {
+        block_in_place(|| self.0.resolve(".", root::LastLink::Follow)).map(drop)
     }
 
-    async fn reconcile(&self, past: &Past<'_>) -> Option<bool> {
-        let (before, after) = (&past.action.envelope().versions, past.leaves().ok()?);
+    async fn reconcile(&self, past: &ExecutedAction<'_>) -> Option<bool> {
+        let (before, after) = (&past.action.envelope().versions, past.versions_after().ok()?);
         let now = block_in_place(|| self.versions(after.keys()));
         if now == *after { Some(true) } else { (now == *before).then_some(false) }
     }

@@ -1,43 +1,50 @@
-//! From an operation to a measured plan.
+//! Turns a file operation into a plan, with its preview, versions and undo.
 
 use std::sync::Arc;
 
 use countersign_core::envelope::Versions;
 use countersign_core::hash::sha256;
 use countersign_core::json;
-use countersign_core::resource::{Access, Kind, Touch};
-use countersign_disk::snapshot::{ABSENT, Contents, Depth, KEEP_BYTES, Node, Snapshot};
-use countersign_types::Undo;
+use countersign_core::resource::{Access, ResourceKind, TouchedResource};
+use countersign_disk::snapshot::{ABSENT, Depth, FileContents, MAX_CONTENT_BYTES, Node, Snapshot};
+use countersign_types::UndoSupport;
 
-use super::root::{Leaf, Real, Root, failed};
-use super::tools::Operation;
-use super::{Recipe, apply, preview};
-use crate::connector::{Fault, Intent, Outcome, Plan};
+use super::root::{LastLink, ResolvedPath, RootFolder, io_error};
+use super::tools::FileOperation;
+use super::{UndoRecipe, apply, preview};
+use crate::connector::{ConnectorError, Outcome, Plan, RecoveryData};
 
-/// An operation with its paths resolved, and what is at them.
-pub(super) struct Located {
-    root: Arc<Root>,
-    operation: Operation,
-    path: Real,
-    destination: Option<Real>,
-    /// Empty for a read, which looks only when it runs.
+/// An operation whose paths have been resolved, with a snapshot of its target.
+pub(super) struct ResolvedOperation {
+    root: Arc<RootFolder>,
+    operation: FileOperation,
+    path: ResolvedPath,
+    destination: Option<ResolvedPath>,
+    /// Empty for a read or a listing, which opens its target only when it is executed.
     snapshot: Snapshot,
-    /// Held back until the policy has passed the path, since it tells what is there.
-    fault: Option<Fault>,
+    /// An error from taking the snapshot. The error reveals what is at the path, so it is reported
+    /// only after the policy has authorized that path.
+    deferred_error: Option<ConnectorError>,
 }
 
-impl Located {
-    pub fn find(root: Arc<Root>, operation: Operation) -> Result<Self, Fault> {
-        use Operation::*;
-        let (text, leaf, depth) = match &operation {
-            Read { path } | List { path } => (path, Leaf::Follow, None),
-            Write { path, .. } | Edit { path, .. } => (path, Leaf::Follow, Some(Depth::Itself)),
-            Move { source: path, .. } | Delete { path } => (path, Leaf::Keep, Some(Depth::Tree)),
+impl ResolvedOperation {
+    /// Resolves the operation's paths, and takes a snapshot of what it would change.
+    pub fn resolve(
+        root: Arc<RootFolder>,
+        operation: FileOperation,
+    ) -> Result<Self, ConnectorError> {
+        use FileOperation::*;
+        let (text, last_link, depth) = match &operation {
+            Read { path } | List { path } => (path, LastLink::Follow, None),
+            Write { path, .. } | Edit { path, .. } => (path, LastLink::Follow, Some(Depth::Itself)),
+            Move { source: path, .. } | Delete { path } => {
+                (path, LastLink::Keep, Some(Depth::Tree))
+            }
         };
-        let path = root.resolve(text, leaf)?;
+        let path = root.resolve(text, last_link)?;
         let taken = match depth {
-            Some(_) if path.is_root() => Err(refusal(&path, "is the root itself")),
-            Some(depth) => root.snapshot(&path, depth).map_err(|error| failed(text, &error)),
+            Some(_) if path.is_root() => Err(path_error(&path, "is the root itself")),
+            Some(depth) => root.snapshot(&path, depth).map_err(|error| io_error(text, &error)),
             None => Ok(Snapshot::default()),
         };
         let (snapshot, fault) = match taken {
@@ -45,117 +52,138 @@ impl Located {
             Err(fault) => (Snapshot::default(), Some(fault)),
         };
         let destination = match &operation {
-            Move { destination, .. } => Some(root.resolve(destination, Leaf::Keep)?),
+            Move { destination, .. } => Some(root.resolve(destination, LastLink::Keep)?),
             _ => None,
         };
-        Ok(Self { root, operation, path, destination, snapshot, fault })
+        Ok(Self { root, operation, path, destination, snapshot, deferred_error: fault })
     }
 
-    fn old_file(&self) -> Result<Option<&Contents>, Fault> {
+    /// Returns the file that a write would replace, if there is one. Fails if the path cannot be
+    /// written.
+    fn file_to_replace(&self) -> Result<Option<&FileContents>, ConnectorError> {
         match self.snapshot.top() {
             None => Ok(None),
             Some(Node::File(old)) if old.mode & 0o222 == 0 => {
-                Err(refusal(&self.path, "is read-only"))
+                Err(path_error(&self.path, "is read-only"))
             }
             Some(Node::File(old)) => Ok(Some(old)),
-            Some(Node::Folder { .. }) => Err(refusal(&self.path, "is a folder")),
-            Some(Node::Link { .. }) => Err(refusal(&self.path, "is a link to nothing")),
+            Some(Node::Folder { .. }) => Err(path_error(&self.path, "is a folder")),
+            Some(Node::Link { .. }) => Err(path_error(&self.path, "is a broken link")),
         }
     }
 
-    fn edited(&self, old: &str, new: &str) -> Result<String, Fault> {
-        let contents = self.old_file()?.ok_or_else(|| refusal(&self.path, "does not exist"))?;
+    /// Returns the file's text with `old` replaced by `new`. Fails unless `old` occurs exactly
+    /// once.
+    fn edited_text(&self, old: &str, new: &str) -> Result<String, ConnectorError> {
+        let contents =
+            self.file_to_replace()?.ok_or_else(|| path_error(&self.path, "does not exist"))?;
         let text = contents
             .text()
-            .ok_or_else(|| refusal(&self.path, "is not UTF-8 text of at most 16 MiB"))?;
-        // Looking from both ends also finds places that overlap.
+            .ok_or_else(|| path_error(&self.path, "is not UTF-8 text of at most 16 MiB"))?;
+        // Searching from both ends also detects occurrences that overlap.
         match (text.find(old), text.rfind(old)) {
             (Some(first), Some(last)) if first == last => {}
             (Some(_), _) => {
-                return Err(refusal(&self.path, "holds `old` more than once; give more of it"));
+                return Err(path_error(
+                    &self.path,
+                    "contains `old` more than once; include more of the surrounding text",
+                ));
             }
             (None, _) if text.replace("\r\n", "\n").contains(old) => {
-                return Err(refusal(&self.path, "has CRLF line endings, and `old` does not"));
+                return Err(path_error(&self.path, "has CRLF line endings, and `old` does not"));
             }
-            (None, _) => return Err(refusal(&self.path, "does not hold `old`")),
+            (None, _) => return Err(path_error(&self.path, "does not contain `old`")),
         }
-        if (text.len() - old.len() + new.len()) as u64 > KEEP_BYTES {
-            return Err(refusal(&self.path, "would grow past 16 MiB"));
+        if (text.len() - old.len() + new.len()) as u64 > MAX_CONTENT_BYTES {
+            return Err(path_error(&self.path, "would grow past 16 MiB"));
         }
         Ok(text.replacen(old, new, 1))
     }
 
-    fn write(self, content: String) -> Result<Plan, Fault> {
-        let preview = preview::of_write(&self.path, self.old_file()?, &content);
-        let left = format!("sha256:{}", sha256(&content));
-        Ok(self.restorable(preview, &left, |root, path, version| {
+    fn plan_write(self, content: String) -> Result<Plan, ConnectorError> {
+        let preview = preview::of_write(&self.path, self.file_to_replace()?, &content);
+        let version_after = format!("sha256:{}", sha256(&content));
+        Ok(self.plan_restorable(preview, &version_after, |root, path, version| {
             apply::write(root, path, version, content)
         }))
     }
 
-    fn delete(self) -> Result<Plan, Fault> {
-        self.snapshot.top().ok_or_else(|| refusal(&self.path, "does not exist"))?;
+    fn plan_delete(self) -> Result<Plan, ConnectorError> {
+        self.snapshot.top().ok_or_else(|| path_error(&self.path, "does not exist"))?;
         let preview = preview::of_delete(&self.path, &self.snapshot);
-        Ok(self.restorable(preview, ABSENT, apply::delete))
+        Ok(self.plan_restorable(preview, ABSENT, apply::delete))
     }
 
-    /// A change that leaves the path at version `left`, and is undone by restoring the snapshot.
-    fn restorable(
+    /// Plans a change that leaves the path at `version_after`, and that is undone by restoring the
+    /// snapshot.
+    fn plan_restorable(
         self,
         preview: countersign_types::Preview,
-        left: &str,
-        change: impl FnOnce(&Root, &Real, &str) -> Outcome + Send + Sync + 'static,
+        version_after: &str,
+        change: impl FnOnce(&RootFolder, &ResolvedPath, &str) -> Outcome + Send + Sync + 'static,
     ) -> Plan {
         let Self { root, path, mut snapshot, .. } = self;
         let version = snapshot.version();
-        let is_kept = preview.undo == Undo::Kept;
-        let intent = Intent {
-            kept: if is_kept { snapshot.take_kept() } else { Vec::new() },
-            undo: is_kept.then(|| {
-                json::text(&Recipe::Restore([(path.shown().to_owned(), snapshot)].into()))
+        let has_undo = preview.undo == UndoSupport::Restorable;
+        let intent = RecoveryData {
+            blobs: if has_undo { snapshot.take_blobs() } else { Vec::new() },
+            undo: has_undo.then(|| {
+                json::text(&UndoRecipe::Restore([(path.as_str().to_owned(), snapshot)].into()))
             }),
-            leaves: Some(versions([(&path, left)])),
-            trace: None,
+            versions_after: Some(versions([(&path, version_after)])),
+            target_transaction_id: None,
         };
         let (preview, versions) = (Some(preview), versions([(&path, &version)]));
-        Plan { preview, versions, intent, ..Plan::blocking(move || change(&root, &path, &version)) }
+        Plan {
+            preview,
+            versions,
+            recovery: intent,
+            ..Plan::from_blocking_effect(move || change(&root, &path, &version))
+        }
     }
 
-    fn rename(self, destination: Real) -> Result<Plan, Fault> {
+    fn plan_move(self, destination: ResolvedPath) -> Result<Plan, ConnectorError> {
         let Self { root, path, snapshot, .. } = self;
-        snapshot.top().ok_or_else(|| refusal(&path, "does not exist"))?;
-        let there = root.snapshot(&destination, Depth::Itself);
-        if there.map_err(|error| failed(destination.shown(), &error))?.top().is_some() {
-            return Err(refusal(&destination, "already exists"));
+        snapshot.top().ok_or_else(|| path_error(&path, "does not exist"))?;
+        let existing = root.snapshot(&destination, Depth::Itself);
+        if existing.map_err(|error| io_error(destination.as_str(), &error))?.top().is_some() {
+            return Err(path_error(&destination, "already exists"));
         }
-        if path.holds(&destination) {
-            return Err(refusal(&path, "cannot move into itself"));
+        if path.is_ancestor_of(&destination) {
+            return Err(path_error(&path, "cannot move into itself"));
         }
-        let (from, to, version) = (path.shown(), destination.shown(), snapshot.version());
+        let (from, to, version) = (path.as_str(), destination.as_str(), snapshot.version());
         Ok(Plan {
             preview: Some(preview::of_move(&path, &destination, &snapshot)),
             versions: versions([(&path, &version), (&destination, ABSENT)]),
-            intent: Intent {
-                leaves: Some(versions([(&path, ABSENT), (&destination, &version)])),
-                undo: Some(json::text(&Recipe::Move {
+            recovery: RecoveryData {
+                versions_after: Some(versions([(&path, ABSENT), (&destination, &version)])),
+                undo: Some(json::text(&UndoRecipe::Move {
                     source: to.to_owned(),
                     destination: from.to_owned(),
                 })),
-                ..Intent::default()
+                ..RecoveryData::default()
             },
-            ..Plan::blocking(move || apply::rename(&root, &path, &version, &destination))
+            ..Plan::from_blocking_effect(move || {
+                apply::rename(&root, &path, &version, &destination)
+            })
         })
     }
 
-    /// Every path that the call reaches, through links and folders.
-    pub fn reach(&self) -> Vec<Touch> {
-        let is_read = matches!(self.operation, Operation::Read { .. } | Operation::List { .. });
+    /// Returns every path that the call reaches, after following links and including the contents
+    /// of folders.
+    pub fn touched_paths(&self) -> Vec<TouchedResource> {
+        let is_read =
+            matches!(self.operation, FileOperation::Read { .. } | FileOperation::List { .. });
         let inside = self.snapshot.0.iter().skip(1).map(|(below, _)| below.as_str());
         let ends = || [&self.path].into_iter().chain(&self.destination);
         let access = if is_read { Access::Read } else { Access::Write };
-        let touch = |end: &Real, below: &str| {
-            let path = self.root.locate(&end.below(below)).as_str().to_owned();
-            Touch { is_swept: !below.is_empty(), ..Touch::new(Kind::Path, path, access) }
+        let touch = |end: &ResolvedPath, below: &str| {
+            let path = self.root.absolute(&end.join(below)).as_str().to_owned();
+            TouchedResource {
+                is_swept: !below.is_empty(),
+                ..TouchedResource::new(ResourceKind::Path, path, access)
+            }
         };
         [""].into_iter()
             .chain(inside)
@@ -163,57 +191,70 @@ impl Located {
             .collect()
     }
 
-    pub fn measure(mut self) -> Result<Plan, Fault> {
-        self.fault.take().map_or(Ok(()), Err)?;
+    /// Returns the plan. Call this only after the policy has authorized `touched_paths`.
+    pub fn into_plan(mut self) -> Result<Plan, ConnectorError> {
+        if let Some(error) = self.deferred_error.take() {
+            return Err(error);
+        }
         let (root, path) = (Arc::clone(&self.root), self.path.clone());
-        // A read pins only where its path led, so that a link cannot redirect an approved one.
+        // A read pins only its resolved path, so that a changed link cannot redirect an approved
+        // read.
         let versions = versions([(&path, "any")]);
         match &mut self.operation {
-            Operation::Read { .. } => {
-                Ok(Plan { versions, ..Plan::blocking(move || apply::read(&root, &path)) })
-            }
-            Operation::List { .. } => {
-                Ok(Plan { versions, ..Plan::blocking(move || apply::list(&root, &path)) })
-            }
-            Operation::Write { content, .. } => {
+            FileOperation::Read { .. } => Ok(Plan {
+                versions,
+                ..Plan::from_blocking_effect(move || apply::read(&root, &path))
+            }),
+            FileOperation::List { .. } => Ok(Plan {
+                versions,
+                ..Plan::from_blocking_effect(move || apply::list(&root, &path))
+            }),
+            FileOperation::Write { content, .. } => {
                 let content = std::mem::take(content);
-                self.write(content)
+                self.plan_write(content)
             }
-            Operation::Edit { old, new, .. } => {
+            FileOperation::Edit { old, new, .. } => {
                 let (old, new) = (std::mem::take(old), std::mem::take(new));
-                let content = self.edited(&old, &new)?;
-                self.write(content)
+                let content = self.edited_text(&old, &new)?;
+                self.plan_write(content)
             }
-            Operation::Move { .. } | Operation::Delete { .. } => match self.destination.take() {
-                Some(destination) => self.rename(destination),
-                None => self.delete(),
-            },
+            FileOperation::Move { .. } | FileOperation::Delete { .. } => {
+                match self.destination.take() {
+                    Some(destination) => self.plan_move(destination),
+                    None => self.plan_delete(),
+                }
+            }
         }
     }
 }
 
-/// How much of what is at its path the operation will read into memory.
-pub(super) fn bytes_to_load(root: &Root, operation: &Operation) -> usize {
-    use Operation::*;
-    let (text, leaf) = match operation {
+/// Returns how many bytes of its target the operation will read into memory.
+pub(super) fn bytes_to_load(root: &RootFolder, operation: &FileOperation) -> usize {
+    use FileOperation::*;
+    let (text, last_link) = match operation {
         List { .. } => return 0,
-        Read { path } | Write { path, .. } | Edit { path, .. } => (path, Leaf::Follow),
-        Move { source: path, .. } | Delete { path } => (path, Leaf::Keep),
+        Read { path } | Write { path, .. } | Edit { path, .. } => (path, LastLink::Follow),
+        Move { source: path, .. } | Delete { path } => (path, LastLink::Keep),
     };
-    let look = |path: Real| root.parent(&path, false).ok()?.symlink_metadata(path.name()).ok();
-    let bytes = match root.resolve(text, leaf).ok().and_then(look) {
-        Some(found) if found.is_dir() => KEEP_BYTES,
-        Some(found) if found.len() <= KEEP_BYTES => found.len(),
-        // A larger file is only hashed, and any fault is reported when the operation is measured.
+    let metadata_of = |path: ResolvedPath| {
+        root.open_parent(&path, false).ok()?.symlink_metadata(path.file_name()).ok()
+    };
+    let bytes = match root.resolve(text, last_link).ok().and_then(metadata_of) {
+        Some(found) if found.is_dir() => MAX_CONTENT_BYTES,
+        Some(found) if found.len() <= MAX_CONTENT_BYTES => found.len(),
+        // A larger file is only hashed. Any error is reported later, when the operation is planned.
         _ => 0,
     };
     bytes as usize
 }
 
-fn versions<const N: usize>(of: [(&Real, &str); N]) -> Versions {
-    of.into_iter().map(|(path, version)| (path.shown().to_owned(), version.to_owned())).collect()
+fn versions<const N: usize>(entries: [(&ResolvedPath, &str); N]) -> Versions {
+    entries
+        .into_iter()
+        .map(|(path, version)| (path.as_str().to_owned(), version.to_owned()))
+        .collect()
 }
 
-fn refusal(path: &Real, what: &str) -> Fault {
-    Fault::Failed(format!("`{}` {what}", path.shown()))
+fn path_error(path: &ResolvedPath, problem: &str) -> ConnectorError {
+    ConnectorError::Failed(format!("`{}` {problem}", path.as_str()))
 }

@@ -1,15 +1,16 @@
-//! Says truthfully what a write, a move or a delete will do.
+//! Builds the previews of a write, a move and a delete.
 
 use countersign_disk::diff;
-use countersign_disk::snapshot::{Contents, Node, Pin, Snapshot};
-use countersign_types::words::counted;
-use countersign_types::{Change, Count, Preview, Undo};
+use countersign_disk::snapshot::{FileContents, Fingerprint, Node, Snapshot};
+use countersign_types::format::format_count;
+use countersign_types::{Count, FileChange, Preview, UndoSupport};
 
-use super::root::Real;
+use super::root::ResolvedPath;
 
-pub(super) fn of_write(path: &Real, old: Option<&Contents>, new: &str) -> Preview {
+/// Returns the preview of writing `new` to `path`. `old` is the file that is there now, if any.
+pub(super) fn of_write(path: &ResolvedPath, old: Option<&FileContents>, new: &str) -> Preview {
     let mut change =
-        diff::between(path.shown(), old.and_then(Contents::text).unwrap_or_default(), new);
+        diff::between(path.as_str(), old.and_then(FileContents::text).unwrap_or_default(), new);
     let mut count = Count::lines([&change]);
     let mut note = |note: &str| change.notes.push(note.to_owned());
     let verb = match old.map(|old| (old, old.text())) {
@@ -26,23 +27,24 @@ pub(super) fn of_write(path: &Real, old: Option<&Contents>, new: &str) -> Previe
             "Change"
         }
         Some((old, None)) => {
-            note(&format!("Replaces {}", unshown(old)));
+            note(&format!("Replaces {}", describe_unshown(old)));
             count = Count { number: old.size + new.len() as u64, unit: "byte".to_owned() };
             change.is_unshown = true;
             "Replace"
         }
     };
-    Preview::measured(format!("{verb} {}", path.shown()), count, undo(old), vec![change])
+    Preview::measured(format!("{verb} {}", path.as_str()), count, undo_for(old), vec![change])
 }
 
-pub(super) fn of_delete(path: &Real, snapshot: &Snapshot) -> Preview {
+/// Returns the preview of deleting everything in `snapshot`.
+pub(super) fn of_delete(path: &ResolvedPath, snapshot: &Snapshot) -> Preview {
     let removal = |(below, node): &(String, Node)| {
-        let path = path.below(below);
+        let path = path.join(below);
         let (text, note) = match node {
             Node::File(old) if old.size == 0 => ("", "Deletes an empty file".to_owned()),
             Node::File(old) => match old.text() {
                 Some(text) => (text, "Deletes the file".to_owned()),
-                None => ("", format!("Deletes {}", unshown(old))),
+                None => ("", format!("Deletes {}", describe_unshown(old))),
             },
             Node::Link { target } => {
                 ("", format!("Deletes a link to {target}, and not what it leads to"))
@@ -50,46 +52,67 @@ pub(super) fn of_delete(path: &Real, snapshot: &Snapshot) -> Preview {
             Node::Folder { .. } => ("", "Deletes the folder".to_owned()),
         };
         let is_unshown = matches!(node, Node::File(old) if old.text().is_none());
-        Change { notes: vec![note], is_unshown, ..diff::between(path.shown(), text, "") }
+        FileChange { notes: vec![note], is_unshown, ..diff::between(path.as_str(), text, "") }
     };
     let changes: Vec<_> = snapshot.0.iter().map(removal).collect();
     let count = match (snapshot.top(), changes.first()) {
         (Some(Node::File(old)), Some(change)) if old.text().is_some() => Count::lines([change]),
         (Some(Node::File(old)), _) => Count { number: old.size, unit: "byte".to_owned() },
-        _ => files(snapshot),
+        _ => count_files(snapshot),
     };
-    Preview::measured(format!("Delete {}", path.shown()), count, undo(snapshot.files()), changes)
+    Preview::measured(
+        format!("Delete {}", path.as_str()),
+        count,
+        undo_for(snapshot.files()),
+        changes,
+    )
 }
 
-pub(super) fn of_move(source: &Real, destination: &Real, snapshot: &Snapshot) -> Preview {
-    let moved = |(below, _): &(String, Node)| Change {
-        notes: vec![format!("Moves to {}", destination.below(below).shown())],
+/// Returns the preview of moving everything in `snapshot`.
+pub(super) fn of_move(
+    source: &ResolvedPath,
+    destination: &ResolvedPath,
+    snapshot: &Snapshot,
+) -> Preview {
+    let moved = |(below, _): &(String, Node)| FileChange {
+        notes: vec![format!("Moves to {}", destination.join(below).as_str())],
         is_unshown: true,
-        moves_to: Some(destination.below(below).shown().to_owned()),
-        ..diff::between(source.below(below).shown(), "", "")
+        moves_to: Some(destination.join(below).as_str().to_owned()),
+        ..diff::between(source.join(below).as_str(), "", "")
     };
-    let title = format!("Move {} to {}", source.shown(), destination.shown());
-    Preview::measured(title, files(snapshot), Undo::Kept, snapshot.0.iter().map(moved).collect())
+    let title = format!("Move {} to {}", source.as_str(), destination.as_str());
+    Preview::measured(
+        title,
+        count_files(snapshot),
+        UndoSupport::Restorable,
+        snapshot.0.iter().map(moved).collect(),
+    )
 }
 
-fn files(snapshot: &Snapshot) -> Count {
+/// Counts the files and links in `snapshot`.
+fn count_files(snapshot: &Snapshot) -> Count {
     let files = snapshot.0.iter().filter(|(_, node)| !matches!(node, Node::Folder { .. }));
     Count { number: files.count() as u64, unit: "file".to_owned() }
 }
 
-fn undo<'a>(lost: impl IntoIterator<Item = &'a Contents>) -> Undo {
+/// Returns whether an undo is kept, which needs the bytes of every file that is `lost`.
+fn undo_for<'a>(lost: impl IntoIterator<Item = &'a FileContents>) -> UndoSupport {
     match lost.into_iter().all(|contents| contents.bytes.is_some()) {
-        true => Undo::Kept,
-        false => Undo::TooLarge,
+        true => UndoSupport::Restorable,
+        false => UndoSupport::TooLarge,
     }
 }
 
-/// Describes contents that cannot be shown as lines.
-fn unshown(contents: &Contents) -> String {
-    let size = counted(contents.size, "byte");
+/// Describes contents that cannot be shown as a diff.
+fn describe_unshown(contents: &FileContents) -> String {
+    let size = format_count(contents.size, "byte");
     match (&contents.bytes, &contents.pin) {
-        (Some(_), Pin::Sha256(hash)) => format!("{size} that are not UTF-8 text (SHA-256 {hash})"),
-        (None, Pin::Sha256(hash)) => format!("{size}, too many to show or keep (SHA-256 {hash})"),
-        (_, Pin::Stamp(_)) => format!("{size}, too many to show, keep or hash"),
+        (Some(_), Fingerprint::Sha256(hash)) => {
+            format!("{size} that are not UTF-8 text (SHA-256 {hash})")
+        }
+        (None, Fingerprint::Sha256(hash)) => {
+            format!("{size}, too many to show or keep (SHA-256 {hash})")
+        }
+        (_, Fingerprint::Stamp(_)) => format!("{size}, too many to show, keep or hash"),
     }
 }

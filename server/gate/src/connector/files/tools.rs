@@ -1,11 +1,14 @@
+//! The tools of the `files` connector, and their arguments.
+
 use std::collections::BTreeMap;
 
-use countersign_core::policy::BuiltIn;
+use countersign_core::policy::BuiltInTool;
 use countersign_types::Class;
 
-use crate::connector::{Fault, Order};
+use crate::connector::{ConnectorError, PreviewContext};
 
-pub(super) enum Operation {
+/// A call to one of the connector's tools, with its arguments.
+pub(super) enum FileOperation {
     Read { path: String },
     List { path: String },
     Write { path: String, content: String },
@@ -14,32 +17,38 @@ pub(super) enum Operation {
     Delete { path: String },
 }
 
-pub(super) fn describe() -> BTreeMap<String, BuiltIn> {
+/// Returns the definitions of the tools, by name.
+pub(super) fn describe() -> BTreeMap<String, BuiltInTool> {
     use Class::*;
     let (file, text) = (("path", Some("file")), |name| (name, None));
     let ends = [("source", Some("path")), ("destination", Some("path"))];
     BTreeMap::from([
-        BuiltIn::of_texts("read", Read, &[file], "Reads a text file."),
-        BuiltIn::of_texts("list", Read, &[file], "Lists a folder. `.` is the top one."),
-        BuiltIn::of_texts(
+        BuiltInTool::with_string_arguments("read", Read, &[file], "Reads a text file."),
+        BuiltInTool::with_string_arguments(
+            "list",
+            Read,
+            &[file],
+            "Lists a folder. `.` is the top one.",
+        ),
+        BuiltInTool::with_string_arguments(
             "write",
             ReversibleWrite,
             &[file, text("content")],
             "Creates or replaces a text file.",
         ),
-        BuiltIn::of_texts(
+        BuiltInTool::with_string_arguments(
             "edit",
             ReversibleWrite,
             &[file, text("old"), text("new")],
             "Replaces `old`, which must be in the file exactly once, with `new`.",
         ),
-        BuiltIn::of_texts(
+        BuiltInTool::with_string_arguments(
             "move",
             ReversibleWrite,
             &ends,
             "Moves a file or a folder to a path that is free.",
         ),
-        BuiltIn::of_texts(
+        BuiltInTool::with_string_arguments(
             "delete",
             IrreversibleWrite,
             &[("path", Some("path"))],
@@ -48,15 +57,17 @@ pub(super) fn describe() -> BTreeMap<String, BuiltIn> {
     ])
 }
 
-pub(super) fn parse(order: &Order<'_>) -> Result<Operation, Fault> {
-    let (verb, text) = (order.verb(), |name| order.text(name).map(str::to_owned));
+pub(super) fn parse(order: &PreviewContext<'_>) -> Result<FileOperation, ConnectorError> {
+    let (verb, text) = (order.verb(), |name| order.string_arg(name).map(str::to_owned));
     Ok(match verb {
-        "read" => Operation::Read { path: text("path")? },
-        "list" => Operation::List { path: text("path")? },
-        "write" => Operation::Write { path: text("path")?, content: text("content")? },
-        "edit" => Operation::Edit { path: text("path")?, old: text("old")?, new: text("new")? },
-        "move" => Operation::Move { source: text("source")?, destination: text("destination")? },
-        "delete" => Operation::Delete { path: text("path")? },
-        _ => return Err(Fault::Failed(format!("the connector cannot `{verb}`"))),
+        "read" => FileOperation::Read { path: text("path")? },
+        "list" => FileOperation::List { path: text("path")? },
+        "write" => FileOperation::Write { path: text("path")?, content: text("content")? },
+        "edit" => FileOperation::Edit { path: text("path")?, old: text("old")?, new: text("new")? },
+        "move" => {
+            FileOperation::Move { source: text("source")?, destination: text("destination")? }
+        }
+        "delete" => FileOperation::Delete { path: text("path")? },
+        _ => return Err(ConnectorError::Failed(format!("the connector has no tool `{verb}`"))),
     })
 }

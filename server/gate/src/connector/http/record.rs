@@ -1,43 +1,50 @@
-//! Reads a service's own record of a request whose outcome never came.
+//! Settles an unknown outcome from the service's own record of the request.
 
 use serde_json::{Map, Value};
 
-use super::Template;
+use super::PathTemplate;
 
-/// The members of an answer that may hold a list of records.
-const LISTS: [&str; 4] = ["data", "items", "records", "results"];
-/// The members of a record that say nothing about whether its request worked.
-const NEUTRAL: [&str; 4] = ["id", "created", "created_at", "createdAt"];
+/// The fields of a response that may contain a list of records.
+const LIST_FIELDS: [&str; 4] = ["data", "items", "records", "results"];
+/// The fields of a record that say nothing about whether its request succeeded.
+const NEUTRAL_FIELDS: [&str; 4] = ["id", "created", "created_at", "createdAt"];
 const SUCCESS_STATUSES: [&str; 3] = ["succeeded", "completed", "paid"];
 
 /// Where a service keeps its record of a request, and how to read it.
 #[derive(Clone, Debug)]
-pub struct Record {
-    /// Names `{action}`, the key that the request was sent with.
-    pub path: Template,
-    /// The members that the record of a request that worked has. Empty if the operator gave none.
+pub struct RecordLookup {
+    /// The path to read. Its `{action}` is the idempotency key that the request was sent with.
+    pub path: PathTemplate,
+    /// The fields and values in the record of a request that succeeded. Empty if none are
+    /// configured.
     pub succeeded: Map<String, Value>,
-    /// The same for a request that failed for good.
+    /// The fields and values in the record of a request that failed permanently.
     pub failed: Map<String, Value>,
 }
 
-impl Record {
-    /// Returns whether the request sent with `key` and `args` took effect, if `answer` proves it.
+impl RecordLookup {
+    /// Returns whether the request sent with `key` and `args` took effect, or `None` if `answer`
+    /// proves neither.
     pub(super) fn took_effect(&self, answer: &Value, key: &str, args: &Value) -> Option<bool> {
-        let records = candidates(answer).filter(|record| contains(record, key));
-        let mut verdicts = records.map(|record| self.verdict(record.as_object()?, key, args));
+        let records = candidates(answer).filter(|record| mentions_key(record, key));
+        let mut verdicts = records.map(|record| self.shows_success(record.as_object()?, key, args));
         let first = verdicts.next()??;
         verdicts.all(|verdict| verdict == Some(first)).then_some(first)
     }
 
-    fn verdict(&self, record: &Map<String, Value>, key: &str, args: &Value) -> Option<bool> {
+    /// Returns whether one record proves success or failure, or `None` if it proves neither.
+    fn shows_success(&self, record: &Map<String, Value>, key: &str, args: &Value) -> Option<bool> {
         let has_all = |wanted: &Map<String, Value>| {
             !wanted.is_empty() && wanted.iter().all(|(name, value)| record.get(name) == Some(value))
         };
-        // A member that the gate does not understand could say that the request failed.
+        // A field that the gate does not understand could mean that the request failed.
         let is_understood = |(name, value): (&String, &Value)| match name.as_str() {
             "status" => SUCCESS_STATUSES.iter().any(|status| value == status),
-            _ => value == key || NEUTRAL.contains(&name.as_str()) || args.get(name) == Some(value),
+            _ => {
+                value == key
+                    || NEUTRAL_FIELDS.contains(&name.as_str())
+                    || args.get(name) == Some(value)
+            }
         };
         let has_succeeded = match self.succeeded.is_empty() {
             true => record.iter().all(is_understood),
@@ -48,15 +55,18 @@ impl Record {
     }
 }
 
-/// Returns the values in an answer that may be records: those in its list, or else the answer itself.
+/// Returns the values in `answer` that may be records: the items of its list, or else the answer
+/// itself.
 fn candidates(answer: &Value) -> impl Iterator<Item = &Value> {
-    let mut lists = [answer].into_iter().chain(LISTS.iter().filter_map(|name| answer.get(name)));
+    let mut lists =
+        [answer].into_iter().chain(LIST_FIELDS.iter().filter_map(|name| answer.get(name)));
     lists.find_map(Value::as_array).map_or(std::slice::from_ref(answer), Vec::as_slice).iter()
 }
 
-fn contains(value: &Value, key: &str) -> bool {
+/// Returns whether `key` is `value`, or the value of one of its fields at any depth.
+fn mentions_key(value: &Value, key: &str) -> bool {
     match value {
-        Value::Object(members) => members.values().any(|member| contains(member, key)),
+        Value::Object(members) => members.values().any(|member| mentions_key(member, key)),
         value => value == key,
     }
 }
@@ -67,10 +77,11 @@ mod tests {
 
     use super::*;
 
-    fn read(succeeded: Value, failed: Value, answer: Value) -> Option<bool> {
+    fn took_effect(succeeded: Value, failed: Value, answer: Value) -> Option<bool> {
         let [succeeded, failed] =
             [succeeded, failed].map(|members| members.as_object().cloned().unwrap_or_default());
-        let record = Record { path: Template::new("/{action}").unwrap(), succeeded, failed };
+        let record =
+            RecordLookup { path: PathTemplate::new("/{action}").unwrap(), succeeded, failed };
         record.took_effect(&answer, "K", &json!({ "amount": 5 }))
     }
 
@@ -81,7 +92,11 @@ mod tests {
             json!([{ "key": "other", "status": "declined" }, { "key": "K", "id": 1, "amount": 5 }]),
             json!({ "data": [{ "key": "K", "status": "succeeded" }], "has_more": false }),
         ] {
-            assert_eq!(read(Value::Null, Value::Null, answer.clone()), Some(true), "{answer}");
+            assert_eq!(
+                took_effect(Value::Null, Value::Null, answer.clone()),
+                Some(true),
+                "{answer}"
+            );
         }
         for answer in [
             json!({ "key": "K", "found": false }),
@@ -96,7 +111,7 @@ mod tests {
             json!(["K"]),
             json!("K"),
         ] {
-            assert_eq!(read(Value::Null, Value::Null, answer.clone()), None, "{answer}");
+            assert_eq!(took_effect(Value::Null, Value::Null, answer.clone()), None, "{answer}");
         }
     }
 
@@ -104,7 +119,8 @@ mod tests {
     fn the_operator_can_say_what_success_and_failure_look_like() {
         for (state, verdict) in [("settled", Some(true)), ("void", Some(false)), ("open", None)] {
             let answer = json!([{ "metadata": { "key": "K" }, "state": state, "fee": 1 }]);
-            let found = read(json!({ "state": "settled" }), json!({ "state": "void" }), answer);
+            let found =
+                took_effect(json!({ "state": "settled" }), json!({ "state": "void" }), answer);
             assert_eq!(found, verdict);
         }
     }

@@ -1,23 +1,27 @@
-//! A path such as `/orders/{id}/refunds?notify={notify}`. A value stays in the place that it is given.
+//! Path templates, such as `/orders/{id}/refunds?notify={notify}`.
 
 use std::fmt;
 
-use countersign_core::mistake::excerpt;
+use countersign_core::diagnostic::excerpt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
 
+/// The characters that are percent-encoded in a value.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const MAX_BYTES: usize = 8192;
+const MAX_PATH_BYTES: usize = 8192;
 
+/// A path with `{name}` placeholders. A value cannot escape from its placeholder into another part
+/// of the URL.
 #[derive(Clone, Debug)]
-pub struct Template {
+pub struct PathTemplate {
+    /// The text before the first placeholder.
     start: String,
-    /// Each name, and the text after it.
-    rest: Vec<(String, String)>,
+    /// Each placeholder's name, and the text that follows it.
+    placeholders: Vec<(String, String)>,
 }
 
-impl Template {
-    /// The error is the likely fix.
+impl PathTemplate {
+    /// Parses a template. The error says how to fix it.
     pub fn new(text: &str) -> Result<Self, &'static str> {
         if !(text.is_empty() || text.starts_with('/'))
             || text.contains(['#', '\\'])
@@ -35,36 +39,39 @@ impl Template {
         };
         Ok(Self {
             start,
-            rest: pieces
+            placeholders: pieces
                 .map(piece)
                 .collect::<Option<_>>()
                 .ok_or("write each argument as in `/orders/{id}`")?,
         })
     }
 
+    /// Returns the names of the placeholders.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.rest.iter().map(|(name, _)| name.as_str())
+        self.placeholders.iter().map(|(name, _)| name.as_str())
     }
 
-    /// A name with dots reaches into objects. `query` is added at the end.
+    /// Returns the path with `values` in its placeholders, and `query` appended. A name with dots
+    /// selects a nested field.
     pub(super) fn fill(
         &self,
         values: &Value,
         query: &Map<String, Value>,
     ) -> Result<String, String> {
         let mut path = self.start.clone();
-        for (name, after) in &self.rest {
+        for (name, after) in &self.placeholders {
             let value = values
                 .get(name)
                 .or_else(|| name.split('.').try_fold(values, |value, key| value.get(key)));
-            let text = plain(name, value.unwrap_or_default())?;
-            // Servers and proxies decode these, or drop what follows `;`, and then climb.
-            let climbs = text.contains(['/', '\\', '%', ';'])
+            let text = scalar_text(name, value.unwrap_or_default())?;
+            // Servers and proxies decode these characters, or drop what follows `;`. Either could
+            // lead to another path.
+            let may_escape = text.contains(['/', '\\', '%', ';'])
                 || text.trim_matches(['.', ' ']).is_empty()
                 || text.contains(char::is_control);
-            if climbs && !path.contains('?') {
+            if may_escape && !path.contains('?') {
                 return Err(format!(
-                    "`{name}` is one step of a path, so it cannot be `{}`",
+                    "`{name}` is one segment of the path, so it cannot be `{}`",
                     excerpt(&text)
                 ));
             }
@@ -77,23 +84,26 @@ impl Template {
                 return Err(format!("`{}` is set by the tool itself", excerpt(name)));
             }
             for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
-                let sign = if path.contains('?') { '&' } else { '?' };
-                path +=
-                    &format!("{sign}{key}={}", utf8_percent_encode(&plain(name, item)?, RESERVED));
-                within_limit(&path)?;
+                let separator = if path.contains('?') { '&' } else { '?' };
+                path += &format!(
+                    "{separator}{key}={}",
+                    utf8_percent_encode(&scalar_text(name, item)?, RESERVED)
+                );
+                check_length(&path)?;
             }
         }
-        within_limit(&path).map(|()| path)
+        check_length(&path).map(|()| path)
     }
 }
 
-fn within_limit(path: &str) -> Result<(), String> {
-    (path.len() <= MAX_BYTES)
+fn check_length(path: &str) -> Result<(), String> {
+    (path.len() <= MAX_PATH_BYTES)
         .then_some(())
-        .ok_or_else(|| "its URL would be over 8,192 bytes".to_owned())
+        .ok_or_else(|| "the URL would be over 8,192 bytes".to_owned())
 }
 
-fn plain(name: &str, value: &Value) -> Result<String, String> {
+/// Returns a string, a number or a boolean as text for a URL.
+fn scalar_text(name: &str, value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
@@ -104,9 +114,9 @@ fn plain(name: &str, value: &Value) -> Result<String, String> {
     }
 }
 
-impl fmt::Display for Template {
+impl fmt::Display for PathTemplate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.start)?;
-        self.rest.iter().try_for_each(|(name, after)| write!(f, "{{{name}}}{after}"))
+        self.placeholders.iter().try_for_each(|(name, after)| write!(f, "{{{name}}}{after}"))
     }
 }

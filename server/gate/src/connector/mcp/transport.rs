@@ -1,10 +1,10 @@
-//! The way to an upstream server, and the secrets that go with it.
+//! How the gate connects to an upstream server, and the secrets that it uses to do so.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use countersign_types::escape::visible;
+use countersign_types::escape::escape_hidden;
 use rmcp::ClientHandler;
 use rmcp::model::ProtocolVersion;
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService};
@@ -14,34 +14,38 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use url::Url;
 
-use super::pipe::Pipe;
-use super::remote::Remote;
-use super::tap::Tap;
-use crate::secrets::{redact, root_cause};
-use crate::{process, web};
+use super::http::HttpTransport;
+use super::interceptor::Interceptor;
+use super::stdio::StdioTransport;
+use crate::redaction::{redact, root_cause};
+use crate::{http_client, process};
 
 pub(super) const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
+/// How to reach an upstream MCP server.
 #[derive(Clone, Debug)]
-pub enum Transport {
-    /// The process gets `env` and the gate's `PATH`, and no other variable.
+pub enum McpTransport {
+    /// A child process. Its environment is `env` and the gate's `COMPLETIONS_PATH`, and nothing else.
     Command {
+        /// The program and its arguments.
         words: Vec<SecretString>,
-        /// Those of `words` that came from the environment or a file.
+        /// Those of `words` that came from an environment variable or a file, and must be redacted.
         secret_words: Vec<SecretString>,
         env: BTreeMap<String, SecretString>,
         folder: PathBuf,
     },
-    Url {
-        url: SecretString,
-        headers: BTreeMap<String, SecretString>,
-    },
+    /// A server that speaks streamable HTTP.
+    Url { url: SecretString, headers: BTreeMap<String, SecretString> },
 }
 
-impl Transport {
+impl McpTransport {
+    /// Returns text that identifies the server, for its tools' hashes. The text contains secrets.
     pub(super) fn target(&self) -> String {
         let exposed = |values: &BTreeMap<String, SecretString>| -> BTreeMap<_, _> {
-            values.iter().map(|(name, it)| (name.clone(), it.expose_secret().to_owned())).collect()
+            values
+                .iter()
+                .map(|(name, value)| (name.clone(), value.expose_secret().to_owned()))
+                .collect()
         };
         match self {
             Self::Command { words, env, folder, .. } => {
@@ -53,9 +57,10 @@ impl Transport {
         .to_string()
     }
 
-    /// Text about this server, fit for the operator's log.
+    /// Makes `text` safe for the operator's log: redacts this server's secrets and escapes
+    /// invisible characters.
     pub(super) fn redact(&self, text: &str) -> String {
-        visible(&match self {
+        escape_hidden(&match self {
             Self::Command { env, secret_words, .. } => {
                 let values = env.iter().filter(|(name, _)| *name != "HOME").map(|(_, value)| value);
                 redact(values.chain(secret_words), text)
@@ -64,21 +69,23 @@ impl Transport {
         })
     }
 
+    /// Connects with the newest protocol version that the server supports.
     pub(super) async fn connect<H: ClientHandler + Clone>(
         &self,
         name: &str,
         handler: H,
-        tap: &Arc<Tap>,
+        interceptor: &Arc<Interceptor>,
     ) -> Result<RunningService<RoleClient, H>, String> {
-        let either_era = ClientLifecycleMode::Auto {
+        let negotiate = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
             legacy_version: None,
         };
-        match self.start(name, handler.clone(), Arc::clone(tap), either_era).await {
+        match self.start(name, handler.clone(), Arc::clone(interceptor), negotiate).await {
             Ok(service) => Ok(service),
             // Some older servers exit at any request that comes before `initialize`.
             Err(_) => {
-                self.start(name, handler, Arc::clone(tap), ClientLifecycleMode::Initialize).await
+                self.start(name, handler, Arc::clone(interceptor), ClientLifecycleMode::Initialize)
+                    .await
             }
         }
     }
@@ -87,8 +94,8 @@ impl Transport {
         &self,
         name: &str,
         handler: H,
-        tap: Arc<Tap>,
-        era: ClientLifecycleMode,
+        interceptor: Arc<Interceptor>,
+        mode: ClientLifecycleMode,
     ) -> Result<RunningService<RoleClient, H>, String> {
         let started = match self {
             Self::Command { words, env, folder, .. } => {
@@ -101,30 +108,33 @@ impl Transport {
                 let log = move |line: &str| {
                     tracing::info!("connector `{name}` says: {}", transport.redact(line))
                 };
-                let pipe = Pipe::spawn(command, tap, log).map_err(|error| {
+                let pipe = StdioTransport::spawn(command, interceptor, log).map_err(|error| {
                     format!("cannot run `{program}` in {}: {error}", folder.display())
                 })?;
-                handler.serve_with_lifecycle(pipe, era).await
+                handler.serve_with_lifecycle(pipe, mode).await
             }
             Self::Url { url, headers } => {
                 let url = Url::parse(url.expose_secret()).map_err(|error| error.to_string())?;
-                let headers =
-                    headers.iter().map(|(name, value)| web::header(name, value.expose_secret()));
+                let headers = headers
+                    .iter()
+                    .map(|(name, value)| http_client::parse_header(name, value.expose_secret()));
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .custom_headers(headers.collect::<Result<HashMap<_, _>, _>>()?)
                     .max_concurrent_requests(256)
-                    // It would send a call a second time.
+                    // Reinitialising would send a call a second time.
                     .reinit_on_expired_session(false);
-                let client = web::client(&url).map_err(|error| error.to_string())?;
-                let transport =
-                    StreamableHttpClientTransport::with_client(Remote { client, tap }, config);
-                handler.serve_with_lifecycle(transport, era).await
+                let client = http_client::client(&url).map_err(|error| error.to_string())?;
+                let transport = StreamableHttpClientTransport::with_client(
+                    HttpTransport { client, interceptor },
+                    config,
+                );
+                handler.serve_with_lifecycle(transport, mode).await
             }
         };
         started.map_err(|error| match &error {
             rmcp::service::ClientInitializeError::TransportError { error, .. } => {
-                match error.error.downcast_ref::<super::remote::Error>() {
-                    Some(super::remote::Error::Client(error)) => root_cause(error),
+                match error.error.downcast_ref::<super::http::Error>() {
+                    Some(super::http::Error::Client(error)) => root_cause(error),
                     _ => root_cause(&*error.error),
                 }
             }

@@ -1,31 +1,30 @@
-//! A trial, as a person reads it.
+//! Builds the preview of a trial, for the card.
 
 use std::collections::BTreeSet;
 
 use countersign_disk::diff;
-use countersign_types::words::counted;
-use countersign_types::{Change, Count, List, Preview, RowVerb, Undo};
+use countersign_types::format::format_count;
+use countersign_types::{Count, FileChange, Preview, PreviewList, RowVerb, UndoSupport};
 
-use super::trial::{Loss, Script, Trial};
+use super::trial::{SqlScript, TableLoss, Trial};
 
-/// An undo has a statement for each row.
-const MAX_UNDONE_ROWS: u64 = 100_000;
+/// No undo is kept above this many rows, because an undo has a statement for each row.
+const MAX_UNDO_ROWS: u64 = 100_000;
 
-pub(super) fn of(trial: Trial, script: &Script) -> Preview {
+pub(super) fn build(trial: Trial, script: &SqlScript) -> Preview {
     let (title, count) = (title(&trial), trial.count());
-    let blind =
-        script.targets().into_iter().find(|name| trial.uncounted.iter().any(|it| it == name));
-    let title = blind.map_or(title, |name| format!("Change rows of {name} that cannot be counted"));
+    let uncounted_target =
+        script.targets().into_iter().find(|name| trial.uncounted.iter().any(|table| table == name));
+    let title = uncounted_target
+        .map_or(title, |name| format!("Change rows of {name} that cannot be counted"));
     let Trial { rows, losses, schema, uncounted, lacks_undo, mut cautions, .. } = trial;
-    let undo = match () {
-        () if script.undoes.is_some()
-            || lacks_undo
-            || !(losses.is_empty() && schema.is_empty() && uncounted.is_empty()) =>
-        {
-            Undo::NotKept
-        }
-        () if count > MAX_UNDONE_ROWS => Undo::TooLarge,
-        () => Undo::Kept,
+    let changes_only_rows = losses.is_empty() && schema.is_empty() && uncounted.is_empty();
+    let undo = if script.undoes.is_some() || lacks_undo || !changes_only_rows {
+        UndoSupport::Unavailable
+    } else if count > MAX_UNDO_ROWS {
+        UndoSupport::TooLarge
+    } else {
+        UndoSupport::Restorable
     };
     cautions.extend(uncounted.iter().map(|name| {
         format!("It may also write the virtual table `{name}`, whose rows are not counted.")
@@ -35,17 +34,19 @@ pub(super) fn of(trial: Trial, script: &Script) -> Preview {
     }));
     cautions.extend(script.cautions.iter().cloned());
     let redefinition = |(name, (before, after)): (String, (String, String))| {
-        let note = [
-            (before.is_empty(), "Is created"),
-            (after.is_empty(), "Is dropped"),
-            (true, "Its definition changes"),
-        ];
-        let note = note.iter().find_map(|(holds, note)| holds.then(|| (*note).to_owned()));
-        Change { notes: Vec::from_iter(note), ..diff::between(&name, &before, &after) }
+        let note = if before.is_empty() {
+            "Is created"
+        } else if after.is_empty() {
+            "Is dropped"
+        } else {
+            "Its definition changes"
+        };
+        FileChange { notes: vec![note.to_owned()], ..diff::between(&name, &before, &after) }
     };
-    let loss =
-        |Loss { table, how, rows, .. }| (table, format!("{how}, with {}", counted(rows, "row")));
-    let lost = (!losses.is_empty()).then(|| List {
+    let loss = |TableLoss { table, how, rows, .. }| {
+        (table, format!("{how}, with {}", format_count(rows, "row")))
+    };
+    let lost = (!losses.is_empty()).then(|| PreviewList {
         title: "What is lost".to_owned(),
         items: losses.into_iter().map(loss).collect(),
     });
@@ -56,36 +57,37 @@ pub(super) fn of(trial: Trial, script: &Script) -> Preview {
         schema.into_iter().map(redefinition).collect(),
     );
     Preview {
-        count: preview.count.filter(|_| blind.is_none()),
+        count: preview.count.filter(|_| uncounted_target.is_none()),
         cautions,
         lists: Vec::from_iter(lost),
-        records: rows.records,
+        table_changes: rows.records,
         ..preview
     }
 }
 
+/// Returns the card's title: the most consequential change, and the number of other rows.
 fn title(trial: &Trial) -> String {
     let named = || trial.rows.records.iter().filter(|records| !records.is_indirect);
     let tables: BTreeSet<_> = named().map(|records| &records.table).collect();
     let verbs: BTreeSet<_> = named().map(|records| records.verb).collect();
-    let mut said = named().map(|records| records.count).sum();
-    let place = match (tables.first(), tables.len()) {
+    let mut rows_in_lead = named().map(|records| records.count).sum();
+    let target = match (tables.first(), tables.len()) {
         (Some(table), 1) => (*table).clone(),
-        (_, tables) => counted(tables as u64, "table"),
+        (_, tables) => format_count(tables as u64, "table"),
     };
-    let rows = counted(said, "row");
+    let rows = format_count(rows_in_lead, "row");
     let dropped = trial.schema.iter().find(|(_, (_, after))| after.is_empty());
     let lead = match (
         trial.losses.first(),
         dropped.or(trial.schema.first_key_value()),
         Vec::from_iter(verbs).as_slice(),
     ) {
-        (Some(Loss { table, how, rows, .. }), ..) => {
-            said = *rows;
-            format!("{table} {how}, with {}", counted(*rows, "row"))
+        (Some(TableLoss { table, how, rows, .. }), ..) => {
+            rows_in_lead = *rows;
+            format!("{table} {how}, with {}", format_count(*rows, "row"))
         }
         (_, Some((name, (before, after))), _) => {
-            said = 0;
+            rows_in_lead = 0;
             format!(
                 "{} {name}",
                 if before.is_empty() {
@@ -98,13 +100,13 @@ fn title(trial: &Trial) -> String {
             )
         }
         (.., []) => "Change no row".to_owned(),
-        (.., [RowVerb::Delete]) => format!("Delete {rows} from {place}"),
-        (.., [RowVerb::Insert]) => format!("Insert {rows} into {place}"),
-        (.., [RowVerb::Update]) => format!("Update {rows} in {place}"),
-        _ => format!("Change {rows} in {place}"),
+        (.., [RowVerb::Delete]) => format!("Delete {rows} from {target}"),
+        (.., [RowVerb::Insert]) => format!("Insert {rows} into {target}"),
+        (.., [RowVerb::Update]) => format!("Update {rows} in {target}"),
+        _ => format!("Change {rows} in {target}"),
     };
-    match trial.count() - said {
+    match trial.count() - rows_in_lead {
         0 => lead,
-        more => format!("{lead}, and {} besides", counted(more, "row")),
+        more => format!("{lead}, and {} besides", format_count(more, "row")),
     }
 }

@@ -1,4 +1,7 @@
-//! SQL that has run in a transaction which is still open, and all that it changed.
+//! Trials, and the interface that each database implements to run them.
+//!
+//! A trial runs SQL in a transaction, measures everything that it changed, and leaves the
+//! transaction open.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,195 +11,234 @@ use async_trait::async_trait;
 use countersign_core::claim::Hold;
 use countersign_core::envelope::Versions;
 use countersign_core::hash::canonical;
-use countersign_core::resource::sql::{Definition, Function, Outline};
+use countersign_core::resource::sql::{RelationDefinition, SqlOutline, StoredFunction};
 
-use super::estimate::Estimate;
-use super::query::Rows;
-use super::tally::Tallied;
-use crate::connector::{Fault, Outcome};
+use super::collector::RowChanges;
+use super::estimate::PreviewEstimate;
+use super::query::QueryResult;
+use crate::connector::{ConnectorError, Outcome};
 
-/// How long a preview may spend on trying its undo. One that takes longer is taken to work.
-pub(super) const TRY_UNDO_WITHIN: Duration = Duration::from_secs(1);
+/// How long a preview may spend on trying its undo. An undo that takes longer is assumed to work.
+pub(super) const UNDO_TRIAL_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The operations that differ between PostgreSQL and SQLite.
 #[async_trait]
-pub(super) trait Database: Send + Sync {
-    async fn query(&self, sql: String) -> Result<Rows, Fault>;
+pub(super) trait TargetDatabase: Send + Sync {
+    /// Runs one read-only query.
+    async fn query(&self, sql: String) -> Result<QueryResult, ConnectorError>;
 
+    /// Runs `script`, and returns its changes and its open transaction.
+    ///
     /// With `keeps_rows`, the trial has the rows' values as well as their hash.
-    async fn attempt(
+    async fn run_trial(
         &self,
-        script: Arc<Script>,
+        script: Arc<SqlScript>,
         keeps_rows: bool,
-    ) -> Result<(Trial, Box<dyn Open>), Fault>;
+    ) -> Result<(Trial, Box<dyn OpenTransaction>), ConnectorError>;
 
-    /// Returns what a preview of `script` would cost, where that can harm the database's other users.
-    async fn estimate(&self, _script: &Script) -> Result<Estimate, Fault> {
-        Ok(Estimate::default())
+    /// Estimates the cost of previewing `script`, on a database where a preview can harm other
+    /// users.
+    async fn estimate(&self, _script: &SqlScript) -> Result<PreviewEstimate, ConnectorError> {
+        Ok(PreviewEstimate::default())
     }
 
-    /// Does as `attempt`, and gives up as soon as a lock on a table is in another session's way.
-    async fn attempt_if_idle(&self, script: Arc<Script>) -> Result<Attempt, Fault> {
-        let (trial, open) = self.attempt(script, true).await?;
-        Ok(Attempt::Made(Box::new(trial), open))
+    /// Does the same as `run_trial`, but gives up as soon as a table lock conflicts with another
+    /// session.
+    async fn run_trial_if_idle(
+        &self,
+        script: Arc<SqlScript>,
+    ) -> Result<TrialAttempt, ConnectorError> {
+        let (trial, open) = self.run_trial(script, true).await?;
+        Ok(TrialAttempt::Completed(Box::new(trial), open))
     }
 
-    async fn was_committed(&self, _trace: &str) -> Option<bool> {
+    /// Returns whether a transaction was committed, or `None` if the database cannot tell.
+    async fn was_committed(&self, _transaction_id: &str) -> Option<bool> {
         None
     }
 }
 
-pub(super) enum Attempt {
-    Made(Box<Trial>, Box<dyn Open>),
-    /// This table turned out to be in use.
-    GaveWay(String),
+/// The result of a trial that gives way to other sessions.
+pub(super) enum TrialAttempt {
+    Completed(Box<Trial>, Box<dyn OpenTransaction>),
+    /// The trial was stopped, because this table is in use.
+    TableInUse(String),
 }
 
-/// A transaction. It is rolled back if it is dropped.
+/// The open transaction of a trial. Dropping it rolls it back.
 #[async_trait]
-pub(super) trait Open: Send {
-    fn trace(&self) -> String;
+pub(super) trait OpenTransaction: Send {
+    /// Returns the text to record before the commit, which is the transaction's id where the
+    /// database has one.
+    fn id(&self) -> String;
 
-    /// Returns once its locks are free.
+    /// Rolls back, and returns once the locks are released.
     async fn roll_back(self: Box<Self>);
 
-    /// Ends a preview, and fails if a commit would. It first tries `undos` in turn, and returns
-    /// the first one's error if none of them works.
-    async fn end_preview(self: Box<Self>, undos: Vec<Script>) -> Result<Option<Fault>, Fault>;
+    /// Rolls back a preview, and fails if a commit would have failed.
+    ///
+    /// First tries `undos` in order, and returns the first one's error if none of them works.
+    async fn end_preview(
+        self: Box<Self>,
+        undos: Vec<SqlScript>,
+    ) -> Result<Option<ConnectorError>, ConnectorError>;
 
+    /// Commits. The error is the action's outcome, which is unknown if the commit may have
+    /// happened.
     async fn commit(self: Box<Self>) -> Result<(), Outcome>;
 }
 
+/// The SQL to run in one transaction: either an agent's statements, or the gate's own for an undo
+/// or a check.
 #[derive(Default)]
-pub(super) struct Script {
-    pub steps: Vec<Step>,
-    pub outline: Outline,
-    /// It is the gate's own, and is about these tables, by their bare names.
+pub(super) struct SqlScript {
+    pub steps: Vec<ScriptStep>,
+    pub outline: SqlOutline,
+    /// Present if the gate wrote the script. Has the bare names of the tables that an undo
+    /// restores.
     pub undoes: Option<Vec<String>>,
     /// The time zone in which an undo's literals are written.
     pub time_zone: Option<String>,
+    /// Cautions to add to the preview.
     pub cautions: Vec<String>,
 }
 
-pub(super) enum Step {
+/// One step of a script.
+pub(super) enum ScriptStep {
     Run(String),
-    /// A query that must give a row, and what it means if it does not.
-    Check(String, fn() -> Fault),
+    /// A query that must return a row, and the error if it does not.
+    Check(String, fn() -> ConnectorError),
 }
 
-impl Script {
-    pub fn of(sql: String, outline: Outline) -> Self {
-        Self { steps: vec![Step::Run(sql)], outline, ..Self::default() }
+impl SqlScript {
+    pub fn from_agent_sql(sql: String, outline: SqlOutline) -> Self {
+        Self { steps: vec![ScriptStep::Run(sql)], outline, ..Self::default() }
     }
 
-    /// The bare names of the tables that it writes itself, in order.
+    /// Returns the bare names of the tables that the script writes directly, in order.
     pub fn targets(&self) -> Vec<&str> {
-        let named =
-            self.outline.written.iter().chain(&self.outline.filled).map(|name| name.bare.as_str());
+        let named = self
+            .outline
+            .written_tables
+            .iter()
+            .chain(&self.outline.filled_tables)
+            .map(|name| name.bare_name.as_str());
         named.chain(self.undoes.iter().flatten().map(String::as_str)).collect()
     }
 }
 
-/// What decides the values in the tables that change, besides those tables' own definitions.
+/// The definitions that affect the changed tables' values, besides those of the tables themselves.
 #[derive(Default)]
-pub(super) struct Surroundings {
-    /// The views and partitions that are written, and tables whose triggers ran without a change to them.
-    pub relations: Vec<Definition>,
-    pub functions: Vec<Function>,
+pub(super) struct RelatedDefinitions {
+    /// The views and partitions that are written, and the tables whose triggers ran although no row
+    /// of theirs changed.
+    pub relations: Vec<RelationDefinition>,
+    pub functions: Vec<StoredFunction>,
 }
 
 /// A table whose rows change.
 #[derive(Default)]
-pub(super) struct Table {
-    /// As a policy names it.
+pub(super) struct ChangedTable {
+    /// The name as a policy spells it.
     pub name: String,
-    /// As SQL does.
+    /// The name as SQL spells it.
     pub sql: String,
-    pub definition: Definition,
-    /// One flag for each column. None is set where it has no primary key.
+    pub definition: RelationDefinition,
+    /// Whether each column is part of the primary key. All false if the table has none.
     pub is_key: Vec<bool>,
-    /// Its columns, constraints, indexes and triggers, as text.
+    /// The table's columns, constraints, indexes and triggers, as text.
     pub schema: String,
 }
 
-/// Rows that go, or lose values, with no write to any one of them.
+/// The rows of a table that is dropped, emptied or converted. They are lost without a write to any
+/// one row.
 #[derive(serde::Serialize)]
-pub(super) struct Loss {
+pub(super) struct TableLoss {
     pub table: String,
+    /// What happens to the table, in words for the card.
     pub how: String,
     pub rows: u64,
+    /// A hash of the rows.
     pub fingerprint: String,
 }
 
 /// The definitions of tables and views, by name.
-pub(super) type Schema = BTreeMap<String, String>;
+pub(super) type SchemaDefinitions = BTreeMap<String, String>;
 
+/// Everything that one run of a script changed.
 #[derive(Default)]
 pub(super) struct Trial {
-    pub rows: Tallied,
-    pub losses: Vec<Loss>,
+    pub rows: RowChanges,
+    pub losses: Vec<TableLoss>,
     /// Each definition that changes, before and after.
     pub schema: BTreeMap<String, (String, String)>,
-    /// Tables that may be written, and whose rows cannot be seen to change.
+    /// The tables that may have been written, but whose changes cannot be observed.
     pub uncounted: Vec<String>,
     /// The time zone in which the rows' values are written, on PostgreSQL.
     pub time_zone: Option<String>,
-    /// The undo was tried, and does not work.
+    /// Whether the undo was tried and did not work.
     pub lacks_undo: bool,
     pub cautions: Vec<String>,
 }
 
 impl Trial {
-    pub fn compare(&mut self, before: &Schema, after: &Schema) {
+    /// Records each definition that differs between `before` and `after`.
+    pub fn record_schema_changes(&mut self, before: &SchemaDefinitions, after: &SchemaDefinitions) {
         for name in
             before.keys().chain(after.keys()).filter(|name| before.get(*name) != after.get(*name))
         {
-            let text = |schema: &Schema| schema.get(name).cloned().unwrap_or_default();
+            let text = |schema: &SchemaDefinitions| schema.get(name).cloned().unwrap_or_default();
             self.schema.insert(name.clone(), (text(before), text(after)));
         }
     }
 
+    /// Returns the number of rows that are changed or lost.
     pub fn count(&self) -> u64 {
         let lost = self.losses.iter().map(|loss| loss.rows);
         self.rows.records.iter().map(|records| records.count).chain(lost).sum()
     }
 
-    /// For each table that it reaches, a hash of its definition and of all that happens to it.
+    /// Returns a hash for each table that the trial reached, which covers its definition and all
+    /// changes to it.
     pub fn versions(&self) -> Versions {
-        let rows = |name: &String| self.rows.tables.iter().find(|it| it.table.name == *name);
+        let rows =
+            |name: &String| self.rows.tables.iter().find(|changes| changes.table.name == *name);
         let version = |name: &String| {
             let losses: Vec<_> = self.losses.iter().filter(|loss| loss.table == *name).collect();
-            let rows = rows(name).map(|it| (&it.table.schema, it.digest));
+            let rows = rows(name).map(|changes| (&changes.table.schema, changes.digest));
             (format!("table:{name}"), canonical(&(rows, losses, self.schema.get(name))).to_string())
         };
         self.rows
             .tables
             .iter()
-            .map(|it| &it.table.name)
-            .chain(self.whole())
+            .map(|changes| &changes.table.name)
+            .chain(self.wholly_changed_tables())
             .chain(&self.uncounted)
             .map(version)
             .collect()
     }
 
-    pub fn holds(&mut self, database: &str) -> Vec<Hold> {
-        let mut holds: Vec<_> = self.whole().map(|name| Hold::on(database, name)).collect();
-        for counted in &mut self.rows.tables {
-            let hold = Hold::on(database, &counted.table.name);
-            match counted.keys.take() {
+    /// Returns the holds on the changed rows and tables. Moves the rows' keys out of the trial.
+    pub fn take_holds(&mut self, database: &str) -> Vec<Hold> {
+        let mut holds: Vec<_> =
+            self.wholly_changed_tables().map(|name| Hold::on_record(database, name)).collect();
+        for changes in &mut self.rows.tables {
+            let hold = Hold::on_record(database, &changes.table.name);
+            match changes.keys.take() {
                 Some(members) if members.is_empty() => {}
-                members => holds.push(Hold { members: members.unwrap_or_default(), ..hold }),
+                members => holds.push(Hold { row_keys: members.unwrap_or_default(), ..hold }),
             }
         }
         holds
     }
 
-    /// The tables that change as a whole.
-    fn whole(&self) -> impl Iterator<Item = &String> {
+    /// Returns the tables that change as a whole.
+    fn wholly_changed_tables(&self) -> impl Iterator<Item = &String> {
         self.losses.iter().map(|loss| &loss.table).chain(self.schema.keys())
     }
 }
 
-pub(super) fn quoted(name: &str) -> String {
+pub(super) fn quote_identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
@@ -204,7 +246,7 @@ pub(super) fn text_literal(text: &str) -> String {
     ["'", &text.replace('\'', "''"), "'"].concat()
 }
 
-pub(super) fn too_many(limit: u64) -> Fault {
-    let limit = countersign_types::words::grouped(limit);
-    Fault::Failed(format!("it changes more than {limit} rows; send it in parts"))
+pub(super) fn too_many_rows(limit: u64) -> ConnectorError {
+    let limit = countersign_types::format::format_number(limit);
+    ConnectorError::Failed(format!("the SQL changes more than {limit} rows; send it in parts"))
 }

@@ -1,38 +1,51 @@
-//! What PostgreSQL's catalogue says of its tables, and of what a transaction has done to them.
+//! Reads PostgreSQL's catalogue: the definitions of tables, and what a transaction has done to
+//! them.
 
-use countersign_core::resource::sql::{ColumnDefinition, Definition, Function, RelationKind};
+use countersign_core::resource::sql::{
+    ColumnDefinition, RelationDefinition, RelationKind, StoredFunction,
+};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgConnection, Row};
 
-use super::run;
-use crate::connector::Fault;
-use crate::connector::sql::trial::{Loss, Schema, Script, Table, Trial, quoted};
+use super::execute_batch;
+use crate::connector::ConnectorError;
+use crate::connector::sql::trial::{
+    ChangedTable, SchemaDefinitions, SqlScript, TableLoss, Trial, quote_identifier,
+};
 
+/// A table that a call drops, empties or converts.
 pub(super) struct Relation {
+    /// The table's name as SQL spells it.
     pub sql: String,
     pub can_lock: bool,
     name: String,
 }
 
-/// A table that holds rows itself, as a partition does, and how often the transaction wrote one.
-pub(super) struct Leaf {
+/// An ordinary table or a partition, with the number of rows that the transaction wrote to it.
+pub(super) struct PhysicalTable {
     pub oid: i64,
     pub sql: String,
-    /// The place of the table that it is, or is a partition of.
-    pub table: usize,
+    /// The index, in `WrittenRelations::tables`, of this table or of the table that it is a
+    /// partition of.
+    pub table_index: usize,
     pub bare: String,
-    /// Each quoted, and with whether it is a number.
+    /// Each column's quoted name, and whether its type is numeric.
     pub columns: Vec<(String, bool)>,
     pub inserted: u64,
     pub updated: u64,
     pub deleted: u64,
 }
 
-async fn relations(db: &mut PgConnection, oids: Option<Vec<i64>>) -> Result<Vec<PgRow>, Fault> {
+/// Returns the catalogue's row for each relation in `oids`, or for every relation.
+async fn relations(
+    db: &mut PgConnection,
+    oids: Option<Vec<i64>>,
+) -> Result<Vec<PgRow>, ConnectorError> {
     Ok(sqlx::query(include_str!("relations.sql")).bind(oids).fetch_all(db).await?)
 }
 
-pub(super) async fn schema(db: &mut PgConnection) -> Result<Schema, Fault> {
+/// Returns the definition of every table and view.
+pub(super) async fn schema(db: &mut PgConnection) -> Result<SchemaDefinitions, ConnectorError> {
     relations(db, None)
         .await?
         .iter()
@@ -40,7 +53,10 @@ pub(super) async fn schema(db: &mut PgConnection) -> Result<Schema, Fault> {
         .collect()
 }
 
-pub(super) async fn find(db: &mut PgConnection, name: &str) -> Result<Option<Relation>, Fault> {
+pub(super) async fn find(
+    db: &mut PgConnection,
+    name: &str,
+) -> Result<Option<Relation>, ConnectorError> {
     let query =
         sqlx::query_scalar("SELECT CAST(CAST(to_regclass($1) AS oid) AS bigint)").bind(name);
     let oid: Option<i64> = query.fetch_one(&mut *db).await?;
@@ -55,7 +71,13 @@ pub(super) async fn find(db: &mut PgConnection, name: &str) -> Result<Option<Rel
 }
 
 impl Relation {
-    pub async fn loss(self, db: &mut PgConnection, how: &str) -> Result<Loss, Fault> {
+    /// Counts and hashes the table's rows, which the call is about to lose. Fails if other tables
+    /// inherit from it.
+    pub async fn measure_loss(
+        self,
+        db: &mut PgConnection,
+        how: &str,
+    ) -> Result<TableLoss, ConnectorError> {
         let select = format!(
             "SELECT count(*), CAST(coalesce(sum(CAST(CAST('x' || left(md5(CAST(ROW(t.*) AS text)), 16) AS bit(64)) AS bigint)), 0) AS text) FROM {} AS t",
             self.sql
@@ -63,51 +85,56 @@ impl Relation {
         let heirs = "SELECT EXISTS (SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid \
             WHERE inhparent = to_regclass($1) AND NOT c.relispartition)";
         if sqlx::query_scalar(heirs).bind(&self.sql).fetch_one(&mut *db).await? {
-            return Err(Fault::Failed(format!(
+            return Err(ConnectorError::Failed(format!(
                 "other tables inherit from `{}`, and their loss cannot be shown",
                 self.name
             )));
         }
-        run(db, "SET LOCAL row_security = off").await?;
+        execute_batch(db, "SET LOCAL row_security = off").await?;
         let (rows, fingerprint): (i64, String) =
             sqlx::query_as(AssertSqlSafe(select)).fetch_one(&mut *db).await?;
-        run(db, "SET LOCAL row_security TO DEFAULT").await?;
-        Ok(Loss { table: self.name, how: how.to_owned(), rows: rows.unsigned_abs(), fingerprint })
+        execute_batch(db, "SET LOCAL row_security TO DEFAULT").await?;
+        Ok(TableLoss {
+            table: self.name,
+            how: how.to_owned(),
+            rows: rows.unsigned_abs(),
+            fingerprint,
+        })
     }
 }
 
 /// Returns the stored functions that `script` may run. Fails if it may reach anything whose effects
-/// a rollback would not take back.
-pub(super) async fn functions(
+/// a rollback would not undo.
+pub(super) async fn reachable_functions(
     db: &mut PgConnection,
-    script: &Script,
-) -> Result<Vec<Function>, Fault> {
+    script: &SqlScript,
+) -> Result<Vec<StoredFunction>, ConnectorError> {
     let query = sqlx::query_as(include_str!("reach.sql"))
         .bind(script.targets())
-        .bind(&script.outline.named)
+        .bind(&script.outline.named_relations)
         .bind(script.outline.changes_schema);
     let reached: Vec<(String, String, Vec<String>, String, bool, bool)> =
         query.fetch_all(db).await?;
     let mut functions = Vec::new();
     for (kind, name, parameters, code, is_volatile, has_outside_effects) in reached {
         if has_outside_effects {
-            return Err(Fault::Failed(format!(
-                "it reaches the {kind} `{name}`, whose effects no rollback takes back, so it cannot be previewed"
+            return Err(ConnectorError::Failed(format!(
+                "the SQL reaches the {kind} `{name}`, whose effects a rollback cannot undo, so it cannot be previewed"
             )));
         }
         let parameters = parameters.iter().map(|name| name.to_lowercase()).collect();
-        functions.push(Function { name: name.to_lowercase(), parameters, code, is_volatile });
+        functions.push(StoredFunction { name: name.to_lowercase(), parameters, code, is_volatile });
     }
     Ok(functions)
 }
 
-/// What a transaction has written.
+/// The relations that a transaction has written.
 #[derive(Default)]
-pub(super) struct Touched {
-    pub tables: Vec<Table>,
-    pub leaves: Vec<Leaf>,
+pub(super) struct WrittenRelations {
+    pub tables: Vec<ChangedTable>,
+    pub physical_tables: Vec<PhysicalTable>,
     /// Views, partitions, and tables in which no row changed.
-    pub others: Vec<Definition>,
+    pub others: Vec<RelationDefinition>,
 }
 
 #[derive(serde::Deserialize)]
@@ -118,13 +145,13 @@ struct ColumnInfo {
     is_key: bool,
 }
 
-fn columns(row: &PgRow) -> Result<Vec<ColumnInfo>, Fault> {
-    serde_json::from_str(row.try_get("columns")?).map_err(Fault::failed)
+fn columns(row: &PgRow) -> Result<Vec<ColumnInfo>, ConnectorError> {
+    serde_json::from_str(row.try_get("columns")?).map_err(ConnectorError::failed)
 }
 
-fn definition(row: &PgRow) -> Result<Definition, Fault> {
-    Ok(Definition {
-        bare: row.try_get("bare")?,
+fn definition(row: &PgRow) -> Result<RelationDefinition, ConnectorError> {
+    Ok(RelationDefinition {
+        bare_name: row.try_get("bare")?,
         schema: row.try_get("namespace")?,
         kind: match (row.try_get("view_query")?, row.try_get("partition_of")?) {
             (Some(query), _) => RelationKind::View(query),
@@ -132,16 +159,19 @@ fn definition(row: &PgRow) -> Result<Definition, Fault> {
             (None, None) => RelationKind::Table,
         },
         columns: columns(row)?.into_iter().map(|column| column.definition).collect(),
-        triggers: serde_json::from_str(row.try_get("triggers")?).map_err(Fault::failed)?,
+        triggers: serde_json::from_str(row.try_get("triggers")?).map_err(ConnectorError::failed)?,
     })
 }
 
-/// Whatever a transaction has written, it has locked.
-pub(super) async fn touched(
+/// Returns the relations that the transaction has written, and adds a caution to `trial` for each
+/// sequence that it used.
+///
+/// They are found from the transaction's locks, because it has locked everything that it wrote.
+pub(super) async fn written_relations(
     db: &mut PgConnection,
     changes_schema: bool,
     trial: &mut Trial,
-) -> Result<Touched, Fault> {
+) -> Result<WrittenRelations, ConnectorError> {
     let select = "SELECT CAST(c.oid AS bigint), CAST(CAST(coalesce(pg_partition_root(c.oid), c.oid) AS oid) AS bigint), \
             CAST(CAST(c.oid AS regclass) AS text), CAST(c.relkind AS text), bool_or(l.mode = 'AccessExclusiveLock'), \
             ARRAY[pg_stat_get_xact_tuples_inserted(c.oid), pg_stat_get_xact_tuples_updated(c.oid), pg_stat_get_xact_tuples_deleted(c.oid)] \
@@ -153,8 +183,8 @@ pub(super) async fn touched(
     let (mut written, mut wanted) = (Vec::new(), Vec::new());
     for (oid, root, name, kind, is_exclusive, counts) in locked {
         if kind == "f" || (is_exclusive && !changes_schema) {
-            return Err(Fault::Failed(format!(
-                "it reaches `{name}` in a way that cannot be measured"
+            return Err(ConnectorError::Failed(format!(
+                "the SQL reaches `{name}` in a way that cannot be measured"
             )));
         } else if kind == "S" {
             trial.cautions.extend((!is_exclusive).then(|| format!("Measuring this drew values from the sequence `{name}`. Those are not given back, so its ids will have a gap.")));
@@ -166,29 +196,31 @@ pub(super) async fn touched(
         }
     }
 
-    let mut touched = Touched::default();
+    let mut touched = WrittenRelations::default();
     for row in relations(db, Some(wanted)).await? {
-        let (own, definition, columns) =
+        let (relation_oid, definition, columns) =
             (row.try_get::<i64, _>("oid")?, definition(&row)?, columns(&row)?);
-        let mut leaves = written.iter().filter(|(_, root, ..)| *root == own).cloned().peekable();
-        if leaves.peek().is_none() {
+        let mut partitions =
+            written.iter().filter(|(_, root, ..)| *root == relation_oid).cloned().peekable();
+        if partitions.peek().is_none() {
             touched.others.push(definition);
             continue;
         }
-        for (oid, _, sql, [inserted, updated, deleted]) in leaves {
-            let spelt = |column: &ColumnInfo| (quoted(&column.definition.name), column.is_number);
-            touched.leaves.push(Leaf {
+        for (oid, _, sql, [inserted, updated, deleted]) in partitions {
+            let describe =
+                |column: &ColumnInfo| (quote_identifier(&column.definition.name), column.is_number);
+            touched.physical_tables.push(PhysicalTable {
                 oid,
                 sql,
-                table: touched.tables.len(),
-                bare: definition.bare.clone(),
-                columns: columns.iter().map(spelt).collect(),
+                table_index: touched.tables.len(),
+                bare: definition.bare_name.clone(),
+                columns: columns.iter().map(describe).collect(),
                 inserted,
                 updated,
                 deleted,
             });
         }
-        touched.tables.push(Table {
+        touched.tables.push(ChangedTable {
             name: row.try_get("name")?,
             sql: row.try_get("sql")?,
             is_key: columns.iter().map(|column| column.is_key).collect(),

@@ -1,85 +1,99 @@
-//! Finds out how heavy a preview would be, in a read-only transaction.
+//! Estimates the cost of a preview on PostgreSQL, in a read-only transaction.
 
 use countersign_core::resource::sql::{
-    Extent, Finder, GivenColumns, NewRows, Outline, RowSource, TableName,
+    AffectedRows, ExistingRows, ExplicitColumns, NewRows, RowSource, SqlOutline, TableName,
 };
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, PgConnection, Row};
 
-use super::run;
-use crate::connector::Fault;
-use crate::connector::sql::estimate::{Draw, Estimate, Portion};
-use crate::connector::sql::trial::quoted;
+use super::execute_batch;
+use crate::connector::ConnectorError;
+use crate::connector::sql::estimate::{PreviewEstimate, SequenceUse, TableRows};
+use crate::connector::sql::trial::quote_identifier;
 
-/// How many foreign keys are followed to count what one `DELETE` takes with it.
+/// How many foreign keys are followed to count the rows that one `DELETE` cascades to.
 const MAX_CASCADES: usize = 32;
-/// PostgreSQL's codes for a statement that was cancelled, and for a lock that was not to be had.
-const TIME_OUTS: [&str; 2] = ["57014", "55P03"];
+/// PostgreSQL's error codes for a cancelled statement and for a lock that is not available.
+const TIMEOUT_CODES: [&str; 2] = ["57014", "55P03"];
 
+/// Builds the estimate for one call.
 pub(super) struct Estimator<'a> {
     pub db: &'a mut PgConnection,
-    /// No count of rows to write goes past this.
-    pub cap: u64,
-    pub estimate: Estimate,
+    /// Counting the rows that a statement writes stops at this number.
+    pub count_limit: u64,
+    pub estimate: PreviewEstimate,
 }
 
 impl Estimator<'_> {
-    pub async fn run(mut self, outline: &Outline) -> Result<Estimate, Fault> {
-        let locked: Vec<_> = outline.locked.iter().map(|name| name.sql.as_str()).collect();
+    pub async fn run(mut self, outline: &SqlOutline) -> Result<PreviewEstimate, ConnectorError> {
+        let locked: Vec<_> =
+            outline.locked_relations.iter().map(|name| name.sql.as_str()).collect();
         if !locked.is_empty() {
             let query = sqlx::query_scalar(include_str!("in_use.sql")).bind(&locked);
-            self.estimate.busy = query.fetch_all(&mut *self.db).await?;
+            self.estimate.busy_tables = query.fetch_all(&mut *self.db).await?;
         }
         for (name, _) in &outline.losses {
             let rows =
                 self.try_query(format!("SELECT CAST(count(*) AS text) FROM {}", name.sql)).await?;
             let rows = rows.and_then(|text| text.parse().ok());
-            self.estimate.lost.extend(rows.map(|rows| Portion::counted(name, rows)));
+            self.estimate.lost.extend(rows.map(|rows| TableRows::counted(name, rows)));
         }
-        for (place, extent) in outline.extents.iter().enumerate() {
-            self.statement(extent, place == 0 && !outline.changes_schema).await?;
+        for (index, extent) in outline.affected_rows.iter().enumerate() {
+            self.add_statement(extent, index == 0 && !outline.changes_schema).await?;
         }
         Ok(self.estimate)
     }
 
-    /// A later statement than the first is counted without what those before it would have done.
-    async fn statement(&mut self, extent: &Extent, is_first: bool) -> Result<(), Fault> {
-        let Some((table, source)) = &extent.rows else { return self.plan(extent).await };
+    /// Counts the rows that one statement writes. The count ignores the effects of earlier
+    /// statements in the call.
+    async fn add_statement(
+        &mut self,
+        extent: &AffectedRows,
+        is_first: bool,
+    ) -> Result<(), ConnectorError> {
+        let Some((table, source)) = &extent.rows else {
+            return self.add_planner_estimate(extent).await;
+        };
         let select = match source {
             RowSource::New(new) => new.query.clone(),
-            RowSource::Existing(Finder { alias, from, has_joins: true, .. }) => {
+            RowSource::Existing(ExistingRows { alias, from, has_joins: true, .. }) => {
                 format!("SELECT DISTINCT {alias}.tableoid, {alias}.ctid {from}")
             }
-            RowSource::Existing(Finder { from, .. }) => format!("SELECT {from}"),
+            RowSource::Existing(ExistingRows { from, .. }) => format!("SELECT {from}"),
         };
         let Some(rows) = self.count(&extent.with, &select).await? else {
-            // It may name what an earlier statement creates, and then it may reach all of its table.
+            // The statement may name something that an earlier one creates. Assume that it reaches
+            // its whole table.
             if matches!(source, RowSource::Existing(_)) && !is_first {
                 let rows = self.count("", &format!("SELECT FROM {}", table.sql)).await?;
-                self.estimate.written.extend(rows.map(|rows| Portion::guessed(&table.bare, rows)));
+                self.estimate
+                    .written
+                    .extend(rows.map(|rows| TableRows::estimated(&table.bare_name, rows)));
                 return Ok(());
             }
-            return self.plan(extent).await;
+            return self.add_planner_estimate(extent).await;
         };
-        self.estimate.written.push(Portion::counted(table, rows));
+        self.estimate.written.push(TableRows::counted(table, rows));
         let may_skip = matches!(source, RowSource::New(NewRows { may_skip: true, .. }));
         if is_first && !may_skip {
-            self.estimate.at_least = rows;
+            self.estimate.min_rows = rows;
         }
         match source {
-            RowSource::New(new) => self.draws(&table.sql, &new.given, rows, true).await,
-            RowSource::Existing(finder) if finder.deletes && rows > 0 => {
-                self.cascades(&extent.with, table, finder).await
+            RowSource::New(new) => {
+                self.add_sequence_use(&table.sql, &new.explicit_columns, rows, true).await
+            }
+            RowSource::Existing(finder) if finder.is_delete && rows > 0 => {
+                self.add_cascades(&extent.with, table, finder).await
             }
             RowSource::Existing(_) => Ok(()),
         }
     }
 
-    /// Takes the planner's word, for each table that the statement writes.
-    async fn plan(&mut self, extent: &Extent) -> Result<(), Fault> {
+    /// Adds the planner's estimate for each table that the statement writes.
+    async fn add_planner_estimate(&mut self, extent: &AffectedRows) -> Result<(), ConnectorError> {
         let explain = format!("EXPLAIN (FORMAT JSON, VERBOSE) {}", extent.statement);
         let Some(text) = self.try_query(explain).await? else { return Ok(()) };
-        let plans: Value = serde_json::from_str(&text).map_err(Fault::failed)?;
+        let plans: Value = serde_json::from_str(&text).map_err(ConnectorError::failed)?;
         let mut nodes = Vec::from_iter(plans.pointer("/0/Plan"));
         while let Some(node) = nodes.pop() {
             let text = |node: &Value, key: &str| {
@@ -94,45 +108,46 @@ impl Estimator<'_> {
             let rows =
                 inputs.filter_map(|input| input.get("Plan Rows")?.as_f64()).sum::<f64>() as u64;
             let table = text(node, "Relation Name");
-            self.estimate.written.push(Portion::guessed(&table, rows));
+            self.estimate.written.push(TableRows::estimated(&table, rows));
             if ["Insert", "Merge"].contains(&&*text(node, "Operation")) {
-                let name = [text(node, "Schema"), table].map(|part| quoted(&part));
-                self.draws(&name.join("."), &GivenColumns::default(), rows, false).await?;
+                let name = [text(node, "Schema"), table].map(|part| quote_identifier(&part));
+                self.add_sequence_use(&name.join("."), &ExplicitColumns::default(), rows, false)
+                    .await?;
             }
         }
         Ok(())
     }
 
-    /// Notes the sequences behind the defaults that `rows` new rows take.
-    async fn draws(
+    /// Adds the sequence values that `rows` new rows take through their columns' defaults.
+    async fn add_sequence_use(
         &mut self,
         table: &str,
-        given: &GivenColumns,
+        given: &ExplicitColumns,
         rows: u64,
         is_counted: bool,
-    ) -> Result<(), Fault> {
-        let first = i64::try_from(given.first).unwrap_or(i64::MAX);
+    ) -> Result<(), ConnectorError> {
+        let first = i64::try_from(given.positional).unwrap_or(i64::MAX);
         let query = sqlx::query_as(include_str!("sequences.sql"))
             .bind(table)
             .bind(&given.names)
             .bind(first);
         let sequences: Vec<(String, i64)> = query.fetch_all(&mut *self.db).await?;
         for (sequence, left) in sequences {
-            let draw = Draw { values: 0, left: left.unsigned_abs(), is_counted: true };
-            let draw = self.estimate.draws.entry(sequence).or_insert(draw);
+            let draw = SequenceUse { values: 0, remaining: left.unsigned_abs(), is_counted: true };
+            let draw = self.estimate.sequences.entry(sequence).or_insert(draw);
             draw.values += rows;
             draw.is_counted &= is_counted;
         }
         Ok(())
     }
 
-    /// Counts the rows that foreign keys delete or change along with those of `finder`.
-    async fn cascades(
+    /// Counts the rows that foreign keys delete or update when the rows of `finder` are deleted.
+    async fn add_cascades(
         &mut self,
         with: &str,
         table: &TableName,
-        finder: &Finder,
-    ) -> Result<(), Fault> {
+        finder: &ExistingRows,
+    ) -> Result<(), ConnectorError> {
         let mut parents = vec![(table.sql.clone(), finder.alias.clone(), finder.from.clone())];
         let mut followed = 0;
         while let Some((parent, alias, from)) = parents.pop() {
@@ -148,7 +163,7 @@ impl Estimator<'_> {
                 let Some(rows @ 1..) = self.count(with, &format!("SELECT {from}")).await? else {
                     continue;
                 };
-                self.estimate.written.push(Portion {
+                self.estimate.written.push(TableRows {
                     table: child.clone(),
                     rows,
                     is_counted: true,
@@ -159,25 +174,27 @@ impl Estimator<'_> {
         Ok(())
     }
 
-    async fn count(&mut self, with: &str, select: &str) -> Result<Option<u64>, Fault> {
-        let cap = self.cap;
+    /// Counts the rows of `select`, up to `count_limit`. Returns `None` if the database refuses the
+    /// query.
+    async fn count(&mut self, with: &str, select: &str) -> Result<Option<u64>, ConnectorError> {
+        let cap = self.count_limit;
         let count = format!(
             "{with} SELECT CAST(count(*) AS text) FROM (SELECT FROM ({select}) AS found LIMIT {cap}) AS capped"
         );
         Ok(self.try_query(count).await?.and_then(|text| text.parse().ok()))
     }
 
-    /// Returns the one value that `sql` gives, or `None` if the database refuses it. The preview
-    /// itself will report any real mistake.
-    async fn try_query(&mut self, sql: String) -> Result<Option<String>, Fault> {
-        run(self.db, "SAVEPOINT estimate").await?;
-        // Prepared, so that it cannot be more than one statement.
+    /// Returns the single value that `sql` selects, or `None` if the database refuses it. The
+    /// preview itself will report any real error.
+    async fn try_query(&mut self, sql: String) -> Result<Option<String>, ConnectorError> {
+        execute_batch(self.db, "SAVEPOINT estimate").await?;
+        // Prepare the statement, so that the agent's SQL cannot add a second one.
         let query = sqlx::query(AssertSqlSafe(sql)).persistent(false);
         match query.fetch_one(&mut *self.db).await {
             Ok(row) => Ok(Some(row.try_get_unchecked(0)?)),
-            Err(error) => match error.as_database_error().and_then(|said| said.code()) {
-                Some(code) if !TIME_OUTS.contains(&&*code) => {
-                    run(self.db, "ROLLBACK TO estimate").await.map(|()| None)
+            Err(error) => match error.as_database_error().and_then(|cause| cause.code()) {
+                Some(code) if !TIMEOUT_CODES.contains(&&*code) => {
+                    execute_batch(self.db, "ROLLBACK TO estimate").await.map(|()| None)
                 }
                 _ => Err(error.into()),
             },

@@ -1,29 +1,37 @@
+//! Runs a read-only query on PostgreSQL, and converts its rows to JSON.
+
 use futures_util::TryStreamExt;
 use serde_json::Value;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Column, Executor, PgConnection, Row, SqlSafeStr, Statement, TypeInfo};
 
-use crate::connector::Fault;
-use crate::connector::sql::query::Rows;
+use crate::connector::ConnectorError;
+use crate::connector::sql::query::QueryResult;
 
-/// With no parameters the values come as text, whatever their type.
-pub(super) async fn read(db: &mut PgConnection, sql: String, max_rows: u64) -> Result<Rows, Fault> {
-    let mut answer = Rows::new(max_rows);
+/// Runs one query, and returns at most `max_rows` rows.
+///
+/// The query is sent without parameters, so that every value arrives as text.
+pub(super) async fn read(
+    db: &mut PgConnection,
+    sql: String,
+    max_rows: u64,
+) -> Result<QueryResult, ConnectorError> {
+    let mut answer = QueryResult::new(max_rows);
     // The database itself refuses to prepare more than one statement.
     let prepared = db.prepare(AssertSqlSafe(sql.as_str()).into_sql_str()).await?;
     answer.columns = prepared.columns().iter().map(|column| column.name().to_owned()).collect();
     let kinds: Vec<_> = prepared.columns().iter().map(|column| column.type_info().name()).collect();
     let mut rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(db);
     while let Some(row) = rows.try_next().await?
-        && answer.push(values(&row, &kinds)?)
+        && answer.push(to_json(&row, &kinds)?)
     {}
     Ok(answer)
 }
 
-/// A decimal stays text, so that it stays exact.
-fn values(row: &PgRow, kinds: &[&str]) -> Result<Vec<Value>, Fault> {
-    let value = |(at, kind): (usize, &&str)| {
-        let Some(text) = row.try_get_unchecked::<Option<&str>, _>(at)? else {
+/// Converts one row to JSON values. A decimal stays a string, so that it remains exact.
+fn to_json(row: &PgRow, kinds: &[&str]) -> Result<Vec<Value>, ConnectorError> {
+    let value = |(index, kind): (usize, &&str)| {
+        let Some(text) = row.try_get_unchecked::<Option<&str>, _>(index)? else {
             return Ok(Value::Null);
         };
         Ok(match *kind {

@@ -1,7 +1,7 @@
-//! SQLite as a target. Each call has a connection of its own, so that it leaves nothing behind.
+//! Runs SQL on SQLite. Each call opens its own connection, so that no session state outlives it.
 
+mod authorizer;
 mod capture;
-mod guard;
 mod schema;
 mod value;
 
@@ -18,29 +18,34 @@ use rusqlite::{Batch, Connection, ErrorCode, OpenFlags};
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 
-use self::capture::Captures;
+use self::capture::ChangeCapture;
 use super::SqlSettings;
-use super::query::Rows;
-use super::tally::Tally;
-use super::trial::{Database, Loss, Open, Script, Step, TRY_UNDO_WITHIN, Trial};
-use crate::connector::{Fault, Outcome};
+use super::collector::RowCollector;
+use super::query::QueryResult;
+use super::trial::{
+    OpenTransaction, ScriptStep, SqlScript, TableLoss, TargetDatabase, Trial, UNDO_TRIAL_TIMEOUT,
+};
+use crate::connector::{ConnectorError, Outcome};
 
 const MAX_VALUE_BYTES: i32 = 16 << 20;
 
+/// An SQLite database that is a connector's target.
 #[derive(Clone)]
 pub(super) struct Sqlite {
     path: PathBuf,
     settings: SqlSettings,
 }
 
-impl From<rusqlite::Error> for Fault {
+impl From<rusqlite::Error> for ConnectorError {
     fn from(error: rusqlite::Error) -> Self {
         Self::Failed(match (error.sqlite_error_code(), error) {
             (Some(ErrorCode::OperationInterrupted), _) => {
-                "it ran past the statement time-out".to_owned()
+                "the SQL ran past the statement time-out".to_owned()
             }
-            (Some(ErrorCode::DatabaseBusy), _) => "it waited past the lock time-out".to_owned(),
-            (Some(ErrorCode::CannotOpen), _) => "its database cannot be opened".to_owned(),
+            (Some(ErrorCode::DatabaseBusy), _) => {
+                "the SQL waited past the lock time-out".to_owned()
+            }
+            (Some(ErrorCode::CannotOpen), _) => "the database cannot be opened".to_owned(),
             (_, rusqlite::Error::SqlInputError { msg, .. }) => msg,
             (_, error) => error.to_string(),
         })
@@ -52,7 +57,7 @@ impl Sqlite {
         Self { path: path.to_owned(), settings: settings.clone() }
     }
 
-    fn open(&self, mode: OpenFlags) -> Result<Connection, Fault> {
+    fn open(&self, mode: OpenFlags) -> Result<Connection, ConnectorError> {
         let mut db =
             Connection::open_with_flags(&self.path, mode | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         db.busy_timeout(self.settings.lock_timeout)?;
@@ -61,71 +66,102 @@ impl Sqlite {
         db.execute_batch(
             "PRAGMA foreign_keys = ON; PRAGMA temp_store = FILE; PRAGMA synchronous = FULL",
         )?;
-        self.start_clock(&mut db)?;
+        self.start_timeout(&mut db)?;
         Ok(db)
     }
 
-    fn start_clock(&self, db: &mut Connection) -> Result<(), Fault> {
+    /// Starts the statement time-out afresh.
+    fn start_timeout(&self, db: &mut Connection) -> Result<(), ConnectorError> {
         let deadline = Instant::now() + self.settings.statement_timeout;
         Ok(db.progress_handler(10_000, Some(move || Instant::now() > deadline))?)
     }
 
-    fn read(&self, sql: &str) -> Result<Rows, Fault> {
+    fn run_query(&self, sql: &str) -> Result<QueryResult, ConnectorError> {
         let db = self.open(OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        let (mut statement, mut answer) = (db.prepare(sql)?, Rows::new(self.settings.max_rows));
+        let (mut statement, mut answer) =
+            (db.prepare(sql)?, QueryResult::new(self.settings.max_rows));
         answer.columns = statement.column_names().map(str::to_owned).collect();
         let (width, mut rows) = (answer.columns.len(), statement.raw_query());
         while let Some(row) = rows.next()?
             && answer.push(
-                (0..width).map(|at| row.get_ref(at).map(value::json)).collect::<Result<_, _>>()?,
+                (0..width)
+                    .map(|index| row.get_ref(index).map(value::to_json))
+                    .collect::<Result<_, _>>()?,
             )
         {}
         Ok(answer)
     }
 
-    fn try_out(&self, script: &Script, keeps_rows: bool) -> Result<(Trial, Connection), Fault> {
+    /// Runs `script` and collects its changes. The returned connection's transaction is still open.
+    fn execute_and_measure(
+        &self,
+        script: &SqlScript,
+        keeps_rows: bool,
+    ) -> Result<(Trial, Connection), ConnectorError> {
         let mut db = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         db.execute_batch("BEGIN IMMEDIATE")?;
         if script.undoes.is_some() {
             db.execute_batch("PRAGMA defer_foreign_keys = ON")?;
         }
-        let (outline, mut trial) = (&script.outline, Trial::default());
-        let before = outline.changes_schema.then(|| schema::all(&db)).transpose()?;
+        let outline = &script.outline;
+        let mut trial = Trial::default();
+        let before = outline.changes_schema.then(|| schema::definitions(&db)).transpose()?;
         for (name, how) in &outline.losses {
-            trial.losses.extend(self.loss(&db, name, how)?);
+            trial.losses.extend(self.measure_loss(&db, name, how)?);
         }
 
-        let mut captures = Captures::new(&mut db, script, self.settings.max_changes)?;
+        let mut capture = ChangeCapture::new(&mut db, script, self.settings.max_changes)?;
         for step in &script.steps {
             match step {
-                Step::Check(query, meaning) => check(&db, query, *meaning)?,
-                Step::Run(sql) => {
+                ScriptStep::Check(query, error) => require_row(&db, query, *error)?,
+                ScriptStep::Run(sql) => {
                     let mut batch = Batch::new(&db, sql);
-                    while let Some(mut statement) = captures.guard.around(|| batch.next())? {
-                        captures.follow(&db)?;
-                        captures.guard.around(|| statement.raw_query().map(|_| Ok(())).count())?;
+                    while let Some(mut statement) =
+                        capture.authorizer.while_enabled(|| batch.next())?
+                    {
+                        capture.track_written_tables(&db)?;
+                        capture
+                            .authorizer
+                            .while_enabled(|| statement.raw_query().map(|_| Ok(())).count())?;
                     }
                 }
             }
         }
-        outline.filled.iter().try_for_each(|name| captures.take_as_new(&db, &name.bare))?;
-        self.start_clock(&mut db)?;
+        outline
+            .filled_tables
+            .iter()
+            .try_for_each(|name| capture.record_all_as_new(&db, &name.bare_name))?;
+        self.start_timeout(&mut db)?;
 
         if let Some(before) = before {
-            trial.compare(&before, &schema::all(&db)?);
+            trial.record_schema_changes(&before, &schema::definitions(&db)?);
         }
-        let (followed, around) = captures.finish(&mut db, &mut trial)?;
-        let (tables, logs): (Vec<_>, Vec<_>) = followed.into_iter().unzip();
-        let mut tally = Tally::new(tables, &around, script, keeps_rows, self.settings.max_changes);
-        logs.iter().enumerate().try_for_each(|(place, log)| log.read(&db, place, &mut tally))?;
-        Ok((Trial { rows: tally.finish()?, ..trial }, db))
+        let (tracked, related) = capture.finish(&mut db, &mut trial)?;
+        let (tables, logs): (Vec<_>, Vec<_>) = tracked.into_iter().unzip();
+        let mut collector =
+            RowCollector::new(tables, &related, script, keeps_rows, self.settings.max_changes);
+        logs.iter()
+            .enumerate()
+            .try_for_each(|(index, log)| log.read(&db, index, &mut collector))?;
+        Ok((Trial { rows: collector.finish()?, ..trial }, db))
     }
 
-    fn loss(&self, db: &Connection, name: &TableName, how: &str) -> Result<Option<Loss>, Fault> {
-        let schema::Found::Table(found) = schema::find(db, &name.bare)? else { return Ok(None) };
+    /// Counts and hashes the rows of a table that the call is about to lose. Returns `None` if
+    /// there is no such table.
+    fn measure_loss(
+        &self,
+        db: &Connection,
+        name: &TableName,
+        how: &str,
+    ) -> Result<Option<TableLoss>, ConnectorError> {
+        let schema::SchemaObject::Table(found) = schema::find(db, &name.bare_name)? else {
+            return Ok(None);
+        };
         let mut statement = db.prepare(&format!("SELECT * FROM {}", found.table.sql))?;
-        let (width, mut rows, mut hasher, mut count) =
-            (statement.column_count(), statement.raw_query(), Sha256::new(), 0);
+        let width = statement.column_count();
+        let mut rows = statement.raw_query();
+        let mut hasher = Sha256::new();
+        let mut count = 0;
         while let Some(row) = rows.next()? {
             value::literals(row, 0..width)?
                 .iter()
@@ -133,48 +169,61 @@ impl Sqlite {
             count += 1;
         }
         let fingerprint = hex::encode(hasher.finalize());
-        Ok(Some(Loss { table: found.table.name, how: how.to_owned(), rows: count, fingerprint }))
+        Ok(Some(TableLoss {
+            table: found.table.name,
+            how: how.to_owned(),
+            rows: count,
+            fingerprint,
+        }))
     }
 }
 
-fn check(db: &Connection, query: &str, meaning: fn() -> Fault) -> Result<(), Fault> {
-    if db.prepare(query)?.exists([])? { Ok(()) } else { Err(meaning()) }
+/// Fails with `error` unless `query` returns a row.
+fn require_row(
+    db: &Connection,
+    query: &str,
+    error: fn() -> ConnectorError,
+) -> Result<(), ConnectorError> {
+    if db.prepare(query)?.exists([])? { Ok(()) } else { Err(error()) }
 }
 
-/// Runs an undo and takes it back. Succeeds if it works, or is too slow to tell.
-fn try_undo(db: &mut Connection, undo: &Script) -> Result<(), Fault> {
-    let deadline = Instant::now() + TRY_UNDO_WITHIN;
+/// Runs an undo and rolls it back. Succeeds if the undo works, or is too slow to tell.
+fn try_undo(db: &mut Connection, undo: &SqlScript) -> Result<(), ConnectorError> {
+    let deadline = Instant::now() + UNDO_TRIAL_TIMEOUT;
     db.execute_batch("SAVEPOINT undo; PRAGMA defer_foreign_keys = ON")?;
     db.progress_handler(10_000, Some(move || Instant::now() > deadline))?;
     let tried = undo.steps.iter().try_for_each(|step| match step {
-        Step::Check(query, meaning) => check(db, query, *meaning),
-        Step::Run(sql) => Ok(db.execute_batch(sql)?),
+        ScriptStep::Check(query, error) => require_row(db, query, *error),
+        ScriptStep::Run(sql) => Ok(db.execute_batch(sql)?),
     });
     db.progress_handler(0, None::<fn() -> bool>)?;
-    // An interruption, or a trigger's `RAISE(ROLLBACK)`, has ended the whole transaction.
+    // An interruption, or a trigger's `RAISE(ROLLBACK)`, may have ended the whole transaction.
     if !db.is_autocommit() {
         db.execute_batch("ROLLBACK TO undo")?;
     }
     if Instant::now() > deadline { Ok(()) } else { tried }
 }
 
-fn end_preview(mut db: Connection, undos: &[Script]) -> Result<Option<Fault>, Fault> {
+fn end_preview(
+    mut db: Connection,
+    undos: &[SqlScript],
+) -> Result<Option<ConnectorError>, ConnectorError> {
     // From here on SQLite turns any commit into a rollback.
     db.commit_hook(Some(|| true))?;
-    let mut obstacle = None;
+    let mut first_error = None;
     for undo in undos {
         match try_undo(&mut db, undo) {
             Ok(()) => {
-                obstacle = None;
+                first_error = None;
                 break;
             }
-            Err(fault) => obstacle = obstacle.or(Some(fault)),
+            Err(fault) => first_error = first_error.or(Some(fault)),
         }
         if db.is_autocommit() {
             break;
         }
     }
-    // Only a commit checks deferred foreign keys. It does so before it waits for any lock.
+    // Only `COMMIT` checks deferred foreign keys. It does so before waiting for any lock.
     db.busy_timeout(Duration::ZERO)?;
     match db.execute_batch("COMMIT") {
         Err(error)
@@ -184,33 +233,33 @@ fn end_preview(mut db: Connection, undos: &[Script]) -> Result<Option<Fault>, Fa
         {
             Err(error.into())
         }
-        _ => Ok(obstacle),
+        _ => Ok(first_error),
     }
 }
 
 #[async_trait]
-impl Database for Sqlite {
-    async fn query(&self, sql: String) -> Result<Rows, Fault> {
+impl TargetDatabase for Sqlite {
+    async fn query(&self, sql: String) -> Result<QueryResult, ConnectorError> {
         let sqlite = self.clone();
-        spawn_blocking(move || sqlite.read(&sql)).await.map_err(Fault::failed)?
+        spawn_blocking(move || sqlite.run_query(&sql)).await.map_err(ConnectorError::failed)?
     }
 
-    async fn attempt(
+    async fn run_trial(
         &self,
-        script: Arc<Script>,
+        script: Arc<SqlScript>,
         keeps_rows: bool,
-    ) -> Result<(Trial, Box<dyn Open>), Fault> {
+    ) -> Result<(Trial, Box<dyn OpenTransaction>), ConnectorError> {
         let sqlite = self.clone();
-        let (trial, db) = spawn_blocking(move || sqlite.try_out(&script, keeps_rows))
+        let (trial, db) = spawn_blocking(move || sqlite.execute_and_measure(&script, keeps_rows))
             .await
-            .map_err(Fault::failed)??;
+            .map_err(ConnectorError::failed)??;
         Ok((trial, Box::new(db)))
     }
 }
 
 #[async_trait]
-impl Open for Connection {
-    fn trace(&self) -> String {
+impl OpenTransaction for Connection {
+    fn id(&self) -> String {
         "about to commit".to_owned()
     }
 
@@ -218,8 +267,11 @@ impl Open for Connection {
         drop(spawn_blocking(move || drop(self)).await);
     }
 
-    async fn end_preview(self: Box<Self>, undos: Vec<Script>) -> Result<Option<Fault>, Fault> {
-        spawn_blocking(move || end_preview(*self, &undos)).await.map_err(Fault::failed)?
+    async fn end_preview(
+        self: Box<Self>,
+        undos: Vec<SqlScript>,
+    ) -> Result<Option<ConnectorError>, ConnectorError> {
+        spawn_blocking(move || end_preview(*self, &undos)).await.map_err(ConnectorError::failed)?
     }
 
     async fn commit(mut self: Box<Self>) -> Result<(), Outcome> {
@@ -231,7 +283,7 @@ impl Open for Connection {
             Ok(()) => Ok(()),
             Err(error) => Err(match error.sqlite_error_code() {
                 Some(ErrorCode::DatabaseBusy | ErrorCode::ConstraintViolation) => {
-                    Fault::from(error).into()
+                    ConnectorError::from(error).into()
                 }
                 _ => Outcome::Unknown(error.to_string()),
             }),

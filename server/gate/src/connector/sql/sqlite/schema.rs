@@ -1,26 +1,30 @@
-//! What SQLite's catalogue says of its tables.
+//! Reads the definitions of tables and views from SQLite's catalogue.
 
 use countersign_core::resource::sql::{
-    ColumnDefinition, Definition, NEXT_ID, RelationKind, Trigger, sqlite_formula,
+    AUTO_ID_DEFAULT, ColumnDefinition, RelationDefinition, RelationKind, Trigger,
+    sqlite_computed_formula,
 };
 use rusqlite::{Connection, OptionalExtension, Result};
 
-use crate::connector::sql::trial::{Schema, Table, quoted};
+use crate::connector::sql::trial::{ChangedTable, SchemaDefinitions, quote_identifier};
 
-pub(super) enum Found {
-    Table(Box<Located>),
+/// What a name refers to in the database.
+pub(super) enum SchemaObject {
+    Table(Box<SqliteTable>),
     Virtual,
-    View(Definition),
+    View(RelationDefinition),
     Nothing,
 }
 
-pub(super) struct Located {
-    pub table: Table,
-    /// What tells its rows apart: the rowid, or else its key.
+/// An ordinary table, and how to identify its rows.
+pub(super) struct SqliteTable {
+    pub table: ChangedTable,
+    /// The columns that identify a row: the rowid, or else the primary key.
     pub ids: Vec<String>,
 }
 
-pub(super) fn all(db: &Connection) -> Result<Schema> {
+/// Returns the definition of every table and view.
+pub(super) fn definitions(db: &Connection) -> Result<SchemaDefinitions> {
     let select = "SELECT lower(tbl_name), group_concat(sql || ';' || char(10), '' ORDER BY type <> 'table', name) \
         FROM main.sqlite_master WHERE sql IS NOT NULL AND tbl_name NOT GLOB 'sqlite_*' GROUP BY 1";
     db.prepare(select)?.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
@@ -34,7 +38,8 @@ struct ColumnInfo {
     is_computed: bool,
 }
 
-/// Computed columns come last, since a statement that names no columns gives values to the others.
+/// Returns a table's columns. Computed columns come last, because an `INSERT` that names no columns
+/// gives values only to the others.
 fn columns(db: &Connection, table: &str) -> Result<Vec<ColumnInfo>> {
     let select = "SELECT name, dflt_value, pk > 0, upper(type) = 'INTEGER', hidden > 0 \
         FROM pragma_table_xinfo(?1, 'main') ORDER BY hidden > 0, cid";
@@ -45,13 +50,14 @@ fn columns(db: &Connection, table: &str) -> Result<Vec<ColumnInfo>> {
     db.prepare(select)?.query_map([table], column)?.collect()
 }
 
-pub(super) fn find(db: &Connection, name: &str) -> Result<Found> {
+/// Looks up a table or a view by name, ignoring case.
+pub(super) fn find(db: &Connection, name: &str) -> Result<SchemaObject> {
     let select = "SELECT name, type, wr FROM pragma_table_list WHERE schema = 'main' AND name = ?1 COLLATE NOCASE";
     let found: Option<(String, String, bool)> =
         db.query_row(select, [name], |row| row.try_into()).optional()?;
-    let Some((name, kind, has_no_rowid)) = found else { return Ok(Found::Nothing) };
+    let Some((name, kind, has_no_rowid)) = found else { return Ok(SchemaObject::Nothing) };
     if kind != "table" && kind != "view" {
-        return Ok(Found::Virtual);
+        return Ok(SchemaObject::Virtual);
     }
 
     let select = "SELECT type, sql FROM main.sqlite_master \
@@ -63,29 +69,29 @@ pub(super) fn find(db: &Connection, name: &str) -> Result<Found> {
     };
     let columns = columns(db, &name)?;
     let keys = || columns.iter().filter(|column| column.is_key);
-    let numbers_rows = !has_no_rowid && keys().count() == 1;
+    let key_may_be_rowid = !has_no_rowid && keys().count() == 1;
     let define = |column: &ColumnInfo| ColumnDefinition {
         name: column.name.clone(),
         default: match column {
             ColumnInfo { is_computed: true, name, .. } => {
-                of_kind("table").find_map(|statement| sqlite_formula(statement, name))
+                of_kind("table").find_map(|statement| sqlite_computed_formula(statement, name))
             }
-            ColumnInfo { is_key: true, is_integer: true, .. } if numbers_rows => {
-                Some(NEXT_ID.to_owned())
+            ColumnInfo { is_key: true, is_integer: true, .. } if key_may_be_rowid => {
+                Some(AUTO_ID_DEFAULT.to_owned())
             }
             _ => column.default.clone(),
         },
         is_computed: column.is_computed,
     };
-    let definition = Definition {
-        bare: name.to_lowercase(),
+    let definition = RelationDefinition {
+        bare_name: name.to_lowercase(),
         columns: columns.iter().map(define).collect(),
-        triggers: of_kind("trigger").map(Trigger::of_sqlite).collect(),
-        ..Definition::default()
+        triggers: of_kind("trigger").map(Trigger::parse_sqlite).collect(),
+        ..RelationDefinition::default()
     };
     if kind == "view" {
-        // Only its triggers can write to a view, so its query does not matter.
-        return Ok(Found::View(Definition {
+        // A view can be written only through its triggers, so its query does not matter.
+        return Ok(SchemaObject::View(RelationDefinition {
             kind: RelationKind::View(String::new()),
             ..definition
         }));
@@ -95,19 +101,19 @@ pub(super) fn find(db: &Connection, name: &str) -> Result<Found> {
     let ids = match ["_rowid_", "rowid", "oid"].into_iter().find(is_free).filter(|_| !has_no_rowid)
     {
         Some(id) => vec![id.to_owned()],
-        None => keys().map(|column| quoted(&column.name)).collect(),
+        None => keys().map(|column| quote_identifier(&column.name)).collect(),
     };
-    let table = Table {
+    let table = ChangedTable {
         name: name.to_ascii_lowercase(),
-        sql: format!("main.{}", quoted(&name)),
+        sql: format!("main.{}", quote_identifier(&name)),
         definition,
         is_key: columns.iter().map(|column| column.is_key).collect(),
         schema: texts.into_iter().map(|(_, text)| text + ";\n").collect(),
     };
-    Ok(Found::Table(Box::new(Located { table, ids })))
+    Ok(SchemaObject::Table(Box::new(SqliteTable { table, ids })))
 }
 
-/// Whether `REPLACE` is in `text` other than as the function.
+/// Returns whether `text` contains the word `REPLACE`, other than as a function call.
 pub(super) fn may_replace(text: &str) -> bool {
     text.to_ascii_lowercase()
         .split("replace")

@@ -1,3 +1,5 @@
+//! Converts SQLite's values to SQL literals and to JSON.
+
 use std::ops::Range;
 
 use rusqlite::Row;
@@ -6,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::connector::sql::trial::text_literal;
 
-/// Each reads back as the very same value, of the same type.
+/// Returns the values in `columns` as SQL literals. Each literal reads back as the same value of
+/// the same type.
 pub(super) fn literals(row: &Row<'_>, columns: Range<usize>) -> rusqlite::Result<Vec<String>> {
     let literal = |value| match value {
         ValueRef::Null => "NULL".to_owned(),
@@ -18,11 +21,11 @@ pub(super) fn literals(row: &Row<'_>, columns: Range<usize>) -> rusqlite::Result
         },
         ValueRef::Blob(bytes) => format!("X'{}'", hex::encode_upper(bytes)),
     };
-    columns.map(|at| row.get_ref(at).map(literal)).collect()
+    columns.map(|index| row.get_ref(index).map(literal)).collect()
 }
 
-/// Bytes are written as PostgreSQL writes them.
-pub(super) fn json(value: ValueRef<'_>) -> Value {
+/// Converts a value to JSON. A blob is written as PostgreSQL writes bytes, as in `\x00ff`.
+pub(super) fn to_json(value: ValueRef<'_>) -> Value {
     match value {
         ValueRef::Null => Value::Null,
         ValueRef::Integer(number) => number.into(),

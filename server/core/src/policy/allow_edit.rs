@@ -1,0 +1,74 @@
+//! The policy edit that the scope `policy` proposes: the smallest change after which a call needs
+//! no approval.
+
+use std::collections::BTreeSet;
+
+use super::form::{self, PolicyEditor};
+use crate::grant::{ApprovalNeed, ApprovalRule};
+
+/// Returns the resource of `need`, if its name can be used as a pattern that matches only that
+/// resource.
+fn literal_resource(need: &ApprovalNeed) -> Option<&str> {
+    need.resource
+        .as_deref()
+        .filter(|name| !name.contains(['*', '?', '[', ']', '{', '}', '\\', '\'', '(', '$', '…']))
+}
+
+/// Returns whether a policy edit can allow exactly `need`, and nothing more.
+pub fn can_allow(need: &ApprovalNeed) -> bool {
+    literal_resource(need).is_some_and(|resource| match &need.rule {
+        // If the resource is a command and one of its paths is unlisted, the command's name does
+        // not say which path that is.
+        ApprovalRule::Unlisted { kind, .. } => {
+            resource.split_once(':').is_some_and(|(resource_kind, _)| resource_kind == kind)
+        }
+        ApprovalRule::Route(_) | ApprovalRule::Other => true,
+    })
+}
+
+/// Returns the policy text `source`, edited so that `role` may use `tool` for each of `needs`
+/// without approval.
+pub fn edit_to_allow(
+    source: &str,
+    role: &str,
+    tool: &str,
+    needs: &BTreeSet<ApprovalNeed>,
+) -> Result<String, String> {
+    let mut editor = PolicyEditor::new(source)?;
+    let routes = form::list_routes(source);
+    for need in needs {
+        let resource = literal_resource(need)
+            .filter(|_| can_allow(need))
+            .ok_or("no pattern matches only this resource")?;
+        match (&need.rule, resource.strip_prefix("command:")) {
+            (ApprovalRule::Unlisted { .. }, Some(words)) => {
+                editor.add_to_list(("roles", role), "run", words)?
+            }
+            (ApprovalRule::Unlisted { writes, .. }, None) => editor.add_to_list(
+                ("roles", role),
+                if *writes { "write" } else { "read" },
+                resource,
+            )?,
+            (ApprovalRule::Route(name), _) => {
+                for (item, _) in routes.iter().filter(|(_, route_name)| route_name == name) {
+                    let route = ("routes", item.trim_start_matches("routes:"));
+                    let exemption = [("role", role), ("tool", tool), ("touches", resource)];
+                    editor.push_table(route, "exempt", &exemption)?;
+                }
+            }
+            (ApprovalRule::Other, _) => {
+                let route = editor.add_route(&format!("{role} may {tool} on {resource}"))?;
+                editor.set(("routes", &route), "control", Some("allow".into()))?;
+                for (key, value) in [
+                    ("roles", role),
+                    ("tools", tool),
+                    ("classes", need.class.as_str()),
+                    ("touches", resource),
+                ] {
+                    editor.add_to_list(("routes", &route), key, value)?;
+                }
+            }
+        }
+    }
+    Ok(editor.text())
+}

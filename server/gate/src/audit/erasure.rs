@@ -1,0 +1,291 @@
+//! Erases the contents of log entries: what agents sent, and what they were sent. Entries about
+//! people, passkeys and policy are never erased.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use countersign_core::action::Action;
+use countersign_core::envelope::Executor;
+use countersign_core::lifecycle;
+use countersign_core::log::{LogEntry, rfc3339};
+use countersign_core::search_term;
+use countersign_store::{ErasableRecord, LeafLocator, LeafSet, StoredEntry, TermFilter};
+use countersign_types::audit::AuditFilter;
+use countersign_types::{ActionId, Facet, Status, Tenant, Timestamp};
+use futures_util::TryStreamExt;
+use serde_json::json;
+
+use super::citations::CITED_KIND;
+use super::index::AuditIndex;
+use super::leftovers::Leftovers;
+use super::period::{Period, Zone};
+use super::search::rebuild_action;
+use crate::error::MAX_ATTEMPTS;
+use crate::{Error, Gate, Result, random};
+
+/// The kind of the log entry that records an erasure.
+pub(super) const ERASED_KIND: &str = "log.erased";
+const BATCH_SIZE: usize = 256;
+/// The name that the log gives as the author of an automatic erasure.
+const AUTOMATIC_ERASER: &str = "erase_after";
+const DROP_COPIES_INTERVAL: Duration = Duration::from_secs(2);
+const ERASURE_INTERVAL: Duration = Duration::from_secs(60 * 60);
+
+/// What an erasure has erased or, in a dry run, would erase.
+#[derive(Debug, Default)]
+pub struct ErasureReport {
+    pub actions: u64,
+    /// The number of log entries, including citations and entries about runs.
+    pub entries: u64,
+    /// The number of actions that cannot be erased yet: they are open, a retry could still join
+    /// them, or their grants are in force.
+    pub in_use: u64,
+    /// The period that the erasure covers, in words.
+    pub period: String,
+    /// A sentence for each related thing that the erasure did not reach.
+    pub remains: Vec<String>,
+}
+
+/// The state of one erasure, which works through the log in batches.
+struct Eraser<'a> {
+    gate: &'a Gate,
+    index: AuditIndex,
+    period: Period,
+    /// The entries that refer to each action, by the action's id: its citations, and the actions
+    /// that undo, edit or contest it. They repeat the action's contents, so they are erased with
+    /// it.
+    related: BTreeMap<String, LeafSet>,
+    /// The entries that have been erased or counted already.
+    handled: LeafSet,
+    /// The name of whoever erases. `None` is a dry run, which only counts.
+    by: Option<&'a str>,
+    report: ErasureReport,
+    leftovers: Leftovers,
+}
+
+impl Eraser<'_> {
+    /// Erases the entries at `leaves`, and those related to them, in one transaction.
+    async fn erase_batch(&mut self, leaves: LeafSet) -> Result<()> {
+        let (tenant, store) = (&self.index.head.tenant.clone(), self.gate.store());
+        for _ in 0..MAX_ATTEMPTS * 16 {
+            let (erasable, in_use) = self.find_erasable(leaves.clone()).await?;
+            let actions = Vec::from_iter(erasable.iter().filter_map(|item| Some(item.action?.0)));
+            let indexes =
+                Vec::from_iter(erasable.iter().flat_map(|item| item.leaf_indexes.clone()));
+            let payload = json!({ "by": self.by, "indexes": indexes, "actions": actions });
+            let entry =
+                LogEntry::new(tenant, self.gate.now(), ERASED_KIND, &payload, random::salt());
+            let _lock = self.gate.0.sequencer_lock.lock().await;
+            if erasable.is_empty()
+                || self.by.is_none()
+                || store.erase(tenant, &erasable, &entry).await?
+            {
+                self.report.actions += actions.len() as u64;
+                self.report.entries += indexes.len() as u64;
+                self.report.in_use += in_use.len();
+                self.handled |= LeafSet::from_iter(indexes) | in_use;
+                return Ok(());
+            }
+        }
+        Err(Error::Contended)
+    }
+
+    /// Returns what can be erased among `leaves` and the chains that they belong to. Also returns
+    /// the actions that are still in use.
+    ///
+    /// A chain is an action with its earlier and later versions, its undo and its citations.
+    async fn find_erasable(
+        &mut self,
+        mut leaves: LeafSet,
+    ) -> Result<(Vec<ErasableRecord>, LeafSet)> {
+        let (tenant, store, now) = (&self.index.head.tenant, self.gate.store(), self.gate.now());
+        let active_grants: HashSet<ActionId> =
+            HashSet::from_iter(store.list_grants(tenant, None, now).await?);
+        let mut erasable = Vec::new();
+        let mut visited = LeafSet::new();
+        let mut in_use = LeafSet::new();
+        let mut period = self.period;
+        let mut locator = LeafLocator::default();
+        let mut is_related = false;
+        while !leaves.is_empty() {
+            let mut histories =
+                self.index.histories(std::mem::take(&mut leaves) - &self.handled - &visited);
+            while let Some(history) = histories.try_next().await? {
+                let Some(StoredEntry { entry, .. }) = history.first() else { continue };
+                let is_from_agent = entry.step.is_some()
+                    || entry.kind == CITED_KIND
+                    || entry.kind.starts_with("run.");
+                let is_wanted = is_from_agent && !entry.is_erased() && period.contains(entry.at);
+                if !is_wanted {
+                    continue;
+                }
+                let action = rebuild_action(&history);
+                // An amendment of the gate's own rules is not erased. Nor is an altered record,
+                // which is evidence.
+                let is_for_gate = |action: &Action| action.envelope().executor == Executor::Gate;
+                if entry.step.is_some() && action.as_ref().is_none_or(is_for_gate) {
+                    continue;
+                }
+                // An earlier version is erased with the version that replaced it, even if a retry
+                // could still join it.
+                let is_replaced =
+                    |action: &&Action| is_related && action.status() == Status::NeedsRevision;
+                let needed = action.as_ref().filter(|action| !is_replaced(action));
+                let why_needed =
+                    needed.and_then(|action| why_cannot_erase(action, &active_grants, now));
+                let mut indexes = Vec::new();
+                for row in &history {
+                    indexes.extend(locator.find_leaf_index(store, tenant, row.id).await?);
+                }
+                visited.extend(indexes.first());
+                // A step that has no leaf index yet was logged a moment ago, so its action is in
+                // use.
+                if why_needed.is_some() || indexes.len() < history.len() {
+                    in_use.extend(indexes.first());
+                    if let Some((action, why)) = needed.zip(why_needed) {
+                        self.leftovers.add_in_use(action.id(), why);
+                    }
+                    continue;
+                }
+                if let Some(action) = &action {
+                    self.leftovers.add_erased(action);
+                    leaves |=
+                        self.related.get(&action.id().to_string()).cloned().unwrap_or_default();
+                    if let Some(earlier) = action.envelope().predecessor()
+                        && let Some(id) = store.first_entry_id(tenant, earlier).await?
+                    {
+                        leaves.extend(locator.find_leaf_index(store, tenant, id).await?);
+                    }
+                }
+                erasable.push(ErasableRecord::new(indexes, &history));
+            }
+            (period, is_related) = (Period::ALL, true);
+        }
+        Ok((erasable, in_use))
+    }
+}
+
+impl Gate {
+    /// Erases the entries that `filter` finds. With `action`, erases only that action's chain.
+    ///
+    /// `by` is the name of whoever erases. Without it, nothing is erased and the report only
+    /// counts.
+    pub async fn erase(
+        &self,
+        tenant: &Tenant,
+        filter: &AuditFilter,
+        action: Option<ActionId>,
+        by: Option<&str>,
+    ) -> Result<ErasureReport> {
+        let period = Period::from_filter(filter, self.now())?;
+        self.sequence_all().await?;
+        let index = self.audit_index(tenant).await?;
+        let mut leaves = index.find(&filter.terms, period).await?;
+        if let Some(action) = action {
+            let id = self
+                .store()
+                .first_entry_id(tenant, action)
+                .await?
+                .ok_or_else(Error::no_such_action)?;
+            leaves &= LeafSet::from_iter(
+                LeafLocator::default().find_leaf_index(self.store(), tenant, id).await?,
+            );
+        }
+        let related = index.group_by(Facet::Subject, TermFilter::All).await?;
+        let seen = index.lookup(Facet::Event, search_term::ERASED).await?;
+        let tally = ErasureReport {
+            period: period.describe(&Zone::named(&filter.zone)?),
+            ..ErasureReport::default()
+        };
+        let mut remaining = (leaves - &seen).into_iter().peekable();
+        let leftovers = Leftovers::default();
+        let mut eraser = Eraser {
+            gate: self,
+            index,
+            period,
+            related,
+            handled: seen,
+            by,
+            report: tally,
+            leftovers,
+        };
+        while remaining.peek().is_some() {
+            let batch: LeafSet = remaining.by_ref().take(BATCH_SIZE).collect();
+            match eraser.erase_batch(batch.clone()).await {
+                // On a full disk, the reserved space is enough to overwrite one action, though
+                // perhaps not a whole batch.
+                Err(Error::Store(countersign_store::Error::Full(_))) => {
+                    for leaf in batch {
+                        eraser.erase_batch(LeafSet::from_iter([leaf])).await?;
+                    }
+                }
+                erased => erased?,
+            }
+        }
+        if by != Some(AUTOMATIC_ERASER) {
+            eraser.report.remains =
+                eraser.leftovers.describe(&eraser.index, &eraser.handled).await?;
+        }
+        for (name, git) in &self.0.connectors.repositories {
+            // The operator's command always prunes, which also finishes what an earlier erasure
+            // left undone.
+            if by.is_some_and(|by| by != AUTOMATIC_ERASER || eraser.leftovers.has_called(name)) {
+                self.prune_mirror(name, git).await?;
+            }
+        }
+        let must_drop_copies =
+            by.is_some_and(|by| by != AUTOMATIC_ERASER || eraser.report.entries > 0);
+        if must_drop_copies && !self.store().truncate_wal().await? {
+            let cause = "a long read is keeping a copy of the erased data in SQLite's -wal file; erase again when that read ends";
+            return Err(Error::Conflict(cause.to_owned()));
+        }
+        Ok(eraser.report)
+    }
+
+    /// Erases the entries that are older than `erase_after`, once an hour. This background job
+    /// never returns.
+    pub(crate) async fn run_erasure_job(&self) {
+        while let Some(age) = self.0.erase_after {
+            let filter =
+                AuditFilter { until: format!("{}s", age.as_secs()), ..AuditFilter::default() };
+            for tenant in self.0.tenants.keys() {
+                if let Err(error) = self.erase(tenant, &filter, None, Some(AUTOMATIC_ERASER)).await
+                {
+                    tracing::error!(%tenant, "erasing: {error}");
+                }
+            }
+            let finishing = async {
+                // A long read or a shutdown may have left a copy of what this round or an earlier
+                // one erased.
+                while !self.store().try_truncate_wal().await.unwrap_or(false) {
+                    tokio::time::sleep(DROP_COPIES_INTERVAL).await;
+                }
+            };
+            let finishing = tokio::time::timeout(ERASURE_INTERVAL, finishing);
+            let _ = tokio::join!(finishing, tokio::time::sleep(ERASURE_INTERVAL));
+        }
+        std::future::pending().await
+    }
+}
+
+/// Returns why `action` cannot be erased yet, or `None` if it can.
+fn why_cannot_erase(
+    action: &Action,
+    active_grants: &HashSet<ActionId>,
+    now: Timestamp,
+) -> Option<String> {
+    let (status, envelope) = (action.status(), action.envelope());
+    if active_grants.contains(&action.id()) {
+        return Some("its grant is in force".to_owned());
+    } else if envelope.undoes.is_some() && status == Status::Succeeded {
+        return None;
+    }
+    // A step that was logged while the clock was ahead must not protect its action until that time
+    // comes.
+    let is_from_future = action.last_step().at > now + crate::clock_correction::MAX_CLOCK_LEAD;
+    match lifecycle::matches_retries_until(status, envelope, action.last_step().at)? {
+        Timestamp::MAX => Some(format!("it is {status}")),
+        until => (now < until && !is_from_future)
+            .then(|| format!("an identical call gets its answer until {}", rfc3339(until))),
+    }
+}

@@ -1,0 +1,318 @@
+//! Evaluates a call against the policy, and measures what it would change. Both a proposal and its
+//! recheck use this module.
+
+use countersign_core::action::Action;
+use countersign_core::claim::{Charge, Hold};
+use countersign_core::envelope::Executor;
+use countersign_core::grant::GrantTerms;
+use countersign_core::policy::{Call, Policy, Tool, Verdict};
+use countersign_core::resource::Findings;
+use countersign_types::{
+    ActionId, Class, Digest, Reason, Tenant, ToolFacts, UndoSupport, ValidatorVerdict,
+};
+use serde_json::Value;
+
+use super::Permit;
+use super::validate::{self, ValidationPlan};
+use crate::Gate;
+use crate::connector::{
+    Connector, ConnectorError, ExecutionContext, Outcome, Plan, PreviewContext, ProgressRelay,
+};
+use crate::tenant_state::TenantSnapshot;
+
+/// The largest result that a lookup may return. A larger one could not be read on a card, and the
+/// result is logged with every call.
+const MAX_LOOKUP_BYTES: usize = 256 << 10;
+
+/// What an evaluation needs to know besides the call itself.
+#[derive(Clone, Copy)]
+pub(super) struct EvaluationContext<'a> {
+    /// What the caller found on its own disk.
+    pub found: Option<&'a Findings>,
+    pub relay: &'a ProgressRelay,
+    /// The approved action, if this evaluation is its recheck.
+    pub sealed: Option<&'a Action>,
+    /// The go-ahead that allows this call's preview to run.
+    pub go_ahead: Option<ActionId>,
+    /// The action to undo. The policy evaluates that action's call, so the call has its arguments.
+    pub undoes: Option<&'a Action>,
+    /// True if the caller cannot keep what the call would overwrite.
+    pub lacks_undo: bool,
+    /// The index of a budget that the call has turned out to exceed.
+    pub exceeded_budget: Option<usize>,
+    /// True if the agent has said which change it expects.
+    pub has_expectation: bool,
+    /// An identical action that succeeded, if the gate cannot tell whether this call is a retry of
+    /// it.
+    pub repeats: Option<ActionId>,
+}
+
+/// The verdict on a call, with everything that was measured to reach it.
+pub(super) struct Evaluation {
+    pub verdict: Verdict,
+    pub class: Option<Class>,
+    pub executor: Executor,
+    pub tool_hash: Option<Digest>,
+    pub resources: Vec<String>,
+    /// The plan that executes the call, if a connector executes it.
+    pub plan: Option<Plan>,
+    pub title: Option<String>,
+    pub brief: Option<ToolFacts>,
+    pub holds: Vec<Hold>,
+    pub charges: Vec<Charge>,
+    /// The terms of the grant that an approval of the call may create.
+    pub terms: Option<GrantTerms>,
+    /// The grants that allow the call.
+    pub grants: Vec<ActionId>,
+    /// The names of the people who signed those grants.
+    pub granted_by: Vec<String>,
+    /// The validation that the call needs, if any.
+    pub validation_plan: Option<Box<ValidationPlan>>,
+}
+
+impl Evaluation {
+    /// Returns an evaluation that has only a verdict, for a call that was refused before it was
+    /// measured.
+    pub fn refused(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            class: None,
+            executor: Executor::Caller,
+            tool_hash: None,
+            resources: Vec::new(),
+            plan: None,
+            title: None,
+            brief: None,
+            holds: Vec::new(),
+            charges: Vec::new(),
+            terms: None,
+            grants: Vec::new(),
+            granted_by: Vec::new(),
+            validation_plan: None,
+        }
+    }
+}
+
+fn blocked(reason: Reason) -> impl Fn(String) -> Verdict {
+    move |why| Verdict::Blocked { reason, why }
+}
+
+impl From<ConnectorError> for Verdict {
+    fn from(fault: ConnectorError) -> Self {
+        match fault {
+            ConnectorError::Denied(denial) => Self::Denied(denial),
+            ConnectorError::TargetChanged(why) => blocked(Reason::TargetChanged)(why),
+            ConnectorError::Failed(why) => blocked(Reason::PreviewFailed)(why),
+        }
+    }
+}
+
+impl Gate {
+    /// Analyzes and authorizes a call, measures its change, and routes it. Records nothing.
+    pub(super) async fn evaluate(
+        &self,
+        snapshot: &TenantSnapshot,
+        call: &Call<'_>,
+        context: EvaluationContext<'_>,
+    ) -> Evaluation {
+        let policy = match &*snapshot.policy {
+            Ok(policy) => policy,
+            Err(why) => return Evaluation::refused(blocked(Reason::PolicyError)(why.clone())),
+        };
+        let mut analysis = match policy.analyze(call) {
+            Ok(analysis) => analysis,
+            Err(denial) => return Evaluation::refused(Verdict::Denied(denial)),
+        };
+        let mut evaluation = Evaluation {
+            executor: analysis.tool.map_or(Executor::Caller, |tool| tool.executor.clone()),
+            tool_hash: analysis.tool.map(|tool| tool.hash),
+            resources: analysis.resources(),
+            ..Evaluation::refused(blocked(Reason::PolicyError)(String::new()))
+        };
+        if let Some(found) = context.found.filter(|_| evaluation.executor == Executor::Caller) {
+            analysis.apply_findings(found);
+        }
+        analysis.exceeded_budget = context.exceeded_budget;
+        if context.lacks_undo || context.undoes.is_some() {
+            analysis.raise_class(Class::IrreversibleWrite);
+        }
+        analysis.forced_approval_reason =
+            call.editor.map(|editor| format!("{editor} edited its arguments"));
+        if context.repeats.is_some() {
+            analysis.forced_approval_reason = Some(super::target_state::MAY_BE_A_RETRY.to_owned());
+        }
+        if context.sealed.is_some_and(|action| {
+            action.proposal.worst_validator_verdict() != ValidatorVerdict::Pass
+        }) {
+            analysis.forced_approval_reason = Some(validate::NOT_PASSED.to_owned());
+        }
+        if let Some(original) = context.undoes {
+            // The tool's name may now refer to a different target.
+            if original.envelope().tool_hash != evaluation.tool_hash {
+                return Evaluation::refused(blocked(Reason::ToolChanged)(format!(
+                    "`{}` has changed since the original action ran",
+                    call.tool
+                )));
+            }
+            analysis.facts =
+                original.brief().and_then(|brief| serde_json::from_str(&brief.facts).ok());
+            (analysis.is_undo, analysis.forced_approval_reason) =
+                (true, Some("an undo always needs a person".to_owned()));
+        }
+        let needs_measuring =
+            |tool: &&Tool| tool.executor != Executor::Caller || !tool.fact_rules.is_empty();
+        let mut failure = None;
+        if let Some(tool) = analysis.tool.filter(needs_measuring) {
+            let EvaluationContext { relay, sealed, go_ahead, .. } = context;
+            let mut preview_context = PreviewContext {
+                call: *call,
+                tool,
+                approved: sealed,
+                go_ahead,
+                relay,
+                tenant: &snapshot.tenant,
+                store: self.store(),
+                cipher: &self.vault().cipher,
+                analysis,
+                policy: Some(policy),
+            };
+            failure = Box::pin(self.measure(&mut preview_context, context.undoes, &mut evaluation))
+                .await
+                .err();
+            analysis = preview_context.analysis;
+        }
+        let mut verdict = failure.unwrap_or_else(|| policy.decide(call, &analysis));
+        // The original action may have reached more than its arguments name, through a link or
+        // inside a folder. Its undo needs the same approvers.
+        if let (Verdict::NeedsApproval(ask), Some(original)) = (&mut verdict, context.undoes)
+            && original.envelope().policy_version == snapshot.policy_version
+        {
+            ask.add_requirements(original.proposal.requirements.iter().cloned());
+        }
+        // A go-ahead changes nothing, so it holds no record, uses no budget and needs no validator.
+        let is_go_ahead = evaluation.plan.as_ref().is_some_and(Plan::asks_for_go_ahead);
+        if matches!(verdict, Verdict::Allowed { .. } | Verdict::NeedsApproval(_)) && !is_go_ahead {
+            let connector = match call.tool.split_once('_') {
+                Some((prefix, _)) if evaluation.plan.is_some() => prefix,
+                _ => "",
+            };
+            evaluation.holds = analysis.holds(connector);
+            evaluation
+                .holds
+                .extend(evaluation.plan.iter_mut().flat_map(|plan| plan.holds.drain(..)));
+            evaluation.charges = policy.charges(call, &analysis).unwrap_or_default();
+            if context.sealed.is_none() && context.undoes.is_none() {
+                evaluation.validation_plan = ValidationPlan::for_call(
+                    policy,
+                    (call, &mut analysis),
+                    &verdict,
+                    evaluation.plan.as_ref(),
+                    context.has_expectation,
+                );
+            }
+        }
+        Evaluation { verdict, class: Some(analysis.class()), ..evaluation }
+    }
+
+    /// Has the connector preview the call, then runs the tool's lookup, and stores the results in
+    /// `evaluation`.
+    ///
+    /// Each stage is authorized before the next one starts, so that no error message reveals
+    /// anything about a forbidden target.
+    async fn measure(
+        &self,
+        context: &mut PreviewContext<'_>,
+        undoes: Option<&Action>,
+        evaluation: &mut Evaluation,
+    ) -> Result<(), Verdict> {
+        context.authorize_resources(|_| ())?;
+        let mut plan = None;
+        if let Executor::Connector(name) = &context.tool.executor {
+            let connector = self.connector(name)?;
+            let plan = plan.insert(match undoes {
+                Some(original) => {
+                    connector
+                        .preview_undo(context, &self.executed_action(original, context.call.args))
+                        .await?
+                }
+                None => connector.preview(context).await?,
+            });
+            if plan.preview.as_ref().is_some_and(|preview| preview.undo == UndoSupport::TooLarge) {
+                context.analysis.raise_class(Class::IrreversibleWrite);
+            }
+            let changes_nothing = context.analysis.class() == Class::Read;
+            context.analysis.count =
+                plan.count().or(context.analysis.count).or(changes_nothing.then_some(0));
+        }
+        let briefing = &context.tool.fact_rules;
+        if let Some(policy) = context.policy.filter(|_| !briefing.is_empty() && undoes.is_none()) {
+            let mut lookup = None;
+            if let Some((name, args)) =
+                briefing.lookup_call(context.call.args).map_err(blocked(Reason::PolicyError))?
+            {
+                let call = Call { tool: name, args: &args, ..context.call };
+                lookup = Some((name, self.run_lookup(context.tenant, policy, &call).await?));
+            }
+            let brief =
+                briefing.evaluate(context.call.args, lookup.as_ref().map(|(_, result)| result));
+            let brief = brief.map_err(blocked(Reason::PolicyError))?;
+            let facts = context.analysis.facts.insert(brief.facts.into()).to_string();
+            let lookup = lookup.map(|(name, result)| (name.to_owned(), result.to_string()));
+            (evaluation.title, evaluation.brief) = (brief.title, Some(ToolFacts { facts, lookup }));
+        }
+        evaluation.plan = plan;
+        Ok(())
+    }
+
+    /// Runs the read-only call that the policy defines as a tool's lookup, and returns its result.
+    ///
+    /// The agent may not be allowed to use the lookup's tool, so errors contain nothing that the
+    /// tool returned.
+    async fn run_lookup(
+        &self,
+        tenant: &Tenant,
+        policy: &Policy,
+        call: &Call<'_>,
+    ) -> Result<Value, ConnectorError> {
+        let failed =
+            |what: &str| ConnectorError::Failed(format!("the gate's lookup of the target {what}"));
+        let analysis = policy.analyze_lookup(call).map_err(|_| failed("could not be made"))?;
+        let (Some(tool), Some(permit)) = (analysis.tool, Permit::for_lookup(&analysis)) else {
+            return Err(failed("would do more than read"));
+        };
+        let Executor::Connector(name) = &tool.executor else {
+            return Err(failed("has no connector"));
+        };
+        let (connector, relay) = (self.connector(name)?, &ProgressRelay::default());
+        let mut context = PreviewContext {
+            call: *call,
+            tool,
+            approved: None,
+            go_ahead: None,
+            relay,
+            tenant,
+            store: self.store(),
+            cipher: &self.vault().cipher,
+            analysis,
+            policy: None,
+        };
+        let plan =
+            connector.preview(&mut context).await.map_err(|_| failed("could not be made"))?;
+        let (execution, _) = ExecutionContext::new(permit, None, None);
+        match (plan.effect)(execution).await {
+            Outcome::Succeeded(result) if result.get().len() > MAX_LOOKUP_BYTES => {
+                Err(failed("returned more than 256 KiB"))
+            }
+            Outcome::Succeeded(result) => serde_json::from_str(result.get())
+                .map(|result| connector.lookup_value(result))
+                .map_err(|_| failed("returned a result that cannot be read")),
+            _ => Err(failed("failed; check that the target exists")),
+        }
+    }
+
+    fn connector(&self, name: &str) -> Result<&dyn Connector, ConnectorError> {
+        let not_configured =
+            || ConnectorError::Failed("the tool's connector is not configured".to_owned());
+        self.0.connectors.all.get(name).map(AsRef::as_ref).ok_or_else(not_configured)
+    }
+}

@@ -1,0 +1,133 @@
+//! Reads an agent's request: first its token, then its body, within the agent's limits.
+
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream, Bytes, HttpBody, to_bytes};
+use axum::extract::Request;
+use axum::http::header::{AUTHORIZATION, EXPECT};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use countersign_core::diagnostic::excerpt;
+use countersign_core::json;
+use countersign_gate::{Caller, Error, Gate, RequestMemory, RequestPermit};
+use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Problem;
+
+pub const MAX_BODY_BYTES: usize = 8 << 20;
+/// Once a body of unknown length grows past this size, memory is reserved for the largest body
+/// allowed.
+const SMALL_BODY_BYTES: usize = 64 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// An authenticated request from an agent.
+pub struct AgentRequest {
+    pub caller: Caller,
+    pub parts: Parts,
+    body: Body,
+    /// The request's permit from its agent's rate limit. The permit is taken when the body is read.
+    pub permit: Option<RequestPermit>,
+    pub memory: RequestMemory,
+}
+
+impl AgentRequest {
+    /// Authenticates `request` by its bearer token, without reading the body.
+    pub async fn authenticate(request: Request, gate: &Gate) -> Result<Self, Problem> {
+        let (parts, body) = request.into_parts();
+        let credentials =
+            parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let caller = match credentials {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+                gate.authenticate(token.trim()).await
+            }
+            _ => Err(Error::Unauthenticated(
+                "send the agent's token as `Authorization: Bearer TOKEN`",
+            )),
+        };
+        match caller {
+            Ok(caller) => {
+                Ok(Self { memory: gate.memory_for(&caller), caller, parts, body, permit: None })
+            }
+            Err(error) => {
+                discard_body(&parts.headers, body.into_data_stream());
+                Err(error.into())
+            }
+        }
+    }
+
+    /// Reads the body as a JSON object. An empty body counts as `{}`.
+    pub async fn read_json<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
+        let bytes = self.read_body().await?;
+        let text = if bytes.is_empty() { b"{}" } else { bytes.as_slice() };
+        let value = json::parse(text).map_err(Problem::bad_request)?;
+        drop(bytes);
+        if !value.is_object() {
+            return Err(Problem::bad_request("the body must be a JSON object"));
+        }
+        serde_path_to_error::deserialize(value)
+            .map_err(|error| Problem::bad_request(excerpt(&error.to_string())))
+    }
+
+    /// Reads the body, after waiting for a permit and for memory. Time spent waiting for memory
+    /// does not count against the client.
+    pub async fn read_body(&mut self) -> Result<Vec<u8>, Problem> {
+        let declared = usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX);
+        let mut stream = std::mem::take(&mut self.body).into_data_stream();
+        let mut bytes = Vec::new();
+        if declared <= MAX_BODY_BYTES {
+            let permit = self.permit.insert(self.caller.admit(declared).await?);
+            self.memory.reserve_upload(declared).await;
+            bytes.reserve_exact(declared);
+            let mut deadline = Instant::now() + BODY_TIMEOUT;
+            while bytes.len() <= MAX_BODY_BYTES {
+                if let Err(full) = permit.grow_to(bytes.len()) {
+                    discard_body(&self.parts.headers, stream);
+                    return Err(full.into());
+                }
+                if bytes.len() > declared.max(SMALL_BODY_BYTES) {
+                    let began = Instant::now();
+                    self.memory.reserve_upload(MAX_BODY_BYTES).await;
+                    deadline += began.elapsed();
+                }
+                match timeout_at(deadline, stream.next()).await.map_err(|_| too_slow())? {
+                    Some(chunk) => bytes.extend_from_slice(&chunk.map_err(Problem::bad_request)?),
+                    None => {
+                        self.memory.reserve_body(&bytes).await;
+                        return Ok(bytes);
+                    }
+                }
+            }
+        }
+        discard_body(&self.parts.headers, stream);
+        Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit of 8 MiB"))
+    }
+}
+
+fn too_slow() -> Problem {
+    Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within a minute")
+}
+
+/// Reads a browser's request body, up to `limit` bytes.
+pub async fn read_browser_body(body: Body, limit: usize) -> Result<Bytes, Problem> {
+    let too_large = |_| {
+        Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over the limit of {} KiB", limit >> 10),
+        )
+    };
+    timeout(BODY_TIMEOUT, to_bytes(body, limit)).await.map_err(|_| too_slow())?.map_err(too_large)
+}
+
+/// Reads and drops the rest of a refused body in the background.
+///
+/// Many clients read no answer until they have sent the whole body, and would otherwise see only a
+/// broken pipe.
+fn discard_body(headers: &HeaderMap, rest: BodyDataStream) {
+    if !headers.contains_key(EXPECT) {
+        let reading = rest.take_while(|chunk| std::future::ready(chunk.is_ok())).count();
+        tokio::spawn(timeout(DISCARD_TIMEOUT, reading));
+    }
+}

@@ -1,0 +1,169 @@
+//! Takes an MCP call through the pipeline, and keeps the request open while a person decides.
+//!
+//! An approved action is committed only if its caller is still connected. If the caller has gone,
+//! the action keeps waiting: clients also cancel when their own time runs out, and their retry
+//! should find it.
+
+use std::time::Duration;
+
+use countersign_core::action::Revision;
+use countersign_core::trace::TraceContext;
+use countersign_gate::{
+    Answer, CommitRequest, Error, Label, Progress, ProgressRelay, ProposeRequest, Result,
+};
+use countersign_types::{Next, Status};
+use rmcp::RoleServer;
+use rmcp::model::{CallToolRequestParams, ProgressToken};
+use rmcp::service::RequestContext;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::request::McpRequest;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+/// The most edits of one call that are followed in a row.
+const MAX_EDITS: usize = 16;
+const IDEMPOTENCY_META_KEY: &str = "countersign/idempotency-key";
+
+/// Proposes the call, waits for a decision for as long as the request allows, and commits an
+/// approved action.
+pub async fn run(
+    mcp: &McpRequest,
+    call: CallToolRequestParams,
+    context: &RequestContext<RoleServer>,
+) -> Result<Answer> {
+    let (gate, caller) = (&mcp.gate, &mcp.caller);
+    let deadline = Instant::now() + mcp.hold;
+    let (mut reporter, progress) = ProgressReporter::new(context);
+    let request = ProposeRequest {
+        tool: call.name.into_owned(),
+        args: call.arguments.unwrap_or_default().into(),
+        run: mcp.run.clone().map(Label),
+        idempotency_key: context
+            .meta
+            .get(IDEMPOTENCY_META_KEY)
+            .and_then(Value::as_str)
+            .map(str::to_owned),
+        expect: parse_meta(context, "countersign/expect")?,
+        steps: parse_meta(context, "countersign/steps")?.unwrap_or_default(),
+        gate_must_execute: true,
+        trace: TraceContext::parse(context.meta.get_traceparent(), context.meta.get_tracestate()),
+        relay: ProgressRelay { progress },
+        ..ProposeRequest::default()
+    };
+    let mut answer = reporter.forward_during(gate.propose(caller.clone(), &request)).await?;
+    // Free the request's permit and memory, so that waiting for a person costs the gate nothing.
+    let relay = request.relay.clone();
+    drop((request, mcp.permit.lock().take()));
+    mcp.memory.release_body();
+    let is_over =
+        |answer: &Answer| !matches!(answer.status, Status::NeedsApproval | Status::Approved);
+    let (was_known, mut is_repeat) = (answer.repeat, answer.repeat && is_over(&answer));
+    let mut edits = serde_json::Map::new();
+    loop {
+        // Follow a person's edits. The gate executes the edited call itself, so the model need not
+        // send it again.
+        for _ in 0..MAX_EDITS {
+            let Some(revision) = answer.revision.take() else { break };
+            edits.extend(revision.changes.as_object().cloned().unwrap_or_default());
+            answer = gate.wait(caller, revision.id, Duration::ZERO).await?;
+            is_repeat = was_known && is_over(&answer);
+        }
+        let left = deadline.saturating_duration_since(Instant::now());
+        let next = async {
+            match (answer.next, answer.envelope_hash) {
+                (Next::Wait, _) if !left.is_zero() && !gate.is_closed() => {
+                    reporter.report(format!("{} {}", answer.message, answer.url)).await;
+                    gate.wait(caller, answer.id, left.min(PROGRESS_INTERVAL)).await.map(Some)
+                }
+                (Next::Commit, Some(envelope_hash)) => {
+                    let commit =
+                        CommitRequest { relay: relay.clone(), ..CommitRequest::new(envelope_hash) };
+                    // Free this memory before waiting for a permit, because requests that hold
+                    // permits may be waiting for it.
+                    mcp.memory.release_result();
+                    let _permit = caller.admit(0).await?;
+                    let committed =
+                        reporter.forward_during(gate.commit(caller, answer.id, &commit)).await?;
+                    Ok(Some(committed.into_answer()).filter(|latest| latest.next != Next::Commit))
+                }
+                _ => Ok(None),
+            }
+        };
+        let next = tokio::select! {
+            biased;
+            () = context.ct.cancelled() => None,
+            () = mcp.cancelled() => None,
+            next = next => next?,
+        };
+        match next {
+            Some(next) => answer = next,
+            None => {
+                let revision =
+                    (!edits.is_empty()).then(|| Revision { id: answer.id, changes: edits.into() });
+                return Ok(Answer { repeat: is_repeat, revision, ..answer });
+            }
+        }
+    }
+}
+
+/// Parses the value that the client sent under `key` in the request's `_meta`.
+fn parse_meta<T: DeserializeOwned>(
+    context: &RequestContext<RoleServer>,
+    key: &str,
+) -> Result<Option<T>> {
+    context
+        .meta
+        .get(key)
+        .map(T::deserialize)
+        .transpose()
+        .map_err(|error| Error::Invalid(format!("`{key}`: {error}")))
+}
+
+/// Sends progress notifications to a client that asked for them: the gate's while it waits, then
+/// the upstream server's.
+struct ProgressReporter<'a> {
+    context: &'a RequestContext<RoleServer>,
+    subscription: Option<(ProgressToken, mpsc::Receiver<Progress>)>,
+    /// How many notifications of its own the gate has sent. Progress must increase, so this is
+    /// added to the upstream's values.
+    sent: f64,
+}
+
+impl<'a> ProgressReporter<'a> {
+    fn new(context: &'a RequestContext<RoleServer>) -> (Self, Option<mpsc::Sender<Progress>>) {
+        let channel = |token| {
+            let (sender, receiver) = mpsc::channel(64);
+            ((token, receiver), sender)
+        };
+        let (listening, sender) = context.meta.get_progress_token().map(channel).unzip();
+        (Self { context, subscription: listening, sent: 0.0 }, sender)
+    }
+
+    async fn report(&mut self, message: String) {
+        if let Some((token, _)) = &self.subscription {
+            let progress = Progress::new(token.clone(), self.sent).with_message(message);
+            self.sent += 1.0;
+            drop(self.context.peer.notify_progress(progress).await);
+        }
+    }
+
+    /// Runs `work`, and meanwhile forwards the upstream's progress to the client.
+    async fn forward_during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let Some((token, upstream)) = &mut self.subscription else { return work.await };
+        let mut work = std::pin::pin!(work);
+        loop {
+            let mut progress = tokio::select! {
+                biased;
+                Some(progress) = upstream.recv() => progress,
+                done = &mut work => return done,
+            };
+            progress.progress_token = token.clone();
+            progress.progress += self.sent;
+            progress.total = progress.total.map(|total| total + self.sent);
+            drop(self.context.peer.notify_progress(progress).await);
+        }
+    }
+}

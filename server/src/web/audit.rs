@@ -1,0 +1,111 @@
+//! The handlers of the security team's pages, and of their downloads.
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use countersign_app::pages::PageContent;
+use countersign_gate::Error;
+use countersign_types::ExportFormat;
+use countersign_types::audit::AuditFilter;
+use futures_util::stream;
+use serde::Deserialize;
+
+use super::page_request::PageRequest;
+
+/// The query parameters of the audit pages, apart from the search terms.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AuditQuery {
+    since: String,
+    until: String,
+    tz: String,
+    before: Option<u64>,
+    format: Option<ExportFormat>,
+}
+
+/// Parses the request's query into a search filter and the other parameters.
+fn parse_query(visitor: &PageRequest) -> Result<(AuditFilter, AuditQuery), Error> {
+    let query: AuditQuery = visitor.query()?;
+    let term = |(name, value): (String, String)| {
+        Some((name.parse().ok()?, Some(value.trim().to_owned()).filter(|text| !text.is_empty())?))
+    };
+    let zone = if query.tz.is_empty() { &visitor.zone } else { &query.tz };
+    let [since, until, zone] = [&query.since, &query.until, zone].map(String::clone);
+    Ok((
+        AuditFilter {
+            terms: visitor.query_pairs().into_iter().filter_map(term).collect(),
+            since,
+            until,
+            zone,
+        },
+        query,
+    ))
+}
+
+pub async fn denies(visitor: PageRequest) -> Response {
+    let load = async {
+        visitor
+            .gate()
+            .denies_page(&visitor.viewer, visitor.query()?, &visitor.zone)
+            .await
+            .map(PageContent::Denies)
+    };
+    visitor.show(load).await
+}
+
+pub async fn search(visitor: PageRequest) -> Response {
+    let attempt = async {
+        let (filter, query) = parse_query(&visitor)?;
+        let results = visitor.gate().audit_page(&visitor.viewer, filter, query.before).await?;
+        let status = if results.error.is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
+        Ok(visitor.show_with_status(status, Ok(PageContent::Audit(results))).await)
+    };
+    visitor.respond(attempt).await
+}
+
+pub async fn action_history(visitor: PageRequest) -> Response {
+    let load = async {
+        visitor
+            .gate()
+            .action_history(&visitor.viewer, visitor.action_id()?, &visitor.zone)
+            .await
+            .map(PageContent::ActionHistory)
+    };
+    visitor.show(load).await
+}
+
+pub async fn export(visitor: PageRequest) -> Response {
+    let attempt = async {
+        let (filter, query) = parse_query(&visitor)?;
+        let format = query.format.unwrap_or(ExportFormat::Jsonl);
+        let mut chunks =
+            visitor.gate().export_as_viewer(&visitor.viewer, &filter, format).await?.chunks;
+        let name = match format {
+            ExportFormat::Jsonl | ExportFormat::Csv => format!("audit.{format}"),
+            ExportFormat::Ocsf | ExportFormat::Receipts => format!("{format}.jsonl"),
+        };
+        Ok(download(
+            &name,
+            Body::from_stream(stream::poll_fn(move |context| chunks.poll_recv(context))),
+        ))
+    };
+    visitor.respond(attempt).await
+}
+
+pub async fn receipt(visitor: PageRequest) -> Response {
+    let attempt = async {
+        let id = visitor.action_id()?;
+        Ok(download(
+            &format!("receipt-{id}.json"),
+            visitor.gate().receipt_as_viewer(&visitor.viewer, id).await?.into(),
+        ))
+    };
+    visitor.respond(attempt).await
+}
+
+fn download(name: &str, body: Body) -> Response {
+    let disposition = format!("attachment; filename=\"{name}\"");
+    ([(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, &disposition)], body)
+        .into_response()
+}

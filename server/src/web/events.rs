@@ -1,0 +1,76 @@
+//! The event stream that keeps an open page current. Each event carries the whole state, so a lost
+//! event does no harm.
+
+use std::time::Duration;
+
+use axum::extract::{Query, State};
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, Sse};
+use countersign_gate::{Error, Gate};
+use countersign_types::ActionId;
+use countersign_types::view::LiveUpdate;
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::WebState;
+use crate::auth::BrowserSession;
+use crate::http::Problem;
+
+/// The shortest time between events, so that a flood of proposals causes only a few.
+const MIN_EVENT_INTERVAL: Duration = Duration::from_millis(40);
+/// The longest time between events. Regular events stop proxies from closing the stream, and detect
+/// a sign-out or a revocation.
+const MAX_EVENT_INTERVAL: Duration = Duration::from_secs(15);
+
+/// What the page shows: the open action, and the queue's search text.
+#[derive(Deserialize)]
+pub struct EventsQuery {
+    action: Option<ActionId>,
+    #[serde(default)]
+    q: String,
+}
+
+pub async fn stream(
+    State(site): State<WebState>,
+    Query(query): Query<EventsQuery>,
+    session: BrowserSession,
+) -> Result<impl IntoResponse, Problem> {
+    let viewer = session.viewer.as_ref().ok_or(Error::SIGN_IN_FIRST)?;
+    let changes = site.gate.watch_queue(&viewer.tenant)?;
+    let first = site.gate.live_update(viewer, query.action, &query.q).await?;
+    let follower = Subscription { gate: site.gate, session, query, changes };
+    let later =
+        stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
+    let events =
+        stream::iter([first]).chain(later).map(|update| Event::default().json_data(update));
+    Ok(([("x-accel-buffering", "no")], Sse::new(events)))
+}
+
+/// One open page's subscription to changes in the queue.
+struct Subscription {
+    gate: Gate,
+    session: BrowserSession,
+    query: EventsQuery,
+    changes: watch::Receiver<()>,
+}
+
+impl Subscription {
+    /// Waits for the next update. Returns `None` if the session has ended, the gate is closing or
+    /// the update fails.
+    async fn next(&mut self) -> Option<LiveUpdate> {
+        let sent = Instant::now();
+        tokio::select! {
+            _ = self.changes.changed() => sleep_until(sent + MIN_EVENT_INTERVAL).await,
+            () = sleep_until(sent + MAX_EVENT_INTERVAL) => {}
+            () = self.gate.closed() => return None,
+        }
+        self.changes.mark_unchanged();
+        self.session.refresh(&self.gate).await.ok()?;
+        self.gate
+            .live_update(self.session.viewer.as_ref()?, self.query.action, &self.query.q)
+            .await
+            .ok()
+    }
+}
