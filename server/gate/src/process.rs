@@ -9,7 +9,7 @@ pub(crate) struct ProcessGroup {
     id: Option<Pid>,
 }
 
-/// Returns a command whose environment contains only the gate's `COMPLETIONS_PATH`.
+/// Returns a command whose environment contains only the gate's `PATH`.
 pub(crate) fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));

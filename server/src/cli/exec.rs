@@ -157,7 +157,7 @@ async fn build_proposal(client: &Client, options: &Options) -> Result<ProposeReq
     })
 }
 
-/// Returns the relative path of `program`, if `COMPLETIONS_PATH` resolves it to a file below the working
+/// Returns the relative path of `program`, if `PATH` resolves it to a file below the working
 /// directory.
 ///
 /// The gate then evaluates and pins that file, instead of trusting the program's name.

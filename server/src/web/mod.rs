@@ -26,7 +26,7 @@ use crate::endpoint::Endpoint;
 #[derive(Clone)]
 pub struct WebState {
     pub gate: Gate,
-    /// The gate's public origin, as a browser writes it in the `ValueOrigin` header.
+    /// The gate's public origin, as a browser writes it in the `Origin` header.
     origin: Arc<str>,
     leptos: LeptosOptions,
 }

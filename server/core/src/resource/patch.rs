@@ -1,4 +1,4 @@
-//! Parses the patch format with which Codex edits files, from `*** Begin Patch` to `*** CheckpointLine Patch`.
+//! Parses the patch format with which Codex edits files, from `*** Begin Patch` to `*** End Patch`.
 
 use countersign_types::Class;
 

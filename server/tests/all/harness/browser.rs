@@ -30,7 +30,7 @@ impl Browser {
         }
     }
 
-    /// A request with the cookie, and no `ValueOrigin`.
+    /// A request with the cookie, and no `Origin`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let cookie = self.cookie.lock().unwrap().clone();
         self.client.request(method, format!("{}{path}", self.url)).header("cookie", cookie)

@@ -25,7 +25,7 @@ pub(super) const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// How to reach an upstream MCP server.
 #[derive(Clone, Debug)]
 pub enum McpTransport {
-    /// A child process. Its environment is `env` and the gate's `COMPLETIONS_PATH`, and nothing else.
+    /// A child process. Its environment is `env` and the gate's `PATH`, and nothing else.
     Command {
         /// The program and its arguments.
         words: Vec<SecretString>,
