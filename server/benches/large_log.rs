@@ -14,7 +14,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use countersign_core::hash::sha256;
-use countersign_gate::ProposeRequest;
+use countersign_gate::ProposeCommand;
 use countersign_types::PersonRole;
 use futures_util::future::join_all;
 use harness::{Agent, Browser, DAY, Db, Serving, TestGate, default_tenant};
@@ -28,7 +28,7 @@ const ROUNDS: usize = 9;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// One in twenty is denied. There are 20,000 paths, and a run has about 200 calls.
-fn call(number: usize) -> ProposeRequest {
+fn call(number: usize) -> ProposeCommand {
     let [a, b, c, d, ..] = sha256(number.to_le_bytes()).0.map(usize::from);
     let path = if a < 13 {
         format!("keys/{b}")
@@ -36,10 +36,10 @@ fn call(number: usize) -> ProposeRequest {
         format!("src/part{}/file{}.rs", b % 200, c % 100)
     };
     let run = format!("run-{}-{}", number % CONNECTIONS, number / (200 * CONNECTIONS));
-    serde_json::from_value(
+    let request = serde_json::from_value(
         json!({ "tool": format!("tool{}", d % (TOOLS + 1)), "args": { "path": path }, "run": run }),
-    )
-    .unwrap()
+    );
+    ProposeCommand::over_http(request.unwrap(), None, None)
 }
 
 async fn fill(gate: &TestGate, agents: &[Agent], events: usize) {

@@ -49,14 +49,16 @@ use std::time::Duration;
 
 use countersign_core::manifest::GateKey;
 use countersign_core::policy::ConnectorTools;
+pub use countersign_protocol::{
+    Answer, Citation, Cite, CommitRequest, ContestRequest, Label, ProposeRequest, ReportRequest,
+    ReportedStatus, StartRunRequest, StartRunResponse, SurveyResponse, UndoRequest,
+};
 use countersign_store::Store;
 use countersign_types::{ActionId, Tenant, Timestamp};
 use url::Url;
 
-pub use self::answer::{Answer, ChangeResponse};
-pub use self::audit::{
-    Citation, Cite, ErasureReport, Export, VerificationReport, is_time_zone, verify,
-};
+pub use self::answer::ChangeResponse;
+pub use self::audit::{ErasureReport, Export, VerificationReport, is_time_zone, verify};
 pub use self::ceremony::{Ceremony, CeremonyOutcome, PasskeyPrompt};
 pub use self::clock::{Clock, ClockReading};
 pub use self::connector::{
@@ -70,12 +72,8 @@ pub use self::governance::{
 };
 pub use self::memory::RequestMemory;
 pub use self::notify::{ALERT_EVENT, Channel, ChannelKind, ESCALATED_EVENT};
-pub use self::pipeline::{
-    CommitRequest, ContestRequest, Label, ProposeRequest, ReportRequest, ReportedStatus,
-    SurveyResponse, UndoRequest,
-};
+pub use self::pipeline::ProposeCommand;
 pub use self::rate_limit::RequestPermit;
-pub use self::runs::{StartRunRequest, StartRunResponse};
 pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
 pub use self::team::Invitation;
 pub use self::telemetry::Collector;

@@ -9,10 +9,9 @@ use countersign_core::hash::sha256;
 use countersign_core::log::{LogEntry, rfc3339};
 use countersign_core::manifest::{ChildRun, Manifest, SignedManifest};
 use countersign_core::policy::{Call, Denial, Lineage, Policy};
+use countersign_protocol::{StartRunRequest, StartRunResponse};
 use countersign_store::Agent;
 use countersign_types::{AgentId, Next, Reason, Tenant, Timestamp};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::answer::explain_reason;
@@ -62,38 +61,6 @@ impl Actor {
     pub fn expires_at(&self) -> Timestamp {
         self.child.as_ref().map_or(Timestamp::MAX, |child| child.run.expires_at)
     }
-}
-
-/// Asks the gate to start a child run.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "an object with `role`")]
-#[schemars(rename = "StartRun")]
-pub struct StartRunRequest {
-    #[schemars(length(min = 1, max = 100))]
-    pub role: String,
-    #[schemars(length(min = 1, max = 100))]
-    pub on_behalf_of: Option<String>,
-    #[schemars(length(min = 1, max = 100))]
-    pub user_role: Option<String>,
-}
-
-/// The new child run with its token, or why it was denied.
-#[derive(Debug, Serialize, JsonSchema)]
-#[serde(tag = "status", rename_all = "snake_case")]
-#[schemars(rename = "Started")]
-pub enum StartRunResponse {
-    Started {
-        run: AgentId,
-        role: String,
-        token: String,
-        expires_at: String,
-        manifest: Box<SignedManifest>,
-    },
-    Denied {
-        next: Next,
-        reason: Reason,
-        message: &'static str,
-    },
 }
 
 impl Gate {

@@ -79,7 +79,7 @@ async fn propose_and_run(mut options: Options) -> Result<u8> {
     let decision = async {
         let mut guarded =
             GuardedCall::survey(&client, build_proposal(&client, &options).await?).await?;
-        let answer = guarded.propose(|_, _| Vec::new()).await?;
+        let answer = guarded.propose(options.key.clone(), |_, _| Vec::new()).await?;
         if answer.status == Status::NeedsApproval {
             waiting_action = Some(answer.id);
             eprintln!("countersign: waiting for approval at {}", answer.url);
@@ -152,7 +152,6 @@ async fn build_proposal(client: &Client, options: &Options) -> Result<ProposeReq
         // A call with a key must not join another action, or the key could run the command a second
         // time.
         resume: options.key.is_none(),
-        idempotency_key: options.key.clone(),
         ..ProposeRequest::default()
     })
 }

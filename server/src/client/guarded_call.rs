@@ -50,6 +50,7 @@ impl<'a> GuardedCall<'a> {
     /// project's root.
     pub async fn propose(
         &mut self,
+        idempotency_key: Option<String>,
         diff: impl FnOnce(&PinnedFiles, &str) -> Vec<FileChange>,
     ) -> Result<Answer> {
         (self.call.found, self.call.versions) = self.inspect_disk();
@@ -59,8 +60,7 @@ impl<'a> GuardedCall<'a> {
         self.call.keeps_undo = (*is_incomplete || !written.is_empty()).then_some(!is_incomplete);
         // Always send a key. Without one, the gate would take a command that is run twice on
         // purpose for a retry.
-        let key = self.call.idempotency_key.clone();
-        let key = key.unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
+        let key = idempotency_key.unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
         self.client
             .fetch(self.client.post("v1/actions", &self.call).header("idempotency-key", key))
             .await
@@ -80,12 +80,7 @@ impl<'a> GuardedCall<'a> {
         let client = self.client;
         let commit = |envelope_hash| {
             let (found, versions) = self.inspect_disk();
-            CommitRequest {
-                args: Some(self.call.args.clone()),
-                found,
-                versions,
-                ..CommitRequest::new(envelope_hash)
-            }
+            CommitRequest { args: Some(self.call.args.clone()), found, versions, envelope_hash }
         };
         let answer = client.wait_and_commit(answer, deadline, commit).await?;
         let saved = match self.call.keeps_undo {

@@ -129,6 +129,14 @@ impl HookEvent {
             && (is_asked || settings::gemini_searches_ignored_files(Path::new(&self.root)))
     }
 
+    /// Returns the key that identifies this call, if the host gave the call an id.
+    pub fn idempotency_key(&self) -> Option<String> {
+        // Some models restart their call ids in every turn, so the key includes the turn.
+        let id = self.call_id.as_deref()?;
+        let parts = [self.session.as_str(), self.turn.as_deref().unwrap_or_default(), id];
+        Some(sha256_of_parts(&[json::text(&parts).get().as_bytes()]).to_string())
+    }
+
     /// Builds the proposal for the gate. Fails if the host might open a different file than the
     /// call names.
     pub fn to_proposal(&self) -> Result<ProposeRequest> {
@@ -165,11 +173,6 @@ impl HookEvent {
                 excerpt(path)
             );
         }
-        // Some models restart their call ids in every turn, so the key includes the turn.
-        let key = |id: &String| {
-            let parts = [&self.session, self.turn.as_deref().unwrap_or_default(), id];
-            sha256_of_parts(&[json::text(&parts).get().as_bytes()]).to_string()
-        };
         Ok(ProposeRequest {
             tool: self.tool.clone(),
             args: self.input.clone(),
@@ -178,7 +181,6 @@ impl HookEvent {
             cwd: Some(self.cwd.clone()),
             root: Some(self.root.clone()),
             resume: true,
-            idempotency_key: self.call_id.as_ref().map(key),
             ..ProposeRequest::default()
         })
     }

@@ -119,7 +119,11 @@ async fn before_tool(
     if event.searches_ignored_files() {
         call.include_ignored_files();
     }
-    let answer = call.propose(|pinned, root| edits::predict_changes(event, pinned, root)).await?;
+    let answer = call
+        .propose(event.idempotency_key(), |pinned, root| {
+            edits::predict_changes(event, pinned, root)
+        })
+        .await?;
     let record = |answer: &Answer| ReleasedCall::record(event, answer.id);
     let answer = call.wait_for_release(answer, Some(stop_waiting), connection, record).await?;
     Ok(if answer.execute {

@@ -6,8 +6,8 @@ use axum::extract::Query;
 use axum::http::HeaderMap;
 use countersign_core::trace::TraceContext;
 use countersign_gate::{
-    Answer, ChangeResponse, Cite, CommitRequest, ContestRequest, Gate, ProposeRequest,
-    ReportRequest, SurveyResponse, UndoRequest,
+    Answer, ChangeResponse, Cite, CommitRequest, ContestRequest, Gate, ProgressRelay,
+    ProposeCommand, ProposeRequest, ReportRequest, SurveyResponse, UndoRequest,
 };
 use schemars::json_schema;
 use serde::Deserialize;
@@ -92,8 +92,8 @@ async fn propose(gate: Gate, asked: Asked<ProposeRequest>) -> Result<Answer, Pro
     let header = |name| asked.headers.get(name).and_then(|value| value.to_str().ok());
     let trace = TraceContext::parse(header(TRACE.name), header("tracestate"));
     let idempotency_key = idempotency_key(&asked.headers)?;
-    let request = ProposeRequest { idempotency_key, trace, ..asked.body };
-    Ok(gate.propose(asked.caller, &request).await?)
+    let command = ProposeCommand::over_http(asked.body, idempotency_key, trace);
+    Ok(gate.propose(asked.caller, &command).await?)
 }
 
 async fn survey(gate: Gate, asked: Asked<ProposeRequest>) -> Result<SurveyResponse, Problem> {
@@ -118,7 +118,7 @@ async fn wait(gate: Gate, asked: Asked<()>) -> Result<Answer, Problem> {
 }
 
 async fn commit(gate: Gate, asked: Asked<CommitRequest>) -> Result<ChangeResponse, Problem> {
-    Ok(gate.commit(&asked.caller, asked.action()?, &asked.body).await?)
+    Ok(gate.commit(&asked.caller, asked.action()?, &asked.body, &ProgressRelay::default()).await?)
 }
 
 async fn report(gate: Gate, asked: Asked<ReportRequest>) -> Result<ChangeResponse, Problem> {

@@ -6,7 +6,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use super::operation::{Operation, Parameter};
-use super::problem::Details;
+use countersign_protocol::ProblemDetails;
 
 pub fn document(operations: &[Operation]) -> Value {
     let settings = SchemaSettings::draft2020_12()
@@ -45,8 +45,7 @@ fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
         parameters.push(json!({ "name": "id", "in": "path", "required": true, "schema": schema }));
     }
     let reply = json!({ "application/json": { "schema": (operation.reply)(schemas) } });
-    let problem =
-        json!({ "application/problem+json": { "schema": schemas.subschema_for::<Details>() } });
+    let problem = json!({ "application/problem+json": { "schema": schemas.subschema_for::<ProblemDetails>() } });
     let responses = [
         ("200", "The answer. A denial is one too.", &reply),
         ("409", "Refused. The answer says why.", &reply),

@@ -5,24 +5,13 @@ use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use countersign_gate::Error;
-use schemars::JsonSchema;
-use serde::Serialize;
+use countersign_protocol::ProblemDetails;
 
 /// An error response: an HTTP status, and a message that is safe to show to the caller.
 #[derive(Debug)]
 pub struct Problem {
     pub status: StatusCode,
     pub detail: String,
-}
-
-/// RFC 9457 problem details.
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Problem")]
-pub(super) struct Details {
-    r#type: &'static str,
-    title: &'static str,
-    status: u16,
-    detail: String,
 }
 
 impl Problem {
@@ -64,7 +53,7 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Self { status, detail } = self;
         let title = status.canonical_reason().unwrap_or_default();
-        let body = Details { r#type: "about:blank", title, status: status.as_u16(), detail };
+        let body = ProblemDetails { r#type: "about:blank", title, status: status.as_u16(), detail };
         let mut response =
             (status, [(CONTENT_TYPE, "application/problem+json")], Json(body)).into_response();
         if status == StatusCode::UNAUTHORIZED {

@@ -9,7 +9,8 @@ use std::time::Duration;
 use countersign_core::action::Revision;
 use countersign_core::trace::TraceContext;
 use countersign_gate::{
-    Answer, CommitRequest, Error, Label, Progress, ProgressRelay, ProposeRequest, Result,
+    Answer, CommitRequest, Error, Label, Progress, ProgressRelay, ProposeCommand, ProposeRequest,
+    Result,
 };
 use countersign_types::{Next, Status};
 use rmcp::RoleServer;
@@ -41,22 +42,17 @@ pub async fn run(
         tool: call.name.into_owned(),
         args: call.arguments.unwrap_or_default().into(),
         run: mcp.run.clone().map(Label),
-        idempotency_key: context
-            .meta
-            .get(IDEMPOTENCY_META_KEY)
-            .and_then(Value::as_str)
-            .map(str::to_owned),
         expect: parse_meta(context, "countersign/expect")?,
         steps: parse_meta(context, "countersign/steps")?.unwrap_or_default(),
-        gate_must_execute: true,
-        trace: TraceContext::parse(context.meta.get_traceparent(), context.meta.get_tracestate()),
-        relay: ProgressRelay { progress },
         ..ProposeRequest::default()
     };
-    let mut answer = reporter.forward_during(gate.propose(caller.clone(), &request)).await?;
+    let key = context.meta.get(IDEMPOTENCY_META_KEY).and_then(Value::as_str).map(str::to_owned);
+    let trace = TraceContext::parse(context.meta.get_traceparent(), context.meta.get_tracestate());
+    let relay = ProgressRelay { progress };
+    let command = ProposeCommand::over_mcp(request, key, trace, relay.clone());
+    let mut answer = reporter.forward_during(gate.propose(caller.clone(), &command)).await?;
     // Free the request's permit and memory, so that waiting for a person costs the gate nothing.
-    let relay = request.relay.clone();
-    drop((request, mcp.permit.lock().take()));
+    drop((command, mcp.permit.lock().take()));
     mcp.memory.release_body();
     let is_over =
         |answer: &Answer| !matches!(answer.status, Status::NeedsApproval | Status::Approved);
@@ -79,14 +75,14 @@ pub async fn run(
                     gate.wait(caller, answer.id, left.min(PROGRESS_INTERVAL)).await.map(Some)
                 }
                 (Next::Commit, Some(envelope_hash)) => {
-                    let commit =
-                        CommitRequest { relay: relay.clone(), ..CommitRequest::new(envelope_hash) };
+                    let commit = CommitRequest::new(envelope_hash);
                     // Free this memory before waiting for a permit, because requests that hold
                     // permits may be waiting for it.
                     mcp.memory.release_result();
                     let _permit = caller.admit(0).await?;
-                    let committed =
-                        reporter.forward_during(gate.commit(caller, answer.id, &commit)).await?;
+                    let committed = reporter
+                        .forward_during(gate.commit(caller, answer.id, &commit, &relay))
+                        .await?;
                     Ok(Some(committed.into_answer()).filter(|latest| latest.next != Next::Commit))
                 }
                 _ => Ok(None),

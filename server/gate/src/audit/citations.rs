@@ -3,9 +3,9 @@
 use countersign_core::json;
 use countersign_core::lifecycle;
 use countersign_core::log::LogEntry;
+use countersign_protocol::{Citation, Cite};
 use countersign_types::ActionId;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::{Caller, ChangeResponse, Error, Gate, Result, random};
@@ -13,25 +13,6 @@ use crate::{Caller, ChangeResponse, Error, Gate, Result, random};
 /// The kind of the log entry that holds citations.
 pub(super) const CITED_KIND: &str = "result.cited";
 const MAX_CITATIONS_BYTES: usize = 64 << 10;
-
-/// A source that an agent cites for a result. The gate does not verify it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "an object with `source`")]
-pub struct Citation {
-    /// A URL, an action's id, or any other name.
-    pub source: String,
-    /// The words of the source that the agent relied on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub quote: Option<String>,
-}
-
-/// A request to add citations to an action that has run.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "an object with `citations`")]
-pub struct Cite {
-    #[schemars(length(min = 1))]
-    pub citations: Vec<Citation>,
-}
 
 /// The payload of a log entry that holds citations.
 #[derive(Deserialize)]

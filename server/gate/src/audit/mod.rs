@@ -20,7 +20,6 @@ use std::time::Duration;
 use countersign_core::checkpoint;
 use countersign_types::Tenant;
 
-pub use self::citations::{Citation, Cite};
 pub use self::erasure::ErasureReport;
 pub use self::export::Export;
 pub(crate) use self::index::latest;

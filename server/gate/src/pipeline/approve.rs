@@ -11,7 +11,7 @@ use countersign_types::view::{MAX_BATCH_APPROVALS, Person, ShownToken};
 use countersign_types::{ActionId, Class, Digest, Scope, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::RecheckError;
+use super::recheck::{RecheckError, RecheckInput};
 use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result, scopes};
 
@@ -248,7 +248,10 @@ impl Gate {
             let snapshot = self.load_snapshot(&envelope.tenant).await?;
             let action = self.load_and_expire(&envelope.tenant, envelope.action).await?.action;
             if action.status() != Status::Approved
-                || self.commit_approved(action, &snapshot, None).await?.is_some()
+                || self
+                    .commit_approved(action, &snapshot, &RecheckInput::default())
+                    .await?
+                    .is_some()
             {
                 return Ok(());
             }

@@ -6,15 +6,16 @@ use countersign_core::envelope::Executor;
 use countersign_core::hash;
 use countersign_core::lifecycle::{self, LifecycleEvent};
 use countersign_core::secret::Secrets;
+use countersign_protocol::CommitRequest;
 use countersign_store::{Claims, StoredAction, WriteOutcome};
 use countersign_types::{ActionId, Reason, Status};
 
+use super::command::to_versions;
 use super::execute::ExecuteResult;
-use super::recheck::{PassedRecheck, RecheckError, VoidCause};
-use super::request::{self, CommitRequest};
+use super::recheck::{PassedRecheck, RecheckError, RecheckInput, VoidCause};
 use crate::error::MAX_ATTEMPTS;
 use crate::tenant_state::TenantSnapshot;
-use crate::{Caller, ChangeResponse, Error, Gate, Result};
+use crate::{Caller, ChangeResponse, Error, Gate, ProgressRelay, Result};
 
 impl Gate {
     /// Rechecks an approved action, then executes it or releases it to the caller. This happens at
@@ -24,6 +25,7 @@ impl Gate {
         caller: &Caller,
         id: ActionId,
         request: &CommitRequest,
+        relay: &ProgressRelay,
     ) -> Result<ChangeResponse> {
         for _ in 0..MAX_ATTEMPTS {
             let caller = self.refresh_caller(caller).await?;
@@ -40,7 +42,11 @@ impl Gate {
                     match self.find_mismatch(&action, request) {
                         Some(cause) => self.void_and_refuse(action, cause).await?,
                         None => {
-                            self.commit_approved(action, &caller.snapshot, Some(request)).await?
+                            let input = RecheckInput {
+                                found: request.found.as_ref(),
+                                relay: relay.clone(),
+                            };
+                            self.commit_approved(action, &caller.snapshot, &input).await?
                         }
                     }
                 }
@@ -76,10 +82,10 @@ impl Gate {
         &self,
         mut action: Action,
         snapshot: &TenantSnapshot,
-        request: Option<&CommitRequest>,
+        input: &RecheckInput<'_>,
     ) -> Result<Option<ChangeResponse>> {
         let PassedRecheck { permit, mut plan, mut charges } =
-            match Box::pin(self.recheck(&action, snapshot, request)).await {
+            match Box::pin(self.recheck(&action, snapshot, input)).await {
                 Ok(cleared) => cleared,
                 Err(RecheckError::Void(cause)) => return self.void_and_refuse(action, cause).await,
                 Err(RecheckError::Error(error)) => return Err(error),
@@ -147,7 +153,7 @@ impl Gate {
                 "The arguments that the agent sent",
             ));
         }
-        let mut versions = request::to_versions(&request.versions);
+        let mut versions = to_versions(&request.versions);
         if request.versions.is_none() || versions == envelope.versions {
             return None;
         }

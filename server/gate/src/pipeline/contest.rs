@@ -2,10 +2,11 @@
 //! includes the validator's rejection.
 
 use countersign_core::envelope::Executor;
-use countersign_types::{ActionId, PreviewSource, UndoSupport};
+use countersign_protocol::{ContestRequest, Label, ProposeRequest};
+use countersign_types::{ActionId, Preview, PreviewSource, UndoSupport};
 use serde_json::{Value, json};
 
-use super::{ContestRequest, Label, ProposeRequest};
+use super::command::{Origin, ProposeCommand, request_like};
 use crate::{Answer, Caller, Error, Gate, Result};
 
 impl Gate {
@@ -26,41 +27,38 @@ impl Gate {
         }
         let in_clear = self.vault().unmask(&original).await?;
         let (proposal, envelope) = (&in_clear.action.proposal, in_clear.action.envelope());
-        let supplied = proposal.preview.as_ref().and_then(|preview| {
-            let PreviewSource::Supplied(text) = &preview.source else { return None };
-            let mut sent: Value = serde_json::from_str(text).ok()?;
-            if let Some(members) = sent.as_object_mut().filter(|_| !preview.changes.is_empty()) {
-                members.insert("changes".to_owned(), json!(preview.changes));
-            }
-            Some((
-                sent,
-                (preview.undo != UndoSupport::Unavailable)
-                    .then_some(preview.undo == UndoSupport::Restorable),
-            ))
-        });
-        let (preview, keeps_undo) = supplied.unzip();
+        let supplied =
+            proposal.preview.as_ref().filter(|preview| preview.source != PreviewSource::Measured);
         let versions = envelope
             .versions
             .iter()
             .map(|(target, version)| (target.clone(), Label(version.clone())));
         let request = ProposeRequest {
-            tool: envelope.tool.clone(),
-            args: in_clear.args.clone(),
-            run: envelope.run.clone().map(Label),
-            turn: proposal.turn.clone().map(Label),
             reason: Some(reason),
             expect: proposal.expect.clone(),
             steps: proposal.reasoning_steps.clone(),
-            cwd: envelope.cwd.clone(),
-            root: envelope.root.clone(),
-            preview,
+            preview: supplied.and_then(preview_as_sent),
             versions: (envelope.executor == Executor::Caller).then(|| versions.collect()),
             found,
-            keeps_undo: keeps_undo.flatten(),
-            trace: proposal.trace.clone(),
-            contests: Some(original.clone()),
-            ..ProposeRequest::default()
+            keeps_undo: supplied.and_then(keeps_undo_as_sent),
+            ..request_like(&in_clear.action, in_clear.args.clone())
         };
-        Box::pin(self.propose(caller, &request)).await
+        let origin = Origin::Contest(Box::new(original.clone()));
+        let command = ProposeCommand::derived(request, origin, proposal.trace.clone());
+        Box::pin(self.propose(caller, &command)).await
     }
+}
+
+/// Rebuilds the `preview` that the caller sent, which `seal` has split into a diff and the rest.
+fn preview_as_sent(preview: &Preview) -> Option<Value> {
+    let PreviewSource::Supplied(text) = &preview.source else { return None };
+    let mut sent: Value = serde_json::from_str(text).ok()?;
+    if let Some(members) = sent.as_object_mut().filter(|_| !preview.changes.is_empty()) {
+        members.insert("changes".to_owned(), json!(preview.changes));
+    }
+    Some(sent)
+}
+
+fn keeps_undo_as_sent(preview: &Preview) -> Option<bool> {
+    (preview.undo != UndoSupport::Unavailable).then_some(preview.undo == UndoSupport::Restorable)
 }

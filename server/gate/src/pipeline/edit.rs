@@ -17,7 +17,8 @@ use countersign_types::view::{EditForm, Field, Person};
 use countersign_types::{ActionId, PreviewSource, Status};
 use serde_json::{Map, Value, json};
 
-use super::{Label, ProposeRequest, retry};
+use super::command::{Origin, ProposeCommand, request_like};
+use super::retry;
 use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result, views};
 
@@ -97,22 +98,16 @@ impl Gate {
         let changes =
             changed_arguments(&editable_fields(&in_clear.action), values, &in_clear.args)?;
         let mut args = in_clear.args;
-        args.as_object_mut().into_iter().for_each(|members| members.extend(changes.clone()));
-        let request = ProposeRequest {
-            tool: envelope.tool.clone(),
-            args,
-            run: envelope.run.clone().map(Label),
-            turn: original.proposal.turn.clone().map(Label),
-            cwd: envelope.cwd.clone(),
-            root: envelope.root.clone(),
-            revises: Some((id, person.name.clone())),
-            trace: original.proposal.trace.clone(),
-            ..ProposeRequest::default()
-        };
+        if let Some(members) = args.as_object_mut() {
+            members.extend(changes.clone());
+        }
+        let origin = Origin::Edit((id, person.name.clone()));
+        let trace = original.proposal.trace.clone();
+        let command = ProposeCommand::derived(request_like(&original, args), origin, trace);
         let caller = self
             .act_as_agent(&envelope.tenant, envelope.agent_id.ok_or_else(Error::no_such_action)?)
             .await?;
-        let new = Box::pin(self.propose(caller.clone(), &request)).await?;
+        let new = Box::pin(self.propose(caller.clone(), &command)).await?;
         let (status, message) = (new.status, &new.message);
         let edited = self.load_and_expire(&envelope.tenant, new.id).await?.action;
         if new.repeat {

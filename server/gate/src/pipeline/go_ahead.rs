@@ -8,9 +8,10 @@
 use std::time::Duration;
 
 use countersign_core::action::Action;
+use countersign_protocol::ProposeRequest;
 use countersign_types::Status;
 
-use super::{Label, ProposeRequest};
+use super::command::{Origin, ProposeCommand, request_like};
 use crate::connector::{Outcome, Plan};
 use crate::{Answer, Caller, Error, Gate, Result};
 
@@ -19,29 +20,27 @@ impl Gate {
     pub(super) async fn plan_go_ahead(&self, go_ahead: &Action) -> Result<Plan> {
         let in_clear = self.vault().unmask(go_ahead).await?;
         let (proposal, envelope) = (&in_clear.action.proposal, in_clear.action.envelope());
-        let mut request = ProposeRequest {
-            tool: envelope.tool.clone(),
-            args: in_clear.args.clone(),
-            run: envelope.run.clone().map(Label),
-            turn: proposal.turn.clone().map(Label),
+        let request = ProposeRequest {
             reason: proposal.agent_says.clone(),
             expect: proposal.expect.clone(),
             steps: proposal.reasoning_steps.clone(),
-            revises: envelope.revises.clone(),
-            trace: proposal.trace.clone(),
+            ..request_like(&in_clear.action, in_clear.args.clone())
+        };
+        let contested = match envelope.contests {
+            Some(id) => Some(Box::new(self.load_and_expire(&envelope.tenant, id).await?.action)),
+            None => None,
+        };
+        let origin =
+            Origin::GoAhead { id: go_ahead.id(), edit: envelope.revises.clone(), contested };
+        let command = ProposeCommand {
             // Without its own key, the call would be treated as a retry of the go-ahead.
             idempotency_key: Some(format!("go-ahead {}", envelope.nonce)),
-            go_ahead: Some(go_ahead.id()),
-            ..ProposeRequest::default()
+            ..ProposeCommand::derived(request, origin, proposal.trace.clone())
         };
-        if let Some(contested) = envelope.contests {
-            request.contests =
-                Some(self.load_and_expire(&envelope.tenant, contested).await?.action);
-        }
         let agent = envelope.agent_id.ok_or_else(Error::no_such_action)?;
         let (gate, caller) = (self.clone(), self.act_as_agent(&envelope.tenant, agent).await?);
         Ok(Plan::from_effect(move |_| async move {
-            match gate.propose(caller, &request).await {
+            match gate.propose(caller, &command).await {
                 Ok(measured) => Outcome::Previewed(measured.id),
                 Err(error) if error.is_server_error() => {
                     tracing::error!("a preview was not recorded: {error}");

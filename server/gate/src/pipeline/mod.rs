@@ -9,6 +9,7 @@
 
 mod abridge;
 mod approve;
+mod command;
 mod commit;
 mod contest;
 mod edit;
@@ -19,7 +20,6 @@ mod grants;
 mod propose;
 mod recheck;
 mod reply;
-mod request;
 mod retry;
 mod seal;
 mod secrets;
@@ -32,12 +32,9 @@ mod wait_and_report;
 mod working_dir;
 
 pub(crate) use self::approve::{PendingApproval, why_cannot_batch};
+pub use self::command::ProposeCommand;
 pub(crate) use self::edit::why_cannot_edit;
 pub(crate) use self::recheck::{Permit, RecheckError};
 pub(crate) use self::reply::why_cannot_decide;
-pub use self::request::{
-    CommitRequest, ContestRequest, Label, ProposeRequest, ReportRequest, ReportedStatus,
-    SurveyResponse, UndoRequest,
-};
 pub(crate) use self::secrets::may_reveal;
 pub(crate) use self::working_dir::RunRootCache;

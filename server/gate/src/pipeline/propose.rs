@@ -5,13 +5,14 @@ use countersign_core::action::Action;
 use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::log::{LogEntry, rfc3339};
 use countersign_core::policy::{Call, CallAnalysis, Denial, Tool, Verdict};
+use countersign_protocol::{ProposeRequest, SurveyResponse};
 use countersign_store::{ActionKeys, ActionWrite, WriteOutcome};
 use countersign_types::{Reason, Status, Timestamp};
 use serde_json::json;
 
+use super::command::{Origin, ProposeCommand, check_lengths, has_caller_only_fields, run_name};
 use super::evaluate::{Evaluation, EvaluationContext};
 use super::execute::ExecuteResult;
-use super::request::{ProposeRequest, SurveyResponse};
 use super::retry::{RetryKeyClaim, RetryMatch};
 use super::seal::SealedAction;
 use super::{Permit, secrets};
@@ -28,7 +29,7 @@ impl Gate {
         caller: &Caller,
         request: &ProposeRequest,
     ) -> Result<SurveyResponse> {
-        request.check_lengths()?;
+        check_lengths(request, None)?;
         let caller = self.refresh_caller(caller).await?;
         let working_dir = self.resolve_working_dir(&caller, request).await?;
         let call = working_dir.apply_to(caller.actor.call(&request.tool, &request.args));
@@ -43,26 +44,27 @@ impl Gate {
     }
 
     /// Evaluates a call and records it as an action. An allowed action is committed at once.
-    pub async fn propose(&self, mut caller: Caller, request: &ProposeRequest) -> Result<Answer> {
+    pub async fn propose(&self, mut caller: Caller, command: &ProposeCommand) -> Result<Answer> {
         let _timing = self.0.metrics.as_ref().map(Metrics::time_proposal);
-        request.check_lengths()?;
+        let ProposeCommand { request, origin, .. } = command;
+        check_lengths(request, command.idempotency_key.as_deref())?;
         let working_dir = self.resolve_working_dir(&caller, request).await?;
-        let original = match &request.undoes {
+        let original = match origin.undone_action() {
             Some(original) => Some(Box::pin(self.vault().unmask(original)).await?),
             None => None,
         };
         let mut context = EvaluationContext {
             found: request.found.as_ref(),
-            relay: &request.relay,
+            relay: &command.relay,
             sealed: None,
-            go_ahead: request.go_ahead,
+            go_ahead: origin.go_ahead(),
             undoes: original.as_ref().map(|original| &*original.action),
             lacks_undo: request.keeps_undo == Some(false),
             exceeded_budget: None,
             has_expectation: request.expect.is_some(),
             repeats: None,
         };
-        let editor = request.revises.as_ref().map(|(_, by)| by.as_str());
+        let editor = origin.edit().map(|(_, by)| by.as_str());
         let mut refusal = None;
         for _ in 0..MAX_ATTEMPTS {
             let args = original.as_ref().map_or(&request.args, |original| &original.args);
@@ -70,7 +72,7 @@ impl Gate {
                 Call { editor, ..working_dir.apply_to(caller.actor.call(&request.tool, args)) };
             let mut evaluation = match refusal.take().or_else(|| {
                 freeze_denial(&caller, request)
-                    .or_else(|| executor_mismatch(&caller, request))
+                    .or_else(|| executor_mismatch(&caller, command))
                     .map(Verdict::Denied)
                     .map(Evaluation::refused)
             }) {
@@ -85,16 +87,16 @@ impl Gate {
             let mut masked = self.mask_call(marked, &request.args);
             original.iter().for_each(|original| masked.masker.learn(&original.redactions));
             if let Verdict::NeedsApproval(_) = evaluation.verdict
-                && let Some(run) = request.run_name(&caller)
+                && let Some(run) = run_name(&caller, request)
             {
                 Box::pin(self.apply_grants(&caller, &run, (&call, &mut masked), &mut evaluation))
                     .await?;
             }
             let validation_plan = evaluation.validation_plan.take();
             let mut draft =
-                self.build_draft(&caller, request, (&call, masked), evaluation, &context)?;
+                self.build_draft(&caller, command, (&call, masked), evaluation, &context)?;
             let index = match self
-                .match_retry(&caller, request, &draft, validation_plan.is_some())
+                .match_retry(&caller, command, &draft, validation_plan.is_some())
                 .await?
             {
                 RetryMatch::Earlier(earlier) => {
@@ -107,7 +109,8 @@ impl Gate {
                 }
             };
             if let Some(validation_plan) = validation_plan {
-                Box::pin(self.validate(&mut draft, request, *validation_plan)).await?;
+                Box::pin(self.validate(&mut draft, origin.contested_action(), *validation_plan))
+                    .await?;
             }
             let Envelope { tenant, agent, .. } = &draft.proposal.envelope;
             if matches!(draft.decision.verdict, Verdict::NeedsApproval(_))
@@ -201,18 +204,19 @@ fn freeze_denial(caller: &Caller, request: &ProposeRequest) -> Option<Denial> {
 
 /// Returns a denial if the request assumes the wrong executor for its tool. Returns `None` if the
 /// caller does not have the tool, which the policy then denies.
-fn executor_mismatch(caller: &Caller, request: &ProposeRequest) -> Option<Denial> {
-    if request.undoes.is_some() || !(request.gate_must_execute || request.has_caller_only_fields())
-    {
+fn executor_mismatch(caller: &Caller, command: &ProposeCommand) -> Option<Denial> {
+    let ProposeCommand { request, origin, .. } = command;
+    let is_over_mcp = matches!(origin, Origin::Mcp);
+    if matches!(origin, Origin::Undo(_)) || !(is_over_mcp || has_caller_only_fields(request)) {
         return None;
     }
     let policy = (*caller.snapshot.policy).as_ref().ok()?;
     let tool = policy.permitted_tool(&caller.actor.call(&request.tool, &request.args)).ok()?;
     match tool.is_some_and(|tool| tool.executor != Executor::Caller) {
-        false if request.gate_must_execute => {
+        false if is_over_mcp => {
             Some(Denial::new(Reason::UnknownTool, "MCP has only the tools that the gate executes"))
         }
-        true if request.has_caller_only_fields() => Some(Denial::new(
+        true if has_caller_only_fields(request) => Some(Denial::new(
             Reason::InvalidArguments,
             "the gate executes this tool, so it takes no `cwd`, `root`, `preview`, `versions`, `found` or `keeps_undo`",
         )),

@@ -9,17 +9,18 @@ use countersign_core::envelope::{Executor, Versions};
 use countersign_core::lifecycle::LifecycleEvent;
 use countersign_core::policy::{Call, CallAnalysis, Verdict};
 use countersign_core::requirement::{self, ApprovalRequirement};
+use countersign_core::resource::Findings;
 use countersign_types::view::Person;
 use countersign_types::{Class, PasskeyState, Reason, UndoSupport};
 
 use super::evaluate::EvaluationContext;
-use super::{CommitRequest, secrets};
+use super::secrets;
 use crate::answer::cause_for_agent;
 use crate::connector::Plan;
 use crate::runs::Actor;
 use crate::tenant_state::TenantSnapshot;
 use crate::vault::UnmaskedAction;
-use crate::{Error, Gate};
+use crate::{Error, Gate, ProgressRelay};
 
 /// The right to execute one action. Only this module can create a permit, and a permit cannot be
 /// cloned.
@@ -70,6 +71,14 @@ impl From<Reason> for VoidCause {
     fn from(reason: Reason) -> Self {
         Self { reason, cause: None, changed: None }
     }
+}
+
+/// What the caller contributes to a recheck. The default is for a commit by the gate itself.
+#[derive(Default)]
+pub(super) struct RecheckInput<'a> {
+    /// What the caller finds on its own disk now.
+    pub found: Option<&'a Findings>,
+    pub relay: ProgressRelay,
 }
 
 /// What a successful recheck provides for executing the action.
@@ -126,14 +135,14 @@ impl Gate {
         &self,
         action: &Action,
         snapshot: &TenantSnapshot,
-        request: Option<&CommitRequest>,
+        input: &RecheckInput<'_>,
     ) -> RecheckResult<PassedRecheck> {
         let actor = self.check_bindings(action, snapshot).await?;
         let signers = self.load_signers(action).await?;
         // Take the approval requirements from the policy again, and not from what the action
         // stores.
         let (requirements, plan, charges) = match &actor {
-            Some(actor) => self.evaluate_again(action, actor, snapshot, request).await?,
+            Some(actor) => self.evaluate_again(action, actor, snapshot, input).await?,
             None => (
                 self.amendment_requirements(action).await?,
                 Some(self.amendment_plan(action)?),
@@ -256,7 +265,7 @@ impl Gate {
         action: &Action,
         actor: &Actor,
         snapshot: &TenantSnapshot,
-        request: Option<&CommitRequest>,
+        input: &RecheckInput<'_>,
     ) -> RecheckResult<(Vec<ApprovalRequirement>, Option<Plan>, Vec<Charge>)> {
         let in_clear = self.vault().unmask(action).await?;
         let original = self.load_undone_action(action).await?;
@@ -270,10 +279,9 @@ impl Gate {
         let editor = envelope.revises.as_ref().map(|(_, by)| by.as_str());
         let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
         let call = Call { cwd, root, editor, ..actor.call(&envelope.tool, args) };
-        let relay = &request.map(|request| request.relay.clone()).unwrap_or_default();
         let context = EvaluationContext {
-            found: request.and_then(|request| request.found.as_ref()),
-            relay,
+            found: input.found,
+            relay: &input.relay,
             sealed: Some(action),
             go_ahead: None,
             undoes: original.as_ref().map(|original| &*original.action),

@@ -8,7 +8,7 @@ use countersign_core::{claim, lifecycle};
 use countersign_store::ActionKeys;
 use countersign_types::{ActionId, Class, Digest, Reason, Status};
 
-use super::ProposeRequest;
+use super::ProposeCommand;
 use super::recheck::VoidCause;
 use super::seal::DraftAction;
 use super::validate::rejection_still_applies;
@@ -43,12 +43,12 @@ impl Gate {
     pub(super) async fn match_retry(
         &self,
         caller: &Caller,
-        request: &ProposeRequest,
+        command: &ProposeCommand,
         new: &DraftAction,
         is_validated: bool,
     ) -> Result<RetryMatch> {
         let agent = caller.actor.agent.id.0;
-        let key = request.idempotency_key.as_ref();
+        let key = command.idempotency_key.as_ref();
         let key = key.map(|key| sha256_of_parts(&[b"key", agent.as_bytes(), key.as_bytes()]));
         // Most calls need no lookup. If such a call's key is already taken, its write conflicts.
         let edited_calls = &caller.snapshot.edited_calls;
@@ -60,7 +60,7 @@ impl Gate {
                 ..ActionKeys::default()
             })));
         }
-        Box::pin(self.find_earlier_action(caller, request, new, (key, is_edit))).await
+        Box::pin(self.find_earlier_action(caller, command, new, (key, is_edit))).await
     }
 
     /// Searches the database for an earlier action with the same idempotency key, or else for an
@@ -68,7 +68,7 @@ impl Gate {
     async fn find_earlier_action(
         &self,
         caller: &Caller,
-        request: &ProposeRequest,
+        command: &ProposeCommand,
         new: &DraftAction,
         (key, is_edit): (Option<Digest>, bool),
     ) -> Result<RetryMatch> {
@@ -95,9 +95,9 @@ impl Gate {
             // A new key normally means a new action, but it must not bypass a person's rejection or
             // feedback.
             let is_refused = status == Status::Rejected
-                || (status == Status::NeedsRevision && request.revises.is_none());
+                || (status == Status::NeedsRevision && command.origin.edit().is_none());
             let is_match = is_refused || (key.is_none() && status != Status::NeedsRevision);
-            let is_resumed = request.resume && is_open;
+            let is_resumed = command.request.resume && is_open;
             if !(is_match || is_resumed || is_edit) {
                 continue;
             }
@@ -105,18 +105,20 @@ impl Gate {
             // After a person edits a call, the agent resubmits it under a new idempotency key.
             // Match it to the edited action anyway.
             let is_resubmitted_edit =
-                earlier.envelope().revises.is_some() && request.revises.is_none();
+                earlier.envelope().revises.is_some() && command.origin.edit().is_none();
             if !(is_match || is_resumed || is_resubmitted_edit) {
                 continue;
             }
             match Box::pin(self.join_or_make_stale(earlier, new)).await? {
                 // An undo's arguments name one action, so repeating an undo is always a retry.
                 Some(earlier)
-                    if earlier.status() == Status::Succeeded && request.undoes.is_none() =>
+                    if earlier.status() == Status::Succeeded
+                        && command.origin.undone_action().is_none() =>
                 {
                     if latest_success.is_none() {
                         let state =
-                            Box::pin(self.target_state(&earlier, new, &request.args)).await?;
+                            Box::pin(self.target_state(&earlier, new, &command.request.args))
+                                .await?;
                         if state == TargetState::Unchanged {
                             return Ok(RetryMatch::Earlier(Box::new(earlier)));
                         }

@@ -6,6 +6,7 @@ use countersign_core::envelope::{ApprovalWindows, Envelope, Executor};
 use countersign_core::grant::GrantTerms;
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::{claim, hash};
+use countersign_protocol::ProposeRequest;
 use countersign_store::{Claims, SecretValue};
 use countersign_types::{
     ActionId, Count, DiffLineKind, FileChange, Preview, PreviewSource, Reason, Status, UndoSupport,
@@ -14,8 +15,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
+use super::command::{ProposeCommand, label_text, run_name, to_versions};
 use super::evaluate::{Evaluation, EvaluationContext};
-use super::request::{self, ProposeRequest};
 use super::secrets::MaskedCall;
 use crate::connector::{Blobs, Plan};
 use crate::masking::{MaskedValues, Masker};
@@ -69,11 +70,12 @@ impl Gate {
     pub(super) fn build_draft(
         &self,
         caller: &Caller,
-        request: &ProposeRequest,
+        command: &ProposeCommand,
         (call, masked): (&Call<'_>, MaskedCall),
         evaluation: Evaluation,
         context: &EvaluationContext<'_>,
     ) -> Result<DraftAction> {
+        let ProposeCommand { request, origin, .. } = command;
         let MaskedCall { args, marked: secrets, mut masker } = masked;
         let id = ActionId(random::id(self.now()));
         let Evaluation {
@@ -99,7 +101,7 @@ impl Gate {
                 row_pages.append(&mut plan.pages);
                 (plan.preview.take(), std::mem::take(&mut plan.versions))
             }
-            (None, _) => (supplied_preview(request), request::to_versions(&request.versions)),
+            (None, _) => (supplied_preview(request), to_versions(&request.versions)),
         };
         if brief.is_some() {
             let preview = preview.get_or_insert_with(|| Preview::new(PreviewSource::Measured));
@@ -128,7 +130,7 @@ impl Gate {
             agent_id: caller.agent_id(),
             agent: call.agent.to_owned(),
             role: call.role.to_owned(),
-            run: request.run_name(caller),
+            run: run_name(caller, request),
             on_behalf_of: call.on_behalf_of.map(str::to_owned),
             tool: call.tool.to_owned(),
             executor,
@@ -143,19 +145,19 @@ impl Gate {
             preview_hash: None,
             windows: None,
             terms: None,
-            undoes: request.undoes.as_ref().map(Action::id),
-            revises: request.revises.clone(),
+            undoes: origin.undone_action().map(Action::id),
+            revises: origin.edit().cloned(),
             validations_hash: None,
-            contests: request.contests.as_ref().map(Action::id),
+            contests: origin.contested_action().map(Action::id),
             nonce: random::nonce(),
         };
         let mut proposal = Proposal {
             secrets,
             exceeded_budget: context.exceeded_budget,
             repeats: context.repeats,
-            turn: request::label_text(&request.turn).map(str::to_owned),
+            turn: label_text(&request.turn).map(str::to_owned),
             agent_says,
-            trace: request.trace.clone(),
+            trace: command.trace.clone(),
             expect: request.expect.clone(),
             reasoning_steps: steps,
             receiver: plan.as_ref().and_then(|plan| Some(plan.handoff.as_ref()?.receiver.clone())),

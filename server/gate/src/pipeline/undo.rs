@@ -4,11 +4,12 @@
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
 use countersign_core::lifecycle;
+use countersign_protocol::{ProposeRequest, UndoRequest};
 use countersign_types::view::Person;
 use countersign_types::{ActionId, Tenant};
 use serde_json::json;
 
-use super::request::{ProposeRequest, UndoRequest};
+use super::command::{Origin, ProposeCommand, request_like};
 use crate::{Answer, Caller, Error, Gate, Result};
 
 impl Gate {
@@ -65,18 +66,9 @@ impl Gate {
             return Err(Error::Conflict(cause));
         }
         let UndoRequest { run, reason, preview, versions } = request;
-        let request = ProposeRequest {
-            tool: envelope.tool.clone(),
-            args: json!({ "undo": original.id() }),
-            cwd: envelope.cwd.clone(),
-            root: envelope.root.clone(),
-            run,
-            reason,
-            preview,
-            versions,
-            undoes: Some(original),
-            ..ProposeRequest::default()
-        };
-        self.propose(caller, &request).await
+        let call = request_like(&original, json!({ "undo": original.id() }));
+        let request = ProposeRequest { run, turn: None, reason, preview, versions, ..call };
+        let command = ProposeCommand::derived(request, Origin::Undo(Box::new(original)), None);
+        self.propose(caller, &command).await
     }
 }

@@ -1,6 +1,6 @@
 //! Asks a call's validators to check it, concurrently, before the call runs or any person is asked.
 
-use countersign_core::action::Proposal;
+use countersign_core::action::{Action, Proposal};
 use countersign_core::policy::{
     ApprovalRequest, Call, CallAnalysis, EXPECTED_VALIDATOR, Policy, RequiredValidator, Verdict,
     check_expectation,
@@ -9,7 +9,6 @@ use countersign_types::{Class, Preview, PreviewSource, Reason, Validation, Valid
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::ProposeRequest;
 use super::seal::{DraftAction, DraftDecision};
 use crate::connector::Plan;
 use crate::{Error, Gate, Result, row_pages};
@@ -94,7 +93,7 @@ impl Gate {
     pub(super) async fn validate(
         &self,
         draft: &mut DraftAction,
-        request: &ProposeRequest,
+        contested: Option<&Action>,
         plan: ValidationPlan,
     ) -> Result<()> {
         let ValidationPlan {
@@ -113,7 +112,7 @@ impl Gate {
                     || earlier.validations.iter().any(|validation| validation.validator == *name)
             })
         };
-        match &request.contests {
+        match contested {
             Some(original)
                 if rejection_still_applies(&original.proposal, &draft.proposal)
                     && has_all_results(&original.proposal) =>
@@ -161,9 +160,9 @@ impl Gate {
             ValidatorVerdict::Unsure => {
                 DraftDecision::new(ask_person(format!("{worst_names} is unsure")))
             }
-            ValidatorVerdict::Reject if request.contests.is_some() => DraftDecision::new(
-                ask_person(format!("the agent contests the rejection by {worst_names}")),
-            ),
+            ValidatorVerdict::Reject if contested.is_some() => DraftDecision::new(ask_person(
+                format!("the agent contests the rejection by {worst_names}"),
+            )),
             ValidatorVerdict::Reject => DraftDecision::new(Verdict::Blocked {
                 reason: Reason::ValidatorRejected,
                 why: format!("rejected by {worst_names}"),

@@ -6,10 +6,10 @@ use countersign_core::action::StepDetail;
 use countersign_core::envelope::Executor;
 use countersign_core::json;
 use countersign_core::lifecycle::{self, LifecycleEvent};
+use countersign_protocol::{ReportRequest, ReportedStatus};
 use countersign_types::{ActionId, Next, Status};
 use tokio::time::Instant;
 
-use super::{ReportRequest, ReportedStatus};
 use crate::error::MAX_ATTEMPTS;
 use crate::{Answer, Caller, ChangeResponse, Error, Gate, Result};
 

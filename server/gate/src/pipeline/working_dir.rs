@@ -10,11 +10,12 @@ use countersign_core::claim;
 use countersign_core::log::LogEntry;
 use countersign_core::policy::Call;
 use countersign_core::resource::NormalizedPath;
+use countersign_protocol::ProposeRequest;
 use countersign_types::Digest;
 use parking_lot::RwLock;
 use serde_json::json;
 
-use super::ProposeRequest;
+use super::command::run_name;
 use crate::{Caller, Gate, Result, random};
 
 const MAX_CACHED_ROOTS: usize = 10_000;
@@ -49,7 +50,7 @@ impl Gate {
         // stored.
         self.check_allowance(caller)?;
         let (cwd, root) = (request.cwd.clone(), request.root.clone());
-        let run_root = match root.as_ref().and_then(|sent| Some((request.run_name(caller)?, sent)))
+        let run_root = match root.as_ref().and_then(|sent| Some((run_name(caller, request)?, sent)))
         {
             Some((run, sent)) => Box::pin(self.load_or_set_run_root(caller, &run, sent)).await?,
             None => None,

@@ -1,24 +1,12 @@
-//! The request bodies that agents send. An unknown key is refused, so a body cannot name a role.
+//! The requests with which an agent proposes an action and takes it to its outcome.
 
 use std::collections::BTreeMap;
 
-use countersign_core::action::Action;
-use countersign_core::envelope::Versions;
-use countersign_core::json;
-use countersign_core::resource::{Findings, InspectionPlan, MAX_PATH_BYTES};
-use countersign_core::trace::TraceContext;
-use countersign_types::{ActionId, Digest, Expectation, Inference};
+use countersign_core::resource::{Findings, InspectionPlan};
+use countersign_types::{Digest, Expectation, Inference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::{Caller, Error, ProgressRelay, Result};
-
-const MAX_LABEL_BYTES: usize = 256;
-const MAX_STEPS: usize = 20;
-/// The most bytes that `expect` and `steps` may have together.
-const MAX_CLAIMS_BYTES: usize = 64 * 1024;
-const MAX_REASON_BYTES: usize = 16 * 1024;
 
 /// A call that an agent proposes.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -53,27 +41,6 @@ pub struct ProposeRequest {
     /// `Idempotency-Key`.
     #[serde(default)]
     pub resume: bool,
-    #[serde(skip)]
-    pub idempotency_key: Option<String>,
-    /// The action that this call undoes.
-    #[serde(skip)]
-    pub undoes: Option<Action>,
-    /// The action whose rejection by a validator this call contests.
-    #[serde(skip)]
-    pub contests: Option<Action>,
-    /// The action whose arguments a person edited, and that person's name.
-    #[serde(skip)]
-    pub revises: Option<(ActionId, String)>,
-    /// The go-ahead that allows this call's preview to run.
-    #[serde(skip)]
-    pub go_ahead: Option<ActionId>,
-    /// True if the caller cannot execute anything itself, as over MCP.
-    #[serde(skip)]
-    pub gate_must_execute: bool,
-    #[serde(skip)]
-    pub trace: Option<TraceContext>,
-    #[serde(skip)]
-    pub relay: ProgressRelay,
 }
 
 /// Asks the gate to execute or release an approved action.
@@ -86,8 +53,12 @@ pub struct CommitRequest {
     pub versions: Option<BTreeMap<String, Label>>,
     /// What the caller finds at the surveyed paths now. Send this if the proposal had `found`.
     pub found: Option<Findings>,
-    #[serde(skip)]
-    pub relay: ProgressRelay,
+}
+
+impl CommitRequest {
+    pub fn new(envelope_hash: Digest) -> Self {
+        Self { envelope_hash, args: None, versions: None, found: None }
+    }
 }
 
 /// Reports the outcome of an action that the caller executed.
@@ -150,81 +121,11 @@ pub struct Label(pub String);
 impl TryFrom<Value> for Label {
     type Error = &'static str;
 
-    fn try_from(value: Value) -> std::result::Result<Self, Self::Error> {
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
         match value {
             Value::String(text) => Ok(Self(text)),
             Value::Number(number) => Ok(Self(number.to_string())),
             _ => Err("expected a string or a number"),
         }
-    }
-}
-
-pub(super) fn label_text(label: &Option<Label>) -> Option<&str> {
-    label.as_ref().map(|label| label.0.as_str())
-}
-
-pub(super) fn to_versions(sent: &Option<BTreeMap<String, Label>>) -> Versions {
-    sent.iter().flatten().map(|(target, version)| (target.clone(), version.0.clone())).collect()
-}
-
-impl CommitRequest {
-    pub fn new(envelope_hash: Digest) -> Self {
-        Self {
-            envelope_hash,
-            args: None,
-            versions: None,
-            found: None,
-            relay: ProgressRelay::default(),
-        }
-    }
-}
-
-impl ProposeRequest {
-    pub(super) fn check_lengths(&self) -> Result<()> {
-        let fields = [
-            ("tool", Some(self.tool.as_str()), MAX_LABEL_BYTES),
-            ("run", label_text(&self.run), MAX_LABEL_BYTES),
-            ("turn", label_text(&self.turn), MAX_LABEL_BYTES),
-            ("Idempotency-Key", self.idempotency_key.as_deref(), MAX_LABEL_BYTES),
-            ("cwd", self.cwd.as_deref(), MAX_PATH_BYTES),
-            ("root", self.root.as_deref(), MAX_PATH_BYTES),
-            (
-                "reason",
-                self.reason.as_deref().filter(|reason| !reason.is_empty()),
-                MAX_REASON_BYTES,
-            ),
-        ];
-        for (name, value, limit) in fields {
-            if value.is_some_and(|value| value.is_empty() || value.len() > limit) {
-                return Err(Error::Invalid(format!("`{name}` must have 1 to {limit} bytes")));
-            }
-        }
-        let has_claims = self.expect.is_some() || !self.steps.is_empty();
-        if has_claims
-            && (self.steps.len() > MAX_STEPS
-                || json::text(&(&self.expect, &self.steps)).get().len() > MAX_CLAIMS_BYTES)
-        {
-            return Err(Error::Invalid(
-                "a call has at most 20 `steps`, and 64 KiB of those and `expect`".to_owned(),
-            ));
-        }
-        Ok(())
-    }
-
-    /// Returns true if the request has a field that applies only when the caller executes the tool.
-    pub(super) fn has_caller_only_fields(&self) -> bool {
-        self.cwd.is_some()
-            || self.root.is_some()
-            || self.preview.is_some()
-            || self.versions.is_some()
-            || self.found.is_some()
-            || self.keeps_undo.is_some()
-    }
-
-    /// Returns the name of the run that the call belongs to. All calls of a child run belong to
-    /// that run, whatever their `run` says.
-    pub(super) fn run_name(&self, caller: &Caller) -> Option<String> {
-        let child_run = caller.actor.child.as_ref().map(|child| child.run.id.to_string());
-        child_run.or_else(|| label_text(&self.run).map(str::to_owned))
     }
 }
