@@ -14,7 +14,7 @@ use leptos::server_fn::codec::Json;
 #[async_trait::async_trait]
 pub trait Backend: Send + Sync {
     /// Starts a passkey prompt. Returns the options for `navigator.credentials`, as JSON.
-    async fn begin_prompt(&self, intent: PromptPurpose) -> Result<String, String>;
+    async fn begin_prompt(&self, purpose: PromptPurpose) -> Result<String, String>;
     /// Verifies the authenticator's response, and does what the prompt was for. Returns a secret to
     /// show if that created one, such as an agent's token.
     async fn finish_prompt(&self, credential: String) -> Result<Option<OneTimeSecret>, String>;

@@ -66,7 +66,8 @@ pub fn subscribe(action: Option<ActionId>, search: &str, rendered_at: Timestamp)
     let url =
         format!("/events?{search}{}", action.map(|id| format!("&action={id}")).unwrap_or_default());
     QUEUE_QUERY.get_or_init(|| search.to_owned());
-    let (last_message_at, opened_at) = (StoredValue::new(browser_time()), StoredValue::new(0));
+    let last_message_at = StoredValue::new(browser_time());
+    let opened_at = StoredValue::new(0);
     // How far the gate's clock is ahead of the browser's.
     let clock_offset = StoredValue::new(rendered_at.0 - browser_time());
     let on_message = Closure::<dyn Fn(MessageEvent)>::new(move |event: MessageEvent| {

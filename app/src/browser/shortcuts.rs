@@ -7,7 +7,7 @@ use web_sys::HtmlElement;
 
 /// Installs the shortcuts for the life of the page. They are ignored while a text field has the
 /// focus.
-pub fn install_shortcuts() {
+pub fn install() {
     window_event_listener(ev::keydown, |event| {
         let is_typing = find_element(":is(input[type=text], input[type=search]):focus").is_some();
         if is_typing || event.ctrl_key() || event.meta_key() || event.alt_key() {

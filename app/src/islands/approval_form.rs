@@ -13,17 +13,20 @@ use crate::widgets::{alert, text};
 
 /// Renders the choice of scope and the buttons that approve, reject, send back, escalate or edit.
 pub fn approval_form(id: ActionId, form: ApprovalForm, is_escalated: Memo<bool>) -> AnyView {
-    let ApprovalForm { shown, can_edit, button_suffix: size, choices, confirm_count } = form;
+    let ApprovalForm { shown, can_edit, button_suffix, choices, confirm_count } = form;
     let envelope = shown.envelope;
-    let (request, scope) = (RequestState::new(), RwSignal::new(Scope::Once));
-    let (note, typed_count) = (RwSignal::new(String::new()), StoredValue::new(String::new()));
+    let request = RequestState::new();
+    let scope = RwSignal::new(Scope::Once);
+    let note = RwSignal::new(String::new());
+    let typed_count = StoredValue::new(String::new());
     let on_approve = move |_| {
         let digits: String = typed_count
             .get_value()
             .chars()
             .filter(|c| !", .'’\u{A0}\u{202F}".contains(*c))
             .collect();
-        let (scope, count) = (scope.get_untracked(), digits.parse().ok());
+        let scope = scope.get_untracked();
+        let count = digits.parse().ok();
         let purpose =
             PromptPurpose::Approve { action: id, envelope, scope, count, shown: Some(shown) };
         request.start(async { passkey::run_prompt(purpose).await.map(drop) })
@@ -54,9 +57,9 @@ pub fn approval_form(id: ActionId, form: ApprovalForm, is_escalated: Memo<bool>)
         .iter()
         .find(|(offered, _)| *offered == scope.get() && *offered != Scope::Once)
     {
-        Some((Scope::Policy, _)) => format!("Approve{size}, and propose a policy change"),
-        Some((_, label)) => format!("Approve{size}, and grant {label}"),
-        None => format!("Approve{size} once"),
+        Some((Scope::Policy, _)) => format!("Approve{button_suffix}, and propose a policy change"),
+        Some((_, label)) => format!("Approve{button_suffix}, and grant {label}"),
+        None => format!("Approve{button_suffix} once"),
     };
     let option = move |ScopeOption { scope: offered, label, covers }| {
         view! {

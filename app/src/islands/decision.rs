@@ -20,10 +20,10 @@ fn live_status(initial: CardStatus) -> Memo<CardStatus> {
 
 /// Shows the last figure of a card: the time left to decide or commit, or else the action's status.
 #[island]
-pub fn TimeLeft(standing: CardStatus, now: Timestamp) -> impl IntoView {
-    let standing = live_status(standing);
+pub fn TimeLeft(card_status: CardStatus, now: Timestamp) -> impl IntoView {
+    let card_status = live_status(card_status);
     let figure = Memo::new(move |_| {
-        let CardStatus { status, deadline, .. } = standing.get();
+        let CardStatus { status, deadline, .. } = card_status.get();
         let left =
             deadline.map(|deadline| format_duration(live::now().unwrap_or(now).until(deadline)));
         match (status, left) {
@@ -42,24 +42,24 @@ pub fn TimeLeft(standing: CardStatus, now: Timestamp) -> impl IntoView {
 
 /// Shows the approval form while the viewer may decide on the action, and the outcome afterwards.
 #[island]
-pub fn Decision(id: ActionId, answering: ApprovalForm, standing: CardStatus) -> impl IntoView {
-    let standing = live_status(standing);
+pub fn DecisionPanel(id: ActionId, form: ApprovalForm, card_status: CardStatus) -> impl IntoView {
+    let card_status = live_status(card_status);
     let is_open = Memo::new(move |_| {
-        standing
+        card_status
             .with(|card| card.status == Status::NeedsApproval && card.why_cannot_decide.is_none())
     });
     let can_settle = Memo::new(move |_| {
-        standing.with(|card| card.status == Status::Unknown && card.why_cannot_decide.is_none())
+        card_status.with(|card| card.status == Status::Unknown && card.why_cannot_decide.is_none())
     });
     let next = move || {
         live::next_card_url(id).map(|href| view! { <a class="button" href=href>"Next action"</a> })
     };
-    let outcome = move || (!is_open.get()).then(|| outcome(&standing.get(), next.into_any()));
-    let is_escalated = Memo::new(move |_| standing.get().is_escalated);
-    let can_undo = Memo::new(move |_| standing.get().can_undo);
+    let outcome = move || (!is_open.get()).then(|| outcome(&card_status.get(), next.into_any()));
+    let is_escalated = Memo::new(move |_| card_status.get().is_escalated);
+    let can_undo = Memo::new(move |_| card_status.get().can_undo);
     view! {
-        {move || standing.get().progress.map(|so_far| view! { <p class="caution">{text(&so_far)}</p> })}
-        {move || is_open.get().then(|| approval_form(id, answering.clone(), is_escalated))}
+        {move || card_status.get().progress.map(|progress| view! { <p class="caution">{text(&progress)}</p> })}
+        {move || is_open.get().then(|| approval_form(id, form.clone(), is_escalated))}
         <div role="status">{outcome}</div>
         {move || can_settle.get().then(|| settle_buttons(id))}
         {move || can_undo.get().then(|| undo_button(id))}
@@ -68,8 +68,8 @@ pub fn Decision(id: ActionId, answering: ApprovalForm, standing: CardStatus) -> 
 
 /// Renders an action's status and summary, followed by `next_link`. If an edit or a go-ahead led to
 /// a new action, a link to that action replaces `next_link`.
-pub fn outcome(standing: &CardStatus, next_link: AnyView) -> AnyView {
-    let CardStatus { status, summary: account, why_cannot_decide: barred, revision, .. } = standing;
+pub fn outcome(card_status: &CardStatus, next_link: AnyView) -> AnyView {
+    let CardStatus { status, summary, why_cannot_decide, revision, .. } = card_status;
     let link = match revision {
         Some(id) => {
             let label = match status {
@@ -84,7 +84,7 @@ pub fn outcome(standing: &CardStatus, next_link: AnyView) -> AnyView {
         <div class=format!("outcome {status}")>
             <div>
                 <strong>{status_label(*status)}</strong>
-                <p>{text(account)} " " {barred.as_deref().map(text)}</p>
+                <p>{text(summary)} " " {why_cannot_decide.as_deref().map(text)}</p>
             </div>
             {link}
         </div>

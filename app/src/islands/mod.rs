@@ -12,11 +12,11 @@ mod reveal;
 
 #[cfg(feature = "ssr")]
 pub use self::{
-    decision::{Decision, TimeLeft, outcome},
+    decision::{DecisionPanel, TimeLeft, outcome},
     grant::RevokeGrant,
     passkey_button::PasskeyButton,
-    policy_editor::{Findings, Replaying},
-    queue::{NothingOpen, QueueCount, QueueList},
-    refresh::Refresh,
-    reveal::Reveal,
+    policy_editor::{PolicyFindings, ReplayCounter},
+    queue::{EmptyCard, QueueCount, QueueList},
+    refresh::AutoRefresh,
+    reveal::RevealSecrets,
 };

@@ -17,25 +17,26 @@ extern "C" {
     fn copy(text: &str);
 }
 
-/// Shows a button that starts a passkey prompt, and loads the page `then` once the gate has
-/// accepted the response.
+/// Shows a button that starts a passkey prompt, and loads `next_page` once the gate has accepted
+/// the response.
 ///
 /// Inside a form, the form's fields fill in the admin command. `about` is added to the label for
 /// screen readers, to tell the button from others with the same label.
 #[island]
 pub fn PasskeyButton(
-    intent: PromptPurpose,
+    purpose: PromptPurpose,
     label: String,
-    then: String,
+    next_page: String,
     #[prop(optional)] about: Option<String>,
 ) -> impl IntoView {
-    let (request, one_time_secret, then) =
-        (RequestState::new(), RwSignal::new(None), StoredValue::new(then));
+    let request = RequestState::new();
+    let one_time_secret = RwSignal::new(None);
+    let next_page = StoredValue::new(next_page);
     let on_click = move |event: MouseEvent| {
         event.prevent_default();
         let form = event_target::<HtmlButtonElement>(&event).form();
-        let mut intent = intent.clone();
-        if let (PromptPurpose::AdminCommand(command), Some(form)) = (&mut intent, form) {
+        let mut purpose = purpose.clone();
+        if let (PromptPurpose::AdminCommand(command), Some(form)) = (&mut purpose, form) {
             if !form.report_validity() {
                 return;
             }
@@ -44,8 +45,8 @@ pub fn PasskeyButton(
                 .for_each(|fields| fill_from_form(command, fields));
         }
         request.start(async move {
-            match passkey::run_prompt(intent).await? {
-                None => navigate_to(&then.get_value()),
+            match passkey::run_prompt(purpose).await? {
+                None => navigate_to(&next_page.get_value()),
                 secret => {
                     one_time_secret.set(secret);
                     Ok(())
@@ -66,7 +67,7 @@ pub fn PasskeyButton(
             {label}
         </button>
         {alert(request.error)}
-        <div class="handout" role="status">{move || one_time_secret.get().map(|secret| secret_panel(secret, then.get_value()))}</div>
+        <div class="handout" role="status">{move || one_time_secret.get().map(|secret| secret_panel(secret, next_page.get_value()))}</div>
     }
 }
 
@@ -84,29 +85,27 @@ fn fill_from_form(command: &mut AdminCommand, fields: &FormData) {
             .collect();
     };
     match command {
-        AdminCommand::Invite { name, permissions: powers } => {
+        AdminCommand::Invite { name, permissions } => {
             *name = field("name");
-            fill_permissions(powers);
+            fill_permissions(permissions);
         }
-        AdminCommand::SetPermissions { permissions: powers, .. } => fill_permissions(powers),
+        AdminCommand::SetPermissions { permissions, .. } => fill_permissions(permissions),
         AdminCommand::AddAgent { name, role, owner } => {
-            (*name, *role, *owner) = (
-                field("name"),
-                field("role"),
-                Some(field("owner")).filter(|name| !name.is_empty()),
-            );
+            *name = field("name");
+            *role = field("role");
+            *owner = Some(field("owner")).filter(|owner| !owner.is_empty());
         }
         AdminCommand::SetOwner { owner, .. } => *owner = field("owner"),
         _ => {}
     }
 }
 
-/// Renders a one-time secret with its QR code, a Copy button and a link to `then`.
+/// Renders a one-time secret with its QR code, a Copy button and a link to `next_page`.
 fn secret_panel(
-    OneTimeSecret { note, secret, qr_code: code }: OneTimeSecret,
-    then: String,
+    OneTimeSecret { note, secret, qr_code }: OneTimeSecret,
+    next_page: String,
 ) -> AnyView {
-    let code = code.map(|(width, path)| {
+    let qr_code = qr_code.map(|(width, path)| {
         view! {
             <svg class="qr" viewBox=format!("0 0 {width} {width}") role="img" aria-label="The link, as a QR code">
                 <path d=path />
@@ -116,5 +115,6 @@ fn secret_panel(
     let secret = secret.map(|secret| {
         view! { <code>{secret.clone()}</code> <button type="button" on:click=move |_| copy(&secret)>"Copy"</button> }
     });
-    view! { <p>{note}</p> {code} {secret} <a class="button" href=then>"Done"</a> }.into_any()
+    view! { <p>{note}</p> {qr_code} {secret} <a class="button" href=next_page>"Done"</a> }
+        .into_any()
 }

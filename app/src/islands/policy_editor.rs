@@ -18,13 +18,15 @@ const PROGRESS_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Shows the errors and warnings for the policy in `#source`, and updates them as it is typed.
 #[island]
-pub fn Findings(drawn: Vec<String>) -> impl IntoView {
-    let (findings, edits) = (RwSignal::new(drawn), StoredValue::new(0_u32));
+pub fn PolicyFindings(initial: Vec<String>) -> impl IntoView {
+    let findings = RwSignal::new(initial);
+    let edits = StoredValue::new(0_u32);
     let check = move |event: ev::Event| {
         if event_target::<Element>(&event).id() != "source" {
             return;
         }
-        let (source, edit) = (event_target_value(&event), edits.get_value() + 1);
+        let source = event_target_value(&event);
+        let edit = edits.get_value() + 1;
         edits.set_value(edit);
         let is_latest = move || edits.get_value() == edit;
         let check_latest = async move {
@@ -52,7 +54,7 @@ pub fn Findings(drawn: Vec<String>) -> impl IntoView {
 
 /// Shows the progress of the replay while the page waits for a proposed policy's card.
 #[island]
-pub fn Replaying() -> impl IntoView {
+pub fn ReplayCounter() -> impl IntoView {
     let progress = RwSignal::new(None);
     let poll = move || {
         spawn_local(async move {

@@ -25,7 +25,7 @@ pub fn QueueList(
     let search = StoredValue::new(search);
     Effect::new(move || {
         live::subscribe(open, &search.get_value(), now);
-        shortcuts::install_shortcuts();
+        shortcuts::install();
     });
     let queue = Memo::new(move |_| {
         live::with_latest(|update| update.queue.clone()).unwrap_or(queue.clone())
@@ -68,7 +68,7 @@ pub fn QueueList(
                 <For
                     each=move || rows.get()
                     key=|(item, starts)| (item.id, item.deadline.is_some(), item.is_escalated, *starts)
-                    children=move |item| row(item, queue, open, search, now)
+                    children=move |(item, starts_group)| row(item, starts_group, queue, open, search, now)
                 />
             </ol>
             <div class="together"><button class="primary">"Review these together"</button></div>
@@ -78,7 +78,8 @@ pub fn QueueList(
 }
 
 fn row(
-    (item, starts_group): (QueueItem, bool),
+    item: QueueItem,
+    starts_group: bool,
     queue: Memo<Queue>,
     open: Option<ActionId>,
     search: StoredValue<String>,
@@ -140,7 +141,8 @@ fn waiting_count(initial: u64) -> u64 {
 #[island]
 pub fn QueueCount(total: u64) -> impl IntoView {
     Effect::new(move |title: Option<String>| {
-        let (title, count) = (title.unwrap_or_else(|| document().title()), waiting_count(total));
+        let title = title.unwrap_or_else(|| document().title());
+        let count = waiting_count(total);
         document().set_title(&if count == 0 {
             title.clone()
         } else {
@@ -153,7 +155,7 @@ pub fn QueueCount(total: u64) -> impl IntoView {
 
 /// Shows what to do next, in place of a card, when no action is open.
 #[island]
-pub fn NothingOpen() -> impl IntoView {
+pub fn EmptyCard() -> impl IntoView {
     let is_empty = move || waiting_count(0) == 0;
     view! {
         <h2>{move || if is_empty() { "All clear" } else { "An action is waiting" }}</h2>

@@ -13,8 +13,9 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(3);
 /// Regularly replaces the element `#live` with the server's current version, and shows whether that
 /// is working.
 #[island]
-pub fn Refresh() -> impl IntoView {
-    let (state, is_fetching) = (RwSignal::new("Live"), StoredValue::new(false));
+pub fn AutoRefresh() -> impl IntoView {
+    let state = RwSignal::new("Live");
+    let is_fetching = StoredValue::new(false);
     let refresh = move || {
         if !document().hidden() && !is_fetching.get_value() {
             is_fetching.set_value(true);

@@ -10,8 +10,9 @@ use crate::widgets::{alert, escaped, text};
 
 /// Shows a button that fetches the secrets of the action `id`, and then lists them.
 #[island]
-pub fn Reveal(id: ActionId) -> impl IntoView {
-    let (request, secrets) = (RequestState::new(), RwSignal::new(Vec::new()));
+pub fn RevealSecrets(id: ActionId) -> impl IntoView {
+    let request = RequestState::new();
+    let secrets = RwSignal::new(Vec::new());
     let on_click = move |_| {
         request.start(async move {
             reveal(id).await.map(|fields| secrets.set(fields)).map_err(error_message)

@@ -26,13 +26,10 @@ pub fn page(viewer: &Person, data: &AgentsPage) -> AnyView {
             </form>
         }
     });
-    let note = match data.agents.is_empty() {
-        true => {
-            "There are no agents yet. An admin can add one here, and then give the agent its token."
-        }
-        false => {
-            "An agent's token determines its role. Rotating replaces the token, and ends the agent's child runs. Revoking also ends its open actions."
-        }
+    let note = if data.agents.is_empty() {
+        "There are no agents yet. An admin can add one here, and then give the agent its token."
+    } else {
+        "An agent's token determines its role. Rotating replaces the token, and ends the agent's child runs. Revoking also ends its open actions."
     };
     view! {
         <main class="sheet panel">

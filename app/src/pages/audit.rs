@@ -47,12 +47,10 @@ pub fn search_url(path: &str, filter: &AuditFilter, extra: &[(&str, &str)]) -> S
     url_with_query(path, &query_string(terms.chain(period).chain(extra.iter().copied())))
 }
 
-pub fn page(
-    AuditPage { filter, period, found, rows, next_page: older, error: fault }: &AuditPage,
-) -> AnyView {
+pub fn page(AuditPage { filter, period, found, rows, next_page, error }: &AuditPage) -> AnyView {
     let exports = EXPORT_FORMATS.map(|(format, name)| view! { <a href=search_url("/audit/export", filter, &[("format", format.as_str())]) download>{name}</a> });
-    let older = older.map(|leaf_index| view! { <a class="button" href=search_url("/audit", filter, &[("before", &leaf_index.to_string())])>"Older"</a> });
-    let results = match (fault, rows.is_empty()) {
+    let older = next_page.map(|leaf_index| view! { <a class="button" href=search_url("/audit", filter, &[("before", &leaf_index.to_string())])>"Older"</a> });
+    let results = match (error, rows.is_empty()) {
         (Some(why), _) => view! { <p class="alert" role="alert">{text_with_code(why)}</p> }.into_any(),
         (None, true) => view! { <p class="empty">"Nothing matches. A name must match in full. A resource may be a folder or a glob. " <a href="/audit">"Clear the search"</a></p> }.into_any(),
         (None, false) => view! {
@@ -113,7 +111,7 @@ fn search_form(filter: &AuditFilter) -> AnyView {
     .into_any()
 }
 
-fn row(AuditRow { when, action, title, agent, decided_by: people }: &AuditRow) -> AnyView {
+fn row(AuditRow { when, action, title, agent, decided_by }: &AuditRow) -> AnyView {
     let title = match action {
         Some((id, _)) => view! { <a href=format!("/audit/{id}")>{text(title)}</a> }.into_any(),
         None => text(title),
@@ -121,10 +119,10 @@ fn row(AuditRow { when, action, title, agent, decided_by: people }: &AuditRow) -
     view! {
         <tr>
             <td class="note when">{text(when)}</td>
-            <td>{action.map(|(_, current)| status_badge(current))}</td>
+            <td>{action.map(|(_, status)| status_badge(status))}</td>
             <td class="what">{title}</td>
             <td class="note">{text(agent)}</td>
-            <td>{text(&people.join(", "))}</td>
+            <td>{text(&decided_by.join(", "))}</td>
         </tr>
     }
     .into_any()

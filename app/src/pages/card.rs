@@ -11,7 +11,7 @@ use leptos::prelude::*;
 use super::elements::{format_age, status_badge, text_with_code};
 use super::queue::heading;
 use super::{CardQuery, evidence, validations};
-use crate::islands::{Reveal, TimeLeft};
+use crate::islands::{RevealSecrets, TimeLeft};
 use crate::widgets::{class_badge, escaped, text};
 
 const MAX_SHOWN_DESTINATIONS: usize = 20;
@@ -27,17 +27,25 @@ pub enum CardPlacement {
     InBatch,
 }
 
+/// What a card needs to know about the page that it is on.
+pub struct CardContext<'a> {
+    pub now: Timestamp,
+    pub placement: CardPlacement,
+    pub query: &'a CardQuery,
+}
+
 /// Renders a card, with `footer` below its body.
 pub fn card(
     card: &Card,
     card_status: &CardStatus,
-    now: Timestamp,
-    (placement, query): (CardPlacement, &CardQuery),
+    context: CardContext<'_>,
     footer: AnyView,
 ) -> AnyView {
-    let why = match card.required_approvers.is_empty() {
-        true => format!("Rule: {}", card.why),
-        false => format!("Needs {}: {}", card.required_approvers, card.why),
+    let CardContext { now, placement, query } = context;
+    let why = if card.required_approvers.is_empty() {
+        format!("Rule: {}", card.why)
+    } else {
+        format!("Needs {}: {}", card.required_approvers, card.why)
     };
     let agent_words = (card.agent_says.is_some() || !card.reasoning.is_empty()).then(|| {
         view! {
@@ -74,18 +82,19 @@ pub fn card(
         view! {
             <div class="line-up secrets">
                 <span class="note">"This call's secrets are masked, but the signature still covers them. Evidence that matches a secret is shown as [secret]. Revealing them is logged."</span>
-                {may_reveal.then(|| view! { <Reveal id /> })}
+                {may_reveal.then(|| view! { <RevealSecrets id /> })}
             </div>
         }
     });
     let credentials = card.shows_credentials.filter(|_| secrets.is_none()).map(|is_shown| {
-        let note = match is_shown {
-            true => "This call has credentials in it. You see them because you may sign it. The log has placeholders instead.",
-            false => "Credentials in this call are shown as [redacted …]. Only people who may sign the call can see them, and only while it waits.",
+        let note = if is_shown {
+            "This call has credentials in it. You see them because you may sign it. The log has placeholders instead."
+        } else {
+            "Credentials in this call are shown as [redacted …]. Only people who may sign the call can see them, and only while it waits."
         };
         view! { <div class="line-up secrets"><span class="note">{note}</span></div> }
     });
-    let standing = card_status.clone();
+    let card_status = card_status.clone();
     view! {
         <article class="panel card">
             <div class="body">
@@ -94,7 +103,7 @@ pub fn card(
                 <ul class="who">{origin_items(card)} {undo_link} {go_ahead_link} {grants.collect_view()} {run_link} <li><a href=format!("/audit/{}", card.id)>"audit record"</a></li></ul>
                 <div class="figures">
                     {size_figure(card)} {touched_figure(card)} {undo_figure(card)}
-                    <div><TimeLeft standing now /></div>
+                    <div><TimeLeft card_status now /></div>
                 </div>
                 {cautions.map(|caution| view! { <p class="caution">{text_with_code(caution)}</p> }).collect_view()}
                 {edited}
@@ -198,10 +207,12 @@ fn size_figure(card: &Card) -> AnyView {
 
 /// Renders what the change touches: tables, lines of files, or the resources that the call names.
 fn touched_figure(card: &Card) -> AnyView {
-    let records = || card.preview.iter().flat_map(|preview| &preview.table_changes);
-    let tables: std::collections::BTreeSet<_> = records().map(|records| &records.table).collect();
+    let table_changes = || card.preview.iter().flat_map(|preview| &preview.table_changes);
+    let tables: std::collections::BTreeSet<_> =
+        table_changes().map(|change| &change.table).collect();
     if !tables.is_empty() {
-        let indirect = records().filter(|table| table.is_indirect).map(|table| table.count).sum();
+        let indirect =
+            table_changes().filter(|table| table.is_indirect).map(|table| table.count).sum();
         return figure(
             "Tables",
             &format_number(tables.len() as u64),

@@ -102,7 +102,8 @@ fn bar_chart(denies: &DeniesPage, roles: &[&RoleDenies]) -> AnyView {
     });
     let rest = sum_roles(rest, denies.buckets.len());
     let roles = [coloured, &[&rest]].concat();
-    let (is_share, width) = (denies.query.share, 1.0 / denies.buckets.len() as f64);
+    let is_share = denies.query.share;
+    let width = 1.0 / denies.buckets.len() as f64;
     let bar_value = |denied: u64, calls: u64| {
         if is_share { denied as f64 * 100.0 / calls.max(1) as f64 } else { denied as f64 }
     };
@@ -113,7 +114,8 @@ fn bar_chart(denies: &DeniesPage, roles: &[&RoleDenies]) -> AnyView {
     let step = axis_step(max_value, if is_share { 0.01 } else { 1.0 });
     let lines = (max_value / step).ceil();
     let axis = (0..=lines as u32).map(|line| {
-        let (value, y) = (f64::from(line) * step, svg_percent(1.0 - f64::from(line) / lines));
+        let value = f64::from(line) * step;
+        let y = svg_percent(1.0 - f64::from(line) / lines);
         let label = if is_share { format!("{}%", (value * 100.0).round() / 100.0) } else { format_number(value as u64) };
         view! { <line x1="0" x2="100%" y1=y.clone() y2=y.clone() /> <text x="-8" y=y dy="4" text-anchor="end">{label}</text> }
     });
@@ -130,9 +132,10 @@ fn bar_chart(denies: &DeniesPage, roles: &[&RoleDenies]) -> AnyView {
                 "" => ("Other roles".to_owned(), "their", denies_url(&DeniesQuery { table: true, ..denies.query.clone() })),
                 role => (escape_hidden(role).to_string(), "its", denials_url(denies, Some(bucket), role)),
             };
-            let amount = match is_share {
-                true => format!("{} of all {}", format_percent(denied, calls), format_count(calls, "call")),
-                false => format!("{} of {whose} {}", format_number(denied), format_count(role_calls, "call")),
+            let amount = if is_share {
+                format!("{} of all {}", format_percent(denied, calls), format_count(calls, "call"))
+            } else {
+                format!("{} of {whose} {}", format_number(denied), format_count(role_calls, "call"))
             };
             let tooltip = [format!("{who}: {amount} denied"), bucket.name.clone()];
             let name = tooltip.join(", ");

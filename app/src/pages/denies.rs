@@ -11,7 +11,7 @@ use leptos::prelude::*;
 
 use super::elements::{hidden_input, panel, query_string, select, table, text_input};
 use super::{audit, chart};
-use crate::islands::Refresh;
+use crate::islands::AutoRefresh;
 use crate::widgets::{text, url_with_query};
 
 /// Returns the audit search for calls that have `terms` and match the page's filters. The search
@@ -117,7 +117,7 @@ pub fn page(denies: &DeniesPage) -> AnyView {
     view! {
         <main class="board">
             <header class="line-up">
-                <span><h1>"Denies by role"</h1> <Refresh /></span>
+                <span><h1>"Denies by role"</h1> <AutoRefresh /></span>
                 <form class="fields" action="/denies">
                     {select("Last", "last", PERIODS.map(|(name, label, _)| (name, label)), &query.last)}
                     {text_input("Role", "role", &query.role, false)}

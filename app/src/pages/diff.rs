@@ -40,24 +40,25 @@ enum RowContent<'a> {
 /// Returns the rows for one file's change, side by side if `is_split`.
 pub fn rows(change: &FileChange, is_split: bool) -> impl Iterator<Item = DiffRow<'_>> {
     let mut next_old_line = 1;
-    let parts = change.hunks.iter().flat_map(move |hunk| {
-        let (cells, gap) = (hunk_cells(hunk), hunk.old_start.saturating_sub(next_old_line));
+    let contents = change.hunks.iter().flat_map(move |hunk| {
+        let cells = hunk_cells(hunk);
+        let gap = hunk.old_start.saturating_sub(next_old_line);
         next_old_line = cells
             .iter()
             .rev()
             .find_map(|(line, _)| line.old_number)
             .map_or(hunk.old_start, |last| last + 1);
-        let parts = if is_split {
+        let contents = if is_split {
             pair_cells(cells)
         } else {
             cells.into_iter().map(RowContent::Line).collect()
         };
-        (gap > 0).then_some(RowContent::Gap(gap)).into_iter().chain(parts)
+        (gap > 0).then_some(RowContent::Gap(gap)).into_iter().chain(contents)
     });
     [RowContent::FileStart]
         .into_iter()
-        .chain(parts)
-        .map(move |part| DiffRow { change, content: part })
+        .chain(contents)
+        .map(move |content| DiffRow { change, content })
 }
 
 /// Returns the lines of `hunk` with their changed ranges. A very long line becomes several cells,
@@ -65,26 +66,22 @@ pub fn rows(change: &FileChange, is_split: bool) -> impl Iterator<Item = DiffRow
 fn hunk_cells(hunk: &Hunk) -> Vec<DiffCell<'_>> {
     let lines: Vec<_> = hunk.lines().collect();
     let changed_ranges = word_diff::changed_ranges(&lines);
-    let pieces = lines.into_iter().zip(changed_ranges).flat_map(
-        |(
-            DiffLine { kind: mark, old_number: mut old, new_number: mut new, text: whole },
-            changed,
-        )| {
-            split_into_rows(whole).map(move |text| {
-                let changed = if text.len() == whole.len() { changed.clone() } else { 0..0 };
-                (
-                    DiffLine { kind: mark, old_number: old.take(), new_number: new.take(), text },
-                    changed,
-                )
-            })
-        },
-    );
-    pieces.collect()
+    let mut cells = Vec::new();
+    for (mut line, changed) in lines.into_iter().zip(changed_ranges) {
+        for text in split_into_rows(line.text) {
+            let changed = if text.len() == line.text.len() { changed.clone() } else { 0..0 };
+            // Only the first piece of a line shows its numbers.
+            let (old_number, new_number) = (line.old_number.take(), line.new_number.take());
+            cells.push((DiffLine { kind: line.kind, old_number, new_number, text }, changed));
+        }
+    }
+    cells
 }
 
 /// Arranges cells in two columns, with removed lines on the left and added lines on the right.
 fn pair_cells(cells: Vec<DiffCell<'_>>) -> Vec<RowContent<'_>> {
-    let (mut left, mut right, mut side) = (Vec::new(), Vec::new(), DiffLineKind::Unchanged);
+    let (mut left, mut right) = (Vec::new(), Vec::new());
+    let mut side = DiffLineKind::Unchanged;
     for cell in cells {
         side = if cell.0.kind == DiffLineKind::NoNewline { side } else { cell.0.kind };
         if side == DiffLineKind::Unchanged {
@@ -192,7 +189,8 @@ fn render_line((line, changed): &DiffCell<'_>, numbers: &[Option<u64>]) -> AnyVi
 /// Renders `text` with `ranges` highlighted. Hidden characters are shown as escapes, except those
 /// in `keep`.
 pub fn highlight(text: &str, ranges: &[Range<usize>], keep: &[char]) -> AnyView {
-    let (mut pieces, mut rendered_to) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut rendered_to = 0;
     let piece = |range| escaped(text.get(range).unwrap_or_default(), keep);
     for range in ranges.iter().filter(|range| !range.is_empty()) {
         pieces.extend([

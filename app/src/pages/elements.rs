@@ -38,8 +38,8 @@ pub fn text_with_code(sentence: &str) -> AnyView {
 /// Renders a button that signs `command` with a passkey, and then reloads `page`. If `about` is
 /// empty, the button is styled as its form's primary button.
 pub fn command_button(command: AdminCommand, label: &str, about: &str, page: &str) -> AnyView {
-    let [label, about, then] = [label, about, page].map(str::to_owned);
-    view! { <PasskeyButton intent=PromptPurpose::AdminCommand(command) label about then /> }
+    let [label, about, next_page] = [label, about, page].map(str::to_owned);
+    view! { <PasskeyButton purpose=PromptPurpose::AdminCommand(command) label about next_page /> }
         .into_any()
 }
 

@@ -154,20 +154,18 @@ impl EvidenceSection<'_> {
     ) -> Option<AnyView> {
         let mut rows = rows.peekable();
         rows.peek()?;
-        let (key, page) = (self.key, self.page.unwrap_or(1));
+        let key = self.key;
+        let page = self.page.unwrap_or(1);
         let (shown, last) = paginate(rows, size, page);
         // All of the preview's lists share one page number, so a short list may not have the
         // requested page.
         let page = page.clamp(1, last);
         let link = |label: &'static str, to: usize| {
-            let carried = Some(self.query.shared_query())
+            let shared = Some(self.query.shared_query())
                 .filter(|query| !query.is_empty())
                 .map(|query| format!("&{query}"));
-            let href = format!(
-                "/actions/{}?{key}={to}{}#{key}",
-                self.card.id,
-                carried.unwrap_or_default()
-            );
+            let href =
+                format!("/actions/{}?{key}={to}{}#{key}", self.card.id, shared.unwrap_or_default());
             ((1..=last).contains(&to) && to != page).then(|| view! { <a href=href>{label}</a> })
         };
         let pager = (last > 1).then(|| {

@@ -9,13 +9,10 @@ use crate::islands::RevokeGrant;
 use crate::widgets::text;
 
 pub fn page(viewer: &Person, grants: &[GrantRow]) -> AnyView {
-    let note = match grants.is_empty() {
-        true => {
-            "No grant is in force. To be asked less often, choose a scope other than Once when you approve an action."
-        }
-        false => {
-            "A call that a grant covers runs without approval. A grant ends when it expires, its run ends, the policy changes, or its signers can no longer approve."
-        }
+    let note = if grants.is_empty() {
+        "No grant is in force. To be asked less often, choose a scope other than Once when you approve an action."
+    } else {
+        "A call that a grant covers runs without approval. A grant ends when it expires, its run ends, the policy changes, or its signers can no longer approve."
     };
     let may_revoke = viewer.role != PersonRole::Auditor;
     view! {

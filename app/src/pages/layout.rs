@@ -80,14 +80,14 @@ pub fn document(page: &Page, options: &LeptosOptions) -> AnyView {
 fn render_content(context: &PageContext, content: &PageContent) -> (String, &'static str, AnyView) {
     let viewer = &context.viewer;
     let (title, current_path, body) = match content {
-        PageContent::Queue { update, card, is_about_card, query: pages } => {
+        PageContent::Queue { update, card, is_about_card, query } => {
             let title =
                 card.as_ref().filter(|_| *is_about_card).map(|card| escape_hidden(&card.0.title));
-            let body = queue::page(update, card.as_deref(), *is_about_card, pages);
+            let body = queue::page(update, card.as_deref(), *is_about_card, query);
             return (title.unwrap_or("Queue".into()), "/", body);
         }
         PageContent::Review(cards) => ("Review together", "/", review::page(context, cards)),
-        PageContent::Edit(editing) => ("Edit the arguments", "/", edit::page(editing)),
+        PageContent::Edit(form) => ("Edit the arguments", "/", edit::page(form)),
         PageContent::Denies(data) => ("Denies by role", "/denies", denies::page(data)),
         PageContent::Audit(data) => ("Audit", "/audit", audit::page(data)),
         PageContent::ActionHistory(history) => {
@@ -95,7 +95,7 @@ fn render_content(context: &PageContext, content: &PageContent) -> (String, &'st
         }
         PageContent::Policy(editor) => ("Policy", "/policy", policy::page(context, editor)),
         PageContent::Grants(grants) => ("Grants", "/grants", grants::page(viewer, grants)),
-        PageContent::People(members) => ("People", "/people", people::page(context, members)),
+        PageContent::People(rows) => ("People", "/people", people::page(context, rows)),
         PageContent::Agents(data) => ("Agents", "/agents", agents::page(viewer, data)),
     };
     (title.to_owned(), current_path, body)

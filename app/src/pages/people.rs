@@ -49,28 +49,22 @@ fn describe_permissions(permissions: &Permissions) -> String {
 }
 
 fn person_section(context: &PageContext, row: &PersonRow) -> AnyView {
-    let PersonRow {
-        person,
-        pending: nomination,
-        requested_by: nominator,
-        why_cannot_confirm: barred,
-        passkeys,
-        sessions,
-    } = row;
-    let (id, name, permissions) = (person.id, &person.name, Permissions::of(person));
+    let PersonRow { person, pending, requested_by, why_cannot_confirm, passkeys, sessions } = row;
+    let (id, name) = (person.id, &person.name);
+    let permissions = Permissions::of(person);
     let is_viewer = id == context.viewer.id;
     let badge = match person.state {
         PersonState::Invited => Some("Invited"),
         PersonState::Unconfirmed => Some("Not confirmed"),
         _ => is_viewer.then_some("You"),
     };
-    let confirmation = nomination.as_ref().map(|pending| {
+    let confirmation = pending.as_ref().map(|pending| {
         let confirm = AdminCommand::Confirm { person: id, permissions: pending.permissions.clone() };
-        let why = barred.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        let why = why_cannot_confirm.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
         view! {
             <div class="caution line-up">
-                <span>{text(&format!("{nominator} asks that they be {}{why}.", describe_permissions(&pending.permissions)))}</span>
-                {barred.is_none().then(|| command_button(confirm, "Confirm", name))}
+                <span>{text(&format!("{requested_by} asks that they be {}{why}.", describe_permissions(&pending.permissions)))}</span>
+                {why_cannot_confirm.is_none().then(|| command_button(confirm, "Confirm", name))}
             </div>
         }
     });
@@ -91,7 +85,7 @@ fn person_section(context: &PageContext, row: &PersonRow) -> AnyView {
                 {manage}
                 <ul>
                     {passkeys.iter().map(|key| passkey_row(context, row, key)).collect_view()}
-                    {sessions.iter().map(|row| session_row(context, name, row)).collect_view()}
+                    {sessions.iter().map(|session| session_row(context, name, session)).collect_view()}
                 </ul>
                 {is_viewer.then(|| view! { <div class="line-up">{command_button(AdminCommand::AddPasskey, "Add a passkey", "on a phone or another device")}</div> })}
             </details>

@@ -13,7 +13,7 @@ use super::elements::{
     format_age, hidden_input, panel, select, table, text_input, text_with_code, textarea,
 };
 use super::policy_form;
-use crate::islands::{Findings, Replaying};
+use crate::islands::{PolicyFindings, ReplayCounter};
 use crate::widgets::{class_badge, text};
 
 /// Renders a button that opens the form for `item`, such as `roles:coder`.
@@ -85,16 +85,19 @@ fn pending_review(PolicyEditor { waiting, unclassified, .. }: &PolicyEditor) -> 
 }
 
 fn matrix_table(matrix: Option<&PolicyMatrix>) -> AnyView {
-    let Some(PolicyMatrix { roles, rows, is_truncated: is_cut, .. }) = matrix else {
+    let Some(PolicyMatrix { roles, rows, is_truncated, .. }) = matrix else {
         return view! { <p class="note">"Fix the errors in the policy's text to see the matrix again."</p> }
             .into_any();
     };
     let row = |MatrixRow { tool, class, cells }: &MatrixRow| {
-        let cell = |outcomes: &Vec<&'static str>| {
-            match outcomes.as_slice() {
-            [] => view! { <td class="note">"–"</td> }.into_any(),
-            all => view! { <td class="note">{all.iter().zip(0..).map(|(verdict, index)| view! { {(index > 0).then_some(" or ")} <span class=format!("verdict {verdict}")>{*verdict}</span> }).collect_view()}</td> }.into_any(),
-        }
+        let cell = |verdicts: &Vec<&'static str>| {
+            if verdicts.is_empty() {
+                return view! { <td class="note">"–"</td> }.into_any();
+            }
+            let verdicts = verdicts.iter().enumerate().map(|(index, verdict)| {
+                view! { {(index > 0).then_some(" or ")} <span class=format!("verdict {verdict}")>{*verdict}</span> }
+            });
+            view! { <td class="note">{verdicts.collect_view()}</td> }.into_any()
         };
         view! { <tr><th scope="row">{open_form_button(&format!("tools:{tool}"), text(tool))}</th> <td>{class.map(class_badge)}</td> {cells.iter().map(cell).collect_view()}</tr> }.into_any()
     };
@@ -102,7 +105,8 @@ fn matrix_table(matrix: Option<&PolicyMatrix>) -> AnyView {
         .map(text)
         .into_iter()
         .chain(roles.iter().map(|role| open_form_button(&format!("roles:{role}"), text(role))));
-    let truncation_note = is_cut.then_some(" The policy has more roles or tools than are shown.");
+    let truncation_note =
+        is_truncated.then_some(" The policy has more roles or tools than are shown.");
     let note = view! { <p class="note">"Each cell shows the possible verdicts for a call that the role's lists cover. Choose a role or a tool to edit it." {truncation_note}</p> };
     (note, table("Roles and tools", headings, rows.iter().map(row))).into_any()
 }
@@ -143,15 +147,15 @@ fn source_section(editor: &PolicyEditor, is_admin: bool) -> AnyView {
         view! { <div class="caution"><strong>"This draft widens the policy"</strong> <ul>{all}</ul></div> }
     });
     let note = "Next you will see the diff and a replay of recorded calls. The change takes effect once it is signed.";
-    let drawn = editor.findings.clone();
+    let initial = editor.findings.clone();
     view! {
         <section class="panel box stack">
             <label>"The policy, as TOML" {textarea("source", Some("source"), &editor.source, 30)}</label>
-            <Findings drawn />
+            <PolicyFindings initial />
             {widenings}
             <div class="line-up">
                 <span class="note">{if is_admin { note } else { "Only an admin can propose a change." }}</span>
-                {is_admin.then(|| view! { <button class="primary" id="propose" name="do" value="propose">"Review and propose"</button> <Replaying /> })}
+                {is_admin.then(|| view! { <button class="primary" id="propose" name="do" value="propose">"Review and propose"</button> <ReplayCounter /> })}
             </div>
         </section>
     }

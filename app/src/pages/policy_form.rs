@@ -36,12 +36,10 @@ pub fn section(
 }
 
 /// Renders the input that suits the field's type.
-fn field_input(
-    &FormField { key, label, field_type: shape, .. }: &FormField,
-    value: &str,
-) -> AnyView {
-    let (name, default) = (format!("set.{key}"), ("", "Default"));
-    match shape {
+fn field_input(&FormField { key, label, field_type, .. }: &FormField, value: &str) -> AnyView {
+    let name = format!("set.{key}");
+    let default = ("", "Default");
+    match field_type {
         FieldType::Text | FieldType::Number if !value.contains('\n') => text_input(label, &name, value, false),
         FieldType::Flag => select(label, &name, [default, ("true", "Yes"), ("false", "No")], value),
         FieldType::OneOf(all) => select(label, &name, [default].into_iter().chain(all.iter().map(|option| (*option, *option))), value),

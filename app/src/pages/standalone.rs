@@ -12,12 +12,12 @@ fn panel(title: &str, content: impl IntoView + 'static) -> AnyView {
     view! { <main class="entry panel"><h1>{title}</h1> {content}</main> }.into_any()
 }
 
-/// Renders the sign-in page. `then` is the path to load after signing in.
-pub fn sign_in(then: &str) -> AnyView {
-    let then = then.to_owned();
+/// Renders the sign-in page. `next_page` is the path to load after signing in.
+pub fn sign_in(next_page: &str) -> AnyView {
+    let next_page = next_page.to_owned();
     let content = view! {
         <p>"Use the passkey that you made for this gate. There is no name or password to type."</p>
-        <PasskeyButton intent=PromptPurpose::SignIn label="Sign in with a passkey".into() then />
+        <PasskeyButton purpose=PromptPurpose::SignIn label="Sign in with a passkey".into() next_page />
         <p class="note">
             "No passkey yet? Ask an admin for a link. If you have lost yours, or the gate has moved to this address, its operator runs "
             <code>"countersign people recover"</code> "."
@@ -28,7 +28,7 @@ pub fn sign_in(then: &str) -> AnyView {
 
 /// Renders the page that a one-time link leads to, where `invitee` creates a passkey.
 pub fn enrol(invitee: &Person, is_recovery: bool, secret: &str) -> AnyView {
-    let intent = PromptPurpose::Enrol { secret: secret.to_owned() };
+    let purpose = PromptPurpose::Enrol { secret: secret.to_owned() };
     let (name, role) = (text(&invitee.name), invitee.role.as_str());
     let (title, lead) = match invitee.is_active() {
         true if is_recovery => (
@@ -43,7 +43,7 @@ pub fn enrol(invitee: &Person, is_recovery: bool, secret: &str) -> AnyView {
             {lead} <strong>{name}</strong> ", with the role " <strong>{role}</strong>
             ". Your passkey signs you in, and signs each change that you approve."
         </p>
-        <PasskeyButton intent label="Create passkey".into() then="/".into() />
+        <PasskeyButton purpose label="Create passkey".into() next_page="/".into() />
         <p class="note">"This link works once."</p>
     };
     panel(title, content)

@@ -9,9 +9,9 @@ use crate::widgets::{escaped, text};
 
 pub fn sections(card: &Card) -> AnyView {
     let mut next_page = 1;
-    let section = |(records, rows): (&TableChange, &VisibleRows)| {
-        next_page += records.pages.len();
-        table_section(card.id, records, rows, next_page - records.pages.len())
+    let section = |(change, rows): (&TableChange, &VisibleRows)| {
+        next_page += change.pages.len();
+        table_section(card.id, change, rows, next_page - change.pages.len())
     };
     let all = card.preview.iter().flat_map(|preview| &preview.table_changes);
     all.zip(&card.rows).map(section).collect_view().into_any()
@@ -41,7 +41,7 @@ fn table_section(
     });
     let cause = change.is_indirect.then(|| "by a cascade or a trigger".to_owned());
     let notes: Vec<_> = fields.into_iter().chain(cause).collect();
-    let table_row = |row| view! { <tr>{change.cells(row).map(cell).collect_view()}</tr> };
+    let table_row = |row| view! { <tr>{change.cells(row).map(|(column, before, after)| cell(column, before, after)).collect_view()}</tr> };
     let table = (!rows.shown.is_empty()).then(|| {
         view! {
             <div class=class role="group" tabindex="0" aria-label=format!("Rows {verb}{}", change.table)>
@@ -71,15 +71,16 @@ fn column_heading(column: &Column) -> impl IntoView + use<> {
 }
 
 /// Renders one value, or the old and the new value if it changes.
-fn cell((column, before, after): (&Column, &str, &str)) -> AnyView {
+fn cell(column: &Column, before: &str, after: &str) -> AnyView {
     let value = |literal| escaped(literal, &['\n', '\t']);
     let new = || match column.formula {
         Some(_) => view! { <i>"such as " {value(after)}</i> }.into_any(),
         None => value(after),
     };
-    match column.changes && (before != after || column.formula.is_some()) {
-        true => view! { <td><del>{value(before)}</del> " → " <ins>{new()}</ins></td> }.into_any(),
-        false => view! { <td>{new()}</td> }.into_any(),
+    if column.changes && (before != after || column.formula.is_some()) {
+        view! { <td><del>{value(before)}</del> " → " <ins>{new()}</ins></td> }.into_any()
+    } else {
+        view! { <td>{new()}</td> }.into_any()
     }
 }
 
@@ -91,7 +92,8 @@ fn pager(
     rows: &VisibleRows,
     first_page: usize,
 ) -> Option<impl IntoView + use<>> {
-    let (shown, last) = (rows.shown.len() as u64, first_page + change.pages.len() - 1);
+    let shown = rows.shown.len() as u64;
+    let last = first_page + change.pages.len() - 1;
     let link = |label: &'static str, to: usize| {
         ((first_page..=last).contains(&to) && Some(to) != rows.page).then(
             || view! { <a href=format!("/actions/{id}?rows={to}#rows-{first_page}")>{label}</a> },

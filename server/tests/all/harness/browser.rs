@@ -115,7 +115,7 @@ impl Browser {
         let page = self.get(&format!("/review?{query}")).await.ok().text;
         let props = page.rsplit("data-props=\"").next().unwrap().split('"').next().unwrap();
         serde_json::from_str::<Value>(&props.replace("&quot;", "\"").replace("&amp;", "&")).unwrap()
-            ["intent"]
+            ["purpose"]
             .take()
     }
 
