@@ -11,7 +11,7 @@ use countersign_core::json;
 use countersign_core::log::Salt;
 use countersign_core::manifest::GateKey;
 use countersign_core::secret::Secrets;
-use countersign_store::{SecretValue, Store};
+use countersign_store::{MovedSecrets, SecretValue, Store};
 use countersign_types::{ActionId, Digest};
 use serde_json::Value;
 
@@ -186,7 +186,8 @@ impl Vault {
                 && let Some(bytes) = self.store.load_blob(action, hash).await?
             {
                 let until = action.needs_secrets_until(action.last_step());
-                moved = Some((hash, self.encrypt(id, &hash.0, bytes), until));
+                let value = self.encrypt(id, &hash.0, bytes);
+                moved = Some(MovedSecrets { blob_hash: hash, value, until });
             }
             self.store.move_to_vault(id, moved).await?;
         }

@@ -4,13 +4,10 @@
 use std::path::Path;
 
 use countersign_types::Digest;
-use futures_util::TryStreamExt;
-use sqlx::any::{AnyRow, AnyTypeInfoKind};
-use sqlx::{AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement};
+use sqlx::{AssertSqlSafe, Row};
 
 use crate::columns::RowExt;
-use crate::connection::Connection;
-use crate::log::ROWS_PER_INSERT;
+use crate::table_copy::copy_table;
 use crate::transaction::Transaction;
 use crate::{Database, Error, LONG_TIMEOUT, OpenPurpose, Result, Store, migrations};
 
@@ -81,7 +78,7 @@ impl Store {
         if later.fetch_optional(&mut *to).await?.is_some() {
             return Err(Error::InUse);
         }
-        let (epoch, turn): (i64, i64) = sqlx::query_as(
+        let (epoch, index_version): (i64, i64) = sqlx::query_as(
             "SELECT (SELECT COALESCE(MAX(epoch), 0) FROM tenants), turn FROM sequencer",
         )
         .fetch_one(&mut *to)
@@ -90,18 +87,7 @@ impl Store {
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut *to).await?;
         }
         for table in copied {
-            let select = || AssertSqlSafe(format!("SELECT * FROM {table}")).into_sql_str();
-            let kinds: Vec<_> = (&mut *to)
-                .prepare(select())
-                .await?
-                .columns()
-                .iter()
-                .map(|column| column.type_info().kind())
-                .collect();
-            let mut chunks = sqlx::query(select()).fetch(&mut *from).try_chunks(ROWS_PER_INSERT);
-            while let Some(rows) = chunks.try_next().await.map_err(|stopped| stopped.1)? {
-                self.insert_copies(&mut to, table, &kinds, &rows).await?;
-            }
+            copy_table(table, &mut from, &mut to, self.dialect).await?;
         }
         // Raise the epochs past their old values, so that a running gate drops everything that it
         // has cached.
@@ -110,7 +96,7 @@ impl Store {
             .execute(&mut *to)
             .await?;
         sqlx::query("UPDATE sequencer SET turn = turn + $1 + 1")
-            .bind(turn)
+            .bind(index_version)
             .execute(&mut *to)
             .await?;
         let freeze = "INSERT INTO freezes (tenant, target) SELECT tenant, 'everything' FROM tenants WHERE TRUE ON CONFLICT DO NOTHING";
@@ -120,30 +106,6 @@ impl Store {
         to.commit().await?;
         from.roll_back().await;
         self.truncate_wal().await.map(drop)
-    }
-
-    async fn insert_copies(
-        &self,
-        db: &mut Connection,
-        table: &str,
-        kinds: &[AnyTypeInfoKind],
-        rows: &[AnyRow],
-    ) -> Result<()> {
-        let mut query = sqlx::query(self.dialect.with_rows(
-            &format!("INSERT INTO {table} VALUES {{rows}}"),
-            rows.len(),
-            kinds.len(),
-        ));
-        for row in rows {
-            for (column, kind) in kinds.iter().enumerate() {
-                query = match kind {
-                    AnyTypeInfoKind::Text => query.bind(row.try_get::<Option<&str>, _>(column)?),
-                    AnyTypeInfoKind::Blob => query.bind(row.try_get::<Option<&[u8]>, _>(column)?),
-                    _ => query.bind(row.try_get::<Option<i64>, _>(column)?),
-                };
-            }
-        }
-        Ok(query.execute(db).await.map(drop)?)
     }
 
     /// Deletes all sessions, enrolment links, child runs and secret values, which are the rows that
@@ -177,9 +139,9 @@ impl Store {
 #[cfg(test)]
 #[test]
 fn every_table_is_accounted_for() {
-    let mut made = migrations::table_names(usize::MAX);
+    let mut created = migrations::table_names(usize::MAX);
     let mut listed = [&COPIED_TABLES[..], &EXCLUDED_TABLES].concat();
-    made.sort_unstable();
+    created.sort_unstable();
     listed.sort_unstable();
-    assert_eq!(made, listed);
+    assert_eq!(created, listed);
 }

@@ -111,7 +111,7 @@ impl Store {
         };
         let reserve = DiskReserve::for_database(database);
         reserve.release(reserve::COMMAND_BYTES);
-        let exclusion = match purpose {
+        let lock = match purpose {
             OpenPurpose::Use | OpenPurpose::Backup => DatabaseLock::shared(database)?,
             OpenPurpose::Restore => Some(DatabaseLock::exclusive(database, &setup_config).await?),
             OpenPurpose::NewCopy(_) => None,
@@ -142,9 +142,10 @@ impl Store {
                 Pool::new(config, 1),
                 dialect,
                 write_lock.clone(),
-                (&reserve, &pool),
+                reserve.clone(),
+                pool.clone(),
             ),
-            database_lock: Arc::new(Mutex::new(exclusion)),
+            database_lock: Arc::new(Mutex::new(lock)),
             pool,
             dialect,
             write_lock,

@@ -4,9 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use async_stream::try_stream;
+use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use sqlx::any::{AnyQueryResult, AnyRow, AnyStatement, AnyTypeInfo};
 use sqlx::{Any, AnyConnection, Either, Execute, Executor, SqlStr};
 use tokio::sync::OwnedSemaphorePermit;
@@ -51,6 +51,39 @@ impl Connection {
         self.raw = None;
     }
 
+    /// Runs a statement, with a timeout on each of its results.
+    pub fn run_statement<'e, 'q: 'e>(
+        &'e mut self,
+        query: impl 'q + Execute<'q, Any>,
+    ) -> ResultStream<'e> {
+        Box::pin(try_stream! {
+            let mut raw = self.take()?;
+            let mut results = raw.fetch_many(query);
+            let end = loop {
+                match with_timeout(self.timeout, results.try_next()).await {
+                    Ok(Some(result)) => yield result,
+                    end => break end,
+                }
+            };
+            drop(results);
+            self.finish(raw, end.as_ref().err());
+            end?;
+        })
+    }
+
+    pub fn prepare_statement<'e>(
+        &'e mut self,
+        sql: SqlStr,
+        parameters: &'e [AnyTypeInfo],
+    ) -> BoxFuture<'e, sqlx::Result<AnyStatement>> {
+        Box::pin(async move {
+            let mut raw = self.take()?;
+            let prepared = with_timeout(self.timeout, raw.prepare_with(sql, parameters)).await;
+            self.finish(raw, prepared.as_ref().err());
+            prepared
+        })
+    }
+
     fn take(&mut self) -> sqlx::Result<AnyConnection> {
         self.raw.take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected).into())
     }
@@ -78,63 +111,5 @@ impl Drop for Connection {
         if let Some(raw) = self.raw.take() {
             self.pool.put_back(raw);
         }
-    }
-}
-
-/// Returns the first row. Reads all of `results`, so that the statement has finished on return.
-pub(crate) async fn first_row(mut results: ResultStream<'_>) -> sqlx::Result<Option<AnyRow>> {
-    let mut first = None;
-    while let Some(result) = results.try_next().await? {
-        first = first.or(result.right());
-    }
-    Ok(first)
-}
-
-impl<'c> Executor<'c> for &'c mut Connection {
-    type Database = Any;
-
-    fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> ResultStream<'e>
-    where
-        'c: 'e,
-        E: 'q + Execute<'q, Any>,
-    {
-        let answers = try_stream! {
-            let mut raw = self.take()?;
-            let mut answers = raw.fetch_many(query);
-            let end = loop {
-                match with_timeout(self.timeout, answers.try_next()).await {
-                    Ok(Some(answer)) => yield answer,
-                    end => break end,
-                }
-            };
-            drop(answers);
-            self.finish(raw, end.as_ref().err());
-            end?;
-        };
-        answers.boxed()
-    }
-
-    fn fetch_optional<'e, 'q: 'e, E>(self, query: E) -> BoxFuture<'e, sqlx::Result<Option<AnyRow>>>
-    where
-        'c: 'e,
-        E: 'q + Execute<'q, Any>,
-    {
-        first_row(self.fetch_many(query)).boxed()
-    }
-
-    fn prepare_with<'e>(
-        self,
-        sql: SqlStr,
-        parameters: &'e [AnyTypeInfo],
-    ) -> BoxFuture<'e, sqlx::Result<AnyStatement>>
-    where
-        'c: 'e,
-    {
-        Box::pin(async move {
-            let mut raw = self.take()?;
-            let prepared = with_timeout(self.timeout, raw.prepare_with(sql, parameters)).await;
-            self.finish(raw, prepared.as_ref().err());
-            prepared
-        })
     }
 }

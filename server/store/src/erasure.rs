@@ -73,9 +73,12 @@ impl Store {
             removed.add(*leaf_index, terms.clone());
             marked.add(*leaf_index, vec![SearchTerm::new(Facet::Event, search_term::ERASED)]);
         }
-        let mut rows =
-            removed.merge_with_stored(self, tenant, |own, stored| *own = stored - &*own).await?;
-        rows.extend(marked.merge_with_stored(self, tenant, |own, stored| *own |= stored).await?);
+        let mut rows = removed
+            .merge_with_stored(self, tenant, |leaves, stored| *leaves = stored - &*leaves)
+            .await?;
+        rows.extend(
+            marked.merge_with_stored(self, tenant, |leaves, stored| *leaves |= stored).await?,
+        );
 
         // Erased data is overwritten through the -wal file, so the disk must have room for that
         // file to grow.

@@ -90,17 +90,14 @@ impl Store {
         keeps_earlier: bool,
     ) -> Result<bool> {
         let mut db = self.begin().await?;
-        let query = match keeps_earlier || item.version == 1 {
-            true => {
-                "INSERT INTO items (tenant, connector, owner, space, name, version, content, action_id) SELECT $1, $2, $3, $4, $5, $6, $7, $8 \
+        let sql = if keeps_earlier || item.version == 1 {
+            "INSERT INTO items (tenant, connector, owner, space, name, version, content, action_id) SELECT $1, $2, $3, $4, $5, $6, $7, $8 \
                 WHERE NOT EXISTS (SELECT 1 FROM items WHERE {space} AND name = $5 AND version >= $6) ON CONFLICT DO NOTHING"
-            }
-            false => {
-                "UPDATE items SET version = $6, content = $7, action_id = $8 WHERE {space} AND name = $5 AND version = $6 - 1"
-            }
+        } else {
+            "UPDATE items SET version = $6, content = $7, action_id = $8 WHERE {space} AND name = $5 AND version = $6 - 1"
         };
         let query = space
-            .query(query, name)
+            .query(sql, name)
             .bind(item.version)
             .bind(item.content.as_deref())
             .bind(uuid_bytes(&item.action.0));

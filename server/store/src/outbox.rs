@@ -30,6 +30,14 @@ pub struct OutgoingNotice {
     pub status: Option<Status>,
 }
 
+/// When to try again to send some notices.
+pub struct NoticeRetry {
+    pub due: Timestamp,
+    /// Notices created before this time are not tried again, unless they are about an action that
+    /// still waits for people.
+    pub give_up_before: Timestamp,
+}
+
 /// Adds the notices for `entry` to the outbox.
 pub(crate) async fn add(db: &mut Connection, entry: &LogEntry, notices: &[Notice]) -> Result<()> {
     for Notice { channel, body } in notices {
@@ -87,20 +95,18 @@ impl Store {
         Ok(taken)
     }
 
-    /// Reschedules the notices that were leased with `lease` for `due`, except those created before
-    /// `since`. A notice about an action that still waits for people is rescheduled however old it
-    /// is.
+    /// Reschedules the notices that were leased with `lease`, except those that are too old.
     pub async fn retry_notices(
         &self,
         channel: &str,
         lease: Timestamp,
-        (since, due): (Timestamp, Timestamp),
+        retry: NoticeRetry,
     ) -> Result<()> {
         let update = "UPDATE outbox SET due = $1, lease = NULL \
             WHERE channel = $2 AND due = $3 AND lease = $3 AND (at >= $4 OR EXISTS \
             (SELECT 1 FROM actions WHERE id = subject AND status IN ('needs_approval', 'unknown')))";
-        let query = sqlx::query(update).bind(due.0).bind(channel).bind(lease.0).bind(since.0);
-        query.execute(&self.pool).await?;
+        let query = sqlx::query(update).bind(retry.due.0).bind(channel).bind(lease.0);
+        query.bind(retry.give_up_before.0).execute(&self.pool).await?;
         Ok(())
     }
 

@@ -10,8 +10,8 @@ use std::{fmt, io};
 
 use async_stream::try_stream;
 use countersign_tunnel::Tunnel;
+use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use sqlx::any::{AnyArguments, AnyConnectOptions, AnyRow, AnyStatement, AnyTypeInfo};
 use sqlx::{
@@ -20,7 +20,7 @@ use sqlx::{
 use tokio::sync::Semaphore;
 
 use crate::Result;
-use crate::connection::{Connection, ResultStream, first_row, with_timeout};
+use crate::connection::{Connection, ResultStream, with_timeout};
 
 pub(crate) type Query<'q> = sqlx::query::Query<'q, Any, AnyArguments>;
 
@@ -147,42 +147,25 @@ impl Pool {
     pub async fn optional_row(&self, query: Query<'_>) -> Result<Option<AnyRow>> {
         Ok(query.fetch_optional(self).await?)
     }
-}
 
-impl<'p> Executor<'p> for &'_ Pool {
-    type Database = Any;
-
-    fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> ResultStream<'e>
-    where
-        E: 'q + Execute<'q, Any>,
-    {
+    /// Runs a statement on a connection that is borrowed until the stream ends.
+    pub fn run_statement<'e, 'q: 'e>(&self, query: impl 'q + Execute<'q, Any>) -> ResultStream<'e> {
         let pool = self.clone();
-        let answers = try_stream! {
+        Box::pin(try_stream! {
             let mut connection = pool.acquire().await?;
-            let mut answers = connection.fetch_many(query);
-            while let Some(answer) = answers.try_next().await? {
-                yield answer;
+            let mut results = connection.run_statement(query);
+            while let Some(result) = results.try_next().await? {
+                yield result;
             }
-        };
-        answers.boxed()
+        })
     }
 
-    fn fetch_optional<'e, 'q: 'e, E>(self, query: E) -> BoxFuture<'e, sqlx::Result<Option<AnyRow>>>
-    where
-        E: 'q + Execute<'q, Any>,
-    {
-        first_row(self.fetch_many(query)).boxed()
-    }
-
-    fn prepare_with<'e>(
-        self,
+    pub fn prepare_statement<'e>(
+        &self,
         sql: SqlStr,
         parameters: &'e [AnyTypeInfo],
-    ) -> BoxFuture<'e, sqlx::Result<AnyStatement>>
-    where
-        'p: 'e,
-    {
+    ) -> BoxFuture<'e, sqlx::Result<AnyStatement>> {
         let pool = self.clone();
-        Box::pin(async move { pool.acquire().await?.prepare_with(sql, parameters).await })
+        Box::pin(async move { pool.acquire().await?.prepare_statement(sql, parameters).await })
     }
 }

@@ -30,6 +30,16 @@ pub enum TermFilter<'a> {
     Containing(&'a str),
 }
 
+/// The part of the index that [`Store::scan_postings`] reads.
+pub struct PostingScan<'a> {
+    pub first_term: &'a [u8],
+    /// The last term to read, inclusive.
+    pub last_term: &'a [u8],
+    /// Only the blocks that overlap this range are read. They may hold leaves outside it.
+    pub leaf_range: Range<u64>,
+    pub filter: TermFilter<'a>,
+}
+
 /// A batch of changes to the index: leaf indexes by block and term.
 #[derive(Default)]
 pub(crate) struct PostingBatch(BTreeMap<u64, HashMap<SearchTerm, LeafSet>>);
@@ -112,13 +122,13 @@ pub(crate) async fn save(
     for chunk in postings.chunks(TERMS_PER_QUERY) {
         let mut query = sqlx::query(dialect.with_rows(UPSERT, chunk.len(), 5))
             .persistent(chunk.len() == TERMS_PER_QUERY);
-        for PostingRow { block, term, count, bitmap: places } in chunk {
+        for PostingRow { block, term, count, bitmap } in chunk {
             query = query
                 .bind(tenant.as_str())
                 .bind(block)
                 .bind(term.0.as_bytes())
                 .bind(count)
-                .bind(places.as_slice());
+                .bind(bitmap.as_slice());
         }
         query.execute(&mut *db).await?;
     }
@@ -131,15 +141,15 @@ pub(crate) async fn save(
 }
 
 impl Store {
-    /// Calls `visit` with each term from `first` to `last` and its leaves. Reads only the blocks
-    /// that overlap `leaf_range`, and calls `visit` once for each block that has the term.
+    /// Calls `visit` with each term of `scan` and its leaves, once for each block that has the
+    /// term.
     pub async fn scan_postings(
         &self,
         tenant: &Tenant,
-        (first, last): (&[u8], &[u8]),
-        (leaf_range, filter): (Range<u64>, TermFilter<'_>),
+        scan: PostingScan<'_>,
         mut visit: impl FnMut(SearchTerm, LeafSet),
     ) -> Result<()> {
+        let PostingScan { first_term, last_term, leaf_range, filter } = scan;
         if leaf_range.is_empty() {
             return Ok(());
         }
@@ -159,8 +169,8 @@ impl Store {
         let mut query = sqlx::query(AssertSqlSafe(select))
             .persistent(false)
             .bind(tenant.as_str())
-            .bind(first)
-            .bind(last);
+            .bind(first_term)
+            .bind(last_term);
         if let TermFilter::Containing(text) = filter {
             query = query.bind(text.as_bytes());
         }

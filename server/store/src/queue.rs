@@ -51,14 +51,13 @@ impl Store {
             self.count_waiting_by_agent(tenant).await?.values().sum()
         };
         let conditions = like_conditions(&patterns, 3);
-        let select = match found > limit && counts.len() > 1 {
-            false => {
-                format!("SELECT queue_item {FROM_WAITING}{conditions} ORDER BY status, id LIMIT $2")
-            }
-            true => format!(
+        let select = if found > limit && counts.len() > 1 {
+            format!(
                 "SELECT queue_item FROM actions JOIN (SELECT id AS chosen, ROW_NUMBER() OVER (PARTITION BY queue_agent ORDER BY id) AS turn \
                  {FROM_WAITING}{conditions} ORDER BY turn, id LIMIT $2) AS turns ON id = chosen ORDER BY turn, id"
-            ),
+            )
+        } else {
+            format!("SELECT queue_item {FROM_WAITING}{conditions} ORDER BY status, id LIMIT $2")
         };
         let query =
             sqlx::query(AssertSqlSafe(select)).bind(tenant.as_str()).bind(limit.cast_signed());

@@ -16,16 +16,25 @@ pub struct SecretValue {
     pub ciphertext: Vec<u8>,
 }
 
+/// The encrypted replacement for a blob that holds an action's secrets in clear.
+pub struct MovedSecrets {
+    /// The hash of the blob to delete.
+    pub blob_hash: Digest,
+    pub value: SecretValue,
+    /// When the value expires.
+    pub until: Timestamp,
+}
+
 /// Saves a step's secrets, and sets how long the action's earlier secrets are stored. Secrets that
 /// the new status does not need are deleted.
 pub(crate) async fn save(db: &mut Connection, write: &ActionWrite) -> Result<()> {
     let (now, until) = (write.entry.at, write.secrets_until);
     let earlier = (write.has_secrets && !write.is_first()).then_some(write.id);
     for action in earlier.into_iter().chain(write.undone_action) {
-        let query = match until > now {
-            true => sqlx::query("UPDATE secret_values SET until = $1 WHERE action_id = $2")
-                .bind(until.0),
-            false => sqlx::query("DELETE FROM secret_values WHERE action_id = $1"),
+        let query = if until > now {
+            sqlx::query("UPDATE secret_values SET until = $1 WHERE action_id = $2").bind(until.0)
+        } else {
+            sqlx::query("DELETE FROM secret_values WHERE action_id = $1")
         };
         query.bind(uuid_bytes(&action.0)).execute(&mut *db).await?;
     }
@@ -76,18 +85,17 @@ impl Store {
     }
 
     /// Removes `action` from the list of [`Self::list_unencrypted_secrets`]. If the action has
-    /// secrets in clear, `moved` holds the hash of their blob, the encrypted value that replaces
-    /// it, and when that expires.
-    pub async fn move_to_vault(
-        &self,
-        action: ActionId,
-        moved: Option<(Digest, SecretValue, Timestamp)>,
-    ) -> Result<()> {
+    /// secrets in clear, `moved` replaces them.
+    pub async fn move_to_vault(&self, action: ActionId, moved: Option<MovedSecrets>) -> Result<()> {
         let mut db = self.begin().await?;
-        if let Some((hash, value, until)) = &moved {
+        if let Some(MovedSecrets { blob_hash, value, until }) = &moved {
             insert(&mut db, action, value, *until).await?;
             let delete = sqlx::query("DELETE FROM kept WHERE action_id = $1 AND hash = $2");
-            delete.bind(uuid_bytes(&action.0)).bind(hash.0.as_slice()).execute(&mut *db).await?;
+            delete
+                .bind(uuid_bytes(&action.0))
+                .bind(blob_hash.0.as_slice())
+                .execute(&mut *db)
+                .await?;
         }
         let delete = sqlx::query("DELETE FROM unencrypted_secrets WHERE action_id = $1");
         delete.bind(uuid_bytes(&action.0)).execute(&mut *db).await?;

@@ -163,11 +163,10 @@ async fn apply_change(db: &mut Connection, change: &TenantChange, entry: &LogEnt
             policies::insert(db, tenant, version, source).await
         }
         TenantChange::SetFrozen(target, is_frozen) => {
-            let query = sqlx::query(match is_frozen {
-                true => {
-                    "INSERT INTO freezes (tenant, target) VALUES ($1, $2) ON CONFLICT DO NOTHING"
-                }
-                false => "DELETE FROM freezes WHERE tenant = $1 AND target = $2",
+            let query = sqlx::query(if *is_frozen {
+                "INSERT INTO freezes (tenant, target) VALUES ($1, $2) ON CONFLICT DO NOTHING"
+            } else {
+                "DELETE FROM freezes WHERE tenant = $1 AND target = $2"
             });
             Ok(query.bind(tenant).bind(target.to_string()).execute(db).await.map(drop)?)
         }

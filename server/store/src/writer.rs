@@ -63,9 +63,10 @@ impl Writer {
         pool: Pool,
         dialect: Dialect,
         write_lock: SqliteWriteLock,
-        (reserve, readers): (&DiskReserve, &Pool),
+        reserve: DiskReserve,
+        readers: Pool,
     ) -> Self {
-        let (reserve, readers, has_failed) = (reserve.clone(), readers.clone(), false.into());
+        let has_failed = AtomicBool::new(false);
         let committer =
             Arc::new(Committer { pool, dialect, write_lock, reserve, readers, has_failed });
         let (queue, receiver) = mpsc::channel(MAX_BATCH_SIZE * 4);
@@ -76,10 +77,10 @@ impl Writer {
     /// Queues `write` for the next batch, and waits for its outcome.
     pub async fn write(&self, write: ActionWrite) -> Result<WriteOutcome> {
         let stopped = || Error::Unavailable("the writer stopped before it answered".to_owned());
-        let (reply, answer) = oneshot::channel();
+        let (reply, outcome) = oneshot::channel();
         let job = QueuedWrite { write, queued_at: Instant::now(), reply };
         self.queue.send(job).await.map_err(|_| stopped())?;
-        answer.await.map_err(|_| stopped())?
+        outcome.await.map_err(|_| stopped())?
     }
 
     /// Checks that writes work, by inserting and deleting a row in one transaction on the writer's

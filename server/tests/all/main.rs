@@ -22,6 +22,7 @@ macro_rules! on_both_databases {
 mod access;
 mod api;
 mod audit;
+mod backup_columns;
 mod check;
 mod commands;
 mod connector_conformance;

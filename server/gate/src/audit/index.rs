@@ -9,7 +9,7 @@ use std::ops::Range;
 use countersign_core::checkpoint::Checkpoint;
 use countersign_core::resource::ResourceKind;
 use countersign_core::search_term::{MAX_FOLDERS, QUARTER_HOUR_MILLIS, SearchTerm};
-use countersign_store::{LeafSet, Store, StoredEntry, TermFilter};
+use countersign_store::{LeafSet, PostingScan, Store, StoredEntry, TermFilter};
 use countersign_types::{Facet, Tenant, Timestamp};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -198,7 +198,9 @@ impl AuditIndex {
                 each(term, leaves);
             }
         };
-        Ok(self.store.scan_postings(&self.head.tenant, terms, (start..end, only), trimmed).await?)
+        let (first_term, last_term) = terms;
+        let scan = PostingScan { first_term, last_term, leaf_range: start..end, filter: only };
+        Ok(self.store.scan_postings(&self.head.tenant, scan, trimmed).await?)
     }
 
     /// Streams the entries at `leaves`, in order.

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use countersign_core::log::LogEntry;
-use countersign_store::OutgoingNotice;
+use countersign_store::{NoticeRetry, OutgoingNotice};
 use countersign_types::Timestamp;
 use futures_util::future::join_all;
 use jiff::fmt::rfc2822::DateTimeParser;
@@ -130,7 +130,8 @@ impl Gate {
         let (now, store) = (self.now(), self.store());
         tracing::warn!("notifying `{queue}`: {}", failure.cause);
         if failure.status == Some(StatusCode::GONE) {
-            store.retry_notices(queue, lease, (Timestamp::default(), now)).await?;
+            let retry = NoticeRetry { due: now, give_up_before: Timestamp::default() };
+            store.retry_notices(queue, lease, retry).await?;
             return Ok(DeliveryOutcome::Gone);
         }
         if let Some(wait) = requested_delay(failure, now) {
@@ -138,7 +139,8 @@ impl Gate {
             return Ok(DeliveryOutcome::Failed);
         }
         let pause = newest.at.until(now).clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY);
-        store.retry_notices(queue, lease, (now - GIVE_UP_AFTER, now + pause)).await?;
+        let retry = NoticeRetry { due: now + pause, give_up_before: now - GIVE_UP_AFTER };
+        store.retry_notices(queue, lease, retry).await?;
         let dropped = store.delete_notices(queue, lease).await?;
         if dropped > 0 {
             tracing::error!(
