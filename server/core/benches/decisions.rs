@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use countersign_core::policy::{Call, Platform, Policy, Verdict};
+use countersign_core::policy::{Call, Evidence, MeasuredCall, Platform, Policy, Verdict};
 use countersign_types::{Scope, ValidatorVerdict};
 use serde_json::{Value, json};
 
@@ -64,7 +64,10 @@ fn bench_typical_calls(roles: usize) -> Result<()> {
         let args: Vec<_> = texts.iter().map(|text| json!({ "it": text })).collect();
         let (started, calls) = (Instant::now(), 60_000);
         for (role, args) in names.iter().cycle().step_by(7).zip(args.iter().cycle()).take(calls) {
-            let (_, verdict) = policy.evaluate(&Call::new(role, tool, black_box(args)));
+            let verdict = policy
+                .evaluate_offline(&Call::new(role, tool, black_box(args)), &Evidence::default())
+                .decision
+                .verdict;
             ensure!(verdict.reason().is_none(), "{args}: {}", verdict.why());
         }
         Ok(micros(started.elapsed()) / calls as f64)
@@ -86,10 +89,10 @@ fn bench_invariant() -> Result<()> {
     let call = Call::new("clerk", "pay", &args);
     let calls = 60_000;
     let analysis = policy.analyze(&call).map_err(|verdict| anyhow!("{verdict:?}"))?;
+    let measured = MeasuredCall { call: &call, analysis: &analysis, count: None, facts: None };
     let started = Instant::now();
     for _ in 0..calls {
-        let result =
-            policy.check_invariant("adds-up", (black_box(&call), &analysis), None, || None);
+        let result = policy.check_invariant("adds-up", black_box(measured), None, || None);
         ensure!(result.is_some_and(|validation| validation.verdict == ValidatorVerdict::Pass));
     }
     println!(
@@ -113,7 +116,7 @@ fn bench_large_inputs() -> Result<()> {
             let text = format!("{start}{}{middle}{}", open.repeat(times), close.repeat(times));
             let args = json!({ "it": text.replace('⏎', "\n") });
             let started = Instant::now();
-            black_box(policy.evaluate(&Call::new(role, tool, &args)));
+            black_box(policy.evaluate_offline(&Call::new(role, tool, &args), &Evidence::default()));
             slowest = slowest.max((started.elapsed(), line));
         }
         println!("{size:>11} {:>12.1}   {}", micros(slowest.0) / 1e3, slowest.1);
@@ -139,7 +142,13 @@ fn replay_traffic(path: &str) -> Result<()> {
             line.get("args").context("no args")?,
         );
         let started = Instant::now();
-        let (_, verdict) = policy.evaluate(&Call { root: text("root"), cwd: text("cwd"), ..call });
+        let verdict = policy
+            .evaluate_offline(
+                &Call { root: text("root"), cwd: text("cwd"), ..call },
+                &Evidence::default(),
+            )
+            .decision
+            .verdict;
         times.push(started.elapsed());
         match verdict {
             Verdict::Allowed { .. } => {}

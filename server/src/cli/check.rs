@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 use countersign_core::json;
-use countersign_core::policy::{Call, Denial, Platform, Policy, Verdict};
+use countersign_core::policy::{Call, Denial, Evidence, Platform, Policy, Verdict};
 use countersign_types::escape::escape_hidden;
 use countersign_types::{Class, Reason, Scope, Tenant};
 use serde::{Deserialize, Serialize};
@@ -145,12 +145,11 @@ fn check_line(policy: &Policy, text: &str) -> Result<(String, Vec<String>)> {
                 Call { cwd: cwd.as_deref(), root: root.as_deref(), ..Call::new(role, tool, args) };
             // A test case cannot name an owner. Supply one, so that a route that asks the owner
             // still works.
-            let (analysis, verdict) = policy.evaluate_with(
-                &Call { owner: Some("the owner"), ..call },
-                *count,
-                lookup.as_ref(),
-            );
-            (analysis.map(|analysis| analysis.class()), verdict)
+            let call = Call { owner: Some("the owner"), ..call };
+            let evidence =
+                Evidence { count: *count, lookup: lookup.clone(), ..Evidence::default() };
+            let evaluation = policy.evaluate_offline(&call, &evidence);
+            (evaluation.analysis.map(|analysis| analysis.class()), evaluation.decision.verdict)
         }
         Err(cause) => (None, Verdict::Denied(Denial::new(Reason::InvalidArguments, cause))),
     };

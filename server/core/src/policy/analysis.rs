@@ -6,7 +6,6 @@ use std::collections::HashSet;
 use countersign_types::{Class, Reason};
 use serde_json::Value;
 
-use super::expression::Variables;
 use super::role::Role;
 use super::route::Route;
 use super::{Denial, Policy, Tool};
@@ -68,16 +67,6 @@ pub struct CallAnalysis<'a> {
     pub tool: Option<&'a Tool>,
     /// The call's root and working directory.
     pub dirs: PathContext,
-    /// The number of records that the gate measured. This never comes from the caller.
-    pub count: Option<u64>,
-    /// The tool's facts, as the gate computed them.
-    pub facts: Option<Value>,
-    /// A reason that the call needs approval whatever the routes allow.
-    pub forced_approval_reason: Option<String>,
-    /// The index, in the policy, of a budget that the call would exceed.
-    pub exceeded_budget: Option<usize>,
-    /// Whether the action undoes the call that was analyzed. An undo is not charged to any budget.
-    pub is_undo: bool,
     /// Whether the call has the class `credential`, and each of its roles has a route that may let
     /// people approve it.
     pub(super) may_approve_credential: bool,
@@ -143,19 +132,6 @@ impl CallAnalysis<'_> {
     /// Raises every part to at least `class`, such as when a write turns out to have no undo.
     pub fn raise_class(&mut self, class: Class) {
         self.parts.iter_mut().for_each(|part| part.class = part.class.max(class));
-    }
-
-    /// Returns the variables for evaluating a CEL expression about this call.
-    pub(super) fn variables(
-        &self,
-        call: &Call<'_>,
-        role: &str,
-        root: &NormalizedPath,
-    ) -> Variables {
-        Variables::for_caller(role, call.agent, root)
-            .with("args", Some(call.args))
-            .with("count", self.count.map(Value::from).as_ref())
-            .with("facts", self.facts.as_ref())
     }
 
     /// Returns whether the policy knows the tool and gives it a class.
@@ -246,11 +222,6 @@ impl Policy {
                 && roles.iter().all(lifts),
             tool,
             dirs,
-            count: None,
-            facts: None,
-            forced_approval_reason: None,
-            exceeded_budget: None,
-            is_undo: false,
             roles,
             parts,
         })

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use countersign_types::{Class, Digest, Reason};
 
+use super::evaluate::RuleDenial;
 use super::role::Role;
-use super::{CallAnalysis, Denial, Policy};
+use super::{CallAnalysis, Denial, Policy, RuleId};
 use crate::diagnostic::excerpt;
 use crate::grant::{ApprovalNeed, ApprovalRule};
 use crate::hash::sha256;
@@ -20,6 +21,8 @@ pub(super) struct ApprovalCause<'a> {
     /// The resource that needs approval, or `None` if the whole part does.
     pub touch: Option<&'a TouchedResource>,
     pub why: String,
+    pub rule_id: RuleId,
+    /// The rule as a grant records it.
     pub rule: ApprovalRule,
 }
 
@@ -27,7 +30,7 @@ impl Policy {
     /// Returns a denial if any role of the call may not make it. The gate checks this before it
     /// measures anything.
     pub fn authorize(&self, analysis: &CallAnalysis<'_>) -> Result<(), Denial> {
-        self.check_roles(analysis).map(drop)
+        self.check_roles(analysis).map(drop).map_err(|denied| denied.denial)
     }
 
     /// Checks the call against each role's lists. Returns the reasons that it needs approval, or
@@ -35,7 +38,7 @@ impl Policy {
     pub(super) fn check_roles<'a>(
         &self,
         analysis: &'a CallAnalysis<'_>,
-    ) -> Result<Vec<ApprovalCause<'a>>, Denial> {
+    ) -> Result<Vec<ApprovalCause<'a>>, RuleDenial> {
         let mut causes = Vec::new();
         for (name, role) in &analysis.roles {
             let lists = RoleLists {
@@ -49,13 +52,14 @@ impl Policy {
             }
             let class = analysis.class();
             if class == Class::Credential && !analysis.may_approve_credential {
-                return Err(Denial::for_credential_class());
+                return Err(credential_denial());
             }
             if role.read_only && class > Class::Read {
-                return Err(Denial::new(
-                    Reason::ForbiddenClass,
-                    format!("role `{name}` is read-only"),
-                ));
+                let why = format!("role `{name}` is read-only");
+                return Err(RuleDenial {
+                    rule: RuleId::ReadOnly { role: (*name).to_owned() },
+                    denial: Denial::new(Reason::ForbiddenClass, why),
+                });
             }
             for part in &analysis.parts {
                 lists.check_allow_lists(part, &mut causes)?;
@@ -63,9 +67,9 @@ impl Policy {
         }
         if !analysis.is_classified() {
             let why = "the policy does not know this tool";
-            causes.extend(
-                analysis.parts.iter().map(|part| ApprovalCause::for_part(part, why.to_owned())),
-            );
+            causes.extend(analysis.parts.iter().map(|part| {
+                ApprovalCause::for_part(part, RuleId::UnclassifiedTool, why.to_owned())
+            }));
         }
         Ok(causes)
     }
@@ -77,7 +81,7 @@ impl Policy {
         lists: &RoleLists<'_>,
         part: &'a CallPart,
         causes: &mut Vec<ApprovalCause<'a>>,
-    ) -> Result<(), Denial> {
+    ) -> Result<(), RuleDenial> {
         let RoleLists { name, role, root, display_root } = lists;
         let gate_files = self.platform.protected.iter().map(|pattern| (pattern, true));
         for (pattern, is_gate_file) in
@@ -87,10 +91,18 @@ impl Policy {
                 true => "the gate's own files are out of every role's reach".to_owned(),
                 false => format!("role `{name}` may never touch `{}`", pattern.source),
             };
+            let rule = || match is_gate_file {
+                true => RuleId::GateFiles,
+                false => {
+                    RuleId::Never { role: (*name).to_owned(), pattern: pattern.source.to_string() }
+                }
+            };
+            let deny = |reason, resource| RuleDenial {
+                rule: rule(),
+                denial: Denial::new(reason, why()).with_resource(resource),
+            };
             if part.command.as_ref().is_some_and(|command| pattern.restricts_command(command)) {
-                return Err(
-                    Denial::new(Reason::ForbiddenCommand, why()).with_resource(part.command_name())
-                );
+                return Err(deny(Reason::ForbiddenCommand, part.command_name()));
             }
             for touch in &part.touches {
                 match pattern.match_restriction(touch, root) {
@@ -103,13 +115,13 @@ impl Policy {
                             why(),
                             excerpt(&touch.name(display_root))
                         );
-                        ApprovalCause::for_part(part, why).add_to(causes);
+                        ApprovalCause::for_part(part, rule(), why).add_to(causes);
                     }
                     RestrictionMatch::Maybe | RestrictionMatch::Yes => {
-                        let resource = Some(touch.name(display_root));
-                        return Err(
-                            Denial::new(touch.kind.denial_reason(), why()).with_resource(resource)
-                        );
+                        return Err(deny(
+                            touch.kind.denial_reason(),
+                            Some(touch.name(display_root)),
+                        ));
                     }
                 }
             }
@@ -118,10 +130,36 @@ impl Policy {
     }
 }
 
+/// Returns the denial of a call whose class is `credential`.
+pub(super) fn credential_denial() -> RuleDenial {
+    RuleDenial {
+        rule: RuleId::ClassDefault(Class::Credential),
+        denial: Denial::new(Reason::ForbiddenClass, "the class `credential` is denied"),
+    }
+}
+
 impl<'a> ApprovalCause<'a> {
-    /// Returns a cause that is about the whole of `part`, and that comes from no route or list.
-    pub fn for_part(part: &'a CallPart, why: String) -> Self {
-        Self { part, touch: None, why, rule: ApprovalRule::Other }
+    /// Returns a cause that is about the whole of `part`.
+    pub fn for_part(part: &'a CallPart, rule_id: RuleId, why: String) -> Self {
+        let rule = match &rule_id {
+            RuleId::Route(name) => ApprovalRule::Route(name.clone()),
+            _ => ApprovalRule::Other,
+        };
+        Self { part, touch: None, why, rule_id, rule }
+    }
+
+    /// Returns a cause that is about the whole of `part`, and that its rule alone explains.
+    pub fn from_rule(part: &'a CallPart, rule_id: RuleId) -> Self {
+        let why = rule_id.to_string();
+        Self::for_part(part, rule_id, why)
+    }
+
+    /// Turns the cause into a denial of `resource`, for a role that does not ask about such things.
+    fn into_denial(self, kind: ResourceKind, resource: Option<String>) -> RuleDenial {
+        let is_undetermined = self.rule_id == RuleId::Undetermined;
+        let denial =
+            Denial { reason: kind.denial_reason(), resource, why: self.why, is_undetermined };
+        RuleDenial { rule: self.rule_id, denial }
     }
 
     /// Adds this cause to `causes`, unless the same rule already asks about the whole of the same
@@ -216,58 +254,43 @@ impl RoleLists<'_> {
         &self,
         part: &'a CallPart,
         causes: &mut Vec<ApprovalCause<'a>>,
-    ) -> Result<(), Denial> {
+    ) -> Result<(), RuleDenial> {
         let Self { name, role, root, display_root } = self;
-        let mut ask_or_deny =
-            |asks: bool, kind: ResourceKind, resource: Option<String>, touch, rule, why| {
-                if !asks {
-                    return Err(Denial::new(kind.denial_reason(), why).with_resource(resource));
-                }
-                ApprovalCause { part, touch, why, rule }.add_to(causes);
-                Ok(())
-            };
-        let unlisted_rule = |kind: ResourceKind, writes| ApprovalRule::Unlisted {
-            kind: kind.as_str().to_owned(),
-            writes,
+        let unlisted = |kind: ResourceKind, writes, touch, why| ApprovalCause {
+            part,
+            touch,
+            why,
+            rule_id: RuleId::RoleLists { role: (*name).to_owned() },
+            rule: ApprovalRule::Unlisted { kind: kind.as_str().to_owned(), writes },
         };
         if let Some(command) = part.command.as_ref().filter(|command| !role.may_run(command)) {
             let why =
                 format!("`{}` is not in the run list of role `{name}`", excerpt(&command.display));
-            ask_or_deny(
-                role.asks_about_unlisted,
-                ResourceKind::Command,
-                part.command_name(),
-                None,
-                unlisted_rule(ResourceKind::Command, false),
-                why,
-            )?;
+            let cause = unlisted(ResourceKind::Command, false, None, why);
+            if !role.asks_about_unlisted {
+                return Err(cause.into_denial(ResourceKind::Command, part.command_name()));
+            }
+            cause.add_to(causes);
         }
         for touch in part.touches.iter().filter(|touch| !role.covers(touch, root)) {
-            let verb = if touch.access == Access::Write { "write" } else { "read" };
+            let writes = touch.access == Access::Write;
+            let verb = if writes { "write" } else { "read" };
             let resource = touch.name(display_root);
             let why =
                 format!("`{}` is not in the {verb} list of role `{name}`", excerpt(&resource));
-            let named = Some(touch).filter(|touch| !touch.is_swept);
-            ask_or_deny(
-                role.asks_about_unlisted,
-                touch.kind,
-                Some(resource),
-                named,
-                unlisted_rule(touch.kind, touch.access == Access::Write),
-                why,
-            )?;
+            let cause = unlisted(touch.kind, writes, (!touch.is_swept).then_some(touch), why);
+            if !role.asks_about_unlisted {
+                return Err(cause.into_denial(touch.kind, Some(resource)));
+            }
+            cause.add_to(causes);
         }
-        if let Some(doubt) = &part.undetermined {
-            let asks = role.asks_when_unsure(part, doubt.kind);
-            ask_or_deny(
-                asks,
-                doubt.kind,
-                part.command_name(),
-                None,
-                ApprovalRule::Other,
-                doubt.reason.clone(),
-            )
-            .map_err(|denial| Denial { is_undetermined: true, ..denial })?;
+        if let Some(undetermined) = &part.undetermined {
+            let cause =
+                ApprovalCause::for_part(part, RuleId::Undetermined, undetermined.reason.clone());
+            if !role.asks_when_unsure(part, undetermined.kind) {
+                return Err(cause.into_denial(undetermined.kind, part.command_name()));
+            }
+            cause.add_to(causes);
         }
         Ok(())
     }

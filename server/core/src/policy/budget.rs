@@ -6,11 +6,12 @@ use countersign_types::Digest;
 use serde_json::{Value, json};
 use toml::Spanned;
 
+use super::evaluate::Refusal;
 use super::expression::{Expression, Variables};
 use super::file::{BudgetFile, OverBudget, SpannedText};
 use super::load::PolicyLoader;
 use super::route::{compile_call_expression, parse_duration};
-use super::{Call, CallAnalysis, Policy};
+use super::{BudgetEvidence, MeasuredCall, Policy, RuleId};
 use crate::claim::Charge;
 use crate::diagnostic::Diagnostic;
 use crate::hash::{sha256, sha256_of_parts};
@@ -80,6 +81,10 @@ impl Budget {
         })
     }
 
+    pub fn rule_id(&self) -> RuleId {
+        RuleId::Budget(self.title.clone())
+    }
+
     /// Returns whether calls of `tool` by `role` count towards this budget.
     pub fn applies_to(&self, role: &str, tool: &str) -> bool {
         self.tools.iter().any(|glob| glob.matches(tool))
@@ -131,20 +136,34 @@ fn to_millionths(amount: f64) -> Option<i64> {
 impl Policy {
     /// Returns what the call takes from each budget that applies to it. Budgets that deny come
     /// first.
-    pub fn charges(
-        &self,
-        call: &Call<'_>,
-        analysis: &CallAnalysis<'_>,
-    ) -> Result<Vec<Charge>, String> {
+    pub(super) fn charges(&self, measured: MeasuredCall<'_>) -> Result<Vec<Charge>, Refusal> {
+        let MeasuredCall { call, analysis, .. } = measured;
         let mut charges = Vec::new();
-        for (index, budget) in self.budgets.iter().enumerate().filter(|_| !analysis.is_undo) {
+        for (index, budget) in self.budgets.iter().enumerate() {
             if analysis.roles.iter().any(|(role, _)| budget.applies_to(role, call.tool)) {
-                let charge =
-                    budget.charge(index, &analysis.variables(call, call.role, &analysis.dirs.root));
-                charges.push(charge.map_err(|cause| format!("{} failed: {cause}", budget.title))?);
+                let failed = |cause| {
+                    Refusal::blocked(budget.rule_id(), format!("{} failed: {cause}", budget.title))
+                };
+                charges.push(budget.charge(index, &measured.caller_variables()).map_err(failed)?);
             }
         }
         charges.sort_by_key(|charge| !charge.is_hard);
         Ok(charges)
+    }
+
+    /// Returns the budget that has no room for `charges`, as far as `evidence` shows.
+    pub(super) fn exceeded_budget(
+        &self,
+        charges: &[Charge],
+        evidence: BudgetEvidence,
+    ) -> Option<&Budget> {
+        let index = match evidence {
+            BudgetEvidence::Unspent => {
+                charges.iter().find(|charge| charge.amount > charge.max)?.budget_index
+            }
+            BudgetEvidence::CheckedOnWrite => return None,
+            BudgetEvidence::Exceeded(index) => index,
+        };
+        self.budgets.get(index)
     }
 }

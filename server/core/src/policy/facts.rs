@@ -26,9 +26,10 @@ enum TitlePiece {
 }
 
 /// The facts and the title that a tool's rules give for one call.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct CallFacts {
-    pub facts: Map<String, Value>,
+    /// A JSON object with one member for each fact.
+    pub values: Value,
     pub title: Option<String>,
 }
 
@@ -78,10 +79,14 @@ impl FactRules {
     }
 
     /// Computes the facts and the title from a call's arguments and the result of its lookup.
-    pub fn evaluate(&self, args: &Value, lookup: Option<&Value>) -> Result<CallFacts, String> {
+    pub(super) fn compute(
+        &self,
+        args: &Value,
+        lookup: Option<&Value>,
+    ) -> Result<CallFacts, String> {
         let variables = Variables::new(args).with("lookup", lookup);
-        let facts = evaluate_all("fact", &self.facts, &variables)?;
-        let variables = variables.with("facts", Some(&facts.clone().into()));
+        let values = Value::from(evaluate_all("fact", &self.facts, &variables)?);
+        let variables = variables.with("facts", Some(&values));
         let render = |piece: &TitlePiece| match piece {
             TitlePiece::Text(text) => Ok(text.clone()),
             TitlePiece::Value(expression) => match expression.evaluate(&variables) {
@@ -91,7 +96,7 @@ impl FactRules {
             },
         };
         let title: String = self.title.iter().map(render).collect::<Result<_, _>>()?;
-        Ok(CallFacts { facts, title: Some(title).filter(|title| !title.is_empty()) })
+        Ok(CallFacts { values, title: Some(title).filter(|title| !title.is_empty()) })
     }
 }
 

@@ -1,12 +1,23 @@
 //! The policy: its format, and the evaluation of a call under it.
 //!
-//! Evaluation has three stages. `analysis` finds what a call touches and its class, `authorize`
-//! checks that against the roles' lists, and `routing` applies the routes and gives the verdict.
+//! A call is evaluated in stages, because nothing may be measured for a call that its role's lists
+//! deny:
+//!
+//! 1. [`Policy::analyze`] finds the call's resources and class. Whoever can see the disk or the
+//!    target adds what is found there to the [`CallAnalysis`].
+//! 2. [`Policy::authorize`] checks the analysis against the roles' lists. It is repeated whenever
+//!    the analysis gains a resource.
+//! 3. The gate gathers [`Evidence`], such as the number of records that would change.
+//! 4. [`Policy::evaluate`] turns the analysis and the evidence into a [`Decision`].
+//!
+//! [`Policy::evaluate_offline`] does all of this for callers that measure nothing themselves.
 
 mod allow_edit;
 mod analysis;
 mod authorize;
 mod budget;
+mod evaluate;
+mod evidence;
 mod expression;
 mod facts;
 mod file;
@@ -24,6 +35,7 @@ mod protection;
 mod role;
 mod route;
 mod routing;
+mod rule_id;
 mod schema;
 mod scopes;
 mod tool;
@@ -35,11 +47,12 @@ mod widening;
 
 use std::collections::{BTreeMap, HashMap};
 
-use countersign_types::{Class, Reason};
-use serde_json::Value;
+use countersign_types::Class;
 
 pub use self::allow_edit::{can_allow, edit_to_allow};
 pub use self::analysis::{Call, CallAnalysis};
+pub use self::evaluate::{Decision, MeasuredCall, OfflineEvaluation};
+pub use self::evidence::{BudgetEvidence, Evidence, UndoEvidence};
 pub use self::facts::{CallFacts, FactRules};
 pub use self::file_edit::FileEdit;
 pub use self::handoff::Handoff;
@@ -49,6 +62,7 @@ pub use self::probe::Probe;
 use self::role::Role;
 use self::route::Route;
 pub use self::route::parse_approver;
+pub use self::rule_id::RuleId;
 pub use self::schema::check_schema;
 use self::scopes::ScopeSettings;
 pub use self::tool::{NOTE_KEY, Tool};
@@ -81,45 +95,6 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Evaluates a call without measuring anything. The analysis is `None` if the call was denied
-    /// before it could be analyzed.
-    pub fn evaluate(&self, call: &Call<'_>) -> (Option<CallAnalysis<'_>>, Verdict) {
-        self.evaluate_with(call, None, None)
-    }
-
-    /// Evaluates a call as if the gate had measured `count` records, and the tool's lookup had
-    /// returned `lookup`.
-    pub fn evaluate_with(
-        &self,
-        call: &Call<'_>,
-        count: Option<u64>,
-        lookup: Option<&Value>,
-    ) -> (Option<CallAnalysis<'_>>, Verdict) {
-        let mut analysis = match self.analyze(call) {
-            Ok(analysis) => CallAnalysis { count, ..analysis },
-            Err(denial) => return (None, Verdict::Denied(denial)),
-        };
-        let fact_rules = analysis.tool.map(|tool| &tool.fact_rules);
-        let fact_rules = fact_rules.filter(|rules| {
-            !rules.is_empty() && (lookup.is_some() || rules.lookup_tool().is_none())
-        });
-        let verdict = match fact_rules.map(|rules| rules.evaluate(call.args, lookup)).transpose() {
-            Ok(facts) => {
-                analysis.facts = facts.map(|facts| facts.facts.into());
-                let charges = self.charges(call, &analysis).unwrap_or_default();
-                analysis.exceeded_budget = charges
-                    .iter()
-                    .find(|charge| charge.amount > charge.max)
-                    .map(|charge| charge.budget_index);
-                self.decide(call, &analysis)
-            }
-            Err(why) => self.authorize(&analysis).map_or_else(Verdict::Denied, |()| {
-                Verdict::Blocked { reason: Reason::PolicyError, why }
-            }),
-        };
-        (Some(analysis), verdict)
-    }
-
     pub fn tool(&self, name: &str) -> Option<&Tool> {
         self.tools.get(name)
     }

@@ -11,7 +11,7 @@ use super::expression::Variables;
 use super::file::Control;
 use super::load::PolicyLoader;
 use super::route::{Requester, Route};
-use super::{Call, CallAnalysis, Policy, Tool};
+use super::{CallAnalysis, MeasuredCall, Policy, Tool};
 use crate::envelope::Executor;
 use crate::resource::{
     Access, CallPart, NormalizedPath, Pattern, ResourceKind, RestrictionMatch, TouchedResource,
@@ -292,16 +292,17 @@ impl Policy {
     /// by name.
     pub(super) fn extended_routes<'a>(
         &'a self,
-        call: &Call<'_>,
-        analysis: &'a CallAnalysis<'_>,
+        measured: MeasuredCall<'a>,
+        is_undo: bool,
     ) -> Vec<ExtendedRoute<'a>> {
+        let MeasuredCall { call, analysis, .. } = measured;
         let mut extended = Vec::new();
         let executor = analysis.tool.map_or(&Executor::Caller, |tool| &tool.executor);
-        let (is_classified, is_undo) = (analysis.is_classified(), analysis.is_undo);
+        let is_classified = analysis.is_classified();
         let class = analysis.class();
         for (name, role) in &analysis.roles {
             let requester = Requester { role: name, tool: call.tool, root: analysis.root_of(role) };
-            let call_variables = LazyCell::new(|| analysis.variables(call, name, requester.root));
+            let call_variables = LazyCell::new(|| measured.variables(name, requester.root));
             let caller_variables =
                 LazyCell::new(|| Variables::for_caller(name, call.agent, requester.root));
             let extension = |route: &Route, protection: &Protection, part: &CallPart| {

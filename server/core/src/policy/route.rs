@@ -11,7 +11,7 @@ use super::file::{Control, ExemptionFile, RouteFile, SpannedText};
 use super::load::PolicyLoader;
 use super::protection::Protection;
 use super::scopes::ScopeSettings;
-use super::{Call, EXPECTED_VALIDATOR, RequiredValidator};
+use super::{Call, EXPECTED_VALIDATOR, RequiredValidator, RuleId};
 use crate::diagnostic::Diagnostic;
 use crate::requirement::{ApprovalRequirement, Approver};
 use crate::resource::{
@@ -225,6 +225,10 @@ impl Route {
             quorum,
             four_eyes: file.four_eyes.unwrap_or(quorum > 1),
         })
+    }
+
+    pub fn rule_id(&self) -> RuleId {
+        RuleId::Route(self.name.clone())
     }
 
     /// Returns whether the route's `tools` test passes for `tool`.

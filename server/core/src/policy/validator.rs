@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::expression::Expression;
 use super::file::{InvariantFile, SpannedText};
-use super::{Call, CallAnalysis, Platform, Policy};
+use super::{MeasuredCall, Platform, Policy};
 use crate::diagnostic::{Diagnostic, excerpt};
 
 /// The name of the built-in validator that compares the measured change with what the agent said it
@@ -167,13 +167,13 @@ impl Policy {
     pub fn check_invariant(
         &self,
         name: &str,
-        (call, analysis): (&Call<'_>, &CallAnalysis<'_>),
+        measured: MeasuredCall<'_>,
         preview: Option<&Preview>,
         rows: impl FnOnce() -> Option<Value>,
     ) -> Option<Validation> {
         let Invariant { source, require, feedback, uses_files, uses_rows } =
             self.invariants.get(name)?;
-        let variables = analysis.variables(call, call.role, &analysis.dirs.root);
+        let variables = measured.caller_variables();
         let files = preview.filter(|_| *uses_files).map(files_variable);
         let variables = variables
             .with("files", files.as_ref())

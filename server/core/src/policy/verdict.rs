@@ -1,4 +1,4 @@
-//! The result of evaluating a call.
+//! The verdict on a call: allowed, in need of approval, denied or blocked.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -99,7 +99,7 @@ impl Verdict {
     /// Returns the validators that must check the call.
     pub fn validators(&self) -> &[RequiredValidator] {
         match self {
-            Self::Allowed { validators: demands, .. } => demands,
+            Self::Allowed { validators, .. } => validators,
             Self::NeedsApproval(request) => &request.validators,
             Self::Denied(_) | Self::Blocked { .. } => &[],
         }
@@ -128,10 +128,6 @@ impl Verdict {
 impl Denial {
     pub fn new(reason: Reason, why: impl Into<String>) -> Self {
         Self { reason, resource: None, why: why.into(), is_undetermined: false }
-    }
-
-    pub(super) fn for_credential_class() -> Self {
-        Self::new(Reason::ForbiddenClass, "the class `credential` is denied")
     }
 
     pub(super) fn with_resource(self, resource: Option<String>) -> Self {

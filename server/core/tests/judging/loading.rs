@@ -1,7 +1,7 @@
 //! Tests that a policy which does not load says where and why, and that a rule which can never
 //! match is reported.
 
-use countersign_core::policy::{Platform, Policy};
+use countersign_core::policy::{Evidence, Platform, Policy};
 
 use crate::load;
 
@@ -112,13 +112,12 @@ fn facts_are_computed_offline_from_a_given_lookup() {
         load("lookup = { tool = 'air_get' }\nfacts.due = 'lookup.paid.sum() - double(args.fee)'")
             .unwrap();
     let verdict = |lookup: Option<serde_json::Value>| {
+        let args = json!({ "fee": 1 });
+        let evidence = Evidence { lookup, ..Evidence::default() };
         policy
-            .evaluate_with(
-                &Call::new("a", "air_cancel", &json!({ "fee": 1 })),
-                None,
-                lookup.as_ref(),
-            )
-            .1
+            .evaluate_offline(&Call::new("a", "air_cancel", &args), &evidence)
+            .decision
+            .verdict
             .as_str()
     };
     let lookups = [

@@ -10,7 +10,7 @@ mod real_bash;
 mod riskier_calls;
 mod verdict_tables;
 
-use countersign_core::policy::{Call, Platform, Policy, Verdict};
+use countersign_core::policy::{Call, Evidence, Platform, Policy, Verdict};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
@@ -22,7 +22,13 @@ fn load(source: &str) -> Policy {
 }
 
 fn evaluate(policy: &Policy, role: &str, tool: &str, args: &Value) -> Verdict {
-    policy.evaluate(&Call { root: Some("/w/app"), ..Call::new(role, tool, args) }).1
+    policy
+        .evaluate_offline(
+            &Call { root: Some("/w/app"), ..Call::new(role, tool, args) },
+            &Evidence::default(),
+        )
+        .decision
+        .verdict
 }
 
 /// Returns a proptest configuration with a fixed seed. Set `PROPTEST_CASES` for a longer run, or

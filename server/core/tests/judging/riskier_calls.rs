@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use countersign_core::policy::{
-    BuiltInTool, Call, ConnectorInfo, ConnectorTools, Platform, Policy, Verdict, edit_to_allow,
+    BuiltInTool, Call, ConnectorInfo, ConnectorTools, Evidence, Platform, Policy, Verdict,
+    edit_to_allow,
 };
 use countersign_core::resource::NormalizedPath;
 use countersign_types::{Class, Scope};
@@ -68,7 +69,13 @@ fn source(route: &str) -> String {
 fn evaluate(policy: &Policy, role: &str, call: &str) -> Verdict {
     let (tool, path) = call.split_once(' ').unwrap();
     let args: Value = json!({ "path": path });
-    policy.evaluate(&Call { root: Some("/w"), ..Call::new(role, tool, &args) }).1
+    policy
+        .evaluate_offline(
+            &Call { root: Some("/w"), ..Call::new(role, tool, &args) },
+            &Evidence::default(),
+        )
+        .decision
+        .verdict
 }
 
 #[track_caller]

@@ -4,7 +4,7 @@
 //! `== role tool [argument]` starts a group, and `= status [class or reason]` sets what the
 //! following lines expect. `⏎` stands for a line feed.
 
-use countersign_core::policy::{Call, Verdict};
+use countersign_core::policy::{Call, Evidence, OfflineEvaluation, Verdict};
 use countersign_types::Scope;
 use serde_json::json;
 
@@ -23,8 +23,10 @@ fn check(policy: &str, table: &str) {
             expected = words.split(' ').collect();
         } else {
             let args = json!({ key: line.replace('⏎', "\n") });
-            let (analysis, verdict) =
-                policy.evaluate(&Call { root: Some("/w/app"), ..Call::new(role, tool, &args) });
+            let call = Call { root: Some("/w/app"), ..Call::new(role, tool, &args) };
+            let OfflineEvaluation { analysis, decision } =
+                policy.evaluate_offline(&call, &Evidence::default());
+            let verdict = decision.verdict;
             let class = analysis.map(|analysis| analysis.class().as_str());
             let found =
                 [Some(verdict.as_str()), class, verdict.reason().map(|reason| reason.as_str())];

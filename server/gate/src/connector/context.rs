@@ -1,7 +1,7 @@
 //! What a connector is given to preview a call.
 
 use countersign_core::action::Action;
-use countersign_core::policy::{Call, CallAnalysis, Policy, Tool};
+use countersign_core::policy::{Call, CallAnalysis, Evidence, Policy, Tool};
 use countersign_store::Store;
 use countersign_types::{ActionId, Tenant};
 use serde_json::Value;
@@ -22,8 +22,10 @@ pub(crate) struct PreviewContext<'a> {
     pub tenant: &'a Tenant,
     pub store: &'a Store,
     pub cipher: &'a Cipher,
-    /// The policy's analysis of the call. A connector adds what it measures.
+    /// The policy's analysis of the call. A connector adds the resources that it finds.
     pub analysis: CallAnalysis<'a>,
+    /// The evidence that the policy will decide on. A connector adds what it measures.
+    pub evidence: Evidence,
     /// `None` for a lookup, which the policy itself makes and which is not authorized.
     pub policy: Option<&'a Policy>,
 }

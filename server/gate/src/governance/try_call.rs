@@ -1,7 +1,7 @@
 //! Explains the verdict on a call that a person has typed into "Try a call" on the policy page.
 
 use countersign_core::json;
-use countersign_core::policy::{Call, Policy, Verdict};
+use countersign_core::policy::{Call, Evidence, OfflineEvaluation, Policy, Verdict};
 use countersign_types::format::format_duration;
 use countersign_types::policy_editor::TrialCall;
 
@@ -14,7 +14,9 @@ pub(super) fn explain_verdict(trial: &TrialCall, policy: &Policy) -> Vec<String>
     };
     let call =
         Call { owner: Some("its owner"), ..Call::new(trial.role.trim(), trial.tool.trim(), &args) };
-    let (analysis, verdict) = policy.evaluate(&call);
+    let OfflineEvaluation { analysis, decision } =
+        policy.evaluate_offline(&call, &Evidence::default());
+    let verdict = decision.verdict;
     let quoted = |names: &[String]| {
         names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
     };

@@ -5,7 +5,10 @@ use countersign_core::action::Action;
 use countersign_core::claim::{Charge, Hold};
 use countersign_core::envelope::Executor;
 use countersign_core::grant::GrantTerms;
-use countersign_core::policy::{Call, Policy, Tool, Verdict};
+use countersign_core::policy::{
+    BudgetEvidence, Call, CallFacts, Decision, Evidence, MeasuredCall, Policy, RuleId, Tool,
+    UndoEvidence, Verdict,
+};
 use countersign_core::resource::Findings;
 use countersign_types::{
     ActionId, Class, Digest, Reason, Tenant, ToolFacts, UndoSupport, ValidatorVerdict,
@@ -45,6 +48,32 @@ pub(super) struct EvaluationContext<'a> {
     /// An identical action that succeeded, if the gate cannot tell whether this call is a retry of
     /// it.
     pub repeats: Option<ActionId>,
+}
+
+impl EvaluationContext<'_> {
+    /// Returns the evidence that the gate has about `call` before it measures anything.
+    fn initial_evidence(&self, call: &Call<'_>, policy_version: i64) -> Evidence {
+        let failed_validation = self.sealed.is_some_and(|action| {
+            action.proposal.worst_validator_verdict() != ValidatorVerdict::Pass
+        });
+        let forced_approval_reason = if self.undoes.is_some() {
+            Some("an undo always needs a person".to_owned())
+        } else if failed_validation {
+            Some(validate::NOT_PASSED.to_owned())
+        } else if self.repeats.is_some() {
+            Some(super::target_state::MAY_BE_A_RETRY.to_owned())
+        } else {
+            call.editor.map(|editor| format!("{editor} edited its arguments"))
+        };
+        Evidence {
+            budgets: self
+                .exceeded_budget
+                .map_or(BudgetEvidence::CheckedOnWrite, BudgetEvidence::Exceeded),
+            forced_approval_reason,
+            undo: self.undoes.map(|original| UndoEvidence::new(original, policy_version)),
+            ..Evidence::default()
+        }
+    }
 }
 
 /// The verdict on a call, with everything that was measured to reach it.
@@ -98,8 +127,8 @@ fn blocked(reason: Reason) -> impl Fn(String) -> Verdict {
 }
 
 impl From<ConnectorError> for Verdict {
-    fn from(fault: ConnectorError) -> Self {
-        match fault {
+    fn from(error: ConnectorError) -> Self {
+        match error {
             ConnectorError::Denied(denial) => Self::Denied(denial),
             ConnectorError::TargetChanged(why) => blocked(Reason::TargetChanged)(why),
             ConnectorError::Failed(why) => blocked(Reason::PreviewFailed)(why),
@@ -108,7 +137,7 @@ impl From<ConnectorError> for Verdict {
 }
 
 impl Gate {
-    /// Analyzes and authorizes a call, measures its change, and routes it. Records nothing.
+    /// Analyzes a call, gathers the evidence about it, and has the policy decide. Records nothing.
     pub(super) async fn evaluate(
         &self,
         snapshot: &TenantSnapshot,
@@ -123,45 +152,25 @@ impl Gate {
             Ok(analysis) => analysis,
             Err(denial) => return Evaluation::refused(Verdict::Denied(denial)),
         };
-        let mut evaluation = Evaluation {
-            executor: analysis.tool.map_or(Executor::Caller, |tool| tool.executor.clone()),
-            tool_hash: analysis.tool.map(|tool| tool.hash),
-            resources: analysis.resources(),
-            ..Evaluation::refused(blocked(Reason::PolicyError)(String::new()))
-        };
-        if let Some(found) = context.found.filter(|_| evaluation.executor == Executor::Caller) {
+        let executor = analysis.tool.map_or(Executor::Caller, |tool| tool.executor.clone());
+        let tool_hash = analysis.tool.map(|tool| tool.hash);
+        let resources = analysis.resources();
+        // The tool's name may now refer to a different target.
+        if context.undoes.is_some_and(|original| original.envelope().tool_hash != tool_hash) {
+            let why = format!("`{}` has changed since the original action ran", call.tool);
+            return Evaluation::refused(blocked(Reason::ToolChanged)(why));
+        }
+        if let Some(found) = context.found.filter(|_| executor == Executor::Caller) {
             analysis.apply_findings(found);
         }
-        analysis.exceeded_budget = context.exceeded_budget;
         if context.lacks_undo || context.undoes.is_some() {
             analysis.raise_class(Class::IrreversibleWrite);
         }
-        analysis.forced_approval_reason =
-            call.editor.map(|editor| format!("{editor} edited its arguments"));
-        if context.repeats.is_some() {
-            analysis.forced_approval_reason = Some(super::target_state::MAY_BE_A_RETRY.to_owned());
-        }
-        if context.sealed.is_some_and(|action| {
-            action.proposal.worst_validator_verdict() != ValidatorVerdict::Pass
-        }) {
-            analysis.forced_approval_reason = Some(validate::NOT_PASSED.to_owned());
-        }
-        if let Some(original) = context.undoes {
-            // The tool's name may now refer to a different target.
-            if original.envelope().tool_hash != evaluation.tool_hash {
-                return Evaluation::refused(blocked(Reason::ToolChanged)(format!(
-                    "`{}` has changed since the original action ran",
-                    call.tool
-                )));
-            }
-            analysis.facts =
-                original.brief().and_then(|brief| serde_json::from_str(&brief.facts).ok());
-            (analysis.is_undo, analysis.forced_approval_reason) =
-                (true, Some("an undo always needs a person".to_owned()));
-        }
+
+        let mut evidence = context.initial_evidence(call, snapshot.policy_version);
+        let mut measurement = Ok(None);
         let needs_measuring =
             |tool: &&Tool| tool.executor != Executor::Caller || !tool.fact_rules.is_empty();
-        let mut failure = None;
         if let Some(tool) = analysis.tool.filter(needs_measuring) {
             let EvaluationContext { relay, sealed, go_ahead, .. } = context;
             let mut preview_context = PreviewContext {
@@ -174,48 +183,69 @@ impl Gate {
                 store: self.store(),
                 cipher: &self.vault().cipher,
                 analysis,
+                evidence,
                 policy: Some(policy),
             };
-            failure = Box::pin(self.measure(&mut preview_context, context.undoes, &mut evaluation))
-                .await
-                .err();
-            analysis = preview_context.analysis;
+            measurement = Box::pin(self.measure(&mut preview_context, context.undoes)).await;
+            (analysis, evidence) = (preview_context.analysis, preview_context.evidence);
         }
-        let mut verdict = failure.unwrap_or_else(|| policy.decide(call, &analysis));
-        // The original action may have reached more than its arguments name, through a link or
-        // inside a folder. Its undo needs the same approvers.
-        if let (Verdict::NeedsApproval(ask), Some(original)) = (&mut verdict, context.undoes)
-            && original.envelope().policy_version == snapshot.policy_version
-        {
-            ask.add_requirements(original.proposal.requirements.iter().cloned());
+        let class = Some(analysis.class());
+        let unmeasured = |verdict| Evaluation {
+            class,
+            executor,
+            tool_hash,
+            resources,
+            ..Evaluation::refused(verdict)
+        };
+        let mut plan = match measurement {
+            Ok(plan) => plan,
+            Err(verdict) => return unmeasured(verdict),
+        };
+
+        let Decision { verdict, rule, facts, charges } =
+            policy.evaluate(call, &analysis, &evidence);
+        if rule == RuleId::Facts {
+            return unmeasured(verdict);
         }
+        let mut evaluation = unmeasured(verdict);
         // A go-ahead changes nothing, so it holds no record, uses no budget and needs no validator.
-        let is_go_ahead = evaluation.plan.as_ref().is_some_and(Plan::asks_for_go_ahead);
-        if matches!(verdict, Verdict::Allowed { .. } | Verdict::NeedsApproval(_)) && !is_go_ahead {
-            let connector = match call.tool.split_once('_') {
-                Some((prefix, _)) if evaluation.plan.is_some() => prefix,
-                _ => "",
+        let is_go_ahead = plan.as_ref().is_some_and(Plan::asks_for_go_ahead);
+        let may_run =
+            matches!(evaluation.verdict, Verdict::Allowed { .. } | Verdict::NeedsApproval(_));
+        if may_run && !is_go_ahead {
+            let connector = match &evaluation.executor {
+                Executor::Connector(name) => name.as_str(),
+                Executor::Caller | Executor::Gate => "",
             };
             evaluation.holds = analysis.holds(connector);
-            evaluation
-                .holds
-                .extend(evaluation.plan.iter_mut().flat_map(|plan| plan.holds.drain(..)));
-            evaluation.charges = policy.charges(call, &analysis).unwrap_or_default();
+            evaluation.holds.extend(plan.iter_mut().flat_map(|plan| plan.holds.drain(..)));
+            evaluation.charges = charges;
             if context.sealed.is_none() && context.undoes.is_none() {
+                let facts = facts.as_ref().map(|facts| &facts.values);
+                let measured =
+                    MeasuredCall { call, analysis: &analysis, count: evidence.count, facts };
                 evaluation.validation_plan = ValidationPlan::for_call(
                     policy,
-                    (call, &mut analysis),
-                    &verdict,
-                    evaluation.plan.as_ref(),
+                    measured,
+                    &evidence,
+                    &evaluation.verdict,
+                    plan.as_ref(),
                     context.has_expectation,
                 );
             }
         }
-        Evaluation { verdict, class: Some(analysis.class()), ..evaluation }
+        if let Some(CallFacts { values, title }) = facts {
+            let lookup_tool = analysis.tool.and_then(|tool| tool.fact_rules.lookup_tool());
+            let lookup = lookup_tool.zip(evidence.lookup);
+            let lookup = lookup.map(|(tool, result)| (tool.to_owned(), result.to_string()));
+            evaluation.title = title;
+            evaluation.brief = Some(ToolFacts { facts: values.to_string(), lookup });
+        }
+        Evaluation { plan, ..evaluation }
     }
 
-    /// Has the connector preview the call, then runs the tool's lookup, and stores the results in
-    /// `evaluation`.
+    /// Has the connector preview the call, and then runs the tool's lookup. Adds what they find to
+    /// `context`, and returns the connector's plan.
     ///
     /// Each stage is authorized before the next one starts, so that no error message reveals
     /// anything about a forbidden target.
@@ -223,8 +253,7 @@ impl Gate {
         &self,
         context: &mut PreviewContext<'_>,
         undoes: Option<&Action>,
-        evaluation: &mut Evaluation,
-    ) -> Result<(), Verdict> {
+    ) -> Result<Option<Plan>, Verdict> {
         context.authorize_resources(|_| ())?;
         let mut plan = None;
         if let Executor::Connector(name) = &context.tool.executor {
@@ -241,27 +270,18 @@ impl Gate {
                 context.analysis.raise_class(Class::IrreversibleWrite);
             }
             let changes_nothing = context.analysis.class() == Class::Read;
-            context.analysis.count =
-                plan.count().or(context.analysis.count).or(changes_nothing.then_some(0));
+            context.evidence.count =
+                plan.count().or(context.evidence.count).or(changes_nothing.then_some(0));
         }
-        let briefing = &context.tool.fact_rules;
-        if let Some(policy) = context.policy.filter(|_| !briefing.is_empty() && undoes.is_none()) {
-            let mut lookup = None;
-            if let Some((name, args)) =
-                briefing.lookup_call(context.call.args).map_err(blocked(Reason::PolicyError))?
-            {
-                let call = Call { tool: name, args: &args, ..context.call };
-                lookup = Some((name, self.run_lookup(context.tenant, policy, &call).await?));
+        if let Some(policy) = context.policy.filter(|_| undoes.is_none()) {
+            let lookup_call = context.tool.fact_rules.lookup_call(context.call.args);
+            if let Some((tool, args)) = lookup_call.map_err(blocked(Reason::PolicyError))? {
+                let call = Call { tool, args: &args, ..context.call };
+                context.evidence.lookup =
+                    Some(self.run_lookup(context.tenant, policy, &call).await?);
             }
-            let brief =
-                briefing.evaluate(context.call.args, lookup.as_ref().map(|(_, result)| result));
-            let brief = brief.map_err(blocked(Reason::PolicyError))?;
-            let facts = context.analysis.facts.insert(brief.facts.into()).to_string();
-            let lookup = lookup.map(|(name, result)| (name.to_owned(), result.to_string()));
-            (evaluation.title, evaluation.brief) = (brief.title, Some(ToolFacts { facts, lookup }));
         }
-        evaluation.plan = plan;
-        Ok(())
+        Ok(plan)
     }
 
     /// Runs the read-only call that the policy defines as a tool's lookup, and returns its result.
@@ -294,6 +314,7 @@ impl Gate {
             store: self.store(),
             cipher: &self.vault().cipher,
             analysis,
+            evidence: Evidence::default(),
             policy: None,
         };
         let plan =

@@ -2,8 +2,8 @@
 
 use countersign_core::action::{Action, Proposal};
 use countersign_core::policy::{
-    ApprovalRequest, Call, CallAnalysis, EXPECTED_VALIDATOR, Policy, RequiredValidator, Verdict,
-    check_expectation,
+    ApprovalRequest, EXPECTED_VALIDATOR, Evidence, MeasuredCall, Policy, RequiredValidator,
+    Verdict, check_expectation,
 };
 use countersign_types::{Class, Preview, PreviewSource, Reason, Validation, ValidatorVerdict};
 use futures_util::future::join_all;
@@ -32,7 +32,8 @@ impl ValidationPlan {
     /// `None` if the call needs no validation.
     pub fn for_call(
         policy: &Policy,
-        (call, analysis): (&Call<'_>, &mut CallAnalysis<'_>),
+        measured: MeasuredCall<'_>,
+        evidence: &Evidence,
         verdict: &Verdict,
         plan: Option<&Plan>,
         has_expectation: bool,
@@ -41,7 +42,7 @@ impl ValidationPlan {
         let mut pending = verdict.validators().to_vec();
         pending.extend(handoff.into_iter().flat_map(|handoff| handoff.validators.clone()));
         if has_expectation
-            && analysis.class() > Class::Read
+            && measured.analysis.class() > Class::Read
             && pending.iter().all(|validator| validator.name != EXPECTED_VALIDATOR)
         {
             pending.push(RequiredValidator::new(EXPECTED_VALIDATOR));
@@ -62,17 +63,20 @@ impl ValidationPlan {
         });
         let preview = plan.and_then(|plan| plan.preview.as_ref());
         pending.retain(|required| {
-            let result = policy.check_invariant(&required.name, (call, analysis), preview, || {
+            let result = policy.check_invariant(&required.name, measured, preview, || {
                 row_pages::changed_rows(preview?, &plan?.pages)
             });
             result.map(|validation| completed.push(required.annotate(validation))).is_none()
         });
-        analysis.forced_approval_reason = Some(NOT_PASSED.to_owned());
+        let not_passed =
+            Evidence { forced_approval_reason: Some(NOT_PASSED.to_owned()), ..evidence.clone() };
         Some(Box::new(Self {
             completed,
             pending,
             optional_reviewers,
-            fallback_verdict: policy.decide(call, analysis),
+            fallback_verdict: policy
+                .evaluate(measured.call, measured.analysis, &not_passed)
+                .verdict,
         }))
     }
 

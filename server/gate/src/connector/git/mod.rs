@@ -133,7 +133,7 @@ impl GitConnector {
                 ..TouchedResource::new(ResourceKind::Path, absolute, Access::Mention)
             }
         };
-        let is_undo = order.analysis.is_undo;
+        let is_undo = order.evidence.undo.is_some();
         let published = history.paths.iter().filter(|_| !is_undo).map(touch).collect();
         order.authorize_resources(|reading| reading.add_touches(published))?;
         if history.is_forced && !may_force {
@@ -152,8 +152,8 @@ impl GitConnector {
             .find(|result| !result.has_passed)
             .map(|check| format!("the check `{}` fails", check.name));
         let forced = history.is_forced.then(|| "a forced push always needs a person".to_owned());
-        order.analysis.forced_approval_reason =
-            order.analysis.forced_approval_reason.take().or(failed).or(forced);
+        order.evidence.forced_approval_reason =
+            order.evidence.forced_approval_reason.take().or(failed).or(forced);
 
         let mut versions = update.versions();
         versions.extend(

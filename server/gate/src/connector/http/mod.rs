@@ -139,7 +139,7 @@ impl HttpConnector {
             current.iter().map(|resource| (resource.path.clone(), resource.version())).collect();
         // Only an undo pins a hash of its request. Any other request follows from its arguments,
         // which may contain secrets that must not go into an unsalted hash.
-        if order.analysis.is_undo {
+        if order.evidence.undo.is_some() {
             let request = canonical(&json::text(&(&request.path, &request.body)).get());
             versions.insert("request".to_owned(), request.to_string());
         }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use countersign_core::policy::Verdict;
+use countersign_core::policy::{Evidence, Verdict};
 use countersign_types::{GoAhead, Preview};
 
 use super::SqlConnector;
@@ -109,17 +109,15 @@ impl SqlConnector {
 /// Fails if the policy denies a change of `rows` rows or more, so that the preview is not run.
 ///
 /// The policy is sampled at `rows`, at `rows + 1` and at the largest count.
-fn deny_early(order: &mut PreviewContext<'_>, rows: u64) -> Result<(), ConnectorError> {
+fn deny_early(order: &PreviewContext<'_>, rows: u64) -> Result<(), ConnectorError> {
     // A route may depend on the tool's facts, which are computed only after the preview.
     let Some(policy) = order.policy.filter(|_| order.tool.fact_rules.is_empty()) else {
         return Ok(());
     };
-    let before = order.analysis.count;
     let verdicts = [rows, rows + 1, i64::MAX.unsigned_abs()].map(|count| {
-        order.analysis.count = Some(count);
-        policy.decide(&order.call, &order.analysis)
+        let evidence = Evidence { count: Some(count), ..order.evidence.clone() };
+        policy.evaluate(&order.call, &order.analysis, &evidence).verdict
     });
-    order.analysis.count = before;
     match verdicts {
         [Verdict::Denied(denial), Verdict::Denied(_), Verdict::Denied(_)] => {
             Err(ConnectorError::Denied(denial))
@@ -131,9 +129,9 @@ fn deny_early(order: &mut PreviewContext<'_>, rows: u64) -> Result<(), Connector
 /// Returns a plan whose card is `request`, and makes the call need a person.
 fn ask_for_go_ahead(order: &mut PreviewContext<'_>, request: Preview) -> Plan {
     if let Some(GoAhead::Asked { rows }) = request.go_ahead {
-        order.analysis.count = Some(rows);
+        order.evidence.count = Some(rows);
     }
-    order.analysis.forced_approval_reason =
+    order.evidence.forced_approval_reason =
         Some("a preview this heavy needs a go-ahead".to_owned());
     // The pipeline executes a go-ahead itself, and never runs this effect.
     let refuse = |_| async { Outcome::Failed("a go-ahead commits nothing".to_owned()) };

@@ -186,16 +186,16 @@ impl SqlConnector {
             .collect();
         order.authorize_resources(|reading| reading.add_touches(touches))?;
         if preview.as_ref().is_some_and(|preview| preview.go_ahead.is_some()) {
-            order.analysis.forced_approval_reason =
+            order.evidence.forced_approval_reason =
                 Some("the go-ahead was only for the preview".to_owned());
         }
         if script.outline.changes_schema {
-            order.analysis.forced_approval_reason =
+            order.evidence.forced_approval_reason =
                 Some("a change of schema always needs a person".to_owned());
         }
         if preview.as_ref().is_some_and(|preview| preview.count.is_none()) {
-            order.analysis.forced_approval_reason = Some("the rows cannot be counted".to_owned());
-            order.analysis.count = Some(i64::MAX.unsigned_abs());
+            order.evidence.forced_approval_reason = Some("the rows cannot be counted".to_owned());
+            order.evidence.count = Some(i64::MAX.unsigned_abs());
         }
         let keeps_undo =
             preview.as_ref().is_some_and(|preview| preview.undo == UndoSupport::Restorable);
