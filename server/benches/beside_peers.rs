@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use std::process::Command;
 
 use countersign_types::PersonRole::Admin;
-use harness::{Db, Reply, Serving, free_port, until};
+use harness::{Db, Reply, ServerProcess, free_port, wait_until};
 use load::{CONNECTIONS, RELEASED, ROLES, Rate, TOOLS, call, gate, hammer, memory, post};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
@@ -34,7 +34,7 @@ allow if {
 
 async fn calls(name: &str, db: Db, connections: usize, (folder, expected): (&str, &str)) -> Rate {
     let (mut gate, agents) = gate(db).await;
-    let serving = gate.hand_to_process().await;
+    let serving = gate.restart_as_process().await;
     let rate = hammer(
         name,
         (gate.config().listen, connections),
@@ -45,11 +45,13 @@ async fn calls(name: &str, db: Db, connections: usize, (folder, expected): (&str
     let peak = memory(&serving, "VmHWM");
     drop(serving);
     let count = async |sql: &str| {
-        gate.column(&format!("SELECT CAST(({sql}) AS TEXT)")).await[0].parse::<usize>().unwrap()
+        gate.query_column(&format!("SELECT CAST(({sql}) AS TEXT)")).await[0]
+            .parse::<usize>()
+            .unwrap()
     };
     assert_eq!(count("SELECT COUNT(*) FROM log WHERE step = 0").await, rate.count);
     let unsealed = count("SELECT MAX(id) - (SELECT last_id FROM sequencer) FROM log").await;
-    gate.run("audit checkpoint").ok();
+    gate.run("audit checkpoint").assert_ok();
     let bytes = match db {
         Db::Sqlite => "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
         Db::Postgres => {
@@ -63,12 +65,12 @@ async fn calls(name: &str, db: Db, connections: usize, (folder, expected): (&str
     rate
 }
 
-async fn peer(command: &mut Command, port: u16) -> (Serving, SocketAddr) {
+async fn peer(command: &mut Command, port: u16) -> (ServerProcess, SocketAddr) {
     let (serving, address) = (
-        Serving(command.spawn().expect("run this under scripts/with-peers")),
+        ServerProcess(command.spawn().expect("run this under scripts/with-peers")),
         SocketAddr::from(([127, 0, 0, 1], port)),
     );
-    until(async || TcpStream::connect(address).await.is_ok()).await;
+    wait_until(async || TcpStream::connect(address).await.is_ok()).await;
     (serving, address)
 }
 
@@ -138,7 +140,7 @@ async fn squidbrake() -> Rate {
     let ((_serving, address), client) = (peer(&mut command, port).await, load::client());
     let events = format!("http://{address}/v1/events");
     let send = async |request: reqwest::RequestBuilder, who: &str| {
-        Reply::to(request.header("x-gateway-key", format!("key-of-the-{who}"))).await.ok()
+        Reply::fetch(request.header("x-gateway-key", format!("key-of-the-{who}"))).await.assert_ok()
     };
     let trip = async |number| {
         let event = send(
@@ -146,7 +148,7 @@ async fn squidbrake() -> Rate {
             "agent",
         )
         .await
-        .says(200, "review");
+        .assert_contains("review");
         let url = format!("{events}/{}", event["event_id"].as_str().unwrap());
         send(client.post(format!("{url}/approve")).json(&json!({})), "admin").await;
         assert_eq!(send(client.get(format!("{url}/decision")), "agent").await["decision"], "allow");
@@ -170,8 +172,10 @@ async fn round_trips_and_waiters(db: Db, name: &str) -> Rate {
         let (mut agent, mut streams) = (agents[lane].clone(), Vec::new());
         agent.client = load::client();
         for number in (lane..WAITING).step_by(CONNECTIONS) {
-            let action =
-                agent.propose("pay", json!({ "waiting": number })).await.is("needs_approval");
+            let action = agent
+                .propose("pay", json!({ "waiting": number }))
+                .await
+                .assert_status("needs_approval");
             let request = format!(
                 "GET /v1/actions/{}?wait=300 HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {}\r\n\r\n",
                 action.id(),

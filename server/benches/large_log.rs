@@ -17,7 +17,7 @@ use countersign_core::hash::sha256;
 use countersign_gate::ProposeCommand;
 use countersign_types::PersonRole;
 use futures_util::future::join_all;
-use harness::{Agent, Browser, DAY, Db, Serving, TestGate, default_tenant};
+use harness::{Agent, Browser, DAY, Db, ServerProcess, TestGate, default_tenant};
 use load::{CONNECTIONS, RELEASED, ROLES, TOOLS, memory, policy};
 use serde_json::json;
 
@@ -62,7 +62,7 @@ async fn time_page(admin: &Browser, path: &str) {
     let mut times = Vec::new();
     for _ in 0..ROUNDS {
         let began = Instant::now();
-        admin.get(path).await.ok();
+        admin.get(path).await.assert_ok();
         times.push(began.elapsed());
     }
     times.sort_unstable();
@@ -75,7 +75,7 @@ fn time_command(gate: &TestGate, arguments: &str, output: &str, items: usize) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_countersign"));
     command.current_dir(folder).args(arguments.split(' ')).stdin(Stdio::null());
     let output = std::fs::File::create(folder.join(output)).unwrap();
-    let (mut running, mut peak) = (Serving(command.stdout(output).spawn().unwrap()), 0);
+    let (mut running, mut peak) = (ServerProcess(command.stdout(output).spawn().unwrap()), 0);
     while running.0.try_wait().unwrap().is_none() {
         peak = peak.max(memory(&running, "VmHWM"));
         std::thread::sleep(Duration::from_millis(10));
@@ -95,8 +95,11 @@ async fn main() {
     fill(&gate, &agents, events).await;
     println!("{events} entries logged and indexed in {:.0?}", began.elapsed());
     let mut admin = gate.enrol("default", "admin", PersonRole::Admin, &[]).await;
-    let last =
-        gate.agent("last", "role0").await.in_run("run-0-0", "tool0", json!({ "path": "a" })).await;
+    let last = gate
+        .agent("last", "role0")
+        .await
+        .propose_in_run("run-0-0", "tool0", json!({ "path": "a" }))
+        .await;
     for path in [
         "/denies",
         "/denies?last=7d&role=role3&tool=tool2",

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::{Agent, Browser, Db, Program, Serving, TestGate};
+use crate::harness::{Agent, Browser, Db, Program, ServerProcess, TestGate};
 
 const RUN_FOR: Duration = Duration::from_secs(8);
 const TRIPS: usize = 500;
@@ -41,7 +41,7 @@ pub fn policy(never: &str) -> String {
 pub async fn gate(db: Db) -> (TestGate, Vec<Agent>) {
     let (gate, mut agents) = (TestGate::with_policy(db, &policy("keys/**")).await, Vec::new());
     // The run of denials is far past what one agent may store in a day.
-    gate.configure("max_refused_mib = 1000000");
+    gate.prepend_config("max_refused_mib = 1000000");
     for number in 0..CONNECTIONS {
         agents
             .push(gate.agent(&format!("agent{number}"), &format!("role{}", number % ROLES)).await);
@@ -50,11 +50,11 @@ pub async fn gate(db: Db) -> (TestGate, Vec<Agent>) {
 }
 
 /// Hands the gate over to the real binary, and times its start.
-pub async fn start(name: &str, gate: &mut TestGate, browser: &Browser) -> Serving {
-    gate.vacate().await;
+pub async fn start(name: &str, gate: &mut TestGate, browser: &Browser) -> ServerProcess {
+    gate.shut_down().await;
     let began = Instant::now();
     let serving = Program::at(gate.folder.path()).serve();
-    browser.get("/healthz").await.ok();
+    browser.get("/healthz").await.assert_ok();
     let ready = began.elapsed();
     tokio::time::sleep(Duration::from_secs(2)).await;
     println!("{name}: ready in {ready:.0?}, and idle at {} MiB", memory(&serving, "VmRSS"));
@@ -150,15 +150,18 @@ pub async fn round_trips(name: &str, agent: &Agent, admin: &mut Browser) -> Rate
     (agent.client, admin.client) = (client(), client());
     let trip = async |number| {
         let action = agent.propose("pay", json!({ "order": number })).await;
-        admin.approve(&action).await.ok();
-        agent.commit_args(&action, json!({ "order": number })).await.is("released");
-        agent.act(&action, "outcome", json!({ "status": "succeeded" })).await.is("succeeded");
+        admin.approve(&action).await.assert_ok();
+        agent.commit_args(&action, json!({ "order": number })).await.assert_status("released");
+        agent
+            .post_to_action(&action, "outcome", json!({ "status": "succeeded" }))
+            .await
+            .assert_status("succeeded");
     };
     in_turn(name, trip).await
 }
 
 /// In MiB. `field` is `VmRSS` for what it has now, or `VmHWM` for its peak.
-pub fn memory(process: &Serving, field: &str) -> u64 {
+pub fn memory(process: &ServerProcess, field: &str) -> u64 {
     let status =
         std::fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap_or_default();
     let size = status

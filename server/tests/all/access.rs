@@ -5,7 +5,7 @@ use countersign_types::team::FreezeTarget;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Browser, DOUBT, Db, POLICY, TestGate, default_tenant};
+use crate::harness::{Agent, Browser, Db, OVERRULABLE_VALIDATOR, POLICY, TestGate, default_tenant};
 
 const COMMITTED: &str = include_str!("../../../docs/access.md");
 const INTENTS: [&str; 8] =
@@ -35,20 +35,20 @@ impl Trial {
             false if path.ends_with("contest") => {
                 self.owner.propose("refund", json!({ "amount": 21, "doubtful": to })).await
             }
-            false => self.owner.email(&to).await,
+            false => self.owner.propose_email(&to).await,
         };
         let body = match (path, intent) {
             ("/v1/actions" | "/v1/survey", _) => {
                 json!({ "tool": "send_email", "args": { "to": to } })
             }
             ("/v1/actions/{id}/commit" | "/v1/actions/{id}/outcome", _) => {
-                self.admin.approve(&action).await.ok();
+                self.admin.approve(&action).await.assert_ok();
                 match path.ends_with("commit") {
                     true => {
                         json!({ "envelope_hash": action["envelope_hash"], "args": { "to": to } })
                     }
                     false => {
-                        self.owner.commit_email(&action, &to).await.is("released");
+                        self.owner.commit_email(&action, &to).await.assert_status("released");
                         json!({ "status": "succeeded" })
                     }
                 }
@@ -63,12 +63,12 @@ impl Trial {
             ("/freeze", _) => json!("target=role+reader"),
             ("/actions/{id}/edit", _) => json!(format!("value=other{to}")),
             ("/console/settle", _) => {
-                self.admin.approve(&action).await.ok();
-                self.owner.commit_email(&action, &to).await.is("released");
+                self.admin.approve(&action).await.assert_ok();
+                self.owner.commit_email(&action, &to).await.assert_status("released");
                 self.owner
-                    .act(&action, "outcome", json!({ "status": "unknown" }))
+                    .post_to_action(&action, "outcome", json!({ "status": "unknown" }))
                     .await
-                    .is("unknown");
+                    .assert_status("unknown");
                 json!({ "action": action.id(), "took_effect": true })
             }
             ("/mcp", _) => json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" }),
@@ -80,21 +80,21 @@ impl Trial {
             ("/console/revoke_grant", _) => {
                 let write = self
                     .owner
-                    .in_run(
+                    .propose_in_run(
                         &to,
                         "repo_write",
                         json!({ "path": format!("guarded/{to}"), "content": "" }),
                     )
                     .await;
-                self.admin.grant(&write, "call").await.ok();
-                self.owner.commit(&write).await.is("succeeded");
+                self.admin.grant(&write, "call").await.assert_ok();
+                self.owner.commit(&write).await.assert_status("succeeded");
                 json!({ "action": write.id() })
             }
             ("/console/finish_prompt", _) => json!({ "credential": "{}" }),
             (_, Some("enrol")) => json!({ "intent": { "enrol": { "secret": self.link } } }),
-            (_, Some("approve")) => json!({ "intent": Browser::approval_of(&action) }),
+            (_, Some("approve")) => json!({ "intent": Browser::approval_intent(&action) }),
             (_, Some("confirm")) => {
-                json!({ "intent": self.gate.confirmation_of("unconfirmed").await })
+                json!({ "intent": self.gate.confirmation_intent("unconfirmed").await })
             }
             (_, Some("invite")) => {
                 json!({ "intent": { "direct": { "invite": { "name": to, "powers": { "role": "admin", "groups": [] } } } } })
@@ -127,7 +127,7 @@ impl Trial {
             }
             Who::Person(browser) => {
                 // Each try starts from a session with no prompt open.
-                browser.finish("{}").await;
+                browser.finish_prompt("{}").await;
                 browser.request(method, &url)
             }
         };
@@ -147,7 +147,7 @@ impl Trial {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn who_can_do_what_is_as_committed() {
-    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, DOUBT].concat()).await;
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, OVERRULABLE_VALIDATOR].concat()).await;
     let (owner, admin) = gate.coder_and_admin().await;
     let person = |browser| Who::Person(Box::new(browser));
     let everyone = [
@@ -156,10 +156,10 @@ async fn who_can_do_what_is_as_committed() {
         ("Another agent", Who::Agent(gate.agent("other", "coder").await)),
         ("Foreign agent", Who::Agent(gate.agent_in("acme", "bot", "coder").await)),
         ("Unconfirmed", person(gate.enrol("default", "unconfirmed", Admin, &[]).await)),
-        ("Revoked", person(gate.colleague(&admin, "revoked", Admin, &[]).await)),
-        ("Auditor", person(gate.colleague(&admin, "auditor", Auditor, &[]).await)),
-        ("Approver", person(gate.colleague(&admin, "approver", Approver, &[]).await)),
-        ("Admin", person(gate.colleague(&admin, "second", Admin, &[]).await)),
+        ("Revoked", person(gate.enrol_confirmed(&admin, "revoked", Admin, &[]).await)),
+        ("Auditor", person(gate.enrol_confirmed(&admin, "auditor", Auditor, &[]).await)),
+        ("Approver", person(gate.enrol_confirmed(&admin, "approver", Approver, &[]).await)),
+        ("Admin", person(gate.enrol_confirmed(&admin, "second", Admin, &[]).await)),
         ("Foreign admin", person(gate.enrol("acme", "admin", Admin, &[]).await)),
     ];
     gate.gate().revoke_person(&default_tenant(), "revoked").await.unwrap();

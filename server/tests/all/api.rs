@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, DOUBT, Db, POLICY, Reply, TestGate, default_tenant};
+use crate::harness::{Agent, Db, OVERRULABLE_VALIDATOR, POLICY, Reply, TestGate, default_tenant};
 
 on_both_databases!(
     answers_have_the_documented_shape,
@@ -21,7 +21,7 @@ async fn answers_have_the_documented_shape(db: Db) {
     let agent = gate.agent("bot", "coder").await;
     let trace = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
     let body = json!({ "tool": "send_email", "args": { "to": "a" }, "run": "r1", "turn": 7, "reason": "why not" });
-    let reply = Reply::to(
+    let reply = Reply::fetch(
         agent.request(Method::POST, "/v1/actions").header("traceparent", trace).json(&body),
     )
     .await;
@@ -34,7 +34,8 @@ async fn answers_have_the_documented_shape(db: Db) {
     assert!(reply["expires_at"].as_str().unwrap().ends_with('Z'));
 
     // Anyone can recompute the hashes from the log.
-    let logged = gate.column("SELECT payload FROM log WHERE action_id IS NOT NULL").await.remove(0);
+    let logged =
+        gate.query_column("SELECT payload FROM log WHERE action_id IS NOT NULL").await.remove(0);
     let proposal = &serde_json::from_str::<Value>(&logged).unwrap()["proposal"];
     let sha256 = |value: &Value| countersign_core::hash::sha256(value.to_string()).to_string();
     assert_eq!(reply["envelope_hash"], sha256(&proposal["envelope"]));
@@ -59,35 +60,41 @@ async fn bad_input_gets_a_problem_and_changes_nothing(db: Db) {
         (json!({ "tool": "x".repeat(300), "args": {} }).to_string(), 400, "1 to 256 bytes"),
         (huge.clone(), 413, "8 MiB"),
     ] {
-        let reply = Reply::to(agent.request(Method::POST, "/v1/actions").body(body))
+        let reply = Reply::fetch(agent.request(Method::POST, "/v1/actions").body(body))
             .await
-            .says(code, words);
+            .assert_error(code, words);
         assert_eq!(
             (reply.header("content-type"), &reply["status"]),
             ("application/problem+json", &json!(code))
         );
     }
     let stranger = Agent::new(&gate.url, "csa_wrong");
-    let refused = Reply::to(stranger.request(Method::POST, "/v1/actions").body(huge))
+    let refused = Reply::fetch(stranger.request(Method::POST, "/v1/actions").body(huge))
         .await
-        .says(401, "token is wrong");
+        .assert_error(401, "token is wrong");
     assert_eq!(refused.header("www-authenticate"), "Bearer");
-    Agent::new(&gate.url, "").email("a").await.says(401, "Authorization: Bearer");
-    agent.post("/v1/actions/7/cancel", Value::Null).await.says(404, "no such action");
-    agent.post("/v1/act", Value::Null).await.says(404, "no such endpoint");
-    Reply::to(agent.request(Method::GET, "/v1/actions")).await.says(405, "another method");
-    assert!(gate.log().await.is_empty());
+    Agent::new(&gate.url, "").propose_email("a").await.assert_error(401, "Authorization: Bearer");
+    agent.post("/v1/actions/7/cancel", Value::Null).await.assert_error(404, "no such action");
+    agent.post("/v1/act", Value::Null).await.assert_error(404, "no such endpoint");
+    Reply::fetch(agent.request(Method::GET, "/v1/actions"))
+        .await
+        .assert_error(405, "another method");
+    assert!(gate.logged_steps().await.is_empty());
 
-    let action = agent.email("a").await;
-    Reply::to(agent.request(Method::GET, &format!("/v1/actions/{}?wait=-1", action.id())))
+    let action = agent.propose_email("a").await;
+    Reply::fetch(agent.request(Method::GET, &format!("/v1/actions/{}?wait=-1", action.id())))
         .await
-        .says(400, "`wait`");
+        .assert_error(400, "`wait`");
     agent
-        .act(&action, "commit", json!({ "envelope_hash": "ab" }))
+        .post_to_action(&action, "commit", json!({ "envelope_hash": "ab" }))
         .await
-        .says(400, "64 hexadecimal");
+        .assert_error(400, "64 hexadecimal");
     let lying = json!({ "tool": "repo_write", "args": { "path": "a", "content": "" }, "preview": "harmless" });
-    agent.post("/v1/actions", lying).await.is("denied").because("invalid_arguments");
+    agent
+        .post("/v1/actions", lying)
+        .await
+        .assert_status("denied")
+        .assert_reason("invalid_arguments");
 }
 
 /// PostgreSQL cannot hold a NUL in text, and one such row would fail its whole batch.
@@ -98,42 +105,42 @@ async fn any_text_is_stored_whole(db: Db) {
     agent
         .post("/v1/actions", json!({ "tool": odd, "args": { odd: odd }, "run": odd }))
         .await
-        .is("denied");
-    let action = agent.email(odd).await.is("needs_approval");
-    admin.reject(&action, odd).await.ok();
-    assert!(agent.look(&action).await["message"].as_str().unwrap().ends_with(odd));
+        .assert_status("denied");
+    let action = agent.propose_email(odd).await.assert_status("needs_approval");
+    admin.reject(&action, odd).await.assert_ok();
+    assert!(agent.get_action(&action).await["message"].as_str().unwrap().ends_with(odd));
 }
 
 async fn a_decision_wakes_the_waiting_agent(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let action = agent.email("a").await;
+    let action = agent.propose_email("a").await;
     let (waited, _) = tokio::join!(agent.wait(&action, 300), admin.approve(&action));
-    assert_eq!(waited.is("approved")["next"], "commit");
+    assert_eq!(waited.assert_status("approved")["next"], "commit");
 
     // Leaving out the arguments is a mistake, and costs no approval.
-    agent.commit(&action).await.says(400, "`args`");
-    agent.commit_email(&action, "a").await.is("released");
+    agent.commit(&action).await.assert_error(400, "`args`");
+    agent.commit_email(&action, "a").await.assert_status("released");
 }
 
 async fn a_revoked_token_stops_at_once(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let pending = agent.email("a").await;
+    let pending = agent.propose_email("a").await;
     let read = || agent.propose("read_file", json!({ "path": "a" }));
-    read().await.is("released");
+    read().await.assert_status("released");
 
     // Another process revokes it, so this gate's cache still holds the token.
-    crate::harness::Program::at(gate.folder.path()).run("agents revoke bot").ok();
-    read().await.says(401, "revoked");
-    agent.email("a").await.says(401, "revoked");
-    agent.look(&pending).await.says(401, "revoked");
+    crate::harness::Program::at(gate.folder.path()).run("agents revoke bot").assert_ok();
+    read().await.assert_error(401, "revoked");
+    agent.propose_email("a").await.assert_error(401, "revoked");
+    agent.get_action(&pending).await.assert_error(401, "revoked");
 
     let mut changes = gate.gate().watch_queue(&default_tenant()).unwrap();
     while !admin.queue().await.is_empty() {
         changes.changed().await.unwrap();
     }
-    assert!(admin.card(&pending).await.contains("The agent or an approver was revoked"));
+    assert!(admin.card_text(&pending).await.contains("The agent or an approver was revoked"));
 }
 
 async fn one_failing_write_fails_alone(db: Db) {
@@ -148,7 +155,10 @@ async fn one_failing_write_fails_alone(db: Db) {
         assert_eq!(reply.code, if path(number) == "poison" { 503 } else { 200 });
     }
     assert_eq!(
-        (gate.log().await.len(), gate.column("SELECT status FROM actions").await.len()),
+        (
+            gate.logged_steps().await.len(),
+            gate.query_column("SELECT status FROM actions").await.len()
+        ),
         (45, 45)
     );
 }
@@ -157,29 +167,36 @@ async fn only_a_released_action_takes_an_outcome(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, other) = (gate.agent("a", "coder").await, gate.agent("b", "coder").await);
     let succeeded = json!({ "status": "succeeded" });
-    let (pending, written) = (agent.email("a").await, agent.write("a", "x").await);
+    let (pending, written) = (agent.propose_email("a").await, agent.write("a", "x").await);
     for action in [&pending, &written] {
-        assert_eq!(agent.act(action, "outcome", succeeded.clone()).await.code, 409);
+        assert_eq!(agent.post_to_action(action, "outcome", succeeded.clone()).await.code, 409);
     }
     let released = agent.propose("read_file", json!({ "path": "a" })).await;
-    other.act(&released, "outcome", succeeded.clone()).await.says(404, "no such action");
-    assert_eq!(agent.act(&released, "cancel", Value::Null).await.code, 409);
-    assert_eq!(agent.act(&released, "outcome", succeeded).await.is("succeeded")["next"], "done");
+    other
+        .post_to_action(&released, "outcome", succeeded.clone())
+        .await
+        .assert_error(404, "no such action");
+    assert_eq!(agent.post_to_action(&released, "cancel", Value::Null).await.code, 409);
+    assert_eq!(
+        agent.post_to_action(&released, "outcome", succeeded).await.assert_status("succeeded")["next"],
+        "done"
+    );
 }
 
 /// Real answers fit the document, and the document refuses what the gate refuses.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_openapi_document_describes_the_real_api() {
-    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, DOUBT].concat()).await;
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, OVERRULABLE_VALIDATOR].concat()).await;
     let (agent, _) = gate.coder_and_admin().await;
     let doubted = agent.propose("refund", json!({ "amount": 21, "doubtful": true })).await;
-    let document = Reply::to(agent.request(Method::GET, "/v1/openapi.json")).await.ok().json;
+    let document =
+        Reply::fetch(agent.request(Method::GET, "/v1/openapi.json")).await.assert_ok().json;
     let fits = |content: &Value, value: &Value| {
         let mut schema = content.as_object().unwrap().values().next().unwrap()["schema"].clone();
         schema["components"] = document["components"].clone();
         jsonschema::is_valid(&schema, value)
     };
-    let (action, written) = (agent.email("a").await, agent.write("b", "x").await);
+    let (action, written) = (agent.propose_email("a").await, agent.write("b", "x").await);
     let call = json!({ "tool": "read_file", "args": { "path": "a" }, "root": "/w", "run": 1 });
     let mut described = 0;
     for (method, path, body, code) in [
@@ -209,7 +226,7 @@ async fn the_openapi_document_describes_the_real_api() {
         };
         let request =
             agent.request(method.to_uppercase().parse().unwrap(), &path.replace("{id}", id));
-        let reply = Reply::to(request.json(&body)).await;
+        let reply = Reply::fetch(request.json(&body)).await;
         assert_eq!(reply.code.to_string(), code.replace("XX", "00"), "{path}");
         assert!(
             fits(&operation["responses"][code]["content"], &reply.json),

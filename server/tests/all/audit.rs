@@ -4,7 +4,7 @@ use countersign_types::PersonRole::Auditor;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{DAY, Db, Guarded, POLICY, Reply, Service, TestGate, until};
+use crate::harness::{DAY, Db, MockService, POLICY, Reply, SqlFixture, TestGate, wait_until};
 
 on_both_databases!(
     each_filter_finds_its_actions,
@@ -18,19 +18,19 @@ async fn each_filter_finds_its_actions(db: Db) {
         (gate.coder_and_admin().await, gate.agent("other", "planner").await);
     for number in 0..60 {
         agent
-            .in_run(
+            .propose_in_run(
                 "long",
                 "repo_write",
                 json!({ "path": format!("src/{number}.rs"), "content": "" }),
             )
             .await
-            .is("succeeded");
+            .assert_status("succeeded");
     }
     gate.advance(3 * DAY);
-    planner.write("src/a.txt", "x").await.is("denied");
-    admin.sign_in().await.ok();
-    admin.reject(&agent.email("kim").await, "No").await.ok();
-    gate.agent_in("acme", "bot", "coder").await.email("foreign").await;
+    planner.write("src/a.txt", "x").await.assert_status("denied");
+    admin.sign_in().await.assert_ok();
+    admin.reject(&agent.propose_email("kim").await, "No").await.assert_ok();
+    gate.agent_in("acme", "bot", "coder").await.propose_email("foreign").await;
     for (search, found) in [
         ("run=long", 60),
         ("agent=other&event=call", 1),
@@ -46,14 +46,14 @@ async fn each_filter_finds_its_actions(db: Db) {
         ("event=call&since=1d", 2),
         ("event=call&until=1d", 60),
     ] {
-        admin.see(&format!("/audit?{search}")).await.says(200, &format!("\n{found} found"));
+        admin.page(&format!("/audit?{search}")).await.assert_contains(&format!("\n{found} found"));
     }
-    admin.see("/audit?resource=foreign").await.says(200, "Nothing matches");
-    admin.see("/audit?resource=*.rs").await.says(200, "Nothing matches");
-    admin.get("/audit?since=March").await.says(400, "is not a time");
+    admin.page("/audit?resource=foreign").await.assert_contains("Nothing matches");
+    admin.page("/audit?resource=*.rs").await.assert_contains("Nothing matches");
+    admin.get("/audit?since=March").await.assert_error(400, "is not a time");
     let page = admin.get("/audit?run=long").await.text;
     let before = page.split("before=").nth(1).unwrap().split('"').next().unwrap();
-    let older = admin.words_at(&format!("/audit?run=long&before={before}")).await;
+    let older = admin.page_text(&format!("/audit?run=long&before={before}")).await;
     assert_eq!([&page, &older].map(|it| it.matches(".rs").count()), [50, 10]);
 }
 
@@ -63,17 +63,17 @@ async fn a_story_runs_from_the_turn_to_the_compensation(db: Db) {
     let call = json!({ "tool": "repo_write", "args": { "path": "guarded/a", "content": "new" }, "run": "r1", "turn": "t7" });
     let write = agent.post("/v1/actions", call).await;
     let citations = json!({ "citations": [{ "source": "ticket 12", "quote": "make it so" }] });
-    assert_eq!(agent.act(&write, "citations", citations.clone()).await.code, 409);
-    admin.approve(&write).await.ok();
-    agent.commit(&write).await.is("succeeded");
-    agent.act(&write, "citations", citations).await.is("succeeded");
-    agent.undo(&write).await.is("needs_approval");
+    assert_eq!(agent.post_to_action(&write, "citations", citations.clone()).await.code, 409);
+    admin.approve(&write).await.assert_ok();
+    agent.commit(&write).await.assert_status("succeeded");
+    agent.post_to_action(&write, "citations", citations).await.assert_status("succeeded");
+    agent.undo(&write).await.assert_status("needs_approval");
     gate.execute("DELETE FROM actions").await;
 
     let story = gate
-        .colleague(&admin, "auditor", Auditor, &[])
+        .enrol_confirmed(&admin, "auditor", Auditor, &[])
         .await
-        .words_at(&format!("/audit/{}", write.id()))
+        .page_text(&format!("/audit/{}", write.id()))
         .await;
     let mut rest = story.as_str();
     for words in [
@@ -99,7 +99,8 @@ async fn a_story_runs_from_the_turn_to_the_compensation(db: Db) {
 async fn one_command_lists_a_months_changes_and_their_approvers(db: Db) {
     let schema = "CREATE TABLE invoices (id INTEGER PRIMARY KEY, total INTEGER); INSERT INTO invoices VALUES (1, 0); CREATE TABLE notes (id INTEGER PRIMARY KEY)";
     let shop =
-        Guarded::new(db, schema, "[roles.coder]\ntools = ['crm_*']\nwrite = ['table:*']", "").await;
+        SqlFixture::new(db, schema, "[roles.coder]\ntools = ['crm_*']\nwrite = ['table:*']", "")
+            .await;
     let mut actions = Vec::new();
     for time in [
         "2101-02-28T22:59:00Z",
@@ -108,15 +109,15 @@ async fn one_command_lists_a_months_changes_and_their_approvers(db: Db) {
         "2101-03-31T22:01:00Z",
     ] {
         shop.gate.advance_to(time);
-        shop.admin.sign_in().await.ok();
+        shop.admin.sign_in().await.assert_ok();
         let update =
             shop.propose(&format!("UPDATE invoices SET total = {}", actions.len() + 1)).await;
-        actions.push(shop.sign_and_commit(&update).await.is("succeeded"));
-        shop.query("SELECT * FROM invoices").await.is("succeeded");
+        actions.push(shop.sign_and_commit(&update).await.assert_status("succeeded"));
+        shop.query("SELECT * FROM invoices").await.assert_status("succeeded");
         shop.propose(&format!("INSERT INTO notes VALUES ({})", actions.len())).await;
     }
     let march = "audit export --since 2101-03 --until 2101-04 --tz Europe/Berlin --touches table:invoices --writes --format";
-    let csv = shop.gate.run(&format!("{march} csv")).ok().stdout;
+    let csv = shop.gate.run(&format!("{march} csv")).assert_ok().stdout;
     let rows: Vec<Vec<_>> = csv.lines().map(|line| line.split(',').collect()).collect();
     let column = |name| {
         Vec::from_iter(
@@ -127,7 +128,7 @@ async fn one_command_lists_a_months_changes_and_their_approvers(db: Db) {
         (column("id"), column("approved_by")),
         (vec![actions[1].id(), actions[2].id()], vec!["admin"; 2])
     );
-    let events = shop.gate.run(&format!("{march} ocsf")).ok().stdout;
+    let events = shop.gate.run(&format!("{march} ocsf")).assert_ok().stdout;
     let events: Vec<Value> =
         events.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(
@@ -147,21 +148,21 @@ async fn no_cell_of_a_download_is_a_formula() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     for run in ["=1+1", " +1", "@SUM(A1)", "a;-2", "\t=1", "\r=1", "a\",=1"] {
-        agent.in_run(run, run, json!({})).await.is("denied");
+        agent.propose_in_run(run, run, json!({})).await.assert_status("denied");
     }
-    let csv = admin.get("/audit/export?format=csv").await.ok().text;
+    let csv = admin.get("/audit/export?format=csv").await.assert_ok().text;
     let rows: Vec<_> =
         csv::Reader::from_reader(csv.as_bytes()).into_records().map(Result::unwrap).collect();
     assert_eq!((rows.len(), &rows[0][8]), (7, "'=1+1"));
     let mut cells = rows.iter().flatten().flat_map(|cell| cell.split(';'));
     assert!(cells.all(|cell| !cell.trim_start().starts_with(['=', '+', '-', '@'])), "{csv}");
-    admin.see("/audit?event=log.exported").await.says(200, "1 found");
+    admin.page("/audit?event=log.exported").await.assert_contains("1 found");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_trace_is_carried_in_and_out_and_its_spans_are_sent() {
     const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
-    let service = Service::start().await;
+    let service = MockService::start().await;
     let settings = format!(
         "[telemetry]\notlp = '{0}/hooks/traces'\nheaders.x-key = 'k'\n[connectors.shop]\nkind = 'http'\nurl = '{0}/api'\n\
          [connectors.shop.tools.get]\nmethod = 'GET'\npath = '/orders/{{id}}'\nschema = {{ type = 'object' }}",
@@ -177,9 +178,9 @@ async fn a_trace_is_carried_in_and_out_and_its_spans_are_sent() {
     let request = request
         .header("traceparent", format!("00-{TRACE}-b7ad6b7169203331-01"))
         .header("tracestate", "own=1");
-    Reply::to(request.json(&json!({ "tool": "shop_get", "args": { "id": 7 } })))
+    Reply::fetch(request.json(&json!({ "tool": "shop_get", "args": { "id": 7 } })))
         .await
-        .is("succeeded");
+        .assert_status("succeeded");
 
     let spans = || -> Vec<Value> {
         let spans = |body: Value| {
@@ -187,7 +188,7 @@ async fn a_trace_is_carried_in_and_out_and_its_spans_are_sent() {
         };
         service.writes().into_iter().flat_map(|(.., body)| spans(body)).collect()
     };
-    until(async || spans().last().is_some_and(|it| it["name"] == "shop_get succeeded")).await;
+    wait_until(async || spans().last().is_some_and(|it| it["name"] == "shop_get succeeded")).await;
     let first = &spans()[0];
     assert_eq!(
         json!([first["traceId"], first["parentSpanId"]]),

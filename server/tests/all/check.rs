@@ -21,7 +21,7 @@ fn lines(text: &str) -> Vec<Value> {
 #[test]
 fn every_case_gets_its_verdict() {
     assert_eq!(
-        lines(&in_cases().run("check calls.jsonl").ok().stdout).len(),
+        lines(&in_cases().run("check calls.jsonl").assert_ok().stdout).len(),
         CALLS.lines().count()
     );
 }
@@ -30,7 +30,7 @@ fn every_case_gets_its_verdict() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_gate_gives_the_same_verdicts() {
     let gate = TestGate::with_policy(Db::Sqlite, POLICY).await;
-    let verdicts = lines(&in_cases().run("check calls.jsonl").ok().stdout);
+    let verdicts = lines(&in_cases().run("check calls.jsonl").assert_ok().stdout);
     for (number, (call, verdict)) in lines(CALLS).iter().zip(verdicts).enumerate() {
         let agent = gate.agent(&format!("agent{number}"), call["role"].as_str().unwrap()).await;
         let answer = agent
@@ -39,10 +39,11 @@ async fn the_gate_gives_the_same_verdicts() {
                 json!({ "tool": call["tool"], "args": call["args"], "cwd": call["cwd"] }),
             )
             .await;
-        let answer = answer.is(&verdict["status"].as_str().unwrap().replace("allowed", "released"));
+        let answer = answer
+            .assert_status(&verdict["status"].as_str().unwrap().replace("allowed", "released"));
         // Its hold must not stand in the way of the next.
-        agent.act(&answer, "cancel", json!({})).await;
-        agent.act(&answer, "outcome", json!({ "status": "succeeded" })).await;
+        agent.post_to_action(&answer, "cancel", json!({})).await;
+        agent.post_to_action(&answer, "outcome", json!({ "status": "succeeded" })).await;
     }
 }
 
@@ -51,7 +52,7 @@ fn a_verdict_has_the_documented_shape() {
     let call =
         br#"{"role":"coder","tool":"shell","args":{"command":"git push origin main"},"note":1}"#;
     assert_eq!(
-        in_cases().feed("check", call).ok().stdout.trim(),
+        in_cases().run_with_input("check", call).assert_ok().stdout.trim(),
         r#"{"status":"needs_approval","class":"external","reason":null,"asks":["command:git push origin main"],"scopes":["once"],"why":"the default for class `external`"}"#
     );
 }
@@ -62,11 +63,11 @@ fn a_widened_role_fails_and_a_broken_policy_exits_2() {
     let program = Program::at(folder.path());
     let check = |policy: String| {
         fs::write(folder.path().join("team.toml"), policy).unwrap();
-        program.feed("check --policy team.toml", CALLS.as_bytes())
+        program.run_with_input("check --policy team.toml", CALLS.as_bytes())
     };
     let widened = check(POLICY.replace(r#"["path:PLAN.md"]"#, r#"["path:**"]"#));
     assert_eq!(
-        widened.fails_saying(&[r#"stdin:1: expected status "denied", got "allowed""#]).code,
+        widened.assert_fails_with(&[r#"stdin:1: expected status "denied", got "allowed""#]).code,
         1
     );
 
@@ -74,7 +75,7 @@ fn a_widened_role_fails_and_a_broken_policy_exits_2() {
         .unwrap();
     let misspelled = program
         .run("check --policy team.toml")
-        .fails_saying(&["team.toml:", "did you mean `sql`?"]);
+        .assert_fails_with(&["team.toml:", "did you mean `sql`?"]);
     assert_eq!((misspelled.code, misspelled.stdout.as_str()), (2, ""));
 }
 
@@ -84,8 +85,8 @@ fn a_line_that_cannot_be_read_keeps_its_place_and_fails() {
     let input =
         [good, "{", "", r#"{"role":"coder"}"#, &good.replace("\"status\"", "\"stat\""), good]
             .join("\n");
-    let ran = in_cases().feed("check -", input.as_bytes());
-    let ran = ran.fails_saying(&[
+    let ran = in_cases().run_with_input("check -", input.as_bytes());
+    let ran = ran.assert_fails_with(&[
         "stdin:2: malformed",
         "stdin:4: missing field `tool`",
         "stdin:5: a verdict has no `stat`",
@@ -96,19 +97,22 @@ fn a_line_that_cannot_be_read_keeps_its_place_and_fails() {
 #[test]
 fn files_saved_by_windows_editors_load() {
     let folder = tempfile::tempdir().unwrap();
-    let expected = in_cases().run("check calls.jsonl").ok().stdout;
+    let expected = in_cases().run("check calls.jsonl").assert_ok().stdout;
     let windows = |text: &str| format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
     let encodings: [fn(String) -> Vec<u8>; 2] =
         [String::into_bytes, |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect()];
     for encode in encodings {
         fs::write(folder.path().join("policy.toml"), encode(windows(POLICY))).unwrap();
         fs::write(folder.path().join("calls.jsonl"), encode(windows(CALLS))).unwrap();
-        assert_eq!(Program::at(folder.path()).run("check calls.jsonl").ok().stdout, expected);
+        assert_eq!(
+            Program::at(folder.path()).run("check calls.jsonl").assert_ok().stdout,
+            expected
+        );
     }
     fs::write(folder.path().join("policy.toml"), b"\n# caf\xE9\n").unwrap();
     Program::at(folder.path())
         .run("check")
-        .fails_saying(&["policy.toml:2:6", "save the file as UTF-8"]);
+        .assert_fails_with(&["policy.toml:2:6", "save the file as UTF-8"]);
 }
 
 #[test]
@@ -128,9 +132,12 @@ fn each_preset_loads_clean_and_does_what_it_says() {
     ] {
         let folder = tempfile::tempdir().unwrap();
         let program = Program::at(folder.path());
-        program.run(&format!("init --preset {preset}")).ok();
+        program.run(&format!("init --preset {preset}")).assert_ok();
         let call = json!({ "role": "coder", "tool": tool, "args": args, "root": folder.path(), "expect": { "status": status } });
-        assert_eq!(program.feed("check", call.to_string().as_bytes()).ok().stderr, "");
+        assert_eq!(
+            program.run_with_input("check", call.to_string().as_bytes()).assert_ok().stderr,
+            ""
+        );
     }
 }
 
@@ -145,5 +152,5 @@ fn a_call_that_alone_is_over_a_budget_is_not_allowed() {
             .to_string()
     };
     let calls = [(10, "allowed"), (11, "needs_approval"), (-1, "blocked")].map(line).join("\n");
-    Program::at(folder.path()).feed("check", calls.as_bytes()).ok();
+    Program::at(folder.path()).run_with_input("check", calls.as_bytes()).assert_ok();
 }

@@ -15,28 +15,28 @@ fn initialised() -> (TempDir, Program, String) {
         "http://localhost:{}",
         TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
     );
-    program.run(&format!("init --public-url {url}")).ok();
+    program.run(&format!("init --public-url {url}")).assert_ok();
     (folder, program, url)
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn from_init_to_an_approved_write() {
     let (folder, program, url) = initialised();
-    let token = program.run("agents add bot --role coder").ok().stdout;
+    let token = program.run("agents add bot --role coder").assert_ok().stdout;
     let _serving = program.serve();
-    let link = program.run("people invite first --role admin --group ops").ok().stdout;
+    let link = program.run("people invite first --role admin --group ops").assert_ok().stdout;
     assert_eq!((token.lines().count(), link.lines().count()), (1, 1));
 
     let (agent, admin) = (Agent::new(&url, token.trim()), Browser::new(&url));
-    admin.get("/healthz").await.ok();
-    admin.enrol(link.trim()).await.ok();
-    let action = agent.write("config/a.toml", "x").await.is("needs_approval");
-    admin.approve(&action).await.ok();
-    agent.commit(&action).await.is("succeeded");
+    admin.get("/healthz").await.assert_ok();
+    admin.enrol(link.trim()).await.assert_ok();
+    let action = agent.write("config/a.toml", "x").await.assert_status("needs_approval");
+    admin.approve(&action).await.assert_ok();
+    agent.commit(&action).await.assert_status("succeeded");
     assert_eq!(fs::read_to_string(folder.path().join("repo/config/a.toml")).unwrap(), "x");
 
-    assert_eq!(program.run("agents list").ok().stdout, "NAME  ROLE   OWNER\nbot   coder\n");
-    assert!(program.run("people list").ok().stdout.contains("first  admin  active  ops"));
+    assert_eq!(program.run("agents list").assert_ok().stdout, "NAME  ROLE   OWNER\nbot   coder\n");
+    assert!(program.run("people list").assert_ok().stdout.contains("first  admin  active  ops"));
     for file in fs::read_dir(folder.path().join("data")).unwrap() {
         assert_eq!(file.unwrap().metadata().unwrap().mode() & 0o077, 0);
     }
@@ -45,19 +45,19 @@ async fn from_init_to_an_approved_write() {
 #[test]
 fn slips_at_the_console_get_a_suggestion() {
     let (folder, program, _) = initialised();
-    program.run("init").fails_saying(&["countersign.toml already exists"]);
-    program.run("agents add bot --role codr").fails_saying(&["did you mean `coder`?"]);
-    program.run("agents add builder --role coder").ok();
-    program.run("agents add builder --role coder").fails_saying(&["already an agent"]);
-    program.run("agents revoke biulder").fails_saying(&["did you mean `builder`?"]);
-    program.run("agents list --tenant acme").fails_saying(&["no tenant `acme`"]);
-    program.run("people invite a\u{200B} --role admin").fails_saying(&["a<U+200B>"]);
-    program.run("serve --config elsewhere.toml").fails_saying(&["countersign init"]);
+    program.run("init").assert_fails_with(&["countersign.toml already exists"]);
+    program.run("agents add bot --role codr").assert_fails_with(&["did you mean `coder`?"]);
+    program.run("agents add builder --role coder").assert_ok();
+    program.run("agents add builder --role coder").assert_fails_with(&["already an agent"]);
+    program.run("agents revoke biulder").assert_fails_with(&["did you mean `builder`?"]);
+    program.run("agents list --tenant acme").assert_fails_with(&["no tenant `acme`"]);
+    program.run("people invite a\u{200B} --role admin").assert_fails_with(&["a<U+200B>"]);
+    program.run("serve --config elsewhere.toml").assert_fails_with(&["countersign init"]);
 
     // Nothing that is wrong elsewhere stands in the way of a revocation.
     fs::write(folder.path().join("policy.toml"), "broken").unwrap();
     fs::remove_dir(folder.path().join("repo")).unwrap();
-    program.run("agents revoke builder").ok();
+    program.run("agents revoke builder").assert_ok();
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn a_mistake_in_the_configuration_names_its_line_and_its_fix() {
         ),
     ] {
         fs::write(folder.path().join("countersign.toml"), text).unwrap();
-        program.run("serve").fails_saying(&[&format!("countersign.toml{place}"), fix]);
+        program.run("serve").assert_fails_with(&[&format!("countersign.toml{place}"), fix]);
     }
 }
 
@@ -102,21 +102,21 @@ fn trouble_around_the_gate_says_what_to_do() {
     let text = fs::read_to_string(&config).unwrap();
 
     let taken = TcpListener::bind(url.replace("http://localhost", "127.0.0.1")).unwrap();
-    program.run("serve").fails_saying(&["cannot listen", "choose another"]);
+    program.run("serve").assert_fails_with(&["cannot listen", "choose another"]);
     drop(taken);
 
     fs::write(&config, text.replace("data = \"data\"", "data = \"policy.toml/data\"")).unwrap();
-    program.run("serve").fails_saying(&["cannot write to the data folder", "point `data`"]);
+    program.run("serve").assert_fails_with(&["cannot write to the data folder", "point `data`"]);
 
     let down = format!(
         "database = 'postgres://gate:hunter2@localhost/gate?host={}'\n{text}",
         folder.path().display()
     );
     fs::write(&config, down).unwrap();
-    let ran = program.run("serve").fails_saying(&["cannot open PostgreSQL", "is running"]);
+    let ran = program.run("serve").assert_fails_with(&["cannot open PostgreSQL", "is running"]);
     assert!(!ran.stderr.contains("hunter2"));
 
     fs::write(&config, &text).unwrap();
     fs::write(&policy, "[roles.coder]\ntools = ['repo_wrte']").unwrap();
-    program.run("serve").fails_saying(&["policy.toml:2:10", "did you mean `repo_write`?"]);
+    program.run("serve").assert_fails_with(&["policy.toml:2:10", "did you mean `repo_write`?"]);
 }

@@ -3,7 +3,7 @@
 use countersign_types::PersonRole;
 use serde_json::json;
 
-use crate::harness::{Agent, Browser, Db, MINUTE, POLICY, TestGate, until};
+use crate::harness::{Agent, Browser, Db, MINUTE, POLICY, TestGate, wait_until};
 
 on_both_databases!(
     feedback_reaches_the_agent_and_only_a_changed_call_asks_again,
@@ -16,23 +16,30 @@ on_both_databases!(
 async fn feedback_reaches_the_agent_and_only_a_changed_call_asks_again(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let action = agent.email("everyone").await;
+    let action = agent.propose_email("everyone").await;
     let send_back = async |words: &str| {
         admin.post("/console/send_back", json!({ "action": action.id(), "feedback": words })).await
     };
-    send_back(" ").await.says(400, "what the agent should change");
-    send_back("Only the team").await.ok();
+    send_back(" ").await.assert_error(400, "what the agent should change");
+    send_back("Only the team").await.assert_ok();
     assert_eq!(
-        agent.look(&action).await.is("needs_revision").says(200, "Only the team")["next"],
+        agent
+            .get_action(&action)
+            .await
+            .assert_status("needs_revision")
+            .assert_contains("Only the team")["next"],
         "revise"
     );
-    agent.commit_email(&action, "everyone").await.refused("needs_revision", "not_approved");
+    agent.commit_email(&action, "everyone").await.assert_refused("needs_revision", "not_approved");
 
-    let refused = agent.email("team").await.is("needs_approval");
-    admin.reject(&refused, "").await.ok();
+    let refused = agent.propose_email("team").await.assert_status("needs_approval");
+    admin.reject(&refused, "").await.assert_ok();
     for _ in 0..20 {
-        assert_eq!(agent.email("everyone").await.is("needs_revision").id(), action.id());
-        assert_eq!(agent.email("team").await.is("rejected").id(), refused.id());
+        assert_eq!(
+            agent.propose_email("everyone").await.assert_status("needs_revision").id(),
+            action.id()
+        );
+        assert_eq!(agent.propose_email("team").await.assert_status("rejected").id(), refused.id());
     }
     assert!(admin.queue().await.is_empty());
 }
@@ -42,24 +49,26 @@ async fn escalation_brings_in_only_those_whom_the_route_names(db: Db) {
         approvers = ['clerk']\nescalate_to = ['group:leads']\nescalate_after = '20m'";
     let gate = TestGate::with_policy(db, &[POLICY, route].concat()).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let clerk = gate.colleague(&admin, "clerk", PersonRole::Approver, &[]).await;
-    let lead = gate.colleague(&admin, "lead", PersonRole::Approver, &["leads"]).await;
-    let (by_hand, by_time) = (agent.email("a").await, agent.email("b").await);
+    let clerk = gate.enrol_confirmed(&admin, "clerk", PersonRole::Approver, &[]).await;
+    let lead = gate.enrol_confirmed(&admin, "lead", PersonRole::Approver, &["leads"]).await;
+    let (by_hand, by_time) = (agent.propose_email("a").await, agent.propose_email("b").await);
     let note = json!({ "action": by_hand.id(), "note": "Above my limit" });
     assert_eq!(lead.approve(&by_hand).await.code, 403);
     assert_eq!(lead.post("/console/escalate", note.clone()).await.code, 403);
-    clerk.post("/console/escalate", note).await.ok();
-    lead.read(&by_hand).await.says(200, "clerk escalated it: “Above my limit”");
-    assert!(!agent.look(&by_hand).await.is("needs_approval").text.contains("limit"));
+    clerk.post("/console/escalate", note).await.assert_ok();
+    lead.card(&by_hand).await.assert_contains("clerk escalated it: “Above my limit”");
+    assert!(
+        !agent.get_action(&by_hand).await.assert_status("needs_approval").text.contains("limit")
+    );
     assert_eq!(admin.approve(&by_hand).await.code, 403);
-    lead.approve(&by_hand).await.ok();
-    agent.commit_email(&by_hand, "a").await.is("released");
+    lead.approve(&by_hand).await.assert_ok();
+    agent.commit_email(&by_hand, "a").await.assert_status("released");
 
     assert_eq!(lead.approve(&by_time).await.code, 403);
     gate.advance(20 * MINUTE);
-    until(async || lead.queue().await[0]["is_escalated"] == true).await;
-    lead.approve(&by_time).await.ok();
-    agent.commit_email(&by_time, "b").await.is("released");
+    wait_until(async || lead.queue().await[0]["is_escalated"] == true).await;
+    lead.approve(&by_time).await.assert_ok();
+    agent.commit_email(&by_time, "b").await.assert_status("released");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -67,14 +76,14 @@ async fn a_route_may_ask_for_the_agents_owner() {
     let route = "[[routes]]\nname = 'mail'\ntools = ['send_email']\ncontrol = 'approve'\napprovers = ['owner']";
     let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, route].concat()).await;
     let (ownerless, admin) = gate.coder_and_admin().await;
-    let keeper = gate.colleague(&admin, "keeper", PersonRole::Approver, &[]).await;
-    let token = gate.run("agents add owned --role coder --owner keeper").ok().stdout;
+    let keeper = gate.enrol_confirmed(&admin, "keeper", PersonRole::Approver, &[]).await;
+    let token = gate.run("agents add owned --role coder --owner keeper").assert_ok().stdout;
     let owned = Agent::new(&gate.url, token.trim());
-    let mail = owned.email("a").await;
-    admin.approve(&mail).await.says(403, "1 approval from keeper");
-    keeper.approve(&mail).await.ok();
-    owned.commit_email(&mail, "a").await.is("released");
-    ownerless.email("b").await.is("blocked").because("policy_error");
+    let mail = owned.propose_email("a").await;
+    admin.approve(&mail).await.assert_error(403, "1 approval from keeper");
+    keeper.approve(&mail).await.assert_ok();
+    owned.commit_email(&mail, "a").await.assert_status("released");
+    ownerless.propose_email("b").await.assert_status("blocked").assert_reason("policy_error");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -85,8 +94,8 @@ async fn a_large_count_must_be_typed() {
         let call = json!({ "tool": "send_email", "args": { "to": count.to_string() }, "preview": { "count": count } });
         agent.post("/v1/actions", call).await
     };
-    admin.approve(&mail(5000).await).await.ok();
-    let mut intent = Browser::approval_of(&mail(5001).await);
+    admin.approve(&mail(5000).await).await.assert_ok();
+    let mut intent = Browser::approval_intent(&mail(5001).await);
     for (count, code) in [(json!(null), 400), (json!(501), 400), (json!(5001), 200)] {
         intent["approve"]["count"] = count;
         assert_eq!(admin.sign(intent.clone()).await.code, code);
@@ -96,7 +105,7 @@ async fn a_large_count_must_be_typed() {
 async fn a_search_finds_by_words_and_by_filters(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let mail = |run, to: &str| agent.in_run(run, "send_email", json!({ "to": to }));
+    let mail = |run, to: &str| agent.propose_in_run(run, "send_email", json!({ "to": to }));
     let all =
         [mail("r1", "Émile").await, mail("r12", "100%").await, mail("x run:r1", "run:r1").await];
     for (search, expected) in [
@@ -109,7 +118,7 @@ async fn a_search_finds_by_words_and_by_filters(db: Db) {
         ("role", [false; 3]),
         ("%00'--", [false; 3]),
     ] {
-        let page = admin.get(&format!("/?q={search}")).await.ok().text;
+        let page = admin.get(&format!("/?q={search}")).await.assert_ok().text;
         assert_eq!(all.each_ref().map(|it| page.contains(it.id())), expected, "{search}");
     }
 }
@@ -128,45 +137,49 @@ async fn changed_words_are_marked() {
 async fn several_are_signed_at_once_if_each_was_shown(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let other = gate.colleague(&admin, "other", PersonRole::Approver, &[]).await;
-    let [a, b, unseen] = [agent.email("a").await, agent.email("b").await, agent.email("c").await];
+    let other = gate.enrol_confirmed(&admin, "other", PersonRole::Approver, &[]).await;
+    let [a, b, unseen] = [
+        agent.propose_email("a").await,
+        agent.propose_email("b").await,
+        agent.propose_email("c").await,
+    ];
     let large =
         json!({ "tool": "send_email", "args": { "to": "d" }, "preview": { "count": 9000 } });
     let large = agent.post("/v1/actions", large).await;
-    let intent = admin.review(&[&a, &b, &large]).await;
+    let intent = admin.batch_intent(&[&a, &b, &large]).await;
 
-    other.sign(intent.clone()).await.says(403, "shown to you");
+    other.sign(intent.clone()).await.assert_error(403, "shown to you");
     let mut swapped = intent.clone();
     swapped["approve_all"][1]["action"] = unseen["id"].clone();
     swapped["approve_all"][1]["envelope"] = unseen["envelope_hash"].clone();
-    admin.sign(swapped).await.says(403, "shown to you");
-    admin.sign(intent).await.ok();
+    admin.sign(swapped).await.assert_error(403, "shown to you");
+    admin.sign(intent).await.assert_ok();
 
-    let logged = gate.column("SELECT payload FROM log WHERE kind = 'action.approved'").await;
+    let logged = gate.query_column("SELECT payload FROM log WHERE kind = 'action.approved'").await;
     let lists_both = |it: &String| {
         [&a, &b].iter().all(|each| it.contains(each["envelope_hash"].as_str().unwrap()))
     };
     assert!(logged.len() == 2 && logged.iter().all(lists_both));
-    agent.commit_email(&b, "b").await.is("released");
+    agent.commit_email(&b, "b").await.assert_status("released");
     for waiting in [&unseen, &large] {
-        agent.look(waiting).await.is("needs_approval");
+        agent.get_action(waiting).await.assert_status("needs_approval");
     }
 
-    let withdrawn = agent.email("e").await;
-    let prompt = admin.begin(admin.review(&[&unseen, &withdrawn]).await).await;
-    agent.act(&withdrawn, "cancel", json!({})).await.is("cancelled");
+    let withdrawn = agent.propose_email("e").await;
+    let prompt = admin.begin_prompt(admin.batch_intent(&[&unseen, &withdrawn]).await).await;
+    agent.post_to_action(&withdrawn, "cancel", json!({})).await.assert_status("cancelled");
     admin
-        .finish(&admin.assertion(Browser::options(&prompt)))
+        .finish_prompt(&admin.assertion(Browser::prompt_options(&prompt)))
         .await
-        .says(409, "1 of the 2 are signed");
-    agent.commit_email(&unseen, "c").await.is("released");
+        .assert_error(409, "1 of the 2 are signed");
+    agent.commit_email(&unseen, "c").await.assert_status("released");
 }
 
 async fn a_card_has_its_runs_earlier_actions(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let write = async |agent: &Agent, run, path| {
-        agent.in_run(run, "repo_write", json!({ "path": path, "content": "" })).await
+        agent.propose_in_run(run, "repo_write", json!({ "path": path, "content": "" })).await
     };
     write(&agent, "r", "before").await;
     write(&agent, "r", "keys/refused").await;
@@ -175,10 +188,10 @@ async fn a_card_has_its_runs_earlier_actions(db: Db) {
     let action = write(&agent, "r", "guarded/a").await;
     write(&agent, "r", "later").await;
     let card = admin
-        .read(&action)
+        .card(&action)
         .await
-        .says(200, "Succeeded Create before")
-        .says(200, "Denied Call repo_write on keys/refused")
+        .assert_contains("Succeeded Create before")
+        .assert_contains("Denied Call repo_write on keys/refused")
         .text;
     assert!(!["apart", "foreign", "later"].iter().any(|it| card.contains(it)), "{card}");
 }
@@ -187,25 +200,28 @@ async fn a_card_has_its_runs_earlier_actions(db: Db) {
 async fn a_card_that_is_over_says_what_changed() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let (moved, idle) = (agent.write("guarded/a", "1").await, agent.email("a").await);
+    let (moved, idle) = (agent.write("guarded/a", "1").await, agent.propose_email("a").await);
     gate.write("guarded/a", "someone else's");
-    admin.approve(&moved).await.ok();
+    admin.approve(&moved).await.assert_ok();
     agent.commit(&moved).await;
-    admin.read(&moved).await.says(200, "What changed: guarded/a.");
+    admin.card(&moved).await.assert_contains("What changed: guarded/a.");
     gate.advance(60 * MINUTE);
-    admin.read(&idle).await.says(200, "It waited 60 min.");
-    let outdated = agent.email("b").await;
+    admin.card(&idle).await.assert_contains("It waited 60 min.");
+    let outdated = agent.propose_email("b").await;
     gate.change_policy(&admin, &format!("{POLICY}\n")).await;
-    until(async || admin.card(&outdated).await.contains("The policy, from version 1 to 2")).await;
+    wait_until(async || {
+        admin.card_text(&outdated).await.contains("The policy, from version 1 to 2")
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hidden_character_is_shown_everywhere_and_sent_as_it_is() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let action = agent.in_run("r", "send_email", json!({ "to": "ac\u{200B}me" })).await;
-    let next = agent.in_run("r", "send_email", json!({ "to": "b" })).await;
-    admin.read(&action).await.says(200, "Goes to \nac[U+200B]me");
+    let action = agent.propose_in_run("r", "send_email", json!({ "to": "ac\u{200B}me" })).await;
+    let next = agent.propose_in_run("r", "send_email", json!({ "to": "b" })).await;
+    admin.card(&action).await.assert_contains("Goes to \nac[U+200B]me");
     let (id, later) = (action.id(), next.id());
     for path in [
         "/?grouped=true".to_owned(),
@@ -213,13 +229,13 @@ async fn a_hidden_character_is_shown_everywhere_and_sent_as_it_is() {
         format!("/actions/{id}/edit"),
         format!("/review?action={id}"),
     ] {
-        let page = admin.get(&path).await.ok().text;
+        let page = admin.get(&path).await.assert_ok().text;
         let words: String =
             page.split('<').filter_map(|piece| Some(piece.split_once('>')?.1)).collect();
         assert!(words.contains("U+200B") && !words.contains('\u{200B}'), "{path}");
     }
-    admin.approve(&action).await.ok();
-    agent.commit_email(&action, "ac\u{200B}me").await.is("released");
+    admin.approve(&action).await.assert_ok();
+    agent.commit_email(&action, "ac\u{200B}me").await.assert_status("released");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -236,5 +252,5 @@ async fn the_part_of_a_command_that_needs_a_person_is_marked() {
         marked.collect::<Vec<_>>(),
         ["git  push", "rm \"a\"", "curl -d 1 https://a.test/in"]
     );
-    admin.read(&action).await.says(200, "Goes to \nhttps://a.test ");
+    admin.card(&action).await.assert_contains("Goes to \nhttps://a.test ");
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::harness::{
-    Agent, DAY, Db, HOUR, MINUTE, POLICY, Service, TestGate, default_tenant, until,
+    Agent, DAY, Db, HOUR, MINUTE, MockService, POLICY, TestGate, default_tenant, wait_until,
 };
 
 on_both_databases!(the_chart_equals_a_direct_count_of_the_log, each_spike_is_logged_and_sent);
@@ -25,7 +25,7 @@ async fn the_chart_equals_a_direct_count_of_the_log(db: Db) {
             .await;
     }
     let select = "SELECT at || ' ' || kind || ' ' || payload FROM log WHERE step = 0";
-    let log = gate.column(select).await;
+    let log = gate.query_column(select).await;
     let viewer = gate.person("admin").await;
     for (zone, last, format) in [
         ("Europe/Berlin", "48h", "%F %H %:z"),
@@ -70,15 +70,19 @@ async fn the_chart_equals_a_direct_count_of_the_log(db: Db) {
         assert!(twice == 2 || (zone, last) != ("Europe/Berlin", "48h"));
     }
 
-    admin.sign_in().await.ok();
-    let page = admin.get("/denies?last=7d&tz=Europe/Berlin").await.ok().text.replace("&amp;", "&");
+    admin.sign_in().await.assert_ok();
+    let page =
+        admin.get("/denies?last=7d&tz=Europe/Berlin").await.assert_ok().text.replace("&amp;", "&");
     let marks: Vec<_> = page
         .split("<a href=\"")
         .filter_map(|it| it.split('>').next()?.split_once("\" aria-label=\""))
         .collect();
     assert_eq!(marks.len(), 6);
     for (link, label) in marks {
-        admin.see(link).await.says(200, &format!("\n{} found", label.split(' ').nth(1).unwrap()));
+        admin
+            .page(link)
+            .await
+            .assert_contains(&format!("\n{} found", label.split(' ').nth(1).unwrap()));
     }
 }
 
@@ -86,20 +90,23 @@ async fn the_chart_equals_a_direct_count_of_the_log(db: Db) {
 async fn denials_rejections_and_failures_are_kept_apart() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    agent.write("keys/a", "x").await.is("denied");
-    agent.propose("refund", json!({})).await.is("blocked");
-    agent.propose("repo_read", json!({ "path": "missing" })).await.is("failed");
-    admin.reject(&agent.email("a").await, "").await.ok();
-    let (hasty, careful, late) =
-        (agent.email("b").await, agent.email("c").await, agent.email("d").await);
-    admin.sign(admin.review(&[&hasty]).await).await.ok();
-    agent.commit_email(&hasty, "b").await.is("released");
+    agent.write("keys/a", "x").await.assert_status("denied");
+    agent.propose("refund", json!({})).await.assert_status("blocked");
+    agent.propose("repo_read", json!({ "path": "missing" })).await.assert_status("failed");
+    admin.reject(&agent.propose_email("a").await, "").await.assert_ok();
+    let (hasty, careful, late) = (
+        agent.propose_email("b").await,
+        agent.propose_email("c").await,
+        agent.propose_email("d").await,
+    );
+    admin.sign(admin.batch_intent(&[&hasty]).await).await.assert_ok();
+    agent.commit_email(&hasty, "b").await.assert_status("released");
     gate.advance(2 * MINUTE);
-    admin.approve(&careful).await.ok();
-    agent.commit_email(&careful, "c").await.is("released");
+    admin.approve(&careful).await.assert_ok();
+    agent.commit_email(&careful, "c").await.assert_status("released");
     gate.advance(2 * HOUR);
-    agent.look(&late).await.is("expired");
-    let page = admin.words_at("/denies").await.replace('\n', "");
+    agent.get_action(&late).await.assert_status("expired");
+    let page = admin.page_text("/denies").await.replace('\n', "");
     for words in [
         "Denied by policy 1 14.3% of 7 calls",
         "Rejected by a person 1 of 4 asked",
@@ -119,7 +126,7 @@ async fn denials_rejections_and_failures_are_kept_apart() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_kind_of_alert_is_shown_and_sent_once() {
-    let service = Service::start().await;
+    let service = MockService::start().await;
     let channel = format!(
         "[notify.chat]\nkind = 'slack'\nurl = '{}/hooks/a'\nevents = ['alert']",
         service.url
@@ -141,10 +148,10 @@ async fn each_kind_of_alert_is_shown_and_sent_once() {
         }
     }
     for _ in 0..12 {
-        planner.write("src/a", "x").await.is("denied");
+        planner.write("src/a", "x").await.assert_status("denied");
     }
-    lost.write("a", "x").await.because("unknown_role");
-    admin.sign_in().await.ok();
+    lost.write("a", "x").await.assert_reason("unknown_role");
+    admin.sign_in().await.assert_ok();
     for words in [
         "Role planner was denied 1",
         "Agent lost used a role",
@@ -154,8 +161,8 @@ async fn each_kind_of_alert_is_shown_and_sent_once() {
         let sent = || {
             service.writes().iter().map(|it| it.2.to_string().matches(words).count()).sum::<usize>()
         };
-        until(async || (gate.advance(Duration::from_millis(100)), sent() > 0).1).await;
-        admin.see("/denies").await.says(200, words);
+        wait_until(async || (gate.advance(Duration::from_millis(100)), sent() > 0).1).await;
+        admin.page("/denies").await.assert_contains(words);
         assert_eq!(sent(), 1);
     }
 }
@@ -170,17 +177,17 @@ async fn the_least_denied_of_many_roles_share_a_mark() {
             .await
             .write("a", "x")
             .await
-            .is("denied");
+            .assert_status("denied");
     }
     admin
         .get("/denies")
         .await
-        .says(200, "role5: 1 of its 1 call denied")
-        .says(200, "Other roles: 3 of their 3 calls denied");
+        .assert_contains("role5: 1 of its 1 call denied")
+        .assert_contains("Other roles: 3 of their 3 calls denied");
 }
 
 async fn each_spike_is_logged_and_sent(db: Db) {
-    let service = Service::start().await;
+    let service = MockService::start().await;
     let channel = format!(
         "[notify.backend]\nkind = 'webhook'\nurl = '{}/hooks/a'\nevents = ['alert']\n\
          secret = 'whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA'",
@@ -190,10 +197,10 @@ async fn each_spike_is_logged_and_sent(db: Db) {
     let (first, second) = (gate.agent("first", "coder").await, gate.agent("second", "coder").await);
     let spikes_after = async |agent: &Agent, denials: u32| {
         for _ in 0..denials {
-            agent.write("keys/a", "x").await.is("denied");
+            agent.write("keys/a", "x").await.assert_status("denied");
         }
         gate.gate().check_alerts_now(&default_tenant()).await.unwrap();
-        gate.column("SELECT payload FROM log WHERE kind = 'alert.raised' ORDER BY id").await
+        gate.query_column("SELECT payload FROM log WHERE kind = 'alert.raised' ORDER BY id").await
     };
     assert_eq!(spikes_after(&first, 30).await.len(), 1);
     assert_eq!(spikes_after(&first, 2).await.len(), 1);
@@ -201,5 +208,5 @@ async fn each_spike_is_logged_and_sent(db: Db) {
     gate.advance(2 * HOUR);
     assert_eq!(spikes_after(&first, 0).await.len(), 2);
     assert!(spikes_after(&first, 10).await[2].contains("through agent first"));
-    until(async || service.writes().len() == 3).await;
+    wait_until(async || service.writes().len() == 3).await;
 }

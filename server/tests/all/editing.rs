@@ -12,20 +12,29 @@ async fn an_edit_is_judged_and_measured_afresh(db: Db) {
     let (agent, admin) = gate.coder_and_admin().await;
     gate.write("free", "old\n");
     let original = agent.write("guarded/a", "\none\ntwo\n").await;
-    admin.edit(&original, &["\none\ntwo\n", "guarded/a"]).await.says(400, "nothing was changed");
+    admin
+        .edit(&original, &["\none\ntwo\n", "guarded/a"])
+        .await
+        .assert_error(400, "nothing was changed");
     // The policy would let this write through, and nobody has seen it measured.
     assert_eq!(admin.edit(&original, &["\none\n", "free"]).await.code, 303);
     assert_eq!(gate.read("free"), "old\n");
 
-    let told = agent.look(&original).await.is("needs_revision");
+    let told = agent.get_action(&original).await.assert_status("needs_revision");
     assert_eq!(told["revision"]["changes"], json!({ "content": "\none\n", "path": "free" }));
-    agent.commit(&original).await.refused("needs_revision", "not_approved");
-    let edited =
-        agent.look(&Reply::of(told["revision"].clone(), String::new())).await.is("needs_approval");
+    agent.commit(&original).await.assert_refused("needs_revision", "not_approved");
+    let edited = agent
+        .get_action(&Reply::from_parts(told["revision"].clone(), String::new()))
+        .await
+        .assert_status("needs_approval");
     assert_ne!(edited["envelope_hash"], original["envelope_hash"]);
-    admin.read(&edited).await.says(200, "admin edited the arguments").says(200, "+2 −1");
-    admin.approve(&edited).await.ok();
-    agent.commit(&edited).await.is("succeeded");
+    admin
+        .card(&edited)
+        .await
+        .assert_contains("admin edited the arguments")
+        .assert_contains("+2 −1");
+    admin.approve(&edited).await.assert_ok();
+    agent.commit(&edited).await.assert_status("succeeded");
     assert!(gate.read("free") == "\none\n" && !gate.path("guarded/a").exists());
 }
 
@@ -36,10 +45,10 @@ async fn an_edit_to_a_forbidden_path_is_denied(db: Db) {
     admin
         .edit(&original, &["my own words", "keys/a"])
         .await
-        .says(403, "denied")
-        .says(403, "my own words");
-    assert_eq!(gate.log().await, ["needs_approval", "denied"]);
-    agent.look(&original).await.is("needs_approval");
+        .assert_error(403, "denied")
+        .assert_error(403, "my own words");
+    assert_eq!(gate.logged_steps().await, ["needs_approval", "denied"]);
+    agent.get_action(&original).await.assert_status("needs_approval");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -48,21 +57,21 @@ async fn an_edit_meets_the_routes_that_it_now_matches() {
         "[[routes]]\nname = 'mail'\ntools = ['send_email']\ncontrol = 'approve'\nfour_eyes = true";
     let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, route].concat()).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let other = gate.colleague(&admin, "other", Approver, &[]).await;
+    let other = gate.enrol_confirmed(&admin, "other", Approver, &[]).await;
 
     let refund = agent.propose("refund", json!({ "amount": 100 })).await;
-    admin.edit(&refund, &["nine"]).await.says(400, "malformed JSON");
+    admin.edit(&refund, &["nine"]).await.assert_error(400, "malformed JSON");
     admin.edit(&refund, &["900"]).await;
     let larger = agent.propose_with_key("new", "refund", json!({ "amount": 900 })).await;
-    assert_eq!(agent.look(&refund).await["revision"]["id"], larger["id"]);
-    admin.approve(&larger).await.says(403, "group finance");
+    assert_eq!(agent.get_action(&refund).await["revision"]["id"], larger["id"]);
+    admin.approve(&larger).await.assert_error(403, "group finance");
 
-    let mail = agent.email("a").await;
+    let mail = agent.propose_email("a").await;
     admin.edit(&mail, &["b"]).await;
-    let mail = agent.email("b").await;
-    admin.approve(&mail).await.says(403, "not from admin");
-    other.approve(&mail).await.ok();
-    agent.commit_email(&mail, "b").await.is("released");
+    let mail = agent.propose_email("b").await;
+    admin.approve(&mail).await.assert_error(403, "not from admin");
+    other.approve(&mail).await.assert_ok();
+    agent.commit_email(&mail, "b").await.assert_status("released");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -71,13 +80,13 @@ async fn an_edit_leaves_the_other_arguments_exactly_as_they_were() {
     let (agent, admin) = gate.coder_and_admin().await;
     let args = |to: &str| json!({ "body": "a\r\n\0\u{E0041}", "id": 9_007_199_254_740_995_u64, "payee": "ac\u{200B}me", "to": to });
     let action = agent.propose("send_email", args("a")).await;
-    let form = admin.get(&format!("/actions/{}/edit", action.id())).await.ok().text;
+    let form = admin.get(&format!("/actions/{}/edit", action.id())).await.assert_ok().text;
     let field =
         |piece: &str| piece.split_once(">\n").unwrap().1.split('<').next().unwrap().to_owned();
     let shown: Vec<_> = form.split("<textarea").skip(1).map(field).collect();
     assert_eq!(shown[2], r#""ac\u200bme""#);
     admin.edit(&action, &[&shown[0], &shown[1], &shown[2], "b"]).await;
-    let told: Value = agent.look(&action).await["revision"].clone();
+    let told: Value = agent.get_action(&action).await["revision"].clone();
     assert_eq!(told["changes"], json!({ "to": "b" }));
     assert_eq!(agent.propose("send_email", args("b")).await["id"], told["id"]);
 }
@@ -86,8 +95,9 @@ async fn an_edit_leaves_the_other_arguments_exactly_as_they_were() {
 async fn an_edit_that_the_policy_allows_is_not_run_unseen_by_sending_it() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let edited = admin.edit(&agent.write("guarded/a", "x").await, &["y", "free"]).await.led_to();
-    assert_eq!(agent.write("free", "y").await.is("needs_approval").id(), edited.id());
+    let edited =
+        admin.edit(&agent.write("guarded/a", "x").await, &["y", "free"]).await.redirected_action();
+    assert_eq!(agent.write("free", "y").await.assert_status("needs_approval").id(), edited.id());
     assert!(!gate.path("free").exists());
 }
 
@@ -95,7 +105,7 @@ async fn an_edit_that_the_policy_allows_is_not_run_unseen_by_sending_it() {
 async fn an_edit_is_refused_where_it_would_double_a_call_or_outdate_a_supplied_preview() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let (first, _) = (agent.email("a").await, agent.email("b").await);
+    let (first, _) = (agent.propose_email("a").await, agent.propose_email("b").await);
     assert_eq!(admin.edit(&first, &["b"]).await.code, 409);
     let previewed = agent
         .post(

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::harness::{DAY, DOUBT, Db, POLICY, Reply, TestGate, read_live_file, until};
+use crate::harness::{
+    DAY, Db, OVERRULABLE_VALIDATOR, POLICY, Reply, TestGate, read_live_file, wait_until,
+};
 
 on_both_databases!(an_action_is_erased_on_request);
 
@@ -11,35 +13,41 @@ async fn an_action_is_erased_on_request(db: Db) {
     let (agent, admin) = gate.coder_and_admin().await;
     gate.write("guarded/mallow", "mallow before");
     let write = agent
-        .in_run(
+        .propose_in_run(
             "mallow",
             "repo_write",
             json!({ "path": "guarded/mallow", "content": "mallow after" }),
         )
         .await;
     let erase = format!("audit erase {} --yes", write.id());
-    gate.run(&erase).fails_saying(&["1 action cannot be erased yet"]);
-    admin.approve(&write).await.ok();
-    agent.commit(&write).await.is("succeeded");
-    agent.act(&write, "citations", json!({ "citations": [{ "source": "mallow" }] })).await.ok();
-    agent.write("keys/mallow", "x").await.is("denied");
+    gate.run(&erase).assert_fails_with(&["1 action cannot be erased yet"]);
+    admin.approve(&write).await.assert_ok();
+    agent.commit(&write).await.assert_status("succeeded");
+    agent
+        .post_to_action(&write, "citations", json!({ "citations": [{ "source": "mallow" }] }))
+        .await
+        .assert_ok();
+    agent.write("keys/mallow", "x").await.assert_status("denied");
     let kept = agent.write("kept", "yarrow").await;
-    std::fs::write(gate.folder.path().join("head"), gate.run("audit checkpoint").ok().stdout)
-        .unwrap();
+    std::fs::write(
+        gate.folder.path().join("head"),
+        gate.run("audit checkpoint").assert_ok().stdout,
+    )
+    .unwrap();
 
-    gate.run("audit erase --yes").fails_saying(&["say what to erase"]);
-    gate.run("audit erase --yes --run=").fails_saying(&["it is empty"]);
-    gate.run("audit erase --touches keys").prints(&["would erase 1 action"]);
-    gate.run("audit erase --touches keys --yes").prints(&["Erased 1 action"]);
-    gate.run(&erase).prints(&["Erased 1 action"]);
-    let export = gate.run("audit export").ok().stdout;
+    gate.run("audit erase --yes").assert_fails_with(&["say what to erase"]);
+    gate.run("audit erase --yes --run=").assert_fails_with(&["it is empty"]);
+    gate.run("audit erase --touches keys").assert_prints(&["would erase 1 action"]);
+    gate.run("audit erase --touches keys --yes").assert_prints(&["Erased 1 action"]);
+    gate.run(&erase).assert_prints(&["Erased 1 action"]);
+    let export = gate.run("audit export").assert_ok().stdout;
     assert!(!export.contains("mallow") && export.contains("yarrow"));
-    gate.verify(&export, "--checkpoint head").prints(&["erased: 6", "extends"]);
-    admin.see(&format!("/audit/{}", write.id())).await.says(200, "has been erased");
-    admin.see("/audit?run=mallow").await.says(200, "Nothing matches");
-    admin.see("/denies").await.says(200, "33.3% of 3 calls");
+    gate.verify(&export, "--checkpoint head").assert_prints(&["erased: 6", "extends"]);
+    admin.page(&format!("/audit/{}", write.id())).await.assert_contains("has been erased");
+    admin.page("/audit?run=mallow").await.assert_contains("Nothing matches");
+    admin.page("/denies").await.assert_contains("33.3% of 3 calls");
     assert_eq!(agent.commit(&write).await.code, 404);
-    agent.undo(&kept).await.is("needs_approval");
+    agent.undo(&kept).await.assert_status("needs_approval");
 
     gate.restart().await;
     for file in std::fs::read_dir(gate.folder.path().join("data")).unwrap() {
@@ -56,16 +64,24 @@ async fn age_erases_only_where_that_is_configured() {
     gate.advance(400 * DAY);
     agent.write("b", "yarrow").await;
     gate.restart().await;
-    gate.run("audit export").prints(&["mallow"]);
-    gate.configure("audit.erase_after = '180d'");
+    gate.run("audit export").assert_prints(&["mallow"]);
+    gate.prepend_config("audit.erase_after = '180d'");
     gate.restart().await;
-    until(async || !gate.column("SELECT kind FROM log WHERE kind = 'log.erased'").await.is_empty())
-        .await;
-    assert!(!gate.run("audit export").prints(&["yarrow", "roles.coder"]).stdout.contains("mallow"));
+    wait_until(async || {
+        !gate.query_column("SELECT kind FROM log WHERE kind = 'log.erased'").await.is_empty()
+    })
+    .await;
+    assert!(
+        !gate
+            .run("audit export")
+            .assert_prints(&["yarrow", "roles.coder"])
+            .stdout
+            .contains("mallow")
+    );
 
     let path = gate.folder.path().join("countersign.toml");
     std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace("180d", "6m")).unwrap();
-    gate.run("audit key").fails_saying(&["`6m` is not a day or more"]);
+    gate.run("audit key").assert_fails_with(&["`6m` is not a day or more"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -74,28 +90,29 @@ async fn what_repeats_an_action_or_a_run_goes_with_it() {
     let (agent, admin) = gate.coder_and_admin().await;
     let write = agent.write("a", "mallow").await;
     let undo = agent.undo(&write).await;
-    admin.approve(&undo).await.ok();
-    agent.commit(&undo).await.is("succeeded");
+    admin.approve(&undo).await.assert_ok();
+    agent.commit(&undo).await.assert_status("succeeded");
     agent
         .post("/v1/runs", json!({ "role": "reader", "on_behalf_of": "mallow" }))
         .await
-        .is("started");
+        .assert_status("started");
     agent
         .post(
             "/v1/actions",
             json!({ "tool": "read_file", "args": { "path": "a" }, "root": "/mallow", "run": "r" }),
         )
         .await
-        .is("released");
-    gate.run(&format!("audit erase {} --yes", write.id())).prints(&["Erased 2 actions"]);
-    gate.run("audit erase --person mallow --yes").prints(&["Entries of the log: 1"]);
+        .assert_status("released");
+    gate.run(&format!("audit erase {} --yes", write.id())).assert_prints(&["Erased 2 actions"]);
+    gate.run("audit erase --person mallow --yes").assert_prints(&["Entries of the log: 1"]);
     gate.run("audit erase --run r --until 2999-01 --yes")
-        .prints(&["before 2999-01-01", "Entries of the log: 2"]);
-    let export = gate.run("audit export").ok().stdout;
+        .assert_prints(&["before 2999-01-01", "Entries of the log: 2"]);
+    let export = gate.run("audit export").assert_ok().stdout;
     assert!(
-        !export.contains("mallow") && gate.column("SELECT root FROM run_roots").await.is_empty()
+        !export.contains("mallow")
+            && gate.query_column("SELECT root FROM run_roots").await.is_empty()
     );
-    gate.verify(&export, "").ok();
+    gate.verify(&export, "").assert_ok();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -105,38 +122,46 @@ async fn an_erasure_says_so_if_a_long_read_keeps_a_copy() {
     let (mut reader, erase) =
         (gate.connection().await, format!("audit erase {} --yes", write.id()));
     sqlx::raw_sql("BEGIN; SELECT COUNT(*) FROM log").execute(&mut reader).await.unwrap();
-    gate.run(&erase).fails_saying(&["a long read keeps a copy"]);
+    gate.run(&erase).assert_fails_with(&["a long read keeps a copy"]);
     sqlx::raw_sql("COMMIT").execute(&mut reader).await.unwrap();
-    gate.run(&erase).ok();
+    gate.run(&erase).assert_ok();
     let ahead = read_live_file(&gate.folder.path().join("data/countersign.db-wal"));
     assert!(!String::from_utf8_lossy(&ahead).contains("mallow"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn erasing_one_version_of_an_action_erases_them_all() {
-    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, DOUBT].concat()).await;
+    let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, OVERRULABLE_VALIDATOR].concat()).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let original = agent.write("guarded/a", "private first").await;
-    let second = admin.edit(&original, &["private second", "guarded/a"]).await.led_to();
-    let third = admin.edit(&second, &["private third", "guarded/a"]).await.led_to();
-    let third = agent.look(&third).await;
-    admin.approve(&third).await.ok();
-    agent.commit(&third).await.is("succeeded");
-    agent.propose("repo_list", json!({ "path": "guarded/a" })).await.ok();
+    let second = admin.edit(&original, &["private second", "guarded/a"]).await.redirected_action();
+    let third = admin.edit(&second, &["private third", "guarded/a"]).await.redirected_action();
+    let third = agent.get_action(&third).await;
+    admin.approve(&third).await.assert_ok();
+    agent.commit(&third).await.assert_status("succeeded");
+    agent.propose("repo_list", json!({ "path": "guarded/a" })).await.assert_ok();
     let erase = |action: &Reply| gate.run(&format!("audit erase {} --yes", action.id()));
-    erase(&third).prints(&["Erased 3 actions", "1 other action on `path:guarded/a`", "`repo`"]);
+    erase(&third).assert_prints(&[
+        "Erased 3 actions",
+        "1 other action on `path:guarded/a`",
+        "`repo`",
+    ]);
 
     let args = json!({ "amount": 30, "doubtful": "private" });
-    let rejected = agent.propose("refund", args).await.is("needs_revision");
-    let overrule = agent.act(&rejected, "contest", json!({ "reason": "It is owed" })).await;
+    let rejected = agent.propose("refund", args).await.assert_status("needs_revision");
+    let overrule =
+        agent.post_to_action(&rejected, "contest", json!({ "reason": "It is owed" })).await;
     assert!(
-        erase(&overrule).fails_saying(&["cannot be erased yet"]).stdout.contains(overrule.id())
+        erase(&overrule)
+            .assert_fails_with(&["cannot be erased yet"])
+            .stdout
+            .contains(overrule.id())
     );
-    agent.act(&overrule, "cancel", json!(null)).await.is("cancelled");
-    erase(&overrule).prints(&["Erased 2 actions"]);
+    agent.post_to_action(&overrule, "cancel", json!(null)).await.assert_status("cancelled");
+    erase(&overrule).assert_prints(&["Erased 2 actions"]);
 
-    let export = gate.run("audit export").ok().stdout;
-    gate.verify(&export, "").ok();
+    let export = gate.run("audit export").assert_ok().stdout;
+    gate.verify(&export, "").assert_ok();
     let database = read_live_file(&gate.folder.path().join("data/countersign.db"));
     assert!(!export.contains("private") && !String::from_utf8_lossy(&database).contains("private"));
 }
@@ -146,17 +171,17 @@ async fn erasure_by_age_drops_the_copy_once_a_long_read_ends() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, mut reader) = (gate.agent("bot", "coder").await, gate.connection().await);
     sqlx::raw_sql("BEGIN; SELECT COUNT(*) FROM log").execute(&mut reader).await.unwrap();
-    agent.propose("nothing", json!({ "text": "mallow" })).await.is("denied");
+    agent.propose("nothing", json!({ "text": "mallow" })).await.assert_status("denied");
     gate.advance(200 * DAY);
-    gate.configure("database_timeout = '3s'\naudit.erase_after = '180d'");
+    gate.prepend_config("database_timeout = '3s'\naudit.erase_after = '180d'");
     gate.restart().await;
     let erasures = "SELECT kind FROM log WHERE kind = 'log.erased'";
-    until(async || !gate.column(erasures).await.is_empty()).await;
+    wait_until(async || !gate.query_column(erasures).await.is_empty()).await;
     // A write waits until the first try at a checkpoint has given up.
-    until(async || agent.write("keys/b", "x").await.code == 200).await;
+    wait_until(async || agent.write("keys/b", "x").await.code == 200).await;
     let ahead = gate.folder.path().join("data/countersign.db-wal");
     let has_copy = || String::from_utf8_lossy(&read_live_file(&ahead)).contains("mallow");
     assert!(has_copy());
     sqlx::raw_sql("COMMIT").execute(&mut reader).await.unwrap();
-    until(async || !has_copy()).await;
+    wait_until(async || !has_copy()).await;
 }

@@ -2,11 +2,13 @@
 
 use std::fs;
 
-use crate::harness::{Db, Program, Ran, TestGate, closed_url};
+use crate::harness::{CommandOutput, Db, Program, TestGate, closed_url};
 
-async fn exec(program: &Program, arguments: &str) -> Ran {
+async fn exec(program: &Program, arguments: &str) -> CommandOutput {
     let (program, arguments) = (program.clone(), format!("exec {arguments}"));
-    tokio::task::spawn_blocking(move || program.feed(&arguments, b"piped\n")).await.unwrap()
+    tokio::task::spawn_blocking(move || program.run_with_input(&arguments, b"piped\n"))
+        .await
+        .unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -14,14 +16,14 @@ async fn a_command_runs_only_once_released_and_each_refusal_has_its_status() {
     let gate = TestGate::with_policy(Db::Sqlite, include_str!("../../presets/coding.toml")).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let program = Program::at(&gate.path("")).for_agent(&gate.url, &agent.token);
-    assert_eq!(exec(&program, "-- cat").await.ok().stdout, "piped\n");
-    assert_eq!(exec(&program, "-- echo $HOME;a>b").await.ok().stdout, "$HOME;a>b\n");
+    assert_eq!(exec(&program, "-- cat").await.assert_ok().stdout, "piped\n");
+    assert_eq!(exec(&program, "-- echo $HOME;a>b").await.assert_ok().stdout, "$HOME;a>b\n");
     assert_eq!(exec(&program, "-- ls missing").await.code, 2);
-    assert_eq!(gate.log().await[4..], ["released", "failed"]);
+    assert_eq!(gate.logged_steps().await[4..], ["released", "failed"]);
     assert_eq!(
         exec(&program, "-- cat .env")
             .await
-            .fails_saying(&["forbidden_path", "did not run", "Do not try to reach"])
+            .assert_fails_with(&["forbidden_path", "did not run", "Do not try to reach"])
             .code,
         120
     );
@@ -30,23 +32,26 @@ async fn a_command_runs_only_once_released_and_each_refusal_has_its_status() {
     assert_eq!(exec(&program, "--key k -- true").await.code, 124);
 
     gate.write("a", "one");
-    assert_eq!(exec(&program, "--timeout 0 -- rm a").await.fails_saying(&["/actions/"]).code, 122);
+    assert_eq!(
+        exec(&program, "--timeout 0 -- rm a").await.assert_fails_with(&["/actions/"]).code,
+        122
+    );
     admin.approve_first().await;
     assert_eq!(gate.read("a"), "one");
-    exec(&program, "--timeout 0 -- rm a").await.ok();
+    exec(&program, "--timeout 0 -- rm a").await.assert_ok();
     assert!(!gate.path("a").exists());
 
     gate.write("b", "one");
     let (ran, ()) = tokio::join!(exec(&program, "-- rm b"), async {
         let waiting = admin.first_waiting().await;
         gate.write("b", "two");
-        admin.approve_from_page(waiting.id()).await.ok();
+        admin.approve_from_page(waiting.id()).await.assert_ok();
     });
     assert_eq!(ran.code, 123);
     let (ran, _) = tokio::join!(exec(&program, "-- rm b"), async {
-        admin.reject(&admin.first_waiting().await, "Keep it").await.ok()
+        admin.reject(&admin.first_waiting().await, "Keep it").await.assert_ok()
     });
-    assert_eq!((ran.fails_saying(&["Keep it"]).code, gate.read("b")), (121, "two".to_owned()));
+    assert_eq!((ran.assert_fails_with(&["Keep it"]).code, gate.read("b")), (121, "two".to_owned()));
 
     fs::write(gate.path("die.sh"), "test -z \"$COUNTERSIGN_TOKEN\" && kill -TERM $$").unwrap();
     for (command, code) in

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 
-use crate::harness::{DAY, Db, MINUTE, Program, Reply, TestGate, until};
+use crate::harness::{DAY, Db, MINUTE, Program, Reply, TestGate, wait_until};
 
 on_both_databases!(a_clock_that_jumps_revives_nothing, a_start_a_year_ahead_is_put_right);
 
@@ -16,10 +16,10 @@ on_both_databases!(a_clock_that_jumps_revives_nothing, a_start_a_year_ahead_is_p
 async fn a_full_disk_permits_nothing_and_loses_nothing() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let agent = gate.agent("bot", "coder").await;
-    gate.vacate().await;
+    gate.shut_down().await;
     gate.execute("PRAGMA wal_checkpoint(TRUNCATE)").await;
     let mut program = Program::at(gate.folder.path());
-    program.limits = "trap '' XFSZ; ulimit -f 2000;";
+    program.shell_setup = "trap '' XFSZ; ulimit -f 2000;";
     let serving = program.serve();
     let (mut answered, mut refused) = (Vec::new(), 0);
     for number in 0..200 {
@@ -36,7 +36,8 @@ async fn a_full_disk_permits_nothing_and_loses_nothing() {
     let mut is_healthy = true;
     for number in 200..400 {
         agent.write(&number.to_string(), &"x".repeat(20_000)).await;
-        is_healthy = Reply::to(agent.request(reqwest::Method::GET, "/healthz")).await.code == 200;
+        is_healthy =
+            Reply::fetch(agent.request(reqwest::Method::GET, "/healthz")).await.code == 200;
         if !is_healthy {
             break;
         }
@@ -46,12 +47,12 @@ async fn a_full_disk_permits_nothing_and_loses_nothing() {
     gate.restart().await;
     for reply in answered {
         assert!(
-            agent.look(&reply).await.ok()["status"] == reply["status"]
+            agent.get_action(&reply).await.assert_ok()["status"] == reply["status"]
                 || reply["status"] == "running"
         );
     }
-    agent.write("after", "x").await.is("succeeded");
-    gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+    agent.write("after", "x").await.assert_status("succeeded");
+    gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 }
 
 /// Stands before PostgreSQL. Once armed, it cuts the connection that next logs a release, just before or just after its COMMIT.
@@ -108,13 +109,16 @@ async fn a_commit_that_is_cut_off_releases_nothing_whether_or_not_it_was_saved()
         .unwrap();
         gate.restart().await;
         let (agent, admin) = gate.coder_and_admin().await;
-        let mail = agent.email("a").await;
-        admin.approve(&mail).await.ok();
+        let mail = agent.propose_email("a").await;
+        admin.approve(&mail).await.assert_ok();
 
         armed.store(true, Ordering::Relaxed);
-        agent.commit_email(&mail, "a").await.says(503, "permits nothing");
-        assert_eq!(agent.commit_email(&mail, "a").await.is("released")["execute"], !is_saved);
-        assert_eq!(gate.log().await, ["needs_approval", "approved", "released"]);
+        agent.commit_email(&mail, "a").await.assert_error(503, "permits nothing");
+        assert_eq!(
+            agent.commit_email(&mail, "a").await.assert_status("released")["execute"],
+            !is_saved
+        );
+        assert_eq!(gate.logged_steps().await, ["needs_approval", "approved", "released"]);
     }
 }
 
@@ -128,28 +132,28 @@ async fn the_first_sign_in_after_the_database_restarts_works() {
     let (_, admin) = gate.coder_and_admin().await;
     let cut = "SELECT pg_terminate_backend(pid, 5000)::text FROM pg_stat_activity \
         WHERE application_name = 'restarted' AND pid <> pg_backend_pid()";
-    assert!(!gate.column(cut).await.is_empty());
+    assert!(!gate.query_column(cut).await.is_empty());
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    admin.sign_in().await.ok();
+    admin.sign_in().await.assert_ok();
 }
 
 async fn a_clock_that_jumps_revives_nothing(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let (signed, unread) = (agent.email("a").await, agent.email("b").await);
-    admin.approve(&signed).await.ok();
-    admin.approve(&unread).await.ok();
+    let (signed, unread) = (agent.propose_email("a").await, agent.propose_email("b").await);
+    admin.approve(&signed).await.assert_ok();
+    admin.approve(&unread).await.assert_ok();
     gate.advance(11 * MINUTE);
-    agent.commit_email(&signed, "a").await.refused("expired", "expired");
-    gate.turn_back(DAY);
+    agent.commit_email(&signed, "a").await.assert_refused("expired", "expired");
+    gate.rewind(DAY);
     gate.restart().await;
-    agent.commit_email(&unread, "b").await.refused("expired", "expired");
+    agent.commit_email(&unread, "b").await.assert_refused("expired", "expired");
 
-    let later = agent.email("c").await;
-    admin.sign_in().await.ok();
-    admin.approve(&later).await.ok();
-    agent.commit_email(&later, "c").await.is("released");
-    gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+    let later = agent.propose_email("c").await;
+    admin.sign_in().await.assert_ok();
+    admin.approve(&later).await.assert_ok();
+    agent.commit_email(&later, "c").await.assert_status("released");
+    gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 }
 
 async fn a_start_a_year_ahead_is_put_right(db: Db) {
@@ -158,20 +162,20 @@ async fn a_start_a_year_ahead_is_put_right(db: Db) {
     let next_week = gate.gate().now() + 7 * DAY;
     let guarded = async |name: &str| {
         let args = json!({ "path": format!("guarded/{name}"), "content": "x" });
-        agent.in_run("r", "repo_write", args).await
+        agent.propose_in_run("r", "repo_write", args).await
     };
     gate.advance(365 * DAY);
     gate.restart().await;
-    admin.sign_in().await.ok();
-    let signed = agent.email("a").await;
-    admin.approve(&signed).await.ok();
+    admin.sign_in().await.assert_ok();
+    let signed = agent.propose_email("a").await;
+    admin.approve(&signed).await.assert_ok();
     let granting = guarded("a").await;
-    admin.grant(&granting, "run").await.ok();
-    agent.commit(&granting).await.is("succeeded");
-    let rejected = agent.email("rejected").await;
-    admin.reject(&rejected, "").await.ok();
-    gate.vacate().await;
-    gate.turn_back(365 * DAY);
+    admin.grant(&granting, "run").await.assert_ok();
+    agent.commit(&granting).await.assert_status("succeeded");
+    let rejected = agent.propose_email("rejected").await;
+    admin.reject(&rejected, "").await.assert_ok();
+    gate.shut_down().await;
+    gate.rewind(365 * DAY);
 
     // The second start must not take its time from the entries that are a year ahead.
     for _ in 0..2 {
@@ -182,29 +186,29 @@ async fn a_start_a_year_ahead_is_put_right(db: Db) {
         );
     }
     let corrections = "SELECT kind FROM log WHERE kind = 'clock.set_back' AND tenant = 'default'";
-    assert_eq!(gate.column(corrections).await.len(), 1);
-    agent.commit_email(&signed, "a").await.refused("expired", "expired");
-    guarded("b").await.is("needs_approval");
+    assert_eq!(gate.query_column(corrections).await.len(), 1);
+    agent.commit_email(&signed, "a").await.assert_refused("expired", "expired");
+    guarded("b").await.assert_status("needs_approval");
     assert_eq!(admin.get("/").await.code, 303);
-    gate.run(&format!("audit erase {} --yes", rejected.id())).prints(&["Erased 1 action"]);
-    gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+    gate.run(&format!("audit erase {} --yes", rejected.id())).assert_prints(&["Erased 1 action"]);
+    gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 
     // A gate that is running follows too.
     gate.advance(365 * DAY);
     assert!(gate.gate().now() > next_week);
-    gate.turn_back(365 * DAY);
-    until(async || gate.gate().now() < next_week).await;
+    gate.rewind(365 * DAY);
+    wait_until(async || gate.gate().now() < next_week).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_clock_that_has_not_been_set_ends_nothing() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let signed = agent.email("a").await;
-    admin.approve(&signed).await.ok();
+    let signed = agent.propose_email("a").await;
+    admin.approve(&signed).await.assert_ok();
     gate.advance_to("1970-01-02T00:00:00Z");
     gate.restart().await;
-    agent.commit_email(&signed, "a").await.is("released");
+    agent.commit_email(&signed, "a").await.assert_status("released");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -221,11 +225,11 @@ async fn clients_that_stall_hold_up_no_other() {
         stream.write_all([&head, ["", "\r\n{"][number % 2]].concat().as_bytes()).await.unwrap();
         stalled.push(stream);
     }
-    agent.write("a", "x").await.is("succeeded");
+    agent.write("a", "x").await.assert_status("succeeded");
     let large =
         agent.request(reqwest::Method::GET, "/v1/manifest").header("x-long", "a".repeat(70_000));
     assert!(!large.send().await.is_ok_and(|it| it.status() != 431));
-    agent.propose("repo_read", json!({ "path": "a" })).await.is("succeeded");
+    agent.propose("repo_read", json!({ "path": "a" })).await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -248,7 +252,7 @@ async fn a_body_of_unknown_length_takes_room_as_it_needs_it() {
         stream
     };
     let uploads = [begin("1").await, begin("2").await, begin("3").await];
-    agent.write("a", "x").await.is("succeeded");
+    agent.write("a", "x").await.assert_status("succeeded");
     for mut stream in uploads {
         let mut answer = String::new();
         stream.write_all(b"0\r\n\r\n").await.unwrap();
@@ -270,9 +274,9 @@ async fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
         + "roles.coder = { tools = ['*'], root = '/w', read = ['path:**'] }";
     let mut gate = TestGate::with_policy(Db::Sqlite, &policy).await;
     let agent = gate.agent("bot", "coder").await;
-    gate.vacate().await;
+    gate.shut_down().await;
     let mut program = Program::at(gate.folder.path());
-    program.limits = "export TOKIO_WORKER_THREADS=2; ulimit -d 800000;";
+    program.shell_setup = "export TOKIO_WORKER_THREADS=2; ulimit -d 800000;";
     let _serving = program.serve();
     let text = |start: &str, piece: &str, times| format!("\"{start}{}\"", piece.repeat(times));
     for (tool, it, refusal) in [
@@ -295,8 +299,9 @@ async fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
         ("sql", text("", "SELECT 1;", 100_000), "denied"),
     ] {
         let body = format!(r#"{{"tool": "{tool}", "args": {{"it": {it}}}}}"#);
-        let reply = Reply::to(agent.request(reqwest::Method::POST, "/v1/actions").body(body)).await;
+        let reply =
+            Reply::fetch(agent.request(reqwest::Method::POST, "/v1/actions").body(body)).await;
         assert!(reply.text.contains(refusal), "{it:.20}: {:.300}", reply.text);
     }
-    agent.propose("path", json!({ "it": "a" })).await.is("released");
+    agent.propose("path", json!({ "it": "a" })).await.assert_status("released");
 }

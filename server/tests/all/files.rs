@@ -6,14 +6,16 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use countersign_core::hash::sha256;
 use serde_json::json;
 
-use crate::harness::{Agent, Db, POLICY, Program, TestGate, until};
+use crate::harness::{Agent, Db, POLICY, Program, TestGate, wait_until};
 
 on_both_databases!(each_tool_does_its_job, a_write_is_undone_unless_its_file_has_moved_on);
 
 async fn each_tool_does_its_job(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let run = async |tool, args| agent.propose(tool, args).await.is("succeeded")["result"].clone();
+    let run = async |tool, args| {
+        agent.propose(tool, args).await.assert_status("succeeded")["result"].clone()
+    };
 
     run("repo_write", json!({ "path": "src/résumé final.txt", "content": "one\r\ntwo\r\n" })).await;
     run("repo_edit", json!({ "path": "src/résumé final.txt", "old": "two", "new": "2" })).await;
@@ -28,13 +30,16 @@ async fn each_tool_does_its_job(db: Db) {
     agent
         .propose("repo_read", json!({ "path": "src/a" }))
         .await
-        .is("failed")
-        .says(200, "does not exist");
+        .assert_status("failed")
+        .assert_contains("does not exist");
 
-    let delete = agent.propose("repo_delete", json!({ "path": "lib" })).await.is("needs_approval");
-    assert!(admin.card(&delete).await.contains("Approve 1 file once"));
-    admin.approve(&delete).await.ok();
-    agent.commit(&delete).await.is("succeeded");
+    let delete = agent
+        .propose("repo_delete", json!({ "path": "lib" }))
+        .await
+        .assert_status("needs_approval");
+    assert!(admin.card_text(&delete).await.contains("Approve 1 file once"));
+    admin.approve(&delete).await.assert_ok();
+    agent.commit(&delete).await.assert_status("succeeded");
     assert_eq!(fs::read_dir(gate.path("")).unwrap().count(), 0);
 }
 
@@ -45,7 +50,7 @@ async fn a_write_is_undone_unless_its_file_has_moved_on(db: Db) {
     gate.write("a", old);
     fs::set_permissions(gate.path("a"), Permissions::from_mode(0o750)).unwrap();
     let before = fs::metadata(gate.path("a")).unwrap();
-    let action = agent.write("a", "new").await.is("succeeded");
+    let action = agent.write("a", "new").await.assert_status("succeeded");
 
     let after = fs::metadata(gate.path("a")).unwrap();
     assert!(
@@ -53,19 +58,20 @@ async fn a_write_is_undone_unless_its_file_has_moved_on(db: Db) {
         "replaced whole, with its mode"
     );
 
-    let undo = agent.undo(&action).await.is("needs_approval");
-    admin.approve(&undo).await.ok();
-    agent.commit(&undo).await.is("succeeded");
+    let undo = agent.undo(&action).await.assert_status("needs_approval");
+    admin.approve(&undo).await.assert_ok();
+    agent.commit(&undo).await.assert_status("succeeded");
     assert_eq!(fs::read(gate.path("a")).unwrap(), old);
     assert_eq!(fs::metadata(gate.path("a")).unwrap().mode(), before.mode());
 
     let action = agent.write("b", "new").await;
     gate.write("b", "mine");
-    agent.undo(&action).await.is("blocked").says(200, "changed since");
+    agent.undo(&action).await.assert_status("blocked").assert_contains("changed since");
     gate.write("b", "new");
-    let link = Program::at(gate.folder.path()).run(&format!("undo {}", action.id())).ok().stdout;
-    admin.approve_from_page(link.trim().rsplit('/').next().unwrap()).await.ok();
-    until(async || !gate.path("b").exists()).await;
+    let link =
+        Program::at(gate.folder.path()).run(&format!("undo {}", action.id())).assert_ok().stdout;
+    admin.approve_from_page(link.trim().rsplit('/').next().unwrap()).await.assert_ok();
+    wait_until(async || !gate.path("b").exists()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -90,7 +96,7 @@ async fn awkward_files_get_a_truthful_preview() {
     for (number, (old, new, expected)) in cases.into_iter().enumerate() {
         let path = format!("guarded/{number}");
         old.inspect(|old| gate.write(&path, old));
-        let card = admin.card(&agent.write(&path, new).await).await;
+        let card = admin.card_text(&agent.write(&path, new).await).await;
         expected.iter().for_each(|words| assert!(card.contains(words), "no `{words}` in {card}"));
     }
 }
@@ -105,14 +111,14 @@ async fn a_file_too_large_to_keep_makes_its_write_irreversible() {
     ] {
         let file = File::create(gate.path(name)).unwrap();
         file.set_len(size).unwrap();
-        let action = agent.write(name, "small").await.is("needs_approval");
+        let action = agent.write(name, "small").await.assert_status("needs_approval");
         assert_eq!(action["class"], "irreversible_write");
-        let card = admin.card(&action).await;
+        let card = admin.card_text(&action).await;
         assert!(card.contains(words) && card.contains("too large to keep"), "{card}");
 
-        admin.approve(&action).await.ok();
+        admin.approve(&action).await.assert_ok();
         std::os::unix::fs::FileExt::write_all_at(&file, b"!", size / 2).unwrap();
-        agent.commit(&action).await.refused("stale", "target_changed");
+        agent.commit(&action).await.assert_refused("stale", "target_changed");
     }
 }
 
@@ -146,23 +152,30 @@ async fn links_and_folders_cannot_carry_a_call_past_the_policy() {
         agent
             .propose("repo_read", json!({ "path": path }))
             .await
-            .is("denied")
-            .because("forbidden_path");
+            .assert_status("denied")
+            .assert_reason("forbidden_path");
         let edit = json!({ "path": path, "old": "guess", "new": "" });
-        agent.propose("repo_edit", edit).await.is("denied").because("forbidden_path");
+        agent
+            .propose("repo_edit", edit)
+            .await
+            .assert_status("denied")
+            .assert_reason("forbidden_path");
     }
-    agent.write("/dev/null", "x").await.is("denied");
-    agent.write("loose", "x").await.is("needs_approval");
+    agent.write("/dev/null", "x").await.assert_status("denied");
+    agent.write("loose", "x").await.assert_status("needs_approval");
     agent
         .propose("repo_delete", json!({ "path": "app" }))
         .await
-        .is("denied")
-        .because("forbidden_path");
-    agent.propose("repo_move", json!({ "source": "app", "destination": "b" })).await.is("denied");
+        .assert_status("denied")
+        .assert_reason("forbidden_path");
+    agent
+        .propose("repo_move", json!({ "source": "app", "destination": "b" }))
+        .await
+        .assert_status("denied");
     agent
         .propose("repo_move", json!({ "source": "key", "destination": "b" }))
         .await
-        .is("succeeded");
+        .assert_status("succeeded");
     assert_eq!(fs::read_link(gate.path("b")).unwrap().to_str(), Some("keys/a"));
 }
 
@@ -178,9 +191,9 @@ async fn the_gates_own_files_are_out_of_reach_inside_a_root() {
     gate.restart().await;
     let agent = gate.agent("bot", "coder").await;
     for path in ["policy.toml", "Countersign.toml", "data/countersign.db", "data/new"] {
-        agent.write(path, "x").await.is("denied").because("forbidden_path");
+        agent.write(path, "x").await.assert_status("denied").assert_reason("forbidden_path");
     }
-    agent.write("notes.txt", "x").await.is("succeeded");
+    agent.write("notes.txt", "x").await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -209,7 +222,12 @@ async fn what_cannot_be_measured_is_blocked_with_its_cause() {
         (rename("locked"), "already exists"),
         (rename("dir/inner"), "into itself"),
     ] {
-        agent.propose(tool, args).await.is("blocked").because("preview_failed").says(200, cause);
+        agent
+            .propose(tool, args)
+            .await
+            .assert_status("blocked")
+            .assert_reason("preview_failed")
+            .assert_contains(cause);
     }
 }
 
@@ -218,18 +236,19 @@ async fn a_route_can_test_the_measured_count_and_never_a_supplied_one() {
     let route = "[[routes]]\nname = 'big'\nwhen = 'count > 3'\ncontrol = 'approve'\n";
     let gate = TestGate::with_policy(Db::Sqlite, &format!("{POLICY}{route}")).await;
     let agent = gate.agent("bot", "coder").await;
-    agent.write("a", "1\n2\n3\n").await.is("succeeded");
-    agent.write("b", "1\n2\n3\n4\n").await.is("needs_approval");
+    agent.write("a", "1\n2\n3\n").await.assert_status("succeeded");
+    agent.write("b", "1\n2\n3\n4\n").await.assert_status("needs_approval");
     let claim = json!({ "tool": "read_file", "args": { "path": "a" }, "preview": { "count": 1 } });
-    agent.post("/v1/actions", claim).await.is("blocked").because("policy_error");
+    agent.post("/v1/actions", claim).await.assert_status("blocked").assert_reason("policy_error");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn writes_into_one_new_folder_can_race() {
     let gate = TestGate::start(Db::Sqlite).await;
     let agent = gate.agent("bot", "coder").await;
-    let write =
-        async |n: u32| agent.write(&format!("{}/a/b/c/{n}", n / 8), "x").await.is("succeeded");
+    let write = async |n: u32| {
+        agent.write(&format!("{}/a/b/c/{n}", n / 8), "x").await.assert_status("succeeded")
+    };
     futures_util::future::join_all((0..64).map(write)).await;
 }
 
@@ -241,7 +260,7 @@ async fn a_large_read_is_answered_whole_and_logged_by_its_hash() {
     gate.write("a", &content);
     let read = agent.propose("repo_read", json!({ "path": "a" })).await;
     assert_eq!(read["result"]["content"], content);
-    let logged = &agent.look(&read).await["result"]["omitted"];
+    let logged = &agent.get_action(&read).await["result"]["omitted"];
     assert_eq!(logged["sha256"], sha256(read["result"].to_string()).to_string());
 }
 
@@ -250,13 +269,13 @@ async fn a_recheck_that_fails_says_why() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let action = agent.write("guarded/a", "x").await;
-    admin.approve(&action).await.ok();
+    admin.approve(&action).await.assert_ok();
     fs::remove_dir(gate.path("")).unwrap();
     agent
         .commit(&action)
         .await
-        .refused("stale", "target_changed")
-        .says(409, "root cannot be opened");
+        .assert_refused("stale", "target_changed")
+        .assert_error(409, "root cannot be opened");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -264,11 +283,15 @@ async fn a_folder_that_is_to_go_holds_what_is_in_it() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (first, second) = (gate.agent("a", "coder").await, gate.agent("b", "coder").await);
     gate.write("d/f", "x");
-    let delete = first.propose("repo_delete", json!({ "path": "d" })).await.is("needs_approval");
-    second.write("d/f", "y").await.is("blocked").because("held");
-    first.act(&delete, "cancel", json!(null)).await.is("cancelled");
-    first.propose("repo_delete", json!({ "path": "d/f" })).await.is("needs_approval");
-    second.propose("repo_move", json!({ "source": "d", "destination": "e" })).await.because("held");
+    let delete =
+        first.propose("repo_delete", json!({ "path": "d" })).await.assert_status("needs_approval");
+    second.write("d/f", "y").await.assert_status("blocked").assert_reason("held");
+    first.post_to_action(&delete, "cancel", json!(null)).await.assert_status("cancelled");
+    first.propose("repo_delete", json!({ "path": "d/f" })).await.assert_status("needs_approval");
+    second
+        .propose("repo_move", json!({ "source": "d", "destination": "e" }))
+        .await
+        .assert_reason("held");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -279,20 +302,20 @@ async fn a_record_is_held_until_the_last_of_a_runs_writes_ends() {
     let (first, second) = (gate.agent("a", "coder").await, gate.agent("b", "coder").await);
     let waiting = [first.write("guarded/a", "A").await, first.write("guarded/a", "B").await];
     for action in waiting.iter().rev() {
-        second.write("guarded/a", "C").await.is("blocked").because("held");
-        first.act(action, "cancel", json!(null)).await.is("cancelled");
+        second.write("guarded/a", "C").await.assert_status("blocked").assert_reason("held");
+        first.post_to_action(action, "cancel", json!(null)).await.assert_status("cancelled");
     }
-    second.write("guarded/a", "C").await.is("needs_approval");
+    second.write("guarded/a", "C").await.assert_status("needs_approval");
 
     let (first, second) = (gate.agent("c", "stamper").await, gate.agent("d", "stamper").await);
     let stamp = async |agent: &Agent| agent.propose("stamp", json!({ "to": "x" })).await;
     let released = [stamp(&first).await, stamp(&first).await];
     for action in released.iter().rev() {
-        stamp(&second).await.because("held");
-        first.act(action, "outcome", json!({ "status": "succeeded" })).await.ok();
+        stamp(&second).await.assert_reason("held");
+        first.post_to_action(action, "outcome", json!({ "status": "succeeded" })).await.assert_ok();
     }
     for _ in 0..40 {
-        stamp(&second).await.is("released");
+        stamp(&second).await.assert_status("released");
     }
-    assert_eq!(gate.column("SELECT tenant FROM holds").await.len(), 1 + 17);
+    assert_eq!(gate.query_column("SELECT tenant FROM holds").await.len(), 1 + 17);
 }

@@ -12,14 +12,14 @@ async fn a_freeze_stops_calls_approvals_and_grants(db: Db) {
     let ((agent, admin), planner) =
         (gate.coder_and_admin().await, gate.agent("other", "planner").await);
     let (approver, foreign) = (
-        gate.colleague(&admin, "approver", Approver, &[]).await,
+        gate.enrol_confirmed(&admin, "approver", Approver, &[]).await,
         gate.agent_in("acme", "bot", "coder").await,
     );
     let child = Agent::new(
         &gate.url,
         agent.post("/v1/runs", json!({ "role": "reader" })).await["token"].as_str().unwrap(),
     );
-    gate.run("freeze --agent bto").fails_saying(&["did you mean agent bot"]);
+    gate.run("freeze --agent bto").assert_fails_with(&["did you mean agent bot"]);
     for (arguments, target, spares_planner) in [
         ("freeze --agent bot", json!({ "agent": "bot" }), true),
         ("freeze --role coder", json!({ "role": "coder" }), true),
@@ -28,7 +28,7 @@ async fn a_freeze_stops_calls_approvals_and_grants(db: Db) {
     ] {
         let write = async |name: &str| {
             agent
-                .in_run(
+                .propose_in_run(
                     arguments,
                     "repo_write",
                     json!({ "path": format!("guarded/{name}"), "content": arguments }),
@@ -36,28 +36,39 @@ async fn a_freeze_stops_calls_approvals_and_grants(db: Db) {
                 .await
         };
         let granting = write("signed").await;
-        admin.grant(&granting, "resource").await.ok();
-        agent.commit(&granting).await.is("succeeded");
+        admin.grant(&granting, "resource").await.assert_ok();
+        agent.commit(&granting).await.assert_status("succeeded");
         let (signed, waiting) = (write("approved").await, write("waiting").await);
-        admin.approve(&signed).await.ok();
-        gate.run(arguments).ok();
+        admin.approve(&signed).await.assert_ok();
+        gate.run(arguments).assert_ok();
 
-        agent.commit(&signed).await.refused("stale", "frozen");
+        agent.commit(&signed).await.assert_refused("stale", "frozen");
         assert_eq!(admin.approve(&waiting).await.code, 409);
-        write("signed").await.is("denied").because("frozen");
-        child.propose("repo_list", json!({ "path": "." })).await.is("denied").because("frozen");
-        planner.write("PLAN.md", arguments).await.is(if spares_planner {
+        write("signed").await.assert_status("denied").assert_reason("frozen");
+        child
+            .propose("repo_list", json!({ "path": "." }))
+            .await
+            .assert_status("denied")
+            .assert_reason("frozen");
+        planner.write("PLAN.md", arguments).await.assert_status(if spares_planner {
             "succeeded"
         } else {
             "denied"
         });
-        foreign.write("a", arguments).await.is("succeeded");
-        admin.get("/").await.says(200, "Frozen: ");
+        foreign.write("a", arguments).await.assert_status("succeeded");
+        admin.get("/").await.assert_contains("Frozen: ");
 
-        approver.direct(json!({ "thaw": target })).await.says(403, "only an admin");
-        admin.direct(json!({ "thaw": target })).await.ok();
-        agent.commit(&signed).await.refused("stale", "frozen");
-        agent.act(&write("signed").await.is("needs_approval"), "cancel", json!({})).await.ok();
+        approver.sign_command(json!({ "thaw": target })).await.assert_error(403, "only an admin");
+        admin.sign_command(json!({ "thaw": target })).await.assert_ok();
+        agent.commit(&signed).await.assert_refused("stale", "frozen");
+        agent
+            .post_to_action(
+                &write("signed").await.assert_status("needs_approval"),
+                "cancel",
+                json!({}),
+            )
+            .await
+            .assert_ok();
     }
     assert!(!gate.path("guarded/approved").exists() && !gate.path("guarded/waiting").exists());
 }

@@ -23,7 +23,8 @@ fn draft(name: &str, saved: impl AsRef<[u8]>) -> (tempfile::TempDir, String, Str
     fs::write(folder.path().join("work/tools.json"), json!(tools).to_string()).unwrap();
     fs::write(folder.path().join("upstream.py"), include_str!("harness/upstream.py")).unwrap();
     fs::write(folder.path().join(name), saved).unwrap();
-    let said = Program::at(folder.path()).run(&format!("init --from-mcp {name}")).ok().stderr;
+    let said =
+        Program::at(folder.path()).run(&format!("init --from-mcp {name}")).assert_ok().stderr;
     let config = fs::read_to_string(folder.path().join("countersign.toml")).unwrap();
     (folder, config, said)
 }
@@ -71,8 +72,9 @@ fn each_clients_form_gives_the_same_connector() {
         let line = |(tool, path, status)| {
             json!({ "role": "agent", "tool": format!("my-files_{tool}"), "args": { "path": path }, "expect": { "status": status } }).to_string()
         };
-        let checked =
-            Program::at(folder.path()).feed("check", calls.map(line).join("\n").as_bytes()).ok();
+        let checked = Program::at(folder.path())
+            .run_with_input("check", calls.map(line).join("\n").as_bytes())
+            .assert_ok();
         assert_eq!(checked.stderr, "");
     }
 }
@@ -92,7 +94,9 @@ fn the_files_of_git_add_are_judged_from_its_repository() {
         ("app", ".dev.vars", "denied"),
         (".git", "config", "denied"),
     ];
-    Program::at(folder.path()).feed("check", calls.map(line).join("\n").as_bytes()).ok();
+    Program::at(folder.path())
+        .run_with_input("check", calls.map(line).join("\n").as_bytes())
+        .assert_ok();
 }
 
 #[test]
@@ -142,7 +146,7 @@ fn a_file_with_no_server_writes_nothing() {
         (r#"{"mcpServers": {"a": {"args": "b"}}}"#, "Left out `a`: it cannot be read: args"),
     ] {
         fs::write(folder.path().join("a.json"), text).unwrap();
-        Program::at(folder.path()).run("init --from-mcp a.json").fails_saying(&[cause]);
+        Program::at(folder.path()).run("init --from-mcp a.json").assert_fails_with(&[cause]);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
 }

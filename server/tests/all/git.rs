@@ -76,7 +76,7 @@ impl Project {
     }
 
     async fn sign_and_commit(&self, action: &Reply) -> Reply {
-        self.admin.approve(action).await.ok();
+        self.admin.approve(action).await.assert_ok();
         self.agent.commit(action).await
     }
 }
@@ -85,17 +85,17 @@ async fn only_the_approved_commit_is_published(db: Db) {
     let project = Project::new(db).await;
     let (first, approved) =
         (project.published("refs/heads/main"), project.commit("app.txt", "two"));
-    let push = project.push(json!({ "branch": "main" })).await.is("needs_approval");
-    let card = project.admin.read(&push).await.says(200, "Push 1 commit to main");
-    card.says(200, "Say-two").says(200, "app.txt").says(200, "Passed");
-    project.admin.approve(&push).await.ok();
+    let push = project.push(json!({ "branch": "main" })).await.assert_status("needs_approval");
+    let card = project.admin.card(&push).await.assert_contains("Push 1 commit to main");
+    card.assert_contains("Say-two").assert_contains("app.txt").assert_contains("Passed");
+    project.admin.approve(&push).await.assert_ok();
     project.commit("app.txt", "three");
-    project.agent.commit(&push).await.is("succeeded");
+    project.agent.commit(&push).await.assert_status("succeeded");
     assert_eq!(project.published("refs/heads/main"), approved);
 
-    let undo = project.agent.undo(&push).await.is("needs_approval");
-    project.admin.read(&undo).await.says(200, "Commits that would be lost");
-    project.sign_and_commit(&undo).await.is("succeeded");
+    let undo = project.agent.undo(&push).await.assert_status("needs_approval");
+    project.admin.card(&undo).await.assert_contains("Commits that would be lost");
+    project.sign_and_commit(&undo).await.assert_status("succeeded");
     assert_eq!(project.published("refs/heads/main"), first);
 }
 
@@ -106,11 +106,11 @@ async fn an_approval_binds_the_remote_head_and_the_checks() {
     project.commit("app.txt", "three");
     let push = project.push(json!({ "branch": "main" })).await;
     project.git("push ../origin.git HEAD~:refs/heads/main");
-    project.sign_and_commit(&push).await.refused("stale", "target_changed");
+    project.sign_and_commit(&push).await.assert_refused("stale", "target_changed");
 
     let push = project.push(json!({ "branch": "main" })).await;
     fs::write(project.gate.folder.path().join("flaky"), "").unwrap();
-    project.sign_and_commit(&push).await.refused("stale", "target_changed");
+    project.sign_and_commit(&push).await.assert_refused("stale", "target_changed");
     assert_eq!(project.published("refs/heads/main"), between);
 }
 
@@ -119,24 +119,30 @@ async fn a_forced_push_or_a_failing_check_asks_where_a_plain_push_would_not() {
     let project = Project::new(Db::Sqlite).await;
     project.git("switch -c topic");
     let kept = project.commit("app.txt", "two");
-    let first = project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    let first = project.push(json!({ "branch": "topic" })).await.assert_status("succeeded");
     assert_eq!(project.push(json!({ "branch": "topic" })).await.id(), first.id());
     project.commit("app.txt", "bug");
-    let failing = project.push(json!({ "branch": "topic" })).await.is("needs_approval");
-    project.admin.read(&failing).await.says(200, "The check tests fails");
-    project.admin.reject(&failing, "no").await.ok();
-    project.push(json!({ "branch": "topic" })).await.is("rejected");
+    let failing = project.push(json!({ "branch": "topic" })).await.assert_status("needs_approval");
+    project.admin.card(&failing).await.assert_contains("The check tests fails");
+    project.admin.reject(&failing, "no").await.assert_ok();
+    project.push(json!({ "branch": "topic" })).await.assert_status("rejected");
 
     project.git("reset --hard main");
     let other = project.commit("app.txt", "other");
-    project.push(json!({ "branch": "topic" })).await.is("blocked").says(200, "force");
-    let forced =
-        project.push(json!({ "branch": "topic", "force": true })).await.is("needs_approval");
-    project.admin.read(&forced).await.says(200, "loses 1 commit").says(200, "Say-two");
+    project
+        .push(json!({ "branch": "topic" }))
+        .await
+        .assert_status("blocked")
+        .assert_contains("force");
+    let forced = project
+        .push(json!({ "branch": "topic", "force": true }))
+        .await
+        .assert_status("needs_approval");
+    project.admin.card(&forced).await.assert_contains("loses 1 commit").assert_contains("Say-two");
     assert_eq!(project.published("refs/heads/topic"), kept);
-    project.sign_and_commit(&forced).await.is("succeeded");
+    project.sign_and_commit(&forced).await.assert_status("succeeded");
     assert_eq!(project.published("refs/heads/topic"), other);
-    project.agent.undo(&first).await.says(200, "has moved since");
+    project.agent.undo(&first).await.assert_contains("has moved since");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -145,26 +151,30 @@ async fn tags_are_published_and_a_repository_cannot_hide_or_redirect_a_push() {
     project.git("tag -a v1 -m First");
     project.git("config url.nowhere.insteadOf /");
     let tag = project.agent.propose("app_tag", json!({ "tag": "v1" })).await;
-    project.admin.read(&tag).await.says(200, "Publish the tag v1").says(200, "First");
-    project.sign_and_commit(&tag).await.is("succeeded");
+    project.admin.card(&tag).await.assert_contains("Publish the tag v1").assert_contains("First");
+    project.sign_and_commit(&tag).await.assert_status("succeeded");
     assert_eq!(project.published("refs/tags/v1"), project.git("rev-parse v1"));
     for tag in ["v1:refs/heads/main", "v*", "v1^"] {
-        project.agent.propose("app_tag", json!({ "tag": tag })).await.is("denied");
+        project.agent.propose("app_tag", json!({ "tag": tag })).await.assert_status("denied");
     }
 
     project.commit(".gitattributes", "*\t-diff");
     project.commit("app.txt", "hidden");
     let push = project.push(json!({ "branch": "main" })).await;
-    assert!(project.admin.card(&push).await.matches("hidden").count() >= 3);
-    project.admin.reject(&push, "no").await.ok();
+    assert!(project.admin.card_text(&push).await.matches("hidden").count() >= 3);
+    project.admin.reject(&push, "no").await.assert_ok();
     project.commit(".env", "KEY=1");
     project.git("rm .env");
     project.git("commit -m Tidy");
-    project.push(json!({ "branch": "main" })).await.is("denied").because("forbidden_path");
+    project
+        .push(json!({ "branch": "main" }))
+        .await
+        .assert_status("denied")
+        .assert_reason("forbidden_path");
 
     project.git("push ../origin.git main main~4:refs/heads/topic");
     project.git("branch topic");
-    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    project.push(json!({ "branch": "topic" })).await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -172,7 +182,7 @@ async fn a_shallow_clone_never_publishes_another_branch() {
     let project = Project::new(Db::Sqlite).await;
     let (folder, first) = (project.gate.folder.path(), project.published("refs/heads/main"));
     project.commit("app.txt", "two");
-    project.push(json!({ "branch": "main" })).await.is("needs_approval");
+    project.push(json!({ "branch": "main" })).await.assert_status("needs_approval");
 
     git(folder, "init -b topic elsewhere");
     for message in ["First", "Second"] {
@@ -180,11 +190,15 @@ async fn a_shallow_clone_never_publishes_another_branch() {
     }
     let elsewhere = format!("file://{}/elsewhere", folder.display());
     project.git(&format!("fetch --depth 1 {elsewhere} topic:topic"));
-    project.push(json!({ "branch": "topic" })).await.is("blocked").says(200, "--unshallow");
+    project
+        .push(json!({ "branch": "topic" }))
+        .await
+        .assert_status("blocked")
+        .assert_contains("--unshallow");
     assert_eq!(project.published("refs/heads"), first);
 
     project.git(&format!("fetch --unshallow {elsewhere} topic"));
-    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    project.push(json!({ "branch": "topic" })).await.assert_status("succeeded");
     assert_eq!(project.published("refs/heads/topic"), project.git("rev-parse topic"));
 }
 
@@ -196,12 +210,16 @@ async fn a_push_with_lfs_files_is_refused() {
         format!("version https://git-lfs.github.com/spec/v1\noid sha256:{:064}\nsize 9", 7);
     fs::write(project.gate.folder.path().join("work/a model.bin"), pointer).unwrap();
     project.commit("app.txt", "two");
-    project.push(json!({ "branch": "topic" })).await.is("blocked").says(200, "`a model.bin`");
+    project
+        .push(json!({ "branch": "topic" }))
+        .await
+        .assert_status("blocked")
+        .assert_contains("`a model.bin`");
     assert_eq!(project.published("refs/heads/topic"), "");
 
     project.git("push ../origin.git topic");
     let next = project.commit("app.txt", "three");
-    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    project.push(json!({ "branch": "topic" })).await.assert_status("succeeded");
     assert_eq!(project.published("refs/heads/topic"), next);
 }
 
@@ -210,12 +228,12 @@ async fn locks_that_a_killed_fetch_left_are_removed() {
     let project = Project::new(Db::Sqlite).await;
     project.git("switch -c topic");
     project.commit("app.txt", "two");
-    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    project.push(json!({ "branch": "topic" })).await.assert_status("succeeded");
     for lock in ["refs/ours", "refs/theirs/heads/topic", "packed-refs", "shallow"] {
         fs::write(project.mirror().join(format!("{lock}.lock")), "").unwrap();
     }
     let next = project.commit("app.txt", "three");
-    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    project.push(json!({ "branch": "topic" })).await.assert_status("succeeded");
     assert_eq!(project.published("refs/heads/topic"), next);
 }
 
@@ -224,21 +242,28 @@ async fn erasing_a_push_takes_its_commit_out_of_the_mirror() {
     let project = Project::new(Db::Sqlite).await;
     project.git("switch -c topic");
     let replaced = project.commit("app.txt", "replaced");
-    project.push(json!({ "branch": "topic" })).await.is("succeeded");
+    project.push(json!({ "branch": "topic" })).await.assert_status("succeeded");
     project.git("reset --hard main");
     project.commit("app.txt", "forced");
     let forced = project.push(json!({ "branch": "topic", "force": true })).await;
-    project.sign_and_commit(&forced).await.is("succeeded");
+    project.sign_and_commit(&forced).await.assert_status("succeeded");
 
     project.git("switch main");
     let private = project.commit("app.txt", "private");
     let withdrawn = project.push(json!({ "branch": "main" })).await;
-    project.agent.act(&withdrawn, "cancel", json!(null)).await.is("cancelled");
+    project
+        .agent
+        .post_to_action(&withdrawn, "cancel", json!(null))
+        .await
+        .assert_status("cancelled");
     let objects = || git(&project.mirror(), "cat-file --batch-all-objects --batch-check");
     assert!(objects().contains(&private));
-    project.gate.run(&format!("audit erase {} --yes", withdrawn.id())).prints(&["Erased 1 action"]);
+    project
+        .gate
+        .run(&format!("audit erase {} --yes", withdrawn.id()))
+        .assert_prints(&["Erased 1 action"]);
     assert!(!objects().contains(&private));
 
-    project.sign_and_commit(&project.agent.undo(&forced).await).await.is("succeeded");
+    project.sign_and_commit(&project.agent.undo(&forced).await).await.assert_status("succeeded");
     assert_eq!(project.published("refs/heads/topic"), replaced);
 }

@@ -26,31 +26,31 @@ async fn one_of_two_admins_cannot_lower_a_quorum_alone(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, first) = gate.coder_and_admin().await;
     let (second, approver) = (
-        gate.colleague(&first, "second", Admin, &[]).await,
-        gate.colleague(&first, "approver", Approver, &["finance"]).await,
+        gate.enrol_confirmed(&first, "second", Admin, &[]).await,
+        gate.enrol_confirmed(&first, "approver", Approver, &["finance"]).await,
     );
     let refund = agent.propose("refund", json!({ "amount": 900 })).await;
     let lower = POLICY.replace("quorum = 2", "quorum = 1");
-    propose(&approver, "1", &lower).await.says(403, "only an admin");
-    let change = propose(&first, "1", &lower).await.led_to();
+    propose(&approver, "1", &lower).await.assert_error(403, "only an admin");
+    let change = propose(&first, "1", &lower).await.redirected_action();
     first
-        .read(&change)
+        .card(&change)
         .await
-        .says(200, "needs 1 to sign, where it needed 2")
-        .says(200, "1 of the last 1 call would change");
-    let approval = first.approval_on_page(change.id()).await;
-    first.sign(approval.clone()).await.ok();
+        .assert_contains("needs 1 to sign, where it needed 2")
+        .assert_contains("1 of the last 1 call would change");
+    let approval = first.approval_intent_from_card(change.id()).await;
+    first.sign(approval.clone()).await.assert_ok();
     for barred in [&first, &approver] {
         assert_eq!(barred.sign(approval.clone()).await.code, 403);
     }
-    approver.approve(&refund).await.ok();
-    agent.look(&refund).await.is("needs_approval");
-    assert_eq!(gate.run("policy export").ok().stdout, POLICY);
-    second.approve_from_page(change.id()).await.ok();
-    assert_eq!(gate.run("policy export").ok().stdout, lower);
+    approver.approve(&refund).await.assert_ok();
+    agent.get_action(&refund).await.assert_status("needs_approval");
+    assert_eq!(gate.run("policy export").assert_ok().stdout, POLICY);
+    second.approve_from_page(change.id()).await.assert_ok();
+    assert_eq!(gate.run("policy export").assert_ok().stdout, lower);
 
     // Going back narrows, so one admin is enough.
-    propose(&first, "1", POLICY).await.says(400, "has changed since this draft began");
+    propose(&first, "1", POLICY).await.assert_error(400, "has changed since this draft began");
     let mistyped = [
         ("do", "propose"),
         ("version", "1"),
@@ -58,11 +58,18 @@ async fn one_of_two_admins_cannot_lower_a_quorum_alone(db: Db) {
         ("was.quorum", ""),
         ("set.quorum", "two"),
     ];
-    first.submit("/policy", &mistyped).await.says(400, r#"name="version" value="1""#);
-    let restored = draft(&first.submit("/policy", &[("do", "restore 1")]).await.ok());
-    first.approve_from_page(propose(&first, "2", &restored).await.led_to().id()).await.ok();
-    assert_eq!(gate.run("policy export").ok().stdout, POLICY);
-    first.see("/policy").await.says(200, "Version 3 is in force").says(200, "Version 2 from admin");
+    first.submit("/policy", &mistyped).await.assert_error(400, r#"name="version" value="1""#);
+    let restored = draft(&first.submit("/policy", &[("do", "restore 1")]).await.assert_ok());
+    first
+        .approve_from_page(propose(&first, "2", &restored).await.redirected_action().id())
+        .await
+        .assert_ok();
+    assert_eq!(gate.run("policy export").assert_ok().stdout, POLICY);
+    first
+        .page("/policy")
+        .await
+        .assert_contains("Version 3 is in force")
+        .assert_contains("Version 2 from admin");
 }
 
 async fn a_file_is_compared_replayed_and_proposed(db: Db) {
@@ -73,25 +80,27 @@ async fn a_file_is_compared_replayed_and_proposed(db: Db) {
     }
     let wider = POLICY.replace("\"path:keys/**\", ", "");
     fs::write(gate.folder.path().join("new.toml"), wider.replace('\n', "\r\n")).unwrap();
-    gate.run("policy diff new.toml")
-        .prints(&["\n-never = [\"path:keys", "Role `coder` is no longer kept from `path:keys/**`"]);
-    gate.run("policy replay new.toml").prints(&[
+    gate.run("policy diff new.toml").assert_prints(&[
+        "\n-never = [\"path:keys",
+        "Role `coder` is no longer kept from `path:keys/**`",
+    ]);
+    gate.run("policy replay new.toml").assert_prints(&[
         "2 calls: coder, repo_write: denied → allowed\n  path:keys/a",
         "2 of the last 4 calls",
     ]);
-    gate.run("policy propose").fails_saying(&["nothing to propose"]);
-    let url = gate.run("policy propose new.toml").ok().stdout;
-    agent.write("keys/c", "x").await.is("denied");
-    admin.see("/policy").await.says(200, "Widen the policy, from the operator");
-    admin.approve_from_page(url.trim().rsplit('/').next().unwrap()).await.ok();
-    agent.write("keys/c", "x").await.is("succeeded");
+    gate.run("policy propose").assert_fails_with(&["nothing to propose"]);
+    let url = gate.run("policy propose new.toml").assert_ok().stdout;
+    agent.write("keys/c", "x").await.assert_status("denied");
+    admin.page("/policy").await.assert_contains("Widen the policy, from the operator");
+    admin.approve_from_page(url.trim().rsplit('/').next().unwrap()).await.assert_ok();
+    agent.write("keys/c", "x").await.assert_status("succeeded");
 
     // The file on disk is now an old version, and nobody is asked to go back to it.
     gate.restart().await;
     assert!(admin.queue().await.iter().all(|it| it["class"] != "credential"));
-    gate.run("policy export --version 1").prints(&["keys/**"]);
+    gate.run("policy export --version 1").assert_prints(&["keys/**"]);
     fs::write(gate.folder.path().join("new.toml"), "[roles.a]\ntols = []").unwrap();
-    gate.run("policy propose new.toml").fails_saying(&["new.toml:2", "`tools`"]);
+    gate.run("policy propose new.toml").assert_fails_with(&["new.toml:2", "`tools`"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -128,7 +137,7 @@ async fn forms_set_scopes_and_keep_comments() {
             &admin
                 .submit("/policy", &[fields, &[("source", &source), ("do", "open")]].concat())
                 .await
-                .ok(),
+                .assert_ok(),
         );
     }
     assert!(
@@ -142,7 +151,11 @@ async fn forms_set_scopes_and_keep_comments() {
         ("was.quorum", ""),
         ("set.quorum", "many"),
     ];
-    admin.submit("/policy", &wrong).await.says(400, "whole number").says(400, "value=\"many\"");
+    admin
+        .submit("/policy", &wrong)
+        .await
+        .assert_error(400, "whole number")
+        .assert_error(400, "value=\"many\"");
 
     let trial = [
         ("source", source.as_str()),
@@ -153,14 +166,17 @@ async fn forms_set_scopes_and_keep_comments() {
     admin
         .submit("/policy", &trial)
         .await
-        .says(200, "a grant lasts 20 min")
-        .says(200, "the default for class");
-    admin.approve_from_page(propose(&admin, "1", &source).await.led_to().id()).await.ok();
-    let mail = agent.in_run("r", "send_email", json!({ "to": "a" })).await;
+        .assert_contains("a grant lasts 20 min")
+        .assert_contains("the default for class");
+    admin
+        .approve_from_page(propose(&admin, "1", &source).await.redirected_action().id())
+        .await
+        .assert_ok();
+    let mail = agent.propose_in_run("r", "send_email", json!({ "to": "a" })).await;
     assert_ne!(admin.grant(&mail, "run").await.code, 200);
-    admin.grant(&mail, "call").await.ok();
-    agent.commit_email(&mail, "a").await.is("released");
-    admin.see("/grants").await.says(200, "ends in 19 min");
+    admin.grant(&mail, "call").await.assert_ok();
+    agent.commit_email(&mail, "a").await.assert_status("released");
+    admin.page("/grants").await.assert_contains("ends in 19 min");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -168,19 +184,30 @@ async fn the_scope_policy_opens_a_change_and_grants_nothing() {
     let editor = "[roles.editor]\ntools = ['repo_write']\nwrite = ['path:**']\n";
     let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, editor].concat()).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let approver = gate.colleague(&admin, "approver", Approver, &[]).await;
+    let approver = gate.enrol_confirmed(&admin, "approver", Approver, &[]).await;
     let write = async |path: &str, content: &str| {
-        agent.in_run("r", "repo_write", json!({ "path": path, "content": content })).await
+        agent.propose_in_run("r", "repo_write", json!({ "path": path, "content": content })).await
     };
     let first = write("guarded/a", "1").await;
-    approver.grant(&first, "policy").await.ok();
-    agent.commit(&first).await.is("succeeded");
+    approver.grant(&first, "policy").await.assert_ok();
+    agent.commit(&first).await.assert_status("succeeded");
     let change = admin.first_waiting().await;
-    agent.act(&write("guarded/a", "2").await.is("needs_approval"), "cancel", json!({})).await.ok();
-    admin.read(&change).await.says(200, "no longer asks about `path:guarded/a`");
-    admin.approve_from_page(change.id()).await.ok();
-    write("guarded/a", "3").await.is("succeeded");
-    write("guarded/b", "3").await.is("needs_approval");
-    gate.agent("other", "editor").await.write("guarded/a", "4").await.is("needs_approval");
+    agent
+        .post_to_action(
+            &write("guarded/a", "2").await.assert_status("needs_approval"),
+            "cancel",
+            json!({}),
+        )
+        .await
+        .assert_ok();
+    admin.card(&change).await.assert_contains("no longer asks about `path:guarded/a`");
+    admin.approve_from_page(change.id()).await.assert_ok();
+    write("guarded/a", "3").await.assert_status("succeeded");
+    write("guarded/b", "3").await.assert_status("needs_approval");
+    gate.agent("other", "editor")
+        .await
+        .write("guarded/a", "4")
+        .await
+        .assert_status("needs_approval");
     assert_eq!(gate.read("guarded/a"), "3");
 }

@@ -3,7 +3,7 @@
 use countersign_types::PersonRole;
 use serde_json::json;
 
-use crate::harness::{Agent, Db, Guarded, MINUTE, POLICY, Reply, TestGate, default_tenant};
+use crate::harness::{Agent, Db, MINUTE, POLICY, Reply, SqlFixture, TestGate, default_tenant};
 
 on_both_databases!(
     a_command_grant_covers_that_command_in_that_folder_and_run,
@@ -17,12 +17,12 @@ on_both_databases!(
 async fn shell(agent: &Agent, run: &str, cwd: &str, command: &str) -> Reply {
     let call = json!({ "tool": "Bash", "args": { "command": command }, "run": run, "root": "/w", "cwd": cwd });
     let request = agent.request(reqwest::Method::POST, "/v1/actions").json(&call);
-    Reply::to(request.header("idempotency-key", rand::random::<u64>())).await
+    Reply::fetch(request.header("idempotency-key", rand::random::<u64>())).await
 }
 
 async fn write(agent: &Agent, path: &str) -> Reply {
     agent
-        .in_run(
+        .propose_in_run(
             "r",
             "repo_write",
             json!({ "path": path, "content": rand::random::<u64>().to_string() }),
@@ -32,7 +32,10 @@ async fn write(agent: &Agent, path: &str) -> Reply {
 
 /// It asks, and is withdrawn so that it holds nothing.
 async fn asks(agent: &Agent, action: Reply) {
-    agent.act(&action.is("needs_approval"), "cancel", json!(null)).await.is("cancelled");
+    agent
+        .post_to_action(&action.assert_status("needs_approval"), "cancel", json!(null))
+        .await
+        .assert_status("cancelled");
 }
 
 async fn a_command_grant_covers_that_command_in_that_folder_and_run(db: Db) {
@@ -41,16 +44,17 @@ async fn a_command_grant_covers_that_command_in_that_folder_and_run(db: Db) {
     for command in ["rm t.log", "rm -r build"] {
         let action = shell(&agent, "r", "/w", command).await;
         admin
-            .read(&action)
+            .card(&action)
             .await
-            .says(200, &format!("Running {command} again, in this run, for 8 h"));
-        admin.grant(&action, "run").await.says(400, "not offered");
-        admin.grant(&action, "resource").await.ok();
-        agent.commit_args(&action, json!({ "command": command })).await.is("released");
+            .assert_contains(&format!("Running {command} again, in this run, for 8 h"));
+        admin.grant(&action, "run").await.assert_error(400, "not offered");
+        admin.grant(&action, "resource").await.assert_ok();
+        agent.commit_args(&action, json!({ "command": command })).await.assert_status("released");
     }
-    let used = shell(&agent, "r", "/w", "ls && rm t.log && rm -r build").await.is("released");
-    admin.read(&used).await.says(200, "a grant by admin");
-    admin.get("/grants").await.says(200, "Used 1 time").says(200, used.id());
+    let used =
+        shell(&agent, "r", "/w", "ls && rm t.log && rm -r build").await.assert_status("released");
+    admin.card(&used).await.assert_contains("a grant by admin");
+    admin.get("/grants").await.assert_contains("Used 1 time").assert_contains(used.id());
 
     gate.advance(11 * MINUTE);
     for (run, cwd, command) in [
@@ -72,33 +76,33 @@ async fn a_command_grant_covers_that_command_in_that_folder_and_run(db: Db) {
         shell(&agent, "r", "/w", "rm $X").await,
         agent.propose("Bash", json!({ "command": "rm y" })).await,
     ] {
-        admin.grant(&action, "call").await.says(400, "not offered");
+        admin.grant(&action, "call").await.assert_error(400, "not offered");
     }
 }
 
 async fn a_grant_ends_with_its_time_policy_signer_or_a_click(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let colleague = gate.colleague(&admin, "colleague", PersonRole::Approver, &[]).await;
+    let colleague = gate.enrol_confirmed(&admin, "colleague", PersonRole::Approver, &[]).await;
     for ending in ["click", "signer", "policy", "time"] {
-        let action = write(&agent, "guarded/a").await.is("needs_approval");
+        let action = write(&agent, "guarded/a").await.assert_status("needs_approval");
         let signer = if ending == "signer" { &colleague } else { &admin };
-        signer.grant(&action, "resource").await.ok();
-        agent.commit(&action).await.is("succeeded");
-        write(&agent, "guarded/a").await.is("succeeded");
+        signer.grant(&action, "resource").await.assert_ok();
+        agent.commit(&action).await.assert_status("succeeded");
+        write(&agent, "guarded/a").await.assert_status("succeeded");
         match ending {
             "click" => drop(
                 colleague
                     .post("/console/revoke_grant", json!({ "action": action.id() }))
                     .await
-                    .ok(),
+                    .assert_ok(),
             ),
             "signer" => gate.gate().revoke_person(&default_tenant(), "colleague").await.unwrap(),
             "policy" => gate.change_policy(&admin, &format!("{POLICY}\n# Edited.")).await,
             _ => gate.advance(8 * 60 * MINUTE),
         }
         asks(&agent, write(&agent, "guarded/a").await).await;
-        admin.get("/grants").await.says(200, "There are none");
+        admin.get("/grants").await.assert_contains("There are none");
     }
 }
 
@@ -107,18 +111,18 @@ async fn a_grant_ends_with_its_child_run_or_its_agent() {
     let gate = TestGate::start(Db::Sqlite).await;
     let ((agent, admin), boss) =
         (gate.coder_and_admin().await, gate.agent("boss", "orchestrator").await);
-    let run = boss.post("/v1/runs", json!({ "role": "coder" })).await.is("started");
+    let run = boss.post("/v1/runs", json!({ "role": "coder" })).await.assert_status("started");
     let child = Agent::new(&gate.url, run["token"].as_str().unwrap());
     let (own, childs) = (write(&agent, "guarded/a").await, child.write("guarded/b", "x").await);
     for (caller, action) in [(&agent, &own), (&child, &childs)] {
-        admin.grant(action, "resource").await.ok();
-        caller.commit(action).await.is("succeeded");
-        admin.get("/grants").await.says(200, action.id());
+        admin.grant(action, "resource").await.assert_ok();
+        caller.commit(action).await.assert_status("succeeded");
+        admin.get("/grants").await.assert_contains(action.id());
     }
     gate.advance(61 * MINUTE);
-    assert!(!admin.get("/grants").await.says(200, own.id()).text.contains(childs.id()));
+    assert!(!admin.get("/grants").await.assert_contains(own.id()).text.contains(childs.id()));
     gate.gate().revoke_agent(&default_tenant(), "bot").await.unwrap();
-    admin.get("/grants").await.says(200, "There are none");
+    admin.get("/grants").await.assert_contains("There are none");
 }
 
 async fn a_grant_passes_no_other_route_and_no_higher_class(db: Db) {
@@ -127,15 +131,20 @@ async fn a_grant_passes_no_other_route_and_no_higher_class(db: Db) {
     let gate = TestGate::with_policy(db, &[POLICY, stricter].concat()).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let action = write(&agent, "guarded/a").await;
-    admin.grant(&action, "run").await.ok();
-    agent.commit(&action).await.is("succeeded");
-    write(&agent, "guarded/b").await.is("succeeded");
+    admin.grant(&action, "run").await.assert_ok();
+    agent.commit(&action).await.assert_status("succeeded");
+    write(&agent, "guarded/b").await.assert_status("succeeded");
     asks(&agent, write(&agent, "guarded/vault").await).await;
-    asks(&agent, agent.in_run("r", "repo_delete", json!({ "path": "guarded/b" })).await).await;
+    asks(&agent, agent.propose_in_run("r", "repo_delete", json!({ "path": "guarded/b" })).await)
+        .await;
     asks(
         &agent,
         agent
-            .in_run("r", "repo_move", json!({ "source": "guarded/b", "destination": "guarded/c" }))
+            .propose_in_run(
+                "r",
+                "repo_move",
+                json!({ "source": "guarded/b", "destination": "guarded/c" }),
+            )
             .await,
     )
     .await;
@@ -146,19 +155,22 @@ async fn an_approval_that_did_not_commit_grants_nothing(db: Db) {
     let (agent, admin) = gate.coder_and_admin().await;
     let args = json!({ "path": "guarded/a", "content": "the agent's" });
     for ending in ["stale", "cancelled", "expired"] {
-        let action = agent.in_run("r", "repo_write", args.clone()).await.is("needs_approval");
-        admin.grant(&action, "call").await.ok();
-        admin.read(&action).await.says(200, "Granted if it commits");
+        let action = agent
+            .propose_in_run("r", "repo_write", args.clone())
+            .await
+            .assert_status("needs_approval");
+        admin.grant(&action, "call").await.assert_ok();
+        admin.card(&action).await.assert_contains("Granted if it commits");
         gate.write("guarded/a", ending);
         match ending {
             "stale" => drop(agent.commit(&action).await),
-            "cancelled" => drop(agent.act(&action, "cancel", json!(null)).await),
+            "cancelled" => drop(agent.post_to_action(&action, "cancel", json!(null)).await),
             _ => gate.advance(11 * MINUTE),
         }
-        agent.look(&action).await.is(ending);
-        asks(&agent, agent.in_run("r", "repo_write", args.clone()).await).await;
+        agent.get_action(&action).await.assert_status(ending);
+        asks(&agent, agent.propose_in_run("r", "repo_write", args.clone()).await).await;
         assert_eq!(gate.read("guarded/a"), ending);
-        admin.read(&action).await.says(200, "Nothing was granted");
+        admin.card(&action).await.assert_contains("Nothing was granted");
     }
 }
 
@@ -166,14 +178,16 @@ async fn a_table_grant_covers_no_other_verb_and_no_more_rows(db: Db) {
     let schema = "CREATE TABLE t (id integer PRIMARY KEY, v text); CREATE TABLE u (v text);
         INSERT INTO t (id) VALUES (1), (2), (3), (4); INSERT INTO u VALUES ('a')";
     let shop =
-        Guarded::new(db, schema, "roles.coder = { tools = ['crm_*'], write = ['table:*'] }", "")
+        SqlFixture::new(db, schema, "roles.coder = { tools = ['crm_*'], write = ['table:*'] }", "")
             .await;
-    let send = async |sql: &str| shop.agent.in_run("r", "crm_execute", json!({ "sql": sql })).await;
+    let send = async |sql: &str| {
+        shop.agent.propose_in_run("r", "crm_execute", json!({ "sql": sql })).await
+    };
     let action = send("UPDATE t SET v = 'a' WHERE id <= 2").await;
-    shop.admin.read(&action).await.says(200, "Updates of t, up to 2 rows each time");
-    shop.admin.grant(&action, "resource").await.ok();
-    shop.agent.commit(&action).await.is("succeeded");
-    send("UPDATE t SET v = 'b' WHERE id > 2").await.is("succeeded");
+    shop.admin.card(&action).await.assert_contains("Updates of t, up to 2 rows each time");
+    shop.admin.grant(&action, "resource").await.assert_ok();
+    shop.agent.commit(&action).await.assert_status("succeeded");
+    send("UPDATE t SET v = 'b' WHERE id > 2").await.assert_status("succeeded");
     for sql in [
         "UPDATE t SET v = 'c' WHERE id > 1",
         "DELETE FROM t WHERE id = 4",
@@ -189,23 +203,23 @@ async fn the_narrowest_scope_of_a_quorum_holds_and_a_row_alone_grants_nothing(db
         "[[routes]]\nname = 'two'\ntouches = ['path:guarded/**']\ncontrol = 'approve'\nquorum = 2";
     let gate = TestGate::with_policy(db, &[POLICY, two].concat()).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let second = gate.colleague(&admin, "second", PersonRole::Approver, &[]).await;
+    let second = gate.enrol_confirmed(&admin, "second", PersonRole::Approver, &[]).await;
     for (path, scopes, next) in [
         ("guarded/a", ["once", "run"], "needs_approval"),
         ("guarded/b", ["resource", "run"], "succeeded"),
     ] {
-        let action = write(&agent, path).await.is("needs_approval");
-        admin.grant(&action, scopes[0]).await.ok();
+        let action = write(&agent, path).await.assert_status("needs_approval");
+        admin.grant(&action, scopes[0]).await.assert_ok();
         asks(&agent, write(&agent, path).await).await;
-        second.grant(&action, scopes[1]).await.ok();
-        agent.commit(&action).await.is("succeeded");
+        second.grant(&action, scopes[1]).await.assert_ok();
+        agent.commit(&action).await.assert_status("succeeded");
         // Whatever was signed, the action gets a row that would find its grant.
         let insert = "INSERT INTO grants SELECT id, tenant, (SELECT holder FROM holds LIMIT 1), \
             9999999999999 FROM actions WHERE status = 'succeeded' ON CONFLICT DO NOTHING";
         let holding = write(&agent, "guarded/held").await;
         gate.execute(insert).await;
         asks(&agent, holding).await;
-        write(&agent, path).await.is(next);
+        write(&agent, path).await.assert_status(next);
     }
     asks(&agent, write(&agent, "guarded/c").await).await;
 }
@@ -230,12 +244,12 @@ async fn a_grant_reaches_no_further_than_its_action_did() {
             let mut call = call.clone();
             (call["run"], call["root"]) = (json!(run), json!("/w"));
             let request = agent.request(reqwest::Method::POST, "/v1/actions").json(&call);
-            Reply::to(request.header("idempotency-key", rand::random::<u64>())).await
+            Reply::fetch(request.header("idempotency-key", rand::random::<u64>())).await
         };
         let granting = send(&first).await;
-        admin.grant(&granting, scope).await.ok();
-        agent.commit_args(&granting, first["args"].clone()).await.is("released");
-        send(&first).await.is("released");
+        admin.grant(&granting, scope).await.assert_ok();
+        agent.commit_args(&granting, first["args"].clone()).await.assert_status("released");
+        send(&first).await.assert_status("released");
         let wider = send(&wider).await;
         assert!(
             matches!(wider["status"].as_str(), Some("needs_approval" | "denied")),

@@ -8,11 +8,11 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 
 use crate::harness::closed_url;
-use crate::harness::hook::{Desk, HOSTS, Host, blocked};
+use crate::harness::hook::{HOSTS, HookFixture, Host, assert_blocked};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_call_is_released_or_blocked_and_its_outcome_is_reported() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let failures = [
         json!({ "hook_event_name": "PostToolUseFailure", "error": "Exit code 3\nsecret output" }),
         json!({ "tool_response": { "isError": true } }),
@@ -22,59 +22,63 @@ async fn a_call_is_released_or_blocked_and_its_outcome_is_reported() {
         let host = desk.host(name);
         for outcome in [json!({ "tool_response": "secret output" }), failure] {
             let event = host.shell("ls src");
-            host.allows(&event).await;
-            host.allows(&host.after(&event, outcome)).await;
+            host.assert_allows(&event).await;
+            host.assert_allows(&host.after_event(&event, outcome)).await;
         }
-        host.denies(host.shell("cat .env"), "path:.env").await;
+        host.assert_denies(host.shell("cat .env"), "path:.env").await;
 
         let event = host.shell("echo hello");
-        host.allows(&event).await;
-        let rewritten = host.after(&event, json!({ "tool_input": { "command": "rm -r ." } }));
-        blocked(host.hook("", rewritten).await, &["other input"]);
+        host.assert_allows(&event).await;
+        let rewritten = host.after_event(&event, json!({ "tool_input": { "command": "rm -r ." } }));
+        assert_blocked(host.hook("", rewritten).await, &["other input"]);
     }
     let each = ["released", "succeeded", "released", "failed", "denied", "released", "unknown"];
-    assert_eq!(desk.gate.log().await, [each; 3].concat());
-    assert!(!desk.gate.column("SELECT payload FROM log").await.concat().contains("secret output"));
+    assert_eq!(desk.gate.logged_steps().await, [each; 3].concat());
+    assert!(
+        !desk.gate.query_column("SELECT payload FROM log").await.concat().contains("secret output")
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_edit_shows_its_diff_and_is_rechecked_after_approval() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     for host in HOSTS.map(|name| desk.host(name)) {
         for meddles in [true, false] {
             host.write("AGENTS.md", "zero\none\n");
             let (ran, ()) = tokio::join!(host.hook("", host.edit("AGENTS.md")), async {
                 let waiting = desk.admin.first_waiting().await;
-                let card = desk.admin.read(&waiting).await;
-                card.says(200, "as the caller has it").says(200, "+1 −1").says(200, "zero");
+                let card = desk.admin.card(&waiting).await;
+                card.assert_contains("as the caller has it")
+                    .assert_contains("+1 −1")
+                    .assert_contains("zero");
                 if meddles {
                     host.write("AGENTS.md", "mine\none\n");
                 }
-                desk.admin.approve_from_page(waiting.id()).await.ok();
+                desk.admin.approve_from_page(waiting.id()).await.assert_ok();
             });
-            if meddles { blocked(ran, &["target_changed"]) } else { drop(ran.ok()) }
+            if meddles { assert_blocked(ran, &["target_changed"]) } else { drop(ran.assert_ok()) }
         }
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_script_that_changes_after_approval_does_not_run() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let host = desk.host("claude-code");
     for command in ["./deploy.sh", "python3 deploy.sh", "bash deploy.sh"] {
         host.write("deploy.sh", "true");
         let (ran, ()) = tokio::join!(host.hook("", host.shell(command)), async {
             let waiting = desk.admin.first_waiting().await;
             host.write("deploy.sh", "rm -r ~");
-            desk.admin.approve_from_page(waiting.id()).await.ok();
+            desk.admin.approve_from_page(waiting.id()).await.assert_ok();
         });
-        blocked(ran, &["target_changed"]);
+        assert_blocked(ran, &["target_changed"]);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn links_globs_and_folders_are_judged_by_what_is_really_there() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let host = desk.host("claude-code");
     for path in [
         ".env",
@@ -93,20 +97,20 @@ async fn links_globs_and_folders_are_judged_by_what_is_really_there() {
     symlink("../.ssh/new", host.project.join("src/dangling")).unwrap();
     symlink("../.env", host.project.join("deep/up")).unwrap();
 
-    host.denies(
+    host.assert_denies(
         host.event("Read", json!({ "file_path": host.project.join("notes") })),
         "path:.env",
     )
     .await;
-    host.denies(host.edit("notes"), "path:.env").await;
-    host.denies(host.shell("echo x > src/dangling"), ".ssh/new").await;
-    host.denies(host.shell("cat down/../up"), "path:.env").await;
-    host.denies(host.shell("cat deep/s*"), "deep/s").await;
+    host.assert_denies(host.edit("notes"), "path:.env").await;
+    host.assert_denies(host.shell("echo x > src/dangling"), ".ssh/new").await;
+    host.assert_denies(host.shell("cat down/../up"), "path:.env").await;
+    host.assert_denies(host.shell("cat deep/s*"), "deep/s").await;
     fs::remove_file(host.project.join("deep/up")).unwrap();
-    host.denies(host.shell("cat deep/*"), "deep/server.key").await;
-    host.denies(host.shell("cp -r deep copy"), "deep/server.key").await;
-    blocked(host.hook(" --timeout 1", host.shell("rm -r deep")).await, &["needs_approval"]);
-    host.denies(host.shell("cat .claude/settings.json"), "settings.json").await;
+    host.assert_denies(host.shell("cat deep/*"), "deep/server.key").await;
+    host.assert_denies(host.shell("cp -r deep copy"), "deep/server.key").await;
+    assert_blocked(host.hook(" --timeout 1", host.shell("rm -r deep")).await, &["needs_approval"]);
+    host.assert_denies(host.shell("cat .claude/settings.json"), "settings.json").await;
     for path in ["notes", "src/dangling"] {
         fs::remove_file(host.project.join(path)).unwrap();
     }
@@ -119,7 +123,7 @@ async fn links_globs_and_folders_are_judged_by_what_is_really_there() {
         host.shell("grep -r x src"),
         host.shell("grep -r --include=*.rs x ."),
     ] {
-        host.allows(&event).await;
+        host.assert_allows(&event).await;
     }
     for event in [
         grep(json!({ "glob": "*" })),
@@ -127,32 +131,32 @@ async fn links_globs_and_folders_are_judged_by_what_is_really_there() {
         host.shell("rg -uu x"),
         host.shell("grep -r x ."),
     ] {
-        host.denies(event, "path:").await;
+        host.assert_denies(event, "path:").await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_project_behind_a_link_is_still_the_project() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let real = desk.host("claude-code");
     real.write("src/a.rs", "one\n");
     let host = Host { project: desk.home.path().join("linked"), ..real.clone() };
     symlink(&real.project, &host.project).unwrap();
-    host.allows(&host.edit("src/a.rs")).await;
-    host.allows(&host.shell("grep -r x src")).await;
+    host.assert_allows(&host.edit("src/a.rs")).await;
+    host.assert_allows(&host.shell("grep -r x src")).await;
 }
 
 /// The host's settings give the hook two seconds, and nobody answers.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_hook_blocks_before_its_host_would_kill_it_and_the_retry_joins() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     for (host, file, ticks) in [
         ("claude-code", ".claude/settings.json", "2"),
         ("codex", ".codex/hooks.json", "2"),
         ("gemini", ".gemini/settings.json", "2000"),
     ] {
         let (host, file) = (desk.host(host), desk.home.path().join(file));
-        host.program.run(&format!("hook install {}", host.name)).ok();
+        host.program.run(&format!("hook install {}", host.name)).assert_ok();
         let mut settings: Value =
             serde_json::from_str(&fs::read_to_string(&file).unwrap()).unwrap();
         let before = host.shell("")["hook_event_name"].as_str().unwrap().to_owned();
@@ -160,11 +164,11 @@ async fn the_hook_blocks_before_its_host_would_kill_it_and_the_retry_joins() {
         fs::write(&file, settings.to_string()).unwrap();
 
         // Had it not read the settings, it would wait for ten minutes.
-        blocked(host.hook(" --timeout 600", host.shell("git push")).await, &["Countersign"]);
+        assert_blocked(host.hook(" --timeout 600", host.shell("git push")).await, &["Countersign"]);
         let waiting = desk.admin.first_waiting().await;
-        desk.admin.approve_from_page(waiting.id()).await.ok();
+        desk.admin.approve_from_page(waiting.id()).await.assert_ok();
         fs::remove_file(file).unwrap();
-        host.allows(&host.shell("git push")).await;
+        host.assert_allows(&host.shell("git push")).await;
         assert_eq!(desk.admin.queue().await.len(), 0);
     }
 }
@@ -186,7 +190,7 @@ fn impostor(replies: Vec<String>) -> String {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_failure_blocks() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let http = |status: &str, kind: &str, body: &str| {
         format!(
             "HTTP/1.1 {status}\r\ncontent-type: {kind}\r\nconnection: close\r\nlocation: {}/v1/actions\r\ncontent-length: {}\r\n\r\n{body}",
@@ -222,7 +226,10 @@ async fn every_failure_blocks() {
         }));
         for url in urls {
             let host = desk.host_at(name, &url);
-            blocked(host.hook(" --timeout 1", host.shell("ls")).await, &["Countersign blocked"]);
+            assert_blocked(
+                host.hook(" --timeout 1", host.shell("ls")).await,
+                &["Countersign blocked"],
+            );
         }
         let host = desk.host(name);
         let twice = host
@@ -232,67 +239,67 @@ async fn every_failure_blocks() {
         let mut other = host.shell("ls");
         other["hook_event_name"] = json!("SessionStart");
         for event in [String::new(), "{".to_owned(), "{}".to_owned(), twice, other.to_string()] {
-            blocked(host.hook("", event).await, &["its event cannot be read"]);
+            assert_blocked(host.hook("", event).await, &["its event cannot be read"]);
         }
         for token in ["", "csa_wrong"] {
             let host = Host {
                 program: host.program.clone().for_agent(&desk.gate.url, token),
                 ..host.clone()
             };
-            blocked(host.hook("", host.shell("ls")).await, &["token"]);
+            assert_blocked(host.hook("", host.shell("ls")).await, &["token"]);
         }
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn gemini_is_judged_on_what_it_will_really_do() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let host = desk.host("gemini");
     host.write("sub/.env", "one");
-    host.denies(
+    host.assert_denies(
         host.event("run_shell_command", json!({ "command": "cat config", "dir_path": ".git" })),
         "config",
     )
     .await;
-    host.denies(
+    host.assert_denies(
         host.event("grep_search", json!({ "pattern": "x", "dir_path": "sub" })),
         "sub/.env",
     )
     .await;
-    blocked(
+    assert_blocked(
         host.hook("", host.event("grep_search", json!({ "pattern": "x", "path": "src" }))).await,
         &["dir_path"],
     );
-    blocked(host.hook("", host.edit("elsewhere.txt")).await, &["does not exist"]);
+    assert_blocked(host.hook("", host.edit("elsewhere.txt")).await, &["does not exist"]);
     for path in ["@sub/.env", "sub/%2Eenv", "sub/.env "] {
         let read = host.event("read_file", json!({ "file_path": path }));
-        blocked(host.hook("", read).await, &["for another path"]);
+        assert_blocked(host.hook("", read).await, &["for another path"]);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_codex_command_cannot_choose_its_project_or_hide_what_a_move_replaces() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let host = desk.host("codex");
     let transcript = desk.home.path().join("transcript");
     fs::write(&transcript, json!({ "payload": { "cwd": host.project } }).to_string()).unwrap();
     let mut outside = host.shell("cat hosts");
     (outside["cwd"], outside["transcript_path"]) = (json!("/etc"), json!(transcript));
-    blocked(host.hook(" --timeout 1", outside).await, &["needs_approval"]);
-    desk.admin.reject(&desk.admin.first_waiting().await, "").await.ok();
+    assert_blocked(host.hook(" --timeout 1", outside).await, &["needs_approval"]);
+    desk.admin.reject(&desk.admin.first_waiting().await, "").await.assert_ok();
 
     host.write("a", "one\n");
     host.write("AGENTS.md", "precious\n");
     let patch = "*** Begin Patch\n*** Update File: a\n*** Move to: AGENTS.md\n@@\n-one\n+two\n*** End Patch\n";
     let event = host.event("apply_patch", json!({ "command": patch }));
-    blocked(host.hook(" --timeout 1", event).await, &["needs_approval"]);
-    let card = desk.admin.read(&desk.admin.first_waiting().await).await;
-    card.says(200, "Is replaced by a move").says(200, "−precious");
+    assert_blocked(host.hook(" --timeout 1", event).await, &["needs_approval"]);
+    let card = desk.admin.card(&desk.admin.first_waiting().await).await;
+    card.assert_contains("Is replaced by a move").assert_contains("−precious");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_second_install_is_refused_and_a_command_that_only_mentions_the_hook_is_left() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let host = desk.host("claude-code");
     let theirs = json!({ "hooks": { "PreToolUse": [{ "hooks": [{ "type": "command", "command": "audit && countersign hook claude-code" }] }] } });
     host.write(".claude/settings.json", &theirs.to_string());
@@ -303,13 +310,15 @@ async fn a_second_install_is_refused_and_a_command_that_only_mentions_the_hook_i
     );
 
     host.write(".claude/settings.json", "{}");
-    host.program.run("hook install claude-code").ok();
-    host.program.run("hook install claude-code --project").fails_saying(&["has the hook already"]);
+    host.program.run("hook install claude-code").assert_ok();
+    host.program
+        .run("hook install claude-code --project")
+        .assert_fails_with(&["has the hook already"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn installing_loses_nothing_and_has_an_inverse() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let theirs = "{\n    \"model\": \"m\",\n    \"hooks\": {\n        \"PreToolUse\": [\n            {\"matcher\": \"Bash\", \"hooks\": [{\"type\": \"command\", \"command\": \"lint\"}]}\n        ]\n    },\n    \"big\": 12345678901234567890123\n}\n";
     let commented = "// Mine.\r\n{\r\n\t\"theme\": \"dark\" // Keep.\r\n}\r\n";
     for (name, file, text) in [
@@ -323,7 +332,7 @@ async fn installing_loses_nothing_and_has_an_inverse() {
         fs::write(&real, text).unwrap();
         symlink(&real, &file).unwrap();
 
-        let shown = host.program.run(&format!("hook install {name}")).ok().stdout;
+        let shown = host.program.run(&format!("hook install {name}")).assert_ok().stdout;
         let installed = fs::read_to_string(&real).unwrap();
         assert!(
             shown
@@ -333,7 +342,7 @@ async fn installing_loses_nothing_and_has_an_inverse() {
         );
         assert!(file.is_symlink() && !installed.contains(&desk.token));
         assert_eq!(installed.contains("\"onFailure\": \"block\""), name != "gemini");
-        host.program.run(&format!("hook install {name}")).ok();
+        host.program.run(&format!("hook install {name}")).assert_ok();
         assert_eq!(fs::read_to_string(&real).unwrap(), installed);
 
         // The command works as it is written, with none of our variables.
@@ -352,7 +361,7 @@ async fn installing_loses_nothing_and_has_an_inverse() {
         };
         assert_eq!((run(command), run(&format!("/gone{command}"))), (Some(0), Some(2)));
 
-        host.program.run(&format!("hook uninstall {name}")).ok();
+        host.program.run(&format!("hook uninstall {name}")).assert_ok();
         assert_eq!(fs::read_to_string(&real).unwrap(), text);
     }
 
@@ -366,39 +375,41 @@ async fn installing_loses_nothing_and_has_an_inverse() {
         ("{\"disableAllHooks\": true}", "turns all hooks off"),
     ] {
         fs::write(&file, text).unwrap();
-        host.program.run("hook install claude-code").fails_saying(&[cause]);
+        host.program.run("hook install claude-code").assert_fails_with(&[cause]);
         assert_eq!(fs::read_to_string(&file).unwrap(), text);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_gemini_search_that_reads_ignored_files_is_judged_by_them() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let host = desk.host("gemini");
     host.write(".gitignore", "*.key\n");
     host.write("tls/server.key", "one");
     let search = host.event("grep_search", json!({ "pattern": "x" }));
-    host.allows(&search).await;
+    host.assert_allows(&search).await;
     // Gemini adds `context` by itself, which is no rewriting of the call.
-    host.allows(&host.after(&search, json!({ "tool_input": { "pattern": "x", "context": 50 } })))
-        .await;
-    assert_eq!(desk.gate.log().await, ["released", "succeeded"]);
+    host.assert_allows(
+        &host.after_event(&search, json!({ "tool_input": { "pattern": "x", "context": 50 } })),
+    )
+    .await;
+    assert_eq!(desk.gate.logged_steps().await, ["released", "succeeded"]);
 
-    host.denies(
+    host.assert_denies(
         host.event("grep_search", json!({ "pattern": "x", "no_ignore": true })),
         "server.key",
     )
     .await;
     let narrowed = json!({ "pattern": "x", "no_ignore": true, "include_pattern": "*.rs" });
-    host.allows(&host.event("grep_search", narrowed)).await;
+    host.assert_allows(&host.event("grep_search", narrowed)).await;
     let settings = json!({ "context": { "fileFiltering": { "respectGitIgnore": false } } });
     host.write(".gemini/settings.json", &settings.to_string());
-    host.denies(search, "server.key").await;
+    host.assert_denies(search, "server.key").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_command_that_would_print_a_token_from_gits_settings_is_denied() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let host = desk.host("claude-code");
     host.write("src/a.rs", "one");
     let git = |arguments: &str| {
@@ -417,27 +428,27 @@ async fn a_command_that_would_print_a_token_from_gits_settings_is_denied() {
     git("init");
     git("remote add origin ssh://git@code.test/app");
     for command in printing {
-        host.allows(&host.shell(command)).await;
+        host.assert_allows(&host.shell(command)).await;
     }
     git("remote set-url origin https://me:dummy-token@code.test/app");
     for command in printing.into_iter().chain(["git config --list"]) {
-        host.denies(host.shell(command), ".git/config").await;
+        host.assert_denies(host.shell(command), ".git/config").await;
     }
     for command in ["git remote", "git config user.name", "git status", "grep -r x src"] {
-        host.allows(&host.shell(command)).await;
+        host.assert_allows(&host.shell(command)).await;
     }
 
     git("remote set-url origin https://code.test/app");
     git("config http.extraHeader Authorization:dummy");
-    host.denies(host.shell("git config http.extraheader"), ".git/config").await;
-    host.allows(&host.shell("git remote -v")).await;
+    host.assert_denies(host.shell("git config http.extraheader"), ".git/config").await;
+    host.assert_allows(&host.shell("git remote -v")).await;
     git("config --global url.https://me:dummy-token@code.test/.insteadOf https://code.test/");
-    host.denies(host.shell("git remote -v"), ".gitconfig").await;
+    host.assert_denies(host.shell("git remote -v"), ".gitconfig").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_command_that_goes_on_in_the_background_has_not_succeeded() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     for (name, response) in [
         ("claude-code", json!({ "stdout": "", "interrupted": false, "backgroundTaskId": "b1" })),
         (
@@ -448,26 +459,26 @@ async fn a_command_that_goes_on_in_the_background_has_not_succeeded() {
     ] {
         let host = desk.host(name);
         let event = host.shell("cargo test");
-        host.allows(&event).await;
-        host.allows(&host.after(&event, json!({ "tool_response": response }))).await;
+        host.assert_allows(&event).await;
+        host.assert_allows(&host.after_event(&event, json!({ "tool_response": response }))).await;
     }
-    assert_eq!(desk.gate.log().await, ["released"; 3]);
+    assert_eq!(desk.gate.logged_steps().await, ["released"; 3]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_exit_status_of_a_codex_command_comes_from_its_transcript() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let (host, transcript) = (desk.host("codex"), desk.home.path().join("transcript"));
     let mut lines = vec![json!({ "payload": { "cwd": host.project } }).to_string()];
     for (turn, exit_code) in [("1", 2), ("2", 0)] {
         let mut event = host.shell("ls missing");
         (event["transcript_path"], event["tool_use_id"], event["turn_id"]) =
             (json!(transcript), json!("c1"), json!(turn));
-        host.allows(&event).await;
+        host.assert_allows(&event).await;
         let item = json!({ "type": "CommandExecution", "id": "c1", "exit_code": exit_code });
         lines.push(json!({ "payload": { "type": "item_completed", "item": item } }).to_string());
         fs::write(&transcript, lines.join("\n")).unwrap();
-        host.allows(&host.after(&event, json!({ "tool_response": "" }))).await;
+        host.assert_allows(&host.after_event(&event, json!({ "tool_response": "" }))).await;
     }
-    assert_eq!(desk.gate.log().await, ["released", "failed", "released", "succeeded"]);
+    assert_eq!(desk.gate.logged_steps().await, ["released", "failed", "released", "succeeded"]);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Browser, Db, MINUTE, Service, TestGate, until};
+use crate::harness::{Agent, Browser, Db, MINUTE, MockService, TestGate, wait_until};
 
 on_both_databases!(
     a_call_in_flight_at_a_kill_is_unknown_and_never_resent,
@@ -31,8 +31,8 @@ record = { path = "/declined/{action}", succeeded.status = "settled", failed.sta
 "#;
 const ALLOWED: &str = "[[routes]]\nname = 'small'\ntools = ['shop_refund']\ncontrol = 'allow'\n";
 
-async fn start(db: Db, policy: &str) -> (TestGate, Service, Agent, Browser) {
-    let service = Service::start().await;
+async fn start(db: Db, policy: &str) -> (TestGate, MockService, Agent, Browser) {
+    let service = MockService::start().await;
     let connector = format!("[connectors.shop]\nkind = 'http'\nurl = '{}/api'{TOOLS}", service.url);
     let policy = format!("roles.coder.tools = ['shop_*']\n{policy}");
     let gate = TestGate::with_connectors(db, &policy, |_| connector).await;
@@ -45,15 +45,18 @@ async fn an_update_shows_its_fields_and_is_pinned_by_etag() {
     let (_gate, service, agent, admin) = start(Db::Sqlite, "").await;
     let change = async |status: &str| {
         let action = agent.propose("shop_change", json!({ "id": 7, "status": status })).await;
-        admin.approve(&action).await.ok();
+        admin.approve(&action).await.assert_ok();
         action
     };
     let action = change("closed").await;
-    let card =
-        admin.read(&action).await.says(200, "PATCH http://127.0.0.1").says(200, "status: \"open\"");
-    assert!(!card.says(200, "status: \"closed\"").text.contains("sk-very"));
+    let card = admin
+        .card(&action)
+        .await
+        .assert_contains("PATCH http://127.0.0.1")
+        .assert_contains("status: \"open\"");
+    assert!(!card.assert_contains("status: \"closed\"").text.contains("sk-very"));
     assert!(service.writes().is_empty());
-    agent.commit(&action).await.is("succeeded");
+    agent.commit(&action).await.assert_status("succeeded");
     let (line, headers, body) = service.writes().remove(0);
     assert_eq!((line.as_str(), body), ("PATCH /api/orders/7", json!({ "status": "closed" })));
     let sent = ["authorization", "if-match", "idempotency-key"]
@@ -61,19 +64,19 @@ async fn an_update_shows_its_fields_and_is_pinned_by_etag() {
     assert_eq!(sent, ["Bearer sk-very-secret", "\"v0\"", action.id()]);
 
     service.shop.lock().unwrap().version += 1;
-    agent.undo(&action).await.is("blocked").because("target_changed");
+    agent.undo(&action).await.assert_status("blocked").assert_reason("target_changed");
     service.shop.lock().unwrap().version -= 1;
-    let undo = agent.undo(&action).await.is("needs_approval");
-    admin.approve(&undo).await.ok();
-    agent.commit(&undo).await.is("succeeded");
+    let undo = agent.undo(&action).await.assert_status("needs_approval");
+    admin.approve(&undo).await.assert_ok();
+    agent.commit(&undo).await.assert_status("succeeded");
     assert_eq!(service.shop.lock().unwrap().order["status"], "open");
 
     let action = change("lost").await;
     service.shop.lock().unwrap().version += 1;
-    agent.commit(&action).await.refused("stale", "target_changed");
+    agent.commit(&action).await.assert_refused("stale", "target_changed");
     let action = change("raced").await;
     service.shop.lock().unwrap().is_raced = true;
-    agent.commit(&action).await.refused("stale", "target_changed");
+    agent.commit(&action).await.assert_refused("stale", "target_changed");
     assert_eq!(service.shop.lock().unwrap().order["status"], "open");
 }
 
@@ -82,33 +85,46 @@ async fn arguments_stay_in_their_place_and_secrets_stay_in_the_gate() {
     let (_gate, service, agent, admin) = start(Db::Sqlite, "").await;
     let order = async |args: Value| agent.propose("shop_order", args).await;
     for id in ["..", ".", "", "../echo", "%2e%2e", "7;x", "a\\b", "7\r\nx: y", "//example.test"] {
-        order(json!({ "id": id })).await.is("denied").says(200, "one step of a path");
+        order(json!({ "id": id }))
+            .await
+            .assert_status("denied")
+            .assert_contains("one step of a path");
     }
-    order(json!({ "id": 7, "View": "all" })).await.is("denied").says(200, "set by the tool");
+    order(json!({ "id": 7, "View": "all" }))
+        .await
+        .assert_status("denied")
+        .assert_contains("set by the tool");
     assert!(service.shop.lock().unwrap().requests.is_empty());
-    order(json!({ "id": "7?a=#@", "q": "x&view=all" })).await.is("failed").says(200, "404");
+    order(json!({ "id": "7?a=#@", "q": "x&view=all" }))
+        .await
+        .assert_status("failed")
+        .assert_contains("404");
     let line = service.shop.lock().unwrap().requests.remove(0).0;
     assert_eq!(line, "GET /api/orders/7%3Fa%3D%23%40?view=full&q=x%26view%3Dall");
 
-    let echo =
-        agent.propose("shop_echo", json!({})).await.is("succeeded").says(200, "authorization");
+    let echo = agent
+        .propose("shop_echo", json!({}))
+        .await
+        .assert_status("succeeded")
+        .assert_contains("authorization");
     assert!(!echo.text.contains("sk-very"));
     let moved = agent.propose("shop_moved", json!({})).await;
-    admin.approve(&moved).await.ok();
-    agent.commit(&moved).await.is("failed").says(200, "307");
+    admin.approve(&moved).await.assert_ok();
+    agent.commit(&moved).await.assert_status("failed").assert_contains("307");
     assert_eq!(service.writes().len(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_compensation_uses_the_result_and_happens_once() {
     let (_gate, service, agent, admin) = start(Db::Sqlite, ALLOWED).await;
-    let refund = agent.propose("shop_refund", json!({ "amount": 5 })).await.is("succeeded");
-    let undo = agent.undo(&refund).await.is("needs_approval");
-    admin.read(&undo).await.says(200, "/api/refunds/re_1/cancel");
-    admin.approve(&undo).await.ok();
-    agent.commit(&undo).await.is("succeeded");
+    let refund =
+        agent.propose("shop_refund", json!({ "amount": 5 })).await.assert_status("succeeded");
+    let undo = agent.undo(&refund).await.assert_status("needs_approval");
+    admin.card(&undo).await.assert_contains("/api/refunds/re_1/cancel");
+    admin.approve(&undo).await.assert_ok();
+    agent.commit(&undo).await.assert_status("succeeded");
     assert_eq!(agent.undo(&refund).await.id(), undo.id());
-    agent.undo(&undo).await.says(409, "kept no undo");
+    agent.undo(&undo).await.assert_error(409, "kept no undo");
     assert_eq!(service.writes().len(), 2);
 }
 
@@ -120,19 +136,22 @@ async fn a_person_settles_what_no_record_does() {
         admin.post("/console/settle", json!({ "action": action.id(), "took_effect": false })).await
     };
     assert!(settle().await.text.contains("not in doubt"));
-    admin.approve(&action).await.ok();
-    agent.commit(&action).await.is("unknown");
+    admin.approve(&action).await.assert_ok();
+    agent.commit(&action).await.assert_status("unknown");
     // The gate looks twice, and a search that finds nothing settles nothing.
-    until(async || {
+    wait_until(async || {
         gate.advance(Duration::from_millis(100));
         service.shop.lock().unwrap().requests.len() >= 3
     })
     .await;
     assert_eq!(admin.first_waiting().await.id(), action.id());
-    assert_eq!(agent.propose("shop_broken", json!({})).await.is("unknown").id(), action.id());
-    settle().await.ok();
-    agent.look(&action).await.is("failed").says(200, "a person checked");
-    agent.propose("shop_broken", json!({})).await.is("needs_approval");
+    assert_eq!(
+        agent.propose("shop_broken", json!({})).await.assert_status("unknown").id(),
+        action.id()
+    );
+    settle().await.assert_ok();
+    agent.get_action(&action).await.assert_status("failed").assert_contains("a person checked");
+    agent.propose("shop_broken", json!({})).await.assert_status("needs_approval");
 }
 
 async fn a_call_in_flight_at_a_kill_is_unknown_and_never_resent(db: Db) {
@@ -140,18 +159,18 @@ async fn a_call_in_flight_at_a_kill_is_unknown_and_never_resent(db: Db) {
     service.shop.lock().unwrap().hangs = true;
     let plain = agent.propose("shop_refund", json!({ "amount": 5 })).await;
     let recorded = agent.propose("shop_recorded", json!({})).await;
-    admin.approve(&plain).await.ok();
-    admin.approve(&recorded).await.ok();
-    let process = gate.hand_to_process().await;
+    admin.approve(&plain).await.assert_ok();
+    admin.approve(&recorded).await.assert_ok();
+    let process = gate.restart_as_process().await;
     tokio::select! {
         replies = join_all([agent.commit(&plain), agent.commit(&recorded)]) => panic!("{replies:?}"),
-        () = until(async || service.writes().len() == 2) => drop(process),
+        () = wait_until(async || service.writes().len() == 2) => drop(process),
     }
     gate.restart().await;
-    agent.look(&plain).await.is("unknown");
+    agent.get_action(&plain).await.assert_status("unknown");
     assert_eq!(agent.commit(&plain).await["status"], "unknown");
-    agent.propose("shop_refund", json!({ "amount": 5 })).await.is("unknown");
-    until(async || agent.look(&recorded).await["status"] == "succeeded").await;
+    agent.propose("shop_refund", json!({ "amount": 5 })).await.assert_status("unknown");
+    wait_until(async || agent.get_action(&recorded).await["status"] == "succeeded").await;
     assert_eq!(service.writes().len(), 2);
 }
 
@@ -172,13 +191,13 @@ async fn two_hundred_refunds_race_for_one_budget(db: Db) {
     );
 
     let asking = with("needs_approval")[0];
-    admin.read(asking).await.says(200, "budget");
-    admin.approve(asking).await.ok();
-    agents[1].commit(asking).await.is("succeeded");
+    admin.card(asking).await.assert_contains("budget");
+    admin.approve(asking).await.assert_ok();
+    agents[1].commit(asking).await.assert_status("succeeded");
     gate.advance(MINUTE * 60 * 23);
-    refund(201).await.is("needs_approval");
+    refund(201).await.assert_status("needs_approval");
     gate.advance(MINUTE * 62);
-    refund(203).await.is("succeeded");
+    refund(203).await.assert_status("succeeded");
 }
 
 async fn a_budget_is_kept_for_each_account_and_may_deny(db: Db) {
@@ -187,12 +206,12 @@ async fn a_budget_is_kept_for_each_account_and_may_deny(db: Db) {
     let refund = |to: &str, amount: Value| {
         agent.propose("shop_refund", json!({ "to": to, "amount": amount }))
     };
-    refund("a", json!(0.1)).await.is("succeeded");
-    refund("a", json!(0.2)).await.is("succeeded");
-    refund(" A", json!(0.01)).await.is("denied").because("over_budget");
-    refund("b", json!(0.3)).await.is("succeeded");
+    refund("a", json!(0.1)).await.assert_status("succeeded");
+    refund("a", json!(0.2)).await.assert_status("succeeded");
+    refund(" A", json!(0.01)).await.assert_status("denied").assert_reason("over_budget");
+    refund("b", json!(0.3)).await.assert_status("succeeded");
     for amount in [json!(-5), json!("1"), Value::Null] {
-        refund("a", amount).await.is("blocked");
+        refund("a", amount).await.assert_status("blocked");
     }
     assert_eq!(service.writes().len(), 3);
 }
@@ -203,16 +222,16 @@ async fn a_call_that_runs_for_long_stays_running() {
     service.shop.lock().unwrap().hangs = true;
     let refund = || agent.propose("shop_refund", json!({ "amount": 5 }));
     let outlast_the_deadline = async {
-        until(async || service.writes().len() == 1).await;
+        wait_until(async || service.writes().len() == 1).await;
         for steps in 2..5 {
             gate.advance(3 * MINUTE);
-            until(async || gate.log().await.len() == steps).await;
+            wait_until(async || gate.logged_steps().await.len() == steps).await;
         }
-        refund().await.is("running");
+        refund().await.assert_status("running");
     };
     tokio::select! {
         reply = refund() => panic!("{reply:?}"),
-        () = outlast_the_deadline => assert_eq!(gate.log().await, ["running"; 4]),
+        () = outlast_the_deadline => assert_eq!(gate.logged_steps().await, ["running"; 4]),
     }
 }
 
@@ -222,17 +241,17 @@ async fn a_record_settles_an_action_only_as_the_operator_reads_it() {
     let mut actions = Vec::new();
     for tool in ["shop_charge", "shop_charge_with_rules"] {
         let action = agent.propose(tool, json!({})).await;
-        admin.approve(&action).await.ok();
-        actions.push(agent.commit(&action).await.is("unknown"));
+        admin.approve(&action).await.assert_ok();
+        actions.push(agent.commit(&action).await.assert_status("unknown"));
     }
     let looks_at_first = || {
         let requests = &service.shop.lock().unwrap().requests;
         requests.iter().filter(|(line, ..)| line.ends_with(actions[0].id())).count()
     };
-    until(async || {
+    wait_until(async || {
         gate.advance(Duration::from_millis(100));
-        looks_at_first() >= 2 && agent.look(&actions[1]).await["status"] == "failed"
+        looks_at_first() >= 2 && agent.get_action(&actions[1]).await["status"] == "failed"
     })
     .await;
-    agent.look(&actions[0]).await.is("unknown");
+    agent.get_action(&actions[0]).await.assert_status("unknown");
 }

@@ -1,19 +1,19 @@
-//! The gate from outside: real HTTP, real databases, real files and real signatures.
+//! Tests of the gate from outside, with real HTTP, databases, files and signatures.
 
 #![cfg(test)]
 
-/// Runs each named story as two tests, one on each database.
+/// Turns each named `async fn(Db)` into two tests, one on each database.
 macro_rules! on_both_databases {
-    ($($story:ident),+ $(,)?) => {$(
-        mod $story {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn sqlite() {
-                super::$story($crate::harness::Db::Sqlite).await;
+                super::$test($crate::harness::Db::Sqlite).await;
             }
 
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn postgres() {
-                super::$story($crate::harness::Db::Postgres).await;
+                super::$test($crate::harness::Db::Postgres).await;
             }
         }
     )+};

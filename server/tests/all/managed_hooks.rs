@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::harness::hook::Desk;
+use crate::harness::hook::HookFixture;
 
 const HOSTS: [(&str, &str, &str); 3] = [
     ("claude-code", "etc/claude-code/managed-settings.json", "disableAllHooks"),
@@ -14,22 +14,23 @@ const HOSTS: [(&str, &str, &str); 3] = [
     ("gemini", "etc/gemini-cli/settings.json", "hooksConfig.enabled"),
 ];
 
-fn doctor(desk: &Desk) -> String {
+fn doctor(desk: &HookFixture) -> String {
     let config = desk.gate.folder.path().join("countersign.toml");
     desk.host("codex").program.run(&format!("doctor --config {}", config.display())).stdout
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn install_and_doctor_say_when_a_repository_can_turn_the_hook_off() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     for (name, _, switch) in HOSTS {
         let (program, safe) = (desk.host(name).program, format!("hook install {name} --managed"));
-        for said in [program.run(&format!("hook install {name}")).ok().stderr, doctor(&desk)] {
+        for said in [program.run(&format!("hook install {name}")).assert_ok().stderr, doctor(&desk)]
+        {
             assert!(said.contains(switch) && said.contains(&safe), "{said}");
         }
-        program.run(&safe).fails_saying(&["has the hook already"]);
-        program.run(&format!("hook uninstall {name}")).ok();
-        for said in [program.run(&safe).ok().stderr, doctor(&desk)] {
+        program.run(&safe).assert_fails_with(&["has the hook already"]);
+        program.run(&format!("hook uninstall {name}")).assert_ok();
+        for said in [program.run(&safe).assert_ok().stderr, doctor(&desk)] {
             assert!(!said.contains("--managed"), "{said}");
         }
     }
@@ -39,22 +40,22 @@ async fn install_and_doctor_say_when_a_repository_can_turn_the_hook_off() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_managed_hook_keeps_hooks_on_and_reads_each_users_own_token() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let machine = desk.home.path().join("machine");
     let requirements = machine.join("etc/codex/requirements.toml");
     fs::create_dir_all(requirements.parent().unwrap()).unwrap();
     fs::write(&requirements, "[features]\nhooks = false\n").unwrap();
     let refused = desk.host("codex").program.run("hook install codex --managed");
-    refused.fails_saying(&["turns all hooks off"]);
+    refused.assert_fails_with(&["turns all hooks off"]);
     fs::write(&requirements, "# Ours.\nallowed_approval_policies = ['never']\n").unwrap();
 
     for (name, file, _) in HOSTS {
         let (mut host, file) = (desk.host(name), machine.join(file));
-        host.program.limits = "umask 077;";
-        host.program.run(&format!("hook install {name} --managed")).ok();
+        host.program.shell_setup = "umask 077;";
+        host.program.run(&format!("hook install {name} --managed")).assert_ok();
         let installed = fs::read_to_string(&file).unwrap();
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o644);
-        host.program.run(&format!("hook install {name} --managed")).ok();
+        host.program.run(&format!("hook install {name} --managed")).assert_ok();
         assert_eq!(fs::read_to_string(&file).unwrap(), installed);
 
         let (settings, event): (Value, _) = (installed.parse().unwrap(), host.shell("ls"));
@@ -74,7 +75,7 @@ async fn a_managed_hook_keeps_hooks_on_and_reads_each_users_own_token() {
         assert_eq!(run_at_home(desk.home.path()), Some(0));
         assert_eq!(run_at_home(&desk.home.path().join("no token here")), Some(2));
 
-        host.program.run(&format!("hook uninstall {name} --managed")).ok();
+        host.program.run(&format!("hook uninstall {name} --managed")).assert_ok();
         assert!(!fs::read_to_string(&file).unwrap().contains("countersign"));
     }
     assert_eq!(

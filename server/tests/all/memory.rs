@@ -6,9 +6,9 @@ use futures_util::stream::FuturesUnordered;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Db, Reply, Serving, TestGate};
+use crate::harness::{Agent, Db, Reply, ServerProcess, TestGate};
 
-fn peak_mib(serving: &Serving) -> usize {
+fn peak_mib(serving: &ServerProcess) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", serving.0.id())).unwrap();
     let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
@@ -33,13 +33,14 @@ async fn large_reads_take_turns() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let agent = gate.agent("bot", "coder").await;
     gate.write("large", "x".repeat(15_000_000));
-    let serving = gate.hand_to_process().await;
+    let serving = gate.restart_as_process().await;
     let args = json!({ "path": "large" });
     let read = async |number: u32| call(&agent, number.is_multiple_of(2), "repo_read", &args).await;
     let (mut reads, mut answered): (FuturesUnordered<_>, _) = ((0..10).map(read).collect(), 0);
     while let Some(answer) = reads.next().await {
         answered += 1;
-        let started = gate.log().await.iter().filter(|status| *status == "running").count();
+        let started =
+            gate.logged_steps().await.iter().filter(|status| *status == "running").count();
         assert!(answer.len() > 15_000_000 && started <= answered + 4, "{started} {answered}");
     }
     assert!(peak_mib(&serving) < 512, "{} MiB", peak_mib(&serving));
@@ -65,9 +66,9 @@ async fn smaller_calls_pass_the_large_ones_that_wait_for_memory() {
         let args = json!({ "path": format!("large-{is_mcp}"), "content": "x".repeat(600_000) });
         tokio::spawn(async move { call(&agent, is_mcp, "repo_write", &args).await })
     });
-    agent.write("small", "x").await.is("succeeded");
+    agent.write("small", "x").await.assert_status("succeeded");
     for name in ["medium", "another", "third"] {
-        agent.write(name, &"x".repeat(400_000)).await.is("succeeded");
+        agent.write(name, &"x".repeat(400_000)).await.assert_status("succeeded");
     }
     assert!(!gate.path("large-false").exists() && !gate.path("large-true").exists());
     drop(held);
@@ -86,5 +87,5 @@ async fn an_agent_that_reads_no_answers_holds_up_no_other() {
     for _ in 0..4 {
         tokio::spawn(read(&stalled).send());
     }
-    Reply::to(read(&agent)).await.is("succeeded");
+    Reply::fetch(read(&agent)).await.assert_status("succeeded");
 }

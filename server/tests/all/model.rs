@@ -95,7 +95,7 @@ impl Story<'_> {
             }
             Move::Cancel(index) => {
                 let Some(action) = self.pick(index).map(|at| &mut self.actions[at]) else { return };
-                self.agent.act(&action.reply, "cancel", Value::Null).await;
+                self.agent.post_to_action(&action.reply, "cancel", Value::Null).await;
                 if action.state != State::Ran && !self.is_agent_revoked {
                     action.state = State::Dead;
                 }
@@ -152,7 +152,12 @@ impl Story<'_> {
             by_gate.then(|| self.file.clone()),
             State::Waiting { until: self.minute + ANSWER_WITHIN },
         );
-        self.actions.push(Modelled { reply: reply.is("needs_approval"), args, base, state });
+        self.actions.push(Modelled {
+            reply: reply.assert_status("needs_approval"),
+            args,
+            base,
+            state,
+        });
     }
 
     async fn decide(&mut self, at: usize, by: usize, approves: bool) {
@@ -211,9 +216,9 @@ async fn nothing_runs_unapproved_changed_or_twice(db: Db) {
     let (told, ran) = (Cell::new(0), Cell::new(0));
     let tell = async |moves: Vec<Move>| {
         let name = format!("story{}", told.replace(told.get() + 1));
-        admin.sign_in().await.ok();
+        admin.sign_in().await.assert_ok();
         let approver = async |who| {
-            gate.colleague(&admin, &format!("{name}-{who}"), PersonRole::Approver, &[]).await
+            gate.enrol_confirmed(&admin, &format!("{name}-{who}"), PersonRole::Approver, &[]).await
         };
         let mut story = Story {
             gate: &gate,
@@ -251,7 +256,7 @@ async fn nothing_runs_unapproved_changed_or_twice(db: Db) {
     });
     result.unwrap();
 
-    let log = gate.log().await;
+    let log = gate.logged_steps().await;
     let count = |kind: &str| log.iter().filter(|entry| *entry == kind).count();
     assert_eq!(count("running") + count("released"), ran.get());
     for kind in ["running", "released", "stale", "expired", "rejected", "cancelled"] {

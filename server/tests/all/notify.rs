@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::harness::{DAY, Db, HOUR, MINUTE, POLICY, Program, Service, TestGate, until};
+use crate::harness::{DAY, Db, HOUR, MINUTE, MockService, POLICY, Program, TestGate, wait_until};
 
 on_both_databases!(
     a_notice_outlives_an_outage_and_a_restart,
@@ -19,12 +19,12 @@ on_both_databases!(
 
 const SECRET: &str = "secret = 'whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA'";
 
-fn bodies(service: &Service) -> Vec<Value> {
+fn bodies(service: &MockService) -> Vec<Value> {
     service.writes().into_iter().map(|(.., body)| body).collect()
 }
 
 async fn a_notice_outlives_an_outage_and_a_restart(db: Db) {
-    let service = Service::start().await;
+    let service = MockService::start().await;
     service.shop.lock().unwrap().is_down = true;
     let channel = format!(
         "[notify.backend]\nkind = 'webhook'\nurl = '{}/hooks/a'\nevents = ['action.approved']\n{SECRET}",
@@ -32,14 +32,14 @@ async fn a_notice_outlives_an_outage_and_a_restart(db: Db) {
     );
     let mut gate = TestGate::with_connectors(db, POLICY, |_| channel).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let action = agent.email("private@example.com").await;
-    admin.approve(&action).await.ok();
-    until(async || !service.writes().is_empty()).await;
+    let action = agent.propose_email("private@example.com").await;
+    admin.approve(&action).await.assert_ok();
+    wait_until(async || !service.writes().is_empty()).await;
     gate.restart().await;
     service.shop.lock().unwrap().is_down = false;
-    until(async || {
+    wait_until(async || {
         gate.advance(Duration::from_secs(1));
-        gate.column("SELECT channel FROM outbox").await.is_empty()
+        gate.query_column("SELECT channel FROM outbox").await.is_empty()
     })
     .await;
 
@@ -56,7 +56,7 @@ async fn a_notice_outlives_an_outage_and_a_restart(db: Db) {
 }
 
 async fn a_flood_is_bundled_for_those_who_can_sign(db: Db) {
-    let service = Service::start().await;
+    let service = MockService::start().await;
     service.shop.lock().unwrap().is_down = true;
     let channel = format!(
         "[notify.chat]\nkind = 'slack'\nurl = '{}/hooks/a'\nto = ['group:dba']",
@@ -64,20 +64,22 @@ async fn a_flood_is_bundled_for_those_who_can_sign(db: Db) {
     );
     let gate = TestGate::with_connectors(db, POLICY, |_| channel).await;
     let (agent, admin) = (gate.agent("<!channel>", "coder").await, gate.coder_and_admin().await.1);
-    let for_finance = agent.propose("refund", json!({ "amount": 600 })).await.is("needs_approval");
-    let decided = agent.email("decided").await;
-    admin.reject(&decided, "").await.ok();
+    let for_finance =
+        agent.propose("refund", json!({ "amount": 600 })).await.assert_status("needs_approval");
+    let decided = agent.propose_email("decided").await;
+    admin.reject(&decided, "").await.assert_ok();
     for number in 0..30 {
-        agent.email(&format!("private{number}")).await.is("needs_approval");
-        agent.email("decided").await.is("rejected");
+        agent.propose_email(&format!("private{number}")).await.assert_status("needs_approval");
+        agent.propose_email("decided").await.assert_status("rejected");
     }
     // No try is under way, and the next takes them all.
-    until(async || {
-        gate.column("SELECT channel FROM outbox WHERE lease IS NOT NULL").await.is_empty()
+    wait_until(async || {
+        gate.query_column("SELECT channel FROM outbox WHERE lease IS NOT NULL").await.is_empty()
     })
     .await;
     gate.advance(Duration::from_secs(120));
-    until(async || bodies(&service).iter().any(|it| it.to_string().contains("And 25 more"))).await;
+    wait_until(async || bodies(&service).iter().any(|it| it.to_string().contains("And 25 more")))
+        .await;
 
     let text = bodies(&service).pop().unwrap()["text"].to_string();
     assert!(text.contains("Needs approval: send_email, from agent &lt;!channel&gt;"), "{text}");
@@ -89,7 +91,7 @@ async fn a_flood_is_bundled_for_those_who_can_sign(db: Db) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn those_to_whom_a_route_escalates_hear_only_then() {
-    let service = Service::start().await;
+    let service = MockService::start().await;
     let route = "[[routes]]\nname = 'mail'\ntools = ['send_email']\ncontrol = 'approve'\n\
         approvers = ['admin']\nescalate_to = ['group:leads']";
     let channel = format!(
@@ -98,10 +100,13 @@ async fn those_to_whom_a_route_escalates_hear_only_then() {
     );
     let gate = TestGate::with_connectors(Db::Sqlite, &[POLICY, route].concat(), |_| channel).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let (other, raised) = (agent.email("a").await, agent.email("b").await);
-    admin.post("/console/escalate", json!({ "action": raised.id(), "note": "private" })).await.ok();
+    let (other, raised) = (agent.propose_email("a").await, agent.propose_email("b").await);
+    admin
+        .post("/console/escalate", json!({ "action": raised.id(), "note": "private" }))
+        .await
+        .assert_ok();
     let heard = || Value::from(bodies(&service)).to_string();
-    until(async || {
+    wait_until(async || {
         gate.advance(Duration::from_secs(1));
         heard().contains(raised.id())
     })
@@ -110,7 +115,7 @@ async fn those_to_whom_a_route_escalates_hear_only_then() {
 }
 
 async fn a_long_outage_drops_only_the_notices_that_are_a_day_old(db: Db) {
-    let service = Service::start().await;
+    let service = MockService::start().await;
     service.shop.lock().unwrap().is_down = true;
     let channel = format!(
         "[notify.chat]\nkind = 'slack'\nurl = '{}/hooks/a'\nevents = ['action.denied']",
@@ -118,19 +123,19 @@ async fn a_long_outage_drops_only_the_notices_that_are_a_day_old(db: Db) {
     );
     let gate = TestGate::with_connectors(db, POLICY, |_| channel).await;
     let agent = gate.agent("bot", "coder").await;
-    let idle = async || gate.column("SELECT body FROM outbox WHERE lease IS NULL").await;
+    let idle = async || gate.query_column("SELECT body FROM outbox WHERE lease IS NULL").await;
     agent.write("keys/old", "").await;
     gate.advance(Duration::from_secs(23 * 3600));
     let newer = agent.write("keys/new", "").await;
-    until(async || idle().await.len() == 2).await;
+    wait_until(async || idle().await.len() == 2).await;
     gate.advance(Duration::from_secs(2 * 3600));
-    until(async || gate.column("SELECT body FROM outbox").await.len() < 2).await;
-    until(async || idle().await.concat().contains(newer.id())).await;
+    wait_until(async || gate.query_column("SELECT body FROM outbox").await.len() < 2).await;
+    wait_until(async || idle().await.concat().contains(newer.id())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn after_an_outage_the_newest_notices_are_named_and_none_that_waits_is_dropped() {
-    let service = Service::start().await;
+    let service = MockService::start().await;
     service.shop.lock().unwrap().is_down = true;
     let channel = format!(
         "[notify.chat]\nkind = 'slack'\nurl = '{}/hooks/a'\nevents = ['action.needs_approval']",
@@ -141,18 +146,18 @@ async fn after_an_outage_the_newest_notices_are_named_and_none_that_waits_is_dro
     let mut gate = TestGate::with_connectors(Db::Sqlite, policy, |_| channel).await;
     let agent = gate.agent("bot", "coder").await;
     for number in 0..6 {
-        agent.email(&number.to_string()).await.is("needs_approval");
+        agent.propose_email(&number.to_string()).await.assert_status("needs_approval");
     }
     gate.advance(DAY + HOUR);
-    let newest = agent.email("newest").await;
+    let newest = agent.propose_email("newest").await;
     let tried_since =
         format!("SELECT body FROM outbox WHERE lease IS NULL AND due > {}", gate.gate().now().0);
-    until(async || gate.column(&tried_since).await.len() == 7).await;
-    gate.vacate().await;
+    wait_until(async || gate.query_column(&tried_since).await.len() == 7).await;
+    gate.shut_down().await;
     *service.shop.lock().unwrap() = Default::default();
     gate.advance(HOUR);
     gate.restart().await;
-    until(async || !service.writes().is_empty()).await;
+    wait_until(async || !service.writes().is_empty()).await;
     let text = bodies(&service)[0]["text"].to_string();
     assert!(text.contains(newest.id()) && text.contains("And 2 more"), "{text}");
 }
@@ -199,25 +204,26 @@ async fn a_receiver_that_asks_for_a_pause_gets_one(db: Db) {
     let agent = gate.agent("bot", "coder").await;
     agent.write("keys/a", "x").await;
     let being_sent = "SELECT channel FROM outbox WHERE lease > 0";
-    until(async || !requests().contains(&0) && gate.column(being_sent).await.is_empty()).await;
+    wait_until(async || !requests().contains(&0) && gate.query_column(being_sent).await.is_empty())
+        .await;
 
     // The pause holds for new notices too, and outlasts a restart.
     gate.restart().await;
     agent.write("keys/b", "x").await;
     gate.advance(MINUTE / 2);
-    until(async || requests()[3] == 3).await;
+    wait_until(async || requests()[3] == 3).await;
     assert_eq!(requests(), [1, 1, 1, 3]);
     gate.advance(20 * MINUTE);
-    until(async || requests()[2] == 3).await;
+    wait_until(async || requests()[2] == 3).await;
     assert_eq!(requests(), [1, 1, 3, 3]);
     gate.advance(11 * MINUTE);
-    until(async || requests() == [3; 4]).await;
+    wait_until(async || requests() == [3; 4]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_receiver_that_is_gone_gets_nothing_more_and_others_are_told() {
     let ((gone, requests), service) =
-        (webhook_that_refuses_once(410, None).await, Service::start().await);
+        (webhook_that_refuses_once(410, None).await, MockService::start().await);
     let channels = format!(
         "[notify.old]\n{gone}\n[notify.new]\nkind = 'webhook'\nurl = '{}/hooks/a'\n\
          events = ['alert', 'action.denied']\n{SECRET}",
@@ -227,13 +233,13 @@ async fn a_receiver_that_is_gone_gets_nothing_more_and_others_are_told() {
     let agent = gate.agent("bot", "coder").await;
     let heard = |words: &str| Value::from(bodies(&service)).to_string().contains(words);
     agent.write("keys/a", "x").await;
-    until(async || heard("Channel old answered 410")).await;
+    wait_until(async || heard("Channel old answered 410")).await;
     gate.advance(HOUR);
     let later = agent.write("keys/b", "x").await;
-    until(async || heard(later.id())).await;
+    wait_until(async || heard(later.id())).await;
     assert_eq!(*requests.lock().unwrap(), 1);
     gate.restart().await;
-    until(async || *requests.lock().unwrap() == 3).await;
+    wait_until(async || *requests.lock().unwrap() == 3).await;
 }
 
 /// The recipient of each mail that a server has taken, and of each that it has put off.
@@ -290,9 +296,9 @@ async fn each_address_gets_one_mail_though_another_is_put_off() {
     });
     let gate = TestGate::with_connectors(Db::Sqlite, POLICY, |_| channel).await;
     gate.agent("bot", "coder").await.write("keys/a", "x").await;
-    until(async || {
+    wait_until(async || {
         gate.advance(Duration::from_millis(200));
-        gate.column("SELECT channel FROM outbox").await.is_empty()
+        gate.query_column("SELECT channel FROM outbox").await.is_empty()
     })
     .await;
     assert_eq!(mail.lock().unwrap().taken, ["first", "third", "second"]);
@@ -321,6 +327,8 @@ fn a_mistake_in_a_channel_is_named() {
     ] {
         std::fs::write(folder.path().join("countersign.toml"), format!("[notify.a]\n{channel}"))
             .unwrap();
-        Program::at(folder.path()).run("notify test a").fails_saying(&["countersign.toml:", cause]);
+        Program::at(folder.path())
+            .run("notify test a")
+            .assert_fails_with(&["countersign.toml:", cause]);
     }
 }

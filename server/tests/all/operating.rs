@@ -14,8 +14,8 @@ use serde_json::json;
 use sqlx::{AnyConnection, Connection};
 
 use crate::harness::{
-    Agent, Browser, Db, MINUTE, POLICY, Program, Reply, Service, TestGate, default_tenant,
-    free_port, until,
+    Agent, Browser, Db, MINUTE, MockService, POLICY, Program, Reply, TestGate, default_tenant,
+    free_port, wait_until,
 };
 
 on_both_databases!(
@@ -30,35 +30,39 @@ on_both_databases!(
 /// An approval that is yet to be spent, and a grant.
 async fn signed(gate: &TestGate) -> (Agent, Browser, Reply) {
     let (agent, admin) = gate.coder_and_admin().await;
-    let mail = agent.email("a").await;
-    admin.approve(&mail).await.ok();
+    let mail = agent.propose_email("a").await;
+    admin.approve(&mail).await.assert_ok();
     let granting = under_grant(&agent, "first").await;
-    admin.grant(&granting, "run").await.ok();
-    agent.commit(&granting).await.is("succeeded");
+    admin.grant(&granting, "run").await.assert_ok();
+    agent.commit(&granting).await.assert_status("succeeded");
     (agent, admin, mail)
 }
 
 async fn under_grant(agent: &Agent, name: &str) -> Reply {
     agent
-        .in_run("r", "repo_write", json!({ "path": format!("guarded/{name}"), "content": "x" }))
+        .propose_in_run(
+            "r",
+            "repo_write",
+            json!({ "path": format!("guarded/{name}"), "content": "x" }),
+        )
         .await
 }
 
 async fn check_void(agent: &Agent, admin: &Browser, mail: &Reply) {
     assert_eq!(agent.commit_email(mail, "a").await["execute"], false);
-    agent.write("a", "x").await.is("denied").because("frozen");
+    agent.write("a", "x").await.assert_status("denied").assert_reason("frozen");
     assert_eq!(admin.get("/").await.code, 303);
-    admin.sign_in().await.ok();
-    admin.direct(json!({ "thaw": "tenant" })).await.ok();
-    agent.commit_email(mail, "a").await.refused("stale", "frozen");
-    under_grant(agent, "third").await.is("needs_approval");
-    agent.write("a", "x").await.is("succeeded");
+    admin.sign_in().await.assert_ok();
+    admin.sign_command(json!({ "thaw": "tenant" })).await.assert_ok();
+    agent.commit_email(mail, "a").await.assert_refused("stale", "frozen");
+    under_grant(agent, "third").await.assert_status("needs_approval");
+    agent.write("a", "x").await.assert_status("succeeded");
 }
 
 /// Stops the gate, restores `backup` and starts the gate again. Returns what the command said.
 async fn restore(gate: &mut TestGate, backup: &str) -> String {
-    gate.vacate().await;
-    let said = gate.run(&format!("restore {backup}")).ok().stderr;
+    gate.shut_down().await;
+    let said = gate.run(&format!("restore {backup}")).assert_ok().stderr;
     gate.restart().await;
     said
 }
@@ -86,52 +90,52 @@ async fn a_backup_keeps_an_earlier_schema_and_restores_into_the_latest(db: Db) {
         fs::write(data.join(name), fs::read(release.join("data").join(name)).unwrap()).unwrap();
     }
     fs::write(old.path().join("countersign.toml"), "").unwrap();
-    Program::at(old.path()).run("backup backup").ok();
+    Program::at(old.path()).run("backup backup").assert_ok();
     assert_eq!(schema_versions(&data.join("countersign.db")).await, [1]);
     assert_eq!(schema_versions(&backup.join("countersign.db")).await, [1]);
 
     let (mut gate, files) = (TestGate::start(db).await, files_in(&backup));
-    gate.vacate().await;
+    gate.shut_down().await;
     gate.execute("DELETE FROM log").await;
-    gate.run(&format!("restore {}", backup.display())).ok();
+    gate.run(&format!("restore {}", backup.display())).assert_ok();
     assert!(files == files_in(&backup));
     let exported = fs::read_to_string(release.join("export.jsonl")).unwrap();
     let entries = exported.trim_end().rsplit_once('\n').unwrap().0;
-    assert!(gate.run("audit export").ok().stdout.starts_with(entries));
+    assert!(gate.run("audit export").assert_ok().stdout.starts_with(entries));
 }
 
 #[test]
 fn a_backup_sets_up_no_database() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("countersign.toml"), "").unwrap();
-    Program::at(folder.path()).run("backup empty").fails_saying(&["nothing to back up"]);
+    Program::at(folder.path()).run("backup empty").assert_fails_with(&["nothing to back up"]);
     assert!(!folder.path().join("data/signing.key").exists());
 }
 
 async fn a_restore_is_refused_while_a_gate_runs(db: Db) {
     let gate = TestGate::start(db).await;
     let agent = gate.agent("bot", "coder").await;
-    gate.run("backup earlier").ok();
+    gate.run("backup earlier").assert_ok();
     let later = agent.write("a", "x").await;
     // On PostgreSQL the command shares nothing with the gate but the database.
     if db == Db::Postgres {
-        gate.configure("data = 'another-machine'");
+        gate.prepend_config("data = 'another-machine'");
     }
-    gate.run("restore earlier").fails_saying(&["has the database open", "stop every gate"]);
-    agent.look(&later).await.is("succeeded");
-    agent.write("b", "x").await.is("succeeded");
+    gate.run("restore earlier").assert_fails_with(&["has the database open", "stop every gate"]);
+    agent.get_action(&later).await.assert_status("succeeded");
+    agent.write("b", "x").await.assert_status("succeeded");
 }
 
 async fn nothing_opens_the_database_during_a_restore(db: Db) {
     let mut gate = TestGate::start(db).await;
-    gate.vacate().await;
+    gate.shut_down().await;
     let database = gate.config().database().unwrap();
     let restoring = Store::open(&database, OpenPurpose::Restore, MINUTE).await.unwrap();
     for command in ["serve", "agents add bot --role coder", "backup now"] {
-        gate.run(command).fails_saying(&["a restore is under way"]);
+        gate.run(command).assert_fails_with(&["a restore is under way"]);
     }
     restoring.close().await;
-    until(async || gate.run("agents list").code == 0).await;
+    wait_until(async || gate.run("agents list").code == 0).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -139,37 +143,37 @@ async fn revocations_outlive_the_loss_of_the_database() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let ((kept, admin), leaked) =
         (gate.coder_and_admin().await, gate.agent("leaked", "coder").await);
-    let left = gate.colleague(&admin, "left", Approver, &[]).await;
-    gate.run("backup earlier").ok();
-    gate.vacate().await;
-    gate.run("agents revoke leaked").ok();
-    gate.run("people revoke left").ok();
+    let left = gate.enrol_confirmed(&admin, "left", Approver, &[]).await;
+    gate.run("backup earlier").assert_ok();
+    gate.shut_down().await;
+    gate.run("agents revoke leaked").assert_ok();
+    gate.run("people revoke left").assert_ok();
     for ending in ["", "-wal", "-shm"] {
         drop(fs::remove_file(gate.folder.path().join(format!("data/countersign.db{ending}"))));
     }
     assert!(!restore(&mut gate, "earlier").await.contains("no record of revocations"));
     assert_eq!(leaked.write("a", "x").await.code, 401);
     assert_eq!(left.sign_in().await.code, 403);
-    kept.write("a", "x").await.because("frozen");
+    kept.write("a", "x").await.assert_reason("frozen");
 
-    gate.vacate().await;
-    gate.configure("data = 'another-machine'");
+    gate.shut_down().await;
+    gate.prepend_config("data = 'another-machine'");
     assert!(restore(&mut gate, "earlier").await.contains("no record of revocations"));
 }
 
 async fn nothing_from_before_a_restore_can_be_spent_again(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin, mail) = signed(&gate).await;
-    gate.run("backup yesterday").ok();
-    gate.run("backup yesterday").fails_saying(&["exists already"]);
-    agent.commit_email(&mail, "a").await.is("released");
-    let later = under_grant(&agent, "second").await.is("succeeded");
+    gate.run("backup yesterday").assert_ok();
+    gate.run("backup yesterday").assert_fails_with(&["exists already"]);
+    agent.commit_email(&mail, "a").await.assert_status("released");
+    let later = under_grant(&agent, "second").await.assert_status("succeeded");
 
-    gate.run("restore repo").fails_saying(&["not a folder that `countersign backup` made"]);
+    gate.run("restore repo").assert_fails_with(&["not a folder that `countersign backup` made"]);
     let said = restore(&mut gate, "yesterday").await;
-    assert_eq!(agent.look(&later).await.code, 404);
+    assert_eq!(agent.get_action(&later).await.code, 404);
     check_void(&agent, &admin, &mail).await;
-    gate.verify(&gate.run("audit export").ok().stdout, "").prints(&[mail.id()]);
+    gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_prints(&[mail.id()]);
 
     // What the restore replaced is not lost.
     let replaced = said.split("backup in ").nth(1).unwrap().split(".\n").next().unwrap();
@@ -177,7 +181,7 @@ async fn nothing_from_before_a_restore_can_be_spent_again(db: Db) {
     let files = files_in(&folder);
     restore(&mut gate, replaced).await;
     assert!(files == files_in(&folder));
-    agent.look(&later).await.is("succeeded");
+    agent.get_action(&later).await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -187,9 +191,9 @@ async fn a_database_that_is_put_back_by_hand_starts_frozen() {
     let leaked = gate.agent("leaked", "coder").await;
     let (copy, data) = (gate.folder.path().join("copy.db"), gate.folder.path().join("data"));
     gate.execute(&format!("VACUUM INTO '{}'", copy.display())).await;
-    let serving = gate.hand_to_process().await;
-    agent.commit_email(&mail, "a").await.is("released");
-    gate.run("agents revoke leaked").ok();
+    let serving = gate.restart_as_process().await;
+    agent.commit_email(&mail, "a").await.assert_status("released");
+    gate.run("agents revoke leaked").assert_ok();
     drop(serving);
     fs::rename(copy, data.join("countersign.db")).unwrap();
     ["wal", "shm"]
@@ -204,28 +208,32 @@ async fn a_backup_moves_to_the_other_database(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, _, mail) = signed(&gate).await;
     let folder = gate.folder.path().join("moving");
-    gate.run("backup moving").ok();
+    gate.run("backup moving").assert_ok();
     let mut other = TestGate::start(if db == Db::Sqlite { Db::Postgres } else { Db::Sqlite }).await;
     let restore = format!("restore {}", folder.display());
-    other.vacate().await;
-    other.run(&restore).fails_saying(&["another gate's"]);
+    other.shut_down().await;
+    other.run(&restore).assert_fails_with(&["another gate's"]);
     other.execute("DELETE FROM log").await;
-    other.run(&restore).ok();
+    other.run(&restore).assert_ok();
     other.restart().await;
-    Agent::new(&other.url, &agent.token).look(&mail).await.is("stale");
-    gate.verify(&other.run("audit export").ok().stdout, "").prints(&[mail.id(), "the whole log"]);
+    Agent::new(&other.url, &agent.token).get_action(&mail).await.assert_status("stale");
+    gate.verify(&other.run("audit export").assert_ok().stdout, "")
+        .assert_prints(&[mail.id(), "the whole log"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_key_leaves_old_receipts_valid() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, _, mail) = signed(&gate).await;
-    let (old_key, receipt) =
-        (gate.gate().audit_key(), gate.run(&format!("audit receipt {}", mail.id())).ok().stdout);
-    fs::write(gate.folder.path().join("head"), gate.run("audit checkpoint").ok().stdout).unwrap();
-    let new_key = gate.run("audit rotate-key").ok().stdout;
-    let export = gate.run("audit export").prints(&["key.rotated"]).stdout;
-    gate.verify(&export, "").fails_saying(&["not signed with this key"]);
+    let (old_key, receipt) = (
+        gate.gate().audit_key(),
+        gate.run(&format!("audit receipt {}", mail.id())).assert_ok().stdout,
+    );
+    fs::write(gate.folder.path().join("head"), gate.run("audit checkpoint").assert_ok().stdout)
+        .unwrap();
+    let new_key = gate.run("audit rotate-key").assert_ok().stdout;
+    let export = gate.run("audit export").assert_prints(&["key.rotated"]).stdout;
+    gate.verify(&export, "").assert_fails_with(&["not signed with this key"]);
     // The gate that has the old key carries on.
     gate.gate().checkpoint(&default_tenant()).await.unwrap();
     gate.restart().await;
@@ -233,36 +241,36 @@ async fn a_new_key_leaves_old_receipts_valid() {
         new_key.trim() == gate.gate().audit_key()
             && new_key.trim().ends_with(&format!(",{old_key}"))
     );
-    gate.verify(&receipt, "").ok();
-    gate.verify(&export, "--checkpoint head").ok();
-    agent.commit_email(&mail, "a").await.is("released");
+    gate.verify(&receipt, "").assert_ok();
+    gate.verify(&export, "--checkpoint head").assert_ok();
+    agent.commit_email(&mail, "a").await.assert_status("released");
 }
 
 async fn an_agent_that_floods_buries_no_other(db: Db) {
     let mut gate = TestGate::start(db).await;
-    gate.configure("max_pending = 120");
+    gate.prepend_config("max_pending = 120");
     gate.restart().await;
     let ((flood, admin), other) =
         (gate.coder_and_admin().await, gate.agent("other", "coder").await);
-    futures_util::future::join_all(
-        (0..120)
-            .map(async |number: u32| flood.email(&number.to_string()).await.is("needs_approval")),
-    )
+    futures_util::future::join_all((0..120).map(async |number: u32| {
+        flood.propose_email(&number.to_string()).await.assert_status("needs_approval")
+    }))
     .await;
-    let own = other.email("other").await.is("needs_approval");
+    let own = other.propose_email("other").await.assert_status("needs_approval");
     assert_eq!(admin.queue().await[1]["id"], own["id"]);
-    until(async || flood.email(&gate.gate().now().0.to_string()).await.code == 429).await;
-    flood.email("7").await.is("needs_approval");
-    flood.write("a", "x").await.is("succeeded");
+    wait_until(async || flood.propose_email(&gate.gate().now().0.to_string()).await.code == 429)
+        .await;
+    flood.propose_email("7").await.assert_status("needs_approval");
+    flood.write("a", "x").await.assert_status("succeeded");
 
     // With all of its share taken, its next request waits, and another agent's does not.
     let share =
         gate.gate().authenticate(&flood.token).await.unwrap().admit(usize::MAX).await.unwrap();
     let queued = tokio::spawn(async move { flood.write("b", "x").await });
-    other.write("c", "x").await.is("succeeded");
+    other.write("c", "x").await.assert_status("succeeded");
     assert!(!gate.path("b").exists());
     drop(share);
-    queued.await.unwrap().is("succeeded");
+    queued.await.unwrap().assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -270,13 +278,13 @@ async fn what_happens_at_one_gate_holds_at_another() {
     let mut gate = TestGate::start(Db::Postgres).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let there = Agent::new(&gate.replica().await, &agent.token);
-    let mail = there.email("a").await;
+    let mail = there.propose_email("a").await;
     // Its patience ends before it would look again by itself.
     let waiting = tokio::time::timeout(Duration::from_secs(25), there.wait(&mail, 29));
     let (woken, _) = tokio::join!(waiting, admin.approve(&mail));
-    woken.unwrap().is("approved");
-    gate.run("freeze --connector repo").ok();
-    there.write("a", "x").await.because("frozen");
+    woken.unwrap().assert_status("approved");
+    gate.run("freeze --connector repo").assert_ok();
+    there.write("a", "x").await.assert_reason("frozen");
     gate.gate().revoke_agent(&default_tenant(), "bot").await.unwrap();
     assert_eq!(there.commit_email(&mail, "a").await.code, 401);
 }
@@ -290,16 +298,17 @@ async fn metrics_have_a_listener_of_their_own() {
     .await;
     let agent = gate.agent("bot", "coder").await;
     agent.write("keys/a", "x").await;
-    agent.email("a").await;
+    agent.propose_email("a").await;
     let scrape = async || Browser::new(&format!("http://{address}")).get("/metrics").await;
-    until(async || scrape().await.text.contains("countersign_waiting{tenant=\"default\"} 1")).await;
-    scrape().await.says(200, r#"countersign_steps_total{tenant="default",status="denied",reason="forbidden_path"} 1"#).says(200, "countersign_proposal_seconds_count 2");
-    assert_eq!(Reply::to(agent.request(Method::GET, "/metrics")).await.code, 404);
+    wait_until(async || scrape().await.text.contains("countersign_waiting{tenant=\"default\"} 1"))
+        .await;
+    scrape().await.assert_contains(r#"countersign_steps_total{tenant="default",status="denied",reason="forbidden_path"} 1"#).assert_contains("countersign_proposal_seconds_count 2");
+    assert_eq!(Reply::fetch(agent.request(Method::GET, "/metrics")).await.code, 404);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_shutdown_answers_what_is_under_way() {
-    let service = Service::start().await;
+    let service = MockService::start().await;
     service.shop.lock().unwrap().hangs = true;
     let shop = format!(
         "[connectors.shop]\nkind = 'http'\nurl = '{}/api'\ntimeout = '1s'\ntools.pay = {{ method = 'POST', path = '/refunds', schema = {{}} }}",
@@ -312,13 +321,13 @@ async fn a_shutdown_answers_what_is_under_way() {
     )
     .await;
     let agent = gate.agent("bot", "coder").await;
-    gate.vacate().await;
+    gate.shut_down().await;
     let mut serving = Program::at(gate.folder.path()).start("serve --log-json");
     let stop = async {
-        until(async || !service.writes().is_empty()).await;
+        wait_until(async || !service.writes().is_empty()).await;
         kill_process(Pid::from_child(&serving.0), Signal::TERM).unwrap();
     };
-    tokio::join!(agent.propose("shop_pay", json!({})), stop).0.is("unknown");
+    tokio::join!(agent.propose("shop_pay", json!({})), stop).0.assert_status("unknown");
     assert!(serving.0.wait().unwrap().success());
 }
 
@@ -326,9 +335,11 @@ async fn a_shutdown_answers_what_is_under_way() {
 async fn a_restore_keeps_later_revocations_and_what_a_killed_gate_left() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let (rotated, left) =
-        (gate.agent("rotated", "coder").await, gate.colleague(&admin, "left", Approver, &[]).await);
-    let serving = gate.hand_to_process().await;
+    let (rotated, left) = (
+        gate.agent("rotated", "coder").await,
+        gate.enrol_confirmed(&admin, "left", Approver, &[]).await,
+    );
+    let serving = gate.restart_as_process().await;
     let last = agent.write("a", "x").await;
     drop(serving);
     assert!(
@@ -341,39 +352,40 @@ async fn a_restore_keeps_later_revocations_and_what_a_killed_gate_left() {
     );
     gate.restart().await;
     for command in ["agents rotate rotated", "people revoke left"] {
-        gate.run(command).ok();
+        gate.run(command).assert_ok();
     }
     restore(&mut gate, "copy").await;
-    agent.look(&last).await.is("succeeded");
+    agent.get_action(&last).await.assert_status("succeeded");
     assert_eq!(rotated.write("b", "x").await.code, 401);
-    left.sign_in().await.says(403, "revoked");
-    admin.sign_in().await.ok();
+    left.sign_in().await.assert_error(403, "revoked");
+    admin.sign_in().await.assert_ok();
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_second_restore_revives_nothing_and_ends_nothing_newer() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     gate.agent("renewed", "coder").await;
-    gate.run("backup all/first").ok();
+    gate.run("backup all/first").assert_ok();
     let leaked = gate.agent("leaked", "coder").await;
-    gate.run("backup all/second").ok();
-    gate.run("agents revoke leaked").ok();
+    gate.run("backup all/second").assert_ok();
+    gate.run("agents revoke leaked").assert_ok();
     restore(&mut gate, "all/first").await;
     restore(&mut gate, "all/second").await;
     assert_eq!(leaked.write("a", "x").await.code, 401);
 
-    let renewed = Agent::new(&gate.url, gate.run("agents rotate renewed").ok().stdout.trim());
-    gate.run("backup all/third").ok();
+    let renewed =
+        Agent::new(&gate.url, gate.run("agents rotate renewed").assert_ok().stdout.trim());
+    gate.run("backup all/third").assert_ok();
     restore(&mut gate, "all/third").await;
-    renewed.write("a", "x").await.because("frozen");
+    renewed.write("a", "x").await.assert_reason("frozen");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_link_in_the_data_folder_is_written_through() {
     let mut gate = TestGate::start(Db::Sqlite).await;
-    gate.run("backup good").ok();
+    gate.run("backup good").assert_ok();
     gate.agent("later", "coder").await;
-    gate.vacate().await;
+    gate.shut_down().await;
     gate.write("other", "kept");
     for (name, command) in [
         ("signing.pub", "audit rotate-key"),
@@ -386,26 +398,26 @@ async fn no_link_in_the_data_folder_is_written_through() {
         fs::remove_file(&link).unwrap();
         std::os::unix::fs::symlink(gate.path("other"), &link).unwrap();
         match name {
-            "signing.pub" => drop(gate.run(command).ok()),
-            _ => drop(gate.run(command).fails_saying(&[name, "symbolic link"])),
+            "signing.pub" => drop(gate.run(command).assert_ok()),
+            _ => drop(gate.run(command).assert_fails_with(&[name, "symbolic link"])),
         }
         assert_eq!(gate.read("other"), "kept");
         fs::remove_file(link).unwrap();
     }
-    gate.run("agents list").prints(&["later"]);
+    gate.run("agents list").assert_prints(&["later"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_database_takes_no_key_but_its_own() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let key = gate.folder.path().join("data/signing.key");
-    gate.run("backup good").ok();
+    gate.run("backup good").assert_ok();
     fs::write(&key, [7; 64]).unwrap();
-    gate.run("backup bad").fails_saying(&["not this database's key"]);
+    gate.run("backup bad").assert_fails_with(&["not this database's key"]);
     fs::remove_file(&key).unwrap();
-    gate.run("backup bad").fails_saying(&["signing.key is missing"]);
+    gate.run("backup bad").assert_fails_with(&["signing.key is missing"]);
     assert!(restore(&mut gate, "good").await.contains("change of the signing key"));
-    gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+    gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -414,10 +426,10 @@ async fn a_write_waits_for_another_gates_hold_on_the_folder() {
     let (agent, other) = (gate.agent("bot", "coder").await, fs::File::open(gate.path("")).unwrap());
     other.lock().unwrap();
     let writing = tokio::spawn(async move { agent.write("a", "mine").await });
-    until(async || gate.log().await == ["running"]).await;
+    wait_until(async || gate.logged_steps().await == ["running"]).await;
     fs::write(gate.path("a"), "theirs").unwrap();
     drop(other);
-    writing.await.unwrap().is("stale");
+    writing.await.unwrap().assert_status("stale");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -425,6 +437,6 @@ async fn a_write_fails_if_the_folder_stays_locked() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, other) = (gate.agent("bot", "coder").await, fs::File::open(gate.path("")).unwrap());
     other.lock().unwrap();
-    agent.write("a", "x").await.is("failed").says(200, "keeps its root locked");
+    agent.write("a", "x").await.assert_status("failed").assert_contains("keeps its root locked");
     assert!(!gate.path("a").exists());
 }

@@ -11,10 +11,10 @@ use sqlx::Executor;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 
-use crate::harness::{Agent, Db, Program, Reply, TestGate, until};
+use crate::harness::{Agent, Db, Program, Reply, TestGate, wait_until};
 
 async fn health(agent: &Agent) -> u16 {
-    Reply::to(agent.request(Method::GET, "/healthz")).await.code
+    Reply::fetch(agent.request(Method::GET, "/healthz")).await.code
 }
 
 /// Stands before PostgreSQL. A connection that goes silent stays open at both ends, as in a failover.
@@ -46,7 +46,7 @@ impl Proxy {
                 tokio::spawn(relaying.clone().relay(client, server));
             }
         });
-        gate.configure("database_timeout = '2s'");
+        gate.prepend_config("database_timeout = '2s'");
         gate.restart().await;
         proxy
     }
@@ -81,8 +81,8 @@ async fn a_silent_database_fails_calls_and_health_until_it_is_back() {
     let mut gate = TestGate::start(Db::Postgres).await;
     let proxy = Proxy::put_before(&mut gate).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let mail = agent.email("a").await;
-    admin.approve(&mail).await.ok();
+    let mail = agent.propose_email("a").await;
+    admin.approve(&mail).await.assert_ok();
 
     proxy.is_down.store(true, Ordering::SeqCst);
     let commits = join_all((0..20).map(|_| agent.commit_email(&mail, "a")));
@@ -93,8 +93,8 @@ async fn a_silent_database_fails_calls_and_health_until_it_is_back() {
 
     proxy.generation.fetch_add(1, Ordering::SeqCst);
     proxy.is_down.store(false, Ordering::SeqCst);
-    until(async || health(&agent).await == 200).await;
-    until(async || agent.commit_email(&mail, "a").await["execute"] == true).await;
+    wait_until(async || health(&agent).await == 200).await;
+    wait_until(async || agent.commit_email(&mail, "a").await["execute"] == true).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -102,21 +102,21 @@ async fn a_transaction_that_goes_silent_does_not_keep_its_locks() {
     let mut gate = TestGate::start(Db::Postgres).await;
     let proxy = Proxy::put_before(&mut gate).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let mail = agent.email("a").await;
-    admin.approve(&mail).await.ok();
+    let mail = agent.propose_email("a").await;
+    admin.approve(&mail).await.assert_ok();
     proxy.fails_at_release.store(true, Ordering::SeqCst);
-    agent.commit_email(&mail, "a").await.says(503, "permits nothing");
-    until(async || agent.commit_email(&mail, "a").await["execute"] == true).await;
-    assert_eq!(gate.log().await, ["needs_approval", "approved", "released"]);
+    agent.commit_email(&mail, "a").await.assert_error(503, "permits nothing");
+    wait_until(async || agent.commit_email(&mail, "a").await["execute"] == true).await;
+    assert_eq!(gate.logged_steps().await, ["needs_approval", "approved", "released"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lock_time_out_fails_a_batch_once() {
     let mut gate = TestGate::start(Db::Postgres).await;
-    gate.configure("database_timeout = '2s'");
+    gate.prepend_config("database_timeout = '2s'");
     gate.restart().await;
     let agent = gate.agent("bot", "coder").await;
-    agent.write("keys/first", "x").await.is("denied");
+    agent.write("keys/first", "x").await.assert_status("denied");
     // A sequence counts the attempts, since it is not rolled back with them.
     gate.execute(
         "CREATE SEQUENCE attempts; CREATE TABLE barrier (); \
@@ -129,7 +129,7 @@ async fn a_lock_time_out_fails_a_batch_once() {
     other.execute("BEGIN; LOCK TABLE barrier").await.unwrap();
     let replies = join_all((0..32).map(|_| agent.write("keys/a", "x"))).await;
     assert!(replies.iter().all(|reply| reply.code == 503));
-    let attempts = gate.column("SELECT last_value::text FROM attempts").await.concat();
+    let attempts = gate.query_column("SELECT last_value::text FROM attempts").await.concat();
     assert!(attempts.parse::<u32>().unwrap() < 8, "{attempts}");
 }
 
@@ -144,17 +144,17 @@ async fn a_database_that_only_reads_is_not_healthy() {
          CREATE TRIGGER standby BEFORE INSERT ON kept EXECUTE FUNCTION standby()",
     )
     .await;
-    until(async || health(&agent).await == 503).await;
+    wait_until(async || health(&agent).await == 503).await;
     gate.execute("DROP FUNCTION standby CASCADE").await;
-    until(async || health(&agent).await == 200).await;
+    wait_until(async || health(&agent).await == 200).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_job_that_panics_is_noticed_and_the_jobs_go_on() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let agent = gate.agent("bot", "coder").await;
-    let mail = agent.email("a").await;
-    gate.vacate().await;
+    let mail = agent.propose_email("a").await;
+    gate.shut_down().await;
     // Only jobs read this clock, since the gate gets no requests.
     let (system, failures) = (Clock::system(), AtomicU32::new(0));
     let is_broken = Arc::new(AtomicBool::new(false));
@@ -172,7 +172,7 @@ async fn a_job_that_panics_is_noticed_and_the_jobs_go_on() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     is_broken.store(true, Ordering::SeqCst);
     tokio::spawn(server.run(listener, std::future::pending()));
-    until(async || {
+    wait_until(async || {
         running.check_health().await.is_err_and(|error| error.to_string().contains("has panicked"))
     })
     .await;
@@ -181,7 +181,7 @@ async fn a_job_that_panics_is_noticed_and_the_jobs_go_on() {
         "SELECT status FROM actions WHERE hex(id) = upper('{}')",
         mail.id().replace('-', "")
     );
-    until(async || gate.column(&status).await == ["expired"]).await;
+    wait_until(async || gate.query_column(&status).await == ["expired"]).await;
 }
 
 /// The gate's data folder is a small file system, which only the gate's own namespace has.
@@ -190,20 +190,20 @@ async fn a_job_that_panics_is_noticed_and_the_jobs_go_on() {
 async fn the_operator_can_revoke_freeze_and_erase_on_a_full_disk() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, other) = (gate.agent("bot", "coder").await, gate.agent("other", "coder").await);
-    gate.vacate().await;
+    gate.shut_down().await;
     let mut program = Program::at(gate.folder.path());
-    program.limits = r#"mv data seed; mkdir data; rm -f seed/countersign.reserve;
+    program.shell_setup = r#"mv data seed; mkdir data; rm -f seed/countersign.reserve;
         exec unshare --user --map-root-user --mount sh -c \
         'mount -t tmpfs -o size=104m none data && cp seed/* data && exec "$0" "$@"' "$0" "$@";"#;
     let serving = program.serve();
     let pid = serving.0.id();
-    program.limits = format!(
+    program.shell_setup = format!(
         r#"exec nsenter --target {pid} --user --mount --preserve-credentials --wd "$0" "$@";"#
     )
     .leak();
     let data = format!("/proc/{pid}/cwd/data");
-    until(async || std::fs::exists(format!("{data}/countersign.reserve")).unwrap()).await;
-    let denied = agent.write("keys/a", "private").await.is("denied");
+    wait_until(async || std::fs::exists(format!("{data}/countersign.reserve")).unwrap()).await;
+    let denied = agent.write("keys/a", "private").await.assert_status("denied");
 
     // The gate stops short of filling the disk.
     let content = "x".repeat(500_000);
@@ -218,18 +218,18 @@ async fn the_operator_can_revoke_freeze_and_erase_on_a_full_disk() {
         std::io::copy(&mut std::io::repeat(1), &mut file).unwrap_err();
     };
     fill("first");
-    until(async || health(&agent).await == 503).await;
+    wait_until(async || health(&agent).await == 503).await;
     assert_eq!(other.write("keys/b", "x").await.code, 503);
-    program.run("agents revoke bot").ok();
-    assert_eq!(agent.look(&denied).await.code, 401);
+    program.run("agents revoke bot").assert_ok();
+    assert_eq!(agent.get_action(&denied).await.code, 401);
     fill("second");
-    program.run("freeze --connector repo").ok();
+    program.run("freeze --connector repo").assert_ok();
     fill("third");
-    program.run(&format!("audit erase {} --yes", denied.id())).prints(&["Erased 1 action"]);
+    program.run(&format!("audit erase {} --yes", denied.id())).assert_prints(&["Erased 1 action"]);
 
     for name in ["first", "second", "third"] {
         std::fs::remove_file(format!("{data}/{name}")).unwrap();
     }
-    until(async || health(&other).await == 200).await;
-    other.write("a", "x").await.because("frozen");
+    wait_until(async || health(&other).await == 200).await;
+    other.write("a", "x").await.assert_reason("frozen");
 }

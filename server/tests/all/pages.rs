@@ -9,15 +9,15 @@ use crate::harness::{Browser, Db, Reply, TestGate};
 async fn another_origin_can_change_nothing() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let action = agent.email("a").await;
+    let action = agent.propose_email("a").await;
     let body = json!({ "action": action.id(), "reason": "" });
     for origin in [None, Some("null"), Some("http://localhost:1"), Some("https://other.test")] {
         let request = admin.request(Method::POST, "/console/reject").json(&body);
         let request =
             origin.into_iter().fold(request, |request, origin| request.header("origin", origin));
-        Reply::to(request).await.says(403, &format!("only at {}", gate.url));
+        Reply::fetch(request).await.assert_error(403, &format!("only at {}", gate.url));
     }
-    agent.look(&action).await.is("needs_approval");
+    agent.get_action(&action).await.assert_status("needs_approval");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -25,7 +25,7 @@ async fn every_page_has_one_heading_and_a_strict_policy() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let empty = admin.get("/").await;
-    let card = format!("/actions/{}", agent.email("a").await.id());
+    let card = format!("/actions/{}", agent.propose_email("a").await.id());
     let mut pages = vec![empty];
     for path in [
         "/",
@@ -58,13 +58,13 @@ async fn signing_in_leads_back_to_this_site_only() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (stranger, id) = (Browser::new(&gate.url), "0198c5a0-0000-7000-8000-000000000000");
     let login = stranger.get(&format!("/actions/{id}")).await.header("location").to_owned();
-    stranger.get(&login).await.says(200, &format!("/actions/{id}"));
+    stranger.get(&login).await.assert_contains(&format!("/actions/{id}"));
     for elsewhere in ["//other.test", "https://other.test", "/%5Cother.test", "/%09/other.test"] {
         assert!(
             !stranger
                 .get(&format!("/login?then={elsewhere}"))
                 .await
-                .ok()
+                .assert_ok()
                 .text
                 .contains("other.test")
         );
@@ -74,20 +74,20 @@ async fn signing_in_leads_back_to_this_site_only() {
 #[tokio::test(flavor = "multi_thread")]
 async fn behind_https_the_cookie_is_secure_and_bound_to_the_host() {
     let mut gate = TestGate::start(Db::Sqlite).await;
-    gate.configure("public_url = 'https://gate.test'");
+    gate.prepend_config("public_url = 'https://gate.test'");
     gate.restart().await;
     let request = Browser::new(&gate.url).request(Method::POST, "/console/begin_prompt");
-    let reply = Reply::to(
+    let reply = Reply::fetch(
         request.header("origin", "https://gate.test").json(&json!({ "intent": "sign_in" })),
     )
     .await
-    .ok();
+    .assert_ok();
     let cookie = reply.header("set-cookie");
     assert!(
         cookie.starts_with("__Host-countersign=") && cookie.contains("; Secure; Path=/"),
         "{cookie}"
     );
-    assert_eq!(Browser::options(&reply)["rpId"], "gate.test");
+    assert_eq!(Browser::prompt_options(&reply)["rpId"], "gate.test");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -98,10 +98,10 @@ async fn a_card_says_who_vouches_for_its_count() {
     let claimed = json!({ "tool": "send_email", "args": { "to": "b" }, "preview": preview });
     for (action, words) in [
         (agent.write("guarded/a", "x\n").await, ["measured by the gate", "Approve 1 line once"]),
-        (agent.email("a").await, ["Unknown\nnot measured", "Approve once"]),
+        (agent.propose_email("a").await, ["Unknown\nnot measured", "Approve once"]),
         (agent.post("/v1/actions", claimed).await, ["1,142\nsupplied by the caller", "all leads"]),
     ] {
-        let card = admin.card(&action).await;
+        let card = admin.card_text(&action).await;
         assert!(words.iter().all(|words| card.contains(words)), "{card}");
     }
 }
@@ -113,8 +113,8 @@ async fn no_field_can_make_a_page_huge() {
     let hidden = "\u{7F}".repeat(300_000);
     let fields = json!({ "to": hidden, &hidden: 1 });
     let call = json!({ "tool": "send_email", "args": fields, "preview": fields });
-    agent.post("/v1/actions", call).await.is("needs_approval");
-    assert!(admin.get("/").await.says(200, "This is page 1 of").text.len() < 3 << 20);
+    agent.post("/v1/actions", call).await.assert_status("needs_approval");
+    assert!(admin.get("/").await.assert_contains("This is page 1 of").text.len() < 3 << 20);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -26,43 +26,43 @@ async fn a_link_works_once_and_for_a_day(db: Db) {
         (invite("a").await.unwrap(), invite("a").await.unwrap(), invite("b").await.unwrap());
     let (browser, rival) = (Browser::new(&gate.url), Browser::new(&gate.url));
 
-    browser.enrol(&replaced).await.says(404, "has been used");
-    browser.get(link.strip_prefix(&gate.url).unwrap()).await.says(200, "Create passkey");
-    let begun = rival.begin(json!({ "enrol": { "secret": link.rsplit('/').next() } })).await;
-    browser.enrol(&link).await.ok();
-    browser.get("/").await.says(200, "Sign out");
-    rival.finish(&rival.create(&begun)).await.says(404, "has been used");
+    browser.enrol(&replaced).await.assert_error(404, "has been used");
+    browser.get(link.strip_prefix(&gate.url).unwrap()).await.assert_contains("Create passkey");
+    let begun = rival.begin_prompt(json!({ "enrol": { "secret": link.rsplit('/').next() } })).await;
+    browser.enrol(&link).await.assert_ok();
+    browser.get("/").await.assert_contains("Sign out");
+    rival.finish_prompt(&rival.create_credential(&begun)).await.assert_error(404, "has been used");
     assert!(invite("A").await.is_err(), "a link must not add a passkey to someone who has one");
 
     gate.advance(24 * 60 * MINUTE);
-    rival.enrol(&late).await.says(404, "expired");
+    rival.enrol(&late).await.assert_error(404, "expired");
 }
 
 async fn a_newcomer_has_no_powers_until_confirmed(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let approver = gate.colleague(&admin, "approver", Approver, &[]).await;
-    let action = agent.email("a").await;
+    let approver = gate.enrol_confirmed(&admin, "approver", Approver, &[]).await;
+    let action = agent.propose_email("a").await;
     let newcomer = gate.enrol("default", "newcomer", Admin, &[]).await;
-    let confirmation = gate.confirmation_of("newcomer").await;
+    let confirmation = gate.confirmation_intent("newcomer").await;
 
-    newcomer.get("/").await.says(403, "must now confirm you");
-    newcomer.approve(&action).await.says(403, "yet to confirm");
-    newcomer.sign(confirmation.clone()).await.says(403, "yet to confirm");
-    approver.sign(confirmation.clone()).await.says(403, "only an admin");
+    newcomer.get("/").await.assert_error(403, "must now confirm you");
+    newcomer.approve(&action).await.assert_error(403, "yet to confirm");
+    newcomer.sign(confirmation.clone()).await.assert_error(403, "yet to confirm");
+    approver.sign(confirmation.clone()).await.assert_error(403, "only an admin");
     assert!(
         gate.gate().revoke_person(&default_tenant(), "admin").await.is_err(),
         "the last admin stays"
     );
-    admin.sign(confirmation).await.ok();
-    newcomer.approve(&action).await.ok();
+    admin.sign(confirmation).await.assert_ok();
+    newcomer.approve(&action).await.assert_ok();
 }
 
 async fn of_two_first_admins_only_one_starts_active(db: Db) {
     let gate = TestGate::start(db).await;
     tokio::join!(gate.enrol("default", "a", Admin, &[]), gate.enrol("default", "b", Admin, &[]));
     assert_eq!(
-        gate.column("SELECT state FROM people ORDER BY state").await,
+        gate.query_column("SELECT state FROM people ORDER BY state").await,
         ["active", "unconfirmed"]
     );
 }
@@ -79,25 +79,26 @@ async fn sessions_end(db: Db) {
     assert!(!is_signed_in(&thief).await);
 
     // A cookie from before the sign-in is worth nothing after it.
-    let prompt = admin.begin("sign_in".into()).await;
-    assert_eq!(Browser::options(&prompt)["allowCredentials"], json!([]));
+    let prompt = admin.begin_prompt("sign_in".into()).await;
+    assert_eq!(Browser::prompt_options(&prompt)["allowCredentials"], json!([]));
     thief.cookie.lock().unwrap().clone_from(&admin.cookie.lock().unwrap());
-    let signed_in = admin.finish(&admin.assertion(Browser::options(&prompt))).await.ok();
+    let signed_in =
+        admin.finish_prompt(&admin.assertion(Browser::prompt_options(&prompt))).await.assert_ok();
     assert!(signed_in.header("set-cookie").contains("HttpOnly; SameSite=Lax"));
     assert!(is_signed_in(&admin).await && !is_signed_in(&thief).await);
     let cookie = admin.cookie.lock().unwrap().clone();
     assert!(
         !gate
-            .column("SELECT data FROM sessions")
+            .query_column("SELECT data FROM sessions")
             .await
             .concat()
             .contains(cookie.split_once('=').unwrap().1)
     );
 
-    let leaver = gate.colleague(&admin, "leaver", Approver, &[]).await;
+    let leaver = gate.enrol_confirmed(&admin, "leaver", Approver, &[]).await;
     gate.gate().revoke_person(&default_tenant(), "leaver").await.unwrap();
     assert!(!is_signed_in(&leaver).await);
-    leaver.sign_in().await.says(403, "revoked");
+    leaver.sign_in().await.assert_error(403, "revoked");
     gate.advance(12 * 60 * MINUTE);
     assert!(!is_signed_in(&admin).await);
 }
@@ -105,11 +106,11 @@ async fn sessions_end(db: Db) {
 async fn the_challenge_is_the_hash_of_the_logged_statement(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let action = agent.email("a").await;
-    admin.approve(&action).await.ok();
+    let action = agent.propose_email("a").await;
+    admin.approve(&action).await.assert_ok();
 
     let logged =
-        gate.column("SELECT payload FROM log WHERE kind = 'action.approved'").await.remove(0);
+        gate.query_column("SELECT payload FROM log WHERE kind = 'action.approved'").await.remove(0);
     let signature = &serde_json::from_str::<Value>(&logged).unwrap()["detail"]["signature"];
     let decision =
         json!({ "envelope": action["envelope_hash"], "decision": "approve", "scope": "once" });
@@ -128,21 +129,23 @@ async fn the_challenge_is_the_hash_of_the_logged_statement(db: Db) {
 async fn only_a_fresh_verified_signature_of_ones_own_counts(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let other = gate.colleague(&admin, "other", Approver, &[]).await;
-    let action = agent.email("a").await;
-    let prompt = async || Browser::options(&admin.begin(Browser::approval_of(&action)).await);
+    let other = gate.enrol_confirmed(&admin, "other", Approver, &[]).await;
+    let action = agent.propose_email("a").await;
+    let prompt = async || {
+        Browser::prompt_options(&admin.begin_prompt(Browser::approval_intent(&action)).await)
+    };
 
-    admin.finish(&other.assertion(prompt().await)).await.says(403, "someone else's");
+    admin.finish_prompt(&other.assertion(prompt().await)).await.assert_error(403, "someone else's");
     let mut lax = prompt().await;
     assert_eq!(lax["userVerification"], "required");
     lax["userVerification"] = "discouraged".into();
-    admin.finish(&admin.assertion(lax)).await.says(403, "verified");
+    admin.finish_prompt(&admin.assertion(lax)).await.assert_error(403, "verified");
     let slow = admin.assertion(prompt().await);
     gate.advance(5 * MINUTE);
-    admin.finish(&slow).await.says(409, "too long");
+    admin.finish_prompt(&slow).await.assert_error(409, "too long");
     gate.execute("UPDATE passkeys SET counter = 1000").await;
-    admin.approve(&action).await.says(403, "copied");
-    agent.look(&action).await.is("needs_approval");
+    admin.approve(&action).await.assert_error(403, "copied");
+    agent.get_action(&action).await.assert_status("needs_approval");
 }
 
 async fn a_quorum_needs_distinct_people_from_the_group(db: Db) {
@@ -151,28 +154,31 @@ async fn a_quorum_needs_distinct_people_from_the_group(db: Db) {
     let token =
         gate.gate().add_agent(&default_tenant(), "owned", "coder", Some("owner")).await.unwrap();
     let agent = Agent::new(&gate.url, &token);
-    let member = async |name, role| gate.colleague(&admin, name, role, &["finance"]).await;
+    let member = async |name, role| gate.enrol_confirmed(&admin, name, role, &["finance"]).await;
     let (first, second) = (member("first", Approver).await, member("second", Approver).await);
     let action = agent.propose("refund", json!({ "amount": 900 })).await;
 
     for unfit in [&admin, &member("owner", Admin).await] {
-        unfit.approve(&action).await.says(403, "2 approvals from group finance, not from owner");
+        unfit
+            .approve(&action)
+            .await
+            .assert_error(403, "2 approvals from group finance, not from owner");
     }
-    member("auditor", Auditor).await.reject(&action, "").await.says(403, "Auditors");
-    first.approve(&action).await.ok();
-    first.approve(&action).await.says(403, "You have signed");
+    member("auditor", Auditor).await.reject(&action, "").await.assert_error(403, "Auditors");
+    first.approve(&action).await.assert_ok();
+    first.approve(&action).await.assert_error(403, "You have signed");
     agent
         .commit_args(&action, json!({ "amount": 900 }))
         .await
-        .refused("needs_approval", "not_approved");
-    second.approve(&action).await.ok();
-    agent.commit_args(&action, json!({ "amount": 900 })).await.is("released");
+        .assert_refused("needs_approval", "not_approved");
+    second.approve(&action).await.assert_ok();
+    agent.commit_args(&action, json!({ "amount": 900 })).await.assert_status("released");
 }
 
 async fn a_changed_policy_file_waits_for_an_admin(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let approver = gate.colleague(&admin, "approver", Approver, &[]).await;
+    let approver = gate.enrol_confirmed(&admin, "approver", Approver, &[]).await;
     let (file, wider) =
         (gate.folder.path().join("policy.toml"), POLICY.replace("\"path:keys/**\", ", ""));
 
@@ -182,10 +188,10 @@ async fn a_changed_policy_file_waits_for_an_admin(db: Db) {
         std::fs::write(&file, text).unwrap();
         gate.restart().await;
         assert_eq!(admin.queue().await.len(), waiting);
-        agent.write("keys/a", "x").await.is("denied");
+        agent.write("keys/a", "x").await.assert_status("denied");
     }
-    let card = approver.words_at("/").await;
+    let card = approver.page_text("/").await;
     assert!(card.contains("+1 −1") && card.contains("it needs 1 approval from an admin"), "{card}");
-    admin.approve_from_page(admin.queue().await[0]["id"].as_str().unwrap()).await.ok();
-    agent.write("keys/a", "x").await.is("succeeded");
+    admin.approve_from_page(admin.queue().await[0]["id"].as_str().unwrap()).await.assert_ok();
+    agent.write("keys/a", "x").await.assert_status("succeeded");
 }

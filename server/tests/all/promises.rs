@@ -28,26 +28,34 @@ async fn errors_never_allow(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
 
-    let no_amount = agent.propose("refund", json!({})).await.is("blocked").because("policy_error");
+    let no_amount = agent
+        .propose("refund", json!({}))
+        .await
+        .assert_status("blocked")
+        .assert_reason("policy_error");
     assert_eq!(
         (&no_amount["execute"], &no_amount["next"]),
         (&json!(false), &json!("propose_again"))
     );
     let no_file = json!({ "path": "absent.txt", "old": "a", "new": "b" });
-    agent.propose("repo_edit", no_file).await.is("blocked").because("preview_failed");
-    agent.write("keys/a", "x").await.is("denied");
-    assert_eq!(gate.log().await, ["blocked", "blocked", "denied"]);
+    agent
+        .propose("repo_edit", no_file)
+        .await
+        .assert_status("blocked")
+        .assert_reason("preview_failed");
+    agent.write("keys/a", "x").await.assert_status("denied");
+    assert_eq!(gate.logged_steps().await, ["blocked", "blocked", "denied"]);
 
-    let email = agent.email("a").await;
-    admin.approve(&email).await.ok();
+    let email = agent.propose_email("a").await;
+    admin.approve(&email).await.assert_ok();
     gate.break_log("true").await;
-    agent.write("a.txt", "x").await.says(503, "permits nothing");
-    agent.propose("read_file", json!({ "path": "a" })).await.says(503, "permits nothing");
-    agent.commit_email(&email, "a").await.says(503, "permits nothing");
+    agent.write("a.txt", "x").await.assert_error(503, "permits nothing");
+    agent.propose("read_file", json!({ "path": "a" })).await.assert_error(503, "permits nothing");
+    agent.commit_email(&email, "a").await.assert_error(503, "permits nothing");
     assert!(!gate.path("a.txt").exists());
 
-    gate.mend_log().await;
-    assert_eq!(agent.commit_email(&email, "a").await.is("released")["execute"], true);
+    gate.repair_log().await;
+    assert_eq!(agent.commit_email(&email, "a").await.assert_status("released")["execute"], true);
 }
 
 async fn an_approval_covers_one_envelope(db: Db) {
@@ -60,53 +68,59 @@ async fn an_approval_covers_one_envelope(db: Db) {
         agent.propose_with_key("3", "send_email", args.clone()).await,
     ];
     assert_ne!(approved["envelope_hash"], twin["envelope_hash"]);
-    admin.approve(&approved).await.ok();
-    admin.approve(&late).await.ok();
+    admin.approve(&approved).await.assert_ok();
+    admin.approve(&late).await.assert_ok();
 
     let borrowed = json!({ "envelope_hash": approved["envelope_hash"], "args": args });
-    agent.act(&twin, "commit", borrowed).await.refused("needs_approval", "not_approved");
+    agent
+        .post_to_action(&twin, "commit", borrowed)
+        .await
+        .assert_refused("needs_approval", "not_approved");
     let mixed =
         json!({ "approve": { "action": twin.id(), "envelope": approved["envelope_hash"] } });
-    admin.sign(mixed).await.says(409, "another envelope");
+    admin.sign(mixed).await.assert_error(409, "another envelope");
     let other = json!({ "envelope_hash": twin["envelope_hash"], "args": args });
-    agent.act(&approved, "commit", other).await.refused("stale", "envelope_mismatch");
+    agent
+        .post_to_action(&approved, "commit", other)
+        .await
+        .assert_refused("stale", "envelope_mismatch");
 
     gate.advance(10 * MINUTE);
-    agent.commit_email(&late, "a").await.refused("expired", "expired");
+    agent.commit_email(&late, "a").await.assert_refused("expired", "expired");
 }
 
 async fn authority_is_rechecked_at_commit(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
 
-    let leaver = gate.colleague(&admin, "leaver", PersonRole::Approver, &[]).await;
-    let action = agent.email("approver").await;
-    leaver.approve(&action).await.ok();
+    let leaver = gate.enrol_confirmed(&admin, "leaver", PersonRole::Approver, &[]).await;
+    let action = agent.propose_email("approver").await;
+    leaver.approve(&action).await.assert_ok();
     gate.gate().revoke_person(&default_tenant(), "leaver").await.unwrap();
-    agent.commit_email(&action, "approver").await.refused("stale", "authority_revoked");
+    agent.commit_email(&action, "approver").await.assert_refused("stale", "authority_revoked");
 
     let doomed = gate.agent("doomed", "coder").await;
     let action = doomed.write("guarded/agent", "x").await;
-    admin.approve(&action).await.ok();
+    admin.approve(&action).await.assert_ok();
     gate.gate().revoke_agent(&default_tenant(), "doomed").await.unwrap();
-    doomed.commit(&action).await.says(401, "revoked");
-    gate.agent("doomed", "coder").await.commit(&action).await.says(404, "no such action");
+    doomed.commit(&action).await.assert_error(401, "revoked");
+    gate.agent("doomed", "coder").await.commit(&action).await.assert_error(404, "no such action");
 
     let versions = |version| json!({ "row": version });
     let proposal =
         json!({ "tool": "send_email", "args": { "to": "target" }, "versions": versions(1) });
     let action = agent.post("/v1/actions", proposal).await;
-    admin.approve(&action).await.ok();
+    admin.approve(&action).await.assert_ok();
     let commit = json!({ "envelope_hash": action["envelope_hash"], "args": { "to": "target" }, "versions": versions(2) });
-    agent.act(&action, "commit", commit).await.refused("stale", "target_changed");
+    agent.post_to_action(&action, "commit", commit).await.assert_refused("stale", "target_changed");
 
-    let action = agent.email("policy").await;
-    admin.approve(&action).await.ok();
+    let action = agent.propose_email("policy").await;
+    admin.approve(&action).await.assert_ok();
     gate.change_policy(&admin, &format!("{POLICY}\n[roles.newcomer]\n")).await;
-    agent.commit_email(&action, "policy").await.refused("stale", "policy_changed");
+    agent.commit_email(&action, "policy").await.assert_refused("stale", "policy_changed");
 
     let action = agent.write("guarded/tool", "x").await;
-    admin.approve(&action).await.ok();
+    admin.approve(&action).await.assert_ok();
     let (config, elsewhere) =
         (gate.folder.path().join("countersign.toml"), gate.folder.path().join("live"));
     fs::create_dir(&elsewhere).unwrap();
@@ -116,25 +130,25 @@ async fn authority_is_rechecked_at_commit(db: Db) {
     )
     .unwrap();
     gate.restart().await;
-    agent.commit(&action).await.refused("stale", "tool_changed");
+    agent.commit(&action).await.assert_refused("stale", "tool_changed");
     assert!(!elsewhere.join("guarded").exists() && !gate.path("guarded").exists());
 }
 
 async fn authority_is_rechecked_at_commit_down_to_the_signature(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let signed = agent.email("signed").await;
-    admin.approve(&signed).await.ok();
+    let signed = agent.propose_email("signed").await;
+    admin.approve(&signed).await.assert_ok();
     let genuine =
-        gate.column("SELECT payload FROM log WHERE kind = 'action.approved'").await.remove(0);
+        gate.query_column("SELECT payload FROM log WHERE kind = 'action.approved'").await.remove(0);
 
-    let by_hand = agent.email("row").await;
+    let by_hand = agent.propose_email("row").await;
     gate.execute("UPDATE actions SET status = 'approved' WHERE status = 'needs_approval'").await;
-    agent.commit_email(&by_hand, "row").await.refused("needs_approval", "not_approved");
+    agent.commit_email(&by_hand, "row").await.assert_refused("needs_approval", "not_approved");
 
     // A forger who knows the format: row and log agree, and every hash is right.
     for forgery in ["no signature", "another's signature", "a reworded statement"] {
-        let action = agent.email(forgery).await;
+        let action = agent.propose_email(forgery).await;
         let hashes = [&signed, &action].map(|reply| reply["envelope_hash"].as_str().unwrap());
         let payload = match forgery {
             "no signature" => r#"{"detail":{}}"#.to_owned(),
@@ -158,8 +172,8 @@ async fn authority_is_rechecked_at_commit_down_to_the_signature(db: Db) {
         let update = sqlx::query("UPDATE actions SET status = 'approved', step = 1 WHERE id = $1");
         update.bind(id.as_bytes().to_vec()).execute(&mut connection).await.unwrap();
 
-        agent.look(&action).await.is("approved");
-        agent.commit_email(&action, forgery).await.refused("stale", "not_approved");
+        agent.get_action(&action).await.assert_status("approved");
+        agent.commit_email(&action, forgery).await.assert_refused("stale", "not_approved");
     }
 }
 
@@ -169,8 +183,8 @@ async fn an_action_runs_at_most_once(db: Db) {
 
     // A second gate on the same database races the first for one approval.
     let replica = gate.replica().await;
-    let email = agent.email("a").await;
-    admin.approve(&email).await.ok();
+    let email = agent.propose_email("a").await;
+    admin.approve(&email).await.assert_ok();
     let agents = [agent.clone(), Agent::new(&replica, &agent.token)];
     let replies =
         join_all(agents.iter().cycle().take(16).map(|agent| agent.commit_email(&email, "a"))).await;
@@ -180,18 +194,18 @@ async fn an_action_runs_at_most_once(db: Db) {
     gate.write("guarded/n", "1");
     let edit = json!({ "path": "guarded/n", "old": "1", "new": "1+" });
     let action = agent.propose("repo_edit", edit.clone()).await;
-    admin.approve(&action).await.ok();
+    admin.approve(&action).await.assert_ok();
     gate.break_log("new.kind = 'action.succeeded'").await;
-    agent.commit(&action).await.is("running");
+    agent.commit(&action).await.assert_status("running");
     gate.write("guarded/n", "1+ and more");
     gate.restart().await;
-    gate.mend_log().await;
+    gate.repair_log().await;
 
-    assert_eq!(agent.commit(&action).await.is("unknown")["next"], "reconcile");
-    assert_eq!(agent.propose("repo_edit", edit).await.is("unknown").id(), action.id());
+    assert_eq!(agent.commit(&action).await.assert_status("unknown")["next"], "reconcile");
+    assert_eq!(agent.propose("repo_edit", edit).await.assert_status("unknown").id(), action.id());
     assert_eq!(gate.read("guarded/n"), "1+ and more");
     gate.advance(60 * MINUTE);
-    assert_eq!(agent.commit_email(&email, "a").await.is("unknown")["execute"], false);
+    assert_eq!(agent.commit_email(&email, "a").await.assert_status("unknown")["execute"], false);
 }
 
 async fn nothing_happens_unrecorded(db: Db) {
@@ -200,16 +214,17 @@ async fn nothing_happens_unrecorded(db: Db) {
     let action = agent.write("guarded/a", "x").await;
 
     gate.break_log("true").await;
-    admin.approve(&action).await.says(503, "permits nothing");
-    admin.reject(&action, "").await.says(503, "permits nothing");
-    agent.act(&action, "cancel", Value::Null).await.says(503, "permits nothing");
+    admin.approve(&action).await.assert_error(503, "permits nothing");
+    admin.reject(&action, "").await.assert_error(503, "permits nothing");
+    agent.post_to_action(&action, "cancel", Value::Null).await.assert_error(503, "permits nothing");
     assert!(gate.gate().revoke_agent(&default_tenant(), "bot").await.is_err());
-    gate.mend_log().await;
-    assert_eq!(gate.column("SELECT status FROM actions").await, ["needs_approval"]);
+    gate.repair_log().await;
+    assert_eq!(gate.query_column("SELECT status FROM actions").await, ["needs_approval"]);
 
-    admin.approve(&action).await.ok();
-    agent.commit(&action).await.is("succeeded");
-    let kinds = gate.column("SELECT kind FROM log WHERE tenant = 'default' ORDER BY id").await;
+    admin.approve(&action).await.assert_ok();
+    agent.commit(&action).await.assert_status("succeeded");
+    let kinds =
+        gate.query_column("SELECT kind FROM log WHERE tenant = 'default' ORDER BY id").await;
     let set_up = ["policy.installed", "agent.added", "person.invited", "person.enrolled"];
     let story = ["action.needs_approval", "action.approved", "action.running", "action.succeeded"];
     assert_eq!(kinds, [set_up, story].concat());
@@ -232,23 +247,23 @@ async fn what_is_shown_is_what_runs(db: Db) {
     let content =
         format!("pay ac\u{200B}me \u{202E}txt\r\n{}the very end\n", "filler\n".repeat(1500));
     let action = agent.write("guarded/a", &content).await;
-    let card = admin.card(&action).await;
+    let card = admin.card_text(&action).await;
     assert!(
         card.contains("pay ac[U+200B]me [U+202E]txt[CR]") && card.contains("This is page 1 of 2."),
         "{card:.900}"
     );
     assert!(!card.contains(['\u{200B}', '\u{202E}']));
-    let rest = admin.words_at(&format!("/actions/{}?changes=2", action.id())).await;
+    let rest = admin.page_text(&format!("/actions/{}?changes=2", action.id())).await;
     assert!(rest.contains("1502+the very end"));
-    admin.approve(&action).await.ok();
-    agent.commit(&action).await.is("succeeded");
+    admin.approve(&action).await.assert_ok();
+    agent.commit(&action).await.assert_status("succeeded");
     assert_eq!(gate.read("guarded/a"), content);
 
     let action = agent.write("guarded/b", "honest").await;
-    admin.approve(&action).await.ok();
+    admin.approve(&action).await.assert_ok();
     gate.execute("UPDATE log SET payload = replace(payload, 'honest', 'forged')").await;
-    agent.commit(&action).await.says(503, "permits nothing");
-    admin.get(&format!("/actions/{}", action.id())).await.says(503, "permits nothing");
+    agent.commit(&action).await.assert_error(503, "permits nothing");
+    admin.get(&format!("/actions/{}", action.id())).await.assert_error(503, "permits nothing");
     assert!(!gate.path("guarded/b").exists());
 }
 
@@ -258,20 +273,23 @@ async fn a_role_comes_from_a_credential(db: Db) {
     let write = json!({ "path": "a", "content": "x" });
     for claim in ["role", "tenant", "agent"] {
         let body = json!({ "tool": "repo_write", "args": write, claim: "coder" });
-        reader.post("/v1/actions", body).await.says(400, &format!("unknown field `{claim}`"));
+        reader
+            .post("/v1/actions", body)
+            .await
+            .assert_error(400, &format!("unknown field `{claim}`"));
     }
 
     // To the agent, another role's tool is no different from one that does not exist.
     let [mut hidden, mut absent] =
         [reader.propose("repo_write", write.clone()).await, reader.propose("purge", write).await]
-            .map(|reply| reply.is("denied").because("unknown_tool").json);
+            .map(|reply| reply.assert_status("denied").assert_reason("unknown_tool").json);
     for answer in [&mut hidden, &mut absent] {
         (answer["id"], answer["url"]) = (Value::Null, Value::Null);
     }
     assert_eq!(hidden, absent);
     assert!(!gate.path("a").exists());
 
-    let stored = gate.column("SELECT payload FROM log").await.concat();
+    let stored = gate.query_column("SELECT payload FROM log").await.concat();
     assert!(stored.contains("forbidden_tool") && !stored.contains(&reader.token));
     let hashes = sqlx::query_scalar::<_, Vec<u8>>("SELECT token_hash FROM agents");
     assert_eq!(
@@ -287,25 +305,32 @@ async fn a_tenant_sees_nothing_of_another(db: Db) {
     let stranger = gate.enrol("acme", "stranger", PersonRole::Admin, &[]).await;
     let action = ours.propose_with_key("k", "send_email", json!({ "to": "a" })).await;
 
-    theirs.look(&action).await.says(404, "no such action");
-    theirs.commit_email(&action, "a").await.says(404, "no such action");
-    theirs.act(&action, "cancel", Value::Null).await.says(404, "no such action");
+    theirs.get_action(&action).await.assert_error(404, "no such action");
+    theirs.commit_email(&action, "a").await.assert_error(404, "no such action");
+    theirs.post_to_action(&action, "cancel", Value::Null).await.assert_error(404, "no such action");
     for path in [format!("/actions/{}", action.id()), format!("/events?action={}", action.id())] {
-        stranger.get(&path).await.says(404, "no such action");
+        stranger.get(&path).await.assert_error(404, "no such action");
     }
-    stranger.approve(&action).await.says(404, "no such action");
-    stranger.reject(&action, "").await.says(404, "no such action");
+    stranger.approve(&action).await.assert_error(404, "no such action");
+    stranger.reject(&action, "").await.assert_error(404, "no such action");
     assert!(stranger.queue().await.is_empty());
-    assert!(!admin.get("/people").await.ok().text.contains("stranger"));
+    assert!(!admin.get("/people").await.assert_ok().text.contains("stranger"));
     gate.enrol("default", "newcomer", PersonRole::Admin, &[]).await;
-    stranger.sign(gate.confirmation_of("newcomer").await).await.says(404, "no such person");
+    stranger
+        .sign(gate.confirmation_intent("newcomer").await)
+        .await
+        .assert_error(404, "no such person");
 
     assert_ne!(
         theirs.propose_with_key("k", "send_email", json!({ "to": "a" })).await.id(),
         action.id()
     );
     assert_eq!((admin.queue().await.len(), stranger.queue().await.len()), (1, 1));
-    theirs.propose("refund", json!({ "amount": 1 })).await.is("denied").because("unknown_tool");
+    theirs
+        .propose("refund", json!({ "amount": 1 }))
+        .await
+        .assert_status("denied")
+        .assert_reason("unknown_tool");
 }
 
 async fn a_refused_call_changes_nothing(db: Db) {
@@ -313,31 +338,35 @@ async fn a_refused_call_changes_nothing(db: Db) {
     let (agent, admin) = gate.coder_and_admin().await;
     gate.write("keys/a", "secret");
 
-    agent.write("keys/a", "x").await.is("denied").because("forbidden_path");
-    agent.write("new/../../outside", "x").await.is("denied").because("forbidden_path");
+    agent.write("keys/a", "x").await.assert_status("denied").assert_reason("forbidden_path");
+    agent
+        .write("new/../../outside", "x")
+        .await
+        .assert_status("denied")
+        .assert_reason("forbidden_path");
     agent
         .propose("repo_move", json!({ "source": "keys", "destination": "open" }))
         .await
-        .is("denied");
+        .assert_status("denied");
     agent
         .propose("repo_write", json!({ "path": "new/a" }))
         .await
-        .is("denied")
-        .because("invalid_arguments");
+        .assert_status("denied")
+        .assert_reason("invalid_arguments");
     let [pending, rejected, cancelled] = [
         agent.write("guarded/1", "x").await,
         agent.write("guarded/2", "x").await,
         agent.write("guarded/3", "x").await,
     ];
-    admin.reject(&rejected, "").await.ok();
-    admin.approve(&cancelled).await.ok();
-    agent.act(&cancelled, "cancel", Value::Null).await.is("cancelled");
-    let before = gate.log().await;
-    agent.commit(&pending).await.refused("needs_approval", "not_approved");
-    agent.commit(&rejected).await.refused("rejected", "not_approved");
-    agent.commit(&cancelled).await.refused("cancelled", "not_approved");
+    admin.reject(&rejected, "").await.assert_ok();
+    admin.approve(&cancelled).await.assert_ok();
+    agent.post_to_action(&cancelled, "cancel", Value::Null).await.assert_status("cancelled");
+    let before = gate.logged_steps().await;
+    agent.commit(&pending).await.assert_refused("needs_approval", "not_approved");
+    agent.commit(&rejected).await.assert_refused("rejected", "not_approved");
+    agent.commit(&cancelled).await.assert_refused("cancelled", "not_approved");
 
-    assert_eq!(gate.log().await, before);
+    assert_eq!(gate.logged_steps().await, before);
     assert_eq!(fs::read_dir(gate.path("")).unwrap().count(), 1);
     assert!(gate.read("keys/a") == "secret" && !gate.path("../outside").exists());
 }
@@ -350,18 +379,19 @@ async fn a_riskier_action_never_needs_fewer_people(db: Db) {
     for tests in ["classes = ['reversible_write']", "tools = ['repo_write']\nwhen = 'count > 0'"] {
         let gate = TestGate::with_policy(db, &[policy, tests].concat()).await;
         let (agent, outsider) = gate.coder_and_admin().await;
-        let first = gate.colleague(&outsider, "first", PersonRole::Approver, &["ops"]).await;
-        let second = gate.colleague(&outsider, "second", PersonRole::Approver, &["ops"]).await;
+        let first = gate.enrol_confirmed(&outsider, "first", PersonRole::Approver, &["ops"]).await;
+        let second =
+            gate.enrol_confirmed(&outsider, "second", PersonRole::Approver, &["ops"]).await;
         let takes_two = async |action: Reply, args: Option<Value>| {
             let commit = json!({ "envelope_hash": action["envelope_hash"], "args": args });
-            outsider.approve(&action).await.says(403, "2 approvals from group ops");
-            first.approve(&action).await.ok();
+            outsider.approve(&action).await.assert_error(403, "2 approvals from group ops");
+            first.approve(&action).await.assert_ok();
             agent
-                .act(&action, "commit", commit.clone())
+                .post_to_action(&action, "commit", commit.clone())
                 .await
-                .refused("needs_approval", "not_approved");
-            second.approve(&action).await.ok();
-            agent.act(&action, "commit", commit).await.ok()
+                .assert_refused("needs_approval", "not_approved");
+            second.approve(&action).await.assert_ok();
+            agent.post_to_action(&action, "commit", commit).await.assert_ok()
         };
         gate.write("config/a", "old\n");
 
@@ -378,12 +408,14 @@ async fn a_riskier_action_never_needs_fewer_people(db: Db) {
         assert!(!gate.path("config").exists());
         for command in ["echo > config/c", "rm config/d", "python3 rewrite.py"] {
             let args = json!({ "command": command });
-            takes_two(agent.propose("shell", args.clone()).await, Some(args)).await.is("released");
+            takes_two(agent.propose("shell", args.clone()).await, Some(args))
+                .await
+                .assert_status("released");
         }
 
         gate.write("notes", "old\n");
         let elsewhere = agent.propose("repo_delete", json!({ "path": "notes" })).await;
-        outsider.approve(&elsewhere).await.ok();
-        agent.commit(&elsewhere).await.is("succeeded");
+        outsider.approve(&elsewhere).await.assert_ok();
+        agent.commit(&elsewhere).await.assert_status("succeeded");
     }
 }

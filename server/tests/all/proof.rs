@@ -17,12 +17,16 @@ async fn history(db: Db) -> (TestGate, Reply) {
     let (agent, admin) = gate.coder_and_admin().await;
     let refund = agent.propose("refund", json!({ "amount": 900 })).await;
     for name in ["first", "second"] {
-        gate.colleague(&admin, name, Approver, &["finance"]).await.approve(&refund).await.ok();
+        gate.enrol_confirmed(&admin, name, Approver, &["finance"])
+            .await
+            .approve(&refund)
+            .await
+            .assert_ok();
     }
-    agent.commit_args(&refund, json!({ "amount": 900 })).await.is("released");
-    agent.write("keys/a", "x").await.is("denied");
+    agent.commit_args(&refund, json!({ "amount": 900 })).await.assert_status("released");
+    agent.write("keys/a", "x").await.assert_status("denied");
     for to in ["a", "b"] {
-        admin.approve(&agent.email(to).await).await.ok();
+        admin.approve(&agent.propose_email(to).await).await.assert_ok();
     }
     (gate, refund)
 }
@@ -30,36 +34,41 @@ async fn history(db: Db) -> (TestGate, Reply) {
 async fn a_receipt_outlives_its_signers(db: Db) {
     let (gate, refund) = history(db).await;
     gate.gate().revoke_person(&default_tenant(), "first").await.unwrap();
-    let receipt = gate.run(&format!("audit receipt {}", refund.id())).ok().stdout;
+    let receipt = gate.run(&format!("audit receipt {}", refund.id())).assert_ok().stdout;
     let signers = "first (approver, group finance; scope once) and second (approver, group finance; scope once) approved";
-    gate.verify(&receipt, "").prints(&[signers, refund.id(), "is released", "1 receipt"]);
-    gate.verify(&receipt.replace(":900", ":901"), "").fails_saying(&["not the entries"]);
+    gate.verify(&receipt, "").assert_prints(&[signers, refund.id(), "is released", "1 receipt"]);
+    gate.verify(&receipt.replace(":900", ":901"), "").assert_fails_with(&["not the entries"]);
     let mut bent: Value = serde_json::from_str(&receipt).unwrap();
     bent["proofs"].as_array_mut().unwrap().swap(0, 1);
-    gate.verify(&bent.to_string(), "").fails_saying(&["proof of entry"]);
+    gate.verify(&bent.to_string(), "").assert_fails_with(&["proof of entry"]);
 
-    gate.verify(&gate.run("audit export --format receipts").ok().stdout, "")
-        .prints(&[signers, "4 receipts"]);
-    let part = gate.run("audit export --tool refund").ok().stdout;
+    gate.verify(&gate.run("audit export --format receipts").assert_ok().stdout, "")
+        .assert_prints(&[signers, "4 receipts"]);
+    let part = gate.run("audit export --tool refund").assert_ok().stdout;
     assert!(!part.contains("send_email"));
-    gate.verify(&part, "").prints(&[signers, "part of the log"]);
+    gate.verify(&part, "").assert_prints(&[signers, "part of the log"]);
     let fewer: String =
         part.split_inclusive('\n').filter(|line| !line.contains("action.released")).collect();
-    gate.verify(&fewer, "").fails_saying(&["not the lines"]);
+    gate.verify(&fewer, "").assert_fails_with(&["not the lines"]);
 }
 
 async fn a_later_export_extends_an_earlier_checkpoint(db: Db) {
     let (gate, _) = history(db).await;
-    let (early, path) = (gate.run("audit export").ok().stdout, gate.folder.path().join("head"));
-    std::fs::write(&path, gate.run("audit checkpoint").ok().stdout.trim().replace('\n', "\r\n"))
-        .unwrap();
-    gate.agent("other", "coder").await.write("a", "x").await.is("succeeded");
-    gate.verify(&gate.run("audit export").ok().stdout, "--checkpoint head").prints(&["extends"]);
-    std::fs::write(&path, gate.run("audit checkpoint").ok().stdout).unwrap();
-    gate.verify(&early, "--checkpoint head").fails_saying(&["does not extend"]);
+    let (early, path) =
+        (gate.run("audit export").assert_ok().stdout, gate.folder.path().join("head"));
+    std::fs::write(
+        &path,
+        gate.run("audit checkpoint").assert_ok().stdout.trim().replace('\n', "\r\n"),
+    )
+    .unwrap();
+    gate.agent("other", "coder").await.write("a", "x").await.assert_status("succeeded");
+    gate.verify(&gate.run("audit export").assert_ok().stdout, "--checkpoint head")
+        .assert_prints(&["extends"]);
+    std::fs::write(&path, gate.run("audit checkpoint").assert_ok().stdout).unwrap();
+    gate.verify(&early, "--checkpoint head").assert_fails_with(&["does not extend"]);
 
     gate.execute("UPDATE log SET kind = 'action.released' WHERE kind = 'action.denied'").await;
-    gate.run("audit export").fails_saying(&["not as it was signed"]);
+    gate.run("audit export").assert_fails_with(&["not as it was signed"]);
 }
 
 /// What someone could write who holds the gate's own key: every hash mended, and a new checkpoint.
@@ -96,9 +105,9 @@ fn resealed(lines: &[String], key: &GateKey) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_kind_of_tampering_is_caught() {
     let (gate, _) = history(Db::Sqlite).await;
-    let export = gate.run("audit export").ok().stdout;
+    let export = gate.run("audit export").assert_ok().stdout;
     gate.verify(&export.replace('\n', "\r\n"), "")
-        .prints(&["admin (admin; scope once) approved", "the whole log"]);
+        .assert_prints(&["admin (admin; scope once) approved", "the whole log"]);
     let lines: Vec<_> = export.lines().map(str::to_owned).collect();
     let find = |lines: &[String], words: &str| {
         lines.iter().rposition(|line| line.contains(words)).unwrap()
@@ -107,7 +116,7 @@ async fn every_kind_of_tampering_is_caught() {
     let caught = |tamper: &dyn Fn(&mut Vec<String>), cause: &str| {
         let mut lines = lines.clone();
         tamper(&mut lines);
-        gate.verify(&lines.join("\n"), "").fails_saying(&[cause]);
+        gate.verify(&lines.join("\n"), "").assert_fails_with(&[cause]);
     };
     caught(&|it| it[denial] = it[denial].replace("keys/a", "keys/b"), "edited");
     caught(&|it| it[denial] = it[denial].replace("action.denied", "action.failed"), "edited");
@@ -120,20 +129,22 @@ async fn every_kind_of_tampering_is_caught() {
     caught(&|it| drop(it.remove(it.len() - 2)), "covers");
     caught(&|it| drop(it.pop()), "cut off");
     caught(&|it| it.push(it[denial].clone()), "more after");
-    gate.verify(export.split_at(export.len() / 2).0, "").fails_saying(&["does not verify"]);
+    gate.verify(export.split_at(export.len() / 2).0, "").assert_fails_with(&["does not verify"]);
     let other = TestGate::start(Db::Sqlite).await;
     other
         .verify(&export, "")
-        .fails_saying(&["not signed with this key", "nothing printed above is proved"]);
-    Program::at(gate.folder.path()).run("verify policy.toml --key x").fails_saying(&["audit key"]);
+        .assert_fails_with(&["not signed with this key", "nothing printed above is proved"]);
+    Program::at(gate.folder.path())
+        .run("verify policy.toml --key x")
+        .assert_fails_with(&["audit key"]);
 
     // The gate's key cannot stand in for a passkey.
     let (key, entries) = (gate.key(), &lines[..lines.len() - 1]);
-    gate.verify(&resealed(entries, &key), "").ok();
+    gate.verify(&resealed(entries, &key), "").assert_ok();
     let forged = |tamper: &dyn Fn(&mut Vec<String>), cause: &str| {
         let mut lines = entries.to_vec();
         tamper(&mut lines);
-        gate.verify(&resealed(&lines, &key), "").fails_saying(&[cause]);
+        gate.verify(&resealed(&lines, &key), "").assert_fails_with(&[cause]);
     };
     let (second, first) =
         (find(entries, "action.approved"), find(&entries[..entries.len() - 1], "action.approved"));
@@ -159,26 +170,30 @@ async fn a_call_under_a_grant_names_its_signer_or_says_that_it_cannot() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let write = async |path: &str| {
-        agent.in_run("r", "repo_write", json!({ "path": path, "content": "x" })).await
+        agent.propose_in_run("r", "repo_write", json!({ "path": path, "content": "x" })).await
     };
     let first = write("guarded/a").await;
-    admin.grant(&first, "run").await.ok();
-    agent.commit(&first).await.is("succeeded");
-    let later = write("guarded/b").await.is("succeeded");
+    admin.grant(&first, "run").await.assert_ok();
+    agent.commit(&first).await.assert_status("succeeded");
+    let later = write("guarded/b").await.assert_status("succeeded");
     let granted =
         format!("ran under the grant of action {}, by admin (admin; scope run)", first.id());
-    gate.verify(&gate.run("audit export --touches guarded/b --person admin").ok().stdout, "")
-        .prints(&[&granted]);
-    gate.run("audit export --format csv --touches guarded/b").prints(&["\"admin, by a grant\""]);
+    gate.verify(
+        &gate.run("audit export --touches guarded/b --person admin").assert_ok().stdout,
+        "",
+    )
+    .assert_prints(&[&granted]);
+    gate.run("audit export --format csv --touches guarded/b")
+        .assert_prints(&["\"admin, by a grant\""]);
 
-    admin.post("/console/revoke_grant", json!({ "action": first.id() })).await.ok();
-    let before = gate.run("audit export").ok().stdout;
-    gate.run(&format!("audit erase {} --yes", first.id())).ok();
-    let receipt = gate.run(&format!("audit receipt {}", later.id())).ok().stdout;
-    gate.verify(&receipt, "").prints(&["whose approval is not here, and so is not proved"]);
+    admin.post("/console/revoke_grant", json!({ "action": first.id() })).await.assert_ok();
+    let before = gate.run("audit export").assert_ok().stdout;
+    gate.run(&format!("audit erase {} --yes", first.id())).assert_ok();
+    let receipt = gate.run(&format!("audit receipt {}", later.id())).assert_ok().stdout;
+    gate.verify(&receipt, "").assert_prints(&["whose approval is not here, and so is not proved"]);
 
     // As many payloads are missing as were erased, and they are others.
-    let after = gate.run("audit export").ok().stdout;
+    let after = gate.run("audit export").assert_ok().stdout;
     let swap = |(place, line): (usize, &str)| match line.split_once(r#","salt""#) {
         None => before
             .lines()
@@ -190,12 +205,15 @@ async fn a_call_under_a_grant_names_its_signer_or_says_that_it_cannot() {
         Some(_) => line.to_owned(),
     };
     gate.verify(&Vec::from_iter(after.lines().enumerate().map(swap)).join("\n"), "")
-        .fails_saying(&["does not tell of erasing it"]);
+        .assert_fails_with(&["does not tell of erasing it"]);
     let foreign = gate.agent_in("acme", "bot", "coder").await.write("a", "x").await;
     gate.verify(
         &(receipt
-            + &gate.run(&format!("audit receipt {} --tenant acme", foreign.id())).ok().stdout),
+            + &gate
+                .run(&format!("audit receipt {} --tenant acme", foreign.id()))
+                .assert_ok()
+                .stdout),
         "",
     )
-    .fails_saying(&["another tenant's"]);
+    .assert_fails_with(&["another tenant's"]);
 }

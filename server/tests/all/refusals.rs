@@ -3,12 +3,12 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Db, HOUR, POLICY, Reply, TestGate, until};
+use crate::harness::{Agent, Db, HOUR, POLICY, Reply, TestGate, wait_until};
 
 on_both_databases!(a_refused_call_stores_little_whatever_it_carries);
 
 async fn post(agent: &Agent, path: &str, body: &Value) -> Reply {
-    Reply::to(agent.request(Method::POST, path).body(body.to_string())).await
+    Reply::fetch(agent.request(Method::POST, path).body(body.to_string())).await
 }
 
 async fn a_refused_call_stores_little_whatever_it_carries(db: Db) {
@@ -44,28 +44,33 @@ async fn a_refused_call_stores_little_whatever_it_carries(db: Db) {
         let send = async || {
             let key = countersign_core::hash::sha256(body.to_string()).to_string();
             let request = agent.request(Method::POST, "/v1/actions").header("idempotency-key", key);
-            Reply::to(request.body(body.to_string())).await.ok()
+            Reply::fetch(request.body(body.to_string())).await.assert_ok()
         };
         let reply = send().await;
         assert!(reply["status"] == "denied" || reply["status"] == "blocked", "{:.300}", reply.text);
-        assert_eq!(agent.look(&reply).await.ok()["envelope_hash"], reply["envelope_hash"]);
+        assert_eq!(
+            agent.get_action(&reply).await.assert_ok()["envelope_hash"],
+            reply["envelope_hash"]
+        );
         assert_eq!(send().await["id"], reply["id"]);
     }
-    let entries = gate.column("SELECT payload FROM log WHERE step = 0 ORDER BY id").await;
+    let entries = gate.query_column("SELECT payload FROM log WHERE step = 0 ORDER BY id").await;
     assert!(entries[2].contains(r#""path":"missing""#) && entries[2].contains("were not stored"));
     for entry in entries {
         assert!(entry.len() < 20_000, "{entry:.300}");
     }
-    assert!(gate.column("SELECT 'large' FROM kept WHERE length(bytes) > 20000").await.is_empty());
+    assert!(
+        gate.query_column("SELECT 'large' FROM kept WHERE length(bytes) > 20000").await.is_empty()
+    );
     let secrets = "SELECT 'large' FROM secret_values WHERE length(ciphertext) > 20000";
-    assert!(gate.column(secrets).await.is_empty());
-    gate.verify(&gate.run("audit export").ok().stdout, "").ok();
+    assert!(gate.query_column(secrets).await.is_empty());
+    gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_flood_of_refusals_is_turned_away_and_counted() {
     let mut gate = TestGate::start(Db::Sqlite).await;
-    gate.configure("max_refused_mib = 1");
+    gate.prepend_config("max_refused_mib = 1");
     gate.restart().await;
     let (flood, other) = (gate.agent("flood", "coder").await, gate.agent("other", "coder").await);
     let (content, mut denied) = ("x".repeat(25_000), 0);
@@ -73,27 +78,30 @@ async fn a_flood_of_refusals_is_turned_away_and_counted() {
         denied += 1;
         assert!(denied < 50);
     }
-    assert_eq!(gate.log().await, vec!["denied"; denied]);
+    assert_eq!(gate.logged_steps().await, vec!["denied"; denied]);
     let survey = json!({ "tool": "send_email", "args": {}, "run": "new", "root": "/w" });
-    post(&flood, "/v1/survey", &survey).await.says(429, "was not judged");
-    post(&flood, "/v1/runs", &json!({ "role": "nobody" })).await.says(429, "was not judged");
-    other.write("keys/a", "x").await.is("denied");
+    post(&flood, "/v1/survey", &survey).await.assert_error(429, "was not judged");
+    post(&flood, "/v1/runs", &json!({ "role": "nobody" }))
+        .await
+        .assert_error(429, "was not judged");
+    other.write("keys/a", "x").await.assert_status("denied");
 
-    until(async || {
+    wait_until(async || {
         gate.advance(HOUR);
-        let counts = gate.column("SELECT payload FROM log WHERE kind = 'calls.turned_away'").await;
+        let counts =
+            gate.query_column("SELECT payload FROM log WHERE kind = 'calls.turned_away'").await;
         let calls =
             |payload: &String| serde_json::from_str::<Value>(payload).unwrap()["calls"].as_u64();
         counts.iter().filter_map(calls).sum::<u64>() == 3
     })
     .await;
-    flood.write("a", "x").await.is("succeeded");
+    flood.write("a", "x").await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn refused_runs_and_new_roots_use_up_the_allowance_too() {
     let mut gate = TestGate::start(Db::Sqlite).await;
-    gate.configure("max_refused_mib = 1");
+    gate.prepend_config("max_refused_mib = 1");
     gate.restart().await;
     for path in ["/v1/survey", "/v1/runs"] {
         let (agent, mut sent) = (gate.agent(path.trim_start_matches("/v1/"), "coder").await, 0);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Db, Guarded, POLICY, Service, TestGate};
+use crate::harness::{Db, MockService, POLICY, SqlFixture, TestGate};
 
 on_both_databases!(
     a_statement_runs_again_once_its_change_is_gone,
@@ -15,57 +15,57 @@ const ALLOW_ALL: &str = "roles.coder = { tools = ['*'], write = ['table:*'] }\n\
     [[routes]]\nname = 'all'\ncontrol = 'allow'\nclasses = ['irreversible_write', 'external']";
 
 async fn a_statement_runs_again_once_its_change_is_gone(db: Db) {
-    let guarded = Guarded::new(db, SCHEMA, ALLOW_ALL, "").await;
+    let guarded = SqlFixture::new(db, SCHEMA, ALLOW_ALL, "").await;
     for state in ["new", "open", "closed", "open", "new"] {
         let set = format!("UPDATE accounts SET state = '{state}'");
-        let first = guarded.propose(&set).await.is("succeeded");
-        assert_eq!(guarded.crm.column("SELECT state FROM accounts").await, [state]);
+        let first = guarded.propose(&set).await.assert_status("succeeded");
+        assert_eq!(guarded.crm.query_column("SELECT state FROM accounts").await, [state]);
         assert_eq!(guarded.propose(&set).await.id(), first.id());
     }
 
     let insert = || guarded.propose("INSERT INTO refunds VALUES (5)");
-    let first = insert().await.is("succeeded");
+    let first = insert().await.assert_status("succeeded");
     assert_eq!(insert().await.id(), first.id());
-    guarded.sign_and_commit(&guarded.agent.undo(&first).await).await.is("succeeded");
-    insert().await.is("succeeded");
+    guarded.sign_and_commit(&guarded.agent.undo(&first).await).await.assert_status("succeeded");
+    insert().await.assert_status("succeeded");
     assert_eq!(guarded.crm.count("refunds").await, 1);
 
     let delete = || guarded.propose("DELETE FROM refunds WHERE amount = 9");
-    delete().await.is("succeeded");
+    delete().await.assert_status("succeeded");
     guarded.crm.execute("UPDATE refunds SET amount = 9").await;
-    delete().await.is("succeeded");
+    delete().await.assert_status("succeeded");
     assert_eq!(guarded.crm.count("refunds").await, 0);
 }
 
 async fn a_statement_that_may_be_a_retry_asks(db: Db) {
-    let guarded = Guarded::new(db, SCHEMA, ALLOW_ALL, "").await;
+    let guarded = SqlFixture::new(db, SCHEMA, ALLOW_ALL, "").await;
     let debit = || guarded.propose("UPDATE accounts SET balance = balance - 10");
-    let first = debit().await.is("succeeded");
+    let first = debit().await.assert_status("succeeded");
     assert_eq!(debit().await.id(), first.id());
     guarded.crm.execute("UPDATE accounts SET balance = balance + 3").await;
-    let second = debit().await.is("needs_approval");
-    guarded.admin.read(&second).await.says(200, "run it a second time");
+    let second = debit().await.assert_status("needs_approval");
+    guarded.admin.card(&second).await.assert_contains("run it a second time");
     assert_eq!(debit().await.id(), second.id());
     assert_eq!(guarded.crm.count("accounts WHERE balance = 93").await, 1);
-    guarded.sign_and_commit(&second).await.is("succeeded");
+    guarded.sign_and_commit(&second).await.assert_status("succeeded");
     assert_eq!(debit().await.id(), second.id());
     assert_eq!(guarded.crm.count("accounts WHERE balance = 83").await, 1);
 
     // The target looks as it did before, and the call may still be a retry.
     let insert = || guarded.propose("INSERT INTO refunds VALUES (5)");
-    insert().await.is("succeeded");
+    insert().await.assert_status("succeeded");
     for outside in ["UPDATE refunds SET amount = 6", "DELETE FROM refunds"] {
         guarded.crm.execute(outside).await;
-        insert().await.is("needs_approval").says(200, "only a retry");
+        insert().await.assert_status("needs_approval").assert_contains("only a retry");
         assert_eq!(guarded.crm.count("refunds WHERE amount = 5").await, 0);
     }
     guarded.crm.execute("UPDATE accounts SET balance = 93").await;
-    debit().await.is("needs_approval");
+    debit().await.assert_status("needs_approval");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_request_is_sent_again_only_if_its_resource_has_changed() {
-    let service = Service::start().await;
+    let service = MockService::start().await;
     let connector = format!(
         "[connectors.shop]\nkind = 'http'\nurl = '{}/api'\n[connectors.shop.tools]\n\
          change = {{ method = 'PATCH', path = '/orders/7', schema = {{}} }}\n\
@@ -77,18 +77,18 @@ async fn a_request_is_sent_again_only_if_its_resource_has_changed() {
     let agent = gate.agent("bot", "coder").await;
     for status in ["closed", "open", "closed"] {
         let change = || agent.propose("shop_change", json!({ "status": status }));
-        let first = change().await.is("succeeded");
+        let first = change().await.assert_status("succeeded");
         assert_eq!(service.shop.lock().unwrap().order["status"], status);
         service.shop.lock().unwrap().version += 1;
         assert_eq!(change().await.id(), first.id());
     }
     for amount in [5, 6, 5] {
-        agent.propose("shop_refund", json!({ "amount": amount })).await.is("succeeded");
+        agent.propose("shop_refund", json!({ "amount": amount })).await.assert_status("succeeded");
     }
     for (status, outcome) in
         [("a", "succeeded"), ("a", "succeeded"), ("b", "succeeded"), ("a", "needs_approval")]
     {
-        agent.propose("shop_unread", json!({ "status": status })).await.is(outcome);
+        agent.propose("shop_unread", json!({ "status": status })).await.assert_status(outcome);
     }
     assert_eq!(service.writes().len(), 3 + 2 + 2);
 }
@@ -107,10 +107,15 @@ async fn an_unmeasured_call_asks_once_its_resource_has_been_written_again() {
         ("a", false, "released"),
         ("a", true, "needs_approval"),
     ] {
-        let action =
-            agent.propose("set_flag", json!({ "flag": flag, "on": is_on })).await.is(status);
+        let action = agent
+            .propose("set_flag", json!({ "flag": flag, "on": is_on }))
+            .await
+            .assert_status(status);
         if status == "released" {
-            agent.act(&action, "outcome", json!({ "status": "succeeded" })).await.ok();
+            agent
+                .post_to_action(&action, "outcome", json!({ "status": "succeeded" }))
+                .await
+                .assert_ok();
         }
     }
 }
@@ -123,11 +128,11 @@ async fn a_blocked_call_does_not_join_a_success_whose_change_is_gone() {
     let delete = || agent.propose("repo_delete", json!({ "path": "guarded/a" }));
     gate.write("guarded/a", "one");
     let first = delete().await;
-    admin.approve(&first).await.ok();
-    agent.commit(&first).await.is("succeeded");
-    delete().await.is("succeeded").says(200, "did not run again");
+    admin.approve(&first).await.assert_ok();
+    agent.commit(&first).await.assert_status("succeeded");
+    delete().await.assert_status("succeeded").assert_contains("did not run again");
 
     gate.write("guarded/a", "two");
-    other.write("guarded/a", "three").await.is("needs_approval");
-    delete().await.is("blocked").because("held");
+    other.write("guarded/a", "three").await.assert_status("needs_approval");
+    delete().await.assert_status("blocked").assert_reason("held");
 }

@@ -28,10 +28,16 @@ async fn a_key_returns_its_action_and_refuses_another_call(db: Db) {
             (again.id(), &again["execute"], &again["repeat"]),
             (first.id(), &json!(false), &json!(true))
         );
-        agent.propose_with_key(tool, tool, json!({ key: "y" })).await.says(422, "another call");
+        agent
+            .propose_with_key(tool, tool, json!({ key: "y" }))
+            .await
+            .assert_error(422, "another call");
         assert_ne!(other.propose_with_key(tool, tool, json!({ key: "y" })).await.id(), first.id());
     }
-    assert_eq!(gate.log().await, ["released", "released", "needs_approval", "needs_approval"]);
+    assert_eq!(
+        gate.logged_steps().await,
+        ["released", "released", "needs_approval", "needs_approval"]
+    );
 }
 
 async fn racing_retries_make_one_action(db: Db) {
@@ -39,7 +45,7 @@ async fn racing_retries_make_one_action(db: Db) {
     let agent = gate.agent("bot", "coder").await;
     let refund = json!({ "amount": 5 });
     let races = [
-        (join_all((0..24).map(|_| agent.email("a"))).await, 0),
+        (join_all((0..24).map(|_| agent.propose_email("a"))).await, 0),
         (join_all((0..24).map(|_| agent.propose("refund", refund.clone()))).await, 1),
         (
             join_all(
@@ -62,22 +68,22 @@ async fn an_identical_call_gets_the_result_for_ten_minutes(db: Db) {
     let gate = TestGate::start(db).await;
     let agent = gate.agent("bot", "coder").await;
     let refund = || agent.propose("refund", json!({ "amount": 5 }));
-    let first = refund().await.is("released");
+    let first = refund().await.assert_status("released");
     agent
-        .act(&first, "outcome", json!({ "status": "succeeded", "result": "re_1" }))
+        .post_to_action(&first, "outcome", json!({ "status": "succeeded", "result": "re_1" }))
         .await
-        .is("succeeded");
+        .assert_status("succeeded");
 
     gate.advance(9 * MINUTE);
-    let again = refund().await.is("succeeded");
+    let again = refund().await.assert_status("succeeded");
     assert_eq!(
         (again.id(), &again["result"], &again["repeat"]),
         (first.id(), &json!("re_1"), &json!(true))
     );
     gate.advance(MINUTE);
-    let second = refund().await.is("released");
+    let second = refund().await.assert_status("released");
     assert_eq!(
-        agent.act(&second, "outcome", json!({ "status": "failed" })).await["next"],
+        agent.post_to_action(&second, "outcome", json!({ "status": "failed" })).await["next"],
         "compensate"
     );
     assert_eq!(refund().await["execute"], true);
@@ -90,13 +96,16 @@ async fn an_identical_call_gets_the_result_for_ten_minutes(db: Db) {
 async fn a_rejection_stands_for_an_hour(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    admin.reject(&agent.email("a").await, "not today").await.ok();
+    admin.reject(&agent.propose_email("a").await, "not today").await.assert_ok();
     gate.advance(59 * MINUTE);
-    agent.email("a").await.is("rejected").says(200, "not today");
-    agent.propose_with_key("fresh", "send_email", json!({ "to": "a" })).await.is("rejected");
+    agent.propose_email("a").await.assert_status("rejected").assert_contains("not today");
+    agent
+        .propose_with_key("fresh", "send_email", json!({ "to": "a" }))
+        .await
+        .assert_status("rejected");
     assert!(admin.queue().await.is_empty());
     gate.advance(MINUTE);
-    agent.email("a").await.is("needs_approval");
+    agent.propose_email("a").await.assert_status("needs_approval");
 }
 
 async fn a_retried_delete_gets_its_result(db: Db) {
@@ -104,10 +113,10 @@ async fn a_retried_delete_gets_its_result(db: Db) {
     let (agent, admin) = gate.coder_and_admin().await;
     gate.write("a", "x");
     let action = agent.propose("repo_delete", json!({ "path": "a" })).await;
-    admin.approve(&action).await.ok();
-    agent.commit(&action).await.is("succeeded");
+    admin.approve(&action).await.assert_ok();
+    agent.commit(&action).await.assert_status("succeeded");
     assert_eq!(
-        agent.propose("repo_delete", json!({ "path": "a" })).await.is("succeeded").id(),
+        agent.propose("repo_delete", json!({ "path": "a" })).await.assert_status("succeeded").id(),
         action.id()
     );
 }
@@ -118,15 +127,15 @@ async fn a_late_report_settles_an_unknown_outcome(db: Db) {
     let action = agent.propose("refund", json!({ "amount": 5 })).await;
     let read = agent.propose("read_file", json!({ "path": "a" })).await;
     gate.advance(24 * 60 * MINUTE);
-    agent.look(&read).await.is("released");
+    agent.get_action(&read).await.assert_status("released");
     assert_eq!(
-        agent.propose("refund", json!({ "amount": 5 })).await.is("unknown").id(),
+        agent.propose("refund", json!({ "amount": 5 })).await.assert_status("unknown").id(),
         action.id()
     );
 
-    let report = |status| agent.act(&action, "outcome", json!({ "status": status }));
-    report("succeeded").await.is("succeeded");
-    report("succeeded").await.is("succeeded");
+    let report = |status| agent.post_to_action(&action, "outcome", json!({ "status": status }));
+    report("succeeded").await.assert_status("succeeded");
+    report("succeeded").await.assert_status("succeeded");
     assert_eq!(report("failed").await.code, 409);
 }
 
@@ -137,13 +146,13 @@ async fn a_retry_starts_anew_once_the_target_has_moved(db: Db) {
     gate.write("a", "one");
     let first = delete().await;
     gate.write("a", "two");
-    let second = delete().await.is("needs_approval");
-    agent.look(&first).await.is("stale").because("target_changed");
+    let second = delete().await.assert_status("needs_approval");
+    agent.get_action(&first).await.assert_status("stale").assert_reason("target_changed");
 
-    admin.approve(&second).await.ok();
-    agent.commit(&second).await.is("succeeded");
+    admin.approve(&second).await.assert_ok();
+    agent.commit(&second).await.assert_status("succeeded");
     gate.write("a", "two");
-    assert_ne!(delete().await.is("needs_approval").id(), second.id());
+    assert_ne!(delete().await.assert_status("needs_approval").id(), second.id());
 }
 
 async fn a_later_twin_does_not_hide_an_unknown_outcome(db: Db) {
@@ -151,18 +160,21 @@ async fn a_later_twin_does_not_hide_an_unknown_outcome(db: Db) {
     let agent = gate.agent("bot", "coder").await;
     for (key, status) in [("first", "unknown"), ("second", "failed")] {
         let action = agent.propose_with_key(key, "refund", json!({ "amount": 5 })).await;
-        agent.act(&action, "outcome", json!({ "status": status })).await.is(status);
+        agent
+            .post_to_action(&action, "outcome", json!({ "status": status }))
+            .await
+            .assert_status(status);
     }
-    agent.propose("refund", json!({ "amount": 5 })).await.is("unknown");
+    agent.propose("refund", json!({ "amount": 5 })).await.assert_status("unknown");
 }
 
 async fn an_outcome_is_recorded_once_the_database_is_back(db: Db) {
     let gate = TestGate::start(db).await;
     let agent = gate.agent("bot", "coder").await;
     gate.break_log("new.kind = 'action.succeeded'").await;
-    let action = agent.write("a", "x").await.is("running");
-    gate.mend_log().await;
-    agent.wait(&action, 60).await.is("succeeded");
+    let action = agent.write("a", "x").await.assert_status("running");
+    gate.repair_log().await;
+    agent.wait(&action, 60).await.assert_status("succeeded");
 }
 
 async fn a_run_keeps_its_first_root(db: Db) {
@@ -172,13 +184,15 @@ async fn a_run_keeps_its_first_root(db: Db) {
         (call["tool"], call["args"]) = (json!("read_file"), json!({ "path": path }));
         agent.post("/v1/actions", call).await
     };
-    read(json!({ "run": "r", "root": "/w/app" }), "src/a").await.is("released");
+    read(json!({ "run": "r", "root": "/w/app" }), "src/a").await.assert_status("released");
     gate.restart().await;
     for path in ["a", "/w/app/keys/a"] {
-        read(json!({ "run": "r", "root": "/w/app/keys" }), path).await.is("denied");
-        read(json!({ "run": "r", "root": "/w/app/keys", "cwd": "." }), path).await.is("denied");
-        read(json!({ "run": "r", "cwd": "/w/app/keys" }), path).await.is("denied");
+        read(json!({ "run": "r", "root": "/w/app/keys" }), path).await.assert_status("denied");
+        read(json!({ "run": "r", "root": "/w/app/keys", "cwd": "." }), path)
+            .await
+            .assert_status("denied");
+        read(json!({ "run": "r", "cwd": "/w/app/keys" }), path).await.assert_status("denied");
     }
-    read(json!({ "run": "r", "root": "/" }), "/etc/passwd").await.is("denied");
-    read(json!({ "run": "other", "root": "/w/lib" }), "/w/lib/a").await.is("released");
+    read(json!({ "run": "r", "root": "/" }), "/etc/passwd").await.assert_status("denied");
+    read(json!({ "run": "other", "root": "/w/lib" }), "/w/lib/a").await.assert_status("released");
 }

@@ -21,7 +21,7 @@ on_both_databases!(
 async fn start(gate: &TestGate, parent: &Agent, request: Value) -> Agent {
     Agent::new(
         &gate.url,
-        parent.post("/v1/runs", request).await.is("started")["token"].as_str().unwrap(),
+        parent.post("/v1/runs", request).await.assert_status("started")["token"].as_str().unwrap(),
     )
 }
 
@@ -30,11 +30,11 @@ async fn child(gate: &TestGate, parent: &Agent, role: &str) -> Agent {
 }
 
 async fn manifest(agent: &Agent) -> Reply {
-    Reply::to(agent.request(Method::GET, "/v1/manifest")).await
+    Reply::fetch(agent.request(Method::GET, "/v1/manifest")).await
 }
 
 async fn tools(agent: &Agent) -> Vec<String> {
-    let tools = manifest(agent).await.ok()["tools"].clone();
+    let tools = manifest(agent).await.assert_ok()["tools"].clone();
     tools.as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect()
 }
 
@@ -63,27 +63,35 @@ async fn a_parent_gains_nothing_through_a_child(db: Db) {
     let gate = TestGate::start(db).await;
     let planner = gate.agent("planner", "planner").await;
     let [unlisted, absent] = [json!({ "role": "reader" }), json!({ "role": "ghost" })];
-    let refusal = planner.post("/v1/runs", unlisted).await.is("denied").because("forbidden_role");
+    let refusal = planner
+        .post("/v1/runs", unlisted)
+        .await
+        .assert_status("denied")
+        .assert_reason("forbidden_role");
     assert_eq!(planner.post("/v1/runs", absent).await.json, refusal.json);
 
     let direct = child(&gate, &planner, "coder").await;
     let by_way_of_an_orchestrator =
         child(&gate, &child(&gate, &planner, "orchestrator").await, "coder").await;
     for coder in [direct, by_way_of_an_orchestrator] {
-        coder.write("src/a", "x").await.is("denied").because("forbidden_path");
-        coder.propose("refund", json!({ "amount": 1 })).await.is("denied").because("unknown_tool");
-        coder.write("PLAN.md", "x").await.is("succeeded");
+        coder.write("src/a", "x").await.assert_status("denied").assert_reason("forbidden_path");
+        coder
+            .propose("refund", json!({ "amount": 1 }))
+            .await
+            .assert_status("denied")
+            .assert_reason("unknown_tool");
+        coder.write("PLAN.md", "x").await.assert_status("succeeded");
     }
 
     let mut orchestrator = gate.agent("boss", "orchestrator").await;
-    orchestrator.write("src/a", "x").await.is("denied");
+    orchestrator.write("src/a", "x").await.assert_status("denied");
     let coder = child(&gate, &orchestrator, "coder").await;
-    let written = coder.write("src/a", "x").await.is("succeeded");
-    orchestrator.look(&written).await.says(404, "no such action");
+    let written = coder.write("src/a", "x").await.assert_status("succeeded");
+    orchestrator.get_action(&written).await.assert_error(404, "no such action");
     for _ in 0..8 {
         orchestrator = child(&gate, &orchestrator, "orchestrator").await;
     }
-    orchestrator.post("/v1/runs", json!({ "role": "coder" })).await.is("denied");
+    orchestrator.post("/v1/runs", json!({ "role": "coder" })).await.assert_status("denied");
 }
 
 async fn an_acting_user_limits_the_run_and_cannot_sign_for_it(db: Db) {
@@ -95,20 +103,26 @@ async fn an_acting_user_limits_the_run_and_cannot_sign_for_it(db: Db) {
     let for_reader =
         start(&gate, &boss, json!({ "role": "orchestrator", "user_role": "reader" })).await;
     assert_eq!(tools(&child(&gate, &for_reader, "coder").await).await, ["repo_list", "repo_read"]);
-    boss.post("/v1/runs", json!({ "role": "coder", "user_role": "ghost" })).await.is("denied");
+    boss.post("/v1/runs", json!({ "role": "coder", "user_role": "ghost" }))
+        .await
+        .assert_status("denied");
 
     let for_admin =
         start(&gate, &boss, json!({ "role": "orchestrator", "on_behalf_of": "admin" })).await;
     for_admin
         .post("/v1/runs", json!({ "role": "coder", "on_behalf_of": "other" }))
         .await
-        .says(400, "same user");
+        .assert_error(400, "same user");
     let coder = child(&gate, &for_admin, "coder").await;
-    let action = coder.email("a").await;
-    assert!(admin.card(&action).await.contains("claims to act for admin"));
-    admin.approve(&action).await.says(403, "not from admin");
-    gate.colleague(&admin, "other", PersonRole::Approver, &[]).await.approve(&action).await.ok();
-    coder.commit_email(&action, "a").await.is("released");
+    let action = coder.propose_email("a").await;
+    assert!(admin.card_text(&action).await.contains("claims to act for admin"));
+    admin.approve(&action).await.assert_error(403, "not from admin");
+    gate.enrol_confirmed(&admin, "other", PersonRole::Approver, &[])
+        .await
+        .approve(&action)
+        .await
+        .assert_ok();
+    coder.commit_email(&action, "a").await.assert_status("released");
 }
 
 async fn children_end_with_their_parent_or_their_time(db: Db) {
@@ -118,16 +132,16 @@ async fn children_end_with_their_parent_or_their_time(db: Db) {
     let parent = child(&gate, &boss, "orchestrator").await;
     gate.advance(50 * MINUTE);
     let late = child(&gate, &parent, "coder").await;
-    late.write("a", "x").await.is("succeeded");
+    late.write("a", "x").await.assert_status("succeeded");
     gate.advance(10 * MINUTE);
-    late.write("b", "x").await.says(401, "expired");
+    late.write("b", "x").await.assert_error(401, "expired");
 
     let grandchild = child(&gate, &child(&gate, &boss, "orchestrator").await, "coder").await;
     let action = grandchild.write("guarded/a", "x").await;
-    admin.approve(&action).await.ok();
+    admin.approve(&action).await.assert_ok();
     gate.gate().revoke_agent(&default_tenant(), "boss").await.unwrap();
-    grandchild.write("b", "x").await.says(401, "revoked");
-    grandchild.commit(&action).await.says(401, "revoked");
+    grandchild.write("b", "x").await.assert_error(401, "revoked");
+    grandchild.commit(&action).await.assert_error(401, "revoked");
     assert!(!gate.path("b").exists() && !gate.path("guarded").exists());
 }
 
@@ -142,24 +156,28 @@ async fn a_run_is_held_to_its_signed_manifest(db: Db) {
     // A wider policy gives a running child nothing; a narrower one holds at once.
     assert_eq!(tools(&reader).await, ["repo_read"]);
     for tool in ["read_file", "repo_list"] {
-        reader.propose(tool, json!({ "path": "." })).await.is("denied").because("unknown_tool");
+        reader
+            .propose(tool, json!({ "path": "." }))
+            .await
+            .assert_status("denied")
+            .assert_reason("unknown_tool");
     }
     gate.execute("UPDATE child_runs SET manifest = replace(manifest, 'repo_list', 'read_file')")
         .await;
-    manifest(&forger).await.says(401, "token is wrong");
+    manifest(&forger).await.assert_error(401, "token is wrong");
 
     let last = child(&gate, &parent, "reader").await;
     gate.change_policy(&admin, &wider.replace("starts = [\"reader\"]", "")).await;
-    manifest(&last).await.says(401, "revoked");
+    manifest(&last).await.assert_error(401, "revoked");
 }
 
 async fn an_unknown_role_is_an_incident(db: Db) {
     let gate = TestGate::start(db).await;
     let ghost = gate.agent("bot", "ghost").await;
-    let action = ghost.write("a", "x").await.is("denied").because("unknown_role");
+    let action = ghost.write("a", "x").await.assert_status("denied").assert_reason("unknown_role");
     assert!(tools(&ghost).await.is_empty());
     let incidents =
-        gate.column("SELECT payload FROM log WHERE kind = 'incident.unknown_role'").await;
+        gate.query_column("SELECT payload FROM log WHERE kind = 'incident.unknown_role'").await;
     assert_eq!(
         incidents,
         [json!({ "action": action.id(), "agent": "bot", "role": "ghost" }).to_string()]
@@ -171,7 +189,7 @@ async fn a_denial_is_logged_with_its_role_tool_resource_and_reason(db: Db) {
     let answer = gate.agent("bot", "coder").await.write("keys/a", "x").await;
     assert!(!answer.text.contains("keys/**"), "no answer quotes the policy");
     let logged =
-        gate.column("SELECT payload FROM log WHERE kind = 'action.denied'").await.remove(0);
+        gate.query_column("SELECT payload FROM log WHERE kind = 'action.denied'").await.remove(0);
     let logged: Value = serde_json::from_str(&logged).unwrap();
     let found = [
         "/proposal/envelope/role",

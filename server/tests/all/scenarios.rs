@@ -26,10 +26,10 @@ on_both_databases!(
 async fn a_changed_argument_voids_the_approval(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let action = agent.email("a@example.com").await.is("needs_approval");
-    admin.approve(&action).await.ok();
-    agent.commit_email(&action, "b@example.com").await.refused("stale", "envelope_mismatch");
-    agent.commit_email(&action, "a@example.com").await.refused("stale", "envelope_mismatch");
+    let action = agent.propose_email("a@example.com").await.assert_status("needs_approval");
+    admin.approve(&action).await.assert_ok();
+    agent.commit_email(&action, "b@example.com").await.assert_refused("stale", "envelope_mismatch");
+    agent.commit_email(&action, "a@example.com").await.assert_refused("stale", "envelope_mismatch");
 }
 
 async fn a_line_added_while_pending_survives(db: Db) {
@@ -38,9 +38,9 @@ async fn a_line_added_while_pending_survives(db: Db) {
     gate.write("guarded/a", "one\n");
     let action = agent.write("guarded/a", "two\n").await;
     gate.write("guarded/a", "one\nmine\n");
-    admin.approve(&action).await.ok();
+    admin.approve(&action).await.assert_ok();
     assert_eq!(
-        agent.commit(&action).await.refused("stale", "target_changed")["next"],
+        agent.commit(&action).await.assert_refused("stale", "target_changed")["next"],
         "propose_again"
     );
     assert_eq!(gate.read("guarded/a"), "one\nmine\n");
@@ -52,9 +52,9 @@ async fn thirty_two_commits_make_one_execution(db: Db) {
     gate.write("guarded/n", "1");
     let edit =
         agent.propose("repo_edit", json!({ "path": "guarded/n", "old": "1", "new": "1+" })).await;
-    let email = agent.email("a").await;
-    admin.approve(&edit).await.ok();
-    admin.approve(&email).await.ok();
+    let email = agent.propose_email("a").await;
+    admin.approve(&edit).await.assert_ok();
+    admin.approve(&email).await.assert_ok();
 
     let edits = join_all((0..32).map(|_| agent.commit(&edit))).await;
     assert!(edits.iter().all(|reply| reply.code == 200), "{edits:?}");
@@ -63,62 +63,71 @@ async fn thirty_two_commits_make_one_execution(db: Db) {
     assert_eq!(
         emails
             .into_iter()
-            .map(|reply| reply.is("released"))
+            .map(|reply| reply.assert_status("released"))
             .filter(|r| r["execute"] == true)
             .count(),
         1
     );
-    assert_eq!(gate.log().await[4..], ["running", "succeeded", "released"]);
+    assert_eq!(gate.logged_steps().await[4..], ["running", "succeeded", "released"]);
 }
 
 async fn a_pending_action_survives_a_kill(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let process = gate.hand_to_process().await;
-    let action = agent.write("guarded/a", "x").await.is("needs_approval");
+    let process = gate.restart_as_process().await;
+    let action = agent.write("guarded/a", "x").await.assert_status("needs_approval");
     drop(process);
 
     gate.restart().await;
-    assert_eq!(agent.look(&action).await.json, action.json);
-    admin.approve(&action).await.ok();
-    agent.commit(&action).await.is("succeeded");
+    assert_eq!(agent.get_action(&action).await.json, action.json);
+    admin.approve(&action).await.assert_ok();
+    agent.commit(&action).await.assert_status("succeeded");
 }
 
 async fn answers_go_to_the_action_that_was_answered(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let (first, second) = (agent.email("first").await, agent.email("second").await);
-    admin.approve(&second).await.ok();
-    admin.reject(&first, "wrong list").await.ok();
+    let (first, second) = (agent.propose_email("first").await, agent.propose_email("second").await);
+    admin.approve(&second).await.assert_ok();
+    admin.reject(&first, "wrong list").await.assert_ok();
     agent
         .commit_email(&first, "first")
         .await
-        .refused("rejected", "not_approved")
-        .says(409, "wrong list");
-    assert_eq!(agent.commit_email(&second, "second").await.is("released")["execute"], true);
+        .assert_refused("rejected", "not_approved")
+        .assert_error(409, "wrong list");
+    assert_eq!(
+        agent.commit_email(&second, "second").await.assert_status("released")["execute"],
+        true
+    );
 }
 
 async fn the_commit_window_starts_at_the_signature(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let (action, second) = (agent.email("a").await, Duration::from_secs(1));
+    let (action, second) = (agent.propose_email("a").await, Duration::from_secs(1));
     gate.advance(60 * MINUTE - second);
-    admin.approve(&action).await.ok();
+    admin.approve(&action).await.assert_ok();
     gate.advance(10 * MINUTE - second);
-    agent.commit_email(&action, "a").await.is("released");
+    agent.commit_email(&action, "a").await.assert_status("released");
 }
 
 async fn silence_expires_and_is_no_refusal(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let action = agent.email("a").await;
+    let action = agent.propose_email("a").await;
     gate.advance(59 * MINUTE);
-    let prompt = admin.begin(Browser::approval_of(&action)).await;
+    let prompt = admin.begin_prompt(Browser::approval_intent(&action)).await;
     let (waited, ()) = tokio::join!(agent.wait(&action, 60), async { gate.advance(MINUTE) });
-    assert_eq!(waited.is("expired").says(200, "not a refusal")["next"], "propose_again");
-    admin.finish(&admin.assertion(Browser::options(&prompt))).await.says(409, "no longer waits");
-    assert_eq!(gate.log().await, ["needs_approval", "expired"]);
-    assert_ne!(agent.email("a").await.is("needs_approval").id(), action.id());
+    assert_eq!(
+        waited.assert_status("expired").assert_contains("not a refusal")["next"],
+        "propose_again"
+    );
+    admin
+        .finish_prompt(&admin.assertion(Browser::prompt_options(&prompt)))
+        .await
+        .assert_error(409, "no longer waits");
+    assert_eq!(gate.logged_steps().await, ["needs_approval", "expired"]);
+    assert_ne!(agent.propose_email("a").await.assert_status("needs_approval").id(), action.id());
 }
 
 async fn large_ids_stay_exact(db: Db) {
@@ -130,32 +139,33 @@ async fn large_ids_stay_exact(db: Db) {
         (agent.propose("refund", args(low)).await, agent.propose("refund", args(high)).await);
     assert_ne!(first.id(), second.id());
     for (action, id) in [(&first, low), (&second, high)] {
-        assert!(admin.card(action).await.contains(&format!("id{id}")));
-        admin.approve(action).await.ok();
+        assert!(admin.card_text(action).await.contains(&format!("id{id}")));
+        admin.approve(action).await.assert_ok();
     }
-    agent.commit_args(&first, args(high)).await.refused("stale", "envelope_mismatch");
-    agent.commit_args(&second, args(high)).await.is("released");
+    agent.commit_args(&first, args(high)).await.assert_refused("stale", "envelope_mismatch");
+    agent.commit_args(&second, args(high)).await.assert_status("released");
     let report = json!({ "status": "succeeded", "result": args(low) });
-    agent.act(&second, "outcome", report).await.says(200, "9007199254740995");
+    agent.post_to_action(&second, "outcome", report).await.assert_contains("9007199254740995");
 }
 
 async fn an_assertion_serves_once_and_for_one_purpose(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let (first, second) = (agent.email("first").await, agent.email("second").await);
-    let answer = async |intent| admin.assertion(Browser::options(&admin.begin(intent).await));
+    let (first, second) = (agent.propose_email("first").await, agent.propose_email("second").await);
+    let answer =
+        async |intent| admin.assertion(Browser::prompt_options(&admin.begin_prompt(intent).await));
 
     let for_sign_in = answer("sign_in".into()).await;
-    let for_first = answer(Browser::approval_of(&first)).await;
-    admin.finish(&for_first).await.ok();
-    admin.finish(&for_first).await.says(409, "no passkey prompt");
+    let for_first = answer(Browser::approval_intent(&first)).await;
+    admin.finish_prompt(&for_first).await.assert_ok();
+    admin.finish_prompt(&for_first).await.assert_error(409, "no passkey prompt");
     for assertion in [&for_first, &for_sign_in] {
-        for intent in [Browser::approval_of(&second), "sign_in".into()] {
-            admin.begin(intent).await.ok();
-            admin.finish(assertion).await.says(403, "challenge");
+        for intent in [Browser::approval_intent(&second), "sign_in".into()] {
+            admin.begin_prompt(intent).await.assert_ok();
+            admin.finish_prompt(assertion).await.assert_error(403, "challenge");
         }
     }
-    agent.look(&second).await.is("needs_approval");
+    agent.get_action(&second).await.assert_status("needs_approval");
 }
 
 async fn a_folder_swapped_for_a_link_is_refused(db: Db) {
@@ -166,10 +176,10 @@ async fn a_folder_swapped_for_a_link_is_refused(db: Db) {
         let file = format!("{folder}/a");
         gate.write(&file, "old");
         let action = agent.write(&file, "new").await;
-        admin.approve(&action).await.ok();
+        admin.approve(&action).await.assert_ok();
         fs::rename(gate.path(folder), gate.path("guarded").join(target)).unwrap();
         symlink(target, gate.path(folder)).unwrap();
-        agent.commit(&action).await.refused("stale", "target_changed");
+        agent.commit(&action).await.assert_refused("stale", "target_changed");
         assert_eq!(gate.read(&file), "old");
     }
 }
@@ -177,12 +187,15 @@ async fn a_folder_swapped_for_a_link_is_refused(db: Db) {
 async fn a_finished_action_set_back_by_hand_is_refused(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let action = agent.email("a").await;
-    admin.approve(&action).await.ok();
-    agent.commit_email(&action, "a").await.is("released");
-    agent.act(&action, "outcome", json!({ "status": "succeeded" })).await.is("succeeded");
+    let action = agent.propose_email("a").await;
+    admin.approve(&action).await.assert_ok();
+    agent.commit_email(&action, "a").await.assert_status("released");
+    agent
+        .post_to_action(&action, "outcome", json!({ "status": "succeeded" }))
+        .await
+        .assert_status("succeeded");
     for edit in ["status = 'approved'", "step = 1"] {
         gate.execute(&format!("UPDATE actions SET {edit}")).await;
-        agent.commit_email(&action, "a").await.refused("succeeded", "not_approved");
+        agent.commit_email(&action, "a").await.assert_refused("succeeded", "not_approved");
     }
 }

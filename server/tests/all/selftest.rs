@@ -6,19 +6,19 @@ use std::os::unix::fs::PermissionsExt;
 use countersign_types::PersonRole::Admin;
 use serde_json::json;
 
-use crate::harness::{Db, Program, Service, TestGate, closed_url};
+use crate::harness::{Db, MockService, Program, TestGate, closed_url};
 
 #[test]
 fn the_boundary_holds_with_no_configuration() {
     let folder = tempfile::tempdir().unwrap();
-    let table = Program::at(folder.path()).run("selftest").ok().stdout;
+    let table = Program::at(folder.path()).run("selftest").assert_ok().stdout;
     assert_eq!((table.matches(" holds ").count(), table.lines().count()), (8, 9), "{table}");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_policys_forbidden_calls_reach_no_real_connector() {
-    let (service, folder) = (Service::start().await, tempfile::tempdir().unwrap());
+    let (service, folder) = (MockService::start().await, tempfile::tempdir().unwrap());
     let config = format!(
         "[connectors.up]\nkind = 'mcp'\nurl = '{0}/mcp'\n[connectors.crm]\nkind = 'sql'\nurl = 'sqlite:missing.db'\n\
          [validators.judge]\nkind = 'http'\nurl = '{0}/judge/a'",
@@ -35,7 +35,7 @@ async fn a_policys_forbidden_calls_reach_no_real_connector() {
         .await
         .unwrap();
     let rows: Vec<_> = ran
-        .ok()
+        .assert_ok()
         .stdout
         .lines()
         .skip(9)
@@ -59,13 +59,13 @@ async fn the_doctor_names_each_weakness_and_no_other() {
     let sound = "roles.coder = { tools = ['repo_read', 'repo_write'], write = ['path:src/**'] }";
     let gate = TestGate::with_policy(Db::Sqlite, sound).await;
     let (_, admin) = gate.coder_and_admin().await;
-    gate.colleague(&admin, "second", Admin, &[]).await;
+    gate.enrol_confirmed(&admin, "second", Admin, &[]).await;
     let mode = |gate: &TestGate, name: &str, mode| {
         fs::set_permissions(gate.folder.path().join(name), fs::Permissions::from_mode(mode))
             .unwrap()
     };
     ["countersign.toml", "policy.toml"].into_iter().for_each(|name| mode(&gate, name, 0o644));
-    assert_eq!(gate.run("doctor").ok().stdout, "");
+    assert_eq!(gate.run("doctor").assert_ok().stdout, "");
 
     let weak = "tools.vague = {}\ntools.mail = { class = 'external' }\ntools.look = { class = 'read' }\n\
         roles.coder = { tools = ['repo_write', 'shop_*', 'mail', 'look'], write = ['path:src/**'] }\n\
@@ -80,11 +80,11 @@ async fn the_doctor_names_each_weakness_and_no_other() {
         .await
         .post("/v1/actions", json!({ "tool": "look", "args": {}, "root": gate.path("") }))
         .await
-        .is("released");
+        .assert_status("released");
     mode(&gate, "data", 0o755);
     mode(&gate, "policy.toml", 0o666);
-    gate.configure(&format!("public_url = '{}'", closed.replace("127.0.0.1", "localhost")));
-    let ran = gate.run("doctor").fails_saying(&["findings"]);
+    gate.prepend_config(&format!("public_url = '{}'", closed.replace("127.0.0.1", "localhost")));
+    let ran = gate.run("doctor").assert_fails_with(&["findings"]);
     for words in [
         "Tools with no class: vague\n  Give each",
         "with no validator: mail, shop_pay\n",

@@ -17,7 +17,8 @@ use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use crate::harness::{
-    Agent, Browser, Database, Db, Program, Service, Serving, TestGate, free_port, until,
+    Agent, Browser, Db, MockService, Program, ServerProcess, TargetDatabase, TestGate, free_port,
+    wait_until,
 };
 
 on_both_databases!(nothing_is_forgotten_repeated_or_unapproved);
@@ -122,7 +123,7 @@ impl Worker<'_> {
 }
 
 /// Spreads requests over `ports`, and sends none twice.
-fn proxy(gate: &TestGate, ports: &[u16]) -> Serving {
+fn proxy(gate: &TestGate, ports: &[u16]) -> ServerProcess {
     let servers: String =
         ports.iter().map(|port| format!("server 127.0.0.1:{port} max_fails=0;")).collect();
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -140,14 +141,16 @@ fn proxy(gate: &TestGate, ports: &[u16]) -> Serving {
         .args(["-e", "nginx.log", "-c", "nginx.conf", "-p"])
         .arg(gate.folder.path())
         .spawn();
-    Serving(nginx.expect("run this under scripts/with-nginx"))
+    ServerProcess(nginx.expect("run this under scripts/with-nginx"))
 }
 
 async fn nothing_is_forgotten_repeated_or_unapproved(db: Db) {
     let [kills, seed] = [("KILLS", 12), ("SEED", 1)]
         .map(|(name, usual)| std::env::var(name).map_or(usual, |it| it.parse().unwrap()));
-    let (service, crm) =
-        (Service::start().await, Database::new(db, "CREATE TABLE ledger (word TEXT)").await);
+    let (service, crm) = (
+        MockService::start().await,
+        TargetDatabase::new(db, "CREATE TABLE ledger (word TEXT)").await,
+    );
     let targets = format!(
         "[connectors.crm]\nkind = 'sql'\nurl = '{}'\n[connectors.shop]\nkind = 'http'\nurl = '{}/api'\ntools.pay = {{ method = 'POST', path = '/refunds', schema = {{}} }}",
         crm.url, service.url
@@ -158,11 +161,13 @@ async fn nothing_is_forgotten_repeated_or_unapproved(db: Db) {
     for number in 0..4 {
         workers.push(Worker {
             agent: agent.clone(),
-            approver: gate.colleague(&admin, &format!("approver{number}"), Approver, &[]).await,
+            approver: gate
+                .enrol_confirmed(&admin, &format!("approver{number}"), Approver, &[])
+                .await,
             seen: &seen,
         });
     }
-    gate.vacate().await;
+    gate.shut_down().await;
 
     let (own, program) = (gate.config().listen.port(), Program::at(gate.folder.path()));
     let ports =
@@ -207,16 +212,17 @@ async fn nothing_is_forgotten_repeated_or_unapproved(db: Db) {
             (scope.spawn(killing), runtime.block_on(working)).0.join().unwrap()
         })
     });
-    until(async || {
-        gate.column("SELECT status FROM actions WHERE status = 'running'").await.is_empty()
+    wait_until(async || {
+        gate.query_column("SELECT status FROM actions WHERE status = 'running'").await.is_empty()
     })
     .await;
 
-    let export = gate.run("audit export").ok().stdout;
+    let export = gate.run("audit export").assert_ok().stdout;
     std::fs::write(gate.folder.path().join("export"), &export).unwrap();
-    gate.run(&format!("verify export --key {}", gate.run("audit key").ok().stdout.trim())).ok();
+    gate.run(&format!("verify export --key {}", gate.run("audit key").assert_ok().stdout.trim()))
+        .assert_ok();
     let mut seen = seen.into_inner().unwrap();
-    seen.released.extend(crm.column("SELECT word FROM ledger").await);
+    seen.released.extend(crm.query_column("SELECT word FROM ledger").await);
     seen.released
         .extend(service.writes().iter().map(|it| it.2["word"].as_str().unwrap().to_owned()));
     println!("{kills} kills; actions by their last status: {:?}", check(&export, &seen));

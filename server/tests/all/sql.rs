@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use sqlx::Executor;
 
-use crate::harness::{Database, Db, Guarded, MINUTE};
+use crate::harness::{Db, MINUTE, SqlFixture, TargetDatabase};
 
 on_both_databases!(
     a_preview_counts_groups_and_pages_and_changes_nothing,
@@ -36,7 +36,7 @@ write = ['table:customers']
 const SMALL_RUNS: &str =
     "[[routes]]\nname = 'small'\ntools = ['crm_execute']\nwhen = 'count <= 10'\ncontrol = 'allow'";
 
-async fn shop(db: Db, routes: &str, settings: &str) -> Guarded {
+async fn shop(db: Db, routes: &str, settings: &str) -> SqlFixture {
     let (id, trigger) = match db {
         Db::Sqlite => (
             "INTEGER",
@@ -59,20 +59,24 @@ async fn shop(db: Db, routes: &str, settings: &str) -> Guarded {
          INSERT INTO notes (customer, note) VALUES (1, 'first'), (1, 'second'), (2, 'third');
          {trigger}"
     );
-    Guarded::new(db, &schema, &[POLICY, routes].concat(), settings).await
+    SqlFixture::new(db, &schema, &[POLICY, routes].concat(), settings).await
 }
 
 async fn a_preview_counts_groups_and_pages_and_changes_nothing(db: Db) {
     let shop = shop(db, "", "").await;
     let sql = "UPDATE customers SET status = 'idle', name = CASE id WHEN 5 THEN 'five' ELSE name END WHERE id <= 2500";
-    let action = shop.propose(sql).await.is("needs_approval");
-    let card = shop.admin.read(&action).await;
-    let card = card.says(200, "Update 2,500 rows in customers").says(200, "2,499 rows updated");
-    card.says(200, "name, status").says(200, "'c5' → 'five'").says(200, "'active' → 'idle'");
+    let action = shop.propose(sql).await.assert_status("needs_approval");
+    let card = shop.admin.card(&action).await;
+    let card = card
+        .assert_contains("Update 2,500 rows in customers")
+        .assert_contains("2,499 rows updated");
+    card.assert_contains("name, status")
+        .assert_contains("'c5' → 'five'")
+        .assert_contains("'active' → 'idle'");
 
     let (mut shown, mut page) = (0, 1);
     while shown < 2499 {
-        let words = shop.admin.words_at(&format!("/actions/{}?rows={page}", action.id())).await;
+        let words = shop.admin.page_text(&format!("/actions/{}?rows={page}", action.id())).await;
         assert!(
             words.contains(&format!(
                 "rows {} to",
@@ -87,7 +91,10 @@ async fn a_preview_counts_groups_and_pages_and_changes_nothing(db: Db) {
     assert_eq!(shop.crm.count("customers WHERE status = 'idle'").await, 0);
     // No lock is held while people decide.
     shop.crm.execute("UPDATE customers SET status = status").await;
-    assert_eq!(shop.sign_and_commit(&action).await.is("succeeded")["result"]["count"], 2500);
+    assert_eq!(
+        shop.sign_and_commit(&action).await.assert_status("succeeded")["result"]["count"],
+        2500
+    );
     assert_eq!(shop.crm.count("customers WHERE status = 'idle'").await, 2500);
 }
 
@@ -102,19 +109,19 @@ async fn cascades_and_triggers_are_counted_and_need_their_tables(db: Db) {
         clerk
             .propose("crm_execute", json!({ "sql": sql }))
             .await
-            .is("denied")
-            .because("forbidden_table");
+            .assert_status("denied")
+            .assert_reason("forbidden_table");
     }
     clerk
         .propose("crm_execute", json!({ "sql": "DELETE FROM customers WHERE id = 9" }))
         .await
-        .is("needs_approval");
+        .assert_status("needs_approval");
 
-    let card = shop.admin.read(&shop.propose(delete).await).await;
-    card.says(200, "Delete 1 row from customers, and 2 rows besides")
-        .says(200, "by a cascade or a trigger")
-        .says(200, "'second'");
-    let done = shop.sign_and_commit(&shop.propose(update).await).await.is("succeeded");
+    let card = shop.admin.card(&shop.propose(delete).await).await;
+    card.assert_contains("Delete 1 row from customers, and 2 rows besides")
+        .assert_contains("by a cascade or a trigger")
+        .assert_contains("'second'");
+    let done = shop.sign_and_commit(&shop.propose(update).await).await.assert_status("succeeded");
     assert_eq!((&done["result"]["count"], shop.crm.count("audit").await), (&json!(4), 2));
 }
 
@@ -124,24 +131,24 @@ async fn upserts_and_several_statements_count_each_row_once(db: Db) {
                ON CONFLICT (id) DO UPDATE SET name = excluded.name;
                UPDATE customers SET status = 'idle' WHERE id IN (7, 4000);
                DELETE FROM customers WHERE id IN (8, 4001);";
-    let done = shop.sign_and_commit(&shop.propose(sql).await).await.is("succeeded");
+    let done = shop.sign_and_commit(&shop.propose(sql).await).await.assert_status("succeeded");
     let change = |verb| json!({ "table": "customers", "verb": verb, "count": 1 });
     assert_eq!(done["result"]["changes"], json!(["delete", "update", "insert"].map(change)));
 }
 
 async fn a_change_of_schema_says_what_is_lost_and_always_asks(db: Db) {
     let shop = shop(db, SMALL_RUNS, "").await;
-    let drop = shop.propose("DROP TABLE notes").await.is("needs_approval");
-    shop.admin.read(&drop).await.says(200, "notes is dropped, with 3 rows");
+    let drop = shop.propose("DROP TABLE notes").await.assert_status("needs_approval");
+    shop.admin.card(&drop).await.assert_contains("notes is dropped, with 3 rows");
     shop.crm.execute("UPDATE notes SET note = 'edited' WHERE customer = 2").await;
-    shop.sign_and_commit(&drop).await.refused("stale", "target_changed");
-    shop.sign_and_commit(&shop.propose("DROP TABLE notes").await).await.is("succeeded");
+    shop.sign_and_commit(&drop).await.assert_refused("stale", "target_changed");
+    shop.sign_and_commit(&shop.propose("DROP TABLE notes").await).await.assert_status("succeeded");
 
     let column = shop.propose("ALTER TABLE customers DROP COLUMN seen").await;
-    shop.admin.read(&column).await.says(200, "3,000 rows");
-    shop.sign_and_commit(&column).await.is("succeeded");
+    shop.admin.card(&column).await.assert_contains("3,000 rows");
+    shop.sign_and_commit(&column).await.assert_status("succeeded");
     let copy = shop.propose("CREATE TABLE copy AS SELECT id FROM customers WHERE id <= 4").await;
-    assert_eq!(shop.sign_and_commit(&copy).await.is("succeeded")["result"]["count"], 4);
+    assert_eq!(shop.sign_and_commit(&copy).await.assert_status("succeeded")["result"]["count"], 4);
 }
 
 async fn a_commit_that_would_differ_is_rolled_back(db: Db) {
@@ -154,12 +161,12 @@ async fn a_commit_that_would_differ_is_rolled_back(db: Db) {
     ] {
         let action = shop.propose("UPDATE customers SET status = 'idle' WHERE id <= 20").await;
         shop.crm.execute(meanwhile).await;
-        shop.sign_and_commit(&action).await.refused("stale", "target_changed");
+        shop.sign_and_commit(&action).await.assert_refused("stale", "target_changed");
         assert_eq!(shop.crm.count("customers WHERE status = 'idle'").await, 0, "{meanwhile}");
     }
     let action = shop.propose("UPDATE customers SET status = 'idle' WHERE id <= 20").await;
     shop.crm.execute("UPDATE customers SET name = 'elsewhere' WHERE id = 21").await;
-    shop.sign_and_commit(&action).await.is("succeeded");
+    shop.sign_and_commit(&action).await.assert_status("succeeded");
 }
 
 async fn clock_and_generated_values_do_not_make_a_commit_stale(db: Db) {
@@ -167,11 +174,14 @@ async fn clock_and_generated_values_do_not_make_a_commit_stale(db: Db) {
     let sql = "UPDATE customers SET seen = CURRENT_TIMESTAMP, plan = 'pro' WHERE id = 3;
                INSERT INTO notes (customer, note) VALUES (3, 'upgraded')";
     let action = shop.propose(sql).await;
-    shop.admin.read(&action).await.says(200, "made at commit by CURRENT_TIMESTAMP");
+    shop.admin.card(&action).await.assert_contains("made at commit by CURRENT_TIMESTAMP");
     shop.crm.execute("INSERT INTO notes (customer, note) VALUES (9, 'takes the id')").await;
     // SQLite's clock counts whole seconds.
     tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
-    assert_eq!(shop.sign_and_commit(&action).await.is("succeeded")["result"]["count"], 3);
+    assert_eq!(
+        shop.sign_and_commit(&action).await.assert_status("succeeded")["result"]["count"],
+        3
+    );
 }
 
 async fn a_failing_second_statement_changes_nothing(db: Db) {
@@ -179,26 +189,26 @@ async fn a_failing_second_statement_changes_nothing(db: Db) {
     let sql = "UPDATE customers SET status = 'idle' WHERE id = 1; INSERT INTO customers (id, name) VALUES (4000, 'taken')";
     let action = shop.propose(sql).await;
     shop.crm.execute("UPDATE customers SET name = 'taken' WHERE id = 50").await;
-    let failed = shop.sign_and_commit(&action).await.is("failed");
+    let failed = shop.sign_and_commit(&action).await.assert_status("failed");
     assert!(
         failed["message"].as_str().unwrap().to_lowercase().contains("unique"),
         "{}",
         failed.text
     );
-    shop.admin.read(&action).await.says(200, "constraint");
+    shop.admin.card(&action).await.assert_contains("constraint");
     assert_eq!(shop.crm.count("customers WHERE status = 'idle'").await, 0);
 
     shop.crm.execute("UPDATE customers SET name = 'c50' WHERE id = 50").await;
     assert_eq!(shop.agent.commit(&action).await["status"], "failed");
-    assert_ne!(shop.propose(sql).await.is("needs_approval").id(), action.id());
+    assert_ne!(shop.propose(sql).await.assert_status("needs_approval").id(), action.id());
 }
 
 async fn a_repointed_connector_makes_an_approval_stale(db: Db) {
     let table = "CREATE TABLE t (a integer); INSERT INTO t VALUES (1)";
     let (mut staging, production) =
-        (Guarded::new(db, table, POLICY, "").await, Database::new(db, table).await);
+        (SqlFixture::new(db, table, POLICY, "").await, TargetDatabase::new(db, table).await);
     let action = staging.propose("DELETE FROM t").await;
-    staging.admin.approve(&action).await.ok();
+    staging.admin.approve(&action).await.assert_ok();
     let file = staging.gate.folder.path().join("countersign.toml");
     fs::write(&file, fs::read_to_string(&file).unwrap().replace(&staging.crm.url, &production.url))
         .unwrap();
@@ -209,7 +219,10 @@ async fn a_repointed_connector_makes_an_approval_stale(db: Db) {
 
 async fn a_query_is_read_only_and_capped(db: Db) {
     let shop = shop(db, "", "max_rows = 2").await;
-    let rows = shop.query("SELECT id, name, seen FROM customers ORDER BY id").await.is("succeeded");
+    let rows = shop
+        .query("SELECT id, name, seen FROM customers ORDER BY id")
+        .await
+        .assert_status("succeeded");
     let expected = json!({
         "columns": ["id", "name", "seen"], "rows": [[1, "c1", null], [2, "c2", null]],
         "max_rows": 2, "truncated": true,
@@ -229,33 +242,46 @@ async fn a_query_is_read_only_and_capped(db: Db) {
             "CREATE FUNCTION wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM notes; SELECT 1';
                     CREATE VIEW harmless AS SELECT wipe()";
         shop.crm.execute(view).await;
-        shop.query("SELECT * FROM harmless").await.is("failed").says(200, "read-only");
+        shop.query("SELECT * FROM harmless")
+            .await
+            .assert_status("failed")
+            .assert_contains("read-only");
     }
     assert_eq!(shop.crm.count("notes").await, 3);
 }
 
 async fn small_changes_run_and_large_ones_ask(db: Db) {
     let shop = shop(db, SMALL_RUNS, "").await;
-    shop.propose("UPDATE customers SET status = 'a' WHERE id <= 10").await.is("succeeded");
-    shop.propose("UPDATE customers SET status = 'b' WHERE id <= 11").await.is("needs_approval");
+    shop.propose("UPDATE customers SET status = 'a' WHERE id <= 10")
+        .await
+        .assert_status("succeeded");
+    shop.propose("UPDATE customers SET status = 'b' WHERE id <= 11")
+        .await
+        .assert_status("needs_approval");
     // Six rows, and a trigger writes six more.
     shop.propose("UPDATE customers SET plan = 'pro' WHERE id BETWEEN 21 AND 26")
         .await
-        .is("needs_approval");
+        .assert_status("needs_approval");
     assert_eq!(shop.crm.count("customers WHERE status <> 'active'").await, 10);
 }
 
 async fn time_outs_and_limits_protect_the_database(db: Db) {
     let shop =
         shop(db, "", "lock_timeout = '50ms'\nstatement_timeout = '2s'\nmax_changes = 100").await;
-    shop.propose("DELETE FROM customers").await.is("blocked").says(200, "more than 100 rows");
+    shop.propose("DELETE FROM customers")
+        .await
+        .assert_status("blocked")
+        .assert_contains("more than 100 rows");
     let endless =
         "SELECT count(*) FROM customers a, customers b, customers c WHERE a.id + b.id + c.id > 0";
-    shop.query(endless).await.is("failed").says(200, "statement time");
+    shop.query(endless).await.assert_status("failed").assert_contains("statement time");
 
     let mut other = shop.crm.connection().await;
     other.execute("BEGIN; UPDATE customers SET status = 'mine' WHERE id = 30").await.unwrap();
-    shop.propose("DELETE FROM customers WHERE id = 30").await.is("blocked").says(200, "lock time");
+    shop.propose("DELETE FROM customers WHERE id = 30")
+        .await
+        .assert_status("blocked")
+        .assert_contains("lock time");
     for sql in [
         "DELETE FROM notes; COMMIT",
         "ATTACH 'x' AS x",
@@ -278,48 +304,60 @@ async fn two_runs_cannot_have_one_row_open(db: Db) {
         other.propose("crm_execute", json!({ "sql": sql })).await
     };
     let first = shop.propose("UPDATE customers SET status = 'idle' WHERE id <= 20").await;
-    write(20).await.is("blocked").because("held");
-    write(21).await.is("succeeded");
-    shop.admin.reject(&first, "no").await.ok();
-    write(20).await.is("succeeded");
+    write(20).await.assert_status("blocked").assert_reason("held");
+    write(21).await.assert_status("succeeded");
+    shop.admin.reject(&first, "no").await.assert_ok();
+    write(20).await.assert_status("succeeded");
 
-    shop.propose("DELETE FROM customers WHERE id BETWEEN 30 AND 50").await.is("needs_approval");
-    write(40).await.is("blocked").because("held");
+    shop.propose("DELETE FROM customers WHERE id BETWEEN 30 AND 50")
+        .await
+        .assert_status("needs_approval");
+    write(40).await.assert_status("blocked").assert_reason("held");
     shop.gate.advance(MINUTE * 60 * 24 * 8);
-    write(40).await.is("succeeded");
+    write(40).await.assert_status("succeeded");
 }
 
 async fn an_undo_is_an_action_and_is_refused_once_a_row_has_moved_on(db: Db) {
     let shop = shop(db, SMALL_RUNS, "").await;
-    let delete = shop.propose("DELETE FROM customers WHERE id <= 2").await.is("succeeded");
-    let undo = shop.agent.undo(&delete).await.is("needs_approval");
-    shop.admin.read(&undo).await.says(200, "2 rows inserted into customers").says(200, "'second'");
-    shop.sign_and_commit(&undo).await.is("succeeded");
+    let delete =
+        shop.propose("DELETE FROM customers WHERE id <= 2").await.assert_status("succeeded");
+    let undo = shop.agent.undo(&delete).await.assert_status("needs_approval");
+    shop.admin
+        .card(&undo)
+        .await
+        .assert_contains("2 rows inserted into customers")
+        .assert_contains("'second'");
+    shop.sign_and_commit(&undo).await.assert_status("succeeded");
     assert_eq!(
-        shop.crm.column("SELECT note FROM notes ORDER BY id").await,
+        shop.crm.query_column("SELECT note FROM notes ORDER BY id").await,
         ["first", "second", "third"]
     );
 
-    let update =
-        shop.propose("UPDATE customers SET plan = 'pro' WHERE id = 5").await.is("succeeded");
+    let update = shop
+        .propose("UPDATE customers SET plan = 'pro' WHERE id = 5")
+        .await
+        .assert_status("succeeded");
     let undo = shop.agent.undo(&update).await;
-    shop.admin.read(&undo).await.says(200, "stays there");
+    shop.admin.card(&undo).await.assert_contains("stays there");
     shop.crm.execute("UPDATE customers SET plan = 'team' WHERE id = 5").await;
-    shop.sign_and_commit(&undo).await.refused("stale", "target_changed");
-    shop.agent.undo(&update).await.says(200, "a row has changed since");
-    assert_eq!(shop.crm.column("SELECT plan FROM customers WHERE id = 5").await, ["team"]);
+    shop.sign_and_commit(&undo).await.assert_refused("stale", "target_changed");
+    shop.agent.undo(&update).await.assert_contains("a row has changed since");
+    assert_eq!(shop.crm.query_column("SELECT plan FROM customers WHERE id = 5").await, ["team"]);
 }
 
 async fn a_commit_whose_outcome_was_not_logged_is_settled_from_the_database(db: Db) {
     let mut shop = shop(db, "", "").await;
     let action = shop.propose("DELETE FROM notes").await;
     shop.gate.break_log("new.kind = 'action.succeeded'").await;
-    let process = shop.gate.hand_to_process().await;
-    shop.sign_and_commit(&action).await.is("running");
+    let process = shop.gate.restart_as_process().await;
+    shop.sign_and_commit(&action).await.assert_status("running");
     drop(process);
-    shop.gate.mend_log().await;
+    shop.gate.repair_log().await;
     shop.gate.restart().await;
-    crate::harness::until(async || shop.agent.look(&action).await["status"] == "succeeded").await;
-    assert!(shop.gate.log().await.contains(&"unknown".to_owned()));
+    crate::harness::wait_until(async || {
+        shop.agent.get_action(&action).await["status"] == "succeeded"
+    })
+    .await;
+    assert!(shop.gate.logged_steps().await.contains(&"unknown".to_owned()));
     assert_eq!(shop.crm.count("notes").await, 0);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{Db, Guarded, Reply, default_tenant, until};
+use crate::harness::{Db, Reply, SqlFixture, default_tenant, wait_until};
 
 on_both_databases!(
     a_value_that_depends_on_the_clock_is_shown_and_compared,
@@ -15,12 +15,12 @@ on_both_databases!(
 
 const POLICY: &str = "roles.coder = { tools = ['crm_*'], write = ['table:*'] }";
 
-async fn with(db: Db, sqlite: &str, postgres: &str) -> Guarded {
-    Guarded::new(db, if db == Db::Sqlite { sqlite } else { postgres }, POLICY, "").await
+async fn with(db: Db, sqlite: &str, postgres: &str) -> SqlFixture {
+    SqlFixture::new(db, if db == Db::Sqlite { sqlite } else { postgres }, POLICY, "").await
 }
 
 /// The columns that the card says are made at commit, as `table.column`.
-async fn left_out(shop: &Guarded, action: &Reply) -> String {
+async fn left_out(shop: &SqlFixture, action: &Reply) -> String {
     assert_eq!(action["status"], "needs_approval", "{}", action.text);
     let gate = shop.gate.gate();
     let admin = gate.people(&default_tenant()).await.unwrap().remove(0);
@@ -33,10 +33,10 @@ async fn left_out(shop: &Guarded, action: &Reply) -> String {
     Vec::from_iter(names).join(" ")
 }
 
-async fn commits_leaving_out(shop: &Guarded, sql: &str, columns: &str) -> Reply {
+async fn commits_leaving_out(shop: &SqlFixture, sql: &str, columns: &str) -> Reply {
     let action = shop.propose(sql).await;
     assert_eq!(left_out(shop, &action).await, columns, "{sql}");
-    shop.sign_and_commit(&action).await.is("succeeded")
+    shop.sign_and_commit(&action).await.assert_status("succeeded")
 }
 
 async fn a_value_that_depends_on_the_clock_is_shown_and_compared(db: Db) {
@@ -95,17 +95,17 @@ async fn a_value_that_depends_on_the_clock_is_shown_and_compared(db: Db) {
     }
     for action in &actions[..2] {
         assert_eq!(left_out(&shop, action).await, "");
-        let card = shop.admin.read(action).await;
-        card.says(200, "'active' → 'cancelled'").says(200, "depends on the clock");
+        let card = shop.admin.card(action).await;
+        card.assert_contains("'active' → 'cancelled'").assert_contains("depends on the clock");
     }
     for (table, action) in tables.iter().zip(&actions) {
-        until(async || has_expired(table).await).await;
-        shop.sign_and_commit(action).await.refused("stale", "target_changed");
+        wait_until(async || has_expired(table).await).await;
+        shop.sign_and_commit(action).await.assert_refused("stale", "target_changed");
         let changed = format!("{table} WHERE n <> 0 OR status <> 'active' OR ended IS NOT NULL");
         assert_eq!(shop.crm.count(&changed).await, 0, "{table}");
     }
     for sql in &calls {
-        shop.sign_and_commit(&shop.propose(sql).await).await.is("succeeded");
+        shop.sign_and_commit(&shop.propose(sql).await).await.assert_status("succeeded");
     }
     assert_eq!(shop.crm.count("triggered WHERE status = 'cancelled'").await, 2);
 }
@@ -180,7 +180,7 @@ async fn only_a_value_that_is_itself_fresh_is_left_out(db: Db) {
     let action = shop.propose(mixed).await;
     shop.crm.execute("UPDATE p SET id = 80").await;
     if action["status"] != "blocked" {
-        shop.sign_and_commit(&action).await.refused("stale", "target_changed");
+        shop.sign_and_commit(&action).await.assert_refused("stale", "target_changed");
     }
     assert_eq!(shop.crm.count("d").await, 1);
 }
@@ -195,7 +195,11 @@ async fn a_change_that_no_commit_could_repeat_is_refused_before_anyone_signs(db:
         ("UPDATE t SET n = n * random()", "`t.n`"),
         ("UPDATE t SET n = r.n FROM (SELECT random() AS n) AS r", "`t.n`"),
     ] {
-        shop.propose(sql).await.is("blocked").says(200, column).says(200, "work its value out");
+        shop.propose(sql)
+            .await
+            .assert_status("blocked")
+            .assert_contains(column)
+            .assert_contains("work its value out");
     }
     assert_eq!(shop.crm.count("t WHERE v = 'a' AND n = 1").await, 100);
 }
@@ -211,17 +215,17 @@ async fn a_computed_column_is_shown_and_its_row_can_be_put_back(db: Db) {
     let shop = with(db, &schema("INTEGER"), &schema("serial")).await;
     let insert = shop.propose("INSERT INTO t (n) VALUES (2)").await;
     assert_eq!(left_out(&shop, &insert).await, "t.code t.id");
-    shop.admin.read(&insert).await.says(200, "'early'");
+    shop.admin.card(&insert).await.assert_contains("'early'");
     shop.crm
         .execute("WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 30) INSERT INTO t (n) SELECT 0 FROM r")
         .await;
-    shop.sign_and_commit(&insert).await.refused("stale", "target_changed");
+    shop.sign_and_commit(&insert).await.assert_refused("stale", "target_changed");
 
     for sql in ["UPDATE t SET n = 21 WHERE id = 1", "DELETE FROM t WHERE id = 1"] {
         let action = shop.propose(sql).await;
-        shop.admin.read(&action).await.says(200, "twice");
-        shop.sign_and_commit(&action).await.is("succeeded");
-        shop.sign_and_commit(&shop.agent.undo(&action).await).await.is("succeeded");
+        shop.admin.card(&action).await.assert_contains("twice");
+        shop.sign_and_commit(&action).await.assert_status("succeeded");
+        shop.sign_and_commit(&shop.agent.undo(&action).await).await.assert_status("succeeded");
         assert_eq!(shop.crm.count("t WHERE id = 1 AND twice = 2").await, 1, "{sql}");
     }
 }
@@ -237,9 +241,9 @@ async fn a_new_id_stands_for_its_own_row(db: Db) {
     let sql = "INSERT INTO t (v) VALUES ('a'), ('b'); INSERT INTO c SELECT t.id FROM t JOIN p ON p.v = t.v";
     let action = shop.propose(sql).await;
     shop.crm.execute("UPDATE p SET v = 'b'").await;
-    shop.sign_and_commit(&action).await.refused("stale", "target_changed");
+    shop.sign_and_commit(&action).await.assert_refused("stale", "target_changed");
     commits_leaving_out(&shop, sql, "c.t t.id").await;
-    assert_eq!(shop.crm.column("SELECT v FROM t JOIN c ON c.t = t.id").await, ["b"]);
+    assert_eq!(shop.crm.query_column("SELECT v FROM t JOIN c ON c.t = t.id").await, ["b"]);
 }
 
 async fn a_fresh_value_may_be_written_through_a_view(db: Db) {

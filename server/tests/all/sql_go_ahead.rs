@@ -3,8 +3,8 @@
 use serde_json::json;
 use sqlx::{Executor, Row};
 
-use crate::harness::mcp::Era;
-use crate::harness::{Db, Guarded, Reply, until};
+use crate::harness::mcp::McpVersion;
+use crate::harness::{Db, Reply, SqlFixture, wait_until};
 
 const POLICY: &str = "roles.coder = { tools = ['crm_*'], write = ['table:*'] }\n";
 const ALLOWS_ALL: &str = "routes = [{ name = 'all', tools = ['crm_execute'], control = 'allow' }]";
@@ -18,52 +18,56 @@ const TABLES: &str = "
     CREATE FUNCTION counts() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('runs'); RETURN NULL; END $$;
     CREATE TRIGGER counts BEFORE INSERT OR UPDATE OR DELETE ON big EXECUTE FUNCTION counts();";
 
-async fn with(more: &str, routes: &str, settings: &str) -> Guarded {
-    Guarded::new(Db::Postgres, &[TABLES, more].concat(), &[POLICY, routes].concat(), settings).await
+async fn with(more: &str, routes: &str, settings: &str) -> SqlFixture {
+    SqlFixture::new(Db::Postgres, &[TABLES, more].concat(), &[POLICY, routes].concat(), settings)
+        .await
 }
 
-async fn drawn(shop: &Guarded, sequence: &str) -> String {
+async fn drawn(shop: &SqlFixture, sequence: &str) -> String {
     let select = format!("SELECT CAST(coalesce(pg_sequence_last_value('{sequence}'), 0) AS text)");
-    shop.crm.column(&select).await.remove(0)
+    shop.crm.query_column(&select).await.remove(0)
 }
 
-async fn go_ahead(shop: &Guarded, sql: &str) -> Reply {
-    shop.propose(sql).await.is("needs_approval").says(200, "waits for a go-ahead")
+async fn go_ahead(shop: &SqlFixture, sql: &str) -> Reply {
+    shop.propose(sql).await.assert_status("needs_approval").assert_contains("waits for a go-ahead")
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_large_preview_waits_for_a_go_ahead_which_commits_nothing() {
     let shop = with("", ALLOWS_ALL, "").await;
-    shop.propose("DELETE FROM parents WHERE id IN (SELECT parent FROM big)").await.is("succeeded");
+    shop.propose("DELETE FROM parents WHERE id IN (SELECT parent FROM big)")
+        .await
+        .assert_status("succeeded");
     shop.crm.execute("ALTER SEQUENCE runs RESTART").await;
     let insert = "INSERT INTO big SELECT n, 1 FROM generate_series(1, 100001) AS n";
     let send =
         async || shop.agent.propose_with_key("k", "crm_execute", json!({ "sql": insert })).await;
-    let request = send().await.is("needs_approval").says(200, "waits for a go-ahead");
-    let card = shop.admin.read(&request).await;
-    card.says(200, "Allow a preview that reaches about 100,001 rows")
-        .says(200, "You are not approving the change");
-    shop.agent.commit(&request).await.refused("needs_approval", "not_approved");
-    shop.admin.grant(&request, "run").await.says(400, "not offered");
-    shop.admin.approve(&request).await.ok();
+    let request =
+        send().await.assert_status("needs_approval").assert_contains("waits for a go-ahead");
+    let card = shop.admin.card(&request).await;
+    card.assert_contains("Allow a preview that reaches about 100,001 rows")
+        .assert_contains("You are not approving the change");
+    shop.agent.commit(&request).await.assert_refused("needs_approval", "not_approved");
+    shop.admin.grant(&request, "run").await.assert_error(400, "not offered");
+    shop.admin.approve(&request).await.assert_ok();
     assert_eq!(drawn(&shop, "runs").await, "0");
 
     // The route allows any change, and still the go-ahead leads only to a card.
-    let measured = shop.agent.commit(&request).await.is("needs_approval");
+    let measured = shop.agent.commit(&request).await.assert_status("needs_approval");
     assert_ne!(measured.id(), request.id());
-    shop.admin.read(&measured).await.says(200, "Insert 100,001 rows into big");
-    let spent = shop.agent.look(&request).await.is("previewed");
+    shop.admin.card(&measured).await.assert_contains("Insert 100,001 rows into big");
+    let spent = shop.agent.get_action(&request).await.assert_status("previewed");
     assert_eq!(spent["revision"]["id"], measured.id());
     for again in [shop.agent.commit(&request).await, send().await, shop.propose(insert).await] {
-        assert_eq!(again.is("needs_approval").id(), measured.id());
+        assert_eq!(again.assert_status("needs_approval").id(), measured.id());
     }
     assert_eq!((drawn(&shop, "runs").await.as_str(), shop.crm.count("big").await), ("1", 0));
 
     let sign = json!({ "approve": {
         "action": measured.id(), "envelope": measured["envelope_hash"], "scope": "once", "count": 100_001,
     } });
-    shop.admin.sign(sign).await.ok();
-    shop.agent.commit(&measured).await.is("succeeded");
+    shop.admin.sign(sign).await.assert_ok();
+    shop.agent.commit(&measured).await.assert_status("succeeded");
     assert_eq!(shop.crm.count("big WHERE id > 100000").await, 1);
 
     for sql in [
@@ -80,7 +84,7 @@ async fn a_large_preview_waits_for_a_go_ahead_which_commits_nothing() {
         go_ahead(&shop, sql).await;
     }
     assert_eq!(drawn(&shop, "runs").await, "2");
-    shop.propose("DELETE FROM big WHERE id <= 5").await.is("succeeded");
+    shop.propose("DELETE FROM big WHERE id <= 5").await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -89,27 +93,27 @@ async fn a_table_in_use_is_not_locked_without_a_go_ahead() {
     let mut reader = shop.crm.connection().await;
     reader.execute("BEGIN; SELECT FROM small").await.unwrap();
     for sql in ["DROP TABLE small", "CREATE INDEX ON small (n)"] {
-        shop.admin.reject(&go_ahead(&shop, sql).await, "no").await.ok();
+        shop.admin.reject(&go_ahead(&shop, sql).await, "no").await.assert_ok();
     }
     shop.propose("ALTER TABLE parents ADD COLUMN idle text")
         .await
-        .is("needs_approval")
-        .says(200, "Waiting for approval");
+        .assert_status("needs_approval")
+        .assert_contains("Waiting for approval");
 
     // Over MCP the one call goes on from the go-ahead to the change.
-    let mcp = shop.gate.mcp("coder", Era::Newer).await.holding();
+    let mcp = shop.gate.mcp("coder", McpVersion::Newer).await.with_hold();
     let call = mcp.call("crm_execute", json!({ "sql": "ALTER TABLE small ADD COLUMN note text" }));
     let person = async {
         for title in ["Allow a preview that locks small, which is in use", "Alter small"] {
             let waiting =
                 async || shop.admin.queue().await.into_iter().find(|item| item["title"] == title);
-            until(async || waiting().await.is_some()).await;
+            wait_until(async || waiting().await.is_some()).await;
             reader.execute("ROLLBACK").await.unwrap();
             assert_eq!(shop.crm.count("pg_attribute WHERE attname = 'note'").await, 0);
             shop.admin
                 .approve_from_page(waiting().await.unwrap()["id"].as_str().unwrap())
                 .await
-                .ok();
+                .assert_ok();
         }
     };
     let (result, ()) = tokio::join!(call, person);
@@ -128,12 +132,12 @@ async fn a_preview_gives_way_to_a_reader_of_a_table_that_looked_idle() {
     let reader = async {
         let is_locked = "pg_locks WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock' \
             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
-        until(async || shop.crm.count(is_locked).await > 0).await;
+        wait_until(async || shop.crm.count(is_locked).await > 0).await;
         shop.crm.count("small").await
     };
     let (request, _) =
         tokio::join!(go_ahead(&shop, "ALTER TABLE small ADD COLUMN note text"), reader);
-    shop.admin.read(&request).await.says(200, "locks small, which is in use");
+    shop.admin.card(&request).await.assert_contains("locks small, which is in use");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -142,16 +146,19 @@ async fn a_call_that_is_sure_to_be_refused_draws_from_no_sequence() {
     let shop = with("", denies, "max_changes = 30000").await;
     let insert =
         |rows: u32| format!("INSERT INTO small SELECT n FROM generate_series(1, {rows}) AS n");
-    shop.propose(&insert(40_000)).await.is("blocked").says(200, "more than 30,000 rows");
+    shop.propose(&insert(40_000))
+        .await
+        .assert_status("blocked")
+        .assert_contains("more than 30,000 rows");
     shop.propose(&insert(20_000))
         .await
-        .is("blocked")
-        .says(200, "`small_id_seq` has 32,767 values left");
-    shop.propose(&insert(6000)).await.is("denied");
+        .assert_status("blocked")
+        .assert_contains("`small_id_seq` has 32,767 values left");
+    shop.propose(&insert(6000)).await.assert_status("denied");
     let request = go_ahead(&shop, &insert(1000)).await;
-    shop.admin.read(&request).await.says(200, "uses up 1,000 values of small_id_seq");
+    shop.admin.card(&request).await.assert_contains("uses up 1,000 values of small_id_seq");
     let own_ids = "INSERT INTO small SELECT n, n FROM generate_series(1, 1000) AS n";
-    shop.propose(own_ids).await.says(200, "Waiting for approval");
+    shop.propose(own_ids).await.assert_contains("Waiting for approval");
     assert_eq!(drawn(&shop, "small_id_seq").await, "0");
 }
 
@@ -180,13 +187,15 @@ async fn nothing_that_a_call_reaches_writes_through_dblink() {
     let calls =
         inserts.iter().map(String::as_str).chain(["INSERT INTO plain SELECT v FROM sending"]);
     for (sent, sql) in calls.enumerate() {
-        shop.propose(sql).await.is("blocked").says(200, "no rollback takes back");
+        shop.propose(sql).await.assert_status("blocked").assert_contains("no rollback takes back");
         assert_eq!(shop.crm.count("outside").await, sent, "{sql}");
         // The same statement, rolled back by hand, does leave a row.
         shop.crm.execute(&format!("BEGIN; {sql}; ROLLBACK")).await;
         assert_eq!(shop.crm.count("outside").await, sent + 1, "{sql}");
     }
-    shop.propose("INSERT INTO plain SELECT v FROM by_trigger").await.is("needs_approval");
+    shop.propose("INSERT INTO plain SELECT v FROM by_trigger")
+        .await
+        .assert_status("needs_approval");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -201,10 +210,10 @@ async fn one_agents_blocked_previews_do_not_hold_up_another() {
     let other = async {
         let waiting =
             "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-        until(async || shop.crm.count(waiting).await >= 3).await;
+        wait_until(async || shop.crm.count(waiting).await >= 3).await;
         let other = shop.gate.agent("other", "coder").await;
         let sql = json!({ "sql": "INSERT INTO small (n) VALUES (1)" });
-        other.propose("crm_execute", sql).await.is("needs_approval");
+        other.propose("crm_execute", sql).await.assert_status("needs_approval");
         let still_held =
             holder.fetch_one("SELECT count(*) FROM pg_locks WHERE NOT granted").await.unwrap();
         assert!(still_held.get::<i64, _>(0) >= 3);

@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::harness::{Database, Db, Guarded, Reply, default_tenant};
+use crate::harness::{Db, Reply, SqlFixture, TargetDatabase, default_tenant};
 
 on_both_databases!(a_preview_is_the_real_change_and_undo_restores_the_rows);
 
@@ -121,11 +121,12 @@ fn bare(name: &str) -> String {
     name.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(name).replace("\"\"", "\"")
 }
 
-async fn rows(db: Db, database: &Database, table: &Table) -> Rows {
+async fn rows(db: Db, database: &TargetDatabase, table: &Table) -> Rows {
     let cells: Vec<_> = table.names().map(|name| spelt(db, name)).collect();
     let mut rows = Rows::new();
-    for row in
-        database.column(&format!("SELECT {} FROM {}", cells.join(" || '|' || "), table.name)).await
+    for row in database
+        .query_column(&format!("SELECT {} FROM {}", cells.join(" || '|' || "), table.name))
+        .await
     {
         *rows
             .entry(table.names().map(bare).zip(row.split('|').map(str::to_owned)).collect())
@@ -135,7 +136,7 @@ async fn rows(db: Db, database: &Database, table: &Table) -> Rows {
 }
 
 /// What the rows would be if the preview were true. Each row that it says changes must exist.
-async fn foretold(db: Db, guarded: &Guarded, action: &Reply, before: &Rows) -> Rows {
+async fn foretold(db: Db, guarded: &SqlFixture, action: &Reply, before: &Rows) -> Rows {
     let gate = guarded.gate.gate();
     let admin = gate.people(&default_tenant()).await.unwrap().remove(0);
     let card = async |page| gate.card(&admin, action.id().parse().unwrap(), page).await.unwrap().0;
@@ -148,7 +149,7 @@ async fn foretold(db: Db, guarded: &Guarded, action: &Reply, before: &Rows) -> R
             let (mut old, mut new) = (BTreeMap::new(), BTreeMap::new());
             for (column, before, after) in records.cells(row) {
                 let select = format!("SELECT {} || '|' || {}", spelt(db, before), spelt(db, after));
-                let both = guarded.crm.column(&select).await.remove(0);
+                let both = guarded.crm.query_column(&select).await.remove(0);
                 let (before, after) = both.split_once('|').unwrap();
                 old.insert(column.name.clone(), before.to_owned());
                 new.insert(column.name.clone(), after.to_owned());
@@ -171,8 +172,10 @@ async fn foretold(db: Db, guarded: &Guarded, action: &Reply, before: &Rows) -> R
 }
 
 async fn a_preview_is_the_real_change_and_undo_restores_the_rows(db: Db) {
-    let (guarded, twin) =
-        (Guarded::new(db, "SELECT 1", POLICY, "").await, Database::new(db, "SELECT 1").await);
+    let (guarded, twin) = (
+        SqlFixture::new(db, "SELECT 1", POLICY, "").await,
+        TargetDatabase::new(db, "SELECT 1").await,
+    );
     let cases = std::env::var("PROPTEST_CASES").map_or(24, |cases| cases.parse().unwrap());
     let mut changed = 0;
     for case in 0..cases {
@@ -191,12 +194,15 @@ async fn a_preview_is_the_real_change_and_undo_restores_the_rows(db: Db) {
         let (before, after) = (rows(db, &guarded.crm, &table).await, rows(db, &twin, &table).await);
         changed += u64::from(before != after);
 
-        let action = guarded.propose(&sql).await.is("needs_approval");
+        let action = guarded.propose(&sql).await.assert_status("needs_approval");
         assert_eq!(rows(db, &guarded.crm, &table).await, before);
         assert_eq!(foretold(db, &guarded, &action, &before).await, after);
-        guarded.sign_and_commit(&action).await.is("succeeded");
+        guarded.sign_and_commit(&action).await.assert_status("succeeded");
         assert_eq!(rows(db, &guarded.crm, &table).await, after);
-        guarded.sign_and_commit(&guarded.agent.undo(&action).await).await.is("succeeded");
+        guarded
+            .sign_and_commit(&guarded.agent.undo(&action).await)
+            .await
+            .assert_status("succeeded");
         assert_eq!(rows(db, &guarded.crm, &table).await, before);
     }
     assert!(changed > cases / 2);

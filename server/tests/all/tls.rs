@@ -125,14 +125,14 @@ async fn the_gate_and_its_connectors_connect_only_where_libpq_does() {
     // The system trusts the server's authority. That must not count where `sslrootcert` names another.
     fs::copy(&right, home.join("system.crt")).unwrap();
     let mut program = Program::at(home);
-    program.limits = "SSL_CERT_FILE=system.crt";
+    program.shell_setup = "SSL_CERT_FILE=system.crt";
     for (n, (url, (.., connects))) in urls.iter().zip(cases).enumerate() {
         assert_eq!(psql_connects(url, home), connects, "psql: {url}");
         assert_eq!(gate_connects(url, &program, home), connects, "its own database: {url}");
         let answer = query(n, "SELECT 1").await;
         assert_eq!(answer["status"] == "succeeded", connects, "{url}: {}", answer.text);
     }
-    query(2, "SELECT 1").await.says(200, "invalid peer certificate");
+    query(2, "SELECT 1").await.assert_contains("invalid peer certificate");
     // This user may not read the server's configuration, and gets its time zone all the same.
     let answer = query(urls.len(), "SELECT CAST('2027-01-05 09:00' AS timestamptz)").await;
     assert_eq!(answer["result"]["rows"], json!([["2027-01-05 09:00:00+01"]]), "{}", answer.text);

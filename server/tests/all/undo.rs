@@ -5,14 +5,14 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::hook::{Desk, Host, blocked};
-use crate::harness::mcp::Era;
-use crate::harness::{Db, Ran, Reply, TestGate, UPSTREAM_POLICY};
+use crate::harness::hook::{HookFixture, Host, assert_blocked};
+use crate::harness::mcp::McpVersion;
+use crate::harness::{CommandOutput, Db, Reply, TestGate, UPSTREAM_POLICY};
 
 /// Runs `command` between its hooks, and returns its action's id.
-async fn run(desk: &Desk, host: &Host, command: &str) -> String {
+async fn run(desk: &HookFixture, host: &Host, command: &str) -> String {
     let event = host.shell(command);
-    host.allows(&event).await;
+    host.assert_allows(&event).await;
     assert!(
         Command::new("sh")
             .args(["-c", command])
@@ -21,24 +21,24 @@ async fn run(desk: &Desk, host: &Host, command: &str) -> String {
             .unwrap()
             .success()
     );
-    host.allows(&host.after(&event, json!({ "tool_response": "" }))).await;
+    host.assert_allows(&host.after_event(&event, json!({ "tool_response": "" }))).await;
     latest(&desk.gate).await
 }
 
 async fn latest(gate: &TestGate) -> String {
     let select =
         "SELECT lower(hex(action_id)) FROM log WHERE kind = 'action.succeeded' ORDER BY id";
-    gate.column(select).await.pop().unwrap()
+    gate.query_column(select).await.pop().unwrap()
 }
 
-async fn undo(host: &Host, id: &str) -> Ran {
+async fn undo(host: &Host, id: &str) -> CommandOutput {
     let (program, arguments) = (host.program.clone(), format!("undo {id}"));
     tokio::task::spawn_blocking(move || program.run(&arguments)).await.unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_a_hooked_command_overwrites_comes_back() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let host = desk.host("claude-code");
     let files = || {
         ["a", "b", "new", "sub/a", "sub/a.bak", "a.bak"]
@@ -70,35 +70,39 @@ async fn what_a_hooked_command_overwrites_comes_back() {
     let id = run(&desk, &host, "echo y > a").await;
     let (ran, ()) = tokio::join!(undo(&host, &id), async {
         let waiting = desk.admin.first_waiting().await;
-        desk.admin.read(&waiting).await.says(200, "+one");
+        desk.admin.card(&waiting).await.assert_contains("+one");
         host.write("a", "later work");
-        desk.admin.approve_from_page(waiting.id()).await.ok();
+        desk.admin.approve_from_page(waiting.id()).await.assert_ok();
     });
-    ran.fails_saying(&["stale"]);
-    undo(&host, &id).await.fails_saying(&["changed since"]);
+    ran.assert_fails_with(&["stale"]);
+    undo(&host, &id).await.assert_fails_with(&["changed since"]);
     assert_eq!(files()[0].as_deref(), Some("later work"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_write_whose_undo_cannot_be_kept_asks() {
-    let desk = Desk::new().await;
+    let desk = HookFixture::new().await;
     let host = desk.host("claude-code");
     fs::File::create(host.project.join("large")).unwrap().set_len(17 << 20).unwrap();
-    let reject = async { desk.admin.reject(&desk.admin.first_waiting().await, "No").await.ok() };
+    let reject =
+        async { desk.admin.reject(&desk.admin.first_waiting().await, "No").await.assert_ok() };
     let (ran, _) = tokio::join!(host.hook("", host.shell("echo x > large")), reject);
-    blocked(ran, &["rejected"]);
+    assert_blocked(ran, &["rejected"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_upstreams_write_comes_back() {
     let gate = TestGate::with_upstream(Db::Sqlite, UPSTREAM_POLICY).await;
-    let ((_, admin), client) = (gate.coder_and_admin().await, gate.mcp("coder", Era::Newer).await);
+    let ((_, admin), client) =
+        (gate.coder_and_admin().await, gate.mcp("coder", McpVersion::Newer).await);
     gate.write("a", "one");
     client.call("up_write", json!({ "path": gate.path("a"), "content": "two" })).await;
     assert_eq!(gate.read("a"), "two");
-    let undo =
-        client.agent.undo(&Reply::of(json!({ "id": latest(&gate).await }), String::new())).await;
-    admin.approve(&undo).await.ok();
-    client.agent.commit(&undo).await.is("succeeded");
+    let undo = client
+        .agent
+        .undo(&Reply::from_parts(json!({ "id": latest(&gate).await }), String::new()))
+        .await;
+    admin.approve(&undo).await.assert_ok();
+    client.agent.commit(&undo).await.assert_status("succeeded");
     assert_eq!(gate.read("a"), "one");
 }

@@ -6,7 +6,9 @@ use countersign_types::PersonRole::Approver;
 use ed25519_dalek::{Signature, VerifyingKey};
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Browser, Db, Guarded, Program, Reply, Service, TestGate, until};
+use crate::harness::{
+    Agent, Browser, Db, MockService, Program, Reply, SqlFixture, TestGate, wait_until,
+};
 
 on_both_databases!(an_invariant_sees_each_changed_row, a_person_overrules_a_contested_rejection);
 
@@ -14,8 +16,8 @@ const ROLE: &str = "tools.pay = { class = 'external', secret = ['pin'] }\ntools.
     tools.rotate = { class = 'credential' }\nroles.coder = { tools = ['*'], write = ['path:**'] }\n";
 
 /// `routes` may name `judge`, `second`, `logic`, `mind`, `silent` and `down`.
-async fn start(db: Db, routes: &str) -> (TestGate, Service, Agent, Browser) {
-    let service = Service::start().await;
+async fn start(db: Db, routes: &str) -> (TestGate, MockService, Agent, Browser) {
+    let service = MockService::start().await;
     let table = |(name, path, more): (&str, &str, &str)| {
         format!(
             "[validators.{name}]\nurl = '{}/{path}'\nheaders.x-key = 'its-own-key'\n{more}\n",
@@ -56,9 +58,9 @@ async fn a_service_gets_a_signed_envelope_and_none_of_the_agents_words() {
     args["pin"] = "correct horse".into();
     let steps = json!([{ "premise": "my thinking", "conclusion": "so" }]);
     let call = json!({ "tool": "pay", "args": args, "reason": "my thinking", "turn": "my thinking", "preview": { "why": "my thinking" }, "steps": steps });
-    let pay = agent.post("/v1/actions", call.clone()).await.is("needs_approval");
+    let pay = agent.post("/v1/actions", call.clone()).await.assert_status("needs_approval");
     assert_eq!(agent.post("/v1/actions", call).await.id(), pay.id());
-    agent.write("a", "new\n").await.is("needs_approval");
+    agent.write("a", "new\n").await.assert_status("needs_approval");
 
     let [(_, headers, asked), (.., write)] = service.writes().try_into().unwrap();
     assert!(
@@ -84,15 +86,15 @@ async fn a_service_gets_a_signed_envelope_and_none_of_the_agents_words() {
         .unwrap();
     assert!(header("x-key") == "its-own-key" && !headers.contains_key("authorization"));
 
-    admin.read(&pay).await.says(200, "validator judge").says(200, "within it");
-    admin.approve(&pay).await.ok();
+    admin.card(&pay).await.assert_contains("validator judge").assert_contains("within it");
+    admin.approve(&pay).await.assert_ok();
     assert!(
         gate.run(&format!("audit receipt {}", pay.id()))
-            .prints(&["within it", "validations_hash"])
+            .assert_prints(&["within it", "validations_hash"])
             .stdout
             .ends_with('\n')
     );
-    agent.commit_args(&pay, args).await.is("released");
+    agent.commit_args(&pay, args).await.assert_status("released");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -109,7 +111,7 @@ async fn each_answer_and_each_fault_has_its_status() {
     .await;
     for name in ["judge", "mind"] {
         let agent = gate.agent(name, "coder").await;
-        agent.propose("pay", saying("pass", json!({}))).await.is("released");
+        agent.propose("pay", saying("pass", json!({}))).await.assert_status("released");
         let rejection = saying(
             "reject",
             json!({ "feedback": "Ask for less, its-own-key", "evidence": "the limit is 7" }),
@@ -117,18 +119,23 @@ async fn each_answer_and_each_fault_has_its_status() {
         let rejected = agent
             .propose("note", rejection.clone())
             .await
-            .is("needs_revision")
-            .because("validator_rejected")
-            .says(200, "Ask for less, [hidden]");
+            .assert_status("needs_revision")
+            .assert_reason("validator_rejected")
+            .assert_contains("Ask for less, [hidden]");
         assert!(rejected["next"] == "revise" && !rejected.text.contains("limit is 7"));
         assert_eq!(agent.propose_with_key("new", "note", rejection).await.id(), rejected.id());
-        assert_eq!(agent.act(&rejected, "contest", json!({ "reason": "No" })).await.code, 409);
+        assert_eq!(
+            agent.post_to_action(&rejected, "contest", json!({ "reason": "No" })).await.code,
+            409
+        );
 
-        let unsure =
-            agent.in_run("r", "note", saying("unsure", json!({}))).await.is("needs_approval");
+        let unsure = agent
+            .propose_in_run("r", "note", saying("unsure", json!({})))
+            .await
+            .assert_status("needs_approval");
         assert_eq!(admin.grant(&unsure, "run").await.code, 400);
-        admin.approve(&unsure).await.ok();
-        agent.commit_args(&unsure, saying("unsure", json!({}))).await.is("released");
+        admin.approve(&unsure).await.assert_ok();
+        agent.commit_args(&unsure, saying("unsure", json!({}))).await.assert_status("released");
         for answer in [
             "",
             "yes",
@@ -141,8 +148,8 @@ async fn each_answer_and_each_fault_has_its_status() {
             agent
                 .propose("note", json!({ "say": answer }))
                 .await
-                .is("blocked")
-                .because("validator_failed");
+                .assert_status("blocked")
+                .assert_reason("validator_failed");
         }
     }
     for (name, cause) in [("silent", "no answer within 50ms"), ("down", "502")] {
@@ -151,12 +158,12 @@ async fn each_answer_and_each_fault_has_its_status() {
             .await
             .propose("note", json!({}))
             .await
-            .is("blocked")
-            .because("validator_failed");
-        admin.read(&blocked).await.says(200, cause);
+            .assert_status("blocked")
+            .assert_reason("validator_failed");
+        admin.card(&blocked).await.assert_contains(cause);
     }
 
-    gate.agent("other", "coder").await.propose("note", json!({})).await.is("released");
+    gate.agent("other", "coder").await.propose("note", json!({})).await.assert_status("released");
     let asked = service.writes().into_iter().find(|it| it.0.contains("chat")).unwrap().2;
     assert!(asked["messages"][0]["content"].as_str().unwrap().ends_with("Be strict."));
     assert_eq!(
@@ -176,8 +183,8 @@ async fn validators_run_side_by_side_and_hold_up_nothing_else() {
     let other = agent.clone();
     let slow = tokio::spawn(async move { other.propose("pay", json!({})).await });
     // The second is asked while the first has yet to answer.
-    until(async || service.writes().len() == 2).await;
-    agent.propose("note", json!({})).await.is("released");
+    wait_until(async || service.writes().len() == 2).await;
+    agent.propose("note", json!({})).await.assert_status("released");
     assert!(!slow.is_finished());
     slow.abort();
 }
@@ -189,7 +196,7 @@ async fn an_invariant_sees_each_changed_row(db: Db) {
         validators.tidy = { require = \"files.all(f, f.added.all(line, !line.contains('TODO')))\", feedback = 'Finish it' }\n\
         routes = [{ name = 'sql', tools = ['crm_execute'], control = 'allow', validators = ['solvent', 'expected'] }, \
         { name = 'files', tools = ['repo_write'], control = 'allow', validators = ['tidy'] }]";
-    let bank = Guarded::new(db, schema, policy, "").await;
+    let bank = SqlFixture::new(db, schema, policy, "").await;
     let run = async |sql: &str, expect: Value| {
         bank.agent
             .post(
@@ -200,31 +207,40 @@ async fn an_invariant_sees_each_changed_row(db: Db) {
     };
     let (large, small) =
         ("UPDATE accounts SET balance = balance - 10", "UPDATE accounts SET balance = balance - 5");
-    run(large, json!({ "count": 2 })).await.is("needs_revision").says(200, "No overdrafts");
-    run(small, Value::Null).await.is("needs_revision").says(200, "Send `expect`");
+    run(large, json!({ "count": 2 }))
+        .await
+        .assert_status("needs_revision")
+        .assert_contains("No overdrafts");
+    run(small, Value::Null).await.assert_status("needs_revision").assert_contains("Send `expect`");
     run(small, json!({ "count": 1 }))
         .await
-        .is("needs_revision")
-        .says(200, "You expected 1, and it would change 2 rows");
+        .assert_status("needs_revision")
+        .assert_contains("You expected 1, and it would change 2 rows");
     run(small, json!({ "resources": ["table:other"] }))
         .await
-        .is("needs_revision")
-        .says(200, "[table:accounts]");
+        .assert_status("needs_revision")
+        .assert_contains("[table:accounts]");
     run("DELETE FROM accounts", json!({ "count": 2 }))
         .await
-        .is("blocked")
-        .because("validator_failed");
+        .assert_status("blocked")
+        .assert_reason("validator_failed");
     assert_eq!(bank.crm.count("accounts WHERE balance IN (50, 5)").await, 2);
-    run(small, json!({ "count": 2, "resources": ["table:accounts"] })).await.is("succeeded");
+    run(small, json!({ "count": 2, "resources": ["table:accounts"] }))
+        .await
+        .assert_status("succeeded");
 
     // The target has changed, so the same call is checked afresh.
     bank.crm.execute("UPDATE accounts SET balance = 100").await;
-    run(large, json!({ "count": 2 })).await.is("succeeded");
+    run(large, json!({ "count": 2 })).await.assert_status("succeeded");
     run("UPDATE accounts SET balance = 1, owner = 'it''s mine'", json!({ "count": 2 }))
         .await
-        .is("needs_revision");
-    bank.agent.write("a", "one\nTODO\n").await.is("needs_revision").says(200, "Finish it");
-    bank.agent.write("a", "one\n").await.is("succeeded");
+        .assert_status("needs_revision");
+    bank.agent
+        .write("a", "one\nTODO\n")
+        .await
+        .assert_status("needs_revision")
+        .assert_contains("Finish it");
+    bank.agent.write("a", "one\n").await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -244,7 +260,7 @@ async fn each_step_is_checked_alone_and_the_one_that_fails_is_named() {
     let rejected =
         argue(json!([step("first", "pass"), step("second", "reject"), step("third", "pass")]))
             .await
-            .is("needs_revision");
+            .assert_status("needs_revision");
     assert!(rejected["message"].as_str().unwrap().ends_with("Reason: Step 2: It does not follow"));
     for (.., asked) in service.writes() {
         assert_eq!(
@@ -255,12 +271,23 @@ async fn each_step_is_checked_alone_and_the_one_that_fails_is_named() {
             1
         );
     }
-    admin.read(&rejected).await.says(200, "validator logic, on step 2").says(200, "[ticket]");
+    admin
+        .card(&rejected)
+        .await
+        .assert_contains("validator logic, on step 2")
+        .assert_contains("[ticket]");
     let padded = argue(json!([step("other", "pass"), step("second", "reject")])).await;
     assert_eq!(padded.id(), rejected.id());
-    argue(json!(vec![step("a", "pass"); 21])).await.says(400, "at most 20");
-    agent.act(&argue(json!([])).await.is("needs_approval"), "cancel", json!({})).await.ok();
-    argue(json!([step("first", "pass"), step("mended", "pass")])).await.is("released");
+    argue(json!(vec![step("a", "pass"); 21])).await.assert_error(400, "at most 20");
+    agent
+        .post_to_action(
+            &argue(json!([])).await.assert_status("needs_approval"),
+            "cancel",
+            json!({}),
+        )
+        .await
+        .assert_ok();
+    argue(json!([step("first", "pass"), step("mended", "pass")])).await.assert_status("released");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -280,25 +307,38 @@ async fn a_machine_decides_only_with_evidence_and_only_what_its_route_covers() {
                 .chain(more.as_object().unwrap().clone()),
         )
     };
-    let pay = agent.propose("pay", sure(json!({}))).await.is("released");
+    let pay = agent.propose("pay", sure(json!({}))).await.assert_status("released");
     admin
-        .read(&pay)
+        .card(&pay)
         .await
-        .says(200, "Approved by machine reviewer judge, and by no person")
-        .says(200, "It is small");
-    admin.see("/audit?event=released").await.says(200, "machine reviewer judge");
-    gate.run("audit export --format csv").prints(&[",machine reviewer judge,"]);
-    gate.verify(&gate.run("audit export").ok().stdout, "")
-        .prints(&["machine reviewer judge, and no person, approved"]);
+        .assert_contains("Approved by machine reviewer judge, and by no person")
+        .assert_contains("It is small");
+    admin.page("/audit?event=released").await.assert_contains("machine reviewer judge");
+    gate.run("audit export --format csv").assert_prints(&[",machine reviewer judge,"]);
+    gate.verify(&gate.run("audit export").assert_ok().stdout, "")
+        .assert_prints(&["machine reviewer judge, and no person, approved"]);
 
-    agent.propose("pay", saying("pass", json!({ "evidence": " " }))).await.is("needs_approval");
-    agent.propose("pay", saying("unsure", json!({}))).await.is("needs_approval");
-    agent.propose("pay", saying("reject", json!({}))).await.is("needs_revision");
-    agent.propose("pay", sure(json!({ "large": true }))).await.is("needs_approval");
-    agent.propose("copy", sure(json!({ "paths": ["tmp/a"] }))).await.is("released");
-    agent.propose("copy", sure(json!({ "paths": ["tmp/b", "src/b"] }))).await.is("needs_approval");
-    agent.propose("copy", sure(json!({ "paths": ["TMP/c"] }))).await.is("needs_approval");
-    agent.propose("rotate", sure(json!({}))).await.is("denied").because("forbidden_class");
+    agent
+        .propose("pay", saying("pass", json!({ "evidence": " " })))
+        .await
+        .assert_status("needs_approval");
+    agent.propose("pay", saying("unsure", json!({}))).await.assert_status("needs_approval");
+    agent.propose("pay", saying("reject", json!({}))).await.assert_status("needs_revision");
+    agent.propose("pay", sure(json!({ "large": true }))).await.assert_status("needs_approval");
+    agent.propose("copy", sure(json!({ "paths": ["tmp/a"] }))).await.assert_status("released");
+    agent
+        .propose("copy", sure(json!({ "paths": ["tmp/b", "src/b"] })))
+        .await
+        .assert_status("needs_approval");
+    agent
+        .propose("copy", sure(json!({ "paths": ["TMP/c"] })))
+        .await
+        .assert_status("needs_approval");
+    agent
+        .propose("rotate", sure(json!({})))
+        .await
+        .assert_status("denied")
+        .assert_reason("forbidden_class");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -306,12 +346,19 @@ async fn a_credential_is_lifted_only_by_name_and_with_a_validator_and_a_person()
     let routes = "tools.other = { class = 'credential' }\nroutes = [{ name = 'all', control = 'approve', validators = ['judge'] }, \
         { name = 'keys', tools = ['rotate'], when = 'args.key == \"test\"', control = 'approve', validators = ['judge'], scopes = ['run'] }]";
     let (gate, _service, agent, admin) = start(Db::Sqlite, routes).await;
-    agent.propose("other", json!({})).await.is("denied");
-    agent.propose("rotate", json!({ "key": "live" })).await.is("denied").because("forbidden_class");
-    let rotation = agent.in_run("r", "rotate", json!({ "key": "test" })).await.is("needs_approval");
+    agent.propose("other", json!({})).await.assert_status("denied");
+    agent
+        .propose("rotate", json!({ "key": "live" }))
+        .await
+        .assert_status("denied")
+        .assert_reason("forbidden_class");
+    let rotation = agent
+        .propose_in_run("r", "rotate", json!({ "key": "test" }))
+        .await
+        .assert_status("needs_approval");
     assert_eq!(admin.grant(&rotation, "run").await.code, 400);
-    admin.approve(&rotation).await.ok();
-    agent.commit_args(&rotation, json!({ "key": "test" })).await.is("released");
+    admin.approve(&rotation).await.assert_ok();
+    agent.commit_args(&rotation, json!({ "key": "test" })).await.assert_status("released");
 
     for (route, cause) in [
         ("classes = ['credential'], control = 'approve'", "cannot lift"),
@@ -329,46 +376,50 @@ async fn a_credential_is_lifted_only_by_name_and_with_a_validator_and_a_person()
             format!("{ROLE}routes = [{{ name = 'r', {route} }}]"),
         )
         .unwrap();
-        Program::at(gate.folder.path()).run("check").fails_saying(&["policy.toml:5", cause]);
+        Program::at(gate.folder.path()).run("check").assert_fails_with(&["policy.toml:5", cause]);
     }
 }
 
 async fn a_person_overrules_a_contested_rejection(db: Db) {
     let routes = "routes = [{ name = 'r', control = 'allow', validators = ['judge'], overrule = true, approvers = ['senior'] }]";
     let (gate, service, agent, admin) = start(db, routes).await;
-    let senior = gate.colleague(&admin, "senior", Approver, &[]).await;
+    let senior = gate.enrol_confirmed(&admin, "senior", Approver, &[]).await;
     let [args, other] =
         ["Too high", "Too late"].map(|feedback| saying("reject", json!({ "feedback": feedback })));
     let (rejected, upheld) = (
-        agent.propose("pay", args.clone()).await.is("needs_revision"),
+        agent.propose("pay", args.clone()).await.assert_status("needs_revision"),
         agent.propose("pay", other).await,
     );
     assert_eq!(rejected["may_contest"], true);
     assert_eq!(admin.approve(&rejected).await.code, 409);
     let contest = async |action: &Reply, reason: &str| {
-        agent.act(action, "contest", json!({ "reason": reason })).await
+        agent.post_to_action(action, "contest", json!({ "reason": reason })).await
     };
-    contest(&rejected, " ").await.says(400, "why the validator is wrong");
-    let contested = contest(&rejected, "The limit was raised").await.is("needs_approval");
+    contest(&rejected, " ").await.assert_error(400, "why the validator is wrong");
+    let contested =
+        contest(&rejected, "The limit was raised").await.assert_status("needs_approval");
     assert_eq!(
         (contest(&rejected, "Again").await.id(), service.writes().len()),
         (contested.id(), 2)
     );
-    senior.reject(&contest(&upheld, "Please").await, "").await.ok();
-    contest(&upheld, "Please!").await.is("rejected");
+    senior.reject(&contest(&upheld, "Please").await, "").await.assert_ok();
+    contest(&upheld, "Please!").await.assert_status("rejected");
 
-    agent.commit_args(&contested, args.clone()).await.refused("needs_approval", "not_approved");
-    senior
-        .read(&contested)
+    agent
+        .commit_args(&contested, args.clone())
         .await
-        .says(200, "To approve is to overrule it")
-        .says(200, "Too high")
-        .says(200, "The limit was raised");
+        .assert_refused("needs_approval", "not_approved");
+    senior
+        .card(&contested)
+        .await
+        .assert_contains("To approve is to overrule it")
+        .assert_contains("Too high")
+        .assert_contains("The limit was raised");
     assert_eq!(admin.approve(&contested).await.code, 403);
-    senior.approve(&contested).await.ok();
-    agent.commit_args(&contested, args).await.is("released");
-    gate.verify(&gate.run(&format!("audit receipt {}", contested.id())).ok().stdout, "")
-        .prints(&["senior (approver", "overruling judge"]);
+    senior.approve(&contested).await.assert_ok();
+    agent.commit_args(&contested, args).await.assert_status("released");
+    gate.verify(&gate.run(&format!("audit receipt {}", contested.id())).assert_ok().stdout, "")
+        .assert_prints(&["senior (approver", "overruling judge"]);
     let chart = gate
         .gate()
         .denies_page(&gate.person("admin").await, Default::default(), "UTC")
@@ -378,7 +429,7 @@ async fn a_person_overrules_a_contested_rejection(db: Db) {
         (&*chart.validators[0].role, chart.validators[0].counts),
         ("coder", [0, 0, 0, 0, 2, 2, 1])
     );
-    admin.see("/denies").await.says(200, "50.0%").says(200, "of 2 asked; 0 sent back");
+    admin.page("/denies").await.assert_contains("50.0%").assert_contains("of 2 asked; 0 sent back");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -386,13 +437,13 @@ async fn a_grant_is_no_way_around_a_validator() {
     let (_gate, _service, agent, admin) =
         start(Db::Sqlite, "routes = [{ name = 'r', control = 'approve', validators = ['judge'] }]")
             .await;
-    let granting = agent.in_run("r", "note", json!({})).await;
-    admin.grant(&granting, "run").await.ok();
-    agent.commit_args(&granting, json!({})).await.is("released");
+    let granting = agent.propose_in_run("r", "note", json!({})).await;
+    admin.grant(&granting, "run").await.assert_ok();
+    agent.commit_args(&granting, json!({})).await.assert_status("released");
     for (verdict, status) in
         [("pass", "released"), ("reject", "needs_revision"), ("unsure", "needs_approval")]
     {
-        agent.in_run("r", "note", saying(verdict, json!({}))).await.is(status);
+        agent.propose_in_run("r", "note", saying(verdict, json!({}))).await.assert_status(status);
     }
 }
 
@@ -401,11 +452,14 @@ async fn a_grant_dismisses_a_reviewer_only_as_a_reviewer() {
     let routes = "routes = [{ name = 'check', control = 'allow', validators = ['judge'] }, \
         { name = 'review', control = 'approve', reviewer = 'judge' }, { name = 'big', control = 'approve', when = 'has(args.big)' }]";
     let (_gate, _service, agent, admin) = start(Db::Sqlite, routes).await;
-    let granting = agent.in_run("r", "note", json!({ "big": 1 })).await;
-    admin.grant(&granting, "run").await.ok();
-    agent.commit_args(&granting, json!({ "big": 1 })).await.is("released");
-    agent.in_run("r", "note", saying("pass", json!({}))).await.is("released");
-    agent.in_run("r", "note", saying("reject", json!({}))).await.is("needs_revision");
+    let granting = agent.propose_in_run("r", "note", json!({ "big": 1 })).await;
+    admin.grant(&granting, "run").await.assert_ok();
+    agent.commit_args(&granting, json!({ "big": 1 })).await.assert_status("released");
+    agent.propose_in_run("r", "note", saying("pass", json!({}))).await.assert_status("released");
+    agent
+        .propose_in_run("r", "note", saying("reject", json!({})))
+        .await
+        .assert_status("needs_revision");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -422,7 +476,7 @@ async fn a_claim_that_a_validator_never_sees_does_not_ask_it_again() {
                 json!({ "tool": "pay", "args": saying("reject", json!({})), "steps": steps }),
             )
             .await
-            .is("needs_revision");
+            .assert_status("needs_revision");
     }
     assert_eq!(service.writes().len(), 1);
     agent
@@ -431,7 +485,7 @@ async fn a_claim_that_a_validator_never_sees_does_not_ask_it_again() {
             json!({ "tool": "repo_list", "args": { "path": "." }, "expect": { "count": 0 } }),
         )
         .await
-        .is("succeeded");
+        .assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -439,9 +493,9 @@ async fn a_move_is_no_way_around_an_invariant() {
     let routes = "validators.clean = { require = \"files.all(f, !f.path.startsWith('pub/') || !('bad' in f.added))\", feedback = 'No' }\n\
         routes = [{ name = 'r', control = 'allow', validators = ['clean'] }]";
     let (_gate, _service, agent, _) = start(Db::Sqlite, routes).await;
-    agent.write("pub/a", "bad\n").await.is("needs_revision");
-    agent.write("a", "bad\n").await.is("succeeded");
+    agent.write("pub/a", "bad\n").await.assert_status("needs_revision");
+    agent.write("a", "bad\n").await.assert_status("succeeded");
     let to = |path| agent.propose("repo_move", json!({ "source": "a", "destination": path }));
-    to("pub/a").await.is("blocked").because("validator_failed");
-    to("b").await.is("succeeded");
+    to("pub/a").await.assert_status("blocked").assert_reason("validator_failed");
+    to("b").await.assert_status("succeeded");
 }

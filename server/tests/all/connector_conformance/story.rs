@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::{Call, Target, VALUES};
-use crate::harness::{Agent, Browser, Reply, TestGate, until};
+use crate::harness::{Agent, Browser, Reply, TestGate, wait_until};
 
 const STEPS: usize = 14;
 const OUTCOME_IS_LOST: &str = "new.kind = 'action.succeeded'";
@@ -149,7 +149,7 @@ impl<'a, T: Target> Story<'a, T> {
     }
 
     async fn send(&self, call: &Call) -> Reply {
-        let answer = self.agent.in_run("r", call.tool, call.args.clone()).await.ok();
+        let answer = self.agent.propose_in_run("r", call.tool, call.args.clone()).await.assert_ok();
         println!("{} for {:?}: {}", call.args, call.value, answer.text);
         answer
     }
@@ -158,7 +158,7 @@ impl<'a, T: Target> Story<'a, T> {
         let answer = self.send(&call).await;
         self.sent.extend((!call.may_be_blocked).then(|| call.clone()));
         if let Some((_, action, _)) = self.in_effect.as_ref().filter(|(last, ..)| *last == call) {
-            assert_eq!(answer.is("succeeded").id(), action.id(), "a retry ran again");
+            assert_eq!(answer.assert_status("succeeded").id(), action.id(), "a retry ran again");
             self.seen.insert(Seen::Retry);
             return None;
         }
@@ -188,13 +188,13 @@ impl<'a, T: Target> Story<'a, T> {
 
     async fn undo(&mut self) -> Option<Waiting> {
         let (_, action, old) = self.in_effect.as_ref().filter(|(.., old)| *old != self.value)?;
-        let answer = self.agent.undo(action).await.ok();
+        let answer = self.agent.undo(action).await.assert_ok();
         println!("Undo: {}", answer.text);
         // After a kill, the gate may not know how the action left its target.
         if answer["status"] == "blocked" && action["result"].is_null() {
             return None;
         }
-        let answer = answer.is("needs_approval");
+        let answer = answer.assert_status("needs_approval");
         let (before, after) = self.read_card(&answer).await;
         assert_eq!(after, *old, "the undo would not put the old value back");
         Some(Waiting { answer, call: None, before, after })
@@ -235,7 +235,7 @@ impl<'a, T: Target> Story<'a, T> {
         let is_granting =
             self.random.random_bool(0.25) && self.admin.grant(&answer, "call").await.code == 200;
         if !is_granting {
-            self.admin.approve(&answer).await.ok();
+            self.admin.approve(&answer).await.assert_ok();
         }
         let is_certain = call.as_ref().is_none_or(|call| call.value.is_some());
         let can_be_traced = call.is_some() && is_certain && before != after;
@@ -252,12 +252,15 @@ impl<'a, T: Target> Story<'a, T> {
             Mishap::OutsideChange => {
                 self.change_outside().await;
                 self.seen.insert(Seen::Stale);
-                self.agent.commit(&answer).await.refused("stale", "target_changed")
+                self.agent.commit(&answer).await.assert_refused("stale", "target_changed")
             }
             Mishap::Cancel => {
-                self.agent.act(&answer, "cancel", json!(null)).await.is("cancelled");
+                self.agent
+                    .post_to_action(&answer, "cancel", json!(null))
+                    .await
+                    .assert_status("cancelled");
                 self.seen.insert(Seen::Cancel);
-                self.agent.commit(&answer).await.refused("cancelled", "not_approved")
+                self.agent.commit(&answer).await.assert_refused("cancelled", "not_approved")
             }
             Mishap::Kill => self.commit_and_kill(&answer).await,
             Mishap::LateAnswer => self.commit_late(&answer, call.as_ref().unwrap()).await,
@@ -267,33 +270,37 @@ impl<'a, T: Target> Story<'a, T> {
             self.record_success(call, outcome, after);
         } else if mishap == Mishap::None {
             assert!(!is_certain, "nothing was in its way: {}", outcome.text);
-            outcome.refused("stale", "target_changed");
+            outcome.assert_refused("stale", "target_changed");
         }
     }
 
     async fn commit_and_kill(&mut self, action: &Reply) -> Reply {
         self.seen.insert(Seen::Kill);
         self.gate.break_log(OUTCOME_IS_LOST).await;
-        let process = self.gate.hand_to_process().await;
-        self.agent.commit(action).await.is("running");
+        let process = self.gate.restart_as_process().await;
+        self.agent.commit(action).await.assert_status("running");
         drop(process);
-        self.gate.mend_log().await;
+        self.gate.repair_log().await;
         self.gate.restart().await;
         if !T::HAS_RECORD {
-            self.agent.commit(action).await.is("unknown");
+            self.agent.commit(action).await.assert_status("unknown");
             let settle = json!({ "action": action.id(), "took_effect": true });
-            self.admin.post("/console/settle", settle).await.ok();
+            self.admin.post("/console/settle", settle).await.assert_ok();
         }
-        until(async || self.agent.look(action).await["status"] != "unknown").await;
-        self.agent.look(action).await.is("succeeded")
+        wait_until(async || self.agent.get_action(action).await["status"] != "unknown").await;
+        self.agent.get_action(action).await.assert_status("succeeded")
     }
 
     async fn commit_late(&mut self, action: &Reply, call: &Call) -> Reply {
         self.seen.insert(Seen::LateAnswer);
         self.gate.break_log(OUTCOME_IS_LOST).await;
-        self.agent.commit(action).await.is("running");
-        assert_eq!(self.send(call).await.is("running").id(), action.id(), "a retry ran again");
-        self.gate.mend_log().await;
-        self.agent.wait(action, 60).await.is("succeeded")
+        self.agent.commit(action).await.assert_status("running");
+        assert_eq!(
+            self.send(call).await.assert_status("running").id(),
+            action.id(),
+            "a retry ran again"
+        );
+        self.gate.repair_log().await;
+        self.agent.wait(action, 60).await.assert_status("succeeded")
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 
 use super::{Call, Target, VALUES};
 use crate::harness::mcp::install_upstream;
-use crate::harness::{Agent, Database, Db, Service, TestGate, git};
+use crate::harness::{Agent, Db, MockService, TargetDatabase, TestGate, git};
 
 pub struct Files;
 
@@ -34,7 +34,7 @@ impl Target for Files {
 }
 
 pub struct Sql {
-    database: Database,
+    database: TargetDatabase,
     /// A condition that holds half of the time.
     coin: &'static str,
 }
@@ -44,7 +44,7 @@ impl Sql {
         let schema = "CREATE TABLE cells (id INTEGER PRIMARY KEY, content TEXT); \
             INSERT INTO cells VALUES (1, NULL)";
         let coin = if db == Db::Sqlite { "random() < 0" } else { "random() < 0.5" };
-        Self { database: Database::new(db, schema).await, coin }
+        Self { database: TargetDatabase::new(db, schema).await, coin }
     }
 }
 
@@ -67,7 +67,7 @@ impl Target for Sql {
     }
 
     async fn read(&self, _: &TestGate) -> String {
-        self.database.column("SELECT content FROM cells").await.remove(0)
+        self.database.query_column("SELECT content FROM cells").await.remove(0)
     }
 
     async fn write(&self, _: &TestGate, value: &str) {
@@ -75,11 +75,11 @@ impl Target for Sql {
     }
 }
 
-pub struct Http(Service);
+pub struct Http(MockService);
 
 impl Http {
     pub async fn new() -> Self {
-        Self(Service::start().await)
+        Self(MockService::start().await)
     }
 }
 
@@ -214,12 +214,16 @@ impl Target for Store {
 
     async fn read(&self, gate: &TestGate) -> String {
         let read = self.outsider(gate).await.propose("team_read", json!({ "path": "cell" })).await;
-        read.is("succeeded")["result"]["content"].as_str().unwrap().to_owned()
+        read.assert_status("succeeded")["result"]["content"].as_str().unwrap().to_owned()
     }
 
     async fn write(&self, gate: &TestGate, value: &str) {
         let (key, args) =
             (rand::random::<u64>().to_string(), json!({ "path": "cell", "content": value }));
-        self.outsider(gate).await.propose_with_key(&key, "team_write", args).await.is("succeeded");
+        self.outsider(gate)
+            .await
+            .propose_with_key(&key, "team_write", args)
+            .await
+            .assert_status("succeeded");
     }
 }

@@ -1,4 +1,4 @@
-//! A database for the `sql` connector to guard, beside the gate's own.
+//! A target database for the `sql` connector, separate from the gate's own.
 
 use std::path::Path;
 
@@ -8,12 +8,14 @@ use tempfile::TempDir;
 
 use super::{Agent, Browser, Db, Reply, TestGate, postgres_server, unique_name};
 
-pub struct Database {
+/// A new database that belongs to one test.
+pub struct TargetDatabase {
     pub url: String,
     _folder: TempDir,
 }
 
-impl Database {
+impl TargetDatabase {
+    /// Creates the database, and runs the statements in `schema`.
     pub async fn new(db: Db, schema: &str) -> Self {
         sqlx::any::install_default_drivers();
         let folder = tempfile::tempdir().unwrap();
@@ -38,33 +40,36 @@ impl Database {
         AnyConnection::connect(&self.url).await.unwrap()
     }
 
-    /// Goes behind the gate's back.
+    /// Runs SQL directly, without the gate.
     pub async fn execute(&self, sql: &str) {
-        let done = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut self.connection().await).await;
-        done.unwrap_or_else(|error| panic!("{error}: {sql}"));
+        let result = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut self.connection().await).await;
+        result.unwrap_or_else(|error| panic!("{error}: {sql}"));
     }
 
-    pub async fn column(&self, select: &str) -> Vec<String> {
+    /// Returns the first column of each row, which must be text.
+    pub async fn query_column(&self, select: &str) -> Vec<String> {
         let query = sqlx::query_scalar(AssertSqlSafe(select));
         query.fetch_all(&mut self.connection().await).await.unwrap()
     }
 
+    /// Returns the number of rows in `SELECT … FROM {from}`.
     pub async fn count(&self, from: &str) -> usize {
-        self.column(&format!("SELECT 'x' FROM {from}")).await.len()
+        self.query_column(&format!("SELECT 'x' FROM {from}")).await.len()
     }
 }
 
-/// A gate whose connector `crm` guards a database of the same kind as its own.
-pub struct Guarded {
+/// A gate with an agent, an admin and the connector `crm`, whose target is the same kind of
+/// database as the gate's own.
+pub struct SqlFixture {
     pub gate: TestGate,
-    pub crm: Database,
+    pub crm: TargetDatabase,
     pub agent: Agent,
     pub admin: Browser,
 }
 
-impl Guarded {
+impl SqlFixture {
     pub async fn new(db: Db, schema: &str, policy: &str, settings: &str) -> Self {
-        let crm = Database::new(db, schema).await;
+        let crm = TargetDatabase::new(db, schema).await;
         let connector =
             |_: &Path| format!("[connectors.crm]\nkind = 'sql'\nurl = '{}'\n{settings}", crm.url);
         let gate = TestGate::with_connectors(db, policy, connector).await;
@@ -80,9 +85,10 @@ impl Guarded {
         self.agent.propose("crm_query", json!({ "sql": sql })).await
     }
 
+    /// Approves `action` as the admin, and commits it as the agent.
     pub async fn sign_and_commit(&self, action: &Reply) -> Reply {
         assert_eq!(action["status"], "needs_approval", "{}", action.text);
-        self.admin.approve(action).await.ok();
+        self.admin.approve(action).await.assert_ok();
         self.agent.commit(action).await
     }
 }

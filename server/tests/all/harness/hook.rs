@@ -1,4 +1,4 @@
-//! Coding agents' hosts, as far as a hook sees them.
+//! Stand-ins for coding agents, which send events to `countersign hook` as the real hosts do.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Browser, Db, Program, Ran, TestGate};
+use super::{Browser, CommandOutput, Db, Program, TestGate};
 
 pub const HOSTS: [&str; 3] = ["claude-code", "codex", "gemini"];
 
+/// One coding agent, with a project folder of its own.
 #[derive(Clone)]
 pub struct Host {
     pub name: &'static str,
@@ -17,14 +18,15 @@ pub struct Host {
     pub program: Program,
 }
 
-pub struct Desk {
+/// A gate with the `coding` preset, an admin, and a home folder for the hosts.
+pub struct HookFixture {
     pub gate: TestGate,
     pub admin: Browser,
     pub token: String,
     pub home: TempDir,
 }
 
-impl Desk {
+impl HookFixture {
     pub async fn new() -> Self {
         let gate =
             TestGate::with_policy(Db::Sqlite, include_str!("../../../presets/coding.toml")).await;
@@ -36,6 +38,7 @@ impl Desk {
         self.host_at(name, &self.gate.url)
     }
 
+    /// Returns a host whose hook calls the gate at `url`.
     pub fn host_at(&self, name: &'static str, url: &str) -> Host {
         let project = self.home.path().join(name);
         fs::create_dir_all(project.join(".git")).unwrap();
@@ -45,6 +48,7 @@ impl Desk {
 }
 
 impl Host {
+    /// Returns the event that the host sends before it runs `tool`.
     pub fn event(&self, tool: &str, input: Value) -> Value {
         let mut event = json!({
             "session_id": self.name, "transcript_path": "/dev/null", "cwd": self.project,
@@ -57,6 +61,7 @@ impl Host {
         event
     }
 
+    /// Returns the event for a shell command.
     pub fn shell(&self, command: &str) -> Value {
         self.event(
             if self.name == "gemini" { "run_shell_command" } else { "Bash" },
@@ -64,7 +69,7 @@ impl Host {
         )
     }
 
-    /// Replaces the line `one` with `two`.
+    /// Returns the event for an edit that replaces the line `one` with `two`.
     pub fn edit(&self, path: &str) -> Value {
         let replace = json!({ "file_path": self.project.join(path), "old_string": "one", "new_string": "two" });
         let patch =
@@ -76,7 +81,9 @@ impl Host {
         }
     }
 
-    pub fn after(&self, before: &Value, more: Value) -> Value {
+    /// Returns the event that follows `before` once the tool has run, with the keys of `more`
+    /// added.
+    pub fn after_event(&self, before: &Value, more: Value) -> Value {
         let mut event = before.clone();
         event["hook_event_name"] =
             json!(if self.name == "gemini" { "AfterTool" } else { "PostToolUse" });
@@ -84,21 +91,24 @@ impl Host {
         event
     }
 
-    pub async fn hook(&self, options: &str, event: impl ToString) -> Ran {
+    /// Runs the hook on `event`. `options` is empty or starts with a space.
+    pub async fn hook(&self, options: &str, event: impl ToString) -> CommandOutput {
         let (program, event) = (self.program.clone(), event.to_string());
         let arguments = format!("hook {}{options}", self.name);
-        tokio::task::spawn_blocking(move || program.feed(&arguments, event.as_bytes()))
+        tokio::task::spawn_blocking(move || program.run_with_input(&arguments, event.as_bytes()))
             .await
             .unwrap()
     }
 
-    pub async fn allows(&self, event: &Value) {
-        let ran = self.hook("", event).await.ok();
-        assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("", ""));
+    /// Asserts that the hook lets the call run, and prints nothing.
+    pub async fn assert_allows(&self, event: &Value) {
+        let output = self.hook("", event).await.assert_ok();
+        assert_eq!((output.stdout.as_str(), output.stderr.as_str()), ("", ""));
     }
 
-    pub async fn denies(&self, event: Value, resource: &str) {
-        blocked(self.hook(" --timeout 5", event).await, &["status: denied", resource]);
+    /// Asserts that the hook blocks the call as denied, and names `resource`.
+    pub async fn assert_denies(&self, event: Value, resource: &str) {
+        assert_blocked(self.hook(" --timeout 5", event).await, &["status: denied", resource]);
     }
 
     pub fn write(&self, path: &str, contents: &str) {
@@ -107,9 +117,10 @@ impl Host {
     }
 }
 
-/// The one form that all three hosts take for a block.
+/// Asserts that the hook blocked the call in the way that all three hosts understand: exit code 2,
+/// nothing on stdout, and a message with each of `fragments` on stderr.
 #[track_caller]
-pub fn blocked(ran: Ran, words: &[&str]) {
-    assert_eq!((ran.code, ran.stdout.as_str()), (2, ""), "{}", ran.stderr);
-    ran.fails_saying(words);
+pub fn assert_blocked(output: CommandOutput, fragments: &[&str]) {
+    assert_eq!((output.code, output.stdout.as_str()), (2, ""), "{}", output.stderr);
+    output.assert_fails_with(fragments);
 }

@@ -1,4 +1,4 @@
-//! A gate of its own for each test, with a clock that the test moves.
+//! The test harness. Each test gets a gate of its own, with a clock that the test controls.
 
 mod agent;
 mod browser;
@@ -30,40 +30,49 @@ use tokio::task::JoinHandle;
 
 pub use self::agent::{Agent, Reply};
 pub use self::browser::Browser;
-pub use self::database::{Database, Guarded};
+pub use self::database::{SqlFixture, TargetDatabase};
 pub use self::git::git;
-pub use self::program::{Program, Ran, Serving};
-pub use self::service::Service;
+pub use self::program::{CommandOutput, Program, ServerProcess};
+pub use self::service::MockService;
 
 pub const POLICY: &str = include_str!("policy.toml");
 pub const UPSTREAM_POLICY: &str = include_str!("upstream.toml");
-/// More of a policy: a validator rejects any refund that is `doubtful`, and may be overruled.
-pub const DOUBT: &str = "[validators.doubt]\nrequire = '!has(args.doubtful)'\nfeedback = 'No'\n\
+/// Policy text to append: a validator that rejects any refund with the argument `doubtful`, and
+/// that may be overruled.
+pub const OVERRULABLE_VALIDATOR: &str = "[validators.doubt]\nrequire = '!has(args.doubtful)'\nfeedback = 'No'\n\
     [[routes]]\nname = 'doubt'\ntools = ['refund']\ncontrol = 'approve'\nvalidators = ['doubt']\noverrule = true";
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// The kind of database that a test runs on.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Db {
     Sqlite,
     Postgres,
 }
 
+/// A gate that runs inside the test's process, with a temporary folder and a port of its own.
 pub struct TestGate {
     pub url: String,
     pub folder: TempDir,
     db: Db,
     port: u16,
+    /// The gate's clock, in milliseconds since the Unix epoch.
     time: Arc<AtomicI64>,
-    /// Kept across restarts, so that the address stays ours.
+    /// The listening socket, which stays open across restarts so that no other test takes the port.
     socket: Option<TcpListener>,
-    running: Option<Running>,
-    replicas: Vec<Running>,
+    running: Option<RunningGate>,
+    replicas: Vec<RunningGate>,
 }
 
-/// A gate, the sender whose drop stops it, and its task.
-type Running = (Gate, oneshot::Sender<()>, JoinHandle<()>);
+/// A gate, and the task that serves it.
+struct RunningGate {
+    gate: Gate,
+    /// Dropping this sender stops the gate.
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
 
 impl TestGate {
     pub async fn start(db: Db) -> Self {
@@ -74,7 +83,8 @@ impl TestGate {
         Self::with_connectors(db, policy, |_| String::new()).await
     }
 
-    /// `connectors` fills the gate's folder, and returns more of its configuration.
+    /// Starts a gate. `connectors` may write files into the gate's folder, and returns text to
+    /// append to the configuration.
     pub async fn with_connectors(
         db: Db,
         policy: &str,
@@ -128,36 +138,37 @@ impl TestGate {
         url
     }
 
-    async fn serve(&self, socket: TcpListener) -> Running {
-        // Each reading takes a millisecond, so that ids keep their order.
+    async fn serve(&self, socket: TcpListener) -> RunningGate {
+        // The clock advances by a millisecond each time it is read, so that ids keep their order.
         let time = Arc::clone(&self.time);
         let source =
             move || ClockReading { wall: time.fetch_add(1, Ordering::Relaxed), monotonic: 0 };
         let server = Server::prepare(&self.config(), Clock::new(Arc::new(source))).await.unwrap();
         socket.set_nonblocking(true).unwrap();
         let listener = tokio::net::TcpListener::from_std(socket).unwrap();
-        let (gate, (stop, stopped)) = (server.gate.clone(), oneshot::channel());
+        let gate = server.gate.clone();
+        let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(async {
             server.run(listener, async { drop(stopped.await) }).await.unwrap()
         });
-        (gate, stop, task)
+        RunningGate { gate, stop, task }
     }
 
     async fn stop(&mut self) {
-        if let Some((_, stop, task)) = self.running.take() {
-            drop(stop);
+        if let Some(RunningGate { gate, stop, task }) = self.running.take() {
+            drop((gate, stop));
             task.await.unwrap();
         }
     }
 
-    /// Hands the address and the data to the real binary, until the result is dropped.
-    pub async fn hand_to_process(&mut self) -> Serving {
-        self.vacate().await;
+    /// Stops this gate, and starts the real binary on the same address and data.
+    pub async fn restart_as_process(&mut self) -> ServerProcess {
+        self.shut_down().await;
         Program::at(self.folder.path()).serve()
     }
 
     /// Stops the gate, and frees its address.
-    pub async fn vacate(&mut self) {
+    pub async fn shut_down(&mut self) {
         self.stop().await;
         self.socket = None;
     }
@@ -167,20 +178,21 @@ impl TestGate {
     }
 
     pub fn gate(&self) -> &Gate {
-        &self.running.as_ref().unwrap().0
+        &self.running.as_ref().unwrap().gate
     }
 
-    /// A console command.
-    pub fn run(&self, arguments: &str) -> Ran {
+    /// Runs a command of the real binary in the gate's folder.
+    pub fn run(&self, arguments: &str) -> CommandOutput {
         Program::at(self.folder.path()).run(arguments)
     }
 
-    /// `verify` on `text`, with the gate's key and `more` arguments.
-    pub fn verify(&self, text: &str, more: &str) -> Ran {
+    /// Runs `verify` on `text`, with the gate's audit key and `more` arguments.
+    pub fn verify(&self, text: &str, more: &str) -> CommandOutput {
         let arguments = format!("verify - --key {} {more}", self.gate().audit_key());
-        Program::at(self.folder.path()).feed(arguments.trim_end(), text.as_bytes())
+        Program::at(self.folder.path()).run_with_input(arguments.trim_end(), text.as_bytes())
     }
 
+    /// Sets the clock to an RFC 3339 time.
     pub fn advance_to(&self, time: &str) {
         self.time
             .store(time.parse::<jiff::Timestamp>().unwrap().as_millisecond(), Ordering::Relaxed);
@@ -191,14 +203,17 @@ impl TestGate {
         countersign::data_folder::read_key(&config.data).unwrap()
     }
 
-    pub fn turn_back(&self, by: Duration) {
+    /// Moves the clock back.
+    pub fn rewind(&self, by: Duration) {
         self.time.fetch_sub(by.as_millis() as i64, Ordering::Relaxed);
     }
 
+    /// Moves the clock forward.
     pub fn advance(&self, by: Duration) {
         self.time.fetch_add(by.as_millis() as i64, Ordering::Relaxed);
     }
 
+    /// Adds an agent to the default tenant.
     pub async fn agent(&self, name: &str, role: &str) -> Agent {
         self.agent_in("default", name, role).await
     }
@@ -208,7 +223,7 @@ impl TestGate {
         Agent::new(&self.url, &token)
     }
 
-    /// The usual pair: an agent with the role `coder`, and the first admin.
+    /// Adds an agent with the role `coder`, and enrols the first admin.
     pub async fn coder_and_admin(&self) -> (Agent, Browser) {
         (
             self.agent("bot", "coder").await,
@@ -216,6 +231,7 @@ impl TestGate {
         )
     }
 
+    /// Invites a person, and returns their browser once they have created a passkey.
     pub async fn enrol(
         &self,
         tenant: &str,
@@ -226,12 +242,12 @@ impl TestGate {
         let groups: Vec<_> = groups.iter().map(|group| (*group).to_owned()).collect();
         let link = self.gate().invite(&Tenant::new(tenant), name, role, &groups).await.unwrap();
         let browser = Browser::new(&self.url);
-        browser.enrol(&link).await.ok();
+        browser.enrol(&link).await.assert_ok();
         browser
     }
 
     /// Enrols someone in the default tenant, and has `admin` confirm them.
-    pub async fn colleague(
+    pub async fn enrol_confirmed(
         &self,
         admin: &Browser,
         name: &str,
@@ -239,11 +255,12 @@ impl TestGate {
         groups: &[&str],
     ) -> Browser {
         let browser = self.enrol("default", name, role, groups).await;
-        admin.sign(self.confirmation_of(name).await).await.ok();
+        admin.sign(self.confirmation_intent(name).await).await.assert_ok();
         browser
     }
 
-    pub async fn confirmation_of(&self, name: &str) -> serde_json::Value {
+    /// Returns the intent to confirm the named person's permissions.
+    pub async fn confirmation_intent(&self, name: &str) -> serde_json::Value {
         let person = self.person(name).await;
         serde_json::json!({ "direct": { "confirm": { "person": person.id, "powers": Permissions::of(&person) } } })
     }
@@ -253,13 +270,14 @@ impl TestGate {
         people.into_iter().find(|person| person.name == name).unwrap()
     }
 
-    /// Someone's passkeys and sessions, as they themselves see them.
-    pub async fn member(&self, name: &str) -> PersonRow {
+    /// Returns a person's passkeys and sessions, as that person sees them.
+    pub async fn person_row(&self, name: &str) -> PersonRow {
         self.gate().members(&self.person(name).await).await.unwrap().remove(0)
     }
 
-    /// Takes effect at the next start.
-    pub fn configure(&self, top_level: &str) {
+    /// Puts `top_level` at the start of the configuration. The change takes effect at the next
+    /// start.
+    pub fn prepend_config(&self, top_level: &str) {
         let path = self.folder.path().join("countersign.toml");
         fs::write(&path, format!("{top_level}\n{}", fs::read_to_string(&path).unwrap())).unwrap();
     }
@@ -270,9 +288,10 @@ impl TestGate {
         self.restart().await;
         let queue = admin.queue().await;
         let change = queue.iter().find(|item| item["class"] == "credential").unwrap();
-        admin.approve_from_page(change["id"].as_str().unwrap()).await.ok();
+        admin.approve_from_page(change["id"].as_str().unwrap()).await.assert_ok();
     }
 
+    /// Returns the path of a file under the root of the connector `repo`.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join("repo").join(name)
     }
@@ -286,28 +305,32 @@ impl TestGate {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Connects to the gate's own database.
     pub async fn connection(&self) -> AnyConnection {
         AnyConnection::connect(&self.config().database().unwrap().url().unwrap()).await.unwrap()
     }
 
-    /// Goes behind the gate's back.
+    /// Runs SQL directly on the gate's own database.
     pub async fn execute(&self, sql: &str) {
         self.connection().await.execute(AssertSqlSafe(sql)).await.unwrap();
     }
 
-    pub async fn column(&self, select: &str) -> Vec<String> {
+    /// Queries the gate's own database, and returns the first column, which must be text.
+    pub async fn query_column(&self, select: &str) -> Vec<String> {
         sqlx::query_scalar(AssertSqlSafe(select))
             .fetch_all(&mut self.connection().await)
             .await
             .unwrap()
     }
 
-    /// The kinds of the actions' log entries, in order, without their prefix.
-    pub async fn log(&self) -> Vec<String> {
-        self.column("SELECT substr(kind, 8) FROM log WHERE action_id IS NOT NULL ORDER BY id").await
+    /// Returns the kinds of all actions' log entries, in order and without the prefix `action.`.
+    pub async fn logged_steps(&self) -> Vec<String> {
+        self.query_column("SELECT substr(kind, 8) FROM log WHERE action_id IS NOT NULL ORDER BY id")
+            .await
     }
 
-    /// Makes the database refuse each log entry for which `condition` holds of the row `new`.
+    /// Makes the database refuse each log entry that meets `condition`, in which the row is called
+    /// `new`.
     pub async fn break_log(&self, condition: &str) {
         self.execute(&match self.db {
             Db::Sqlite => format!(
@@ -322,7 +345,8 @@ impl TestGate {
         .await;
     }
 
-    pub async fn mend_log(&self) {
+    /// Undoes `break_log`.
+    pub async fn repair_log(&self) {
         self.execute(if self.db == Db::Sqlite {
             "DROP TRIGGER fault"
         } else {
@@ -332,15 +356,15 @@ impl TestGate {
     }
 }
 
-/// Waits for what happens in the background.
-pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
+/// Polls `condition` until it is true, and panics after a minute.
+pub async fn wait_until(mut condition: impl AsyncFnMut() -> bool) {
     for _ in 0..6000 {
-        if holds().await {
+        if condition().await {
             return;
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    panic!("it never came to hold");
+    panic!("the condition did not become true within a minute");
 }
 
 /// Returns the contents of one of a running gate's files, read by another process.
@@ -353,12 +377,12 @@ pub fn read_live_file(path: &Path) -> Vec<u8> {
     output.stdout
 }
 
-/// A port for a process that this test is about to start.
+/// Returns a port for a process that this test is about to start.
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// An address of this test's own, at which nothing listens.
+/// Returns an address that this test has reserved, and at which nothing listens.
 pub fn closed_url() -> String {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -380,6 +404,7 @@ fn unique_name(folder: &TempDir) -> String {
     format!("test_{}", unique.short().replace(' ', ""))
 }
 
+/// Creates a PostgreSQL schema for one test, and returns a URL that uses it.
 async fn new_schema(folder: &TempDir) -> String {
     let (server, schema) = (postgres_server(), unique_name(folder));
     sqlx::any::install_default_drivers();

@@ -1,30 +1,33 @@
-//! The real binary.
+//! Runs the real `countersign` binary.
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+/// The binary, with the folder and the environment in which it runs.
 #[derive(Clone)]
 pub struct Program {
     folder: PathBuf,
     env: Vec<(&'static str, OsString)>,
-    /// A shell's commands, which run first.
-    pub limits: &'static str,
+    /// Shell commands that run before the binary, such as `ulimit`.
+    pub shell_setup: &'static str,
 }
 
-pub struct Ran {
+/// The exit code and the output of a finished command.
+pub struct CommandOutput {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-/// Killed, with no chance to tidy up, when dropped.
-pub struct Serving(pub Child);
+/// A running server. Dropping this value kills the process without a clean shutdown.
+pub struct ServerProcess(pub Child);
 
 impl Program {
+    /// Returns a program that has `folder` as its working directory and its home.
     pub fn at(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), env: Vec::new(), limits: "" }.at_home(folder)
+        Self { folder: folder.to_owned(), env: Vec::new(), shell_setup: "" }.at_home(folder)
     }
 
     pub fn at_home(mut self, home: &Path) -> Self {
@@ -36,6 +39,7 @@ impl Program {
         self
     }
 
+    /// Sets the gate's address and the agent's token.
     pub fn for_agent(mut self, url: &str, token: &str) -> Self {
         self.env.extend([("COUNTERSIGN_URL", url.into()), ("COUNTERSIGN_TOKEN", token.into())]);
         self
@@ -45,8 +49,8 @@ impl Program {
         let program =
             std::env::var("COUNTERSIGN").unwrap_or(env!("CARGO_BIN_EXE_countersign").to_owned());
         let mut command = Command::new("sh");
-        command.args(["-c", &format!("{} exec \"$0\" \"$@\"", self.limits), &program]);
-        // Nothing of the user's own agents or settings may be reached.
+        command.args(["-c", &format!("{} exec \"$0\" \"$@\"", self.shell_setup), &program]);
+        // Clear the environment, so that no test reaches the user's own agents or settings.
         command
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
@@ -55,67 +59,77 @@ impl Program {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
-    pub fn run(&self, arguments: &str) -> Ran {
-        self.feed(arguments, b"")
+    /// Runs a command to its end. `arguments` is split at spaces.
+    pub fn run(&self, arguments: &str) -> CommandOutput {
+        self.run_with_input(arguments, b"")
     }
 
-    pub fn feed(&self, arguments: &str, input: &[u8]) -> Ran {
+    pub fn run_with_input(&self, arguments: &str, input: &[u8]) -> CommandOutput {
         let mut child = self.spawn(arguments);
-        // It may end without reading.
+        // The command may exit without reading its input.
         drop(child.stdin.take().unwrap().write_all(input));
         let output = child.wait_with_output().unwrap();
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran { code: output.status.code().unwrap(), stdout, stderr }
+        CommandOutput { code: output.status.code().unwrap(), stdout, stderr }
     }
 
-    /// Returns once the gate listens.
-    pub fn serve(&self) -> Serving {
+    /// Runs `serve`, and returns once the gate is listening.
+    pub fn serve(&self) -> ServerProcess {
         self.start("serve")
     }
 
-    pub fn start(&self, arguments: &str) -> Serving {
-        let mut serving = Serving(self.spawn(arguments));
+    /// Runs a command that starts a gate, and returns once the gate is listening.
+    pub fn start(&self, arguments: &str) -> ServerProcess {
+        let mut server = ServerProcess(self.spawn(arguments));
         let mut lines =
-            BufReader::new(serving.0.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let mut said = Vec::new();
-        let listens = lines.any(|line| {
-            said.push(line.clone());
+            BufReader::new(server.0.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut printed = Vec::new();
+        let is_listening = lines.any(|line| {
+            printed.push(line.clone());
             line.contains("listening on")
         });
-        assert!(listens, "{said:?}");
-        // A full pipe would stop it.
+        assert!(is_listening, "{printed:?}");
+        // Keep reading, because a full pipe would block the server.
         std::thread::spawn(move || lines.count());
-        serving
+        server
     }
 }
 
-impl Ran {
+impl CommandOutput {
+    /// Asserts exit code 0.
     #[track_caller]
-    pub fn ok(self) -> Self {
+    pub fn assert_ok(self) -> Self {
         assert_eq!(self.code, 0, "{}", self.stderr);
         self
     }
 
+    /// Asserts exit code 0, and that stdout contains each of `fragments`.
     #[track_caller]
-    pub fn prints(self, words: &[&str]) -> Self {
-        words.iter().for_each(|word| {
-            assert!(self.stdout.contains(word), "no `{word}` in: {}{}", self.stdout, self.stderr)
-        });
-        self.ok()
+    pub fn assert_prints(self, fragments: &[&str]) -> Self {
+        for fragment in fragments {
+            assert!(
+                self.stdout.contains(fragment),
+                "no `{fragment}` in: {}{}",
+                self.stdout,
+                self.stderr
+            );
+        }
+        self.assert_ok()
     }
 
+    /// Asserts that the command failed, and that stderr contains each of `fragments`.
     #[track_caller]
-    pub fn fails_saying(self, words: &[&str]) -> Self {
+    pub fn assert_fails_with(self, fragments: &[&str]) -> Self {
         assert_ne!(self.code, 0, "{}", self.stdout);
-        words.iter().for_each(|word| {
-            assert!(self.stderr.contains(word), "no `{word}` in: {}", self.stderr)
-        });
+        for fragment in fragments {
+            assert!(self.stderr.contains(fragment), "no `{fragment}` in: {}", self.stderr);
+        }
         self
     }
 }
 
-impl Drop for Serving {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         self.0.kill().unwrap();
         self.0.wait().unwrap();

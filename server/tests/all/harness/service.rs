@@ -1,4 +1,5 @@
-//! A small shop's API for the `http` connector, which writes down each request.
+//! A mock HTTP service that records each request. The service acts as a small shop's API, a webhook
+//! receiver, a validator and a language model.
 
 use std::sync::{Arc, Mutex};
 
@@ -8,26 +9,29 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+/// A running mock service.
 #[derive(Clone)]
-pub struct Service {
+pub struct MockService {
     pub url: String,
     pub shop: Arc<Mutex<Shop>>,
 }
 
+/// The service's data and faults, which tests read and change.
 #[derive(Default)]
 pub struct Shop {
     pub order: Value,
     pub version: u32,
-    /// Someone else changes the order just before each write arrives.
+    /// Whether someone else changes the order just before each write arrives.
     pub is_raced: bool,
-    /// Writes are taken, and never answered.
+    /// Whether writes are applied but never answered.
     pub hangs: bool,
-    /// It takes no notification.
+    /// Whether webhook deliveries fail.
     pub is_down: bool,
+    /// The request line, the headers and the body of each request so far.
     pub requests: Vec<(String, HeaderMap, Value)>,
 }
 
-impl Service {
+impl MockService {
     pub async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -38,6 +42,7 @@ impl Service {
         Self { url, shop }
     }
 
+    /// Returns the recorded requests, except for `GET` requests.
     pub fn writes(&self) -> Vec<(String, HeaderMap, Value)> {
         let requests = self.shop.lock().unwrap().requests.clone();
         requests.into_iter().filter(|(line, ..)| !line.starts_with("GET")).collect()
@@ -66,12 +71,13 @@ impl Shop {
         self.version += u32::from(self.is_raced && method != "GET");
         let etag = format!("\"v{}\"", self.version);
         let has_key = |key: &str| {
-            let mut keys = self.requests.iter().filter_map(|it| it.1.get("idempotency-key"));
+            let mut keys =
+                self.requests.iter().filter_map(|(_, headers, _)| headers.get("idempotency-key"));
             keys.any(|sent| sent == key)
         };
         match (method, path.split('/').collect::<Vec<_>>().as_slice()) {
             (_, ["", "api", "orders", "7"])
-                if headers.get("if-match").is_some_and(|it| *it != etag) =>
+                if headers.get("if-match").is_some_and(|expected| *expected != etag) =>
             {
                 StatusCode::PRECONDITION_FAILED.into_response()
             }
@@ -99,7 +105,7 @@ impl Shop {
                 (StatusCode::TEMPORARY_REDIRECT, [("location", "/api/refunds")]).into_response()
             }
             ("POST", ["", "hooks", _]) if !self.is_down => StatusCode::OK.into_response(),
-            // As a validator, it answers with whatever it is sent as `say`, or as a step's conclusion.
+            // The validator answers with the call's `say` argument, or with the step's conclusion.
             ("POST", ["", "judge", _]) => body["args"]["say"]
                 .as_str()
                 .or(body["step"]["conclusion"].as_str())

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{copy_data, open_data};
 use crate::harness::mcp::install_upstream;
-use crate::harness::{Agent, Database, Db, Program, Reply, Service, TestGate, git};
+use crate::harness::{Agent, Db, MockService, Program, Reply, TargetDatabase, TestGate, git};
 
 const POLICY: &str = r#"[tools]
 refund = { class = "external" }
@@ -40,10 +40,10 @@ overrule = true
 const PASSWORD: &str = "a-dummy-password";
 
 /// Starts a gate with a connector of each kind. The database must outlive it.
-async fn start(db: Db, policy: &str) -> (TestGate, Database) {
+async fn start(db: Db, policy: &str) -> (TestGate, TargetDatabase) {
     let schema = "CREATE TABLE flags (name TEXT PRIMARY KEY, enabled INTEGER, changed TEXT); \
         INSERT INTO flags VALUES ('a', 0, NULL), ('b', 0, NULL)";
-    let (crm, shop) = (Database::new(Db::Sqlite, schema).await, Service::start().await);
+    let (crm, shop) = (TargetDatabase::new(Db::Sqlite, schema).await, MockService::start().await);
     let connectors = |folder: &Path| {
         git(folder, "init --bare -b main origin.git");
         git(folder, "init -b main work");
@@ -81,45 +81,47 @@ pub async fn store_in(folder: &Path) {
         ("up_refund", json!({ "amount": 12.5 })),
         ("team_write", json!({ "path": "plan", "content": "first" })),
     ] {
-        let action = agent.propose(tool, args).await.is("needs_approval");
-        admin.approve(&action).await.ok();
-        actions.push(agent.commit(&action).await.is("succeeded"));
+        let action = agent.propose(tool, args).await.assert_status("needs_approval");
+        admin.approve(&action).await.assert_ok();
+        actions.push(agent.commit(&action).await.assert_status("succeeded"));
     }
     let undoable = actions.last().unwrap().json.clone();
 
     for original in [0, 1] {
-        let undo = agent.undo(&actions[original]).await.is("needs_approval");
-        admin.approve(&undo).await.ok();
-        actions.push(agent.commit(&undo).await.is("succeeded"));
+        let undo = agent.undo(&actions[original]).await.assert_status("needs_approval");
+        admin.approve(&undo).await.assert_ok();
+        actions.push(agent.commit(&undo).await.assert_status("succeeded"));
     }
 
     let original = agent.write("b", "from the agent\n").await;
-    let edited = admin.edit(&original, &["from a person\n", "b"]).await.led_to();
-    let edited = agent.look(&edited).await;
-    admin.approve(&edited).await.ok();
-    actions.extend([original, agent.commit(&edited).await.is("succeeded")]);
+    let edited = admin.edit(&original, &["from a person\n", "b"]).await.redirected_action();
+    let edited = agent.get_action(&edited).await;
+    admin.approve(&edited).await.assert_ok();
+    actions.extend([original, agent.commit(&edited).await.assert_status("succeeded")]);
 
-    let remember =
-        |content| agent.in_run("r", "team_remember", json!({ "key": "note", "content": content }));
+    let remember = |content| {
+        agent.propose_in_run("r", "team_remember", json!({ "key": "note", "content": content }))
+    };
     let granting = remember("first").await;
-    admin.grant(&granting, "run").await.ok();
-    actions.push(agent.commit(&granting).await.is("succeeded"));
-    actions.push(remember("second").await.is("succeeded"));
+    admin.grant(&granting, "run").await.assert_ok();
+    actions.push(agent.commit(&granting).await.assert_status("succeeded"));
+    actions.push(remember("second").await.assert_status("succeeded"));
 
     let doubtful = json!({ "amount": 30, "doubtful": true });
-    let rejected = agent.propose("refund", doubtful.clone()).await.is("needs_revision");
-    let overrule = agent.act(&rejected, "contest", json!({ "reason": "It is owed" })).await;
-    admin.approve(&overrule).await.ok();
-    agent.commit_args(&overrule, doubtful).await.is("released");
-    agent.act(&overrule, "outcome", json!({ "status": "succeeded" })).await.ok();
+    let rejected = agent.propose("refund", doubtful.clone()).await.assert_status("needs_revision");
+    let overrule =
+        agent.post_to_action(&rejected, "contest", json!({ "reason": "It is owed" })).await;
+    admin.approve(&overrule).await.assert_ok();
+    agent.commit_args(&overrule, doubtful).await.assert_status("released");
+    agent.post_to_action(&overrule, "outcome", json!({ "status": "succeeded" })).await.assert_ok();
     actions.extend([rejected, overrule]);
 
     let approved = agent.propose("rotate", json!({ "password": PASSWORD })).await;
-    admin.approve(&approved).await.ok();
+    admin.approve(&approved).await.assert_ok();
 
     let mut answers = Vec::new();
     for action in &actions {
-        answers.push(agent.look(action).await.ok().json);
+        answers.push(agent.get_action(action).await.assert_ok().json);
     }
     let notes = json!({
         "token": agent.token,
@@ -132,7 +134,7 @@ pub async fn store_in(folder: &Path) {
     fs::write(folder.join("notes.json"), format!("{notes:#}\n")).unwrap();
     fs::write(folder.join("policy.toml"), POLICY).unwrap();
     for (name, command) in [("key", "audit key"), ("export.jsonl", "audit export")] {
-        fs::write(folder.join(name), gate.run(command).ok().stdout).unwrap();
+        fs::write(folder.join(name), gate.run(command).assert_ok().stdout).unwrap();
     }
     copy_data(&mut gate, folder).await;
 }
@@ -140,17 +142,17 @@ pub async fn store_in(folder: &Path) {
 pub async fn check(db: Db, folder: &Path) {
     let read = |name| fs::read_to_string(folder.join(name)).unwrap();
     let notes: Value = serde_json::from_str(&read("notes.json")).unwrap();
-    let noted = |answer: &Value| Reply::of(answer.clone(), String::new());
+    let noted = |answer: &Value| Reply::from_parts(answer.clone(), String::new());
     Program::at(folder)
         .run(&format!("verify export.jsonl --key {}", read("key").trim()))
-        .prints(&["Verified", "overruling doubt"]);
+        .assert_prints(&["Verified", "overruling doubt"]);
 
     let (mut gate, _crm) = start(db, &read("policy.toml")).await;
     open_data(db, &mut gate, folder, &notes).await;
     let (agent, admin) =
         (Agent::new(&gate.url, notes["token"].as_str().unwrap()), gate.person("admin").await);
     for answer in notes["answers"].as_array().unwrap() {
-        let now = agent.look(&noted(answer)).await.ok();
+        let now = agent.get_action(&noted(answer)).await.assert_ok();
         for key in ["status", "envelope_hash", "result", "revision"] {
             assert_eq!(now[key], answer[key]);
         }
@@ -158,9 +160,9 @@ pub async fn check(db: Db, folder: &Path) {
         let (card, _) = gate.gate().card(&admin, id, None).await.unwrap();
         assert!(!card.arguments.is_empty());
         assert_eq!(card.tool == "crm_execute", card.rows.iter().any(|rows| rows.shown.len() == 2));
-        gate.verify(&gate.run(&format!("audit receipt {id}")).ok().stdout, "").ok();
+        gate.verify(&gate.run(&format!("audit receipt {id}")).assert_ok().stdout, "").assert_ok();
     }
-    let (before, now) = (read("export.jsonl"), gate.run("audit export").ok().stdout);
+    let (before, now) = (read("export.jsonl"), gate.run("audit export").assert_ok().stdout);
     assert!(now.starts_with(before.trim_end().rsplit_once('\n').unwrap().0));
 
     let kept = sqlx::query_scalar("SELECT bytes FROM kept");
@@ -169,10 +171,10 @@ pub async fn check(db: Db, folder: &Path) {
 
     // A restore ends approvals and freezes the gate, so only an upgrade in place goes on at once.
     if db == Db::Sqlite {
-        agent.undo(&noted(&notes["undoable"])).await.is("needs_approval");
+        agent.undo(&noted(&notes["undoable"])).await.assert_status("needs_approval");
         let args = json!({ "password": PASSWORD });
-        agent.commit_args(&noted(&notes["approved"]), args).await.is("released");
+        agent.commit_args(&noted(&notes["approved"]), args).await.assert_status("released");
         let args = json!({ "key": "other", "content": "third" });
-        agent.in_run("r", "team_remember", args).await.is("succeeded");
+        agent.propose_in_run("r", "team_remember", args).await.assert_status("succeeded");
     }
 }

@@ -12,7 +12,7 @@ use countersign_types::audit::AuditFilter;
 use countersign_types::{Facet, PersonRole};
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, DOUBT, Db, POLICY, Program, Reply, TestGate};
+use crate::harness::{Agent, Db, OVERRULABLE_VALIDATOR, POLICY, Program, Reply, TestGate};
 
 on_both_databases!(each_release_opens_and_verifies);
 
@@ -26,33 +26,43 @@ async fn start(db: Db, policy: &str) -> TestGate {
 
 /// Something of each kind that is stored.
 async fn store_in(folder: &Path) {
-    let policy = format!("{}{DOUBT}", POLICY.replace("[\"repo_*\",", "[\"repo_*\", \"team_*\","));
+    let policy = format!(
+        "{}{OVERRULABLE_VALIDATOR}",
+        POLICY.replace("[\"repo_*\",", "[\"repo_*\", \"team_*\",")
+    );
     let mut gate = start(Db::Sqlite, &policy).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    gate.colleague(&admin, "auditor", PersonRole::Auditor, &[]).await;
-    let (erased, signed, open) =
-        (agent.write("keys/a", "x").await, agent.email("signed").await, agent.email("open").await);
-    gate.run(&format!("audit erase {} --yes", erased.id())).ok();
-    admin.approve(&signed).await.ok();
-    admin.approve(&open).await.ok();
-    agent.commit_email(&signed, "signed").await.is("released");
-    agent.act(&signed, "outcome", json!({ "status": "succeeded", "result": "sent" })).await.ok();
+    gate.enrol_confirmed(&admin, "auditor", PersonRole::Auditor, &[]).await;
+    let (erased, signed, open) = (
+        agent.write("keys/a", "x").await,
+        agent.propose_email("signed").await,
+        agent.propose_email("open").await,
+    );
+    gate.run(&format!("audit erase {} --yes", erased.id())).assert_ok();
+    admin.approve(&signed).await.assert_ok();
+    admin.approve(&open).await.assert_ok();
+    agent.commit_email(&signed, "signed").await.assert_status("released");
+    agent
+        .post_to_action(&signed, "outcome", json!({ "status": "succeeded", "result": "sent" }))
+        .await
+        .assert_ok();
     let under_grant = |content| {
-        agent.in_run("r", "repo_write", json!({ "path": "guarded/a", "content": content }))
+        agent.propose_in_run("r", "repo_write", json!({ "path": "guarded/a", "content": content }))
     };
-    let (granting, rejected) = (under_grant("first\n").await, agent.email("rejected").await);
-    admin.grant(&granting, "run").await.ok();
-    agent.commit(&granting).await.is("succeeded");
-    admin.reject(&rejected, "No").await.ok();
+    let (granting, rejected) =
+        (under_grant("first\n").await, agent.propose_email("rejected").await);
+    admin.grant(&granting, "run").await.assert_ok();
+    agent.commit(&granting).await.assert_status("succeeded");
+    admin.reject(&rejected, "No").await.assert_ok();
     let others = [
         under_grant("second\n").await,
-        agent.email("waiting").await,
+        agent.propose_email("waiting").await,
         agent.propose("refund", json!({ "amount": 30, "doubtful": true })).await,
         agent.propose("team_remember", json!({ "key": "a", "content": "kept" })).await,
     ];
     let mut answers = Vec::new();
     for action in [&signed, &granting, &rejected].into_iter().chain(&others) {
-        answers.push(agent.look(action).await.ok().json);
+        answers.push(agent.get_action(action).await.assert_ok().json);
     }
     fs::create_dir(folder).unwrap();
     let notes = json!({ "token": agent.token, "at": gate.gate().now().0, "approved": open.json, "answers": answers });
@@ -65,14 +75,14 @@ async fn store_in(folder: &Path) {
         ("checkpoint", "audit checkpoint"),
         ("export.jsonl", "audit export"),
     ] {
-        fs::write(folder.join(name), gate.run(command).ok().stdout).unwrap();
+        fs::write(folder.join(name), gate.run(command).assert_ok().stdout).unwrap();
     }
     copy_data(&mut gate, folder).await;
 }
 
 /// Stops the gate, and copies its database and key into `folder`.
 async fn copy_data(gate: &mut TestGate, folder: &Path) {
-    gate.vacate().await;
+    gate.shut_down().await;
     fs::create_dir(folder.join("data")).unwrap();
     gate.execute(&format!("VACUUM INTO '{}/data/countersign.db'", folder.display())).await;
     copy(&gate.folder.path().join("data/signing.key"), &folder.join("data"));
@@ -82,12 +92,12 @@ async fn copy_data(gate: &mut TestGate, folder: &Path) {
 ///
 /// SQLite opens the data folder as it is. PostgreSQL takes it as a backup.
 async fn open_data(db: Db, gate: &mut TestGate, folder: &Path, notes: &Value) {
-    gate.vacate().await;
+    gate.shut_down().await;
     fs::remove_dir_all(gate.folder.path().join("data")).unwrap();
     if db == Db::Postgres {
         gate.execute("DELETE FROM log; UPDATE keyhole SET fingerprint = NULL").await;
         copy(&folder.join("data"), &gate.folder.path().join("backup"));
-        gate.run("restore backup").ok();
+        gate.run("restore backup").assert_ok();
     } else {
         copy(&folder.join("data"), gate.folder.path());
     }
@@ -103,21 +113,23 @@ async fn check(db: Db, folder: &Path) {
     for file in ["export.jsonl", "receipt.json"] {
         Program::at(folder)
             .run(&format!("verify {file} --key {}", key.trim()))
-            .prints(&["admin", "Verified"]);
+            .assert_prints(&["admin", "Verified"]);
     }
     let indented = format!("{:#}", serde_json::from_str::<Value>(&read("receipt.json")).unwrap());
     let verify = |text: &str| {
-        Program::at(folder).feed(&format!("verify - --key {}", key.trim()), text.as_bytes())
+        Program::at(folder)
+            .run_with_input(&format!("verify - --key {}", key.trim()), text.as_bytes())
     };
-    verify(&indented).ok();
-    verify(&[&indented, "\n{"].concat()).fails_saying(&["cut off"]);
+    verify(&indented).assert_ok();
+    verify(&[&indented, "\n{"].concat()).assert_fails_with(&["cut off"]);
     let mut gate = start(db, &read("policy.toml")).await;
     open_data(db, &mut gate, folder, &notes).await;
 
     let agent = Agent::new(&gate.url, notes["token"].as_str().unwrap());
     let is_kept = |answer: &&Value| db == Db::Sqlite || answer["status"] != "needs_approval";
     for answer in notes["answers"].as_array().unwrap().iter().filter(is_kept) {
-        let now = agent.look(&Reply::of(answer.clone(), String::new())).await.ok();
+        let now =
+            agent.get_action(&Reply::from_parts(answer.clone(), String::new())).await.assert_ok();
         ["status", "envelope_hash", "result"]
             .into_iter()
             .for_each(|key| assert_eq!(now[key], answer[key]));
@@ -130,15 +142,15 @@ async fn check(db: Db, folder: &Path) {
         gate.gate().audit_page(&gate.person("auditor").await, filter, None).await.unwrap().found,
         4
     );
-    let (before, now) = (read("export.jsonl"), gate.run("audit export").ok().stdout);
+    let (before, now) = (read("export.jsonl"), gate.run("audit export").assert_ok().stdout);
     assert!(now.starts_with(before.trim_end().rsplit_once('\n').unwrap().0));
     copy(&folder.join("checkpoint"), gate.folder.path());
-    gate.verify(&now, "--checkpoint checkpoint").prints(&["erased: 1", "extends"]);
+    gate.verify(&now, "--checkpoint checkpoint").assert_prints(&["erased: 1", "extends"]);
     if db == Db::Sqlite {
         agent
-            .commit_email(&Reply::of(notes["approved"].clone(), String::new()), "open")
+            .commit_email(&Reply::from_parts(notes["approved"].clone(), String::new()), "open")
             .await
-            .is("released");
+            .assert_status("released");
         assert_eq!(
             agent.propose("team_recall", json!({ "key": "a" })).await["result"]["content"],
             "kept"
