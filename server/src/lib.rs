@@ -7,7 +7,7 @@ mod client;
 pub mod config;
 mod connections;
 pub mod data_folder;
-mod endpoint;
+pub mod endpoints;
 mod hook;
 mod http;
 mod mcp;
@@ -17,4 +17,4 @@ mod text_file;
 mod web;
 
 pub use selftest::SoftKey;
-pub use server::{Server, endpoints};
+pub use server::Server;

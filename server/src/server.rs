@@ -11,7 +11,7 @@ use countersign_store::{Database, LONG_TIMEOUT, OpenPurpose, Store};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::config::Config;
-use crate::{connections, data_folder, http, web};
+use crate::{connections, data_folder, endpoints, http};
 
 /// The length of the queue of new connections. After a restart, every waiting agent reconnects at
 /// once.
@@ -47,14 +47,14 @@ impl Server {
                      `countersign people recover {admin} --tenant {tenant}`"
                 );
             }
-            let offered = gate.sync_policy_file(tenant, &file.text).await?;
-            if offered == PolicyFileStatus::Behind {
+            let status = gate.sync_policy_file(tenant, &file.text).await?;
+            if status == PolicyFileStatus::Behind {
                 tracing::warn!(
                     "{} is an earlier version of the policy in force for tenant `{tenant}`; \
                      `countersign policy export --tenant {tenant}` prints the current one",
                     file.path.display()
                 );
-            } else if let PolicyFileStatus::Proposed(id) = offered {
+            } else if let PolicyFileStatus::Proposed(id) = status {
                 tracing::warn!(
                     "{} differs from the policy in force for tenant `{tenant}`. \
                      It takes effect once an admin approves it at {}",
@@ -66,12 +66,12 @@ impl Server {
                 }
             }
         }
-        let pages = web::router(gate.clone(), store.clone(), &config.settings.public_url);
+        let router = endpoints::router(&gate, &store, &config.settings.public_url);
         let metrics = match config.settings.metrics {
             Some(address) => Some(listen(address).await.context("for `metrics`")?),
             None => None,
         };
-        Ok(Self { router: http::router(gate.clone()).merge(pages), gate, store, metrics })
+        Ok(Self { gate, store, router, metrics })
     }
 
     /// Serves until `stop` completes, then lets the requests in progress finish.
@@ -100,20 +100,13 @@ impl Server {
         };
         tokio::select! {
             () = serving => {}
-            () = overdue => tracing::warn!("some requests were still under way"),
+            () = overdue => tracing::warn!("some requests were still in progress at shutdown"),
         }
         jobs.await?;
         gate.stop_upstreams().await;
         store.close().await;
         Ok(())
     }
-}
-
-/// Returns the method and path of every endpoint.
-pub fn endpoints() -> Vec<(&'static str, &'static str)> {
-    let api = http::endpoints().into_iter().map(|endpoint| (endpoint.method, endpoint.path));
-    api.chain(web::endpoints().into_iter().map(|endpoint| (endpoint.method, endpoint.path)))
-        .collect()
 }
 
 /// Binds a listener to `address`. An error includes advice for the operator.

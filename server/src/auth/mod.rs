@@ -3,7 +3,8 @@
 mod device;
 mod session_store;
 
-use axum::extract::FromRequestParts;
+use aide::OperationInput;
+use axum::extract::{FromRef, FromRequestParts};
 use axum::http::header::USER_AGENT;
 use axum::http::request::Parts;
 use countersign_gate::{Ceremony, Gate};
@@ -16,7 +17,6 @@ use url::Url;
 
 use self::session_store::DatabaseSessions;
 use crate::http::Problem;
-use crate::web::WebState;
 
 const SIGNED_IN_KEY: &str = "signed_in";
 const CEREMONY_KEY: &str = "ceremony";
@@ -52,23 +52,28 @@ pub struct BrowserSession {
     pub device: String,
 }
 
-impl FromRequestParts<WebState> for BrowserSession {
+impl<S: Send + Sync> FromRequestParts<S> for BrowserSession
+where
+    Gate: FromRef<S>,
+{
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, site: &WebState) -> Result<Self, Problem> {
-        let session = Session::from_request_parts(parts, site)
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let session = Session::from_request_parts(parts, state)
             .await
             .map_err(|(_, why)| Problem::internal(why))?;
         let user_agent = parts.headers.get(USER_AGENT).and_then(|value| value.to_str().ok());
-        let mut visit = Self {
+        let mut browser = Self {
             session,
             viewer: None,
             device: device::describe(user_agent.unwrap_or_default()),
         };
-        visit.load_viewer(&site.gate).await?;
-        Ok(visit)
+        browser.load_viewer(&Gate::from_ref(state)).await?;
+        Ok(browser)
     }
 }
+
+impl OperationInput for BrowserSession {}
 
 impl BrowserSession {
     async fn load_viewer(&mut self, gate: &Gate) -> Result<(), Problem> {

@@ -1,44 +1,37 @@
 //! The HTTP API for agents.
 
+mod action_path;
 mod actions;
 pub mod large_response;
 mod openapi;
-mod operation;
 mod problem;
+mod reply;
 pub mod request;
 mod runs;
 
+use aide::axum::ApiRouter;
+use aide::axum::routing::get;
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use countersign_gate::Gate;
 
-use self::operation::Operation;
+pub use self::action_path::ActionPath;
 pub use self::problem::Problem;
-use crate::endpoint::Endpoint;
-use crate::mcp;
+pub use self::reply::RequestResources;
 
-fn operations() -> Vec<Operation> {
-    actions::operations().into_iter().chain(runs::operations()).collect()
+/// Returns the API's endpoints, and the three that need no token.
+pub fn endpoints() -> ApiRouter<Gate> {
+    documented_endpoints()
+        .api_route("/healthz", get(health))
+        .api_route("/livez", get(async || "ok\n"))
+        .api_route("/v1/openapi.json", get(openapi_document))
 }
 
-pub fn endpoints() -> Vec<Endpoint<Gate>> {
-    let open = [
-        Endpoint::get("/healthz", health),
-        Endpoint::get("/livez", async || "ok\n"),
-        Endpoint::get("/v1/openapi.json", async || Json(openapi::document(&operations()))),
-    ];
-    let api = operations().into_iter().map(|operation| operation.endpoint);
-    open.into_iter().chain(api).chain(mcp::endpoints()).collect()
-}
-
-pub fn router(gate: Gate) -> Router {
-    Endpoint::router(endpoints())
-        .method_not_allowed_fallback(async || {
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this endpoint takes another method")
-        })
-        .with_state(gate)
+/// Returns the endpoints that the OpenAPI document describes.
+fn documented_endpoints() -> ApiRouter<Gate> {
+    actions::endpoints().merge(runs::endpoints())
 }
 
 async fn health(State(gate): State<Gate>) -> Result<&'static str, Problem> {
@@ -46,15 +39,17 @@ async fn health(State(gate): State<Gate>) -> Result<&'static str, Problem> {
     Ok("ok\n")
 }
 
-/// Returns the router for `/metrics`. It gets a separate listener, because the metrics cover every
-/// tenant.
+async fn openapi_document() -> Response {
+    Json(openapi::document(documented_endpoints)).into_response()
+}
+
+/// Returns the router for `/metrics`. This router gets a separate listener, because the metrics
+/// cover every tenant.
 pub fn metrics_router(gate: Gate) -> Router {
     const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let scrape = async move || {
-        gate.render_metrics()
-            .await
-            .map(|text| ([(CONTENT_TYPE, MEDIA_TYPE)], text))
-            .map_err(Problem::from)
+        let text = gate.render_metrics().await?;
+        Ok::<_, Problem>(([(CONTENT_TYPE, MEDIA_TYPE)], text))
     };
     Router::new().route("/metrics", axum::routing::get(scrape))
 }

@@ -1,73 +1,66 @@
 //! The OpenAPI 3.1 document.
+//!
+//! `aide` derives each operation from its handler's signature, so the two cannot drift apart.
 
-use countersign_types::ActionId;
-use schemars::SchemaGenerator;
+use aide::axum::ApiRouter;
+use aide::generate::{self, GenContext};
+use aide::openapi::{MediaType, OpenApi, Operation, Response, SchemaObject, SecurityScheme};
+use aide::operation::{self, ParamLocation};
+use countersign_gate::Gate;
 use schemars::generate::SchemaSettings;
-use serde_json::{Map, Value, json};
+use schemars::{JsonSchema, Schema};
 
-use super::operation::{Operation, Parameter};
-use countersign_protocol::ProblemDetails;
-
-pub fn document(operations: &[Operation]) -> Value {
-    let settings = SchemaSettings::draft2020_12()
-        .with(|settings| settings.definitions_path = "/components/schemas".into());
-    let mut schemas = settings.into_generator();
-    let mut paths = Map::new();
-    for operation in operations {
-        if let Value::Object(methods) = paths.entry(operation.endpoint.path).or_insert(json!({})) {
-            methods.insert(
-                operation.endpoint.method.to_lowercase(),
-                describe(operation, &mut schemas),
-            );
-        }
-    }
-    json!({
-        "openapi": "3.1.0",
-        "info": {
-            "title": "Countersign",
-            "version": env!("CARGO_PKG_VERSION"),
-            "description": "The API for agents. The token fixes the tenant, the agent and the role.",
-        },
-        "paths": paths,
-        "security": [{ "token": [] }],
-        "components": {
-            "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
-            "schemas": schemas.take_definitions(true),
-        },
-    })
+/// Returns the document for the router that `endpoints` builds.
+///
+/// `aide` collects schemas in a thread-local context while a router is built. So the router is
+/// built here, once that context has been emptied and configured.
+pub fn document(endpoints: fn() -> ApiRouter<Gate>) -> OpenApi {
+    generate::reset_context();
+    generate::in_context(|context| {
+        context.schema = SchemaSettings::draft2020_12()
+            .with(|settings| settings.definitions_path = "/components/schemas".into())
+            .into_generator();
+    });
+    let bearer_token = SecurityScheme::Http {
+        scheme: "bearer".to_owned(),
+        bearer_format: None,
+        description: None,
+        extensions: Default::default(),
+    };
+    let mut document = OpenApi::default();
+    let _ = endpoints().finish_api_with(&mut document, |api| {
+        api.title("Countersign")
+            .version(env!("CARGO_PKG_VERSION"))
+            .description("The API for agents. The token fixes the tenant, the agent and the role.")
+            .security_scheme("token", bearer_token)
+            .security_requirement("token")
+    });
+    document
 }
 
-fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
-    let parameter = |Parameter { name, place, schema, description }: &Parameter| json!({ "name": name, "in": place, "schema": schema(), "description": description });
-    let mut parameters: Vec<_> = operation.parameters.iter().map(parameter).collect();
-    if operation.endpoint.path.contains("{id}") {
-        let schema = schemas.subschema_for::<ActionId>();
-        parameters.push(json!({ "name": "id", "in": "path", "required": true, "schema": schema }));
+/// Documents each property of the object schema `parameters` as a parameter of `operation`.
+pub fn add_parameters(
+    context: &mut GenContext,
+    operation: &mut Operation,
+    location: ParamLocation,
+    parameters: Schema,
+) {
+    let parameters = operation::parameters_from_schema(context, parameters, location);
+    operation::add_parameters(context, operation, parameters);
+}
+
+/// Describes a response whose body is a `T`.
+pub fn response<T: JsonSchema>(
+    context: &mut GenContext,
+    media_type: &str,
+    description: &str,
+) -> Response {
+    let json_schema = context.schema.subschema_for::<T>();
+    let schema = SchemaObject { json_schema, external_docs: None, example: None };
+    let content = MediaType { schema: Some(schema), ..MediaType::default() };
+    Response {
+        description: description.to_owned(),
+        content: [(media_type.to_owned(), content)].into(),
+        ..Response::default()
     }
-    let reply = json!({ "application/json": { "schema": (operation.reply)(schemas) } });
-    let problem = json!({ "application/problem+json": { "schema": schemas.subschema_for::<ProblemDetails>() } });
-    let responses = [
-        ("200", "The answer. A denial is one too.", &reply),
-        ("409", "Refused. The answer says why.", &reply),
-        ("4XX", "A malformed request or a wrong token. Nothing changed.", &problem),
-        ("503", "The gate could not read or write its records. Nothing is permitted.", &problem),
-    ];
-    let responses =
-        responses.into_iter().filter(|(code, ..)| operation.may_refuse || *code != "409");
-    let responses: Map<_, _> = responses
-        .map(|(code, says, content)| {
-            (code.into(), json!({ "description": says, "content": content }))
-        })
-        .collect();
-    let mut described = Map::from_iter([
-        ("operationId".into(), operation.id.into()),
-        ("summary".into(), operation.summary.into()),
-        ("parameters".into(), parameters.into()),
-        ("responses".into(), responses.into()),
-    ]);
-    if let Some(body) = operation.body {
-        let content = json!({ "application/json": { "schema": body(schemas) } });
-        described.insert("requestBody".into(), json!({ "required": true, "content": content }));
-    }
-    described.into()
 }

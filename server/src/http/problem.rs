@@ -1,11 +1,18 @@
 //! Errors as RFC 9457 problem details.
 
+use aide::OperationOutput;
+use aide::generate::GenContext;
+use aide::openapi::{self as spec, Operation};
 use axum::Json;
 use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use countersign_gate::Error;
 use countersign_protocol::ProblemDetails;
+
+use super::openapi;
+
+const MEDIA_TYPE: &str = "application/problem+json";
 
 /// An error response: an HTTP status, and a message that is safe to show to the caller.
 #[derive(Debug)]
@@ -54,11 +61,28 @@ impl IntoResponse for Problem {
         let Self { status, detail } = self;
         let title = status.canonical_reason().unwrap_or_default();
         let body = ProblemDetails { r#type: "about:blank", title, status: status.as_u16(), detail };
-        let mut response =
-            (status, [(CONTENT_TYPE, "application/problem+json")], Json(body)).into_response();
+        let mut response = (status, [(CONTENT_TYPE, MEDIA_TYPE)], Json(body)).into_response();
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
+    }
+}
+
+impl OperationOutput for Problem {
+    type Inner = Self;
+
+    fn inferred_responses(
+        context: &mut GenContext,
+        _: &mut Operation,
+    ) -> Vec<(Option<spec::StatusCode>, spec::Response)> {
+        let mut describe = |text| openapi::response::<ProblemDetails>(context, MEDIA_TYPE, text);
+        let refused = describe("A malformed request or a wrong token. Nothing changed.");
+        let failed =
+            describe("The gate could not read or write its records. Nothing is permitted.");
+        vec![
+            (Some(spec::StatusCode::Range(4)), refused),
+            (Some(spec::StatusCode::Code(503)), failed),
+        ]
     }
 }

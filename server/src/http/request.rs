@@ -2,19 +2,25 @@
 
 use std::time::Duration;
 
+use aide::OperationInput;
+use aide::generate::GenContext;
+use aide::openapi::Operation;
+use axum::Json;
 use axum::body::{Body, BodyDataStream, Bytes, HttpBody, to_bytes};
-use axum::extract::Request;
+use axum::extract::{FromRequest, Request};
 use axum::http::header::{AUTHORIZATION, EXPECT};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use countersign_core::diagnostic::excerpt;
 use countersign_core::json;
-use countersign_gate::{Caller, Error, Gate, RequestMemory, RequestPermit};
+use countersign_gate::{Caller, Error, Gate};
 use futures_util::StreamExt;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Problem;
+use super::reply::RequestResources;
 
 pub const MAX_BODY_BYTES: usize = 8 << 20;
 /// Once a body of unknown length grows past this size, memory is reserved for the largest body
@@ -23,19 +29,18 @@ const SMALL_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// An authenticated request from an agent.
+/// A request whose bearer token belongs to an agent. Extracting one does not read the body.
 pub struct AgentRequest {
     pub caller: Caller,
     pub parts: Parts,
     body: Body,
-    /// The request's permit from its agent's rate limit. The permit is taken when the body is read.
-    pub permit: Option<RequestPermit>,
-    pub memory: RequestMemory,
+    pub resources: RequestResources,
 }
 
-impl AgentRequest {
-    /// Authenticates `request` by its bearer token, without reading the body.
-    pub async fn authenticate(request: Request, gate: &Gate) -> Result<Self, Problem> {
+impl FromRequest<Gate> for AgentRequest {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, gate: &Gate) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
         let credentials =
             parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
@@ -49,7 +54,8 @@ impl AgentRequest {
         };
         match caller {
             Ok(caller) => {
-                Ok(Self { memory: gate.memory_for(&caller), caller, parts, body, permit: None })
+                let resources = RequestResources { permit: None, memory: gate.memory_for(&caller) };
+                Ok(Self { caller, parts, body, resources })
             }
             Err(error) => {
                 discard_body(&parts.headers, body.into_data_stream());
@@ -57,9 +63,38 @@ impl AgentRequest {
             }
         }
     }
+}
 
+impl OperationInput for AgentRequest {}
+
+/// An agent's request with its body parsed as JSON. The token is checked before the body is read.
+pub struct JsonRequest<T> {
+    pub caller: Caller,
+    pub headers: HeaderMap,
+    pub body: T,
+    pub resources: RequestResources,
+}
+
+impl<T: DeserializeOwned> FromRequest<Gate> for JsonRequest<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, gate: &Gate) -> Result<Self, Problem> {
+        let mut request = AgentRequest::from_request(request, gate).await?;
+        let body = request.read_json().await?;
+        let AgentRequest { caller, parts, resources, .. } = request;
+        Ok(Self { caller, headers: parts.headers, body, resources })
+    }
+}
+
+impl<T: JsonSchema> OperationInput for JsonRequest<T> {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        Json::<T>::operation_input(context, operation);
+    }
+}
+
+impl AgentRequest {
     /// Reads the body as a JSON object. An empty body counts as `{}`.
-    pub async fn read_json<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
+    async fn read_json<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
         let bytes = self.read_body().await?;
         let text = if bytes.is_empty() { b"{}" } else { bytes.as_slice() };
         let value = json::parse(text).map_err(Problem::bad_request)?;
@@ -78,8 +113,8 @@ impl AgentRequest {
         let mut stream = std::mem::take(&mut self.body).into_data_stream();
         let mut bytes = Vec::new();
         if declared <= MAX_BODY_BYTES {
-            let permit = self.permit.insert(self.caller.admit(declared).await?);
-            self.memory.reserve_upload(declared).await;
+            let permit = self.resources.permit.insert(self.caller.admit(declared).await?);
+            self.resources.memory.reserve_upload(declared).await;
             bytes.reserve_exact(declared);
             let mut deadline = Instant::now() + BODY_TIMEOUT;
             while bytes.len() <= MAX_BODY_BYTES {
@@ -89,13 +124,13 @@ impl AgentRequest {
                 }
                 if bytes.len() > declared.max(SMALL_BODY_BYTES) {
                     let began = Instant::now();
-                    self.memory.reserve_upload(MAX_BODY_BYTES).await;
+                    self.resources.memory.reserve_upload(MAX_BODY_BYTES).await;
                     deadline += began.elapsed();
                 }
                 match timeout_at(deadline, stream.next()).await.map_err(|_| too_slow())? {
                     Some(chunk) => bytes.extend_from_slice(&chunk.map_err(Problem::bad_request)?),
                     None => {
-                        self.memory.reserve_body(&bytes).await;
+                        self.resources.memory.reserve_body(&bytes).await;
                         return Ok(bytes);
                     }
                 }

@@ -1,22 +1,37 @@
 //! The endpoints that start a child run, and list an agent's tools.
 
+use aide::axum::ApiRouter;
+use aide::axum::routing::{get_with, post_with};
+use axum::extract::State;
 use countersign_core::manifest::SignedManifest;
 use countersign_gate::{Gate, StartRunRequest, StartRunResponse};
 
 use super::Problem;
-use super::operation::{Asked, Operation};
+use super::reply::Reply;
+use super::request::{AgentRequest, JsonRequest};
 
-pub fn operations() -> Vec<Operation> {
-    vec![
-        Operation::new(("POST", "/v1/runs"), start, ("startRun", "Start a child run")),
-        Operation::new(("GET", "/v1/manifest"), manifest, ("manifest", "List the caller's tools")),
-    ]
+pub fn endpoints() -> ApiRouter<Gate> {
+    ApiRouter::new()
+        .api_route(
+            "/v1/runs",
+            post_with(start_run, |docs| docs.id("startRun").summary("Start a child run")),
+        )
+        .api_route(
+            "/v1/manifest",
+            get_with(manifest, |docs| docs.id("manifest").summary("List the caller's tools")),
+        )
 }
 
-async fn start(gate: Gate, asked: Asked<StartRunRequest>) -> Result<StartRunResponse, Problem> {
-    Ok(gate.start_run(&asked.caller, &asked.body).await?)
+async fn start_run(
+    State(gate): State<Gate>,
+    request: JsonRequest<StartRunRequest>,
+) -> Result<Reply<StartRunResponse>, Problem> {
+    request.resources.run(gate.start_run(&request.caller, &request.body)).await
 }
 
-async fn manifest(gate: Gate, asked: Asked<()>) -> Result<SignedManifest, Problem> {
-    Ok(gate.signed_manifest(&asked.caller).await?)
+async fn manifest(
+    State(gate): State<Gate>,
+    request: AgentRequest,
+) -> Result<Reply<SignedManifest>, Problem> {
+    request.resources.run(gate.signed_manifest(&request.caller)).await
 }

@@ -13,6 +13,8 @@ mod tool_call;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use aide::axum::ApiRouter;
+use aide::axum::routing::get;
 use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
@@ -32,10 +34,9 @@ use serde_json::{Value, json};
 use self::handler::McpHandler;
 pub use self::request::MAX_HOLD;
 use self::request::{Cancellations, McpRequest};
-use crate::endpoint::Endpoint;
-use crate::http::Problem;
 use crate::http::large_response::with_memory_reserved;
 use crate::http::request::{AgentRequest, MAX_BODY_BYTES};
+use crate::http::{Problem, RequestResources};
 
 /// The state behind `POST /mcp`.
 struct McpEndpoint {
@@ -43,7 +44,7 @@ struct McpEndpoint {
     cancellations: Arc<Cancellations>,
 }
 
-pub fn endpoints() -> Vec<Endpoint<Gate>> {
+pub fn endpoints() -> ApiRouter<Gate> {
     // The check of the `Host` header is not needed: every request must carry a token, which a page
     // that uses DNS rebinding does not have.
     let config = StreamableHttpServerConfig::default()
@@ -54,13 +55,14 @@ pub fn endpoints() -> Vec<Endpoint<Gate>> {
         .with_max_request_body_bytes(MAX_BODY_BYTES);
     let service = StreamableHttpService::new(|| Ok(McpHandler), Arc::default(), config);
     let endpoint = Arc::new(McpEndpoint { service, cancellations: Arc::default() });
-    let post = move |State(gate), request| async move { endpoint.post(gate, request).await };
-    vec![Endpoint::post("/mcp", post), Endpoint::get("/mcp", list_changes)]
+    let post = move |State(gate): State<Gate>, agent: AgentRequest| async move {
+        endpoint.post(gate, agent).await
+    };
+    ApiRouter::new().api_route("/mcp", get(list_changes).post(post))
 }
 
 impl McpEndpoint {
-    async fn post(&self, gate: Gate, request: Request) -> Result<Response, Problem> {
-        let mut agent = AgentRequest::authenticate(request, &gate).await?;
+    async fn post(&self, gate: Gate, mut agent: AgentRequest) -> Result<Response, Problem> {
         let bytes = agent.read_body().await?;
         // Parse strictly first. The MCP library would accept a duplicate key, and round a long
         // number.
@@ -68,7 +70,8 @@ impl McpEndpoint {
             Ok(message) => message,
             Err(error) => return Ok(parse_error_response(&bytes, &error.to_string())),
         };
-        let mut mcp = McpRequest::new(gate, agent.caller, &agent.parts, agent.memory.clone())?;
+        let RequestResources { permit, memory } = agent.resources;
+        let mut mcp = McpRequest::new(gate, agent.caller, &agent.parts, memory.clone())?;
         let method = message.get("method").and_then(Value::as_str).unwrap_or_default();
         match (method, message.get("id"), message.pointer("/params/requestId")) {
             ("tools/call", Some(id), _) => self.cancellations.register(&mut mcp, id),
@@ -77,7 +80,7 @@ impl McpEndpoint {
         }
         let starts_session = method == "initialize";
         let splice = (method == "tools/call").then(|| mcp.splice.clone());
-        *mcp.permit.get_mut() = agent.permit.filter(|_| splice.is_some());
+        *mcp.permit.get_mut() = permit.filter(|_| splice.is_some());
         drop(message);
         agent.parts.extensions.insert(Arc::new(mcp));
         let mut response =
@@ -86,14 +89,14 @@ impl McpEndpoint {
             response.headers_mut().insert(HEADER_SESSION_ID, id);
         }
         let Some(splice) = splice else {
-            agent.memory.release_body();
+            memory.release_body();
             return Ok(response.into_response());
         };
         // An event stream starts before the size of its result is known.
         let is_stream = response.body().size_hint().exact().is_none();
         let response = splice.apply(response.into_response());
-        if is_stream || agent.memory.has_large_result() {
-            return Ok(with_memory_reserved(response, agent.memory));
+        if is_stream || memory.has_large_result() {
+            return Ok(with_memory_reserved(response, memory));
         }
         Ok(response)
     }
@@ -127,11 +130,10 @@ fn json_rpc_error(id: &Value, code: ErrorCode, message: &str) -> Value {
 }
 
 /// Serves `GET /mcp`, the stream that notifies older clients when their tools change.
-async fn list_changes(State(gate): State<Gate>, request: Request) -> Result<Response, Problem> {
-    let caller = AgentRequest::authenticate(request, &gate).await?.caller;
+async fn list_changes(State(gate): State<Gate>, agent: AgentRequest) -> Result<Response, Problem> {
     let notice =
         json!({ "jsonrpc": "2.0", "method": "notifications/tools/list_changed" }).to_string();
-    let changes = handler::tool_changes(gate, caller).await?;
+    let changes = handler::tool_changes(gate, agent.caller).await?;
     let events = changes.map(move |()| Ok::<_, Infallible>(Event::default().data(&notice)));
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }

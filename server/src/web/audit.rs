@@ -12,6 +12,7 @@ use futures_util::stream;
 use serde::Deserialize;
 
 use super::page_request::PageRequest;
+use crate::http::ActionPath;
 
 /// The query parameters of the audit pages, apart from the search terms.
 #[derive(Default, Deserialize)]
@@ -25,16 +26,16 @@ struct AuditQuery {
 }
 
 /// Parses the request's query into a search filter and the other parameters.
-fn parse_query(visitor: &PageRequest) -> Result<(AuditFilter, AuditQuery), Error> {
-    let query: AuditQuery = visitor.query()?;
+fn parse_query(page: &PageRequest) -> Result<(AuditFilter, AuditQuery), Error> {
+    let query: AuditQuery = page.query()?;
     let term = |(name, value): (String, String)| {
         Some((name.parse().ok()?, Some(value.trim().to_owned()).filter(|text| !text.is_empty())?))
     };
-    let zone = if query.tz.is_empty() { &visitor.zone } else { &query.tz };
+    let zone = if query.tz.is_empty() { &page.zone } else { &query.tz };
     let [since, until, zone] = [&query.since, &query.until, zone].map(String::clone);
     Ok((
         AuditFilter {
-            terms: visitor.query_pairs().into_iter().filter_map(term).collect(),
+            terms: page.query_pairs().into_iter().filter_map(term).collect(),
             since,
             until,
             zone,
@@ -43,44 +44,41 @@ fn parse_query(visitor: &PageRequest) -> Result<(AuditFilter, AuditQuery), Error
     ))
 }
 
-pub async fn denies(visitor: PageRequest) -> Response {
+pub async fn denies(page: PageRequest) -> Response {
     let load = async {
-        visitor
-            .gate()
-            .denies_page(&visitor.viewer, visitor.query()?, &visitor.zone)
+        page.gate()
+            .denies_page(&page.viewer, page.query()?, &page.zone)
             .await
             .map(PageContent::Denies)
     };
-    visitor.show(load).await
+    page.show(load).await
 }
 
-pub async fn search(visitor: PageRequest) -> Response {
+pub async fn search(page: PageRequest) -> Response {
     let attempt = async {
-        let (filter, query) = parse_query(&visitor)?;
-        let results = visitor.gate().audit_page(&visitor.viewer, filter, query.before).await?;
+        let (filter, query) = parse_query(&page)?;
+        let results = page.gate().audit_page(&page.viewer, filter, query.before).await?;
         let status = if results.error.is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
-        Ok(visitor.show_with_status(status, Ok(PageContent::Audit(results))).await)
+        Ok(page.show_with_status(status, Ok(PageContent::Audit(results))).await)
     };
-    visitor.respond(attempt).await
+    page.respond(attempt).await
 }
 
-pub async fn action_history(visitor: PageRequest) -> Response {
+pub async fn action_history(page: PageRequest, path: ActionPath) -> Response {
     let load = async {
-        visitor
-            .gate()
-            .action_history(&visitor.viewer, visitor.action_id()?, &visitor.zone)
+        page.gate()
+            .action_history(&page.viewer, path.id()?, &page.zone)
             .await
             .map(PageContent::ActionHistory)
     };
-    visitor.show(load).await
+    page.show(load).await
 }
 
-pub async fn export(visitor: PageRequest) -> Response {
+pub async fn export(page: PageRequest) -> Response {
     let attempt = async {
-        let (filter, query) = parse_query(&visitor)?;
+        let (filter, query) = parse_query(&page)?;
         let format = query.format.unwrap_or(ExportFormat::Jsonl);
-        let mut chunks =
-            visitor.gate().export_as_viewer(&visitor.viewer, &filter, format).await?.chunks;
+        let mut chunks = page.gate().export_as_viewer(&page.viewer, &filter, format).await?.chunks;
         let name = match format {
             ExportFormat::Jsonl | ExportFormat::Csv => format!("audit.{format}"),
             ExportFormat::Ocsf | ExportFormat::Receipts => format!("{format}.jsonl"),
@@ -90,18 +88,18 @@ pub async fn export(visitor: PageRequest) -> Response {
             Body::from_stream(stream::poll_fn(move |context| chunks.poll_recv(context))),
         ))
     };
-    visitor.respond(attempt).await
+    page.respond(attempt).await
 }
 
-pub async fn receipt(visitor: PageRequest) -> Response {
+pub async fn receipt(page: PageRequest, path: ActionPath) -> Response {
     let attempt = async {
-        let id = visitor.action_id()?;
+        let id = path.id()?;
         Ok(download(
             &format!("receipt-{id}.json"),
-            visitor.gate().receipt_as_viewer(&visitor.viewer, id).await?.into(),
+            page.gate().receipt_as_viewer(&page.viewer, id).await?.into(),
         ))
     };
-    visitor.respond(attempt).await
+    page.respond(attempt).await
 }
 
 fn download(name: &str, body: Body) -> Response {

@@ -4,12 +4,13 @@
 use std::time::Duration;
 
 use axum::extract::{Query, State};
-use axum::response::IntoResponse;
 use axum::response::sse::{Event, Sse};
+use axum::response::{IntoResponse, Response};
 use countersign_gate::{Error, Gate};
 use countersign_types::ActionId;
 use countersign_types::view::LiveUpdate;
 use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -25,7 +26,7 @@ const MIN_EVENT_INTERVAL: Duration = Duration::from_millis(40);
 const MAX_EVENT_INTERVAL: Duration = Duration::from_secs(15);
 
 /// What the page shows: the open action, and the queue's search text.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct EventsQuery {
     action: Option<ActionId>,
     #[serde(default)]
@@ -33,19 +34,20 @@ pub struct EventsQuery {
 }
 
 pub async fn stream(
-    State(site): State<WebState>,
+    State(state): State<WebState>,
     Query(query): Query<EventsQuery>,
     session: BrowserSession,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<Response, Problem> {
     let viewer = session.viewer.as_ref().ok_or(Error::SIGN_IN_FIRST)?;
-    let changes = site.gate.watch_queue(&viewer.tenant)?;
-    let first = site.gate.live_update(viewer, query.action, &query.q).await?;
-    let follower = Subscription { gate: site.gate, session, query, changes };
-    let later =
-        stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
+    let changes = state.gate.watch_queue(&viewer.tenant)?;
+    let first = state.gate.live_update(viewer, query.action, &query.q).await?;
+    let subscription = Subscription { gate: state.gate, session, query, changes };
+    let later = stream::unfold(subscription, async |mut subscription| {
+        Some((subscription.next().await?, subscription))
+    });
     let events =
         stream::iter([first]).chain(later).map(|update| Event::default().json_data(update));
-    Ok(([("x-accel-buffering", "no")], Sse::new(events)))
+    Ok(([("x-accel-buffering", "no")], Sse::new(events)).into_response())
 }
 
 /// One open page's subscription to changes in the queue.

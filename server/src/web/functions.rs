@@ -24,7 +24,7 @@ const MAX_ANONYMOUS_BODY_BYTES: usize = 64 * 1024;
 
 /// Dispatches a request to its server function.
 pub async fn dispatch(
-    State(site): State<WebState>,
+    State(state): State<WebState>,
     session: BrowserSession,
     request: Request,
 ) -> Response {
@@ -34,7 +34,7 @@ pub async fn dispatch(
         Ok(bytes) => bytes,
         Err(problem) => return problem.into_response(),
     };
-    let backend: Arc<dyn Backend> = Arc::new(SessionBackend { gate: site.gate, session });
+    let backend: Arc<dyn Backend> = Arc::new(SessionBackend { gate: state.gate, session });
     let provide = move || provide_context(Arc::clone(&backend));
     let request = Request::from_parts(parts, Body::from(bytes));
     leptos_axum::handle_server_fns_with_context(provide, request).await.into_response()

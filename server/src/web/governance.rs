@@ -8,36 +8,36 @@ use countersign_gate::{Error, PolicyEditorOutcome};
 
 use super::page_request::{self, PageRequest};
 
-pub async fn policy(visitor: PageRequest, request: Request) -> Response {
+pub async fn policy(page: PageRequest, request: Request) -> Response {
     let attempt = async {
         let fields = if request.method().is_safe() {
             Vec::new()
         } else {
             page_request::read_form(request).await?
         };
-        Ok(match Box::pin(visitor.gate().submit_policy_editor(&visitor.viewer, fields)).await? {
+        Ok(match Box::pin(page.gate().submit_policy_editor(&page.viewer, fields)).await? {
             PolicyEditorOutcome::Proposed(id) => {
                 Redirect::to(&format!("/actions/{id}")).into_response()
             }
             PolicyEditorOutcome::Shown(editor) => {
                 let status =
                     if editor.refusal.is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
-                visitor.show_with_status(status, Ok(PageContent::Policy(editor))).await
+                page.show_with_status(status, Ok(PageContent::Policy(editor))).await
             }
         })
     };
-    visitor.respond(attempt).await
+    page.respond(attempt).await
 }
 
-pub async fn freeze(visitor: PageRequest, request: Request) -> Response {
+pub async fn freeze(page: PageRequest, request: Request) -> Response {
     let attempt = async {
         let target = page_request::read_form(request)
             .await?
             .into_iter()
             .find_map(|(_, value)| value.parse().ok());
         let target = target.ok_or_else(|| Error::Invalid("choose what to freeze".to_owned()))?;
-        Box::pin(visitor.gate().freeze_as_viewer(&visitor.viewer, &target)).await?;
+        Box::pin(page.gate().freeze_as_viewer(&page.viewer, &target)).await?;
         Ok(Redirect::to("/agents").into_response())
     };
-    visitor.respond(attempt).await
+    page.respond(attempt).await
 }

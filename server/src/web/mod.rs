@@ -13,6 +13,9 @@ mod security;
 
 use std::sync::Arc;
 
+use aide::axum::ApiRouter;
+use aide::axum::routing::{get, post};
+use axum::extract::FromRef;
 use axum::{Router, middleware};
 use countersign_gate::Gate;
 use countersign_store::Store;
@@ -20,61 +23,66 @@ use leptos::config::LeptosOptions;
 use url::Url;
 
 use crate::auth;
-use crate::endpoint::Endpoint;
 
 /// The state that the web app's handlers share.
 #[derive(Clone)]
 pub struct WebState {
-    pub gate: Gate,
+    gate: Gate,
     /// The gate's public origin, as a browser writes it in the `Origin` header.
     origin: Arc<str>,
     leptos: LeptosOptions,
 }
 
-pub fn endpoints() -> Vec<Endpoint<WebState>> {
-    let mut endpoints = vec![
-        Endpoint::get("/", pages::queue),
-        Endpoint::get("/actions/{id}", pages::action),
-        Endpoint::get("/actions/{id}/edit", pages::edit_form),
-        Endpoint::post("/actions/{id}/edit", pages::submit_edit),
-        Endpoint::get("/review", pages::review),
-        Endpoint::get("/agents", pages::agents),
-        Endpoint::post("/freeze", governance::freeze),
-        Endpoint::get("/policy", governance::policy),
-        Endpoint::post("/policy", governance::policy),
-        Endpoint::get("/denies", audit::denies),
-        Endpoint::get("/audit", audit::search),
-        Endpoint::get("/audit/export", audit::export),
-        Endpoint::get("/audit/{id}", audit::action_history),
-        Endpoint::get("/audit/{id}/receipt", audit::receipt),
-        Endpoint::get("/grants", pages::grants),
-        Endpoint::get("/people", pages::people),
-        Endpoint::get("/login", public::sign_in),
-        Endpoint::post("/logout", public::sign_out),
-        Endpoint::get("/enrol/{secret}", public::enrol),
-        Endpoint::get("/events", events::stream),
-        Endpoint::get("/assets/{name}", assets::serve),
-    ];
-    let functions = leptos::server_fn::axum::server_fn_paths();
-    endpoints.extend(functions.map(|(path, _)| Endpoint::post(path, functions::dispatch)));
+impl FromRef<WebState> for Gate {
+    fn from_ref(state: &WebState) -> Self {
+        state.gate.clone()
+    }
+}
+
+/// Returns the web app's endpoints, without their middleware.
+pub fn endpoints() -> ApiRouter<WebState> {
+    let mut endpoints = ApiRouter::new()
+        .api_route("/", get(pages::queue))
+        .api_route("/actions/{id}", get(pages::action))
+        .api_route("/actions/{id}/edit", get(pages::edit_form).post(pages::submit_edit))
+        .api_route("/review", get(pages::review))
+        .api_route("/agents", get(pages::agents))
+        .api_route("/freeze", post(governance::freeze))
+        .api_route("/policy", get(governance::policy).post(governance::policy))
+        .api_route("/denies", get(audit::denies))
+        .api_route("/audit", get(audit::search))
+        .api_route("/audit/export", get(audit::export))
+        .api_route("/audit/{id}", get(audit::action_history))
+        .api_route("/audit/{id}/receipt", get(audit::receipt))
+        .api_route("/grants", get(pages::grants))
+        .api_route("/people", get(pages::people))
+        .api_route("/login", get(public::sign_in))
+        .api_route("/logout", post(public::sign_out))
+        .api_route("/enrol/{secret}", get(public::enrol))
+        .api_route("/events", get(events::stream))
+        .api_route("/assets/{name}", get(assets::serve));
+    for (path, _) in leptos::server_fn::axum::server_fn_paths() {
+        endpoints = endpoints.api_route(path, post(functions::dispatch));
+    }
     endpoints
 }
 
+/// Returns the web app with its sessions and security checks. It also answers every unknown path.
 pub fn router(gate: Gate, store: Store, public_url: &Url) -> Router {
     render::start_executor();
     let leptos = LeptosOptions::builder()
         .output_name(countersign_assets::STEM)
         .site_pkg_dir("assets")
         .build();
-    let site = WebState {
+    let state = WebState {
         gate: gate.clone(),
         origin: public_url.origin().ascii_serialization().into(),
         leptos,
     };
-    Endpoint::router(endpoints())
+    Router::from(endpoints())
         .route_layer(auth::session_layer(gate, store, public_url))
-        .route_layer(middleware::from_fn_with_state(site.clone(), security::check_origin))
+        .route_layer(middleware::from_fn_with_state(state.clone(), security::check_origin))
         .fallback(public::not_found)
-        .layer(middleware::map_response_with_state(site.clone(), security::add_security_headers))
-        .with_state(site)
+        .layer(middleware::map_response_with_state(state.clone(), security::add_security_headers))
+        .with_state(state)
 }

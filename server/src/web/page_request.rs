@@ -1,5 +1,6 @@
 //! The extractor for pages that need a signed-in, confirmed person.
 
+use aide::OperationInput;
 use axum::extract::{FromRequestParts, Query, Request};
 use axum::http::header::COOKIE;
 use axum::http::request::Parts;
@@ -8,7 +9,6 @@ use axum::response::{IntoResponse, Redirect, Response};
 use countersign_app::TIME_ZONE_COOKIE;
 use countersign_app::pages::{Page, PageContent};
 use countersign_gate::{Error, Gate, Result, is_time_zone};
-use countersign_types::ActionId;
 use countersign_types::view::Person;
 use serde::de::DeserializeOwned;
 use tower_sessions::cookie::Cookie;
@@ -26,7 +26,7 @@ pub struct PageRequest {
     pub viewer: Person,
     /// The browser's time zone, or empty if the browser has not sent one.
     pub zone: String,
-    site: WebState,
+    state: WebState,
     uri: Uri,
 }
 
@@ -35,17 +35,17 @@ impl FromRequestParts<WebState> for PageRequest {
 
     async fn from_request_parts(
         parts: &mut Parts,
-        site: &WebState,
+        state: &WebState,
     ) -> std::result::Result<Self, Response> {
-        let session = BrowserSession::from_request_parts(parts, site)
+        let session = BrowserSession::from_request_parts(parts, state)
             .await
             .map_err(IntoResponse::into_response)?;
-        let (site, uri) = (site.clone(), parts.uri.clone());
+        let (state, uri) = (state.clone(), parts.uri.clone());
         Err(match session.viewer {
             Some(viewer) if viewer.is_active() => {
-                return Ok(Self { viewer, zone: time_zone(parts), site, uri });
+                return Ok(Self { viewer, zone: time_zone(parts), state, uri });
             }
-            Some(viewer) => site.render(StatusCode::FORBIDDEN, Page::Unconfirmed { viewer }).await,
+            Some(viewer) => state.render(StatusCode::FORBIDDEN, Page::Unconfirmed { viewer }).await,
             None if uri == "/" => Redirect::to("/login").into_response(),
             None => {
                 let then = uri.path_and_query().map_or("/", |path| path.as_str());
@@ -58,6 +58,8 @@ impl FromRequestParts<WebState> for PageRequest {
     }
 }
 
+impl OperationInput for PageRequest {}
+
 fn time_zone(parts: &Parts) -> String {
     let headers =
         parts.headers.get_all(COOKIE).into_iter().filter_map(|header| header.to_str().ok());
@@ -69,17 +71,7 @@ fn time_zone(parts: &Parts) -> String {
 
 impl PageRequest {
     pub fn gate(&self) -> &Gate {
-        &self.site.gate
-    }
-
-    /// Returns the id of the action that the path names.
-    pub fn action_id(&self) -> Result<ActionId> {
-        self.uri
-            .path()
-            .split('/')
-            .nth(2)
-            .and_then(|id| id.parse().ok())
-            .ok_or_else(Error::no_such_action)
+        &self.state.gate
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T> {
@@ -103,7 +95,7 @@ impl PageRequest {
     pub async fn respond(&self, attempt: impl Future<Output = Result<Response>>) -> Response {
         match attempt.await {
             Ok(response) => response,
-            Err(error) => self.site.render_or_error(Err(error)).await,
+            Err(error) => self.state.render_or_error(Err(error)).await,
         }
     }
 
@@ -114,9 +106,9 @@ impl PageRequest {
     ) -> Response {
         match (content, self.gate().page_frame(self.viewer.clone()).await) {
             (Ok(content), Ok(frame)) => {
-                self.site.render(status, Page::SignedIn(frame, Box::new(content))).await
+                self.state.render(status, Page::SignedIn(frame, Box::new(content))).await
             }
-            (Err(error), _) | (_, Err(error)) => self.site.render_or_error(Err(error)).await,
+            (Err(error), _) | (_, Err(error)) => self.state.render_or_error(Err(error)).await,
         }
     }
 }

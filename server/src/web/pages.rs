@@ -8,22 +8,23 @@ use countersign_types::ActionId;
 use countersign_types::view::MAX_BATCH_APPROVALS;
 
 use super::page_request::{self, PageRequest};
-use crate::http::Problem;
+use crate::http::{ActionPath, Problem};
 
-pub async fn queue(visitor: PageRequest) -> Response {
-    visitor.show(load_queue(&visitor, None)).await
+pub async fn queue(page: PageRequest) -> Response {
+    page.show(load_queue(&page, None)).await
 }
 
-pub async fn action(visitor: PageRequest) -> Response {
-    visitor.show(async { load_queue(&visitor, Some(visitor.action_id()?)).await }).await
+pub async fn action(page: PageRequest, path: ActionPath) -> Response {
+    page.show(async { load_queue(&page, Some(path.id()?)).await }).await
 }
 
 /// Loads the queue and one card: that of `named`, or else of the action that has waited longest.
-async fn load_queue(visitor: &PageRequest, named: Option<ActionId>) -> Result<PageContent> {
-    let (gate, viewer, pages) = (visitor.gate(), &visitor.viewer, visitor.query::<CardQuery>()?);
-    let update = gate.live_update(viewer, None, &pages.q).await?;
+async fn load_queue(page: &PageRequest, named: Option<ActionId>) -> Result<PageContent> {
+    let (gate, viewer) = (page.gate(), &page.viewer);
+    let query: CardQuery = page.query()?;
+    let update = gate.live_update(viewer, None, &query.q).await?;
     let card = match (named, update.queue.items.first()) {
-        (Some(id), _) => Some(gate.card(viewer, id, pages.rows).await?),
+        (Some(id), _) => Some(gate.card(viewer, id, query.rows).await?),
         // One unreadable action must not stop the queue from loading.
         (None, Some(first)) => gate.card(viewer, first.id, None).await.ok(),
         (None, None) => None,
@@ -32,14 +33,14 @@ async fn load_queue(visitor: &PageRequest, named: Option<ActionId>) -> Result<Pa
         update,
         card: card.map(Box::new),
         is_about_card: named.is_some(),
-        query: Box::new(pages),
+        query: Box::new(query),
     })
 }
 
 /// Shows the cards of several actions, to be reviewed together.
-pub async fn review(visitor: PageRequest) -> Response {
+pub async fn review(page: PageRequest) -> Response {
     let load = async {
-        let ids = visitor.query_pairs().into_iter().filter(|(name, _)| name == "action");
+        let ids = page.query_pairs().into_iter().filter(|(name, _)| name == "action");
         let mut ids: Vec<ActionId> = ids
             .map(|(_, id)| id.parse().map_err(|_| Error::no_such_action()))
             .collect::<Result<_>>()?;
@@ -52,58 +53,47 @@ pub async fn review(visitor: PageRequest) -> Response {
         }
         let mut cards = Vec::new();
         for id in ids {
-            cards.push(visitor.gate().card(&visitor.viewer, id, None).await?);
+            cards.push(page.gate().card(&page.viewer, id, None).await?);
         }
         Ok(PageContent::Review(cards))
     };
-    visitor.show(load).await
+    page.show(load).await
 }
 
-pub async fn edit_form(visitor: PageRequest) -> Response {
-    visitor
-        .show(async {
-            visitor
-                .gate()
-                .edit_form(&visitor.viewer, visitor.action_id()?)
-                .await
-                .map(PageContent::Edit)
-        })
-        .await
+pub async fn edit_form(page: PageRequest, path: ActionPath) -> Response {
+    page.show(async {
+        page.gate().edit_form(&page.viewer, path.id()?).await.map(PageContent::Edit)
+    })
+    .await
 }
 
 /// Submits an edit. If the edit is refused, the form is shown again with the values as they were
 /// typed.
-pub async fn submit_edit(visitor: PageRequest, request: Request) -> Response {
-    let (gate, viewer) = (visitor.gate(), &visitor.viewer);
+pub async fn submit_edit(page: PageRequest, path: ActionPath, request: Request) -> Response {
+    let (gate, viewer) = (page.gate(), &page.viewer);
     let attempt = async {
-        let mut editing = gate.edit_form(viewer, visitor.action_id()?).await?;
+        let mut form = gate.edit_form(viewer, path.id()?).await?;
         let values: Vec<_> =
             page_request::read_form(request).await?.into_iter().map(|(_, value)| value).collect();
-        let Problem { status, detail } = match gate.edit(viewer, editing.id, &values).await {
+        let Problem { status, detail } = match gate.edit(viewer, form.id, &values).await {
             Ok(new) => return Ok(Redirect::to(&format!("/actions/{new}")).into_response()),
             Err(error) => error.into(),
         };
-        editing.fields.iter_mut().zip(values).for_each(|(field, typed)| field.value = typed);
-        editing.refusal = Some(detail);
-        Ok(visitor.show_with_status(status, Ok(PageContent::Edit(editing))).await)
+        form.fields.iter_mut().zip(values).for_each(|(field, typed)| field.value = typed);
+        form.refusal = Some(detail);
+        Ok(page.show_with_status(status, Ok(PageContent::Edit(form))).await)
     };
-    visitor.respond(attempt).await
+    page.respond(attempt).await
 }
 
-pub async fn grants(visitor: PageRequest) -> Response {
-    visitor
-        .show(async { visitor.gate().list_grants(&visitor.viewer).await.map(PageContent::Grants) })
-        .await
+pub async fn grants(page: PageRequest) -> Response {
+    page.show(async { page.gate().list_grants(&page.viewer).await.map(PageContent::Grants) }).await
 }
 
-pub async fn people(visitor: PageRequest) -> Response {
-    visitor
-        .show(async { visitor.gate().members(&visitor.viewer).await.map(PageContent::People) })
-        .await
+pub async fn people(page: PageRequest) -> Response {
+    page.show(async { page.gate().members(&page.viewer).await.map(PageContent::People) }).await
 }
 
-pub async fn agents(visitor: PageRequest) -> Response {
-    visitor
-        .show(async { visitor.gate().agents_page(&visitor.viewer).await.map(PageContent::Agents) })
-        .await
+pub async fn agents(page: PageRequest) -> Response {
+    page.show(async { page.gate().agents_page(&page.viewer).await.map(PageContent::Agents) }).await
 }

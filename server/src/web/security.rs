@@ -10,17 +10,17 @@ use super::WebState;
 
 /// Refuses a request that could change state, unless it comes from the gate's own origin. This
 /// prevents cross-site request forgery.
-pub async fn check_origin(State(site): State<WebState>, request: Request, next: Next) -> Response {
+pub async fn check_origin(State(state): State<WebState>, request: Request, next: Next) -> Response {
     let origin = request.headers().get(header::ORIGIN);
-    if request.method().is_safe() || origin.is_some_and(|origin| origin == &*site.origin) {
+    if request.method().is_safe() || origin.is_some_and(|origin| origin == &*state.origin) {
         return next.run(request).await;
     }
-    (StatusCode::FORBIDDEN, format!("these pages work only at {}", site.origin)).into_response()
+    (StatusCode::FORBIDDEN, format!("these pages work only at {}", state.origin)).into_response()
 }
 
 /// Adds each security header that the handler has not set itself.
 pub async fn add_security_headers(
-    State(site): State<WebState>,
+    State(state): State<WebState>,
     mut response: Response,
 ) -> Response {
     let defaults = [
@@ -30,7 +30,7 @@ pub async fn add_security_headers(
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
     ];
-    let https_only = site
+    let https_only = state
         .origin
         .starts_with("https:")
         .then_some((header::STRICT_TRANSPORT_SECURITY, "max-age=31536000"));

@@ -167,10 +167,10 @@ async fn who_can_do_what_is_as_committed() {
     let link = link.rsplit('/').next().unwrap().to_owned();
     let mut trial = Trial { gate, owner, admin, link, number: 0 };
 
-    let mut endpoints = countersign::endpoints();
+    let mut endpoints = countersign::endpoints::list();
     // Signing out comes last, since it ends the sessions, and the API first, before any freeze.
     endpoints.sort_by_key(|(method, path)| {
-        (*path == "/logout", !path.starts_with("/v1"), *path, *method)
+        (*path == "/logout", !path.starts_with("/v1"), path.clone(), method.clone())
     });
     let mut table = format!(
         "| Request |{}\n|---|{}\n",
@@ -186,7 +186,7 @@ async fn who_can_do_what_is_as_committed() {
                 intent.map(|intent| format!(" {intent}")).unwrap_or_default()
             );
             for (_, who) in &everyone {
-                table += &match trial.status(who, method, path, intent).await {
+                table += &match trial.status(who, &method, &path, intent).await {
                     200 => " **yes** |".to_owned(),
                     status => format!(" {status} |"),
                 };
