@@ -7,6 +7,7 @@ mod enums;
 pub mod escape;
 pub mod format;
 mod ids;
+mod names;
 pub mod policy_editor;
 mod preview;
 mod table_change;
@@ -21,6 +22,7 @@ pub use enums::{
     Reason, Scope, Status, ValidatorVerdict,
 };
 pub use ids::{ActionId, AgentId, PersonId, Tenant};
+pub use names::{ResourceKind, ResourceName, ToolName};
 pub use preview::{
     Count, DiffLine, DiffLineKind, FileChange, GoAhead, Hunk, Preview, PreviewList, PreviewSource,
     ToolFacts, UndoSupport,

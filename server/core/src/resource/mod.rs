@@ -15,7 +15,8 @@ mod shell;
 pub mod sql;
 mod url;
 
-use countersign_types::{Class, Digest, Reason};
+pub use countersign_types::ResourceKind;
+use countersign_types::{Class, Digest, ResourceName};
 
 pub use self::arguments::{ArgumentBinding, InvalidArguments, analyze_arguments};
 pub use self::git_settings::PrintedGitSettings;
@@ -26,41 +27,6 @@ pub use self::patch::{FilePatch, PatchOperation, parse_patch};
 pub use self::path::{MAX_PATH_BYTES, NormalizedPath, PathContext};
 pub use self::pattern::{Pattern, PatternMode, RestrictionMatch};
 pub use self::shell::{Catalogue, CatalogueEntry};
-
-/// The kind of a resource, which is the prefix in a name such as `path:src/app.py`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ResourceKind {
-    Path,
-    Url,
-    Name,
-    Table,
-    Command,
-}
-
-impl ResourceKind {
-    pub const ALL: [Self; 5] = [Self::Path, Self::Url, Self::Name, Self::Table, Self::Command];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Path => "path",
-            Self::Url => "url",
-            Self::Name => "name",
-            Self::Table => "table",
-            Self::Command => "command",
-        }
-    }
-
-    /// Returns the reason with which a call is denied for touching a resource of this kind.
-    pub fn denial_reason(self) -> Reason {
-        match self {
-            Self::Path => Reason::ForbiddenPath,
-            Self::Url => Reason::ForbiddenUrl,
-            Self::Name => Reason::ForbiddenName,
-            Self::Table => Reason::ForbiddenTable,
-            Self::Command => Reason::ForbiddenCommand,
-        }
-    }
-}
 
 /// What a call does to a resource, from the weakest access to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -129,7 +95,7 @@ impl TouchedResource {
     pub fn name(&self, root: &NormalizedPath) -> String {
         let text =
             if self.kind == ResourceKind::Path { root.shorten(&self.text) } else { &self.text };
-        [self.kind.as_str(), ":", text].concat()
+        ResourceName::new(self.kind, text).into()
     }
 }
 
@@ -184,7 +150,8 @@ impl CallPart {
     /// Returns the command's resource name, such as `command:git status`, if this part is a
     /// command.
     pub fn command_name(&self) -> Option<String> {
-        self.command.as_ref().map(|command| format!("command:{}", command.display))
+        let command = self.command.as_ref()?;
+        Some(ResourceName::new(ResourceKind::Command, &command.display).into())
     }
 
     /// Returns the resource names of the command, and of everything that the part names and
