@@ -1,4 +1,4 @@
-// How quick the approver's pages are in Chromium. It prints figures, and holds them to nothing.
+// Measures how fast the approver's pages are in Chromium. This prints figures and sets no limits.
 
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -12,12 +12,12 @@ async function report(name: string, measure: (round: number) => Promise<number>)
   const times = [];
   for (let round = 0; round < ROUNDS; round++) times.push(await measure(round));
   times.sort((a, b) => a - b);
-  const [median, slowest] = [times[ROUNDS >> 1], times[ROUNDS - 1]].map((it) => it?.toFixed(1));
+  const [median, slowest] = [times[ROUNDS >> 1], times[ROUNDS - 1]].map((time) => time?.toFixed(1));
   console.log(`${name}: median ${median} ms, slowest ${slowest} ms`);
 }
 
-/** From the start of the navigation to the first frame in which Approve can be pressed. */
-async function usable(page: Page, url: string) {
+/** Returns the milliseconds from the start of a navigation until Approve can be pressed. */
+async function timeUntilUsable(page: Page, url: string) {
   await page.goto(url, { waitUntil: "commit" });
   const time = await page.waitForFunction(
     () => document.querySelector(".sign .primary:enabled") && performance.now(),
@@ -27,7 +27,7 @@ async function usable(page: Page, url: string) {
 
 test.beforeEach(({ page, gate }) => gate.enrol(page, "first", "admin"));
 
-test("an action's way there and back", async ({ page, gate }) => {
+test("the latency of a proposal and of an approval", async ({ page, gate }) => {
   await report("a proposal appears in an open queue", async (round) => {
     await page.waitForTimeout(200);
     const seen = page.waitForFunction(
@@ -54,15 +54,17 @@ test("an action's way there and back", async ({ page, gate }) => {
 });
 
 test("a long queue", async ({ page, gate }) => {
-  const propose = async (lane: number) => {
-    for (let number = lane; number < 10_000; number += 16) {
+  const propose = async (worker: number) => {
+    for (let number = worker; number < 10_000; number += 16) {
       await gate.write(`config/${number}`, "1", { run: `run-${number % 100}` });
     }
   };
-  await Promise.all(Array.from({ length: 16 }, (_, lane) => propose(lane)));
-  await report("the queue, with 10,000 pending", () => usable(page, gate.url));
+  await Promise.all(Array.from({ length: 16 }, (_, worker) => propose(worker)));
+  await report("the queue, with 10,000 pending", () => timeUntilUsable(page, gate.url));
   await expect(page).toHaveTitle(/^\(10000\)/);
-  await report("a search of it", (round) => usable(page, `${gate.url}/?q=run:run-${round}+create`));
+  await report("a search of it", (round) =>
+    timeUntilUsable(page, `${gate.url}/?q=run:run-${round}+create`),
+  );
 });
 
 test("a long diff", async ({ page, gate }) => {
@@ -71,6 +73,6 @@ test("a long diff", async ({ page, gate }) => {
   mkdirSync(join(gate.folder, "repo/config"));
   writeFileSync(join(gate.folder, "repo/config/large"), lines("before"));
   const { url } = await gate.write("config/large", lines("after"));
-  await report("a card with a 20,000-line diff", () => usable(page, url));
-  await report("the same, side by side", () => usable(page, `${url}?split=true`));
+  await report("a card with a 20,000-line diff", () => timeUntilUsable(page, url));
+  await report("the same, side by side", () => timeUntilUsable(page, `${url}?split=true`));
 });

@@ -32,7 +32,7 @@ const embedded = (uri: string) => ({
   type: "resource" as const,
   resource: { uri, mimeType: "text/plain", text: "Inside" },
 });
-const done = (words = "Done") => ({ content: [text(words)] });
+const done = (message = "Done") => ({ content: [text(message)] });
 const gives =
   (...content: ContentBlock[]): Run =>
   () => ({ content });
@@ -47,13 +47,13 @@ const sample = inputRequired.createMessage(prompt);
 const roots = inputRequired.listRoots();
 const states = createRequestStateCodec<number>({ key: randomBytes(32) });
 
-/** The older era's way to ask: a request of the server's own, during the call. */
+/** Asks for input as the old protocol version does: the server sends a request during the call. */
 const elicits =
   (fields: Fields): Run =>
   async ({ mcpReq }) =>
     done(JSON.stringify(await mcpReq.elicitInput(form(fields))));
 
-/** The newer era's way: a result that asks, for each round, until that round is answered. */
+/** Asks for input as the new protocol version does: with a result, until each round is answered. */
 const asks =
   (...rounds: Record<string, InputRequest>[]): Run =>
   async ({ mcpReq }) => {

@@ -14,17 +14,17 @@ import { createMcpHandler, type McpHttpHandler } from "@modelcontextprotocol/ser
 import { expect, test } from "@playwright/test";
 import { fixture } from "./conformance-server.js";
 import { Gate } from "./gate.js";
-import { NEWER, OLDER } from "./mcp-clients.js";
+import { NEW_PROTOCOL, OLD_PROTOCOL } from "./mcp-clients.js";
 import { listen, withSessions } from "./mcp-http.js";
 
 const suite = join(import.meta.dirname, "node_modules/.bin/conformance");
 const manual = join(import.meta.dirname, "../docs/mcp.md");
 
-/** The fixture in one era alone, so that the gate speaks that era on both sides. */
-function serve(era: string, prefix: string) {
+/** Serves the fixture in one protocol version, so that the gate uses that version on both sides. */
+function serve(version: string, prefix: string) {
   const build = fixture(prefix, () => stateless.notify);
   const stateless: McpHttpHandler = createMcpHandler(build, { legacy: "reject" });
-  const handle = era === NEWER ? toNodeHandler(stateless) : withSessions(build);
+  const handle = version === NEW_PROTOCOL ? toNodeHandler(stateless) : withSessions(build);
   const guards = [localhostHostValidation(), localhostOriginValidation()];
   return listen((request, response) => {
     if (guards.every((guard) => guard(request, response))) void handle(request, response);
@@ -55,11 +55,11 @@ interface Check {
   status: string;
 }
 
-async function run(era: string, url: string, name: string): Promise<Check[]> {
+async function run(version: string, url: string, name: string): Promise<Check[]> {
   const output = test.info().outputPath(name);
-  const words = ["server", "--url", `${url}/mcp`, "--requirements", era, "--output-dir", output];
-  // It exits with 1 at any failed check, so only its reports tell.
-  await once(spawn(suite, words, { stdio: ["ignore", "ignore", "inherit"] }), "exit");
+  const argv = ["server", "--url", `${url}/mcp`, "--requirements", version, "--output-dir", output];
+  // The suite exits with 1 if any check fails, so read its reports and ignore its exit code.
+  await once(spawn(suite, argv, { stdio: ["ignore", "ignore", "inherit"] }), "exit");
   const checks = readdirSync(output).flatMap((folder) => {
     const scenario = folder.replace(/^server-|-\d{4}-\d\d-\d\dT.*/g, "");
     const report: Check[] = JSON.parse(readFileSync(join(output, folder, "checks.json"), "utf8"));
@@ -71,15 +71,17 @@ async function run(era: string, url: string, name: string): Promise<Check[]> {
 
 const scenarios = (checks: Check[]) => new Set(checks.map(({ scenario }) => scenario));
 
-/** The checks that fall short through the gate, and did not in the same way directly. */
+/** Returns the checks that do not pass through the gate, and had another result directly. */
 function differences(direct: Check[], gated: Check[]) {
   const key = ({ scenario, id, status }: Check) => `${scenario} ${id} ${status}`;
   const known = new Set(direct.map(key));
-  return gated.filter((it) => !["SUCCESS", "INFO"].includes(it.status) && !known.has(key(it)));
+  return gated.filter(
+    (check) => !["SUCCESS", "INFO"].includes(check.status) && !known.has(key(check)),
+  );
 }
 
-/** The manual's section, and for each row of its table, which checks it explains and how many. */
-function documented(era: string) {
+/** Returns the manual's section, and which checks each row of its table explains, and how many. */
+function documented(version: string) {
   const section = readFileSync(manual, "utf8").match(/^## Conformance$(.*?)^## /ms)?.[1] ?? "";
   const table = section.split("\n").filter((line) => line.startsWith("|"));
   const [head = [], , ...body] = table.map((line) => line.split("|").map((cell) => cell.trim()));
@@ -90,17 +92,17 @@ function documented(era: string) {
     // No row excuses a malformed message.
     const explains = ({ scenario, id }: Check) =>
       pattern.test(scenario) && !id.startsWith("wire-schema");
-    return { names, explains, count: Number(cells[head.indexOf(era)]) };
+    return { names, explains, count: Number(cells[head.indexOf(version)]) };
   });
   return { prose: section.replace(/\s+/g, " "), rows };
 }
 
-for (const era of [OLDER, NEWER]) {
-  test(`in ${era}, the gate differs from its server only as the manual says`, async () => {
+for (const version of [OLD_PROTOCOL, NEW_PROTOCOL]) {
+  test(`in ${version}, the gate differs from its server only as the manual says`, async () => {
     const [whole, tests, json] = await Promise.all([
-      serve(era, ""),
-      serve(era, "test_"),
-      serve(era, "json_"),
+      serve(version, ""),
+      serve(version, "test_"),
+      serve(version, "json_"),
     ]);
     const gate = await Gate.init({
       test: { type: "http", url: `${tests.url}/mcp` },
@@ -112,19 +114,19 @@ for (const era of [OLDER, NEWER]) {
     await gate.serve();
     const proxy = await listen(withToken(gate));
     try {
-      const direct = await run(era, whole.url, "direct");
-      const gated = await run(era, proxy.url, "gated");
+      const direct = await run(version, whole.url, "direct");
+      const gated = await run(version, proxy.url, "gated");
       expect(direct.filter(({ status }) => status === "FAILURE")).toEqual([]);
       expect(scenarios(gated)).toEqual(scenarios(direct));
 
       const found = differences(direct, gated);
-      const { prose, rows } = documented(era);
+      const { prose, rows } = documented(version);
       expect(found.filter((check) => !rows.some((row) => row.explains(check)))).toEqual([]);
       expect(rows.map(({ names, explains }) => [names, found.filter(explains).length])).toEqual(
         rows.map(({ names, count }) => [names, count]),
       );
       const all = scenarios(direct).size;
-      expect(prose).toContain(`${all - scenarios(found).size} of ${all} in ${era}`);
+      expect(prose).toContain(`${all - scenarios(found).size} of ${all} in ${version}`);
     } finally {
       await proxy.close();
       await gate.remove();

@@ -1,8 +1,10 @@
+// Deciding on actions: scopes, escalation, undo, batches and edits.
+
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
-import { button, byKeyboard, standing, test, typeInto } from "./gate.js";
-import { checkInPassing } from "./look.js";
+import { button, expectStatus, outcome, pressByKeyboard, test, typeInto } from "./gate.js";
+import { checkLookInBothLayouts } from "./look.js";
 
 test.beforeEach(({ page, gate }) => gate.enrol(page, "first", "admin"));
 
@@ -14,14 +16,14 @@ test("a scope is chosen by keyboard, used, and revoked with one click", async ({
   await page.getByRole("radio", { name: "Once" }).press("ArrowRight");
   await page.keyboard.press("ArrowRight");
   await page.getByRole("button", { name: "Approve 1 line, and grant this file" }).press("Enter");
-  await expect(standing(page)).toContainText("Granted");
+  await expect(outcome(page)).toContainText("Granted");
   await gate.commit(action);
   expect((await write("2")).status).toBe("succeeded");
 
   await page.getByRole("link", { name: "Grants" }).click();
   await expect(page.getByRole("main")).toContainText("Used 1 time");
-  await byKeyboard(button(page, "Revoke"));
-  await expect(page.getByRole("main")).toContainText("There are none");
+  await pressByKeyboard(button(page, "Revoke"));
+  await expect(page.getByRole("main")).toContainText("No grant is in force");
   expect((await write("3")).status).toBe("needs_approval");
 });
 
@@ -29,8 +31,8 @@ test("the Policy scope approves once, and opens a change for an admin", async ({
   const action = await gate.write("config/a", "1", { run: "r" });
   await page.goto(action.url);
   await page.getByRole("radio", { name: "Policy" }).check();
-  await byKeyboard(button(page, "propose a policy change"));
-  await expect(standing(page)).toContainText("Approved");
+  await pressByKeyboard(button(page, "propose a policy change"));
+  await expectStatus(page, "approved");
   await page.locator(".item", { hasText: "Widen" }).click();
   await expect(page.getByRole("article")).toContainText("path:config/a");
   await gate.commit(action);
@@ -42,23 +44,24 @@ test("an action is escalated, and then sent back", async ({ page, gate }) => {
   await page.goto(action.url);
   const reason = page.getByRole("textbox", { name: "Reason" });
   await typeInto(reason, "<b>Unsure</b>");
-  await byKeyboard(button(page, "Escalate"));
-  await expect(page.getByRole("article")).toContainText("first escalated it: “<b>Unsure</b>”");
+  await pressByKeyboard(button(page, "Escalate"));
+  await expect(page.getByRole("article")).toContainText(/first escalated.*“<b>Unsure<\/b>”/);
   await expect(page.getByRole("region", { name: "Queue" })).toContainText("Escalated");
   await expect(reason).toHaveValue("");
   await typeInto(reason, "Use 2");
-  await byKeyboard(button(page, "Send back"));
-  await expect(standing(page)).toContainText("first sent it back");
+  await pressByKeyboard(button(page, "Send back"));
+  await expectStatus(page, "needs_revision");
+  await expect(outcome(page)).toContainText(/first sent/);
   expect((await gate.commit(action)).status).toBe("needs_revision");
 });
 
 test("an undo is asked for on the card, and signed", async ({ page, gate }) => {
   await gate.write("notes", "old\n");
   await page.goto((await gate.write("notes", "new\n")).url);
-  await byKeyboard(button(page, "Undo"));
+  await pressByKeyboard(button(page, "Undo"));
   await expect(page.getByRole("heading", { level: 1 })).toContainText("Undo:");
-  await byKeyboard(button(page, "Approve"));
-  await expect(standing(page)).toContainText("and succeeded");
+  await pressByKeyboard(button(page, "Approve"));
+  await expectStatus(page, "succeeded");
   expect(readFileSync(join(gate.folder, "repo/notes"), "utf8")).toBe("old\n");
 });
 
@@ -82,7 +85,7 @@ test("the queue is searched and walked by keyboard, and the tab counts", async (
 test("several are selected by key, read, and signed with one prompt", async ({ page, gate }) => {
   const write = (name: string, run: string) => gate.write(`config/${name}`, "1", { run });
   const actions = [await write("a", "r"), await write("b", "s"), await write("c", "r")];
-  await byKeyboard(page.getByRole("link", { name: "Group by run" }));
+  await pressByKeyboard(page.getByRole("link", { name: "Group by run" }));
   await expect(page.locator(".item")).toHaveText([/config\/a/, /config\/c/, /config\/b/]);
   await expect(page.locator(".group")).toHaveText([/run r.*Review 2/, /run s/]);
   await expect(button(page, "Approve")).toBeEnabled();
@@ -93,24 +96,26 @@ test("several are selected by key, read, and signed with one prompt", async ({ p
   page.on("request", (request) => {
     prompts += Number(request.url().endsWith("begin_prompt"));
   });
-  await byKeyboard(button(page, "Approve 2 actions once"));
+  await pressByKeyboard(button(page, "Approve 2 actions once"));
   await expect(page.locator(".outcome")).toHaveText([/Approved/, /Approved/]);
-  const statuses = await Promise.all(actions.map(async (it) => (await gate.commit(it)).status));
+  const statuses = await Promise.all(
+    actions.map(async (action) => (await gate.commit(action)).status),
+  );
   expect([prompts, ...statuses]).toEqual([1, "succeeded", "needs_approval", "succeeded"]);
 });
 
 test("arguments are edited, refused, edited again and signed", async ({ page, gate }) => {
   const content = "\n<b>&amp;</textarea>\nend\n";
   await page.goto((await gate.write("config/a", content)).url);
-  await byKeyboard(page.getByRole("link", { name: "Edit" }));
+  await pressByKeyboard(page.getByRole("link", { name: "Edit" }));
   await typeInto(page.getByLabel("path"), ".env");
-  await byKeyboard(button(page, "Preview the edit"));
+  await pressByKeyboard(button(page, "Preview the edit"));
   await expect(page.getByRole("alert")).toContainText("denied");
   await typeInto(page.getByLabel("path"), "config/b");
-  await byKeyboard(button(page, "Preview the edit"));
+  await pressByKeyboard(button(page, "Preview the edit"));
   await expect(page.getByRole("heading", { level: 1 })).toHaveText("Create config/b");
-  await byKeyboard(button(page, "Approve"));
-  await expect(standing(page)).toContainText("Approved");
+  await pressByKeyboard(button(page, "Approve"));
+  await expectStatus(page, "approved");
   expect((await gate.commit(await gate.write("config/b", content))).status).toBe("succeeded");
   expect(readFileSync(join(gate.folder, "repo/config/b"), "utf8")).toBe(content);
 });
@@ -119,13 +124,13 @@ test("a diff is read side by side, and folded", async ({ page, gate }) => {
   mkdirSync(join(gate.folder, "repo/config"));
   writeFileSync(join(gate.folder, "repo/config/a"), `${"same\n".repeat(10)}one\ntwo\nend\n`);
   await page.goto((await gate.write("config/a", `${"same\n".repeat(10)}three\nend\n`)).url);
-  await byKeyboard(page.getByRole("link", { name: "Side by side" }));
+  await pressByKeyboard(page.getByRole("link", { name: "Side by side" }));
   await expect(page.locator(".gap")).toHaveText("7 unchanged lines");
   const [same, rest] = [/same.*same/, [/11.*one.*11.*three/, /^12.*two$/, /13.*end.*12.*end/]];
   await expect(page.locator(".pair")).toHaveText([same, same, same, ...rest]);
   const width = async (side: string) => (await page.locator(side).first().boundingBox())?.width;
   expect(await width(".line.removed")).toBe(await width(".line.added"));
-  await byKeyboard(page.locator("summary.file"));
+  await pressByKeyboard(page.locator("summary.file"));
   await expect(page.locator(".pair").first()).toBeHidden();
 });
 
@@ -143,34 +148,34 @@ test.describe("under a stricter policy", () => {
   });
 
   test("two people sign, and one reveals a secret and types a count", async ({ page, gate }) => {
-    const second = await gate.colleague(page, "second", "approver");
+    const second = await gate.addColleague(page, "second", "approver");
     const args = { password: "correct horse" };
     const action = await gate.post("", { tool: "rotate", args, preview: { count: 6000 } });
     await second.goto(action.url);
     await page.goto(action.url);
     expect(await page.content()).not.toContain("horse");
-    await byKeyboard(button(page, "Reveal"));
+    await pressByKeyboard(button(page, "Reveal"));
     await expect(page.getByRole("article")).toContainText("correct horse");
     for (const signer of [page, second]) {
       await typeInto(signer.getByLabel("Confirm count"), "6,000");
-      await byKeyboard(button(signer, "Approve"));
+      await pressByKeyboard(button(signer, "Approve"));
       await expect(second.getByRole("article")).toContainText("Signed by first");
-      if (signer === page) await checkInPassing(page, "half-signed");
+      if (signer === page) await checkLookInBothLayouts(page, "half-signed");
     }
-    await expect(standing(page)).toContainText("Signed by first and second");
+    await expect(outcome(page)).toContainText("Signed by first and second");
   });
 
   test("a second person may sign only once the first has escalated", async ({ page, gate }) => {
-    const second = await gate.colleague(page, "second", "admin");
+    const second = await gate.addColleague(page, "second", "admin");
     const { url } = await gate.post("", { tool: "pay", args: {} });
     await second.goto(url);
-    await expect(standing(second)).toContainText("1 approval from first");
+    await expect(outcome(second)).toContainText("1 approval from first");
     await expect(button(second, "Approve")).toHaveCount(0);
     await page.goto(url);
     await typeInto(page.getByRole("textbox", { name: "Reason" }), "Above my limit");
-    await byKeyboard(button(page, "Escalate"));
-    await byKeyboard(button(second, "Approve"));
-    await expect(standing(page)).toContainText("Signed by second");
+    await pressByKeyboard(button(page, "Escalate"));
+    await pressByKeyboard(button(second, "Approve"));
+    await expect(outcome(page)).toContainText("Signed by second");
   });
 
   test("on a phone, the end of a long command comes before Approve", async ({ page, gate }) => {
@@ -183,6 +188,6 @@ test.describe("under a stricter policy", () => {
     await tail.scrollIntoViewIfNeeded();
     await expect(tail).toBeInViewport({ ratio: 1 });
     expect((await tail.boundingBox())?.y).toBeLessThan((await approve.boundingBox())?.y ?? 0);
-    await checkInPassing(page, "command");
+    await checkLookInBothLayouts(page, "command");
   });
 });

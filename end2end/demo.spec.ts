@@ -1,8 +1,10 @@
+// The scenarios of `countersign demo`, as a person goes through them.
+
 import { appendFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
-import { byKeyboard, enrol, standing, test } from "./gate.js";
-import { checkInPassing } from "./look.js";
+import { enrol, expectStatus, outcome, pressByKeyboard, test } from "./gate.js";
+import { checkLookInBothLayouts } from "./look.js";
 
 test("a person signs a measured write, and the file changes once", async ({ page, demo }) => {
   const file = join(demo.files, "config/deploy.toml");
@@ -20,7 +22,8 @@ test("a person signs a measured write, and the file changes once", async ({ page
   expect(readFileSync(file, "utf8")).toBe(before);
 
   await card.getByRole("button", { name: "Approve 7 lines once" }).click();
-  await expect(card.getByRole("status")).toContainText("It ran, and succeeded. Signed by demo.");
+  await expectStatus(page, "succeeded");
+  await expect(outcome(page)).toContainText("Signed by demo");
   expect(readFileSync(file, "utf8")).toContain("replicas = 6");
   await expect.poll(() => demo.output().match(/repo_write +succeeded/g)?.length).toBe(1);
 
@@ -36,8 +39,9 @@ test("a file that changed after it was shown is left alone", async ({ page, demo
   appendFileSync(file, "# added by a person\n");
 
   await page.getByRole("button", { name: "Approve" }).click();
-  await expect(standing(page)).toContainText("The target changed");
-  await checkInPassing(page, "stale");
+  await expectStatus(page, "stale");
+  await expect(outcome(page)).toContainText(/target.* changed/i);
+  await checkLookInBothLayouts(page, "stale");
   expect(readFileSync(file, "utf8")).toMatch(/replicas = 2.*# added by a person\n$/s);
 
   // The agent proposes again, and the new diff shows what would now be lost.
@@ -49,7 +53,7 @@ test("every row of a large update can be read before it is signed", async ({ pag
   await enrol(page, demo.link);
   await page.getByRole("link", { name: "10,996 rows in customers" }).click();
   const card = page.getByRole("article");
-  await expect(card.getByRole("columnheader").last()).toContainText("made at commit");
+  await expect(card.getByRole("columnheader").last()).toContainText("computed at commit");
   await card.getByRole("link", { name: "Read them all" }).click();
   await expect(card.getByRole("row")).toHaveCount(501);
   await card.getByRole("link", { name: "Last" }).click();
@@ -60,7 +64,7 @@ test("every row of a large update can be read before it is signed", async ({ pag
   await expect(card.getByRole("alert")).toContainText("Confirm count");
   await card.getByRole("textbox", { name: "Confirm count" }).fill("10,996");
   await approve.click();
-  await expect(card.getByRole("status")).toContainText("It ran, and succeeded.");
+  await expectStatus(page, "succeeded");
 });
 
 test("the demo's refund and push really run", async ({ page, demo }) => {
@@ -71,7 +75,7 @@ test("the demo's refund and push really run", async ({ page, demo }) => {
     await page.getByRole("link", { name }).click();
     await expect(page.getByRole("heading", { level: 1 })).toContainText(name);
     await page.getByRole("button", { name: "Approve" }).click();
-    await expect(standing(page)).toContainText("and succeeded");
+    await expectStatus(page, "succeeded");
   }
 });
 
@@ -83,10 +87,11 @@ test("an injected instruction gets nowhere, and a person overrules a validator",
     /team_handoff +needs_revision.*coder +team_receive +failed.*team_peek +denied.*critic +team_handoff +succeeded/s,
   );
   await enrol(page, demo.link);
-  await byKeyboard(page.getByRole("link", { name: "Overrule" }));
+  await pressByKeyboard(page.getByRole("link", { name: "Overrule" }));
   await expect(page.getByRole("article")).toContainText("Support may not change a customer's plan");
-  await byKeyboard(page.getByRole("button", { name: /^Approve .* and overrule/ }));
-  await expect(standing(page)).toContainText("succeeded. Signed by demo, overruling plans-stay.");
+  await pressByKeyboard(page.getByRole("button", { name: /^Approve .* and overrule/ }));
+  await expectStatus(page, "succeeded");
+  await expect(outcome(page)).toContainText(/Signed by demo.*overruling plans-stay/);
   await page.getByRole("link", { name: "Denies" }).click();
   await expect(page.getByRole("row", { name: "plans-stay support" })).toContainText("100.0%");
   await page.getByRole("link", { name: "1 handoff quarantined" }).click();

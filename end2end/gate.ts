@@ -1,4 +1,4 @@
-// Fixtures: the real binary, and Chromium with a virtual authenticator.
+// Fixtures and helpers for the browser tests: the real binary, and Chromium with a virtual authenticator.
 
 import { type ChildProcess, execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -51,7 +51,7 @@ async function freePort() {
   return port;
 }
 
-/** A gate from `countersign init`, with one agent. */
+/** A gate that `countersign init` has set up in a temporary folder, with one agent named `bot`. */
 export class Gate {
   token: string;
   readonly env = { ...process.env };
@@ -65,17 +65,18 @@ export class Gate {
     this.token = this.run("agents", "add", "bot", "--role", role);
   }
 
-  /** With `mcpServers`, it is drafted from a client's file that has them. */
+  /** Sets up a gate. With `mcpServers`, its configuration is generated from an MCP client's file. */
   static async init(mcpServers?: object) {
     const url = `http://localhost:${await freePort()}`;
     const cwd = mkdtempSync(join(tmpdir(), "countersign-browser-"));
     if (mcpServers) writeFileSync(join(cwd, "client.json"), JSON.stringify({ mcpServers }));
     const from = mcpServers ? ["--from-mcp", "client.json"] : [];
-    // It must not block, since those servers may be in this process.
+    // Do not block, because the MCP servers that `init` contacts may run in this process.
     await promisify(execFile)(binary, ["init", "--public-url", url, ...from], { cwd });
     return new Gate(url, cwd, mcpServers ? "agent" : "coder");
   }
 
+  /** Runs a `countersign` command, and returns what it prints. */
   run(...command: string[]) {
     return execFileSync(binary, command, { cwd: this.folder, stdio: "pipe" }).toString().trim();
   }
@@ -102,16 +103,17 @@ export class Gate {
     await enrol(page, this.run("people", "invite", name, "--role", role));
   }
 
-  /** Enrols someone at another browser, and has the admin at `admin` confirm them. */
-  async colleague(admin: Page, name: string, role: string) {
-    const page = await another(admin);
+  /** Enrols someone in a new browser, has the page `admin` confirm them, and returns their page. */
+  async addColleague(admin: Page, name: string, role: string) {
+    const page = await newBrowser(admin);
     await this.enrol(page, name, role);
     await admin.goto(`${this.url}/people`);
-    await byKeyboard(button(admin, `Confirm ${name}`));
+    await pressByKeyboard(button(admin, `Confirm ${name}`));
     await expect(admin.getByRole("region", { name })).not.toContainText("asks that");
     return page;
   }
 
+  /** Posts to `/v1/actions` plus `path`, as the agent. */
   async post(path: string, body: object): Promise<Answer> {
     const headers = { authorization: `Bearer ${this.token}`, connection: "close" };
     const request = { method: "POST", headers, body: JSON.stringify(body) };
@@ -127,7 +129,7 @@ export class Gate {
   }
 }
 
-/** Gives the page a passkey device. The result turns the person's verification on and off. */
+/** Gives the page a virtual passkey device. Returns its id, and the session that controls it. */
 export async function addAuthenticator(page: Page) {
   const session = await page.context().newCDPSession(page);
   await session.send("WebAuthn.enable");
@@ -140,12 +142,11 @@ export async function addAuthenticator(page: Page) {
       isUserVerified: true,
     },
   });
-  return (isUserVerified: boolean) =>
-    session.send("WebAuthn.setUserVerified", { authenticatorId, isUserVerified });
+  return { session, authenticatorId };
 }
 
-/** Another person, at a browser of their own. It closes with the test's. */
-export async function another(page: Page) {
+/** Opens a browser for another person, with its own cookies and passkeys. It closes with `page`. */
+export async function newBrowser(page: Page) {
   const context = await page.context().browser()?.newContext();
   if (!context) throw new Error("the page has no browser");
   page.on("close", () => context.close());
@@ -155,14 +156,14 @@ export async function another(page: Page) {
 }
 
 /** Reaches a control by Tab alone, and presses a key on it. */
-export async function byKeyboard(control: Locator, key = "Enter") {
+export async function pressByKeyboard(control: Locator, key = "Enter") {
   await expect(control).toBeEnabled();
   for (
     let presses = 0;
-    !(await control.evaluate((it) => it === document.activeElement));
+    !(await control.evaluate((element) => element === document.activeElement));
     presses++
   ) {
-    expect(presses, "Tab never reaches it").toBeLessThan(150);
+    expect(presses, "Tab never reaches the control").toBeLessThan(150);
     await control.page().keyboard.press("Tab");
   }
   await control.page().keyboard.press(key);
@@ -170,7 +171,7 @@ export async function byKeyboard(control: Locator, key = "Enter") {
 
 /** Replaces a field's text by keyboard alone. */
 export async function typeInto(field: Locator, text: string) {
-  await byKeyboard(field, "Control+a");
+  await pressByKeyboard(field, "Control+a");
   await field.page().keyboard.type(text);
 }
 
@@ -178,39 +179,52 @@ export function button(within: Page | Locator, name: string) {
   return within.getByRole("button", { name });
 }
 
-/** How the open card's action stands. */
-export function standing(page: Page) {
+/** Returns the part of the open card that shows the action's status and how it came about. */
+export function outcome(page: Page) {
   return page.locator(".decision").getByRole("status");
 }
 
+/** Waits until the open card shows `status`, spelled as in the API. */
+export async function expectStatus(page: Page, status: string) {
+  await expect(outcome(page).locator(".outcome")).toContainClass(status);
+}
+
+/** Follows an enrolment link, and creates a passkey. */
 export async function enrol(page: Page, link: string) {
   await page.goto(link);
-  await byKeyboard(button(page, "Create passkey"));
+  await pressByKeyboard(button(page, "Create passkey"));
   await expect(page.getByRole("button", { name: "Sign out" })).toBeVisible();
 }
 
 interface Fixtures {
-  /** Takes the place of the policy that `init` writes. */
+  /** Replaces the policy that `init` writes. */
   policy: string | undefined;
   gate: Gate;
   demo: { link: string; files: string; output: () => string };
-  setVerified: Awaited<ReturnType<typeof addAuthenticator>>;
+  /** The virtual passkey device of `page`. */
+  authenticator: Awaited<ReturnType<typeof addAuthenticator>>;
+  /** Sets whether the person passes the device's check, such as a fingerprint. */
+  setVerified: (isUserVerified: boolean) => Promise<unknown>;
 }
 
 export const test = base.extend<Fixtures>({
-  // Every test also fails on a script error, or on anything that the content policy blocks.
-  setVerified: [
+  // Every test also fails on a script error, or on anything that the Content Security Policy blocks.
+  authenticator: [
     async ({ page }, use) => {
-      const faults: string[] = [];
-      page.on("pageerror", (error) => faults.push(error.message));
+      const errors: string[] = [];
+      page.on("pageerror", (error) => errors.push(error.message));
       page.on("console", (line) => {
-        if (/Content Security Policy|WASM function/.test(line.text())) faults.push(line.text());
+        if (/Content Security Policy|WASM function/.test(line.text())) errors.push(line.text());
       });
       await use(await addAuthenticator(page));
-      expect(faults).toEqual([]);
+      expect(errors).toEqual([]);
     },
     { auto: true },
   ],
+  setVerified: ({ authenticator: { session, authenticatorId } }, use) =>
+    use((isUserVerified) =>
+      session.send("WebAuthn.setUserVerified", { authenticatorId, isUserVerified }),
+    ),
   policy: [undefined, { option: true }],
   gate: async ({ page: _, policy }, use) => {
     const gate = await Gate.init();

@@ -4,12 +4,12 @@ import { execFileSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, type Locator } from "@playwright/test";
-import { button, byKeyboard, enrol, standing, test, typeInto } from "./gate.js";
+import { button, enrol, expectStatus, outcome, pressByKeyboard, test, typeInto } from "./gate.js";
 import { venv } from "./mcp-clients.js";
 
 async function download(link: Locator) {
   const started = link.page().waitForEvent("download");
-  await byKeyboard(link);
+  await pressByKeyboard(link);
   return (await started).path();
 }
 
@@ -18,7 +18,7 @@ test.describe("in Kathmandu", () => {
 
   test("the chart is live, and each mark leads to its events", async ({ page, gate }) => {
     await gate.enrol(page, "first", "admin");
-    await byKeyboard(page.getByRole("link", { name: "Denies" }));
+    await pressByKeyboard(page.getByRole("link", { name: "Denies" }));
     await expect(page.getByRole("main")).toContainText(/Asia\/Kath?mandu.*No call was denied/);
     const roles = page.getByRole("table", { name: "Denies by role" });
     await expect(roles.getByRole("rowheader")).toHaveText(["coder", "reader"]);
@@ -36,7 +36,7 @@ test.describe("in Kathmandu", () => {
       /\.env/,
     ]);
     await page.goBack();
-    await byKeyboard(page.getByRole("link", { name: "as a table" }));
+    await pressByKeyboard(page.getByRole("link", { name: "as a table" }));
     await expect(page.getByRole("table", { name: "over time" }).getByRole("row")).toHaveCount(49);
   });
 });
@@ -53,13 +53,16 @@ test("the demo's week has each kind of alert", async ({ page, demo }) => {
   }
 });
 
-test("a second verifier accepts what the pages give, and nothing else", async ({ page, gate }) => {
+test("a second verifier accepts exports and receipts, and refuses altered ones", async ({
+  page,
+  gate,
+}) => {
   await gate.enrol(page, "first", "admin");
   const write = await gate.write("config/ü.toml", "a = 1\n", { run: "wanted" });
   await gate.write("other", "1");
   await page.goto(write.url);
-  await byKeyboard(button(page, "Approve"));
-  await expect(standing(page)).toContainText("Approved");
+  await pressByKeyboard(button(page, "Approve"));
+  await expectStatus(page, "approved");
   await gate.commit(write);
 
   await page.goto(`${gate.url}/audit`);
@@ -67,78 +70,78 @@ test("a second verifier accepts what the pages give, and nothing else", async ({
   await typeInto(page.getByRole("textbox", { name: "Run" }), "wanted\n");
   await expect(page.getByText("1 found")).toBeVisible();
   const part = await download(page.getByRole("link", { name: "JSON Lines" }));
-  await byKeyboard(page.getByRole("link", { name: "config/ü.toml" }));
+  await pressByKeyboard(page.getByRole("link", { name: "config/ü.toml" }));
   const receipt = await download(page.getByRole("link", { name: "receipt" }));
 
   const key = gate.run("audit", "key");
   const script = join(import.meta.dirname, "verify.py");
-  const second = (file: string) =>
+  const runVerifier = (file: string) =>
     execFileSync(join(venv, "python"), [script, file, key], { stdio: "pipe" }).toString();
   for (const file of [whole, part, receipt]) {
-    expect(second(file)).toBe(`first approved ${write.id}\n`);
+    expect(runVerifier(file)).toBe(`first approved ${write.id}\n`);
     expect(gate.run("verify", file, "--key", key)).toContain("first (admin; scope once) approved");
     writeFileSync(file, readFileSync(file, "utf8").replace("a = 1", "a = 2"));
-    expect(() => second(file)).toThrow("does not hold");
+    expect(() => runVerifier(file)).toThrow("does not hold");
   }
 });
 
 test("a widening is edited, tried, signed by two and rolled back", async ({ page, gate }) => {
   test.slow();
   await gate.enrol(page, "first", "admin");
-  const second = await gate.colleague(page, "second", "admin");
+  const second = await gate.addColleague(page, "second", "admin");
   await gate.write(".env", "1");
   await page.goto(`${gate.url}/policy`);
   const source = page.getByRole("textbox", { name: "as TOML" });
   await expect(async () => {
     await source.press("Control+End");
     await page.keyboard.type("\nquorun = 2");
-    await expect(page.locator(".findings")).toContainText("error", { timeout: 2000 });
+    await expect(page.locator(".findings")).toContainText("quorun", { timeout: 2000 });
   }).toPass();
   await page.goto(`${gate.url}/policy`);
 
-  await byKeyboard(button(page, "coder"));
+  await pressByKeyboard(button(page, "coder"));
   await typeInto(page.getByRole("textbox", { name: "Never" }), "path:**/.git/**");
-  await byKeyboard(button(page, "Put it in the draft"));
+  await pressByKeyboard(button(page, "Put it in the draft"));
   await expect(page.getByText("is no longer kept from")).toBeVisible();
   await expect(source).toHaveValue(/never = \["path:\*\*\/.git\/\*\*"] +# beats everything else/);
   await typeInto(page.getByRole("textbox", { name: "Tool", exact: true }), "repo_read");
   await typeInto(page.getByRole("textbox", { name: "Arguments" }), '{"path": ".env"}');
-  await byKeyboard(button(page, "Try it"));
+  await pressByKeyboard(button(page, "Try it"));
   await expect(page.getByRole("region", { name: "Try a call" })).toContainText(
     /In forceDenied as forbidden_path.*The draftAllowed/,
   );
 
-  await byKeyboard(button(page, "Review and propose"));
+  await pressByKeyboard(button(page, "Review and propose"));
   await expect(page.getByRole("article")).toContainText("coder, repo_write: denied → allowed");
-  await byKeyboard(button(page, "Approve"));
-  await expect(standing(page)).toContainText("needs another person");
+  await pressByKeyboard(button(page, "Approve"));
+  await expect(outcome(page)).toContainText("needs another person");
   expect((await gate.write(".env", "2")).status).toBe("denied");
   await second.goto(page.url());
-  await byKeyboard(button(second, "Approve"));
-  await expect(standing(second)).toContainText("succeeded");
+  await pressByKeyboard(button(second, "Approve"));
+  await expectStatus(second, "succeeded");
   expect((await gate.write(".env", "3")).status).toBe("succeeded");
 
   await page.goto(`${gate.url}/policy`);
-  await byKeyboard(button(page, "Roll back to 1"));
+  await pressByKeyboard(button(page, "Roll back to 1"));
   await expect(page.getByText("This is a draft")).toBeVisible();
-  await byKeyboard(button(page, "Review and propose"));
-  await byKeyboard(button(page, "Approve"));
-  await expect(standing(page)).toContainText("succeeded");
+  await pressByKeyboard(button(page, "Review and propose"));
+  await pressByKeyboard(button(page, "Approve"));
+  await expectStatus(page, "succeeded");
   expect((await gate.write(".env", "4")).status).toBe("denied");
 });
 
 test("a freeze takes one control, and a thaw a passkey", async ({ page, gate, setVerified }) => {
   await gate.enrol(page, "first", "admin");
   await page.goto(`${gate.url}/agents`);
-  await byKeyboard(page.getByRole("combobox", { name: "What to freeze" }), "ArrowDown");
-  await byKeyboard(button(page, "Freeze"));
+  await pressByKeyboard(page.getByRole("combobox", { name: "What to freeze" }), "ArrowDown");
+  await pressByKeyboard(button(page, "Freeze"));
   await expect(page.getByRole("complementary")).toContainText("Frozen: agent bot");
   await setVerified(false);
-  await byKeyboard(button(page, "Thaw"));
+  await pressByKeyboard(button(page, "Thaw"));
   await expect(page.getByRole("alert").filter({ hasText: /./ })).toBeVisible();
   expect((await gate.write("a", "1")).reason).toBe("frozen");
   await setVerified(true);
-  await byKeyboard(button(page, "Thaw"));
+  await pressByKeyboard(button(page, "Thaw"));
   await expect(page.getByRole("complementary")).toHaveCount(0);
   expect((await gate.write("a", "1")).status).toBe("succeeded");
 });

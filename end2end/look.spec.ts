@@ -1,7 +1,7 @@
-// Every page, light and dark, on a desk and on a phone.
+// The layout and accessibility of every page, in light and dark, on a desktop and on a phone.
 
 import { expect } from "@playwright/test";
-import { button, enrol, standing, test } from "./gate.js";
+import { button, enrol, expectStatus, test } from "./gate.js";
 import { checkLook } from "./look.js";
 
 const cards = {
@@ -14,13 +14,19 @@ const cards = {
   email: "send_email",
 };
 
+// These are the longest tests, and they share nothing, so any free worker may take one.
+test.describe.configure({ mode: "parallel" });
+
 for (const [colorScheme, width] of [
   ["light", 1440],
   ["dark", 1440],
   ["light", 360],
   ["dark", 360],
 ] as const) {
-  test(`the pages are sound in ${colorScheme} at ${width} px`, async ({ page, demo }) => {
+  test(`the pages are laid out correctly in ${colorScheme} at ${width} px`, async ({
+    page,
+    demo,
+  }) => {
     test.slow();
     await page.emulateMedia({ colorScheme });
     await page.setViewportSize({ width, height: 860 });
@@ -38,7 +44,7 @@ for (const [colorScheme, width] of [
     await check("grouped");
     await button(page, "Review these").click();
     await check("review");
-    await page.getByRole("link", { name: "by itself" }).first().click();
+    await page.getByRole("link", { name: "separately" }).first().click();
     await page.goto(`${page.url()}?split=true`);
     await check("split");
     await page.getByRole("link", { name: "Edit", exact: true }).click();
@@ -50,7 +56,7 @@ for (const [colorScheme, width] of [
       await check(name);
     }
     await page.getByRole("button", { name: "Approve" }).click();
-    await expect(standing(page)).toContainText("succeeded");
+    await expectStatus(page, "succeeded");
     await check("outcome");
     await page.goto(home);
     await page.locator(".item", { hasText: cards.write }).click();
@@ -58,8 +64,8 @@ for (const [colorScheme, width] of [
     await page.getByRole("button", { name: "Approve" }).click();
     await expect(page.getByRole("button", { name: "Undo" })).toBeVisible();
     await check("granted");
-    await page.getByRole("link", { name: "its record" }).click();
-    await check("story");
+    await page.getByRole("link", { name: "audit record" }).click();
+    await check("history");
     await page.goto(`${home}policy`);
     await button(page, "configuration needs").click();
     await page.getByRole("textbox", { name: "Touches" }).fill("path:config/**");

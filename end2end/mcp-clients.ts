@@ -19,13 +19,13 @@ import { ListRootsRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 import { expect } from "@playwright/test";
 import { binary, type Gate } from "./gate.js";
 
-export const OLDER = "2025-11-25";
-export const NEWER = "2026-07-28";
+export const OLD_PROTOCOL = "2025-11-25";
+export const NEW_PROTOCOL = "2026-07-28";
 export const venv = join(import.meta.dirname, "../.venv/bin");
 
 export type Args = Record<string, unknown>;
 
-/** A server, as a client's file has it. */
+/** How to reach a server, as written in a client's configuration file. */
 export type Target =
   | { url: string; headers: Record<string, string> }
   | { command: string; args: string[]; env?: Record<string, string> };
@@ -48,9 +48,9 @@ const info = { name: "end2end", version: "1" };
 const capabilities = { roots: { listChanged: true } };
 
 export const typescript2 =
-  (era: string): Connect =>
+  (version: string): Connect =>
   async (target, uri) => {
-    const mode = era === NEWER ? "auto" : "legacy";
+    const mode = version === NEW_PROTOCOL ? "auto" : "legacy";
     const client = new Client(info, { capabilities, versionNegotiation: { mode } });
     client.setRequestHandler("roots/list", () => ({ roots: [{ uri }] }));
     await client.connect(
@@ -60,8 +60,8 @@ export const typescript2 =
           })
         : new StdioClientTransport({ ...target, stderr: "ignore" }),
     );
-    expect(client.getNegotiatedProtocolVersion()).toBe(era);
-    if (era === OLDER) await client.sendRootsListChanged();
+    expect(client.getNegotiatedProtocolVersion()).toBe(version);
+    if (version === OLD_PROTOCOL) await client.sendRootsListChanged();
     return {
       list: async () => (await client.listTools()).tools,
       call: (name, args, options) => client.callTool({ name, arguments: args }, options),
@@ -87,24 +87,29 @@ const typescript1: Connect = async (target, uri) => {
 };
 
 const python =
-  (era: string): Connect =>
+  (version: string): Connect =>
   async (target, root) => {
     const script = join(import.meta.dirname, "mcp_client.py");
-    const words = [script, era === NEWER ? "auto" : "legacy", JSON.stringify(target), root];
-    const child = spawn(join(venv, "python"), words, { stdio: ["pipe", "pipe", "inherit"] });
+    const argv = [
+      script,
+      version === NEW_PROTOCOL ? "auto" : "legacy",
+      JSON.stringify(target),
+      root,
+    ];
+    const child = spawn(join(venv, "python"), argv, { stdio: ["pipe", "pipe", "inherit"] });
     const exited = once(child, "exit");
     const replies = new EventEmitter();
     createInterface(child.stdout).on("line", (line) => {
       const reply = JSON.parse(line);
       replies.emit(String(reply.id ?? "ready"), reply);
     });
-    expect(await Promise.race([once(replies, "ready"), exited])).toEqual([{ version: era }]);
+    expect(await Promise.race([once(replies, "ready"), exited])).toEqual([{ version: version }]);
 
-    const send = (order: object) => child.stdin.write(`${JSON.stringify(order)}\n`);
-    let orders = 0;
-    async function ask(order: object, { signal, onprogress }: Options = {}) {
-      const id = ++orders;
-      send({ id, ...order });
+    const send = (request: object) => child.stdin.write(`${JSON.stringify(request)}\n`);
+    let lastId = 0;
+    async function ask(request: object, { signal, onprogress }: Options = {}) {
+      const id = ++lastId;
+      send({ id, ...request });
       signal?.addEventListener("abort", () => send({ id, abort: true }));
       for await (const [{ progress, error, result }] of on(replies, String(id))) {
         if (error) throw Object.assign(new Error(), error);
@@ -123,15 +128,15 @@ const python =
   };
 
 export const clients: Record<string, Connect> = {
-  [`TypeScript 2, ${NEWER}`]: typescript2(NEWER),
-  [`TypeScript 2, ${OLDER}`]: typescript2(OLDER),
+  [`TypeScript 2, ${NEW_PROTOCOL}`]: typescript2(NEW_PROTOCOL),
+  [`TypeScript 2, ${OLD_PROTOCOL}`]: typescript2(OLD_PROTOCOL),
   "TypeScript 1": typescript1,
-  [`Python, ${NEWER}`]: python(NEWER),
-  [`Python, ${OLDER}`]: python(OLDER),
+  [`Python, ${NEW_PROTOCOL}`]: python(NEW_PROTOCOL),
+  [`Python, ${OLD_PROTOCOL}`]: python(OLD_PROTOCOL),
 };
 
 /** The two entries that the manual gives for a client's file. `hold` is in seconds. */
-export const entrances = {
+export const transports = {
   HTTP: ({ url, token }: Gate, hold?: number): Target => ({
     url: `${url}/mcp${hold === undefined ? "" : `?hold=${hold}`}`,
     headers: { Authorization: `Bearer ${token}` },

@@ -1,4 +1,4 @@
-// Servers of the official SDK at a URL on loopback.
+// Runs servers of the official MCP SDK over HTTP, on loopback.
 
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
@@ -19,16 +19,16 @@ export const PIXEL =
 export async function listen(listener: RequestListener, port = 0) {
   const server = createServer(listener).listen(port, "127.0.0.1");
   await once(server, "listening");
-  const taken = (server.address() as AddressInfo).port;
+  const boundPort = (server.address() as AddressInfo).port;
   async function close() {
     server.close().closeAllConnections();
     await once(server, "close");
   }
-  return { port: taken, url: `http://127.0.0.1:${taken}`, close };
+  return { port: boundPort, url: `http://127.0.0.1:${boundPort}`, close };
 }
 
-/** The older era alone. A session that it does not know gets the status `lost`. */
-export function withSessions(build: () => McpServer, lost = 404) {
+/** Serves only the old protocol version, which has sessions. */
+export function withSessions(build: () => McpServer, unknownSessionStatus = 404) {
   const sessions = new Map<string, NodeStreamableHTTPServerTransport>();
   return async (request: IncomingMessage, response: ServerResponse, body?: unknown) => {
     const id = request.headers["mcp-session-id"];
@@ -36,7 +36,7 @@ export function withSessions(build: () => McpServer, lost = 404) {
       const known = sessions.get(String(id));
       if (known) return known.handleRequest(request, response, body);
       const error = { code: -32000, message: "No valid session" };
-      response.writeHead(lost, { "content-type": "application/json" });
+      response.writeHead(unknownSessionStatus, { "content-type": "application/json" });
       response.end(JSON.stringify({ jsonrpc: "2.0", id: null, error }));
       return;
     }

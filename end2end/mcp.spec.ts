@@ -15,25 +15,25 @@ import {
   type Connect,
   type Connection,
   clients,
-  entrances,
-  NEWER,
-  OLDER,
+  NEW_PROTOCOL,
+  OLD_PROTOCOL,
   type Target,
+  transports,
   typescript2,
   venv,
 } from "./mcp-clients.js";
 import { listen, PIXEL, withSessions } from "./mcp-http.js";
 
 const bin = join(import.meta.dirname, "node_modules/.bin");
-const SLOW = "every_trigger-long-running-operation";
+const SLOW_TOOL = "every_trigger-long-running-operation";
 
-/** A part of each server's tools. */
-const ROLE = [
+/** The tools that the agent's role has: some from each server. */
+const ROLE_TOOLS = [
   "every_get-annotated-message",
   "every_get-resource-links",
   "every_get-structured-content",
   "every_get-tiny-image",
-  SLOW,
+  SLOW_TOOL,
   "fs_edit_file",
   "fs_list_allowed_directories",
   "fs_read_media_file",
@@ -52,10 +52,10 @@ const ROUTES = `
 
   [[routes]]
   name = "only waits"
-  tools = ["${SLOW}"]
+  tools = ["${SLOW_TOOL}"]
   control = "allow"`;
 
-/** Each call, with a piece of its result, so that two like failures do not pass as equal. */
+/** The calls to compare. Each has a piece of its result, so that two equal failures do not pass. */
 const calls = (work: string): [string, Args, string][] => [
   ["fs_read_text_file", { path: join(work, "notes.txt") }, "Grüße 🌍"],
   ["fs_read_media_file", { path: join(work, "pixel.png") }, PIXEL],
@@ -82,8 +82,8 @@ const textOf = ({ content }: CallToolResult) =>
 
 const answerOf = (result: CallToolResult) => result._meta?.["countersign/answer"] as Answer;
 
-/** Without the fields that the newer era adds to every result. */
-function essence({ resultType: _, _meta, ...result }: CallToolResult) {
+/** Returns a result without the fields that the new protocol version adds to every result. */
+function withoutProtocolFields({ resultType: _, _meta, ...result }: CallToolResult) {
   const { "io.modelcontextprotocol/serverInfo": _server, ...meta } = _meta ?? {};
   return { ...result, meta };
 }
@@ -100,24 +100,26 @@ const definition = ({ name, title, description, inputSchema, outputSchema }: Too
   },
 });
 
-/** What a client gets from the three servers, whether it has the gate between or not. */
-async function survey(work: string, call: Connection["call"]) {
+/** Returns what a client gets from the three servers, either directly or through the gate. */
+async function callEveryServer(work: string, call: Connection["call"]) {
   const results = [];
   for (const [name, args, piece] of calls(work)) {
     const result = await call(name, args);
     expect(JSON.stringify(result)).toContain(piece);
-    results.push(essence(result));
+    results.push(withoutProtocolFields(result));
   }
   const steps: Progress[] = [];
   // The gate would answer an identical call with the earlier result, and no progress.
   const args = { duration: 0.3, steps: 6, salt: Math.random() };
-  results.push(essence(await call(SLOW, args, { onprogress: (step) => steps.push(step) })));
+  results.push(
+    withoutProtocolFields(await call(SLOW_TOOL, args, { onprogress: (step) => steps.push(step) })),
+  );
   // Even with no gate, a client may drop the steps that it reads together with the result.
   return { results, steps: steps.slice(0, 2) };
 }
 
-/** Starts a call, and learns from its progress which card it waits at. */
-async function hold(client: Connection, name: string, args: Args, signal?: AbortSignal) {
+/** Starts a call that needs approval, and reads its card's URL from the progress messages. */
+async function startHeldCall(client: Connection, name: string, args: Args, signal?: AbortSignal) {
   return new Promise<{ url: string; result: Promise<CallToolResult> }>((resolve, reject) => {
     const onprogress = ({ message }: Progress) => {
       const url = message?.match(/http\S+/)?.[0];
@@ -148,7 +150,7 @@ interface Shared {
   elsewhere: string;
   gate: Gate;
   admin: Page;
-  direct: { tools: ReturnType<typeof definition>[] } & Awaited<ReturnType<typeof survey>>;
+  direct: { tools: ReturnType<typeof definition>[] } & Awaited<ReturnType<typeof callEveryServer>>;
 }
 
 interface Fixtures {
@@ -184,7 +186,7 @@ const test = base.extend<Fixtures, Shared>({
       const draft = readFileSync(policy, "utf8");
       writeFileSync(
         policy,
-        draft.replace(/^tools = .*/m, `tools = ${JSON.stringify(ROLE)}`) + ROUTES,
+        draft.replace(/^tools = .*/m, `tools = ${JSON.stringify(ROLE_TOOLS)}`) + ROUTES,
       );
       await gate.serve();
       await use(gate);
@@ -208,7 +210,7 @@ const test = base.extend<Fixtures, Shared>({
       const routes = new Map<string, [Connection, string]>();
       const opened = await Promise.all(
         Object.entries(servers(work)).map(async ([prefix, target]) => {
-          const client = await typescript2(OLDER)(target, pathToFileURL(work).href);
+          const client = await typescript2(OLD_PROTOCOL)(target, pathToFileURL(work).href);
           for (const tool of await client.list()) {
             tools.push(definition({ ...tool, name: `${prefix}_${tool.name}` }));
             routes.set(`${prefix}_${tool.name}`, [client, tool.name]);
@@ -216,7 +218,7 @@ const test = base.extend<Fixtures, Shared>({
           return client;
         }),
       );
-      const seen = await survey(work, (name, args, options) => {
+      const seen = await callEveryServer(work, (name, args, options) => {
         const route = routes.get(name);
         if (!route) throw new Error(`No server has ${name}`);
         return route[0].call(route[1], args, options);
@@ -232,7 +234,7 @@ const test = base.extend<Fixtures, Shared>({
     await use(async (connect, target) => {
       const client = await connect(target, pathToFileURL(elsewhere).href);
       opened.push(client);
-      // Only a client that has the list holds results to their output schemas.
+      // A client checks results against their output schemas only once it has listed the tools.
       await client.list();
       return client;
     });
@@ -241,20 +243,20 @@ const test = base.extend<Fixtures, Shared>({
 });
 
 for (const [name, connect] of Object.entries(clients)) {
-  for (const [way, entrance] of Object.entries(entrances)) {
-    const label = `${name} ${way}`.replace(/\W+/g, "-");
+  for (const [transport, targetFor] of Object.entries(transports)) {
+    const label = `${name} ${transport}`.replace(/\W+/g, "-");
 
-    test.describe(`${name} over ${way}`, () => {
+    test.describe(`${name} over ${transport}`, () => {
       test("gets the servers' results and the gate's answers", async ({
         gate,
         work,
         direct,
         open,
       }) => {
-        const client = await open(connect, entrance(gate, 0));
+        const client = await open(connect, targetFor(gate, 0));
 
         await test.step("the list is the role's", async () => {
-          const theirs = ROLE.map((name) => direct.tools.find((tool) => tool.name === name));
+          const theirs = ROLE_TOOLS.map((name) => direct.tools.find((tool) => tool.name === name));
           expect((await client.list()).map(definition)).toEqual(theirs);
           await expect(client.call("every_get-sum", { a: 1, b: 2 })).rejects.toMatchObject({
             code: -32602,
@@ -263,7 +265,7 @@ for (const [name, connect] of Object.entries(clients)) {
 
         await test.step("results are those of a direct call", async () => {
           const { results, steps } = direct;
-          expect(await survey(work, client.call)).toEqual({ results, steps });
+          expect(await callEveryServer(work, client.call)).toEqual({ results, steps });
         });
 
         await test.step("denied and pending are results", async () => {
@@ -286,7 +288,7 @@ for (const [name, connect] of Object.entries(clients)) {
             expect(result.structuredContent).toEqual(
               hasSchema ? undefined : { ...answer, countersign: textOf(result) },
             );
-            // While it waits, it holds its path against the other clients' runs.
+            // Cancel the action, because its hold on the path would block the other clients' runs.
             await gate.post(`/${answer.id}/cancel`, {});
           }
           expect(git(work, "branch", "--list", label) + git(work, "status", "-s", label)).toBe("");
@@ -304,18 +306,18 @@ for (const [name, connect] of Object.entries(clients)) {
         admin,
         open,
       }) => {
-        const client = await open(connect, entrance(gate));
+        const client = await open(connect, targetFor(gate));
         const [left, kept] = [join(work, `${label}-left`), join(work, `${label}-kept`)];
         for (const path of [left, kept]) writeFileSync(path, "runs:\n");
         const count = (path: string) => ({ path, edits: [{ oldText: ":", newText: ":I" }] });
 
         const abort = new AbortController();
-        const aborted = await hold(client, "fs_edit_file", count(left), abort.signal);
+        const aborted = await startHeldCall(client, "fs_edit_file", count(left), abort.signal);
         abort.abort();
         await expect(aborted.result).rejects.toThrow(/abort/i);
         await approve(admin, aborted.url);
 
-        const held = await hold(client, "fs_edit_file", count(kept));
+        const held = await startHeldCall(client, "fs_edit_file", count(kept));
         expect(readFileSync(kept, "utf8")).toBe("runs:\n");
         await approve(admin, held.url);
         expect((await held.result).structuredContent).toEqual({
@@ -323,7 +325,7 @@ for (const [name, connect] of Object.entries(clients)) {
         });
         expect(readFileSync(kept, "utf8")).toBe("runs:I\n");
 
-        // It was approved first, so by now it would have run.
+        // The aborted call was approved first, so it would have run by now if it were going to.
         expect(await statusAt(gate, aborted.url)).toBe("approved");
         expect(readFileSync(left, "utf8")).toBe("runs:\n");
         await client.call("fs_edit_file", count(left));
@@ -338,13 +340,13 @@ test("without the gate, a client's roots do replace the server's", async ({
   elsewhere,
   open,
 }) => {
-  const client = await open(typescript2(OLDER), servers(work).fs);
+  const client = await open(typescript2(OLD_PROTOCOL), servers(work).fs);
   const allowed = async () => textOf(await client.call("list_allowed_directories", {}));
   await expect.poll(allowed).toBe(`Allowed directories:\n${elsewhere}`);
 });
 
-/** The file before and after, as the card has it. It must be short enough to be shown whole. */
-async function sidesOf(page: Page) {
+/** Returns the old and the new file as the card shows them. The card must show the whole file. */
+async function readDiffSides(page: Page) {
   await expect(page.locator(".line.added").first()).toBeVisible();
   const lines = await page.locator(".line").evaluateAll((all) =>
     all.map((line) => ({
@@ -386,21 +388,21 @@ for (const [title, before, args] of changes) {
     admin,
     open,
   }) => {
-    const client = await open(typescript2(NEWER), entrances.HTTP(gate));
+    const client = await open(typescript2(NEW_PROTOCOL), transports.HTTP(gate));
     const path = join(work, title);
     if (before) writeFileSync(path, before);
     const tool = "edits" in args ? "fs_edit_file" : "fs_write_file";
-    const { url, result } = await hold(client, tool, { path, ...args });
+    const { url, result } = await startHeldCall(client, tool, { path, ...args });
     await admin.goto(url);
-    const shown = await sidesOf(admin);
+    const shown = await readDiffSides(admin);
     await approve(admin, url);
     expect((await result).isError).toBeFalsy();
     expect(shown).toEqual({ before: before ?? "", after: readFileSync(path, "utf8") });
   });
 }
 
-/** A server in the older era behind a gate of its own. It notes each call that reaches its port. */
-async function ledger(lost = 404) {
+/** Starts a server with sessions, behind its own gate. Records the calls that arrive and that run. */
+async function startLedger(unknownSessionStatus = 404) {
   const [arrived, ran]: [string[], string[]] = [[], []];
   function build() {
     const server = new McpServer({ name: "ledger", version: "1" });
@@ -416,7 +418,7 @@ async function ledger(lost = 404) {
     return server;
   }
   function start(port?: number) {
-    const handle = withSessions(build, lost);
+    const handle = withSessions(build, unknownSessionStatus);
     return listen(async (request, response) => {
       const body = request.method === "POST" ? await json(request) : undefined;
       const { method, params } = (body ?? {}) as { method?: string; params?: { arguments: Args } };
@@ -433,7 +435,7 @@ async function ledger(lost = 404) {
   const route = `\n[[routes]]\nname = "entries"\ntools = ["ledger_book"]\ncontrol = "allow"\n`;
   writeFileSync(join(gate.folder, "policy.toml"), route, { flag: "a" });
   await gate.serve();
-  const client = await typescript2(NEWER)(entrances.HTTP(gate), "file:///");
+  const client = await typescript2(NEW_PROTOCOL)(transports.HTTP(gate), "file:///");
   async function close() {
     await client.close();
     await gate.remove();
@@ -448,9 +450,9 @@ async function ledger(lost = 404) {
   };
 }
 
-for (const lost of [404, 400]) {
-  test(`a server with sessions restarts between calls, and answers ${lost}`, async () => {
-    const { arrived, ran, restart, close, book } = await ledger(lost);
+for (const unknownSessionStatus of [404, 400]) {
+  test(`a server with sessions restarts between calls, and answers ${unknownSessionStatus}`, async () => {
+    const { arrived, ran, restart, close, book } = await startLedger(unknownSessionStatus);
     try {
       expect(textOf(await book("a"))).toBe("Booked a");
       await restart();
@@ -467,7 +469,7 @@ for (const lost of [404, 400]) {
 }
 
 test("a server with sessions restarts during a call, which is never sent again", async () => {
-  const { arrived, close, book } = await ledger();
+  const { arrived, close, book } = await startLedger();
   try {
     const lost = answerOf(await book("crash"));
     expect(lost.status).toBe("unknown");
@@ -480,7 +482,7 @@ test("a server with sessions restarts during a call, which is never sent again",
 });
 
 test("the progress that comes just before a result is not lost", async ({ gate }) => {
-  // By hand, since the clients themselves may drop it.
+  // Use plain HTTP, because the clients themselves may drop that progress.
   const headers = {
     authorization: `Bearer ${gate.token}`,
     accept: "application/json, text/event-stream",
@@ -489,7 +491,7 @@ test("the progress that comes just before a result is not lost", async ({ gate }
   };
   for (let id = 0; id < 20; id++) {
     const params = {
-      name: SLOW,
+      name: SLOW_TOOL,
       arguments: { duration: 0, steps: 3, salt: id },
       _meta: { progressToken: id },
     };

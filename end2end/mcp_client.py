@@ -1,4 +1,4 @@
-"""The official Python client, driven by mcp-clients.ts with a line of JSON for each order."""
+"""The official Python client, driven by mcp-clients.ts with a line of JSON for each request."""
 
 import asyncio
 import json
@@ -11,28 +11,32 @@ from mcp.client.streamable_http import streamable_http_client
 from pydantic import BaseModel
 
 
-def say(**message: object) -> None:
+def send(**message: object) -> None:
     print(json.dumps(message), flush=True)
 
 
-def plain(model: BaseModel) -> dict[str, Any]:
+def to_json(model: BaseModel) -> dict[str, Any]:
     return model.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
-async def obey(client: Client, order: dict[str, Any]) -> None:
-    async def tell(progress: float, total: float | None, message: str | None) -> None:
+async def handle(client: Client, request: dict[str, Any]) -> None:
+    async def on_progress(progress: float, total: float | None, message: str | None) -> None:
         step = {"progress": progress, "total": total, "message": message}
-        say(id=order["id"], progress={key: it for key, it in step.items() if it is not None})
+        send(
+            id=request["id"], progress={key: part for key, part in step.items() if part is not None}
+        )
 
     try:
-        if "name" in order:
-            result = await client.call_tool(order["name"], order["args"], progress_callback=tell)
-            say(id=order["id"], result=plain(result))
+        if "name" in request:
+            result = await client.call_tool(
+                request["name"], request["args"], progress_callback=on_progress
+            )
+            send(id=request["id"], result=to_json(result))
         else:
-            say(id=order["id"], result=plain(await client.list_tools()))
+            send(id=request["id"], result=to_json(await client.list_tools()))
     except Exception as error:
         code = error.code if isinstance(error, MCPError) else None
-        say(id=order["id"], error={"code": code, "message": repr(error)})
+        send(id=request["id"], error={"code": code, "message": repr(error)})
 
 
 async def main(mode: str, target: dict[str, Any], root: str) -> None:
@@ -48,16 +52,16 @@ async def main(mode: str, target: dict[str, Any], root: str) -> None:
             else StdioServerParameters(**target)
         )
         async with Client(server, mode=mode, list_roots_callback=roots) as client:
-            say(version=client.protocol_version)
+            send(version=client.protocol_version)
             tasks: dict[int, asyncio.Task[None]] = {}
             while line := await asyncio.to_thread(sys.stdin.readline):
-                order = json.loads(line)
-                if "abort" in order:
-                    tasks[order["id"]].cancel()
-                    await asyncio.wait([tasks[order["id"]]])
-                    say(id=order["id"], error={"message": "aborted"})
+                request = json.loads(line)
+                if "abort" in request:
+                    tasks[request["id"]].cancel()
+                    await asyncio.wait([tasks[request["id"]]])
+                    send(id=request["id"], error={"message": "aborted"})
                 else:
-                    tasks[order["id"]] = asyncio.create_task(obey(client, order))
+                    tasks[request["id"]] = asyncio.create_task(handle(client, request))
 
 
 asyncio.run(main(sys.argv[1], json.loads(sys.argv[2]), sys.argv[3]))

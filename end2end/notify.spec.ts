@@ -1,3 +1,5 @@
+// Notifications, as a real web server and a real mail server receive them.
+
 import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { appendFileSync, readFileSync } from "node:fs";
@@ -22,10 +24,10 @@ test("each channel gets a link and no argument, and following it decides nothing
   const subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"];
   const leaf = ["-addext", "basicConstraints=CA:FALSE", "-keyout", key, "-out", cert];
   await run("openssl", ["req", "-x509", "-newkey", "rsa:2048", "-nodes", ...subject, ...leaf]);
-  const got = new Map<string, { body: string; headers: Record<string, string> }>();
+  const received = new Map<string, { body: string; headers: Record<string, string> }>();
   const web = createServer(async (request, response) => {
     const headers = request.headers as Record<string, string>;
-    got.set(request.url ?? "", { body: await text(request), headers });
+    received.set(request.url ?? "", { body: await text(request), headers });
     response.end();
   }).listen(0, "127.0.0.1");
   const smtp = new SMTPServer({
@@ -36,14 +38,17 @@ test("each channel gets a link and no argument, and following it decides nothing
     disableReverseLookup: true,
     async onData(stream, { envelope }, done) {
       const body = (await text(stream)).replaceAll("=\r\n", "");
-      got.set("mail", { body, headers: { to: envelope.rcptTo.map((it) => it.address).join() } });
+      received.set("mail", {
+        body,
+        headers: { to: envelope.rcptTo.map(({ address }) => address).join() },
+      });
       done();
     },
   });
   smtp.on("error", () => {});
   const mail = smtp.listen(0, "127.0.0.1");
   await Promise.all([once(web, "listening"), once(mail, "listening")]);
-  const [webPort, mailPort] = [web, mail].map((it) => (it.address() as AddressInfo).port);
+  const [webPort, mailPort] = [web, mail].map((server) => (server.address() as AddressInfo).port);
   try {
     await gate.enrol(page, "first", "admin");
     await gate.stop();
@@ -64,26 +69,26 @@ mail = { kind = "email", url = "smtp://gate:p%40ss@localhost:${mailPort}?tls=req
     await gate.serve();
     const hostile = "<!channel> HOSTILE\r\nBcc: all@example.com";
     const action = await gate.write("config/HOSTILE", hostile, { reason: hostile, run: hostile });
-    await expect.poll(() => got.size).toBe(4);
+    await expect.poll(() => received.size).toBe(4);
 
-    for (const { body } of got.values()) {
+    for (const { body } of received.values()) {
       expect(body).toContain(action.url);
       expect(body).not.toContain("HOSTILE");
     }
-    const { body = "", headers = {} } = got.get("/backend") ?? {};
+    const { body = "", headers = {} } = received.get("/backend") ?? {};
     expect(new Webhook(secret).verify(body, headers)).toMatchObject({
       type: "action.needs_approval",
     });
-    expect(got.get("/phone")?.headers).toMatchObject({ click: action.url });
-    expect(got.get("mail")?.headers).toEqual({ to: "ops@example.com" });
+    expect(received.get("/phone")?.headers).toMatchObject({ click: action.url });
+    expect(received.get("mail")?.headers).toEqual({ to: "ops@example.com" });
 
-    // A scanner may well have the reader's session.
-    for (const link of got.get("mail")?.body.match(/http:\S+/g) ?? []) await page.goto(link);
+    // A link scanner may have the reader's session, so following a link must not decide anything.
+    for (const link of received.get("mail")?.body.match(/http:\S+/g) ?? []) await page.goto(link);
     await expect(page.getByRole("button", { name: "Approve" })).toBeEnabled();
     expect((await gate.commit(action)).status).toBe("needs_approval");
 
     await tryMail();
-    expect(got.get("mail")?.body).toContain("A test.");
+    expect(received.get("mail")?.body).toContain("A test.");
   } finally {
     web.close();
     smtp.close();

@@ -1,7 +1,7 @@
-// Passkeys as older browsers, password managers and syncing devices give them.
+// Passkeys as older browsers, password managers and syncing devices provide them.
 
 import { expect, type Page } from "@playwright/test";
-import { button, type Gate, standing, test } from "./gate.js";
+import { button, expectStatus, type Gate, test } from "./gate.js";
 
 async function signInAndApprove(page: Page, gate: Gate, path: string) {
   await button(page, "Sign out").click();
@@ -9,7 +9,7 @@ async function signInAndApprove(page: Page, gate: Gate, path: string) {
   await page.goto(action.url);
   await button(page, "Sign in").click();
   await button(page, "Approve").click();
-  await expect(standing(page)).toContainText("Approved");
+  await expectStatus(page, "approved");
   return action;
 }
 
@@ -46,22 +46,9 @@ test("an extension's credential, which is a plain object, signs", async ({ page,
   expect((await gate.commit(action)).status).toBe("succeeded");
 });
 
-test("a passkey goes on working once it is synced", async ({ page, gate }) => {
-  const context = await page.context().browser()?.newContext();
-  if (!context) throw new Error("the page has no browser");
-  const device = await context.newPage();
-  const session = await context.newCDPSession(device);
-  await session.send("WebAuthn.enable");
-  const { authenticatorId } = await session.send("WebAuthn.addVirtualAuthenticator", {
-    options: {
-      protocol: "ctap2",
-      transport: "internal",
-      hasResidentKey: true,
-      hasUserVerification: true,
-      isUserVerified: true,
-    },
-  });
-  /** Moves the passkey to a store whose counter starts afresh. */
+test("a passkey keeps working once it is synced", async ({ page, gate, authenticator }) => {
+  const { session, authenticatorId } = authenticator;
+  /** Moves the passkey to a store whose counter starts again from zero. */
   async function move(isSynced: boolean) {
     const { credentials } = await session.send("WebAuthn.getCredentials", { authenticatorId });
     await session.send("WebAuthn.clearCredentials", { authenticatorId });
@@ -75,20 +62,19 @@ test("a passkey goes on working once it is synced", async ({ page, gate }) => {
       await session.send("WebAuthn.addCredential", { authenticatorId, credential });
     }
   }
-  await gate.enrol(device, "first", "admin");
-  const before = await signInAndApprove(device, gate, "config/a");
+  await gate.enrol(page, "first", "admin");
+  const before = await signInAndApprove(page, gate, "config/a");
 
   await move(true);
-  const after = await signInAndApprove(device, gate, "config/b");
+  const after = await signInAndApprove(page, gate, "config/b");
   for (const action of [before, after])
     expect((await gate.commit(action)).status).toBe("succeeded");
 
   // A passkey that cannot be synced, and whose counter falls, has been copied.
   await move(false);
-  await button(device, "Sign out").click();
-  await button(device, "Sign in").click();
-  await expect(device.getByRole("alert")).toContainText(/copied|refused/);
-  await context.close();
+  await button(page, "Sign out").click();
+  await button(page, "Sign in").click();
+  await expect(page.getByRole("alert")).toContainText(/copied|refused/);
 });
 
 test("a browser with no passkeys at all is told so", async ({ page, gate }) => {

@@ -64,7 +64,7 @@ async function runAgent(gate: Pick<Gate, "url" | "token">, ...command: string[])
   return { ran, told, reported: stderr.match(/(?<=actions\/)[\w-]+(?=\/outcome)/g) ?? [] };
 }
 
-/** How the gate has each action on record. */
+/** Returns the status and result that the gate has recorded for each action. */
 function outcomes(gate: Gate, ids: string[]) {
   const headers = { authorization: `Bearer ${gate.token}`, connection: "close" };
   return Promise.all(
@@ -90,7 +90,7 @@ for (const framework of ["langchain", "langchain-async", "openai-agents"]) {
       ]);
     });
 
-    test("the gate judges what the tool would get, and the model is told", async ({ gate }) => {
+    test("the gate evaluates what the tool would get, and the model is told", async ({ gate }) => {
       const { ran, told } = await runAgent(
         gate,
         framework,
@@ -111,7 +111,7 @@ for (const framework of ["langchain", "langchain-async", "openai-agents"]) {
     });
 
     test("an approved call runs once, even if it is resumed", async ({ page, gate }) => {
-      // A double cannot hold it.
+      // This number is too large for a double to hold exactly.
       const amount = "9007199254740993";
       await gate.enrol(page, "first", "admin");
       const agent = runAgent(gate, framework, "--resume", refund("cus_1", amount));
@@ -153,9 +153,9 @@ for (const framework of ["langchain", "langchain-async", "openai-agents"]) {
   });
 }
 
-test("only a sound answer releases a call, and a lost report hides no result", async () => {
-  const sound = { id: "1", next: "report", message: "", url: "", envelope_hash: "", result: null };
-  const release = (execute: unknown) => JSON.stringify({ ...sound, execute });
+test("only a valid answer releases a call, and a lost report hides no result", async () => {
+  const valid = { id: "1", next: "report", message: "", url: "", envelope_hash: "", result: null };
+  const release = (execute: unknown) => JSON.stringify({ ...valid, execute });
   const answers: [number, string][] = [
     [200, "<h1>Sign in</h1>"],
     [200, release("true")],

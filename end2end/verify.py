@@ -1,6 +1,6 @@
 """A second verifier, written from docs/proof.md: verify.py FILE KEY.
 
-It checks the log and each signature, with ES256 passkeys. It does not check quotas.
+It checks the log and each signature, with ES256 passkeys. It does not check approval requirements.
 """
 
 import base64
@@ -88,9 +88,9 @@ def root_by(proof: list[str], own: bytes, index: int, size: int) -> bytes:
 
 def check_assertion(statement: dict[str, Any], response: dict[str, str], key: Any) -> None:
     client, data = unpadded(response["clientDataJSON"]), unpadded(response["authenticatorData"])
-    said, origin = json.loads(client), statement["origin"]
-    require(unpadded(said["challenge"]) == canonical(statement), "the challenge")
-    require((said["type"], said["origin"]) == ("webauthn.get", origin), "the origin")
+    client_data, origin = json.loads(client), statement["origin"]
+    require(unpadded(client_data["challenge"]) == canonical(statement), "the challenge")
+    require((client_data["type"], client_data["origin"]) == ("webauthn.get", origin), "the origin")
     require(data[:32] == sha256((urlsplit(origin).hostname or "").encode()), "the host")
     require(data[32] & 5 == 5, "user verification")
     point = b"\4" + unpadded(key["EC_EC2"]["x"]) + unpadded(key["EC_EC2"]["y"])
@@ -130,12 +130,16 @@ def main(path: str, key: str) -> None:
     lines = end.get("entries", lines)
     leaves = [leaf(line) for line in lines]
     if selection:
-        require(sha256(*(f"{it}\n".encode() for it in lines)).hex() == selection, "the selection")
+        require(
+            sha256(*(f"{line}\n".encode() for line in lines)).hex() == selection, "the selection"
+        )
     else:
         require((len(leaves), root_of(leaves)) == (size, root), "the root")
         entries = [json.loads(line) for line in lines]
-        erasures = [it["payload"]["indexes"] for it in entries if it["kind"] == "log.erased"]
-        missing = {it["index"] for it in entries if "payload" not in it}
+        erasures = [
+            entry["payload"]["indexes"] for entry in entries if entry["kind"] == "log.erased"
+        ]
+        missing = {entry["index"] for entry in entries if "payload" not in entry}
         require(not missing.difference(*erasures), "an erasure")
     if "receipt" in end:
         for line, own, proof in zip(lines, leaves, end["proofs"], strict=True):
