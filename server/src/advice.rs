@@ -1,19 +1,19 @@
 //! The text that tells a model the status of its call, and what to do next.
 
 use countersign_core::lifecycle;
-use countersign_gate::Answer;
+use countersign_protocol::{Answer, REPEAT_NOTICE};
 use countersign_types::{Next, Reason, Status};
-
-const REPEAT_NOTICE: &str = "Countersign: this is the outcome of an identical call that was sent \
-    earlier. It did not run again.";
 
 /// Returns the whole message to the model for a call that has no result.
 pub fn message_for_model(answer: &Answer) -> String {
     let Answer { status, next, message, .. } = answer;
     let reason = answer.reason.map(|reason| format!(", reason: {reason}")).unwrap_or_default();
     let summary = format!("Countersign (status: {status}{reason}, next: {next}). {message}");
-    Vec::from_iter([summary, next_step(answer)].into_iter().chain(differences_from_call(answer)))
-        .join("\n")
+    // The gate's own message may start with the notice of a repeat. Do not say that twice.
+    let is_new =
+        |notice: &String| !(notice.ends_with(REPEAT_NOTICE) && message.starts_with(REPEAT_NOTICE));
+    let notices = differences_from_call(answer).filter(is_new);
+    Vec::from_iter([summary, next_step(answer)].into_iter().chain(notices)).join("\n")
 }
 
 /// Returns the note that must accompany a result, if there is one.
@@ -77,5 +77,5 @@ fn differences_from_call(answer: &Answer) -> impl Iterator<Item = String> {
         format!("Countersign: a person edited these arguments of your call: {}", edit.changes)
     });
     let is_repeat = answer.repeat && lifecycle::has_started_execution(answer.status);
-    edit.into_iter().chain(is_repeat.then(|| REPEAT_NOTICE.to_owned()))
+    edit.into_iter().chain(is_repeat.then(|| format!("Countersign: {REPEAT_NOTICE}")))
 }

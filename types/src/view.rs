@@ -97,10 +97,12 @@ pub struct CardStatus {
 pub struct ApprovalForm {
     pub shown: ShownToken,
     pub can_edit: bool,
-    /// Text to append to "Approve" on the button: the measured count, and whether approving
-    /// overrules a validator. Starts with a space unless it is empty.
-    #[serde(rename = "size")]
-    pub button_suffix: String,
+    /// The size of the change in words, such as "3 rows", if the gate measured it.
+    pub measured_size: Option<String>,
+    /// Whether an approval only lets the preview run.
+    pub is_go_ahead: bool,
+    /// Whether an approval overrules a validator.
+    pub overrules_validator: bool,
     pub choices: Vec<ScopeOption>,
     /// The number that the approver must type before signing, if any.
     pub confirm_count: Option<u64>,

@@ -13,7 +13,8 @@ use crate::widgets::{alert, text};
 
 /// Renders the choice of scope and the buttons that approve, reject, send back, escalate or edit.
 pub fn approval_form(id: ActionId, form: ApprovalForm, is_escalated: Memo<bool>) -> AnyView {
-    let ApprovalForm { shown, can_edit, button_suffix, choices, confirm_count } = form;
+    let button_suffix = describe_what_is_approved(&form);
+    let ApprovalForm { shown, can_edit, choices, confirm_count, .. } = form;
     let envelope = shown.envelope;
     let request = RequestState::new();
     let scope = RwSignal::new(Scope::Once);
@@ -124,4 +125,14 @@ pub fn approval_form(id: ActionId, form: ApprovalForm, is_escalated: Memo<bool>)
         {alert(request.error)}
     }
     .into_any()
+}
+
+/// Returns the words that follow "Approve" on the button, with a leading space unless there are
+/// none.
+fn describe_what_is_approved(form: &ApprovalForm) -> String {
+    if form.is_go_ahead {
+        return " only the preview,".to_owned();
+    }
+    let size = form.measured_size.as_ref().map(|size| format!(" {size}")).unwrap_or_default();
+    if form.overrules_validator { format!("{size} and overrule,") } else { size }
 }

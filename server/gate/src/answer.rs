@@ -2,11 +2,12 @@
 
 use countersign_core::action::{Action, Proposal, Revision};
 use countersign_core::diagnostic::excerpt;
+use countersign_core::envelope::Envelope;
 use countersign_core::lifecycle;
 use countersign_core::log::rfc3339;
 use countersign_core::policy::Verdict;
 use countersign_protocol::Answer;
-use countersign_types::{Reason, Status};
+use countersign_types::{Class, Reason, Status};
 
 use crate::Gate;
 
@@ -79,15 +80,49 @@ impl Gate {
     }
 }
 
-/// Describes the status of an action and its cause. Both agents and people read this text.
-///
-/// For a step that a person took, `views` replaces the words "A person" or "a person" with that
-/// person's name, so keep those words.
+/// Describes the status of an action and its cause, without naming any person. Agents get this text.
 pub(crate) fn describe_status(action: &Action) -> String {
+    status_text(action, None)
+}
+
+/// Describes the status of an action and its cause, and names the person who took its last step.
+pub(crate) fn describe_status_with_name(action: &Action) -> String {
+    status_text(action, action.last_step().detail.by.as_deref())
+}
+
+fn status_text(action: &Action, person: Option<&str>) -> String {
+    if let Some(denial) = describe_denial(action) {
+        return denial;
+    }
+    let lead = match person_verb(action) {
+        Some(verb) => &format!("{} {verb}.", person.unwrap_or("A person")),
+        None => status_sentence(action),
+    };
+    match (action.status(), person, &action.last_step().detail.message) {
+        // A person takes such a step only by settling an unknown outcome.
+        (Status::Succeeded | Status::Failed, Some(name), _) => {
+            format!("{lead} Reason: {name} checked.")
+        }
+        (_, _, Some(message)) => format!("{lead} Reason: {message}"),
+        (_, _, None) => lead.to_owned(),
+    }
+}
+
+/// Returns what a person did, if the action's status is that person's reply.
+fn person_verb(action: &Action) -> Option<&'static str> {
+    let detail = &action.last_step().detail;
+    match (action.status(), detail.reason) {
+        (Status::Rejected, None) => Some("rejected this action"),
+        (Status::NeedsRevision, None) if detail.revision.is_some() => Some("edited the arguments"),
+        (Status::NeedsRevision, None) => Some("sent this action back"),
+        _ => None,
+    }
+}
+
+fn status_sentence(action: &Action) -> &'static str {
     let detail = &action.last_step().detail;
     let was_approved = action.steps().any(|step| step.status == Status::Approved);
-    let denial = describe_denial(action);
-    let lead = match (action.status(), detail.reason) {
+    match (action.status(), detail.reason) {
         (Status::Expired, _) if was_approved => {
             "The action was approved, but was not committed in time."
         }
@@ -96,7 +131,7 @@ pub(crate) fn describe_status(action: &Action) -> String {
         (Status::NeedsRevision, Some(_)) if action.proposal.receiver.is_some() => {
             "The handoff failed its receiver's checks, and is quarantined."
         }
-        (_, Some(reason)) => denial.as_deref().unwrap_or(explain_reason(reason)),
+        (_, Some(reason)) => explain_reason(reason),
         (Status::NeedsApproval, _) if action.is_go_ahead() => {
             "Previewing this call would put a heavy load on the database, so it is waiting for a go-ahead. The change itself will need its own approval."
         }
@@ -112,9 +147,6 @@ pub(crate) fn describe_status(action: &Action) -> String {
         }
         (Status::NeedsApproval, _) => "Waiting for approval.",
         (Status::Approved, _) => "Approved. The action runs once the agent commits it.",
-        (Status::Rejected, _) => "A person rejected this action.",
-        (Status::NeedsRevision, _) if detail.revision.is_some() => "A person edited the arguments.",
-        (Status::NeedsRevision, _) => "A person sent this action back.",
         (Status::Cancelled, _) => "The action was withdrawn.",
         (Status::Released, _) => "The action was released once, for the agent to run and report.",
         (Status::Running, _) => "The gate is running the action.",
@@ -123,27 +155,51 @@ pub(crate) fn describe_status(action: &Action) -> String {
         (Status::Unknown, _) => {
             "Whether the action took effect is not known. It will not be sent again."
         }
-        (Status::Denied | Status::Blocked | Status::Stale, None) => "The action did not run.",
-    };
-    match &detail.message {
-        Some(message) => format!("{lead} Reason: {message}"),
-        None => lead.to_owned(),
+        (
+            Status::Denied
+            | Status::Blocked
+            | Status::Stale
+            | Status::Rejected
+            | Status::NeedsRevision,
+            None,
+        ) => "The action did not run.",
     }
 }
 
-/// Names the role and the tool of a call that was denied for what it would touch or do.
+/// Names the role, the verb and the resource of a call that was denied for what it would touch or
+/// do. Returns `None` for any other action. That includes the call of a tool outside the manifest,
+/// which must look like a tool that does not exist.
 fn describe_denial(action: &Action) -> Option<String> {
-    let circumstance = match action.last_step().detail.reason? {
-        Reason::ForbiddenPath => "on this path",
-        Reason::ForbiddenUrl => "on this URL",
-        Reason::ForbiddenName => "on this name",
-        Reason::ForbiddenTable => "with this SQL",
-        Reason::ForbiddenCommand => "with this command",
-        Reason::ForbiddenClass => "for an action of this class",
-        _ => return None,
+    let detail = &action.last_step().detail;
+    let (Reason::ForbiddenPath
+    | Reason::ForbiddenUrl
+    | Reason::ForbiddenName
+    | Reason::ForbiddenTable
+    | Reason::ForbiddenCommand
+    | Reason::ForbiddenClass) = detail.reason?
+    else {
+        return None;
     };
-    let envelope = action.envelope();
-    Some(format!("Role `{}` may not call `{}` {circumstance}.", envelope.role, envelope.tool))
+    let Envelope { role, tool, class, .. } = action.envelope();
+    // The agent may see the denied resource only if `cause_for_agent` chose to show it.
+    let resource = action.proposal.flagged_resources.first();
+    let resource = resource.filter(|name| detail.message == Some(quote_resource(name)));
+    let Some((kind, name)) = resource.and_then(|name| name.split_once(':')) else {
+        let cause = detail.message.as_ref().map(|cause| format!(" Reason: {cause}"));
+        let cause = cause.unwrap_or_default();
+        return Some(format!("Role `{role}` may not make this call to `{tool}`.{cause}"));
+    };
+    let name = excerpt(name);
+    // A call that writes may only read the denied resource, so its verb is not known here.
+    Some(match (kind, class) {
+        ("command", _) => format!("Role `{role}` may not run `{name}`."),
+        (_, Some(Class::Read)) => format!("Role `{role}` may not read `{name}`."),
+        _ => format!("Role `{role}` may not use `{tool}` on `{name}`."),
+    })
+}
+
+fn quote_resource(name: &str) -> String {
+    format!("`{}`", excerpt(name))
 }
 
 /// Returns the sentence that explains `reason` to an agent.
@@ -192,9 +248,7 @@ pub(crate) fn cause_for_agent(verdict: &Verdict) -> Option<String> {
             ),
         ) => Some(verdict.why().to_owned()),
         (Verdict::Denied(denial), _) if denial.is_undetermined => Some(denial.why.clone()),
-        (Verdict::Denied(denial), _) => {
-            denial.resource.as_deref().map(|name| format!("`{}`", excerpt(name)))
-        }
+        (Verdict::Denied(denial), _) => denial.resource.as_deref().map(quote_resource),
         _ => None,
     }
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use webauthn_rs::prelude::{Passkey, PasskeyRegistration};
 
-use crate::pipeline::PendingApproval;
+use crate::pipeline::{ApprovalChoice, PendingApproval};
 use crate::{Error, Gate, Invitation, Result, passkeys, random};
 
 const PROMPT_LIFETIME: Duration = Duration::from_secs(5 * 60);
@@ -57,7 +57,8 @@ impl Gate {
             PromptPurpose::Enrol { secret } => return self.begin_enrolment(&secret).await,
             PromptPurpose::SignIn => (StatementPurpose::SignIn, PendingApproval::default()),
             PromptPurpose::Approve { action, envelope, scope, count, shown } => {
-                self.prepare_approval(signer()?, (action, envelope), (scope, count), shown).await?
+                let choice = ApprovalChoice { action, envelope, scope, count, shown };
+                self.prepare_approval(signer()?, choice).await?
             }
             PromptPurpose::ApproveAll(shown) => {
                 self.prepare_batch_approval(signer()?, &shown).await?

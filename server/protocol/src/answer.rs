@@ -6,6 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+/// The sentence that tells a model that its call was treated as a retry.
+pub const REPEAT_NOTICE: &str = "This call repeats an earlier one, and did not run again.";
+
 /// The current state of an action, and what the agent should do next.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Answer {

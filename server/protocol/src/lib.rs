@@ -12,6 +12,6 @@ pub use self::actions::{
     CommitRequest, ContestRequest, Label, ProposeRequest, ReportRequest, ReportedStatus,
     SurveyResponse, UndoRequest,
 };
-pub use self::answer::{Answer, ProblemDetails};
+pub use self::answer::{Answer, ProblemDetails, REPEAT_NOTICE};
 pub use self::citations::{Citation, Cite};
 pub use self::runs::{StartRunRequest, StartRunResponse};

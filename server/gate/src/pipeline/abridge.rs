@@ -61,9 +61,8 @@ fn abridged(action: Action) -> Action {
     let mut step = action.last_step().clone();
     step.detail.has_redactions = false;
     let mut proposal = *action.proposal;
-    let Proposal { envelope, flagged_resources: at_issue, why, agent_says, validations, .. } =
-        &mut proposal;
-    for resources in [&mut envelope.resources, at_issue] {
+    let Proposal { envelope, flagged_resources, why, agent_says, validations, .. } = &mut proposal;
+    for resources in [&mut envelope.resources, flagged_resources] {
         resources.truncate(MAX_RESOURCES);
         resources.iter_mut().for_each(|resource| shorten(resource, MAX_RESOURCE_BYTES));
     }

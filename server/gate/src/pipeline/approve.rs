@@ -23,6 +23,17 @@ pub(crate) struct PendingApproval {
     read_ms: Option<u64>,
 }
 
+/// What an approver has entered on a card.
+pub(crate) struct ApprovalChoice {
+    pub action: ActionId,
+    /// The hash of the envelope that the page shows.
+    pub envelope: Digest,
+    pub scope: Scope,
+    /// The number that the approver typed into Confirm count.
+    pub count: Option<u64>,
+    pub shown: Option<ShownToken>,
+}
+
 /// Returns why `action` must be signed alone, or `None` if it can be part of a batch.
 pub(crate) fn why_cannot_batch(action: &Action) -> Option<&'static str> {
     match action.proposal.confirm_count {
@@ -69,10 +80,9 @@ impl Gate {
     pub(crate) async fn prepare_approval(
         &self,
         approver: &Person,
-        (id, envelope): (ActionId, Digest),
-        (scope, count): (Scope, Option<u64>),
-        shown: Option<ShownToken>,
+        choice: ApprovalChoice,
     ) -> Result<(StatementPurpose, PendingApproval)> {
+        let ApprovalChoice { action: id, envelope, scope, count, shown } = choice;
         let (approver, action) = self.load_for_decision(approver, id).await?;
         if envelope != action.envelope_hash {
             return Err(Error::Conflict(
@@ -190,12 +200,12 @@ impl Gate {
                 signers => signers.unwrap_or_default(),
             };
             signers.push(approver);
-            let enough = requirement::all_met(&action.requirements(), &signers);
+            let is_complete = requirement::all_met(&action.requirements(), &signers);
             let overruled = BTreeSet::from_iter(
                 action
                     .proposal
                     .rejections()
-                    .filter(|_| enough)
+                    .filter(|_| is_complete)
                     .map(|rejection| rejection.validator.clone()),
             );
             let detail = StepDetail {
@@ -206,12 +216,7 @@ impl Gate {
                 ..StepDetail::default()
             };
             if self
-                .advance(
-                    &mut action,
-                    LifecycleEvent::Sign { is_complete: enough },
-                    detail,
-                    Some(epoch),
-                )
+                .advance(&mut action, LifecycleEvent::Sign { is_complete }, detail, Some(epoch))
                 .await?
             {
                 return Box::pin(self.after_signature(&action)).await;

@@ -29,11 +29,10 @@ impl Gate {
     ) -> Result<ChangeResponse> {
         for _ in 0..MAX_ATTEMPTS {
             let caller = self.refresh_caller(caller).await?;
-            let StoredAction { action, row_matches_log: row_agrees } =
-                self.load_for_agent(&caller, id).await?;
+            let StoredAction { action, row_matches_log } = self.load_for_agent(&caller, id).await?;
             let status = action.status();
             let response = match status {
-                _ if !row_agrees => {
+                _ if !row_matches_log => {
                     tracing::error!(action = %id, "an action's row disagrees with the log");
                     Some(self.refusal_for(&action, Reason::NotApproved))
                 }
@@ -108,17 +107,17 @@ impl Gate {
         let (tenant, id) = (action.envelope().tenant.clone(), action.id());
         action.push(step);
         match self.execute(permit, action, write.with_epoch(Some(snapshot.epoch)), plan).await? {
-            ExecuteResult::Started(answer) if answer.status == Status::Stale => {
+            ExecuteResult::Recorded(answer) if answer.status == Status::Stale => {
                 Ok(Some(ChangeResponse::Refused(answer)))
             }
-            ExecuteResult::Started(answer) => Ok(Some(ChangeResponse::Accepted(answer))),
-            ExecuteResult::NotStarted(_, WriteOutcome::OverBudget(_)) => {
+            ExecuteResult::Recorded(answer) => Ok(Some(ChangeResponse::Accepted(answer))),
+            ExecuteResult::NotRecorded(_, WriteOutcome::OverBudget(_)) => {
                 match self.load_and_expire(&tenant, id).await?.action {
                     action if action.status() != Status::Approved => Ok(None),
                     action => self.void_and_refuse(action, Reason::OverBudget.into()).await,
                 }
             }
-            ExecuteResult::NotStarted(..) => Ok(None),
+            ExecuteResult::NotRecorded(..) => Ok(None),
         }
     }
 

@@ -4,7 +4,6 @@
 use countersign_core::action::Action;
 use countersign_core::claim::{Charge, Hold};
 use countersign_core::envelope::Executor;
-use countersign_core::grant::GrantTerms;
 use countersign_core::policy::{
     BudgetEvidence, Call, CallFacts, Decision, Evidence, MeasuredCall, Policy, RuleId, Tool,
     UndoEvidence, Verdict,
@@ -89,12 +88,6 @@ pub(super) struct Evaluation {
     pub brief: Option<ToolFacts>,
     pub holds: Vec<Hold>,
     pub charges: Vec<Charge>,
-    /// The terms of the grant that an approval of the call may create.
-    pub terms: Option<GrantTerms>,
-    /// The grants that allow the call.
-    pub grants: Vec<ActionId>,
-    /// The names of the people who signed those grants.
-    pub granted_by: Vec<String>,
     /// The validation that the call needs, if any.
     pub validation_plan: Option<Box<ValidationPlan>>,
 }
@@ -114,9 +107,6 @@ impl Evaluation {
             brief: None,
             holds: Vec::new(),
             charges: Vec::new(),
-            terms: None,
-            grants: Vec::new(),
-            granted_by: Vec::new(),
             validation_plan: None,
         }
     }

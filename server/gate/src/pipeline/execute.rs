@@ -23,12 +23,12 @@ const RECORD_RETRY_DELAY: Duration = Duration::from_secs(1);
 const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_LOGGED_READ_BYTES: usize = 64 * 1024;
 
-/// Whether an action was started.
+/// Whether the step that an execution depends on was written.
 pub(super) enum ExecuteResult {
-    /// The action was released or run. The answer has its status.
-    Started(Answer),
+    /// The step is in the audit log. The answer has the action's status now.
+    Recorded(Answer),
     /// The step could not be written, so nothing ran.
-    NotStarted(Box<Action>, WriteOutcome),
+    NotRecorded(Box<Action>, WriteOutcome),
 }
 
 impl Gate {
@@ -60,9 +60,9 @@ impl Gate {
                 WriteOutcome::Saved => {
                     self.announce(&action);
                     self.record_mark_if_signed(&action).await;
-                    ExecuteResult::Started(Answer { execute: true, ..self.answer_for(&action) })
+                    ExecuteResult::Recorded(Answer { execute: true, ..self.answer_for(&action) })
                 }
-                written => ExecuteResult::NotStarted(Box::new(action), written),
+                written => ExecuteResult::NotRecorded(Box::new(action), written),
             });
         };
         // Run in a separate task, so that a caller who disconnects cannot interrupt the execution.
@@ -71,7 +71,7 @@ impl Gate {
         let task = self.0.executions.spawn(memory::in_current_request(running));
         let executed = task.await.map_err(Error::internal)??;
         // A connector that knew the size of its result has already reserved this memory.
-        if let ExecuteResult::Started(Answer { result: Some(result), .. }) = &executed {
+        if let ExecuteResult::Recorded(Answer { result: Some(result), .. }) = &executed {
             memory::reserve_result(result.get().len()).await;
         }
         Ok(executed)
@@ -87,7 +87,7 @@ impl Gate {
     ) -> Result<ExecuteResult> {
         match self.store().write_step(write).await? {
             WriteOutcome::Saved => self.announce(&action),
-            written => return Ok(ExecuteResult::NotStarted(Box::new(action), written)),
+            written => return Ok(ExecuteResult::NotRecorded(Box::new(action), written)),
         }
         self.record_mark_if_signed(&action).await;
         memory::shrink_body();
@@ -118,10 +118,11 @@ impl Gate {
                 } else {
                     resources.clone()
                 };
-                let changed = Some(excerpt(&targets.join(", or "))).filter(|text| !text.is_empty());
+                let stale_cause =
+                    Some(excerpt(&targets.join(", or "))).filter(|text| !text.is_empty());
                 (
                     LifecycleEvent::Invalidate(Reason::TargetChanged),
-                    StepDetail { stale_cause: changed, ..StepDetail::default() },
+                    StepDetail { stale_cause, ..StepDetail::default() },
                 )
             }
             Outcome::Previewed(id) => {
@@ -132,7 +133,7 @@ impl Gate {
             Outcome::Unknown(cause) => (LifecycleEvent::MarkUnknown, with_message(cause)),
         };
         if let Ok(true) = self.advance(&mut action, event, detail.clone(), None).await {
-            return Ok(ExecuteResult::Started(Answer {
+            return Ok(ExecuteResult::Recorded(Answer {
                 result,
                 ..self.answer_in_clear(&action).await
             }));
@@ -143,7 +144,7 @@ impl Gate {
         self.0.executions.spawn(async move {
             gate.record_outcome_with_retries(action.envelope(), event, detail).await
         });
-        Ok(ExecuteResult::Started(answer))
+        Ok(ExecuteResult::Recorded(answer))
     }
 
     /// Renews the deadline and the holds of a long-running action, so that it does not expire.

@@ -6,15 +6,14 @@ use std::collections::BTreeSet;
 use countersign_core::claim;
 use countersign_core::grant::{CallToCover, Grant, GrantTerms};
 use countersign_core::hash::sha256;
-use countersign_core::policy::{Call, Verdict};
+use countersign_core::policy::Verdict;
 use countersign_core::requirement;
 use countersign_store::TenantChange;
 use countersign_types::view::{GrantRow, Person};
 use countersign_types::{ActionId, Scope};
 
 use super::RecheckError;
-use super::evaluate::Evaluation;
-use super::secrets::MaskedCall;
+use super::draft::EvaluatedCall;
 use crate::error::MAX_ATTEMPTS;
 use crate::tenant_state::TenantSnapshot;
 use crate::{Caller, Error, Gate, Result, scopes, views};
@@ -22,19 +21,33 @@ use crate::{Caller, Error, Gate, Result, scopes, views};
 /// How many of a grant's latest uses are listed.
 const MAX_LISTED_USES: i64 = 5;
 
+/// How far a run's grants cover a call that needs approval.
+pub(super) enum GrantCoverage {
+    /// No grant applies, and an approval cannot create one.
+    NotGrantable,
+    /// The grants do not cover the whole call. An approval may create a grant on these terms.
+    Uncovered(GrantTerms),
+    /// These grants, which these people signed, cover everything that the call needs.
+    Covered { grants: Vec<ActionId>, granted_by: Vec<String> },
+}
+
 impl Gate {
-    /// Changes the verdict from ask to allow if the run's grants cover everything that the call
-    /// needs. Otherwise, sets the terms of the scopes that an approver is offered.
-    pub(super) async fn apply_grants(
+    /// Checks the grants of `run` against a call that needs approval. `evaluated` is mutable only
+    /// because its masker remembers the credentials that it masks in the terms.
+    pub(super) async fn find_grant_coverage(
         &self,
         caller: &Caller,
         run: &str,
-        (call, masked): (&Call<'_>, &mut MaskedCall),
-        evaluation: &mut Evaluation,
-    ) -> Result<()> {
-        let Verdict::NeedsApproval(ask) = &evaluation.verdict else { return Ok(()) };
+        evaluated: &mut EvaluatedCall<'_>,
+    ) -> Result<GrantCoverage> {
+        let EvaluatedCall { call, evaluation, masked } = evaluated;
+        let Verdict::NeedsApproval(ask) = &evaluation.verdict else {
+            return Ok(GrantCoverage::NotGrantable);
+        };
         let measured = evaluation.plan.as_ref().and_then(|plan| plan.preview.as_ref());
-        let Some(mut terms) = GrantTerms::for_request(ask, measured) else { return Ok(()) };
+        let Some(mut terms) = GrantTerms::for_request(ask, measured) else {
+            return Ok(GrantCoverage::NotGrantable);
+        };
         masked.masker.mask(&mut terms);
         if terms.needs != ask.needs {
             // A policy rule for this call would have to contain the credential in clear.
@@ -70,15 +83,10 @@ impl Gate {
             }
         }
         if unmet.is_empty() {
-            evaluation.granted_by = Vec::from_iter(names);
-            let why = format!("a grant by {}", evaluation.granted_by.join(" and "));
-            (evaluation.verdict, evaluation.grants) =
-                (Verdict::Allowed { why, validators: Vec::new() }, used);
-            evaluation.validation_plan.iter_mut().for_each(|plan| plan.dismiss_reviewers());
+            Ok(GrantCoverage::Covered { grants: used, granted_by: Vec::from_iter(names) })
         } else {
-            evaluation.terms = Some(terms);
+            Ok(GrantCoverage::Uncovered(terms))
         }
-        Ok(())
     }
 
     /// Returns the people who signed `grant`, or `None` if the grant is no longer valid. A grant
@@ -89,8 +97,8 @@ impl Gate {
         grant: Grant<'_>,
         snapshot: &TenantSnapshot,
     ) -> Result<Option<Vec<Person>>> {
-        let Grant { action, expires_at: until, .. } = grant;
-        if self.now() >= until {
+        let Grant { action, expires_at, .. } = grant;
+        if self.now() >= expires_at {
             return Ok(None);
         }
         let checked = async {
@@ -117,10 +125,11 @@ impl Gate {
             let Some(signers) = self.signers_of_valid_grant(grant, &snapshot).await? else {
                 continue;
             };
-            let (used, latest) = self.store().list_grant_uses(tenant, id, MAX_LISTED_USES).await?;
-            let mut uses = Vec::new();
+            let (use_count, latest) =
+                self.store().list_grant_uses(tenant, id, MAX_LISTED_USES).await?;
+            let mut latest_uses = Vec::new();
             for id in latest {
-                uses.push((id, views::title(&self.load_for_viewer(viewer, id).await?)));
+                latest_uses.push((id, views::title(&self.load_for_viewer(viewer, id).await?)));
             }
             all.push(GrantRow {
                 id,
@@ -130,8 +139,8 @@ impl Gate {
                 run: action.envelope().run.clone().unwrap_or_default(),
                 signers: signers.into_iter().map(|signer| signer.name).collect(),
                 time_left: self.now().until(grant.expires_at),
-                use_count: used,
-                latest_uses: uses,
+                use_count,
+                latest_uses,
             });
         }
         Ok(all)

@@ -1,167 +1,216 @@
-//! Handles a proposal: evaluates the call, records it as an action, and executes it if it is
-//! allowed.
+//! Handles a proposal, in four stages: evaluate, enforce, record, execute.
+//!
+//! Holds, budgets and the epoch are checked by the write itself, in its transaction. If the write
+//! is refused, the proposal starts again and takes that into account.
 
 use countersign_core::action::Action;
 use countersign_core::envelope::{Envelope, Executor};
-use countersign_core::log::{LogEntry, rfc3339};
-use countersign_core::policy::{Call, CallAnalysis, Denial, Tool, Verdict};
-use countersign_protocol::{ProposeRequest, SurveyResponse};
-use countersign_store::{ActionKeys, ActionWrite, WriteOutcome};
-use countersign_types::{Reason, Status, Timestamp};
-use serde_json::json;
+use countersign_core::log::rfc3339;
+use countersign_core::policy::{Call, Denial, Verdict};
+use countersign_protocol::{ProposeRequest, REPEAT_NOTICE};
+use countersign_store::WriteOutcome;
+use countersign_types::{ActionId, Reason, Status, Timestamp};
 
 use super::command::{Origin, ProposeCommand, check_lengths, has_caller_only_fields, run_name};
+use super::draft::DraftAction;
 use super::evaluate::{Evaluation, EvaluationContext};
 use super::execute::ExecuteResult;
+use super::grants::GrantCoverage;
 use super::retry::{RetryKeyClaim, RetryMatch};
-use super::seal::SealedAction;
-use super::{Permit, secrets};
+use super::working_dir::WorkingDir;
 use crate::error::MAX_ATTEMPTS;
 use crate::metrics::Metrics;
-use crate::runs::UNKNOWN_ROLE;
-use crate::{Answer, Caller, Error, Gate, Result, queue, random};
+use crate::vault::UnmaskedAction;
+use crate::{Answer, Caller, Error, Gate, Result};
+
+/// The parts of a proposal that are the same in every attempt.
+struct PreparedCall<'a> {
+    command: &'a ProposeCommand,
+    working_dir: WorkingDir,
+    /// The action that the call undoes, with its secrets restored.
+    undone: Option<UnmaskedAction<'a>>,
+}
+
+/// What earlier attempts at a proposal have found out.
+#[derive(Default)]
+struct Obstacles {
+    /// The index of a budget that the call exceeds.
+    exceeded_budget: Option<usize>,
+    /// An identical action that succeeded, of which the call may or may not be a retry.
+    repeats: Option<ActionId>,
+    /// The hold that refused the previous attempt.
+    hold: Option<BlockingHold>,
+}
+
+/// Another run's hold on a record that `action` would have written.
+struct BlockingHold {
+    action: Box<Action>,
+    until: Timestamp,
+}
+
+/// How one attempt at a proposal ended. All but `Answered` call for another attempt.
+enum Attempt {
+    Answered(Answer),
+    /// The call may be a retry of this action, so it must be evaluated as one that needs approval.
+    MayRepeat(ActionId),
+    Held(BlockingHold),
+    OverBudget(usize),
+    /// The policy, an agent or a person changed after the caller's snapshot was taken.
+    StaleEpoch,
+    Conflict,
+}
 
 impl Gate {
-    /// Returns the paths that the caller should inspect on its disk before it proposes this call.
-    /// This decides nothing, and records no action.
-    pub async fn survey(
-        &self,
-        caller: &Caller,
-        request: &ProposeRequest,
-    ) -> Result<SurveyResponse> {
-        check_lengths(request, None)?;
-        let caller = self.refresh_caller(caller).await?;
-        let working_dir = self.resolve_working_dir(&caller, request).await?;
-        let call = working_dir.apply_to(caller.actor.call(&request.tool, &request.args));
-        let analysis = caller.snapshot.policy.iter().find_map(|policy| policy.analyze(&call).ok());
-        let is_caller_executed = |tool: &Tool| tool.executor == Executor::Caller;
-        let analysis = analysis.filter(|reading| reading.tool.is_some_and(is_caller_executed));
-        let surveyed = |parsed: CallAnalysis<'_>| SurveyResponse {
-            root: parsed.dirs.root.as_str().to_owned(),
-            paths: parsed.paths_to_inspect(),
-        };
-        Ok(analysis.map(surveyed).unwrap_or_default())
-    }
-
     /// Evaluates a call and records it as an action. An allowed action is committed at once.
     pub async fn propose(&self, mut caller: Caller, command: &ProposeCommand) -> Result<Answer> {
-        let _timing = self.0.metrics.as_ref().map(Metrics::time_proposal);
-        let ProposeCommand { request, origin, .. } = command;
-        check_lengths(request, command.idempotency_key.as_deref())?;
-        let working_dir = self.resolve_working_dir(&caller, request).await?;
-        let original = match origin.undone_action() {
-            Some(original) => Some(Box::pin(self.vault().unmask(original)).await?),
-            None => None,
-        };
-        let mut context = EvaluationContext {
-            found: request.found.as_ref(),
-            relay: &command.relay,
-            sealed: None,
-            go_ahead: origin.go_ahead(),
-            undoes: original.as_ref().map(|original| &*original.action),
-            lacks_undo: request.keeps_undo == Some(false),
-            exceeded_budget: None,
-            has_expectation: request.expect.is_some(),
-            repeats: None,
-        };
-        let editor = origin.edit().map(|(_, by)| by.as_str());
-        let mut refusal = None;
+        let _timer = self.0.metrics.as_ref().map(Metrics::time_proposal);
+        let prepared = self.prepare_call(&caller, command).await?;
+        let mut known = Obstacles::default();
         for _ in 0..MAX_ATTEMPTS {
-            let args = original.as_ref().map_or(&request.args, |original| &original.args);
-            let call =
-                Call { editor, ..working_dir.apply_to(caller.actor.call(&request.tool, args)) };
-            let mut evaluation = match refusal.take().or_else(|| {
-                freeze_denial(&caller, request)
-                    .or_else(|| executor_mismatch(&caller, command))
-                    .map(Verdict::Denied)
-                    .map(Evaluation::refused)
-            }) {
-                Some(refused) => refused,
-                None => self.evaluate(&caller.snapshot, &call, context).await,
-            };
-            let marked = match &original {
-                Some(original) => original.marked.clone(),
-                None => secrets::find_secrets(&caller.snapshot, &call, &mut evaluation),
-            };
-            secrets::redact_evaluation(&marked, &mut evaluation);
-            let mut masked = self.mask_call(marked, &request.args);
-            original.iter().for_each(|original| masked.masker.learn(&original.redactions));
-            if let Verdict::NeedsApproval(_) = evaluation.verdict
-                && let Some(run) = run_name(&caller, request)
-            {
-                Box::pin(self.apply_grants(&caller, &run, (&call, &mut masked), &mut evaluation))
-                    .await?;
-            }
-            let validation_plan = evaluation.validation_plan.take();
-            let mut draft =
-                self.build_draft(&caller, command, (&call, masked), evaluation, &context)?;
-            let index = match self
-                .match_retry(&caller, command, &draft, validation_plan.is_some())
-                .await?
-            {
-                RetryMatch::Earlier(earlier) => {
-                    return Box::pin(self.answer_retry(&caller, &earlier)).await;
+            let attempt = self.attempt_proposal(&caller, &prepared, &known).await?;
+            // A hold applies to one attempt only, since it may end at any moment.
+            known.hold = None;
+            match attempt {
+                Attempt::Answered(answer) => return Ok(answer),
+                Attempt::MayRepeat(earlier) => known.repeats = Some(earlier),
+                Attempt::Held(hold) => known.hold = Some(hold),
+                Attempt::OverBudget(budget) => known.exceeded_budget = Some(budget),
+                Attempt::StaleEpoch => {
+                    caller = Box::pin(self.refresh_caller(&caller)).await?;
+                    // The policy may have changed, and with it the budgets.
+                    known.exceeded_budget = None;
                 }
-                RetryMatch::New(index) => *index,
-                RetryMatch::Uncertain(earlier) => {
-                    context.repeats = Some(earlier);
-                    continue;
-                }
-            };
-            if let Some(validation_plan) = validation_plan {
-                Box::pin(self.validate(&mut draft, origin.contested_action(), *validation_plan))
-                    .await?;
-            }
-            let Envelope { tenant, agent, .. } = &draft.proposal.envelope;
-            if matches!(draft.decision.verdict, Verdict::NeedsApproval(_))
-                && editor.is_none()
-                && self.tenant_state(tenant)?.agents_at_pending_limit.read().contains(agent)
-            {
-                return Err(Error::TooManyRequests(
-                    "this agent has reached its limit of actions waiting for approval",
-                ));
-            }
-            let permit = Permit::for_allowed(&draft.decision.verdict);
-            let SealedAction { action, plan, claims, attachments, redactions } =
-                self.limit_refusal_size(&caller, self.seal(&caller, draft));
-            let claim = index.retry_key.map(|key| RetryKeyClaim::new(key, action.envelope()));
-            let write = self
-                .build_first_write(&action, index)
-                .with_incident(unknown_role_incident(&action));
-            let write =
-                write.with_claims(claims).with_blobs(attachments.blobs, attachments.secrets);
-            let write = write.with_epoch(Some(caller.snapshot.epoch));
-            let (action, written) = match permit {
-                Some(permit) => match self.execute(permit, action, write, plan).await? {
-                    ExecuteResult::Started(answer) => return Ok(answer),
-                    ExecuteResult::NotStarted(action, written) => (*action, written),
-                },
-                None => (action, self.store().write_step(write).await?),
-            };
-            match (written, claim) {
-                (WriteOutcome::Saved, _) => {
-                    self.announce(&action);
-                    let mut answer = self.answer_for(&action);
-                    redactions.restore(&mut answer);
-                    return Ok(answer);
-                }
-                (WriteOutcome::Held(until), _) => refusal = Some(blocked_by_hold(action, until)),
-                (WriteOutcome::OverBudget(budget), _) => context.exceeded_budget = Some(budget),
-                (WriteOutcome::Conflict, Some(claim)) => {
-                    if let Some(earlier) = Box::pin(self.find_by_retry_key(&caller, &claim)).await?
-                    {
-                        return Box::pin(self.answer_retry(&caller, &earlier)).await;
-                    }
-                }
-                (WriteOutcome::Conflict, None) => {}
-                // The policy may have changed, and with it the budgets.
-                (WriteOutcome::StaleEpoch, _) => {
-                    (caller, context.exceeded_budget) =
-                        (Box::pin(self.refresh_caller(&caller)).await?, None)
-                }
+                Attempt::Conflict => {}
             }
         }
         Err(Error::Contended)
+    }
+
+    async fn prepare_call<'a>(
+        &self,
+        caller: &Caller,
+        command: &'a ProposeCommand,
+    ) -> Result<PreparedCall<'a>> {
+        check_lengths(&command.request, command.idempotency_key.as_deref())?;
+        let working_dir = self.resolve_working_dir(caller, &command.request).await?;
+        let undone = match command.origin.undone_action() {
+            Some(action) => Some(Box::pin(self.vault().unmask(action)).await?),
+            None => None,
+        };
+        Ok(PreparedCall { command, working_dir, undone })
+    }
+
+    async fn attempt_proposal(
+        &self,
+        caller: &Caller,
+        prepared: &PreparedCall<'_>,
+        known: &Obstacles,
+    ) -> Result<Attempt> {
+        let command = prepared.command;
+
+        // Evaluate: the policy and the run's grants give a verdict.
+        let draft = self.evaluate_proposal(caller, prepared, known).await?;
+
+        // Enforce: a retry gets its earlier action, and the validators can change the verdict.
+        let keys = match self.match_retry(caller, command, &draft).await? {
+            RetryMatch::New(keys) => *keys,
+            RetryMatch::Uncertain(earlier) => return Ok(Attempt::MayRepeat(earlier)),
+            RetryMatch::Earlier(earlier) => {
+                return Box::pin(self.answer_retry(caller, &earlier)).await.map(Attempt::Answered);
+            }
+        };
+        let draft = match draft.validation_plan {
+            Some(_) => Box::pin(self.validate(draft, command.origin.contested_action())).await?,
+            None => draft,
+        };
+        self.check_pending_limit(&draft, &command.origin)?;
+
+        // Record, and execute if the call is allowed.
+        let retry_key = keys.retry_key;
+        let (action, outcome) = match self.record_proposal(caller, draft, keys).await? {
+            ExecuteResult::Recorded(answer) => return Ok(Attempt::Answered(answer)),
+            ExecuteResult::NotRecorded(action, outcome) => (action, outcome),
+        };
+
+        // The write was refused, so nothing was stored and nothing ran.
+        match outcome {
+            WriteOutcome::Held(until) => Ok(Attempt::Held(BlockingHold { action, until })),
+            WriteOutcome::OverBudget(budget) => Ok(Attempt::OverBudget(budget)),
+            WriteOutcome::StaleEpoch => Ok(Attempt::StaleEpoch),
+            WriteOutcome::Conflict | WriteOutcome::Saved => {
+                let Some(key) = retry_key else { return Ok(Attempt::Conflict) };
+                let claim = RetryKeyClaim::new(key, action.envelope());
+                Box::pin(self.join_concurrent_call(caller, &claim)).await
+            }
+        }
+    }
+
+    /// Evaluates the call, masks its secrets and applies the run's grants. Writes no action.
+    async fn evaluate_proposal(
+        &self,
+        caller: &Caller,
+        prepared: &PreparedCall<'_>,
+        known: &Obstacles,
+    ) -> Result<DraftAction> {
+        let PreparedCall { command, working_dir, undone } = prepared;
+        let ProposeCommand { request, origin, relay, .. } = command;
+        // An undo is evaluated as the call that it reverses.
+        let args = undone.as_ref().map_or(&request.args, |undone| &undone.args);
+        let editor = origin.edit().map(|(_, editor)| editor.as_str());
+        let call = Call { editor, ..working_dir.apply_to(caller.actor.call(&request.tool, args)) };
+        let context = EvaluationContext {
+            found: request.found.as_ref(),
+            relay,
+            sealed: None,
+            go_ahead: origin.go_ahead(),
+            undoes: undone.as_ref().map(|undone| &*undone.action),
+            lacks_undo: request.keeps_undo == Some(false),
+            exceeded_budget: known.exceeded_budget,
+            has_expectation: request.expect.is_some(),
+            repeats: known.repeats,
+        };
+        let evaluation = match refuse_before_policy(caller, command, known) {
+            Some(refused) => refused,
+            None => self.evaluate(&caller.snapshot, &call, context).await,
+        };
+
+        let mut evaluated =
+            self.mask_evaluation(caller, &request.args, undone.as_ref(), call, evaluation);
+        let coverage = if matches!(evaluated.evaluation.verdict, Verdict::NeedsApproval(_))
+            && let Some(run) = run_name(caller, request)
+        {
+            Box::pin(self.find_grant_coverage(caller, &run, &mut evaluated)).await?
+        } else {
+            GrantCoverage::NotGrantable
+        };
+        Ok(self.build_draft(caller, command, evaluated, &context)?.with_coverage(coverage))
+    }
+
+    /// Fails if the call needs approval, and its agent already has too many actions waiting. A
+    /// person's edit is exempt, because it replaces an action that is waiting.
+    fn check_pending_limit(&self, draft: &DraftAction, origin: &Origin) -> Result<()> {
+        let Envelope { tenant, agent, .. } = &draft.proposal.envelope;
+        if matches!(draft.decision.verdict, Verdict::NeedsApproval(_))
+            && origin.edit().is_none()
+            && self.tenant_state(tenant)?.agents_at_pending_limit.read().contains(agent)
+        {
+            return Err(Error::TooManyRequests(
+                "this agent has reached its limit of actions waiting for approval",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Answers with the action that took the call's retry key first, if there is one.
+    async fn join_concurrent_call(
+        &self,
+        caller: &Caller,
+        claim: &RetryKeyClaim,
+    ) -> Result<Attempt> {
+        match self.find_by_retry_key(caller, claim).await? {
+            Some(earlier) => self.answer_retry(caller, &earlier).await.map(Attempt::Answered),
+            None => Ok(Attempt::Conflict),
+        }
     }
 
     /// Answers a retry with the earlier action. A retry writes nothing, so no write has checked the
@@ -170,30 +219,40 @@ impl Gate {
         self.refresh_caller(caller).await?;
         let mut answer = self.follow_go_ahead(caller, self.answer_in_clear(earlier).await).await?;
         if answer.status == Status::Succeeded {
-            answer.message = format!(
-                "This call repeats an earlier one, and did not run again. {}",
-                answer.message
-            );
+            answer.message = format!("{REPEAT_NOTICE} {}", answer.message);
         }
         Ok(Answer { repeat: true, ..answer })
     }
-
-    /// Builds the write that records step 0 of `action`, with its queue entry and notifications.
-    pub(crate) fn build_first_write(&self, action: &Action, index: ActionKeys) -> ActionWrite {
-        let queued =
-            action.envelope().windows.and_then(|_| queue::entry(action, action.last_step()));
-        ActionWrite::first(action, ActionKeys { queued, ..index }, random::salt())
-            .with_notices(self.action_notices(action, action.last_step()))
-    }
 }
 
-/// Returns the evaluation that blocks `action`, because another run holds its record until `until`.
-fn blocked_by_hold(action: Action, until: Timestamp) -> Evaluation {
-    let Envelope { class, executor, tool_hash, resources, .. } = action.proposal.envelope;
-    let why =
-        format!("the hold ends when that write is done or rejected, or else at {}", rfc3339(until));
-    let refused = Evaluation::refused(Verdict::Blocked { reason: Reason::Held, why });
-    Evaluation { class, executor, tool_hash, resources, ..refused }
+/// Returns the evaluation of a call that is refused whatever the policy says: because of a hold, a
+/// freeze or the wrong executor.
+fn refuse_before_policy(
+    caller: &Caller,
+    command: &ProposeCommand,
+    known: &Obstacles,
+) -> Option<Evaluation> {
+    if let Some(hold) = &known.hold {
+        return Some(blocked_by_hold(hold));
+    }
+    let denial =
+        freeze_denial(caller, &command.request).or_else(|| executor_mismatch(caller, command))?;
+    Some(Evaluation::refused(Verdict::Denied(denial)))
+}
+
+fn blocked_by_hold(BlockingHold { action, until }: &BlockingHold) -> Evaluation {
+    let envelope = action.envelope();
+    let why = format!(
+        "the hold ends when that write is done or rejected, or else at {}",
+        rfc3339(*until)
+    );
+    Evaluation {
+        class: envelope.class,
+        executor: envelope.executor.clone(),
+        tool_hash: envelope.tool_hash,
+        resources: envelope.resources.clone(),
+        ..Evaluation::refused(Verdict::Blocked { reason: Reason::Held, why })
+    }
 }
 
 /// Returns a denial if a freeze covers the caller or the tool.
@@ -222,14 +281,4 @@ fn executor_mismatch(caller: &Caller, command: &ProposeCommand) -> Option<Denial
         )),
         _ => None,
     }
-}
-
-/// Returns an extra log entry if the token's role is not in the policy. That is more than a denial:
-/// it shows that something is configured wrongly.
-fn unknown_role_incident(action: &Action) -> Option<LogEntry> {
-    let (Envelope { tenant, agent, role, .. }, step) = (action.envelope(), action.last_step());
-    (step.detail.reason == Some(Reason::UnknownRole)).then(|| {
-        let payload = json!({ "action": action.id(), "agent": agent, "role": role });
-        LogEntry::new(tenant, step.at, UNKNOWN_ROLE, &payload, random::salt())
-    })
 }

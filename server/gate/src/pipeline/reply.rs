@@ -49,7 +49,7 @@ impl Gate {
         if note.chars().count() > MAX_REASON_CHARS {
             return Err(Error::Invalid("a reason has at most 2,000 characters".to_owned()));
         }
-        let (event, message, escalation) = match reply {
+        let (event, message, escalation_note) = match reply {
             Reply::SendBack if note.is_empty() => {
                 return Err(Error::Invalid("say what the agent should change".to_owned()));
             }
@@ -65,10 +65,12 @@ impl Gate {
             if event == LifecycleEvent::Escalate && action.is_escalated() {
                 return Err(Error::Conflict("this action has already been escalated".to_owned()));
             }
-            let (by, message, escalation) =
-                (Some(person.name), message.clone(), escalation.clone());
-            let detail =
-                StepDetail { by, message, escalation_note: escalation, ..StepDetail::default() };
+            let detail = StepDetail {
+                by: Some(person.name),
+                message: message.clone(),
+                escalation_note: escalation_note.clone(),
+                ..StepDetail::default()
+            };
             if self.advance(&mut action, event, detail, Some(epoch)).await? {
                 return Ok(());
             }

@@ -9,8 +9,8 @@ use countersign_store::ActionKeys;
 use countersign_types::{ActionId, Class, Digest, Reason, Status};
 
 use super::ProposeCommand;
+use super::draft::DraftAction;
 use super::recheck::VoidCause;
-use super::seal::DraftAction;
 use super::validate::rejection_still_applies;
 use crate::connector::{CONTENT_VERSION_KEY, TargetState};
 use crate::{Caller, Error, Gate, Result};
@@ -45,7 +45,6 @@ impl Gate {
         caller: &Caller,
         command: &ProposeCommand,
         new: &DraftAction,
-        is_validated: bool,
     ) -> Result<RetryMatch> {
         let agent = caller.actor.agent.id.0;
         let key = command.idempotency_key.as_ref();
@@ -54,13 +53,13 @@ impl Gate {
         let edited_calls = &caller.snapshot.edited_calls;
         let is_edit =
             !edited_calls.is_empty() && edited_calls.contains(&call_hash(&new.proposal.envelope));
-        if !is_edit && !is_validated && !needs_retry_tracking(new) {
+        if !is_edit && new.validation_plan.is_none() && !needs_retry_tracking(new) {
             return Ok(RetryMatch::New(Box::new(ActionKeys {
                 retry_key: key,
                 ..ActionKeys::default()
             })));
         }
-        Box::pin(self.find_earlier_action(caller, command, new, (key, is_edit))).await
+        Box::pin(self.find_earlier_action(caller, command, new, key, is_edit)).await
     }
 
     /// Searches the database for an earlier action with the same idempotency key, or else for an
@@ -70,7 +69,8 @@ impl Gate {
         caller: &Caller,
         command: &ProposeCommand,
         new: &DraftAction,
-        (key, is_edit): (Option<Digest>, bool),
+        key: Option<Digest>,
+        is_edit: bool,
     ) -> Result<RetryMatch> {
         let tenant = &caller.actor.agent.tenant;
         let call_hash = call_hash(&new.proposal.envelope);
@@ -218,14 +218,14 @@ fn has_other_content(earlier: &Action, new: &DraftAction) -> bool {
 /// Returns true if identical calls must be matched with this one, even without an idempotency key.
 /// That includes blocked calls, because a retried delete finds nothing left to measure.
 fn needs_retry_tracking(
-    DraftAction { proposal: Proposal { envelope, .. }, decision: ruling, .. }: &DraftAction,
+    DraftAction { proposal: Proposal { envelope, .. }, decision, .. }: &DraftAction,
 ) -> bool {
     let is_gate_write = envelope.executor != Executor::Caller && envelope.class > Some(Class::Read);
-    match ruling.verdict {
+    match decision.verdict {
         Verdict::Denied(_) => false,
         Verdict::NeedsApproval(_) => true,
         // A grant must not bypass a later rejection of the same call.
-        _ if !ruling.grants.is_empty() => true,
+        _ if !decision.grants.is_empty() => true,
         _ => envelope.is_consequential() || is_gate_write,
     }
 }

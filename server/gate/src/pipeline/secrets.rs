@@ -12,12 +12,13 @@ use countersign_types::view::{Field, Person};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::draft::EvaluatedCall;
 use super::evaluate::Evaluation;
 use crate::connector::Blobs;
 use crate::masking::Masker;
 use crate::tenant_state::TenantSnapshot;
-use crate::vault::Attachments;
-use crate::{Answer, Error, Gate, Result, random, views};
+use crate::vault::{Attachments, UnmaskedAction};
+use crate::{Answer, Caller, Error, Gate, Result, random, views};
 
 /// A call's arguments as the envelope binds them, together with the secrets that were taken out.
 pub(super) struct MaskedCall {
@@ -42,7 +43,7 @@ pub(crate) fn may_reveal(person: &Person, action: &Action) -> bool {
 ///
 /// A command's text is also its resource name, so a command with such content is redacted in
 /// `evaluation` too.
-pub(super) fn find_secrets(
+fn find_secrets(
     snapshot: &TenantSnapshot,
     call: &Call<'_>,
     evaluation: &mut Evaluation,
@@ -72,13 +73,13 @@ pub(super) fn redact_evaluation(secrets: &Secrets, evaluation: &mut Evaluation) 
         return;
     }
     let redactor = secrets.redactor();
-    let Evaluation { verdict, plan, title, brief, validation_plan: scrutiny, .. } = evaluation;
+    let Evaluation { verdict, plan, title, brief, validation_plan, .. } = evaluation;
     match verdict {
         Verdict::Denied(denial) => redactor.redact(&mut denial.why),
         Verdict::Blocked { why, .. } => redactor.redact(why),
         Verdict::Allowed { .. } | Verdict::NeedsApproval(_) => {}
     }
-    for validation in scrutiny.iter_mut().flat_map(|checks| &mut checks.completed) {
+    for validation in validation_plan.iter_mut().flat_map(|checks| &mut checks.completed) {
         validation
             .feedback
             .iter_mut()
@@ -107,6 +108,28 @@ pub(super) fn redact_evaluation(secrets: &Secrets, evaluation: &mut Evaluation) 
 }
 
 impl Gate {
+    /// Redacts a call's secrets in its `evaluation`, and masks `sent_args`, the arguments that its
+    /// envelope will bind. An undo has the secrets of the `undone` action.
+    pub(super) fn mask_evaluation<'a>(
+        &self,
+        caller: &Caller,
+        sent_args: &Value,
+        undone: Option<&UnmaskedAction<'_>>,
+        call: Call<'a>,
+        mut evaluation: Evaluation,
+    ) -> EvaluatedCall<'a> {
+        let marked = match undone {
+            Some(undone) => undone.marked.clone(),
+            None => find_secrets(&caller.snapshot, &call, &mut evaluation),
+        };
+        redact_evaluation(&marked, &mut evaluation);
+        let mut masked = self.mask_call(marked, sent_args);
+        if let Some(undone) = undone {
+            masked.masker.learn(&undone.redactions);
+        }
+        EvaluatedCall { call, evaluation, masked }
+    }
+
     /// Replaces the `marked` secrets and any recognised credentials in `args` with placeholders.
     pub(super) fn mask_call(&self, marked: Secrets, args: &Value) -> MaskedCall {
         let mut masker = self.vault().masker(!marked.is_empty());

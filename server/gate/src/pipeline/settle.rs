@@ -23,7 +23,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(60 * 60);
 const BATCH_SIZE: i64 = 1000;
 
 /// Returns the event and the detail that settle an action. `by` is the person who checked, if the
-/// target did not say. On a card, their name replaces the words "a person".
+/// target did not say.
 fn settlement(took_effect: bool, by: Option<String>) -> (LifecycleEvent, StepDetail) {
     let message =
         if by.is_some() { "a person checked." } else { "the target's own record says so." };

@@ -22,7 +22,7 @@ impl Gate {
                 self.store().load_action(tenant, id).await?.ok_or_else(Error::no_such_action)?;
             let action = &mut stored.action;
             let is_due = |time: Option<Timestamp>| time.is_some_and(|time| self.now() >= time);
-            let (event, escalation) = if is_due(action.deadline()) {
+            let (event, escalation_note) = if is_due(action.deadline()) {
                 (LifecycleEvent::Expire, None)
             } else if is_due(action.escalates_at(action.last_step())) {
                 (LifecycleEvent::Escalate, Some(String::new()))
@@ -32,7 +32,7 @@ impl Gate {
             if Box::pin(self.advance(
                 action,
                 event,
-                StepDetail { escalation_note: escalation, ..StepDetail::default() },
+                StepDetail { escalation_note, ..StepDetail::default() },
                 None,
             ))
             .await?

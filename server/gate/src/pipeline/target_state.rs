@@ -9,7 +9,7 @@ use countersign_types::{Facet, Status};
 use futures_util::TryStreamExt;
 use serde_json::Value;
 
-use super::seal::DraftAction;
+use super::draft::DraftAction;
 use crate::audit::{latest, rebuild_action};
 use crate::connector::{ProposedRows, TargetState};
 use crate::{Error, Gate, Result};

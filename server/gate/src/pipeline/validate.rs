@@ -9,7 +9,7 @@ use countersign_types::{Class, Preview, PreviewSource, Reason, Validation, Valid
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::seal::{DraftAction, DraftDecision};
+use super::draft::{DraftAction, DraftDecision};
 use crate::connector::Plan;
 use crate::{Error, Gate, Result, row_pages};
 
@@ -80,6 +80,23 @@ impl ValidationPlan {
         }))
     }
 
+    /// Returns the results of the `contested` proposal. Fails if they no longer apply to `new`, or
+    /// if `new` needs a validator that was not asked then.
+    fn reuse_results(&self, contested: &Proposal, new: &Proposal) -> Result<Vec<Validation>> {
+        let was_asked = |name: &String| {
+            name == EXPECTED_VALIDATOR
+                || contested.validations.iter().any(|validation| validation.validator == *name)
+        };
+        let completed = self.completed.iter().map(|validation| &validation.validator);
+        let mut names = completed.chain(self.pending.iter().map(|validator| &validator.name));
+        if rejection_still_applies(contested, new) && names.all(was_asked) {
+            return Ok(contested.validations.clone());
+        }
+        let cause =
+            "the target or the policy has changed since the rejection; propose the call again";
+        Err(Error::Conflict(cause.to_owned()))
+    }
+
     /// Removes the optional reviewers, and treats the others as plain validators. Call this when a
     /// grant covers the call, because a person has then already decided.
     pub fn dismiss_reviewers(&mut self) {
@@ -92,91 +109,27 @@ impl ValidationPlan {
 }
 
 impl Gate {
-    /// Asks the pending validators, and updates the draft's decision from the worst result. A
-    /// contest reuses the results of the action that it contests.
+    /// Asks the pending validators, and returns the draft with their results and the verdict that
+    /// follows from them. A contest reuses the results of the `contested` action.
     pub(super) async fn validate(
         &self,
-        draft: &mut DraftAction,
+        mut draft: DraftAction,
         contested: Option<&Action>,
-        plan: ValidationPlan,
-    ) -> Result<()> {
-        let ValidationPlan {
-            completed: mut done,
-            pending: to_ask,
-            fallback_verdict: handed_over,
-            ..
-        } = plan;
-        let has_all_results = |earlier: &Proposal| {
-            let mut names = done
-                .iter()
-                .map(|validation| &validation.validator)
-                .chain(to_ask.iter().map(|validator| &validator.name));
-            names.all(|name| {
-                name == EXPECTED_VALIDATOR
-                    || earlier.validations.iter().any(|validation| validation.validator == *name)
-            })
+    ) -> Result<DraftAction> {
+        let Some(plan) = draft.validation_plan.take() else { return Ok(draft) };
+        draft.proposal.validations = match contested {
+            Some(original) => plan.reuse_results(&original.proposal, &draft.proposal)?,
+            None => {
+                let questions =
+                    plan.pending.iter().map(|required| self.ask_validator(required, &draft));
+                [plan.completed, join_all(questions).await.concat()].concat()
+            }
         };
-        match contested {
-            Some(original)
-                if rejection_still_applies(&original.proposal, &draft.proposal)
-                    && has_all_results(&original.proposal) =>
-            {
-                done.clone_from(&original.proposal.validations)
-            }
-            Some(_) => {
-                return Err(Error::Conflict(
-                    "the target or the policy has changed since the rejection; propose the call again".to_owned(),
-                ));
-            }
-            None => done.extend(
-                join_all(to_ask.iter().map(|required| self.ask_validator(required, draft)))
-                    .await
-                    .concat(),
-            ),
+        let is_contest = contested.is_some();
+        if let Some(verdict) = verdict_after(&draft.proposal, plan.fallback_verdict, is_contest) {
+            draft.decision = DraftDecision::new(verdict);
         }
-        let DraftAction { proposal, decision: ruling, .. } = draft;
-        proposal.validations = done;
-        let names = |test: &dyn Fn(&Validation) -> bool| {
-            Vec::from_iter(
-                proposal
-                    .validations
-                    .iter()
-                    .filter(|validation| test(validation))
-                    .map(ToString::to_string),
-            )
-            .join(" and ")
-        };
-        let (worst, reviewers) =
-            (proposal.worst_validator_verdict(), names(&|validation| validation.is_reviewer));
-        let worst_names = names(&|validation| validation.verdict == worst);
-        let ask_person = |why| match handed_over {
-            Verdict::NeedsApproval(ask) => {
-                Verdict::NeedsApproval(Box::new(ApprovalRequest { why, ..*ask }))
-            }
-            other => other,
-        };
-        *ruling = match worst {
-            ValidatorVerdict::Pass if reviewers.is_empty() => return Ok(()),
-            ValidatorVerdict::Pass => DraftDecision::new(Verdict::Allowed {
-                why: format!("approved by {reviewers}"),
-                validators: Vec::new(),
-            }),
-            ValidatorVerdict::Unsure => {
-                DraftDecision::new(ask_person(format!("{worst_names} is unsure")))
-            }
-            ValidatorVerdict::Reject if contested.is_some() => DraftDecision::new(ask_person(
-                format!("the agent contests the rejection by {worst_names}"),
-            )),
-            ValidatorVerdict::Reject => DraftDecision::new(Verdict::Blocked {
-                reason: Reason::ValidatorRejected,
-                why: format!("rejected by {worst_names}"),
-            }),
-            ValidatorVerdict::Failed => DraftDecision::new(Verdict::Blocked {
-                reason: Reason::ValidatorFailed,
-                why: format!("no answer from {worst_names}"),
-            }),
-        };
-        Ok(())
+        Ok(draft)
     }
 
     /// Asks one validator. Returns one result, or one for each step of the agent's reasoning if the
@@ -184,7 +137,7 @@ impl Gate {
     async fn ask_validator(
         &self,
         required: &RequiredValidator,
-        DraftAction { proposal, row_pages: kept, masker, .. }: &DraftAction,
+        DraftAction { proposal, row_pages: pages, masker, .. }: &DraftAction,
     ) -> Vec<Validation> {
         // A validator acts in place of a signer, so it sees the credentials. Otherwise an agent
         // could hide text from it by making that text look like a credential.
@@ -214,7 +167,7 @@ impl Gate {
                     }),
                 });
                 let rows =
-                    preview.as_ref().and_then(|preview| row_pages::changed_rows(preview, kept));
+                    preview.as_ref().and_then(|preview| row_pages::changed_rows(preview, pages));
                 let question = json!({ "envelope": proposal.envelope, "args": proposal.args, "preview": preview, "rows": rows });
                 vec![validator.ask(self, name, &in_clear(question)).await]
             }
@@ -234,6 +187,42 @@ impl Gate {
         };
         results.into_iter().map(|validation| required.annotate(validation)).collect()
     }
+}
+
+/// Returns the verdict that follows from the worst of a proposal's validations, or `None` if the
+/// policy's verdict stands. `fallback` is the verdict that leaves the decision to a person.
+fn verdict_after(proposal: &Proposal, fallback: Verdict, is_contest: bool) -> Option<Verdict> {
+    let names = |test: &dyn Fn(&Validation) -> bool| {
+        let matching = proposal.validations.iter().filter(|validation| test(validation));
+        Vec::from_iter(matching.map(ToString::to_string)).join(" and ")
+    };
+    let worst = proposal.worst_validator_verdict();
+    let worst_names = names(&|validation| validation.verdict == worst);
+    let reviewers = names(&|validation| validation.is_reviewer);
+    let ask_person = |why| match fallback {
+        Verdict::NeedsApproval(ask) => {
+            Verdict::NeedsApproval(Box::new(ApprovalRequest { why, ..*ask }))
+        }
+        other => other,
+    };
+    Some(match worst {
+        ValidatorVerdict::Pass if reviewers.is_empty() => return None,
+        ValidatorVerdict::Pass => {
+            Verdict::Allowed { why: format!("approved by {reviewers}"), validators: Vec::new() }
+        }
+        ValidatorVerdict::Unsure => ask_person(format!("{worst_names} is unsure")),
+        ValidatorVerdict::Reject if is_contest => {
+            ask_person(format!("the agent contests the rejection by {worst_names}"))
+        }
+        ValidatorVerdict::Reject => Verdict::Blocked {
+            reason: Reason::ValidatorRejected,
+            why: format!("rejected by {worst_names}"),
+        },
+        ValidatorVerdict::Failed => Verdict::Blocked {
+            reason: Reason::ValidatorFailed,
+            why: format!("no answer from {worst_names}"),
+        },
+    })
 }
 
 /// Returns true if a validator's rejection of `earlier` still applies to `new`, which is the same

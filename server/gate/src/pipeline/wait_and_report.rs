@@ -61,7 +61,7 @@ impl Gate {
         };
         let detail =
             StepDetail { result: report.result.as_ref().map(json::text), ..StepDetail::default() };
-        self.advance_for_agent(caller, id, (event, status), detail).await
+        self.advance_for_agent(caller, id, event, status, detail).await
     }
 
     /// Withdraws an action that has not run.
@@ -69,7 +69,8 @@ impl Gate {
         self.advance_for_agent(
             caller,
             id,
-            (LifecycleEvent::Cancel, Status::Cancelled),
+            LifecycleEvent::Cancel,
+            Status::Cancelled,
             StepDetail::default(),
         )
         .await
@@ -81,7 +82,8 @@ impl Gate {
         &self,
         caller: &Caller,
         id: ActionId,
-        (event, to): (LifecycleEvent, Status),
+        event: LifecycleEvent,
+        to: Status,
         detail: StepDetail,
     ) -> Result<ChangeResponse> {
         for _ in 0..MAX_ATTEMPTS {

@@ -1,0 +1,65 @@
+//! Writes the first step of a new action, and executes the action if it is allowed.
+
+use countersign_core::action::Action;
+use countersign_core::envelope::Envelope;
+use countersign_core::log::LogEntry;
+use countersign_store::{ActionKeys, ActionWrite, WriteOutcome};
+use countersign_types::Reason;
+use serde_json::json;
+
+use super::Permit;
+use super::draft::DraftAction;
+use super::execute::ExecuteResult;
+use super::seal::SealedAction;
+use crate::runs::UNKNOWN_ROLE;
+use crate::{Caller, Gate, Result, queue, random};
+
+impl Gate {
+    /// Seals `draft` and writes it as step 0, together with its holds and budget charges. An allowed
+    /// action is executed once that write is durable.
+    pub(super) async fn record_proposal(
+        &self,
+        caller: &Caller,
+        draft: DraftAction,
+        keys: ActionKeys,
+    ) -> Result<ExecuteResult> {
+        let permit = Permit::for_allowed(&draft.decision.verdict);
+        let SealedAction { action, plan, claims, attachments, redactions } =
+            self.limit_refusal_size(caller, self.seal(caller, draft));
+        let write = self
+            .build_first_write(&action, keys)
+            .with_incident(unknown_role_incident(&action))
+            .with_claims(claims)
+            .with_blobs(attachments.blobs, attachments.secrets)
+            .with_epoch(Some(caller.snapshot.epoch));
+        if let Some(permit) = permit {
+            return self.execute(permit, action, write, plan).await;
+        }
+        let outcome = self.store().write_step(write).await?;
+        if outcome != WriteOutcome::Saved {
+            return Ok(ExecuteResult::NotRecorded(Box::new(action), outcome));
+        }
+        self.announce(&action);
+        let mut answer = self.answer_for(&action);
+        redactions.restore(&mut answer);
+        Ok(ExecuteResult::Recorded(answer))
+    }
+
+    /// Builds the write that records step 0 of `action`, with its queue entry and notifications.
+    pub(crate) fn build_first_write(&self, action: &Action, keys: ActionKeys) -> ActionWrite {
+        let queued =
+            action.envelope().windows.and_then(|_| queue::entry(action, action.last_step()));
+        ActionWrite::first(action, ActionKeys { queued, ..keys }, random::salt())
+            .with_notices(self.action_notices(action, action.last_step()))
+    }
+}
+
+/// Returns an extra log entry if the token's role is not in the policy. That is more than a denial:
+/// it shows that something is configured wrongly.
+fn unknown_role_incident(action: &Action) -> Option<LogEntry> {
+    let (Envelope { tenant, agent, role, .. }, step) = (action.envelope(), action.last_step());
+    (step.detail.reason == Some(Reason::UnknownRole)).then(|| {
+        let payload = json!({ "action": action.id(), "agent": agent, "role": role });
+        LogEntry::new(tenant, step.at, UNKNOWN_ROLE, &payload, random::salt())
+    })
+}
