@@ -10,13 +10,12 @@ mod ceremony;
 mod cipher;
 mod clock;
 mod clock_correction;
-mod connector;
+mod connector_services;
 mod doctor;
 mod error;
 mod expiry;
 mod governance;
 mod health;
-pub mod http_client;
 mod jobs;
 mod masking;
 mod memory;
@@ -24,14 +23,11 @@ mod metrics;
 mod notify;
 mod passkeys;
 mod pipeline;
-mod process;
 mod queue;
 mod random;
 mod rate_limit;
-mod redaction;
 mod revocations;
 mod rollback;
-mod row_pages;
 mod runs;
 mod scopes;
 mod settings;
@@ -47,8 +43,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_connectors::{self as connector, row_pages};
 use countersign_core::manifest::GateKey;
 use countersign_core::policy::ConnectorTools;
+pub use countersign_http_client as http_client;
+use countersign_http_client::redaction;
 pub use countersign_protocol::{
     Answer, Citation, Cite, CommitRequest, ContestRequest, Label, ProposeRequest, ReportRequest,
     ReportedStatus, StartRunRequest, StartRunResponse, SurveyResponse, UndoRequest,
@@ -62,8 +61,9 @@ pub use self::audit::{ErasureReport, Export, VerificationReport, is_time_zone, v
 pub use self::ceremony::{Ceremony, CeremonyOutcome, PasskeyPrompt};
 pub use self::clock::{Clock, ClockReading};
 pub use self::connector::{
-    GitSettings, HttpSettings, HttpTool, McpSettings, McpTransport, PathTemplate, Progress,
-    ProgressRelay, RecordLookup, RequestTemplate, SqlSettings, SqlTarget, list_tools,
+    ConnectorSettings, GitSettings, HttpSettings, HttpTool, McpSettings, McpTransport,
+    PathTemplate, Progress, ProgressRelay, RecordLookup, RequestTemplate, SqlSettings, SqlTarget,
+    list_tools,
 };
 pub use self::error::{Error, Result};
 pub use self::governance::{
@@ -74,7 +74,7 @@ pub use self::memory::RequestMemory;
 pub use self::notify::{ALERT_EVENT, Channel, ChannelKind, ESCALATED_EVENT};
 pub use self::pipeline::ProposeCommand;
 pub use self::rate_limit::RequestPermit;
-pub use self::settings::{ConnectorSettings, Settings, TenantSettings};
+pub use self::settings::{Settings, TenantSettings};
 pub use self::team::Invitation;
 pub use self::telemetry::Collector;
 pub use self::tenant_state::Caller;
@@ -91,7 +91,8 @@ struct GateState {
     vault: vault::Vault,
     public_url: Url,
     instance_id: String,
-    connectors: settings::Connectors,
+    connectors: connector::Connectors,
+    connector_storage: Arc<dyn connector::Storage>,
     validators: BTreeMap<String, validator::Validator>,
     channels: BTreeMap<String, Channel>,
     tenants: HashMap<Tenant, tenant_state::TenantState>,
@@ -147,6 +148,10 @@ impl Gate {
         let vault = vault::Vault::new(store.clone(), &key);
         vault.encrypt_old_secrets().await?;
         Ok(Self(Arc::new(GateState {
+            connector_storage: Arc::new(connector_services::ConnectorStorage {
+                store: store.clone(),
+                vault: vault.clone(),
+            }),
             store,
             vault,
             clock,

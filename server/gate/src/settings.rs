@@ -1,17 +1,14 @@
 //! The gate's settings, which come from the operator's configuration.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use countersign_core::policy::{ConnectorInfo, Platform};
+use countersign_connectors::{ConnectorSettings, Connectors};
+use countersign_core::policy::Platform;
 use countersign_core::resource::{Glob, NormalizedPath, Pattern};
 use countersign_types::Tenant;
 use url::Url;
 
-use crate::connector::{
-    Connector, FilesConnector, GitConnector, GitSettings, HttpConnector, HttpSettings,
-    McpConnector, McpSettings, SqlConnector, SqlSettings, StoreConnector, StubConnector,
-};
+use crate::connector_services::CurrentRequestMemory;
 
 /// Everything that the gate needs to know from the configuration.
 #[derive(Clone, Debug)]
@@ -44,35 +41,11 @@ pub struct Settings {
     pub collector: Option<crate::Collector>,
 }
 
-/// The kind and the settings of one connector.
-#[derive(Clone, Debug)]
-pub enum ConnectorSettings {
-    /// A folder of files. `root` contains no symbolic link.
-    Files {
-        root: NormalizedPath,
-    },
-    Git(GitSettings),
-    Http(HttpSettings),
-    Mcp(McpSettings),
-    Sql(SqlSettings),
-    Store,
-    /// Offers the same tools as another connector, but has no target.
-    Inert(ConnectorInfo),
-}
-
 /// The settings of one tenant.
 #[derive(Clone, Debug, Default)]
 pub struct TenantSettings {
     /// The tools that the tenant may use, or `None` for all tools.
     pub tools: Option<Vec<Glob>>,
-}
-
-/// The gate's connectors, by name. Creating a connector does not contact its target.
-#[derive(Default)]
-pub(crate) struct Connectors {
-    pub all: HashMap<String, Arc<dyn Connector>>,
-    pub upstreams: HashMap<String, Arc<McpConnector>>,
-    pub repositories: HashMap<String, Arc<GitConnector>>,
 }
 
 impl Settings {
@@ -94,27 +67,6 @@ impl Settings {
     }
 
     pub(crate) fn open_connectors(&self) -> Connectors {
-        let mut connectors = Connectors::default();
-        for (name, settings) in &self.connectors {
-            let connector: Arc<dyn Connector> = match settings.clone() {
-                ConnectorSettings::Files { root } => Arc::new(FilesConnector::new(root)),
-                ConnectorSettings::Git(settings) => {
-                    let git = Arc::new(GitConnector::new(settings));
-                    connectors.repositories.insert(name.clone(), Arc::clone(&git));
-                    git
-                }
-                ConnectorSettings::Http(settings) => Arc::new(HttpConnector::new(settings)),
-                ConnectorSettings::Sql(settings) => Arc::new(SqlConnector::new(settings)),
-                ConnectorSettings::Store => Arc::new(StoreConnector { name: name.clone() }),
-                ConnectorSettings::Inert(offer) => Arc::new(StubConnector(offer)),
-                ConnectorSettings::Mcp(settings) => {
-                    let upstream = Arc::new(McpConnector::new(name, settings));
-                    connectors.upstreams.insert(name.clone(), Arc::clone(&upstream));
-                    upstream
-                }
-            };
-            connectors.all.insert(name.clone(), connector);
-        }
-        connectors
+        Connectors::new(&self.connectors, &CurrentRequestMemory)
     }
 }

@@ -21,6 +21,7 @@ use crate::masking::{MaskedValues, Masker, has_credential};
 use crate::{Error, Result, random};
 
 /// Encrypts, stores and restores the secrets of actions.
+#[derive(Clone)]
 pub(crate) struct Vault {
     store: Store,
     pub cipher: Cipher,

@@ -116,16 +116,6 @@ fn blocked(reason: Reason) -> impl Fn(String) -> Verdict {
     move |why| Verdict::Blocked { reason, why }
 }
 
-impl From<ConnectorError> for Verdict {
-    fn from(error: ConnectorError) -> Self {
-        match error {
-            ConnectorError::Denied(denial) => Self::Denied(denial),
-            ConnectorError::TargetChanged(why) => blocked(Reason::TargetChanged)(why),
-            ConnectorError::Failed(why) => blocked(Reason::PreviewFailed)(why),
-        }
-    }
-}
-
 impl Gate {
     /// Analyzes a call, gathers the evidence about it, and has the policy decide. Records nothing.
     pub(super) async fn evaluate(
@@ -170,8 +160,7 @@ impl Gate {
                 go_ahead,
                 relay,
                 tenant: &snapshot.tenant,
-                store: self.store(),
-                cipher: &self.vault().cipher,
+                storage: &self.0.connector_storage,
                 analysis,
                 evidence,
                 policy: Some(policy),
@@ -301,8 +290,7 @@ impl Gate {
             go_ahead: None,
             relay,
             tenant,
-            store: self.store(),
-            cipher: &self.vault().cipher,
+            storage: &self.0.connector_storage,
             analysis,
             evidence: Evidence::default(),
             policy: None,

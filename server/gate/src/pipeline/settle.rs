@@ -147,8 +147,7 @@ impl Gate {
         ExecutedAction {
             action,
             args,
-            store: self.store(),
-            vault: self.vault(),
+            storage: &self.0.connector_storage,
             age: action.last_step().at.until(self.now()),
         }
     }
