@@ -7,6 +7,7 @@ pub mod checkpoint;
 pub mod claim;
 pub mod diagnostic;
 pub mod envelope;
+pub mod event;
 pub mod grant;
 pub mod hash;
 pub mod json;

@@ -34,8 +34,8 @@ pub struct LogEntry {
 }
 
 impl LogEntry {
-    /// Returns an entry that belongs to no action, with `payload` serialised and hashed.
-    pub fn new(
+    /// Returns an entry with no step number, with `payload` serialised and hashed.
+    pub(crate) fn new(
         tenant: &Tenant,
         at: Timestamp,
         kind: impl Into<String>,

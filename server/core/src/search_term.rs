@@ -9,8 +9,8 @@ use countersign_types::{
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
 
+use crate::action::StepPayload;
 use crate::hash::sha256;
 use crate::log::LogEntry;
 
@@ -81,12 +81,7 @@ impl SearchTerm {
 }
 
 /// The fields of a step's payload that give search terms. Parsing only these keeps indexing fast.
-#[derive(Deserialize)]
-struct IndexedStep<'a> {
-    #[serde(borrow)]
-    proposal: Option<IndexedProposal<'a>>,
-    detail: IndexedDetail,
-}
+type IndexedStep<'a> = StepPayload<IndexedProposal<'a>, IndexedDetail>;
 
 #[derive(Deserialize)]
 struct IndexedProposal<'a> {
@@ -272,31 +267,26 @@ fn add_step_terms(
 
 /// Adds the terms of an entry that is not a step of an action.
 fn add_event_terms(entry: &LogEntry, add: &mut impl FnMut(Facet, &str)) {
-    let family = entry.kind.split_once('.').unwrap_or_default().0;
     add(Facet::Event, &entry.kind);
-    add(Facet::Event, family);
-    let payload: Value = serde_json::from_str(&entry.payload).unwrap_or_default();
-    let text = |pointer| payload.pointer(pointer).and_then(Value::as_str);
-    for (facet, pointer) in [
-        (Facet::Person, "/person/name"),
-        (Facet::Person, "/by"),
-        (Facet::Person, "/manifest/run/on_behalf_of"),
-        (Facet::Person, "/request/on_behalf_of"),
-        (Facet::Run, "/run"),
-        (Facet::Run, "/manifest/run/id"),
-        (Facet::Subject, "/action"),
-        (Facet::Subject, "/grant"),
-        (Facet::Agent, "/agent"),
-        (Facet::Agent, "/agent/name"),
-        (Facet::Agent, "/parent/name"),
-    ] {
-        if let Some(value) = text(pointer) {
-            add(facet, value);
-        }
+    add(Facet::Event, entry.family());
+    let Some(event) = entry.event() else { return };
+    let person = event.person();
+    let names =
+        [person.map(|person| person.name.as_str()), event.caused_by(), event.on_behalf_of()];
+    for name in names.into_iter().flatten() {
+        add(Facet::Person, name);
     }
-    if family == "person"
-        && let Some(id) = text("/person/id")
-    {
-        add(Facet::Subject, id);
+    if let Some(run) = event.run() {
+        add(Facet::Run, &run);
+    }
+    if let Some(action) = event.action() {
+        add(Facet::Subject, &action.to_string());
+    }
+    if let Some(agent) = event.agent() {
+        add(Facet::Agent, agent);
+    }
+    // A receipt finds the entries about its signers by this term.
+    if let Some(person) = person.filter(|_| entry.is_about_person()) {
+        add(Facet::Subject, &person.id.to_string());
     }
 }

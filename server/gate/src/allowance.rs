@@ -6,9 +6,9 @@
 
 use std::time::Duration;
 
+use countersign_core::event::{AuditEvent, CallsTurnedAway};
 use countersign_core::log::LogEntry;
 use countersign_types::Timestamp;
-use serde_json::json;
 
 use crate::{Caller, Error, Gate, Result, random};
 
@@ -73,8 +73,8 @@ impl Gate {
                 continue;
             }
             self.store().check_disk_space().await?;
-            let payload = json!({ "agent": agent, "calls": calls });
-            let entry = LogEntry::new(&tenant, now, "calls.turned_away", &payload, random::salt());
+            let event = AuditEvent::CallsTurnedAway(CallsTurnedAway { agent, calls });
+            let entry = LogEntry::for_event(&tenant, now, &event, random::salt());
             self.store().append_entry(&entry).await?;
             let mut allowance = limiter.allowance.lock();
             allowance.turned_away -= calls;

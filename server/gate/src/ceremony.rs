@@ -4,14 +4,13 @@
 
 use std::time::Duration;
 
+use countersign_core::event::{AuditEvent, SessionChange};
 use countersign_core::hash::sha256;
-use countersign_core::log::LogEntry;
 use countersign_core::statement::{Signature, Statement, StatementPurpose};
 use countersign_types::team::OneTimeSecret;
 use countersign_types::view::{Person, PromptPurpose};
 use countersign_types::{Digest, PasskeyState};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use webauthn_rs::prelude::{Passkey, PasskeyRegistration};
 
 use crate::pipeline::{ApprovalChoice, PendingApproval};
@@ -125,15 +124,12 @@ impl Gate {
         let (person, passkey) = self.authenticate_signer(&signature).await?;
         match &signature.statement.purpose {
             StatementPurpose::SignIn => {
-                let payload = json!({ "person": person, "device": device });
-                let entry = LogEntry::new(
-                    &person.tenant,
-                    self.now(),
-                    "session.started",
-                    &payload,
-                    random::salt(),
-                );
-                self.store().append_entry(&entry).await?;
+                let session = SessionChange {
+                    person: person.clone(),
+                    device: device.to_owned(),
+                    signed: None,
+                };
+                self.log_event(&person.tenant, &AuditEvent::SessionStarted(session)).await?;
                 Ok(CeremonyOutcome::SignedIn(passkey))
             }
             StatementPurpose::Decide { approver: by, .. }

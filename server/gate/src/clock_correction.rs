@@ -6,11 +6,10 @@
 use std::time::Duration;
 
 use countersign_core::action::StepDetail;
+use countersign_core::event::{AuditEvent, ClockSetBack};
 use countersign_core::lifecycle::LifecycleEvent;
 use countersign_core::log::{LogEntry, rfc3339};
-use countersign_store::CLOCK_SET_BACK;
 use countersign_types::{ActionId, Tenant, Timestamp};
-use serde_json::json;
 
 use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result, random};
@@ -47,9 +46,10 @@ impl Gate {
             rfc3339(wall)
         );
         self.expire_open_actions(Timestamp::default()).await?;
-        let payload = json!({ "from": rfc3339(before), "to": rfc3339(wall) });
+        let event =
+            AuditEvent::ClockSetBack(ClockSetBack { from: rfc3339(before), to: rfc3339(wall) });
         let entry_for = |tenant| {
-            let entry = LogEntry::new(tenant, wall, CLOCK_SET_BACK, &payload, random::salt());
+            let entry = LogEntry::for_event(tenant, wall, &event, random::salt());
             let notices = self.alert_notices(&entry, &message, "audit");
             (entry, notices)
         };

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use countersign_core::action::RecordedCall;
 use countersign_core::policy::Weakness;
 use countersign_core::search_term;
 use countersign_types::view::Person;
 use countersign_types::{Facet, Tenant, ValidatorVerdict};
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::audit::latest;
 use crate::connector::ConnectorError;
@@ -99,17 +100,12 @@ impl Gate {
         let index = self.audit_index(tenant).await?;
         let calls = index
             .entries(latest(index.lookup(Facet::Event, search_term::CALL).await?, RECENT_CALLS));
-        let folder = |payload: Value| {
-            let text = |name| {
-                Some(payload.get("proposal")?.get("envelope")?.get(name)?.as_str()?.to_owned())
-            };
-            text("root").zip(text("agent"))
-        };
+        let folder_and_agent = |call: RecordedCall| Some((call.root?, call.agent));
         calls
-            .try_filter_map(|call| {
-                std::future::ready(Ok(serde_json::from_str(&call.entry.payload)
-                    .ok()
-                    .and_then(folder)))
+            .try_filter_map(|row| {
+                std::future::ready(Ok(
+                    RecordedCall::from_entry(&row.entry).and_then(folder_and_agent)
+                ))
             })
             .try_collect()
             .await

@@ -8,13 +8,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
+use countersign_core::event::{AuditEvent, RevocationsReapplied};
 use countersign_core::hash::sha256;
 use countersign_store::{CredentialState, TenantChange};
 use countersign_types::{Digest, PasskeyState, Tenant};
-use serde_json::json;
 
 use crate::error::MAX_ATTEMPTS;
 use crate::rollback::open_private;
+use crate::tenant_state::TenantUpdate;
 use crate::{Error, Gate, Result};
 
 /// The size of one record in the file. A record is the hash of a credential's holder, followed by
@@ -107,14 +108,22 @@ impl Gate {
             let mut passkeys: Vec<_> = passkeys.iter().map(|passkey| passkey.id).collect();
             passkeys.retain(|id| ended.contains(&sha256(id.0)));
 
-            let payload = json!({ "agents": agents, "removed_passkeys": passkeys });
+            let event = AuditEvent::RevocationsReapplied(RevocationsReapplied {
+                agents: agents.iter().map(Into::into).collect(),
+                removed_passkeys: passkeys.clone(),
+            });
             let removals =
                 passkeys.iter().map(|id| TenantChange::SetPasskeyState(*id, PasskeyState::Removed));
             let changes =
                 Vec::from_iter(agents.into_iter().map(TenantChange::RevokeAgent).chain(removals));
-            if changes.is_empty()
-                || self.write_change((tenant, epoch), &changes, "restore.revoked", &payload).await?
-            {
+            let update = TenantUpdate {
+                tenant,
+                epoch,
+                changes: &changes,
+                event: &event,
+                notification: None,
+            };
+            if changes.is_empty() || self.write_update(update).await? {
                 return Ok(());
             }
         }

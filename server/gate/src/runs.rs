@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use countersign_core::action::Action;
 use countersign_core::envelope::Envelope;
+use countersign_core::event::{AuditEvent, RequestedRun, RunDenied, RunStarted, UnknownRole};
 use countersign_core::hash::sha256;
 use countersign_core::log::{LogEntry, rfc3339};
 use countersign_core::manifest::{ChildRun, Manifest, SignedManifest};
@@ -12,7 +13,7 @@ use countersign_core::policy::{Call, Denial, Lineage, Policy};
 use countersign_protocol::{StartRunRequest, StartRunResponse};
 use countersign_store::Agent;
 use countersign_types::{AgentId, Next, Reason, Tenant, Timestamp};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::answer::explain_reason;
 use crate::team::check_name;
@@ -184,8 +185,11 @@ impl Gate {
             ..build_manifest(&caller, &request.role, &limits)?
         });
         let token = format!("{TOKEN_PREFIX}{}", random::secret());
-        let payload = json!({ "parent": agent.id, "manifest": manifest });
-        let entry = LogEntry::new(&agent.tenant, now, "run.started", &payload, random::salt());
+        let event = AuditEvent::RunStarted(RunStarted {
+            parent: agent.id,
+            manifest: Box::new(manifest.clone()),
+        });
+        let entry = LogEntry::for_event(&agent.tenant, now, &event, random::salt());
         self.store().add_child_run(&run, &manifest, sha256(&token), &entry).await?;
         let (role, expires_at) = (request.role.clone(), rfc3339(run.expires_at));
         Ok(StartRunResponse::Started {
@@ -206,9 +210,18 @@ impl Gate {
         denial: Denial,
     ) -> Result<StartRunResponse> {
         let parent = &caller.actor.agent;
-        let payload = json!({ "parent": parent, "request": request, "reason": denial.reason, "why": denial.why });
-        let kind = if denial.reason == Reason::UnknownRole { UNKNOWN_ROLE } else { "run.denied" };
-        let entry = LogEntry::new(&parent.tenant, self.now(), kind, &payload, random::salt());
+        let request = RequestedRun {
+            role: request.role.clone(),
+            on_behalf_of: request.on_behalf_of.clone(),
+            user_role: request.user_role.clone(),
+        };
+        let denied =
+            RunDenied { parent: parent.into(), request, reason: denial.reason, why: denial.why };
+        let event = match denied.reason {
+            Reason::UnknownRole => AuditEvent::UnknownRole(UnknownRole::ChildRun(Box::new(denied))),
+            _ => AuditEvent::RunDenied(denied),
+        };
+        let entry = self.new_entry(&parent.tenant, &event);
         self.count_against_allowance(caller, entry.payload.len());
         self.store().check_disk_space().await?;
         self.store().append_entry(&entry).await?;
@@ -217,9 +230,6 @@ impl Gate {
         Ok(StartRunResponse::Denied { next: Next::Stop, reason, message: explain_reason(reason) })
     }
 }
-
-/// The kind of the log entry for a role that the policy does not have.
-pub(crate) const UNKNOWN_ROLE: &str = "incident.unknown_role";
 
 fn policy_of(caller: &Caller) -> Result<&Policy> {
     (*caller.snapshot.policy).as_ref().map_err(Error::internal)

@@ -6,19 +6,18 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use countersign_core::event::AuditEvent;
 use countersign_core::hash::sha256;
-use countersign_core::log::LogEntry;
 use countersign_core::policy::{Platform, Policy};
 use countersign_store::{TenantChange, Upstream, WriteOutcome};
 use countersign_types::team::FreezeTarget;
 use countersign_types::{AgentId, Digest, Tenant, Timestamp};
 use parking_lot::RwLock;
-use serde::Serialize;
 use tokio::sync::watch;
 
 use crate::rate_limit::AgentLimiter;
 use crate::runs::Actor;
-use crate::{Error, Gate, Result, governance, random};
+use crate::{Error, Gate, Result, governance};
 
 /// A tenant's policy, upstream tools and freezes, as they were at one epoch.
 pub(crate) struct TenantSnapshot {
@@ -229,33 +228,33 @@ impl Gate {
         Ok(self.store().load_epoch(tenant).await?.0)
     }
 
-    /// Applies `changes`, logs them and raises the epoch. Returns false, and changes nothing, if
-    /// the tenant is no longer at the given epoch.
-    pub(crate) async fn write_change(
-        &self,
-        tenant_and_epoch: (&Tenant, i64),
-        changes: &[TenantChange],
-        kind: &str,
-        payload: &impl Serialize,
-    ) -> Result<bool> {
-        self.write_change_and_notify(tenant_and_epoch, changes, (kind, payload), None).await
-    }
-
-    /// Does what [`Self::write_change`] does, and also notifies the tenant's channels.
-    /// `notification` is a sentence and the page that it is about.
-    pub(crate) async fn write_change_and_notify(
-        &self,
-        (tenant, epoch): (&Tenant, i64),
-        changes: &[TenantChange],
-        (kind, payload): (&str, &impl Serialize),
-        notification: Option<(&str, &str)>,
-    ) -> Result<bool> {
-        let entry = LogEntry::new(tenant, self.now(), kind, payload, random::salt());
-        let notices = notification.map(|(text, page)| self.alert_notices(&entry, text, page));
-        let written = self
-            .store()
-            .apply_changes(epoch, changes, &entry, &notices.unwrap_or_default())
-            .await?;
+    /// Applies and logs `update`, and raises the epoch. Returns false, and changes nothing, if the
+    /// tenant is no longer at the update's epoch.
+    pub(crate) async fn write_update(&self, update: TenantUpdate<'_>) -> Result<bool> {
+        let TenantUpdate { tenant, epoch, changes, event, notification } = update;
+        let entry = self.new_entry(tenant, event);
+        let notices = notification
+            .map(|Notification { text, page }| self.alert_notices(&entry, text, page))
+            .unwrap_or_default();
+        let written = self.store().apply_changes(epoch, changes, &entry, &notices).await?;
         Ok(written == WriteOutcome::Saved)
     }
+}
+
+/// Changes to a tenant that are stored in one transaction, with the event that records them.
+pub(crate) struct TenantUpdate<'a> {
+    pub tenant: &'a Tenant,
+    /// The epoch at which the changes were decided.
+    pub epoch: i64,
+    pub changes: &'a [TenantChange],
+    pub event: &'a AuditEvent,
+    pub notification: Option<Notification<'a>>,
+}
+
+/// What the tenant's channels are told about an update.
+pub(crate) struct Notification<'a> {
+    /// A sentence that contains nothing that an agent wrote.
+    pub text: &'a str,
+    /// The page of the web app that says more.
+    pub page: &'a str,
 }

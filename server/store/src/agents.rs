@@ -1,5 +1,6 @@
 //! Agents, and the hashes of their tokens.
 
+use countersign_core::event::LoggedAgent;
 use countersign_types::{AgentId, Digest, Tenant, Timestamp};
 use serde::Serialize;
 use sqlx::Row;
@@ -21,6 +22,13 @@ pub struct Agent {
     /// owner.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_owner: bool,
+}
+
+impl From<&Agent> for LoggedAgent {
+    fn from(agent: &Agent) -> Self {
+        let Agent { tenant, id, name, role, owner, needs_owner } = agent.clone();
+        Self { tenant, id, name, role, owner, needs_owner }
+    }
 }
 
 /// Builds a query for agents that have not been revoked, with `$rest` as its further conditions.

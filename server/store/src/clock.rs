@@ -1,13 +1,10 @@
 //! Reads and corrects the times in the database, for a gate whose clock has been wrong.
 
+use countersign_core::event::EventKind;
 use countersign_core::log::LogEntry;
 use countersign_types::Timestamp;
 
 use crate::{Notice, Result, Store, log, outbox};
-
-/// The kind of the log entry that records that the clock was set back. The log's time continues
-/// from that entry.
-pub const CLOCK_SET_BACK: &str = "clock.set_back";
 
 impl Store {
     /// Returns the latest time in the log since the clock was last set back. Entries commit
@@ -16,7 +13,7 @@ impl Store {
         let select = "WITH recent AS (SELECT id, at, kind FROM log ORDER BY id DESC LIMIT 1024) \
             SELECT COALESCE(MAX(at), 0) FROM recent \
             WHERE id >= (SELECT COALESCE(MAX(id), 0) FROM recent WHERE kind = $1)";
-        let query = sqlx::query_scalar(select).bind(CLOCK_SET_BACK);
+        let query = sqlx::query_scalar(select).bind(EventKind::ClockSetBack.as_str());
         Ok(Timestamp(query.fetch_one(&self.pool).await?))
     }
 

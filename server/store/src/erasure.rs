@@ -2,9 +2,10 @@
 //! so the log still verifies.
 
 use countersign_core::claim;
+use countersign_core::event::AuditEvent;
 use countersign_core::log::LogEntry;
 use countersign_core::search_term::{self, SearchTerm};
-use countersign_types::{ActionId, AgentId, Digest, Facet, Tenant};
+use countersign_types::{ActionId, Digest, Facet, Tenant};
 use sqlx::AssertSqlSafe;
 
 use crate::columns::{comma_separated, uuid_bytes};
@@ -25,13 +26,6 @@ pub struct ErasableRecord {
     terms: Vec<SearchTerm>,
 }
 
-/// The part of a `run.rooted` payload that identifies the run.
-#[derive(serde::Deserialize)]
-struct RunRootedPayload {
-    agent_id: AgentId,
-    run: String,
-}
-
 impl ErasableRecord {
     pub fn new(leaf_indexes: Vec<u64>, entries: &[StoredEntry]) -> Self {
         let terms = entries
@@ -39,12 +33,12 @@ impl ErasableRecord {
             .flat_map(|logged| search_term::for_entry(&logged.entry))
             .filter(SearchTerm::is_agent_content);
         let action = entries.last().and_then(|logged| logged.entry.step);
-        let payload = entries
-            .iter()
-            .find(|logged| logged.entry.kind == "run.rooted")
-            .and_then(|logged| serde_json::from_str(&logged.entry.payload).ok());
-        let rooted_run = payload
-            .map(|RunRootedPayload { agent_id, run }| claim::holder_id(agent_id, Some(&run)));
+        let rooted_run = entries.iter().find_map(|logged| match logged.entry.event()? {
+            AuditEvent::RunRooted(rooted) => {
+                Some(claim::holder_id(rooted.agent_id, Some(&rooted.run)))
+            }
+            _ => None,
+        });
         Self {
             leaf_indexes,
             rooted_run,

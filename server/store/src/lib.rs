@@ -49,7 +49,6 @@ pub use agents::Agent;
 pub use backup::LogPosition;
 pub use change_feed::ChangeListener;
 pub use claims::Claims;
-pub use clock::CLOCK_SET_BACK;
 pub use connect::{DEFAULT_TIMEOUT, Database, LONG_TIMEOUT, OpenPurpose};
 pub use credentials::CredentialState;
 pub use database_lock::lock_file;

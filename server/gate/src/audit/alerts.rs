@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use countersign_core::event::{AuditEvent, EventKind};
 use countersign_core::log::LogEntry;
 use countersign_core::search_term;
 use countersign_store::{LeafSet, TermFilter};
@@ -14,7 +15,6 @@ use tokio::time::{Instant, sleep};
 
 use super::index::{AuditIndex, union};
 use super::period::Period;
-use crate::runs::UNKNOWN_ROLE;
 use crate::{Gate, Result, random};
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
@@ -100,7 +100,8 @@ impl Gate {
             store.end_alert(tenant, alert, now).await?;
         }
         for alert in found.iter().filter(|alert| !open.contains(alert)) {
-            let entry = LogEntry::new(tenant, now, "alert.raised", alert, random::salt());
+            let event = AuditEvent::AlertRaised(alert.clone());
+            let entry = LogEntry::for_event(tenant, now, &event, random::salt());
             store
                 .raise_alert(alert, &entry, &self.alert_notices(&entry, &alert.text, "denies"))
                 .await?;
@@ -124,7 +125,8 @@ impl Gate {
         let denied = index.lookup(Facet::Event, "denied").await?;
         let calls = RecentCalls { quarters, all, denied, now };
         let last_day = union(calls.quarters.range(now - DAY..).map(|(_, leaves)| leaves));
-        let incidents = index.lookup(Facet::Event, UNKNOWN_ROLE).await? & &last_day;
+        let incidents =
+            index.lookup(Facet::Event, EventKind::UnknownRole.as_str()).await? & &last_day;
         let quarantined = index.lookup(Facet::Event, search_term::QUARANTINED).await? & last_day;
         let days: Vec<_> =
             (0..HISTORY_DAYS).map(|day| calls.between_ages(DAY * (day + 1), DAY * day)).collect();
@@ -227,7 +229,7 @@ fn unknown_role_alert(agent: &str, count: u64) -> Option<Alert> {
             "Incident",
             text,
             "Find out who has the agent's token, and which role they meant to use.",
-            &[(Facet::Agent, agent), (Facet::Event, UNKNOWN_ROLE)],
+            &[(Facet::Agent, agent), (Facet::Event, EventKind::UnknownRole.as_str())],
         )
     })
 }

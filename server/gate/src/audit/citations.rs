@@ -1,33 +1,24 @@
 //! Logs the sources that an agent cites for a result. The gate does not verify them.
 
+use countersign_core::event::{AuditEvent, LoggedCitation, ResultCited};
 use countersign_core::json;
 use countersign_core::lifecycle;
 use countersign_core::log::LogEntry;
 use countersign_protocol::{Citation, Cite};
 use countersign_types::ActionId;
-use serde::Deserialize;
-use serde_json::json;
 
-use crate::{Caller, ChangeResponse, Error, Gate, Result, random};
+use crate::{Caller, ChangeResponse, Error, Gate, Result};
 
-/// The kind of the log entry that holds citations.
-pub(super) const CITED_KIND: &str = "result.cited";
 const MAX_CITATIONS_BYTES: usize = 64 << 10;
 
-/// The payload of a log entry that holds citations.
-#[derive(Deserialize)]
-struct CitationsPayload {
-    citations: Vec<Citation>,
-}
-
-/// Returns each citation in a log entry as one line of text.
-pub(super) fn describe_citations(entry: &LogEntry) -> impl Iterator<Item = String> + use<> {
-    let citations = serde_json::from_str::<CitationsPayload>(&entry.payload)
-        .into_iter()
-        .flat_map(|payload| payload.citations);
-    citations.map(|Citation { source, quote }| {
-        quote.map_or(source.clone(), |quote| format!("{source}: “{quote}”"))
-    })
+/// Returns each citation in a log entry as one line of text. Most kinds of entry have none.
+pub(super) fn describe_citations(entry: &LogEntry) -> Vec<String> {
+    let Some(AuditEvent::ResultCited(cited)) = entry.event() else { return Vec::new() };
+    let describe = |LoggedCitation { source, quote }| match quote {
+        Some(quote) => format!("{source}: “{quote}”"),
+        None => source,
+    };
+    cited.citations.into_iter().map(describe).collect()
 }
 
 impl Gate {
@@ -59,17 +50,11 @@ impl Gate {
                 .for_each(|text| redactor.redact(text));
         }
         masker.mask(&mut citations);
-        let payload = json!({ "action": id, "agent": envelope.agent, "citations": citations });
+        let to_logged = |Citation { source, quote }| LoggedCitation { source, quote };
+        let citations = citations.into_iter().map(to_logged).collect();
+        let cited = ResultCited { action: id, agent: envelope.agent.clone(), citations };
         self.store().check_disk_space().await?;
-        self.store()
-            .append_entry(&LogEntry::new(
-                &envelope.tenant,
-                self.now(),
-                CITED_KIND,
-                &payload,
-                random::salt(),
-            ))
-            .await?;
+        self.log_event(&envelope.tenant, &AuditEvent::ResultCited(cited)).await?;
         Ok(ChangeResponse::Accepted(self.answer_for(&action)))
     }
 }

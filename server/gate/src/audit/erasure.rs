@@ -6,25 +6,22 @@ use std::time::Duration;
 
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
+use countersign_core::event::{AuditEvent, EventKind, LogErased};
 use countersign_core::lifecycle;
-use countersign_core::log::{LogEntry, rfc3339};
+use countersign_core::log::rfc3339;
 use countersign_core::search_term;
 use countersign_store::{ErasableRecord, LeafLocator, LeafSet, StoredEntry, TermFilter};
 use countersign_types::audit::AuditFilter;
 use countersign_types::{ActionId, Facet, Status, Tenant, Timestamp};
 use futures_util::TryStreamExt;
-use serde_json::json;
 
-use super::citations::CITED_KIND;
 use super::index::AuditIndex;
 use super::leftovers::Leftovers;
 use super::period::{Period, Zone};
 use super::search::rebuild_action;
 use crate::error::MAX_ATTEMPTS;
-use crate::{Error, Gate, Result, random};
+use crate::{Error, Gate, Result};
 
-/// The kind of the log entry that records an erasure.
-pub(super) const ERASED_KIND: &str = "log.erased";
 const BATCH_SIZE: usize = 256;
 /// The name that the log gives as the author of an automatic erasure.
 const AUTOMATIC_ERASER: &str = "erase_after";
@@ -72,9 +69,12 @@ impl Eraser<'_> {
             let actions = Vec::from_iter(erasable.iter().filter_map(|item| Some(item.action?.0)));
             let indexes =
                 Vec::from_iter(erasable.iter().flat_map(|item| item.leaf_indexes.clone()));
-            let payload = json!({ "by": self.by, "indexes": indexes, "actions": actions });
-            let entry =
-                LogEntry::new(tenant, self.gate.now(), ERASED_KIND, &payload, random::salt());
+            let erased = LogErased {
+                by: self.by.map(str::to_owned),
+                indexes: indexes.clone(),
+                actions: actions.clone(),
+            };
+            let entry = self.gate.new_entry(tenant, &AuditEvent::LogErased(erased));
             let _lock = self.gate.0.sequencer_lock.lock().await;
             if erasable.is_empty()
                 || self.by.is_none()
@@ -113,8 +113,7 @@ impl Eraser<'_> {
             while let Some(history) = histories.try_next().await? {
                 let Some(StoredEntry { entry, .. }) = history.first() else { continue };
                 let is_from_agent = entry.step.is_some()
-                    || entry.kind == CITED_KIND
-                    || entry.kind.starts_with("run.");
+                    || entry.event_kind().is_some_and(EventKind::is_agent_content);
                 let is_wanted = is_from_agent && !entry.is_erased() && period.contains(entry.at);
                 if !is_wanted {
                     continue;

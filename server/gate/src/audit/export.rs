@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use countersign_core::action::Action;
 use countersign_core::checkpoint::Checkpoint;
+use countersign_core::event::{AuditEvent, LogExported};
 use countersign_core::hash::sha256;
 use countersign_core::log::LogEntry;
 use countersign_core::merkle::MerkleTree;
@@ -13,16 +14,15 @@ use countersign_types::view::Person;
 use countersign_types::{ActionId, Digest, ExportFormat, Facet, PersonId, Status, Tenant};
 use futures_util::TryStreamExt;
 use serde::Serialize;
-use serde_json::json;
 use sha2::{Digest as _, Sha256};
 use tokio::sync::mpsc;
 
 use super::index::AuditIndex;
-use super::jsonl::{self, CheckpointLine, GRANTS_MARKER, Receipt};
+use super::jsonl::{self, CheckpointLine, Receipt};
 use super::period::{Period, Zone};
 use super::search::rebuild_action;
 use super::summaries;
-use crate::{Error, Gate, Result, random, views};
+use crate::{Error, Gate, Result, views};
 
 /// How long an export waits for its reader to take a chunk.
 const READER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5 * 60);
@@ -92,16 +92,9 @@ impl Gate {
     ) -> Result<Export> {
         views::check_may_read(viewer)?;
         let export = self.export(&viewer.tenant, filter, format).await?;
-        let payload = json!({ "by": viewer.name, "format": format, "period": export.period });
-        self.store()
-            .append_entry(&LogEntry::new(
-                &viewer.tenant,
-                self.now(),
-                "log.exported",
-                &payload,
-                random::salt(),
-            ))
-            .await?;
+        let exported =
+            LogExported { by: viewer.name.clone(), format, period: export.period.clone() };
+        self.log_event(&viewer.tenant, &AuditEvent::LogExported(exported)).await?;
         Ok(export)
     }
 
@@ -285,7 +278,9 @@ impl ExportWriter {
         exported: &mut HashSet<Exported>,
     ) -> Result<Vec<StoredEntry>> {
         let action = (history.len() > 1
-            && history.first().is_some_and(|row| row.entry.kind.ends_with("needs_approval")))
+            && history
+                .first()
+                .is_some_and(|row| row.entry.status() == Some(Status::NeedsApproval)))
         .then(|| rebuild_action(history));
         let mut entries = Vec::new();
         for signer in action.flatten().iter().flat_map(signers) {
@@ -307,8 +302,7 @@ impl ExportWriter {
         history: Vec<StoredEntry>,
         exported: &mut HashSet<Exported>,
     ) -> Result<Vec<StoredEntry>> {
-        let is_granted =
-            history.first().is_some_and(|row| row.entry.payload.contains(GRANTS_MARKER));
+        let is_granted = history.first().is_some_and(|row| row.entry.may_use_grants());
         let granted = is_granted.then(|| rebuild_action(&history)).flatten();
         let (mut grant_histories, mut all) = (Vec::new(), Vec::new());
         for grant in granted
@@ -322,8 +316,7 @@ impl ExportWriter {
             // Only entries about people, and approved actions, can also be needed to verify another
             // action.
             let may_recur = rows.iter().any(|row| {
-                row.entry.kind.starts_with("person.")
-                    || row.entry.status() == Some(Status::Approved)
+                row.entry.is_about_person() || row.entry.status() == Some(Status::Approved)
             });
             if !may_recur
                 || rows.first().is_some_and(|row| exported.insert(Exported::Entry(row.id)))

@@ -9,7 +9,7 @@ use countersign_types::view::Person;
 use countersign_types::{ActionId, Facet, PreviewSource};
 use futures_util::TryStreamExt;
 
-use super::citations::{self, CITED_KIND};
+use super::citations;
 use super::index::latest;
 use super::period::Zone;
 use super::search::{describe_entry, rebuild_action};
@@ -92,11 +92,8 @@ impl Gate {
                 sequels.push(linked_fact(later.id(), text));
             }
         }
-        let cited = notes
-            .iter()
-            .flatten()
-            .filter(|row| row.entry.kind == CITED_KIND)
-            .flat_map(|row| citations::describe_citations(&row.entry));
+        let cited =
+            notes.iter().flatten().flat_map(|row| citations::describe_citations(&row.entry));
         let mut stages = own_stages(&action, &zone);
         stages.extend((!sequels.is_empty()).then_some(("Followed by", sequels)));
         stages.extend([("Compensation", undone), ("Citations, unverified", plain_facts(cited))]);

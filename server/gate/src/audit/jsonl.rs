@@ -8,10 +8,6 @@ use countersign_types::{ActionId, Digest, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-/// Text that is in the payload of every call that a grant allowed. Searching for it avoids parsing
-/// the other payloads.
-pub(super) const GRANTS_MARKER: &str = r#""grants":["#;
-
 /// Writes an entry as one line, without the line feed. The payload comes last, exactly as it was
 /// hashed.
 pub(super) fn write_entry(out: &mut Vec<u8>, index: u64, entry: &LogEntry) -> std::io::Result<()> {

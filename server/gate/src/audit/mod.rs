@@ -18,6 +18,8 @@ mod verify;
 use std::time::Duration;
 
 use countersign_core::checkpoint;
+use countersign_core::event::{AuditEvent, KeyRotated};
+use countersign_core::log::LogEntry;
 use countersign_types::Tenant;
 
 pub use self::erasure::ErasureReport;
@@ -27,13 +29,21 @@ pub use self::period::is_time_zone;
 pub(crate) use self::search::rebuild_action;
 pub use self::verify::{VerificationReport, verify};
 use crate::{Gate, Result, random};
-use countersign_core::log::LogEntry;
-use serde_json::json;
 
 const SEQUENCE_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 impl Gate {
+    /// Returns a log entry that records `event` at the current time. Stores nothing.
+    pub(crate) fn new_entry(&self, tenant: &Tenant, event: &AuditEvent) -> LogEntry {
+        LogEntry::for_event(tenant, self.now(), event, random::salt())
+    }
+
+    /// Appends `event` to the audit log, in a transaction of its own.
+    pub(crate) async fn log_event(&self, tenant: &Tenant, event: &AuditEvent) -> Result<()> {
+        Ok(self.store().append_entry(&self.new_entry(tenant, event)).await?)
+    }
+
     /// Gives leaf indexes to one batch of new entries, and returns roughly how many entries are
     /// left.
     async fn sequence_batch(&self) -> Result<u64> {
@@ -58,16 +68,8 @@ impl Gate {
     /// Logs, for each tenant, that the gate has a new signing key.
     pub async fn log_new_key(&self) -> Result<()> {
         for tenant in self.0.tenants.keys() {
-            let payload = json!({ "key": self.audit_key() });
-            self.store()
-                .append_entry(&LogEntry::new(
-                    tenant,
-                    self.now(),
-                    "key.rotated",
-                    &payload,
-                    random::salt(),
-                ))
-                .await?;
+            let event = AuditEvent::KeyRotated(KeyRotated { key: self.audit_key() });
+            self.log_event(tenant, &event).await?;
         }
         Ok(())
     }

@@ -8,7 +8,6 @@ use countersign_types::audit::{AuditFilter, AuditPage, AuditRow};
 use countersign_types::view::{EarlierAction, Person};
 use countersign_types::{Facet, Timestamp};
 use futures_util::TryStreamExt;
-use serde_json::Value;
 
 use super::index::latest;
 use super::period::{Period, Zone};
@@ -152,21 +151,10 @@ fn audit_row(history: &[StoredEntry], zone: &Zone) -> Option<AuditRow> {
 
 /// Returns a title for an entry that belongs to no action, and the name of whoever caused it.
 pub(super) fn describe_entry(entry: &LogEntry) -> (String, Option<String>) {
-    let payload: Value = serde_json::from_str(&entry.payload).unwrap_or_default();
-    let subject_pointers = [
-        "/person/name",
-        "/agent/name",
-        "/agent",
-        "/parent/name",
-        "/target",
-        "/text",
-        "/connector",
-        "/version",
-        "/entries",
-    ];
-    let subject = subject_pointers.iter().find_map(|pointer| payload.pointer(pointer));
-    let suffix = subject
-        .map(|value| format!(": {}", value.as_str().map_or(value.to_string(), str::to_owned)));
-    let by = payload.get("by").and_then(Value::as_str).map(str::to_owned);
-    (format!("{}{}", entry.kind, suffix.unwrap_or_default()), by)
+    let Some(event) = entry.event() else { return (entry.kind.clone(), None) };
+    let title = match event.headline() {
+        Some(headline) => format!("{}: {headline}", entry.kind),
+        None => entry.kind.clone(),
+    };
+    (title, event.caused_by().map(str::to_owned))
 }

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use countersign_core::action::{Action, ActionStep, Proposal, StepDetail, preview_hash};
 use countersign_core::envelope::{ApprovalWindows, Envelope, Executor, Versions};
+use countersign_core::event::{AmendmentApplied, AuditEvent};
 use countersign_core::lifecycle::LifecycleEvent;
 use countersign_core::policy::{ApprovalRequest, ToolDefinitions};
 use countersign_core::requirement::{ApprovalRequirement, Approver};
@@ -30,6 +31,7 @@ pub use self::replay::{DEFAULT_REPLAY_CALLS, ReplayReport, VerdictChange};
 pub(crate) use self::tools::with_accepted_tools;
 use crate::connector::{Outcome, Plan};
 use crate::error::MAX_ATTEMPTS;
+use crate::tenant_state::{Notification, TenantUpdate};
 use crate::{Error, Gate, Result, random};
 
 /// How long an amendment waits for its signatures.
@@ -55,6 +57,15 @@ struct AmendmentOrigin<'a> {
     author: &'a str,
     /// Why the amendment needs approval.
     why: &'a str,
+}
+
+/// The policy version that an amendment changes, and who is recorded as having changed it.
+struct AmendmentContext<'a> {
+    tenant: &'a Tenant,
+    base_version: i64,
+    author: &'a str,
+    /// The action that admins signed. A tenant's first policy has none.
+    action: Option<ActionId>,
 }
 
 /// An amendment that is ready to propose, with its preview and its approval requirements.
@@ -116,9 +127,13 @@ impl Gate {
         let amendment = parse_amendment(action)?;
         let envelope = action.envelope().clone();
         Ok(Plan::from_effect(move |_| async move {
-            let base = (&envelope.tenant, envelope.policy_version);
-            let origin = (&*envelope.agent, Some(envelope.action));
-            match gate.apply_amendment(base, &amendment, origin).await {
+            let context = AmendmentContext {
+                tenant: &envelope.tenant,
+                base_version: envelope.policy_version,
+                author: &envelope.agent,
+                action: Some(envelope.action),
+            };
+            match gate.apply_amendment(&amendment, context).await {
                 Ok(Some(version)) => Outcome::success(&json!({ "version": version })),
                 Ok(None) => Outcome::TargetChanged,
                 Err(error) => Outcome::Unknown(error.to_string()),
@@ -127,24 +142,30 @@ impl Gate {
     }
 
     /// Applies an amendment, and returns the policy's version afterwards. Changes nothing and
-    /// returns `None` if the version in force is no longer `version`.
+    /// returns `None` if the version in force is no longer `base_version`.
     async fn apply_amendment(
         &self,
-        (tenant, version): (&Tenant, i64),
         Amendment { policy, tools }: &Amendment,
-        (author, action): (&str, Option<ActionId>),
+        AmendmentContext { tenant, base_version, author, action }: AmendmentContext<'_>,
     ) -> Result<Option<i64>> {
-        let number = version + i64::from(policy.is_some());
-        let kind = if policy.is_some() { "policy.installed" } else { "tools.accepted" };
-        let payload =
-            json!({ "version": number, "policy": policy, "tools": tools, "action": action });
+        let number = base_version + i64::from(policy.is_some());
+        let applied = AmendmentApplied {
+            version: number,
+            policy: policy.clone(),
+            tools: tools.clone(),
+            action,
+        };
+        let event = match policy {
+            Some(_) => AuditEvent::PolicyInstalled(applied),
+            None => AuditEvent::ToolsAccepted(applied),
+        };
         let notification = policy
             .as_ref()
             .and(action)
             .map(|_| format!("Version {number} of the policy is in force"));
         for _ in 0..MAX_ATTEMPTS {
             let (epoch, current_version) = self.store().load_epoch(tenant).await?;
-            if current_version != version {
+            if current_version != base_version {
                 return Ok(None);
             }
             let version =
@@ -154,15 +175,11 @@ impl Gate {
                 policy.clone().map(|source| TenantChange::InstallPolicy(version, source));
             let changes: Vec<_> =
                 upstreams.into_iter().map(TenantChange::SaveUpstream).chain(installed).collect();
-            if self
-                .write_change_and_notify(
-                    (tenant, epoch),
-                    &changes,
-                    (kind, &payload),
-                    notification.as_deref().map(|text| (text, "policy")),
-                )
-                .await?
-            {
+            let notification =
+                notification.as_deref().map(|text| Notification { text, page: "policy" });
+            let update =
+                TenantUpdate { tenant, epoch, changes: &changes, event: &event, notification };
+            if self.write_update(update).await? {
                 return Ok(Some(number));
             }
         }
@@ -186,13 +203,14 @@ impl Gate {
     /// Returns the id of the one that equals `wanted`, if there is one.
     async fn cancel_superseded_amendments(
         &self,
-        base: (&Tenant, i64),
+        tenant: &Tenant,
+        version: i64,
         origin: &AmendmentOrigin<'_>,
         wanted: Option<&Amendment>,
     ) -> Result<Option<ActionId>> {
-        let wanted = wanted.map(|amendment| (hash::sha256(json::text(amendment).get()), base.1));
+        let wanted = wanted.map(|amendment| (hash::sha256(json::text(amendment).get()), version));
         let mut waiting = None;
-        for mut action in self.pending_amendments(base.0).await? {
+        for mut action in self.pending_amendments(tenant).await? {
             let envelope = action.envelope();
             if (&*envelope.tool, &*envelope.agent) != (origin.tool, origin.author) {
                 continue;
@@ -209,7 +227,8 @@ impl Gate {
     /// Logs an amendment as an action that waits for approval, and returns the action's id.
     async fn submit_amendment(
         &self,
-        (tenant, version): (&Tenant, i64),
+        tenant: &Tenant,
+        version: i64,
         origin: &AmendmentOrigin<'_>,
         prepared: PreparedAmendment,
     ) -> Result<ActionId> {

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use countersign_core::action::Action;
+use countersign_core::action::{Action, RecordedCall};
 use countersign_core::policy::{self, Policy, Verdict};
 use countersign_core::requirement::ApprovalRequirement;
 use countersign_disk::diff;
@@ -14,9 +14,10 @@ use countersign_types::format::{format_count, format_number};
 use countersign_types::view::Person;
 use countersign_types::{ActionId, FileChange, PreviewList, Tenant};
 
-use super::replay::{DEFAULT_REPLAY_CALLS, RecordedCall};
+use super::replay::{DEFAULT_REPLAY_CALLS, evaluate_again};
 use super::{
-    Amendment, AmendmentOrigin, PreparedAmendment, require_admins, tools, with_accepted_tools,
+    Amendment, AmendmentContext, AmendmentOrigin, PreparedAmendment, require_admins, tools,
+    with_accepted_tools,
 };
 use crate::{Error, Gate, ReplayReport, Result, views};
 
@@ -117,7 +118,13 @@ impl Gate {
             let first =
                 Amendment { policy: Some(source.replace("\r\n", "\n")), ..Amendment::default() };
             // Another gate may install its policy first. Either way, the tenant has one afterwards.
-            self.apply_amendment((tenant, 0), &first, (FROM_POLICY_FILE.author, None)).await?;
+            let context = AmendmentContext {
+                tenant,
+                base_version: 0,
+                author: FROM_POLICY_FILE.author,
+                action: None,
+            };
+            self.apply_amendment(&first, context).await?;
         }
         let comparison = self.compare_policy(tenant, source).await?;
         let versions = self.store().list_policy_versions(tenant).await?;
@@ -131,7 +138,7 @@ impl Gate {
             let id = self.propose_compared_policy(tenant, comparison, &FROM_POLICY_FILE).await?;
             return Ok(PolicyFileStatus::Proposed(id));
         };
-        self.cancel_superseded_amendments((tenant, comparison.version), &FROM_POLICY_FILE, None)
+        self.cancel_superseded_amendments(tenant, comparison.version, &FROM_POLICY_FILE, None)
             .await?;
         Ok(status)
     }
@@ -173,10 +180,10 @@ impl Gate {
             &comparison.policy,
             &self.store().list_upstreams(tenant).await?,
         );
-        let base = (tenant, comparison.version);
+        let version = comparison.version;
         let amendment = Amendment { policy: Some(comparison.source.clone()), tools };
         if let Some(waiting) =
-            self.cancel_superseded_amendments(base, origin, Some(&amendment)).await?
+            self.cancel_superseded_amendments(tenant, version, origin, Some(&amendment)).await?
         {
             return Ok(waiting);
         }
@@ -201,7 +208,7 @@ impl Gate {
             PreviewList { title: "What it widens".to_owned(), items },
             replay_summary(&report),
         ];
-        self.submit_amendment(base, origin, prepared).await
+        self.submit_amendment(tenant, version, origin, prepared).await
     }
 
     /// Returns the text of a policy under which a call like `action` would need no approval.
@@ -219,7 +226,7 @@ impl Gate {
             .map_err(refused)?;
         let recorded = RecordedCall::from_action(action)
             .ok_or_else(|| Error::internal("an action cannot be read"))?;
-        match recorded.evaluate(&self.parse_policy(&envelope.tenant, &source).await?) {
+        match evaluate_again(&recorded, &self.parse_policy(&envelope.tenant, &source).await?) {
             Verdict::Allowed { .. } => Ok(source),
             verdict => Err(refused(format!("{} would still apply", verdict.why()))),
         }

@@ -8,17 +8,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
-use countersign_core::action::Action;
+use countersign_core::action::RecordedCall;
 use countersign_core::diagnostic::excerpt;
-use countersign_core::json;
+use countersign_core::log::LogEntry;
 use countersign_core::policy::{Call, Policy, RequiredValidator, Verdict};
 use countersign_core::search_term;
 use countersign_types::view::Person;
-use countersign_types::{Count, Facet, PreviewSource, Tenant, ToolFacts};
+use countersign_types::{Facet, Tenant};
 use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::PolicyComparison;
 use crate::audit::latest;
@@ -64,66 +62,23 @@ impl fmt::Display for VerdictChange {
     }
 }
 
-/// The parts of a logged proposal that are needed to evaluate its call again.
-#[derive(Deserialize)]
-pub(super) struct RecordedCall {
-    envelope: RecordedEnvelope,
-    args: Value,
-    preview: Option<RecordedPreview>,
-}
-
-/// The parts of a logged envelope that a replay reads.
-#[derive(Deserialize)]
-struct RecordedEnvelope {
-    agent: String,
-    role: String,
-    tool: String,
-    cwd: Option<String>,
-    root: Option<String>,
-    resources: Vec<String>,
-}
-
-/// The parts of a logged preview that a replay reads.
-#[derive(Deserialize)]
-struct RecordedPreview {
-    source: PreviewSource,
-    count: Option<Count>,
-    brief: Option<ToolFacts>,
-}
-
-/// The payload of an action's first log entry.
-#[derive(Deserialize)]
-struct ProposalPayload {
-    proposal: RecordedCall,
-}
-
-impl RecordedCall {
-    pub fn from_action(action: &Action) -> Option<Self> {
-        serde_json::from_str(json::text(&action.proposal).get()).ok()
-    }
-
-    /// Returns the verdict of `policy` on the call, given the count and the lookup that were
-    /// recorded.
-    pub fn evaluate(&self, policy: &Policy) -> Verdict {
-        let Self { envelope: RecordedEnvelope { agent, role, tool, cwd, root, .. }, args, preview } =
-            self;
-        let count = preview
-            .as_ref()
-            .filter(|preview| preview.source == PreviewSource::Measured)
-            .and_then(|preview| preview.count.as_ref());
-        let lookup = preview.as_ref().and_then(|preview| {
-            serde_json::from_str(&preview.brief.as_ref()?.lookup.as_ref()?.1).ok()
-        });
-        let (cwd, root, owner) = (cwd.as_deref(), root.as_deref(), Some("its owner"));
-        let call = Call { agent, cwd, root, owner, ..Call::new(role, tool, args) };
-        policy.evaluate_with(&call, count.map(|count| count.number), lookup.as_ref()).1
-    }
+/// Returns the verdict of `policy` on a recorded call, given the count and the lookup result that
+/// were recorded with it.
+pub(super) fn evaluate_again(recorded: &RecordedCall, policy: &Policy) -> Verdict {
+    let call = Call {
+        agent: &recorded.agent,
+        cwd: recorded.cwd.as_deref(),
+        root: recorded.root.as_deref(),
+        owner: Some("its owner"),
+        ..Call::new(&recorded.role, &recorded.tool, &recorded.args)
+    };
+    policy.evaluate_with(&call, recorded.measured_count, recorded.lookup.as_ref()).1
 }
 
 /// Describes the verdict of `policy` on `call` in a few words. `None` is a policy that does not
 /// load, which blocks every call.
 fn describe_verdict(call: &RecordedCall, policy: Option<&Policy>) -> String {
-    let Some(verdict) = policy.map(|policy| call.evaluate(policy)) else {
+    let Some(verdict) = policy.map(|policy| evaluate_again(call, policy)) else {
         return "blocked".to_owned();
     };
     let lead = match &verdict {
@@ -140,19 +95,19 @@ fn describe_verdict(call: &RecordedCall, policy: Option<&Policy>) -> String {
     verdict.validators().iter().map(describe_validator).fold(lead, |words, more| words + &more)
 }
 
-/// Evaluates the call in a log entry's payload under both policies. If the verdicts differ, returns
+/// Evaluates the call in a log entry under both policies. If the verdicts differ, returns
 /// how, with an example that identifies the call.
 fn compare_verdicts(
-    payload: &str,
+    entry: &LogEntry,
     before: Option<&Policy>,
     after: &Policy,
 ) -> Option<(VerdictChangeKey, String)> {
-    let call = serde_json::from_str::<ProposalPayload>(payload).ok()?.proposal;
+    let call = RecordedCall::from_entry(entry)?;
     let (before, after) = (describe_verdict(&call, before), describe_verdict(&call, Some(after)));
     if before == after {
         return None;
     }
-    let RecordedCall { envelope: RecordedEnvelope { role, tool, resources, .. }, args, .. } = call;
+    let RecordedCall { role, tool, resources, args, .. } = call;
     Some((
         VerdictChangeKey { role, tool, before, after },
         excerpt(&resources.into_iter().next().unwrap_or_else(|| args.to_string())),
@@ -185,7 +140,7 @@ impl Gate {
             tokio::task::spawn_blocking(move || {
                 let batch = batch.map_err(|stopped| stopped.1)?;
                 let changes = batch.iter().filter_map(|row| {
-                    compare_verdicts(&row.entry.payload, (*before).as_ref().ok(), &after)
+                    compare_verdicts(&row.entry, (*before).as_ref().ok(), &after)
                 });
                 Ok::<_, Error>((batch.len() as u64, Vec::from_iter(changes)))
             })

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use countersign_core::event::{AuditEvent, ToolsOffered};
 use countersign_core::hash::canonical;
 use countersign_core::policy::{ConnectorTools, Platform, Policy, ToolDefinitions};
 use countersign_disk::diff;
@@ -13,13 +14,13 @@ use countersign_store::{TenantChange, Upstream};
 use countersign_types::format::format_count;
 use countersign_types::{Digest, Tenant};
 use futures_util::future::{join_all, try_join_all};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{Amendment, AmendmentOrigin, PreparedAmendment, require_admins};
 use crate::connector::McpConnector;
 use crate::error::MAX_ATTEMPTS;
-use crate::tenant_state::TenantSnapshot;
+use crate::tenant_state::{TenantSnapshot, TenantUpdate};
 use crate::{Error, Gate, Result};
 
 /// How often a server's tools are listed when the server announces no change.
@@ -162,9 +163,16 @@ impl Gate {
                     offered: offered.clone(),
                     accepted,
                 };
-                let change = &[TenantChange::SaveUpstream(upstream)];
-                let payload = json!({ "connector": connector, "tools": offered });
-                if self.write_change((tenant, epoch), change, "tools.offered", &payload).await? {
+                let offer =
+                    ToolsOffered { connector: connector.to_owned(), tools: offered.clone() };
+                let update = TenantUpdate {
+                    tenant,
+                    epoch,
+                    changes: &[TenantChange::SaveUpstream(upstream)],
+                    event: &AuditEvent::ToolsOffered(offer),
+                    notification: None,
+                };
+                if self.write_update(update).await? {
                     continue 'tenants;
                 }
             }
@@ -193,14 +201,18 @@ impl Gate {
             _ => format!("Accept the definitions of {}", format_count(tools.len() as u64, "tool")),
         };
         let amendment = Amendment { policy: None, tools };
-        let base = (tenant, snapshot.policy_version);
+        let version = snapshot.policy_version;
         let wanted = (!changes.is_empty()).then_some(&amendment);
-        if self.cancel_superseded_amendments(base, &FROM_UPSTREAM, wanted).await?.is_none()
+        if self
+            .cancel_superseded_amendments(tenant, version, &FROM_UPSTREAM, wanted)
+            .await?
+            .is_none()
             && wanted.is_some()
         {
             let id = self
                 .submit_amendment(
-                    base,
+                    tenant,
+                    version,
                     &FROM_UPSTREAM,
                     PreparedAmendment::new(amendment, title, changes, require_admins(1)),
                 )

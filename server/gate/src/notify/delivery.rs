@@ -3,17 +3,16 @@
 
 use std::time::Duration;
 
-use countersign_core::log::LogEntry;
+use countersign_core::event::{AuditEvent, ChannelGone};
 use countersign_store::{NoticeRetry, OutgoingNotice};
 use countersign_types::Timestamp;
 use futures_util::future::join_all;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::StatusCode;
-use serde_json::json;
 
 use super::channel::{Channel, Recipient};
 use crate::http_client::PostError;
-use crate::{Gate, Result, random};
+use crate::{Gate, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The shortest time between two messages to people. Notices that arise meanwhile are combined in
@@ -156,9 +155,8 @@ impl Gate {
             "Channel {name} answered 410 Gone, so it gets nothing more until the gate restarts"
         );
         tracing::error!("{message}");
-        let payload = json!({ "channel": name });
-        let entry =
-            LogEntry::new(&channel.tenant, self.now(), "channel.gone", &payload, random::salt());
+        let event = AuditEvent::ChannelGone(ChannelGone { channel: name.to_owned() });
+        let entry = self.new_entry(&channel.tenant, &event);
         let mut notices = self.alert_notices(&entry, &message, "audit");
         notices.retain(|notice| notice.channel != name);
         if let Err(error) = self.store().append_entry_with_notices(&entry, &notices).await {

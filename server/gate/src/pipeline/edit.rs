@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use countersign_core::action::{Action, Revision, StepDetail};
 use countersign_core::envelope::Executor;
+use countersign_core::event::{ActionByPerson, AuditEvent};
 use countersign_core::json;
 use countersign_core::lifecycle::LifecycleEvent;
 use countersign_core::secret::Secrets;
@@ -15,11 +16,12 @@ use countersign_store::TenantChange;
 use countersign_types::escape::is_hidden;
 use countersign_types::view::{EditForm, Field, Person};
 use countersign_types::{ActionId, PreviewSource, Status};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::command::{Origin, ProposeCommand, request_like};
 use super::retry;
 use crate::error::MAX_ATTEMPTS;
+use crate::tenant_state::TenantUpdate;
 use crate::{Error, Gate, Result, views};
 
 /// How long an edited call is still looked up after its approval and commit windows have ended.
@@ -141,17 +143,17 @@ impl Gate {
             + EDIT_RETENTION;
         let change =
             [TenantChange::RecordEdit { call_hash: retry::call_hash(edited.envelope()), until }];
-        let payload = json!({ "action": edited.id(), "by": by.name });
+        let event =
+            AuditEvent::CallEdited(ActionByPerson { action: edited.id(), by: by.name.clone() });
         for _ in 0..MAX_ATTEMPTS {
-            if self
-                .write_change(
-                    (&by.tenant, self.load_epoch(&by.tenant).await?),
-                    &change,
-                    "call.edited",
-                    &payload,
-                )
-                .await?
-            {
+            let update = TenantUpdate {
+                tenant: &by.tenant,
+                epoch: self.load_epoch(&by.tenant).await?,
+                changes: &change,
+                event: &event,
+                notification: None,
+            };
+            if self.write_update(update).await? {
                 return Ok(());
             }
         }

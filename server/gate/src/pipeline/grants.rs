@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use countersign_core::claim;
+use countersign_core::event::{AuditEvent, GrantRevoked};
 use countersign_core::grant::{CallToCover, Grant, GrantTerms};
 use countersign_core::hash::sha256;
 use countersign_core::policy::Verdict;
@@ -15,7 +16,7 @@ use countersign_types::{ActionId, Scope};
 use super::RecheckError;
 use super::draft::EvaluatedCall;
 use crate::error::MAX_ATTEMPTS;
-use crate::tenant_state::TenantSnapshot;
+use crate::tenant_state::{TenantSnapshot, TenantUpdate};
 use crate::{Caller, Error, Gate, Result, scopes, views};
 
 /// How many of a grant's latest uses are listed.
@@ -155,16 +156,17 @@ impl Gate {
             let action = self.load_for_viewer(&person, id).await?;
             Grant::from_committed(&action)
                 .ok_or(Error::NotFound("that action made no grant".to_owned()))?;
-            let payload = serde_json::json!({ "grant": id, "by": person.name });
-            if self
-                .write_change(
-                    (&person.tenant, epoch),
-                    &[TenantChange::RevokeGrant(id)],
-                    "grant.revoked",
-                    &payload,
-                )
-                .await?
-            {
+            let update = TenantUpdate {
+                tenant: &person.tenant,
+                epoch,
+                changes: &[TenantChange::RevokeGrant(id)],
+                event: &AuditEvent::GrantRevoked(GrantRevoked {
+                    grant: id,
+                    by: person.name.clone(),
+                }),
+                notification: None,
+            };
+            if self.write_update(update).await? {
                 return Ok(());
             }
         }

@@ -2,16 +2,15 @@
 
 use countersign_core::action::Action;
 use countersign_core::envelope::Envelope;
+use countersign_core::event::{AuditEvent, UnknownRole};
 use countersign_core::log::LogEntry;
 use countersign_store::{ActionKeys, ActionWrite, WriteOutcome};
 use countersign_types::Reason;
-use serde_json::json;
 
 use super::Permit;
 use super::draft::DraftAction;
 use super::execute::ExecuteResult;
 use super::seal::SealedAction;
-use crate::runs::UNKNOWN_ROLE;
 use crate::{Caller, Gate, Result, queue, random};
 
 impl Gate {
@@ -59,7 +58,8 @@ impl Gate {
 fn unknown_role_incident(action: &Action) -> Option<LogEntry> {
     let (Envelope { tenant, agent, role, .. }, step) = (action.envelope(), action.last_step());
     (step.detail.reason == Some(Reason::UnknownRole)).then(|| {
-        let payload = json!({ "action": action.id(), "agent": agent, "role": role });
-        LogEntry::new(tenant, step.at, UNKNOWN_ROLE, &payload, random::salt())
+        let call =
+            UnknownRole::Call { action: action.id(), agent: agent.clone(), role: role.clone() };
+        LogEntry::for_event(tenant, step.at, &AuditEvent::UnknownRole(call), random::salt())
     })
 }

@@ -3,14 +3,14 @@
 
 use countersign_core::action::{Action, StepDetail};
 use countersign_core::diagnostic::excerpt;
+use countersign_core::event::{ActionByPerson, AuditEvent};
 use countersign_core::json;
-use countersign_core::log::LogEntry;
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::secret::{REDACTED, Redactor, Secrets};
 use countersign_types::ActionId;
 use countersign_types::view::{Field, Person};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::draft::EvaluatedCall;
 use super::evaluate::Evaluation;
@@ -18,7 +18,7 @@ use crate::connector::Blobs;
 use crate::masking::Masker;
 use crate::tenant_state::TenantSnapshot;
 use crate::vault::{Attachments, UnmaskedAction};
-use crate::{Answer, Caller, Error, Gate, Result, random, views};
+use crate::{Answer, Caller, Error, Gate, Result, views};
 
 /// A call's arguments as the envelope binds them, together with the secrets that were taken out.
 pub(super) struct MaskedCall {
@@ -200,16 +200,9 @@ impl Gate {
             ));
         }
         let Secrets(secrets) = self.vault().unmask(&action).await?.marked;
-        let payload = json!({ "action": id, "by": person.name });
-        self.store()
-            .append_entry(&LogEntry::new(
-                &person.tenant,
-                self.now(),
-                "secret.revealed",
-                &payload,
-                random::salt(),
-            ))
-            .await?;
+        let event =
+            AuditEvent::SecretRevealed(ActionByPerson { action: id, by: person.name.clone() });
+        self.log_event(&person.tenant, &event).await?;
         let field =
             |(pointer, value): (String, Value)| views::field(pointer.replacen('/', "", 1), value);
         Ok(secrets.into_iter().map(field).collect())

@@ -7,16 +7,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use countersign_core::claim;
-use countersign_core::log::LogEntry;
+use countersign_core::event::{AuditEvent, RunRooted};
 use countersign_core::policy::Call;
 use countersign_core::resource::NormalizedPath;
 use countersign_protocol::ProposeRequest;
 use countersign_types::Digest;
 use parking_lot::RwLock;
-use serde_json::json;
 
 use super::command::run_name;
-use crate::{Caller, Gate, Result, random};
+use crate::{Caller, Gate, Result};
 
 const MAX_CACHED_ROOTS: usize = 10_000;
 
@@ -84,10 +83,13 @@ impl Gate {
         }
         let mut root = self.store().load_run_root(&agent.tenant, run_hash).await?;
         if root.is_none() && NormalizedPath::absolute(sent).is_some() {
-            let payload =
-                json!({ "agent_id": agent.id, "agent": agent.name, "run": run, "root": sent });
-            let entry =
-                LogEntry::new(&agent.tenant, self.now(), "run.rooted", &payload, random::salt());
+            let event = AuditEvent::RunRooted(RunRooted {
+                agent_id: agent.id,
+                agent: agent.name.clone(),
+                run: run.to_owned(),
+                root: sent.to_owned(),
+            });
+            let entry = self.new_entry(&agent.tenant, &event);
             self.count_against_allowance(caller, entry.payload.len() + sent.len());
             self.store().set_run_root_once(run_hash, sent, &entry).await?;
             root = self.store().load_run_root(&agent.tenant, run_hash).await?;

@@ -1,11 +1,11 @@
 //! Adds and revokes agents, rotates their tokens, and changes their owners.
 
+use countersign_core::event::{AgentChange, AgentReassigned, AuditEvent};
 use countersign_core::hash::sha256;
 use countersign_store::{Agent, TenantChange};
 use countersign_types::team::{FreezeTarget, OneTimeSecret};
 use countersign_types::view::Person;
 use countersign_types::{AgentId, Digest};
-use serde_json::json;
 
 use super::{TeamSnapshot, TeamUpdate, check_name, find_by_name, no_such};
 use crate::{Error, Result, random};
@@ -46,14 +46,14 @@ impl TeamSnapshot<'_> {
             owner: owner.clone(),
             needs_owner: false,
         };
-        Ok(self.issue_token("agent.added", &agent, |token_hash| TenantChange::AddAgent {
+        Ok(self.issue_token(AuditEvent::AgentAdded, &agent, |token_hash| TenantChange::AddAgent {
             agent: agent.clone(),
             token_hash,
         }))
     }
 
     pub(super) fn rotate_agent(&self, id: AgentId) -> Result<TeamUpdate> {
-        Ok(self.issue_token("agent.rotated", self.agent(id)?, |hash| {
+        Ok(self.issue_token(AuditEvent::AgentRotated, self.agent(id)?, |hash| {
             TenantChange::RotateAgent(id, hash)
         }))
     }
@@ -61,7 +61,7 @@ impl TeamSnapshot<'_> {
     pub(super) fn revoke_agent(&self, id: AgentId) -> Result<TeamUpdate> {
         let agent = self.agent(id)?;
         let change = TenantChange::RevokeAgent(agent.clone());
-        Ok(TeamUpdate::new("agent.revoked", json!({ "agent": agent }), vec![change]))
+        Ok(TeamUpdate::new(AuditEvent::AgentRevoked(self.agent_change(agent)), vec![change]))
     }
 
     /// Gives an agent a new owner, and ends its grants. If the agent was frozen because its owner
@@ -78,37 +78,26 @@ impl TeamSnapshot<'_> {
         let agent = Agent { owner: Some(owner.to_owned()), needs_owner: false, ..before.clone() };
         // The grants were given while someone else was responsible for the agent.
         let mut changes = self.grant_revocations(&FreezeTarget::Agent(agent.name.clone())).await?;
-        let payload = json!({ "agent": agent, "former_owner": before.owner });
-        let news = Some(format!("{owner} now owns agent {}", agent.name));
+        let event = AuditEvent::AgentReassigned(AgentReassigned {
+            agent: (&agent).into(),
+            former_owner: before.owner.clone(),
+            signed: self.signature.clone(),
+        });
+        let notification = Some(format!("{owner} now owns agent {}", agent.name));
         changes.push(TenantChange::SaveOwner(agent));
-        Ok(TeamUpdate {
-            notification: news,
-            ..TeamUpdate::new("agent.reassigned", payload, changes)
-        })
+        Ok(TeamUpdate { notification, ..TeamUpdate::new(event, changes) })
     }
 
-    /// Adds a freeze of each agent that `owner` owns to the `revocation` of that person.
-    pub(super) fn freeze_agents_of(&self, owner: &Person, revocation: &mut TeamUpdate) {
-        let is_owned = |agent: &&Agent| {
-            agent
-                .owner
-                .as_ref()
-                .is_some_and(|name| name.to_lowercase() == owner.name.to_lowercase())
-        };
-        let owned = Vec::from_iter(self.agents.iter().filter(is_owned));
-        if owned.is_empty() {
-            return;
-        }
-        let names = Vec::from_iter(owned.iter().map(|agent| agent.name.as_str()));
-        revocation.add_to_payload("frozen_agents", json!(names));
-        revocation.add_to_notification(&format!(
-            "The agents of {} are frozen until each has a new owner: {}",
-            owner.name,
-            names.join(", ")
-        ));
-        let freeze =
-            |agent: &Agent| TenantChange::SaveOwner(Agent { needs_owner: true, ..agent.clone() });
-        revocation.changes.extend(owned.into_iter().map(freeze));
+    /// Returns the agents that `owner` owns.
+    pub(super) fn agents_owned_by(&self, owner: &Person) -> Vec<&Agent> {
+        let owner = owner.name.to_lowercase();
+        let is_owned =
+            |agent: &&Agent| agent.owner.as_ref().is_some_and(|name| name.to_lowercase() == owner);
+        self.agents.iter().filter(is_owned).collect()
+    }
+
+    fn agent_change(&self, agent: &Agent) -> AgentChange {
+        AgentChange { agent: agent.into(), signed: self.signature.clone() }
     }
 
     fn agent(&self, id: AgentId) -> Result<&Agent> {
@@ -121,21 +110,22 @@ impl TeamSnapshot<'_> {
     /// propose an action and then approve it alone.
     fn issue_token(
         &self,
-        kind: &'static str,
+        to_event: fn(AgentChange) -> AuditEvent,
         agent: &Agent,
         change: impl FnOnce(Digest) -> TenantChange,
     ) -> TeamUpdate {
         let (token, name) = (format!("{TOKEN_PREFIX}{}", random::secret()), &agent.name);
-        let update = TeamUpdate::new(kind, json!({ "agent": agent }), vec![change(sha256(&token))]);
+        let update =
+            TeamUpdate::new(to_event(self.agent_change(agent)), vec![change(sha256(&token))]);
         let note = format!("This is the only token of {name}. Copy it now: it is not shown again.");
         let owner = agent.owner.as_deref().unwrap_or("nobody");
-        let news = self
+        let notification = self
             .signer
             .as_ref()
             .map(|by| format!("{} has a new token for agent {name}, which {owner} owns", by.name));
         TeamUpdate {
             secret: Some(OneTimeSecret { note, secret: Some(token), qr_code: None }),
-            notification: news,
+            notification,
             ..update
         }
     }

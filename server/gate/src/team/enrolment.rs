@@ -3,9 +3,13 @@
 //! Every passkey is enrolled through a one-time link: an invitation, a link that a person makes for
 //! another device, or a recovery link.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
+use countersign_core::event::{
+    AuditEvent, LinkIssued, PasskeyChange, PasskeyEnrolled, SessionChange,
+};
 use countersign_core::hash::sha256;
 use countersign_core::json;
 use countersign_store::{EnrolmentLink, StoredPasskey, TenantChange};
@@ -22,7 +26,7 @@ use crate::error::MAX_ATTEMPTS;
 use crate::{Error, Gate, Result, random};
 
 /// How long an invitation or a recovery link works.
-pub(super) const LINK_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+const LINK_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long a link works that a person makes for another device.
 const DEVICE_LINK_LIFETIME: Duration = Duration::from_secs(10 * 60);
 /// How long a recovered passkey waits for an admin before it becomes active by itself.
@@ -30,6 +34,14 @@ pub(super) const RECOVERY_DELAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_PASSKEYS: usize = 20;
 /// The blank margin that a scanner needs around a QR code, in modules.
 const QR_QUIET_ZONE: usize = 4;
+
+/// Why an enrolment link is made.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum LinkPurpose {
+    Invitation,
+    AnotherDevice,
+    Recovery,
+}
 
 /// The person whom an enrolment link is for, and whether the link is for a recovery.
 pub struct Invitation {
@@ -140,37 +152,38 @@ impl TeamSnapshot<'_> {
         passkey: &Passkey,
         device: &str,
     ) -> Result<TeamUpdate> {
-        let (mut changes, mut handout) = (vec![TenantChange::SetLink(person.id, None)], None);
-        let news;
-        let (name, host) = (person.name.clone(), self.gate.host());
+        let mut changes = vec![TenantChange::SetLink(person.id, None)];
+        let mut shown = None;
+        let notification;
+        let name = person.name.clone();
+        let host = self.gate.host();
         let mut state = PasskeyState::Active;
         if person.state == PersonState::Invited {
             let needs_confirmation = self.admins().next().is_some();
             person.state =
                 if needs_confirmation { PersonState::Unconfirmed } else { PersonState::Active };
-            let nomination = self.person(person.id)?.1.clone().filter(|_| needs_confirmation);
-            if nomination.as_ref().is_some_and(|nomination| !self.is_requested_by_admin(nomination))
-            {
+            let pending = self.person(person.id)?.1.clone().filter(|_| needs_confirmation);
+            if pending.as_ref().is_some_and(|pending| !self.is_requested_by_admin(pending)) {
                 let cause = "whoever invited you is no longer an admin; ask for a new link";
                 return Err(Error::Forbidden(cause.to_owned()));
             }
-            changes.push(TenantChange::SavePerson(person.clone(), nomination));
-            news = needs_confirmation
+            changes.push(TenantChange::SavePerson(person.clone(), pending));
+            notification = needs_confirmation
                 .then(|| format!("{name} has made a passkey, and waits for an admin"));
         } else if is_recovery && person.is_admin() && self.are_admins_locked_out() {
             // No admin can confirm this passkey. No lost passkey works on this host either, so
             // there is nothing to wait for.
-            news = Some(format!("{name} has made the first admin's passkey for {host}"));
+            notification = Some(format!("{name} has made the first admin's passkey for {host}"));
         } else if is_recovery {
             state = PasskeyState::Waiting;
-            news = Some(format!(
+            notification = Some(format!(
                 "A new passkey for {name} replaces theirs in 24 hours, unless it is removed"
             ));
             let note = "Your passkey is ready. You can sign in with it once another admin has \
                 confirmed it on the People page, or else in 24 hours.";
-            handout = Some(OneTimeSecret { note: note.to_owned(), secret: None, qr_code: None });
+            shown = Some(OneTimeSecret { note: note.to_owned(), secret: None, qr_code: None });
         } else {
-            news = Some(format!("{name} has added a passkey"));
+            notification = Some(format!("{name} has added a passkey"));
         }
         changes.push(TenantChange::AddPasskey(StoredPasskey {
             id,
@@ -182,15 +195,15 @@ impl TeamSnapshot<'_> {
             state,
             added_at: self.now,
         }));
-        let payload = json!({
-            "person": person, "passkey": passkey, "passkeys": { id.to_string(): state },
-            "host": host, "device": device, "is_recovery": is_recovery,
+        let event = AuditEvent::PersonEnrolled(PasskeyEnrolled {
+            person,
+            passkey: json!(passkey),
+            passkeys: BTreeMap::from([(id, state)]),
+            host: host.to_owned(),
+            device: device.to_owned(),
+            is_recovery,
         });
-        Ok(TeamUpdate {
-            notification: news,
-            secret: handout,
-            ..TeamUpdate::new("person.enrolled", payload, changes)
-        })
+        Ok(TeamUpdate { notification, secret: shown, ..TeamUpdate::new(event, changes) })
     }
 
     /// Makes a link with which the signer can enrol a passkey on another device.
@@ -199,9 +212,10 @@ impl TeamSnapshot<'_> {
         if self.working_passkeys(person.id).count() >= MAX_PASSKEYS {
             return Err(Error::Conflict("a person has at most 20 passkeys; remove one".to_owned()));
         }
-        let update = TeamUpdate::new("person.linked", json!({ "person": person }), Vec::new());
+        let update =
+            TeamUpdate::new(AuditEvent::DeviceLinkIssued(self.link_issued(person)), Vec::new());
         let note = "Scan this with your phone, or open the link on the other device. It works once, for 10 minutes.";
-        self.with_link(update, person.id, (DEVICE_LINK_LIFETIME, false), note.to_owned())
+        self.with_link(update, person.id, LinkPurpose::AnotherDevice, note.to_owned())
     }
 
     /// Makes a recovery link for a person who has lost their passkeys. Only the operator may do
@@ -217,12 +231,13 @@ impl TeamSnapshot<'_> {
             let first = if *state == PersonState::Unconfirmed { "revoke them, and " } else { "" };
             return Err(Error::Conflict(format!("`{name}` is {state}; {first}invite them again")));
         }
-        let news = Some(format!("The operator has started a recovery for {}", person.name));
-        let update = TeamUpdate::new("person.recovering", json!({ "person": person }), Vec::new());
+        let notification = Some(format!("The operator has started a recovery for {}", person.name));
+        let update =
+            TeamUpdate::new(AuditEvent::RecoveryStarted(self.link_issued(person)), Vec::new());
         self.with_link(
-            TeamUpdate { notification: news, ..update },
+            TeamUpdate { notification, ..update },
             id,
-            (LINK_LIFETIME, true),
+            LinkPurpose::Recovery,
             String::new(),
         )
     }
@@ -243,11 +258,14 @@ impl TeamSnapshot<'_> {
         let lost = others.filter(|other| has_lost || other.state == PasskeyState::Waiting);
         let states =
             lost.map(|other| (other.id, PasskeyState::Removed)).chain([(id, PasskeyState::Active)]);
-        let update =
-            self.set_passkey_states("person.recovered", passkey.person, states.collect())?;
-        let news =
+        let update = self.set_passkey_states(
+            AuditEvent::RecoveryCompleted,
+            passkey.person,
+            states.collect(),
+        )?;
+        let notification =
             format!("{} has a new passkey, by recovery", self.person(passkey.person)?.0.name);
-        Ok(TeamUpdate { notification: Some(news), ..update })
+        Ok(TeamUpdate { notification: Some(notification), ..update })
     }
 
     /// Removes a passkey, unless it is the person's only working one.
@@ -263,15 +281,22 @@ impl TeamSnapshot<'_> {
             let only = "that is the only passkey; add another first, or revoke the person";
             return Err(Error::Conflict(only.to_owned()));
         }
-        self.set_passkey_states("person.passkey_removed", person, vec![(id, PasskeyState::Removed)])
+        self.set_passkey_states(
+            AuditEvent::PasskeyRemoved,
+            person,
+            vec![(id, PasskeyState::Removed)],
+        )
     }
 
     pub(super) fn end_session(&self, id: Digest) -> Result<TeamUpdate> {
         let session = self.session(id)?;
-        let payload = json!({ "person": self.person(session.person)?.0, "device": session.device });
+        let ended = SessionChange {
+            person: self.person(session.person)?.0.clone(),
+            device: session.device.clone(),
+            signed: self.signature.clone(),
+        };
         Ok(TeamUpdate::new(
-            "session.ended",
-            payload,
+            AuditEvent::SessionEnded(ended),
             vec![TenantChange::EndSession(id), TenantChange::SetLink(session.person, None)],
         ))
     }
@@ -280,19 +305,22 @@ impl TeamSnapshot<'_> {
     /// have been requested with a passkey that is now removed.
     fn set_passkey_states(
         &self,
-        kind: &'static str,
+        to_event: fn(PasskeyChange) -> AuditEvent,
         person: PersonId,
         states: Vec<(Digest, PasskeyState)>,
     ) -> Result<TeamUpdate> {
-        let logged: std::collections::BTreeMap<_, _> = states.iter().copied().collect();
-        let payload = json!({ "person": self.person(person)?.0, "passkeys": logged });
+        let event = to_event(PasskeyChange {
+            person: self.person(person)?.0.clone(),
+            passkeys: states.iter().copied().collect(),
+            signed: self.signature.clone(),
+        });
         let changes =
             states.into_iter().map(|(id, state)| TenantChange::SetPasskeyState(id, state));
-        Ok(TeamUpdate::new(
-            kind,
-            payload,
-            changes.chain([TenantChange::SetLink(person, None)]).collect(),
-        ))
+        Ok(TeamUpdate::new(event, changes.chain([TenantChange::SetLink(person, None)]).collect()))
+    }
+
+    fn link_issued(&self, person: &Person) -> LinkIssued {
+        LinkIssued { person: person.clone(), signed: self.signature.clone() }
     }
 
     /// Adds a new one-time link for `person` to `update`. The link replaces any earlier one.
@@ -300,16 +328,21 @@ impl TeamSnapshot<'_> {
         &self,
         mut update: TeamUpdate,
         person: PersonId,
-        (lifetime, is_recovery): (Duration, bool),
+        purpose: LinkPurpose,
         note: String,
     ) -> Result<TeamUpdate> {
+        let lifetime = match purpose {
+            LinkPurpose::Invitation | LinkPurpose::Recovery => LINK_LIFETIME,
+            LinkPurpose::AnotherDevice => DEVICE_LINK_LIFETIME,
+        };
+        let is_recovery = purpose == LinkPurpose::Recovery;
         let secret = random::secret();
         let link =
             EnrolmentLink { hash: sha256(&secret), is_recovery, expires_at: self.now + lifetime };
         update.changes.push(TenantChange::SetLink(person, Some(link)));
         let url = format!("{}enrol/{secret}", self.gate.0.public_url);
-        let handout = OneTimeSecret { note, qr_code: Some(qr_code(&url)?), secret: Some(url) };
-        Ok(TeamUpdate { secret: Some(handout), ..update })
+        let shown = OneTimeSecret { note, qr_code: Some(qr_code(&url)?), secret: Some(url) };
+        Ok(TeamUpdate { secret: Some(shown), ..update })
     }
 }
 

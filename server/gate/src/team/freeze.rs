@@ -4,17 +4,17 @@
 //! admin's passkey.
 
 use countersign_core::diagnostic::closest_match;
+use countersign_core::event::{AuditEvent, FreezeLifted, FreezeSet};
 use countersign_core::policy::Tool;
 use countersign_store::TenantChange;
 use countersign_types::team::FreezeTarget;
 use countersign_types::view::Person;
 use countersign_types::{Tenant, Timestamp};
-use serde_json::json;
 
 use super::{TeamSnapshot, TeamUpdate};
 use crate::error::MAX_ATTEMPTS;
 use crate::runs::Actor;
-use crate::tenant_state::TenantSnapshot;
+use crate::tenant_state::{Notification, TenantSnapshot, TenantUpdate};
 use crate::{Error, Gate, Result};
 
 impl TenantSnapshot {
@@ -85,20 +85,19 @@ impl Gate {
             let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
             return Err(Error::NotFound(format!("there is no {target}{hint}")));
         }
-        let payload = json!({ "target": target.to_string(), "by": by });
+        let event =
+            AuditEvent::FreezeSet(FreezeSet { target: target.to_string(), by: by.to_owned() });
         let notification = format!("Frozen by {by}: {target}");
         let change = [TenantChange::SetFrozen(target.clone(), true)];
         for _ in 0..MAX_ATTEMPTS {
-            let base = (tenant, self.load_epoch(tenant).await?);
-            if self
-                .write_change_and_notify(
-                    base,
-                    &change,
-                    ("freeze.set", &payload),
-                    Some((&notification, "agents")),
-                )
-                .await?
-            {
+            let update = TenantUpdate {
+                tenant,
+                epoch: self.load_epoch(tenant).await?,
+                changes: &change,
+                event: &event,
+                notification: Some(Notification { text: &notification, page: "agents" }),
+            };
+            if self.write_update(update).await? {
                 return self
                     .check_due_actions(tenant, &*self.load_snapshot(tenant).await?, Timestamp::MAX)
                     .await;
@@ -122,8 +121,8 @@ impl TeamSnapshot<'_> {
         }
         let mut changes = self.grant_revocations(target).await?;
         changes.push(TenantChange::SetFrozen(target.clone(), false));
-        let update =
-            TeamUpdate::new("freeze.lifted", json!({ "target": target.to_string() }), changes);
+        let lifted = FreezeLifted { target: target.to_string(), signed: self.signature.clone() };
+        let update = TeamUpdate::new(AuditEvent::FreezeLifted(lifted), changes);
         Ok(TeamUpdate { notification: Some(format!("Thawed: {target}")), ..update })
     }
 

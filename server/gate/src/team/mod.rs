@@ -11,6 +11,7 @@ mod names;
 mod people;
 mod queries;
 
+use countersign_core::event::{AdminSignature, AuditEvent};
 use countersign_core::statement::Signature;
 use countersign_store::{Agent, StoredPasskey, TenantChange};
 use countersign_types::team::{
@@ -18,12 +19,12 @@ use countersign_types::team::{
 };
 use countersign_types::view::Person;
 use countersign_types::{Digest, PasskeyState, PersonId, PersonRole, Tenant, Timestamp};
-use serde_json::Value;
 
 pub use self::enrolment::Invitation;
 pub(crate) use self::names::check_name;
 use self::names::find_by_name;
 use crate::error::MAX_ATTEMPTS;
+use crate::tenant_state::{Notification, TenantUpdate};
 use crate::{Error, Gate, Result, views};
 
 /// A tenant's people and agents at one epoch, and the person who wants to change them.
@@ -37,6 +38,8 @@ struct TeamSnapshot<'a> {
     now: Timestamp,
     /// The person who gives the command, or `None` for the operator.
     signer: Option<Person>,
+    /// The signer's signature, to be logged. It is `None` while a command is only being checked.
+    signature: Option<AdminSignature>,
     /// Each person, with any permissions that wait for confirmation.
     people: Vec<(Person, Option<PendingPermissions>)>,
     passkeys: Vec<StoredPasskey>,
@@ -47,10 +50,7 @@ struct TeamSnapshot<'a> {
 /// Everything that one command changes, logs and shows.
 struct TeamUpdate {
     changes: Vec<TenantChange>,
-    /// The kind of the log entry.
-    kind: &'static str,
-    /// The payload of the log entry, which is a JSON object.
-    payload: Value,
+    event: AuditEvent,
     /// The link or token to show once to whoever gave the command.
     secret: Option<OneTimeSecret>,
     /// The text to send to the tenant's channels.
@@ -58,21 +58,8 @@ struct TeamUpdate {
 }
 
 impl TeamUpdate {
-    fn new(kind: &'static str, payload: Value, changes: Vec<TenantChange>) -> Self {
-        Self { changes, kind, payload, secret: None, notification: None }
-    }
-
-    /// Adds a member to the log entry's payload.
-    fn add_to_payload(&mut self, key: &str, value: Value) {
-        if let Some(members) = self.payload.as_object_mut() {
-            members.insert(key.to_owned(), value);
-        }
-    }
-
-    /// Adds a sentence to the notification.
-    fn add_to_notification(&mut self, sentence: &str) {
-        let earlier = self.notification.take().map(|text| format!("{text}. ")).unwrap_or_default();
-        self.notification = Some(earlier + sentence);
+    fn new(event: AuditEvent, changes: Vec<TenantChange>) -> Self {
+        Self { changes, event, secret: None, notification: None }
     }
 }
 
@@ -99,6 +86,7 @@ impl Gate {
             epoch,
             now,
             signer: by.map(find_signer).transpose()?,
+            signature: None,
             passkeys: store.list_passkeys(tenant).await?,
             sessions: store.list_sessions(tenant, self.host(), now).await?,
             agents: store.list_agents(tenant).await?,
@@ -125,12 +113,11 @@ impl Gate {
         command: &AdminCommand,
     ) -> Result<Option<OneTimeSecret>> {
         for _ in 0..MAX_ATTEMPTS {
-            let team = self.load_team(tenant, signed.map(|(by, _)| by)).await?;
-            let mut update = team.plan(command).await?;
-            if let (Some(by), Some((_, signature))) = (&team.signer, signed) {
-                update.add_to_payload("by", by.name.clone().into());
-                update.add_to_payload("signature", serde_json::json!(signature));
+            let mut team = self.load_team(tenant, signed.map(|(by, _)| by)).await?;
+            if let (Some(signer), Some((_, signature))) = (&team.signer, signed) {
+                team.signature = Some(AdminSignature::new(signer, signature));
             }
+            let update = team.plan(command).await?;
             if team.apply(&update).await? {
                 // End the open actions of a frozen agent now, so that a new owner cannot revive
                 // them.
@@ -169,10 +156,10 @@ impl Gate {
         role: PersonRole,
         groups: &[String],
     ) -> Result<String> {
-        let powers = Permissions { role, groups: groups.to_vec() };
+        let permissions = Permissions { role, groups: groups.to_vec() };
         self.execute_as_operator(
             tenant,
-            AdminCommand::Invite { name: name.to_owned(), permissions: powers },
+            AdminCommand::Invite { name: name.to_owned(), permissions },
         )
         .await
     }
@@ -246,11 +233,11 @@ impl TeamSnapshot<'_> {
             ));
         }
         match command {
-            AdminCommand::Invite { name, permissions: powers } => self.invite(name, powers),
-            AdminCommand::SetPermissions { person, permissions: powers } => {
-                self.set_permissions(*person, powers)
+            AdminCommand::Invite { name, permissions } => self.invite(name, permissions),
+            AdminCommand::SetPermissions { person, permissions } => {
+                self.set_permissions(*person, permissions)
             }
-            AdminCommand::Confirm { person, permissions: powers } => self.confirm(*person, powers),
+            AdminCommand::Confirm { person, permissions } => self.confirm(*person, permissions),
             AdminCommand::RevokePerson { person } => self.revoke_person(*person),
             AdminCommand::Recover { person } => self.start_recovery(*person),
             AdminCommand::AddPasskey => self.add_passkey(),
@@ -268,12 +255,11 @@ impl TeamSnapshot<'_> {
     /// Stores and logs an update. Returns `false`, and stores nothing, if the tenant has changed
     /// since the snapshot.
     async fn apply(&self, update: &TeamUpdate) -> Result<bool> {
-        let TeamUpdate { changes, kind, payload, notification: news, .. } = update;
-        let page = if kind.starts_with("person.") { "people" } else { "agents" };
-        let news = news.as_deref().map(|text| (text, page));
-        self.gate
-            .write_change_and_notify((self.tenant, self.epoch), changes, (kind, payload), news)
-            .await
+        let TeamUpdate { changes, event, notification, .. } = update;
+        let page = if event.person().is_some() { "people" } else { "agents" };
+        let notification = notification.as_deref().map(|text| Notification { text, page });
+        let Self { tenant, epoch, .. } = *self;
+        self.gate.write_update(TenantUpdate { tenant, epoch, changes, event, notification }).await
     }
 
     fn person(&self, id: PersonId) -> Result<&(Person, Option<PendingPermissions>)> {

@@ -3,22 +3,37 @@
 //! If a tenant has two admins, neither can widen anyone's permissions alone, or make themselves the
 //! only admin.
 
-use countersign_store::TenantChange;
+use countersign_core::event::{AuditEvent, PersonChange};
+use countersign_store::{Agent, TenantChange};
 use countersign_types::team::{PendingPermissions, Permissions};
 use countersign_types::view::Person;
-use countersign_types::{PersonId, PersonRole, PersonState};
-use serde_json::json;
+use countersign_types::{PersonId, PersonState};
 
-use super::enrolment::LINK_LIFETIME;
+use super::enrolment::LinkPurpose;
 use super::{TeamSnapshot, TeamUpdate, check_name};
 use crate::{Error, Result, random};
 
 const MAX_GROUPS: usize = 100;
 
+/// A change to one person with all its consequences, before it is given a kind of event.
+struct PersonUpdate {
+    payload: PersonChange,
+    changes: Vec<TenantChange>,
+    /// The sentences to send to the tenant's channels.
+    sentences: Vec<String>,
+}
+
+impl PersonUpdate {
+    fn logged_as(self, to_event: fn(PersonChange) -> AuditEvent) -> TeamUpdate {
+        let notification = (!self.sentences.is_empty()).then(|| self.sentences.join(". "));
+        TeamUpdate { notification, ..TeamUpdate::new(to_event(self.payload), self.changes) }
+    }
+}
+
 impl TeamSnapshot<'_> {
     /// Invites a person, or replaces the link of one who has been invited and has not enrolled.
-    pub(super) fn invite(&self, name: &str, powers: &Permissions) -> Result<TeamUpdate> {
-        check_name(name).and_then(|()| check_groups(powers))?;
+    pub(super) fn invite(&self, name: &str, permissions: &Permissions) -> Result<TeamUpdate> {
+        check_name(name).and_then(|()| check_groups(permissions))?;
         let namesake = self
             .people
             .iter()
@@ -30,12 +45,14 @@ impl TeamSnapshot<'_> {
                 return Err(Error::Conflict(format!("`{name}` is already {state}")));
             }
         };
-        let Permissions { role, groups } = powers.clone();
+        let Permissions { role, groups } = permissions.clone();
         let (tenant, state) = (self.tenant.clone(), PersonState::Invited);
         let person = Person { tenant, id, name: name.to_owned(), role, groups, state };
         let note = format!("Send {name} this link. It works once, for 24 hours.");
-        let update = save_person("person.invited", person, Some(self.request_permissions(powers)));
-        self.with_link(update, id, (LINK_LIFETIME, false), note)
+        let update = self
+            .save_person(person, Some(self.request_permissions(permissions)))
+            .logged_as(AuditEvent::PersonInvited);
+        self.with_link(update, id, LinkPurpose::Invitation, note)
     }
 
     /// Changes a person's role and groups. If there are two admins, any wider permissions wait for
@@ -62,72 +79,74 @@ impl TeamSnapshot<'_> {
                 ));
             }
             let by = if permissions.exceeds(&held) { requested.requested_by } else { inviter };
-            return Ok(save_person(
-                "person.nominated",
-                with_permissions(person, permissions),
-                Some(PendingPermissions { requested_by: by, ..requested }),
-            ));
+            let pending = PendingPermissions { requested_by: by, ..requested };
+            let update = self.save_person(with_permissions(person, permissions), Some(pending));
+            return Ok(update.logged_as(AuditEvent::PermissionsRequested));
         }
         if !permissions.exceeds(&held) || self.admins().count() < 2 {
-            return self.change_person(
-                "person.changed",
-                person,
-                with_permissions(person, permissions),
-            );
+            let update = self.change_person(person, with_permissions(person, permissions), None)?;
+            return Ok(update.logged_as(AuditEvent::PersonChanged));
         }
         // Permissions that the change removes are removed at once.
         let reduced = with_permissions(person, &permissions.intersection(&held));
-        let narrowed = self.change_person("person.changed", person, reduced.clone())?;
-        let news = narrowed
-            .notification
-            .or(Some(format!("Wider permissions for {} wait for a second admin", person.name)));
         // An admin who steps down can no longer request wider permissions.
-        let nomination = Some(requested)
+        let pending = Some(requested)
             .filter(|request| request.requested_by != Some(id) || reduced.is_admin());
-        let mut update = TeamUpdate {
-            notification: news,
-            ..save_person("person.nominated", reduced.clone(), nomination)
-        };
-        self.withdraw_requests_of(&reduced, &mut update);
-        Ok(update)
+        let steps_down = person.is_admin() && !reduced.is_admin();
+        let mut update = self.change_person(person, reduced, pending)?;
+        if !steps_down {
+            let waiting = format!("Wider permissions for {} wait for a second admin", person.name);
+            update.sentences.insert(0, waiting);
+        }
+        Ok(update.logged_as(AuditEvent::PermissionsRequested))
     }
 
     /// Confirms a newcomer or wider permissions. `permissions` is what the signer saw, and must
     /// still be what is pending.
     pub(super) fn confirm(&self, id: PersonId, permissions: &Permissions) -> Result<TeamUpdate> {
-        let (person, nomination) = self.person(id)?;
-        let nomination = nomination.as_ref().filter(|_| person.state != PersonState::Invited);
+        let (person, pending) = self.person(id)?;
+        let pending = pending.as_ref().filter(|_| person.state != PersonState::Invited);
         let nothing_pending = || {
             Error::NotFound(format!(
                 "`{}` has nothing that is waiting for confirmation",
                 person.name
             ))
         };
-        let nomination = nomination.ok_or_else(nothing_pending)?;
-        if nomination.permissions != *permissions {
+        let pending = pending.ok_or_else(nothing_pending)?;
+        if pending.permissions != *permissions {
             return Err(Error::Conflict(
                 "the requested role or groups have changed; reload the page and check them again"
                     .to_owned(),
             ));
         }
-        if let Some(why) = self.why_cannot_confirm(nomination) {
+        if let Some(why) = self.why_cannot_confirm(pending) {
             return Err(Error::Forbidden(why));
         }
-        self.change_person(
-            "person.confirmed",
-            person,
-            Person { state: PersonState::Active, ..with_permissions(person, permissions) },
-        )
+        let confirmed =
+            Person { state: PersonState::Active, ..with_permissions(person, permissions) };
+        Ok(self.change_person(person, confirmed, None)?.logged_as(AuditEvent::PersonConfirmed))
     }
 
     /// Revokes a person, cancels their link, and freezes their agents.
     pub(super) fn revoke_person(&self, id: PersonId) -> Result<TeamUpdate> {
         let (person, _) = self.person(id)?;
         let revoked = Person { state: PersonState::Revoked, ..person.clone() };
-        let mut update = self.change_person("person.revoked", person, revoked)?;
+        let mut update = self.change_person(person, revoked, None)?;
         update.changes.push(TenantChange::SetLink(id, None));
-        self.freeze_agents_of(person, &mut update);
-        Ok(update)
+        for agent in self.agents_owned_by(person) {
+            update.payload.frozen_agents.push(agent.name.clone());
+            update
+                .changes
+                .push(TenantChange::SaveOwner(Agent { needs_owner: true, ..agent.clone() }));
+        }
+        if !update.payload.frozen_agents.is_empty() {
+            update.sentences.push(format!(
+                "The agents of {} are frozen until each has a new owner: {}",
+                person.name,
+                update.payload.frozen_agents.join(", ")
+            ));
+        }
+        Ok(update.logged_as(AuditEvent::PersonRevoked))
     }
 
     /// Returns why the signer cannot confirm `pending`, or `None` if they can.
@@ -152,7 +171,7 @@ impl TeamSnapshot<'_> {
 
     /// Withdraws everything that `changed` has requested and nobody has confirmed: invitations,
     /// newcomers and wider permissions. Does nothing if `changed` is still an admin.
-    fn withdraw_requests_of(&self, changed: &Person, update: &mut TeamUpdate) {
+    fn withdraw_requests_of(&self, changed: &Person, update: &mut PersonUpdate) {
         let mut withdrawn = Vec::new();
         for (person, pending) in self.people.iter().filter(|_| !changed.is_admin()) {
             let is_theirs =
@@ -169,12 +188,12 @@ impl TeamSnapshot<'_> {
             update.changes.push(TenantChange::SavePerson(person, None));
         }
         if !withdrawn.is_empty() {
-            update.add_to_payload("withdrawn", json!(withdrawn));
-            update.add_to_notification(&format!(
+            update.sentences.push(format!(
                 "Their unconfirmed requests are withdrawn, for {}",
                 withdrawn.join(", ")
             ));
         }
+        update.payload.withdrawn = withdrawn;
     }
 
     /// Returns the signer's request for `permissions`.
@@ -189,47 +208,54 @@ impl TeamSnapshot<'_> {
     /// admins would remove the other.
     fn change_person(
         &self,
-        kind: &'static str,
         before: &Person,
         after: Person,
-    ) -> Result<TeamUpdate> {
-        let (name, steps_down) = (&before.name, before.is_admin() && !after.is_admin());
+        pending: Option<PendingPermissions>,
+    ) -> Result<PersonUpdate> {
+        let name = &before.name;
+        let steps_down = before.is_admin() && !after.is_admin();
         let is_by_another = self.signer.as_ref().is_some_and(|by| by.id != before.id);
-        match self.admins().count() {
-            // With no admin left, the next newcomer would need nobody's confirmation.
-            1 if steps_down => {
-                Err(Error::Conflict(format!("`{name}` is the last admin; confirm another first")))
-            }
-            2 if steps_down && is_by_another => Err(Error::Conflict(format!(
+        let admins = self.admins().count();
+        // With no admin left, the next newcomer would need nobody's confirmation.
+        if steps_down && admins == 1 {
+            return Err(Error::Conflict(format!(
+                "`{name}` is the last admin; confirm another first"
+            )));
+        }
+        if steps_down && admins == 2 && is_by_another {
+            return Err(Error::Conflict(format!(
                 "that would leave you as the only admin; `{name}` can step down, or the operator \
                  can run `countersign people revoke`"
-            ))),
-            _ => {
-                let news = (before.is_admin() != after.is_admin()).then(|| match after.role {
-                    PersonRole::Admin if after.is_active() => format!("{name} is now an admin"),
-                    _ => format!("{name} is no longer an admin"),
-                });
-                let mut update =
-                    TeamUpdate { notification: news, ..save_person(kind, after.clone(), None) };
-                self.withdraw_requests_of(&after, &mut update);
-                Ok(update)
-            }
+            )));
+        }
+        let mut update = self.save_person(after.clone(), pending);
+        if steps_down {
+            update.sentences.push(format!("{name} is no longer an admin"));
+        } else if after.is_admin() && !before.is_admin() {
+            update.sentences.push(format!("{name} is now an admin"));
+        }
+        self.withdraw_requests_of(&after, &mut update);
+        Ok(update)
+    }
+
+    /// Returns the update that stores a person and their pending permissions, and logs both.
+    fn save_person(&self, person: Person, pending: Option<PendingPermissions>) -> PersonUpdate {
+        PersonUpdate {
+            changes: vec![TenantChange::SavePerson(person.clone(), pending.clone())],
+            payload: PersonChange {
+                person,
+                pending,
+                withdrawn: Vec::new(),
+                frozen_agents: Vec::new(),
+                signed: self.signature.clone(),
+            },
+            sentences: Vec::new(),
         }
     }
 }
 
 fn with_permissions(person: &Person, permissions: &Permissions) -> Person {
     Person { role: permissions.role, groups: permissions.groups.clone(), ..person.clone() }
-}
-
-/// Returns the update that stores a person and their pending permissions, and logs both.
-fn save_person(
-    kind: &'static str,
-    person: Person,
-    pending: Option<PendingPermissions>,
-) -> TeamUpdate {
-    let payload = json!({ "person": person, "nomination": pending });
-    TeamUpdate::new(kind, payload, vec![TenantChange::SavePerson(person, pending)])
 }
 
 fn check_groups(permissions: &Permissions) -> Result<()> {

@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::audit::jsonl::GRANTS_MARKER;
 use countersign_core::action::Action;
+use countersign_core::event::{EventKind, LogErased, PersonFacts};
 use countersign_core::grant::Grant;
 use countersign_core::hash::sha256;
 use countersign_core::log::{LogEntry, rfc3339};
@@ -12,10 +12,8 @@ use countersign_core::requirement;
 use countersign_store::LeafSet;
 use countersign_types::view::Person;
 use countersign_types::{ActionId, Digest, PasskeyState, PersonId, Status};
-use serde::Deserialize;
 use webauthn_rs::prelude::Passkey;
 
-use crate::audit::erasure::ERASED_KIND;
 use crate::passkeys::Assertion;
 use crate::views;
 
@@ -34,21 +32,6 @@ pub(super) struct ApprovalVerifier {
     grants: HashMap<ActionId, String>,
     /// The entries that the log records as erased.
     pub erasures: LeafSet,
-}
-
-/// The payload of an entry whose kind starts with `person.`.
-#[derive(Deserialize)]
-struct PersonPayload {
-    person: Person,
-    passkey: Option<Passkey>,
-    #[serde(default)]
-    passkeys: BTreeMap<Digest, PasskeyState>,
-}
-
-/// The payload of an entry that records an erasure.
-#[derive(Deserialize)]
-struct ErasurePayload {
-    indexes: Vec<u64>,
 }
 
 pub(super) fn describe_action(action: &Action) -> String {
@@ -80,10 +63,7 @@ impl ApprovalVerifier {
             (Some((id, 0)), Some(Status::NeedsApproval)) => {
                 drop(self.waiting.insert(id, vec![entry]))
             }
-            (Some((_, 0)), _)
-                if entry.payload.contains(r#""is_reviewer":true"#)
-                    || entry.payload.contains(GRANTS_MARKER) =>
-            {
+            (Some((_, 0)), _) if entry.may_have_reviewer() || entry.may_use_grants() => {
                 let action =
                     Action::from_entries([&entry]).map_err(|altered| altered.to_string())?;
                 for grant in &action.last_step().detail.grants {
@@ -117,11 +97,11 @@ impl ApprovalVerifier {
                     _ => {}
                 }
             }
-            _ if entry.kind == ERASED_KIND => self.erasures.extend(
-                serde_json::from_str::<ErasurePayload>(&entry.payload).map_err(unreadable)?.indexes,
+            _ if entry.event_kind() == Some(EventKind::LogErased) => self.erasures.extend(
+                serde_json::from_str::<LogErased>(&entry.payload).map_err(unreadable)?.indexes,
             ),
-            _ if entry.kind.starts_with("person.") => {
-                let PersonPayload { person, passkey, passkeys } =
+            _ if entry.is_about_person() => {
+                let PersonFacts::<Passkey> { person, passkey, passkeys } =
                     serde_json::from_str(&entry.payload).map_err(unreadable)?;
                 self.passkeys.extend(
                     passkey.map(|passkey| (sha256(passkey.cred_id()), (person.id, passkey))),
