@@ -26,23 +26,23 @@ pub struct PinnedFiles {
     pub is_incomplete: bool,
 }
 
-/// Records the current state of each path in `survey` that an approval should be bound to.
+/// Records the current state of each path in `plan` that an approval should be bound to.
 ///
 /// `depth` says how far to descend into a folder that the call moves or deletes.
-pub fn pin_files(survey: &InspectionPlan, depth: Depth) -> PinnedFiles {
+pub fn pin_files(plan: &InspectionPlan, depth: Depth) -> PinnedFiles {
     let mut pinned = PinnedFiles::default();
     let mut limit = ScanLimit::default();
     let mut allowance = Snapshot::new_allowance();
-    for (path, request) in survey.iter().filter(|(_, request)| request.needs_version) {
-        for (disk_path, _) in matching_paths(path, request, &mut limit) {
+    for (path, query) in plan.iter().filter(|(_, query)| query.needs_version) {
+        for (disk_path, _) in matching_paths(path, query, &mut limit) {
             let real = resolve(&disk_path);
             let has_snapshot =
                 |folder: &Path| pinned.written.contains_key(&path_string(&resolve(folder)));
-            let is_copy = !request.copy_sources.is_empty()
+            let is_copy = !query.copy_sources.is_empty()
                 && disk_path
                     .parent()
                     .is_some_and(|folder| folder.is_dir() && !has_snapshot(folder));
-            if !request.writes && !is_copy {
+            if !query.writes && !is_copy {
                 pinned.pin_by_metadata(&real);
                 continue;
             }
@@ -51,8 +51,7 @@ pub fn pin_files(survey: &InspectionPlan, depth: Depth) -> PinnedFiles {
             let link_target = Some(real).filter(|real| *real != unfollowed && !real.is_dir());
             for target in [unfollowed].into_iter().chain(link_target) {
                 let is_folder = target.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
-                if is_folder
-                    && (request.inside == FolderContents::Nothing || depth == Depth::Itself)
+                if is_folder && (query.inside == FolderContents::Nothing || depth == Depth::Itself)
                 {
                     pinned.writes_in_folder = true;
                 } else if let Ok(snapshot) = Snapshot::take(&target, Depth::Tree, &mut allowance) {

@@ -75,8 +75,15 @@ pub enum RestoreError {
     Partial(String, io::Error),
 }
 
-/// A plan to restore files. Each item has a path, its current state, and the state to restore.
-pub struct RestorePlan(Vec<(String, Snapshot, Snapshot)>);
+/// A plan to restore files.
+pub struct RestorePlan(Vec<PathToRestore>);
+
+struct PathToRestore {
+    path: String,
+    current: Snapshot,
+    /// The state before the action.
+    original: Snapshot,
+}
 
 impl RestorePlan {
     /// Plans to restore the `saved` snapshots. Fails unless each path still has its version in
@@ -86,13 +93,13 @@ impl RestorePlan {
         saved: Snapshots,
         versions_after: &Versions,
     ) -> Result<Self, RestoreError> {
-        let mut items: Vec<(String, Snapshot, Snapshot)> = Vec::new();
+        let mut items: Vec<PathToRestore> = Vec::new();
         for (path, original) in saved {
             let current = snapshot_if_unchanged(tree, &path, versions_after.get(&path))?;
             // A folder is restored with everything in it, so paths inside it need no item.
-            let is_covered = items.iter().any(|(folder, ..)| Path::new(&path).starts_with(folder));
+            let is_covered = items.iter().any(|item| Path::new(&path).starts_with(&item.path));
             if current.version() != original.version() && !is_covered {
-                items.push((path, current, original));
+                items.push(PathToRestore { path, current, original });
             }
         }
         Ok(Self(items))
@@ -100,15 +107,20 @@ impl RestorePlan {
 
     /// Returns the current version of each path that the plan changes.
     pub fn versions(&self) -> Versions {
-        self.0.iter().map(|(path, now, _)| (path.clone(), now.version())).collect()
+        self.0.iter().map(|item| (item.path.clone(), item.current.version())).collect()
     }
 
     /// Returns the diff from the current state to the restored state.
     pub fn preview(&self) -> Preview {
-        let changes: Vec<_> =
-            self.0.iter().flat_map(|(path, now, was)| diff_snapshots(path, now, was)).collect();
+        let changes: Vec<_> = self
+            .0
+            .iter()
+            .flat_map(|PathToRestore { path, current, original }| {
+                diff_snapshots(path, current, original)
+            })
+            .collect();
         let title = match self.0.as_slice() {
-            [(path, ..)] => format!("Put {path} back"),
+            [PathToRestore { path, .. }] => format!("Put {path} back"),
             all => format!("Put {} back", format_count(all.len() as u64, "path")),
         };
         let lines = Some(Count::lines(&changes)).filter(|count| count.number > 0);
@@ -119,16 +131,18 @@ impl RestorePlan {
     /// Restores the files. Checks first that none has changed since the plan was made.
     pub fn apply(&self, tree: &impl FileTree) -> Result<(), RestoreError> {
         let _lock = tree.lock().map_err(|error| RestoreError::Unreadable(".".to_owned(), error))?;
-        for (path, now, _) in &self.0 {
-            snapshot_if_unchanged(tree, path, Some(&now.version()))?;
+        for PathToRestore { path, current, .. } in &self.0 {
+            snapshot_if_unchanged(tree, path, Some(&current.version()))?;
         }
         // Restore before deleting, so that a moved file is back before its other copy is removed.
         let (to_restore, to_delete): (Vec<_>, Vec<_>) =
-            self.0.iter().partition(|(_, _, was)| was.top().is_some());
-        to_restore.into_iter().chain(to_delete).try_for_each(|(path, now, was)| {
-            restore_path(tree, path, now, was)
-                .map_err(|error| RestoreError::Partial(path.clone(), error))
-        })
+            self.0.iter().partition(|item| item.original.top().is_some());
+        to_restore.into_iter().chain(to_delete).try_for_each(
+            |PathToRestore { path, current, original }| {
+                restore_path(tree, path, current, original)
+                    .map_err(|error| RestoreError::Partial(path.clone(), error))
+            },
+        )
     }
 }
 
@@ -146,12 +160,12 @@ fn snapshot_if_unchanged(
 }
 
 /// Returns a diff for each entry at or under `path` that differs between the two snapshots.
-fn diff_snapshots(path: &str, now: &Snapshot, was: &Snapshot) -> Vec<FileChange> {
-    let [now, was] = [now, was].map(|snapshot| {
+fn diff_snapshots(path: &str, current: &Snapshot, original: &Snapshot) -> Vec<FileChange> {
+    let [current, original] = [current, original].map(|snapshot| {
         snapshot.0.iter().map(|(suffix, node)| (suffix, node)).collect::<BTreeMap<_, _>>()
     });
     let change = |suffix: &&String| {
-        let (from, to) = (now.get(suffix), was.get(suffix));
+        let (from, to) = (current.get(suffix), original.get(suffix));
         let text = |node: Option<&&Node>| match node {
             Some(Node::File(contents)) => contents.text().map(str::to_owned),
             Some(Node::Link { target }) => Some(format!("a link to {target}\n")),
@@ -173,7 +187,13 @@ fn diff_snapshots(path: &str, now: &Snapshot, was: &Snapshot) -> Vec<FileChange>
         );
         Some(FileChange { notes: vec![note.to_owned()], is_unshown, ..change })
     };
-    now.keys().chain(was.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(change).collect()
+    current
+        .keys()
+        .chain(original.keys())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .filter_map(change)
+        .collect()
 }
 
 /// Replaces what is at `path` with the contents of `original`, and syncs it to disk.

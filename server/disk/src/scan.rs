@@ -16,19 +16,19 @@ use crate::{git_settings, on_disk, resolve};
 const MAX_NAMES: usize = 50_000;
 const MAX_NAME_BYTES: usize = 4 << 20;
 
-/// Inspects each path in `survey`, and returns what was found there. Paths with nothing to report
+/// Inspects each path in `plan`, and returns what was found there. Paths with nothing to report
 /// are left out.
 ///
 /// `root` is the project folder as the gate names it. That name may itself lead through a link.
-pub fn scan_paths(survey: &InspectionPlan, root: &str) -> Findings {
+pub fn scan_paths(plan: &InspectionPlan, root: &str) -> Findings {
     let root = on_disk(root).map(|named| (resolve(&named), named));
     let mut home: Vec<_> =
         std::env::home_dir().into_iter().flat_map(|home| [resolve(&home), home]).collect();
     home.dedup();
     let mut scanner = PathScanner { root, home, limit: ScanLimit::default() };
     let mut findings = Findings::new();
-    for (path, request) in survey {
-        let found = scanner.scan(path, request);
+    for (path, query) in plan {
+        let found = scanner.scan(path, query);
         if found != PathFindings::default() {
             findings.insert(path.clone(), found);
         }
@@ -66,20 +66,20 @@ struct PathScanner {
 }
 
 impl PathScanner {
-    /// Returns what `path` refers to, and as much of its contents as `request` asks for.
-    fn scan(&mut self, path: &str, request: &PathQuery) -> PathFindings {
+    /// Returns what `path` refers to, and as much of its contents as `query` asks for.
+    fn scan(&mut self, path: &str, query: &PathQuery) -> PathFindings {
         let mut found = PathFindings::default();
-        for (disk_path, has_dot_dot) in matching_paths(path, request, &mut self.limit) {
+        for (disk_path, has_dot_dot) in matching_paths(path, query, &mut self.limit) {
             let mut names = vec![self.project_spelling(&resolve(&disk_path))];
             // A path that contains `..` is known only by where it really leads.
             if !has_dot_dot && !names.contains(&disk_path) {
                 names.push(disk_path.clone());
             }
-            if request.inside != FolderContents::Nothing && disk_path.is_dir() {
-                self.list_folder(&disk_path, &names, &request.inside, &mut found);
+            if query.inside != FolderContents::Nothing && disk_path.is_dir() {
+                self.list_folder(&disk_path, &names, &query.inside, &mut found);
             }
-            if !request.git_settings.is_empty() {
-                let files = git_settings::files_with_credentials(&disk_path, &request.git_settings);
+            if !query.git_settings.is_empty() {
+                let files = git_settings::files_with_credentials(&disk_path, &query.git_settings);
                 for file in files.iter().map(|file| resolve(file)) {
                     found.credentials.push(path_string(&self.project_spelling(&file)));
                     found.credentials.extend(self.home_spellings(&file));
@@ -94,7 +94,7 @@ impl PathScanner {
                     .map(|name| path_string(name)),
             );
         }
-        let needs_listing = request.is_glob || request.inside != FolderContents::Nothing;
+        let needs_listing = query.is_glob || query.inside != FolderContents::Nothing;
         found.is_partial |= needs_listing && self.limit.is_exceeded();
         found
     }
@@ -102,17 +102,17 @@ impl PathScanner {
     /// Returns the spellings of `path` that start with `~`. There are none if it is outside the
     /// home folder.
     fn home_spellings(&self, path: &Path) -> impl Iterator<Item = String> {
-        let below = self.home.iter().filter_map(move |home| path.strip_prefix(home).ok());
-        below.map(|below| path_string(&Path::new("~").join(below)))
+        let relative = self.home.iter().filter_map(move |home| path.strip_prefix(home).ok());
+        relative.map(|relative| path_string(&Path::new("~").join(relative)))
     }
 
     /// Returns a real path with the project folder spelled as the gate names it. A path outside the
     /// project is returned unchanged.
     fn project_spelling(&self, real: &Path) -> PathBuf {
-        let below = |(root, named): &(PathBuf, PathBuf)| {
+        let respell = |(root, named): &(PathBuf, PathBuf)| {
             Some(named.components().chain(real.strip_prefix(root).ok()?.components()).collect())
         };
-        self.root.as_ref().and_then(below).unwrap_or_else(|| real.to_owned())
+        self.root.as_ref().and_then(respell).unwrap_or_else(|| real.to_owned())
     }
 
     /// Adds the contents of `folder` to `found`, under each of the folder's `names`. Stops at the
@@ -168,16 +168,17 @@ fn folder_entries(
             // A glob is relative to where the search runs, so it may name this folder or one above
             // it. In that case the globs are not applied, and everything is listed.
             let is_ambiguous = globs.iter().any(|glob| {
-                let mut steps = glob.split('/').rev().skip(1).filter(|step| *step != "**");
-                steps.any(|step| {
-                    step.contains(['*', '?', '['])
-                        || folder.iter().any(|own| own.eq_ignore_ascii_case(step))
+                let mut components =
+                    glob.split('/').rev().skip(1).filter(|component| *component != "**");
+                components.any(|component| {
+                    component.contains(['*', '?', '['])
+                        || folder.iter().any(|name| name.eq_ignore_ascii_case(component))
                 })
             });
-            if let Some(picks) =
+            if let Some(selection) =
                 added.and_then(|()| overrides.build()).ok().filter(|_| !is_ambiguous)
             {
-                walk.overrides(picks);
+                walk.overrides(selection);
                 if let FolderContents::Unignored(_) = inside {
                     walk.standard_filters(true)
                         .hidden(false)
@@ -197,21 +198,18 @@ fn folder_entries(
 /// `..`.
 pub(crate) fn matching_paths(
     path: &str,
-    request: &PathQuery,
+    query: &PathQuery,
     limit: &mut ScanLimit,
 ) -> Vec<(PathBuf, bool)> {
-    let spellings = request.dot_dot_spellings.iter().map(|spelling| (spelling.as_str(), true));
+    let spellings = query.dot_dot_spellings.iter().map(|spelling| (spelling.as_str(), true));
     let mut paths = Vec::new();
     for (spelling, has_dot_dot) in [(path, false)].into_iter().chain(spellings) {
         let Some(disk_path) = on_disk(spelling) else { continue };
         let mut matches =
-            if request.is_glob { expand_glob(&disk_path, limit) } else { vec![disk_path.clone()] };
+            if query.is_glob { expand_glob(&disk_path, limit) } else { vec![disk_path.clone()] };
         // The copies that the call will make may not exist yet, so add their destinations too.
-        for source in request
-            .copy_sources
-            .iter()
-            .filter(|_| request.is_glob)
-            .filter_map(|copied| on_disk(copied))
+        for source in
+            query.copy_sources.iter().filter(|_| query.is_glob).filter_map(|copied| on_disk(copied))
         {
             let names = expand_glob(&source, limit).into_iter();
             matches

@@ -93,13 +93,13 @@ impl Snapshot {
         depth: Depth,
         allowance: &mut ReadAllowance,
     ) -> io::Result<Self> {
-        let mut walk = SnapshotBuilder { depth, room: allowance, entries: Vec::new() };
+        let mut builder = SnapshotBuilder { depth, allowance, entries: Vec::new() };
         match folder.and_then(|folder| Ok((folder.symlink_metadata(name)?, folder))) {
-            Ok((metadata, folder)) => walk.visit(&folder, name, &metadata, String::new())?,
+            Ok((metadata, folder)) => builder.visit(&folder, name, &metadata, String::new())?,
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        Ok(Self(walk.entries))
+        Ok(Self(builder.entries))
     }
 
     /// Takes a snapshot of `name` in `parent`, with an allowance of its own.
@@ -171,7 +171,7 @@ pub struct ReadAllowance {
 /// Collects the entries of one snapshot, in the order of their names.
 struct SnapshotBuilder<'a> {
     depth: Depth,
-    room: &'a mut ReadAllowance,
+    allowance: &'a mut ReadAllowance,
     entries: Vec<(String, Node)>,
 }
 
@@ -223,13 +223,13 @@ impl SnapshotBuilder<'_> {
         let (size, mode) = (metadata.len(), metadata.mode() & 0o7777);
         let mut file = file.take(size);
         let mut bytes = None;
-        let pin = if size <= self.room.bytes_to_hold {
-            self.room.bytes_to_hold -= size;
+        let pin = if size <= self.allowance.bytes_to_hold {
+            self.allowance.bytes_to_hold -= size;
             let bytes = bytes.insert(Vec::with_capacity(size as usize));
             file.read_to_end(bytes)?;
             Fingerprint::Sha256(sha256(bytes))
-        } else if size <= self.room.bytes_to_hash {
-            self.room.bytes_to_hash -= size;
+        } else if size <= self.allowance.bytes_to_hash {
+            self.allowance.bytes_to_hash -= size;
             let (mut hasher, mut block) = (Sha256::new(), Vec::new());
             while file.by_ref().take(1 << 20).read_to_end(&mut block)? > 0 {
                 hasher.update(&block);

@@ -58,6 +58,12 @@ impl RecentCalls {
     }
 }
 
+/// How many of a role's calls were denied in some period.
+struct DenialRate {
+    denied: u64,
+    calls: u64,
+}
+
 impl Gate {
     /// Checks each tenant for alerts, at least once a minute. This background job never returns.
     pub(crate) async fn run_alert_job(&self) {
@@ -154,11 +160,12 @@ impl Gate {
         let agents = index.group_by(Facet::Agent, TermFilter::All).await?;
         for (role, role_entries) in index.group_by(Facet::Role, TermFilter::All).await? {
             let denied = &role_entries & &calls.denied;
-            let count = |window: &LeafSet| {
-                (window.intersection_len(&denied), window.intersection_len(&role_entries))
+            let count = |window: &LeafSet| DenialRate {
+                denied: window.intersection_len(&denied),
+                calls: window.intersection_len(&role_entries),
             };
             let before = count(&week_before);
-            let usual = before.0 as f64 / hours;
+            let usual = before.denied as f64 / hours;
             alerts.extend(quarantine_alert(&role, role_entries.intersection_len(&quarantined)));
             alerts.extend(missing_denials_alert(&role, count(&day), before, open));
 
@@ -249,20 +256,18 @@ fn quarantine_alert(role: &str, count: u64) -> Option<Alert> {
 
 /// Returns an alert if a role had no denials in the last day, although its earlier rate predicts
 /// several.
-///
-/// Each pair is a count of denials and a count of calls: first for the last day, and then for the
-/// week before.
 fn missing_denials_alert(
     role: &str,
-    (denied, calls): (u64, u64),
-    before: (u64, u64),
+    last_day: DenialRate,
+    week_before: DenialRate,
     open: &[Alert],
 ) -> Option<Alert> {
-    if denied > 0 {
+    if last_day.denied > 0 {
         return None;
     }
-    let expected = calls as f64 * before.0 as f64 / before.1.max(1) as f64;
-    let calls = format_count(calls, "call");
+    let expected =
+        last_day.calls as f64 * week_before.denied as f64 / week_before.calls.max(1) as f64;
+    let calls = format_count(last_day.calls, "call");
     let text = format!(
         "Role {role} made {calls} in the last day with no denial, where {expected:.0} were usual"
     );

@@ -47,20 +47,20 @@ impl Gate {
     pub async fn denies_page(
         &self,
         viewer: &Person,
-        mut outlook: DeniesQuery,
+        mut query: DeniesQuery,
         default_zone: &str,
     ) -> Result<DeniesPage> {
         views::check_may_read(viewer)?;
         let tenant = &viewer.tenant;
-        let zone = Zone::named(if outlook.tz.is_empty() { default_zone } else { &outlook.tz })?;
-        if outlook.last.is_empty() {
-            DEFAULT_PERIOD.clone_into(&mut outlook.last);
+        let zone = Zone::named(if query.tz.is_empty() { default_zone } else { &query.tz })?;
+        if query.last.is_empty() {
+            DEFAULT_PERIOD.clone_into(&mut query.last);
         }
-        let last = match outlook.until.as_str() {
+        let last = match query.until.as_str() {
             "" => self.now(),
             until => Timestamp(zone.parse(until, self.now())?.0 - 1),
         };
-        let (edges, is_hourly) = bucket_edges(&zone.to_local(last), &outlook.last)?;
+        let (edges, is_hourly) = bucket_edges(&zone.to_local(last), &query.last)?;
         let times: Vec<_> = edges.iter().map(to_timestamp).collect();
         let spans = || times.iter().zip(times.iter().skip(1)).map(|(since, until)| *since..*until);
         let period = Period {
@@ -74,8 +74,8 @@ impl Gate {
         index.narrow_to(&calls);
         for (facet, value) in [
             (Facet::Event, search_term::CALL),
-            (Facet::Role, &outlook.role),
-            (Facet::Tool, &outlook.tool),
+            (Facet::Role, &query.role),
+            (Facet::Tool, &query.tool),
         ] {
             if !value.is_empty() {
                 calls &= index.lookup(facet, value).await?;
@@ -99,7 +99,7 @@ impl Gate {
             by_role.entry(role).or_default();
         }
         by_role.retain(|role, role_entries| {
-            (outlook.role.is_empty() || *role == outlook.role)
+            (query.role.is_empty() || *role == query.role)
                 && (role_entries.is_empty() || !role_entries.is_disjoint(&calls))
         });
         let validators = validator_rows(
@@ -151,7 +151,7 @@ impl Gate {
             waits: count_values(&index, Facet::Wait, &WAIT_BUCKETS.map(|(name, _)| name), &calls)
                 .await?,
             alerts: self.store().list_open_alerts(tenant).await?,
-            query: outlook,
+            query,
             roles,
             events,
             breakdowns,

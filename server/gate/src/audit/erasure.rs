@@ -192,22 +192,14 @@ impl Gate {
         }
         let related = index.group_by(Facet::Subject, TermFilter::All).await?;
         let seen = index.lookup(Facet::Event, search_term::ERASED).await?;
-        let tally = ErasureReport {
+        let report = ErasureReport {
             period: period.describe(&Zone::named(&filter.zone)?),
             ..ErasureReport::default()
         };
         let mut remaining = (leaves - &seen).into_iter().peekable();
         let leftovers = Leftovers::default();
-        let mut eraser = Eraser {
-            gate: self,
-            index,
-            period,
-            related,
-            handled: seen,
-            by,
-            report: tally,
-            leftovers,
-        };
+        let mut eraser =
+            Eraser { gate: self, index, period, related, handled: seen, by, report, leftovers };
         while remaining.peek().is_some() {
             let batch: LeafSet = remaining.by_ref().take(BATCH_SIZE).collect();
             match eraser.erase_batch(batch.clone()).await {

@@ -50,6 +50,16 @@ impl PostedForm {
     }
 }
 
+/// The parts of the editor that a button can change.
+struct EditorState<'a> {
+    /// The text of the draft.
+    source: &'a mut String,
+    /// The role, tool, route or class whose form is open. Empty if none is.
+    item: &'a mut String,
+    /// The changed fields of that form that are not in the draft yet.
+    unapplied: &'a mut BTreeMap<String, String>,
+}
+
 impl Gate {
     /// Handles a submission of the policy editor's form. With no `fields`, the draft is the policy
     /// in force.
@@ -84,7 +94,11 @@ impl Gate {
             .handle_editor_button(
                 viewer,
                 &posted,
-                (&mut page.source, &mut item, &mut unapplied),
+                EditorState {
+                    source: &mut page.source,
+                    item: &mut item,
+                    unapplied: &mut unapplied,
+                },
                 version,
             )
             .await
@@ -117,7 +131,7 @@ impl Gate {
         &self,
         viewer: &Person,
         posted: &PostedForm,
-        (source, item, unapplied): (&mut String, &mut String, &mut BTreeMap<String, String>),
+        EditorState { source, item, unapplied }: EditorState<'_>,
         version: i64,
     ) -> Result<Option<ActionId>> {
         let (verb, object) = posted.get("do").split_once(' ').unwrap_or((posted.get("do"), ""));

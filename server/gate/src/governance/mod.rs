@@ -72,7 +72,7 @@ struct AmendmentContext<'a> {
 struct PreparedAmendment {
     amendment: Amendment,
     preview: Preview,
-    quotas: Vec<ApprovalRequirement>,
+    requirements: Vec<ApprovalRequirement>,
 }
 
 impl PreparedAmendment {
@@ -80,7 +80,7 @@ impl PreparedAmendment {
         amendment: Amendment,
         title: String,
         changes: Vec<countersign_types::FileChange>,
-        quotas: Vec<ApprovalRequirement>,
+        requirements: Vec<ApprovalRequirement>,
     ) -> Self {
         Self {
             amendment,
@@ -90,7 +90,7 @@ impl PreparedAmendment {
                 UndoSupport::Unavailable,
                 changes,
             ),
-            quotas,
+            requirements,
         }
     }
 }
@@ -244,7 +244,7 @@ impl Gate {
         tenant: &Tenant,
         policy_version: i64,
         origin: &AmendmentOrigin<'_>,
-        PreparedAmendment { amendment, preview, quotas }: PreparedAmendment,
+        PreparedAmendment { amendment, preview, requirements }: PreparedAmendment,
     ) -> Action {
         let (now, args) = (self.now(), json::text(&amendment));
         let envelope = Envelope {
@@ -280,7 +280,7 @@ impl Gate {
         };
         let proposal = Proposal {
             why: origin.why.to_owned(),
-            requirements: quotas,
+            requirements,
             ..Proposal::new(envelope, args, Some(preview))
         };
         let step =

@@ -95,12 +95,13 @@ impl Gate {
             policy::widenings(&installed, &source, &self.tenant_state(tenant)?.platform);
         let has_second_admin =
             self.people(tenant).await?.into_iter().filter(Person::is_admin).count() > 1;
-        let quotas = require_admins(if has_second_admin && !widenings.is_empty() { 2 } else { 1 });
+        let requirements =
+            require_admins(if has_second_admin && !widenings.is_empty() { 2 } else { 1 });
         Ok(PolicyComparison {
             version,
             diff: diff::between("policy", &installed, &source),
             widenings,
-            requirements: quotas,
+            requirements,
             source,
             policy,
         })
@@ -193,10 +194,11 @@ impl Gate {
                 progress.set(done, total)
             })
             .await?;
-        let PolicyComparison { diff, widenings, requirements: quotas, .. } = comparison;
+        let PolicyComparison { diff, widenings, requirements, .. } = comparison;
         changes.insert(0, diff);
         let title = if widenings.is_empty() { "Change the policy" } else { "Widen the policy" };
-        let mut prepared = PreparedAmendment::new(amendment, title.to_owned(), changes, quotas);
+        let mut prepared =
+            PreparedAmendment::new(amendment, title.to_owned(), changes, requirements);
         let widened = (!widenings.is_empty()).then(|| {
             widenings.into_iter().map(|widening| ("Wider".to_owned(), widening)).collect()
         });

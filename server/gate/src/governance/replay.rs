@@ -162,11 +162,11 @@ impl Gate {
             done += count;
             progress(done, total);
         }
-        let mut shifts: Vec<_> = groups.into_values().collect();
-        let changed = shifts.iter().map(|change| change.count).sum();
-        shifts.sort_by_key(|change| Reverse(change.count));
-        shifts.truncate(MAX_LISTED_CHANGES);
-        Ok(ReplayReport { calls: done, changed, changes: shifts })
+        let mut changes: Vec<_> = groups.into_values().collect();
+        let changed = changes.iter().map(|change| change.count).sum();
+        changes.sort_by_key(|change| Reverse(change.count));
+        changes.truncate(MAX_LISTED_CHANGES);
+        Ok(ReplayReport { calls: done, changed, changes })
     }
 
     /// Returns how many calls are done and the total, if this gate is replaying calls for a policy

@@ -132,7 +132,7 @@ impl TeamSnapshot<'_> {
         target: &FreezeTarget,
     ) -> Result<Vec<TenantChange>> {
         let gate = self.gate;
-        let authority = gate.load_snapshot(self.tenant).await?;
+        let snapshot = gate.load_snapshot(self.tenant).await?;
         let mut changes = Vec::new();
         for id in gate.store().list_grants(self.tenant, None, self.now).await? {
             let envelope = gate.load_and_expire(self.tenant, id).await?.action.proposal.envelope;
@@ -140,11 +140,11 @@ impl TeamSnapshot<'_> {
                 .load_actor(
                     self.tenant,
                     envelope.agent_id.ok_or_else(Error::no_such_action)?,
-                    &authority,
+                    &snapshot,
                 )
                 .await?;
             let is_stopped = actor
-                .is_none_or(|actor| authority.freeze_applies(target, &actor, Some(&envelope.tool)));
+                .is_none_or(|actor| snapshot.freeze_applies(target, &actor, Some(&envelope.tool)));
             changes.extend(is_stopped.then_some(TenantChange::RevokeGrant(id)));
         }
         Ok(changes)

@@ -63,20 +63,20 @@ impl Gate {
             activates_at: (passkey.state == PasskeyState::Waiting)
                 .then(|| passkey.added_at + RECOVERY_DELAY),
         };
-        let member = |(person, nomination): &(Person, Option<PendingPermissions>)| {
+        let member = |(person, pending): &(Person, Option<PendingPermissions>)| {
             let is_shown =
                 |owner: PersonId| owner == person.id && (viewer.is_admin() || owner == viewer.id);
             PersonRow {
                 person: person.clone(),
-                pending: nomination.clone().filter(|_| person.state != PersonState::Invited),
-                requested_by: nomination
+                pending: pending.clone().filter(|_| person.state != PersonState::Invited),
+                requested_by: pending
                     .as_ref()
-                    .and_then(|nomination| nomination.requested_by)
+                    .and_then(|pending| pending.requested_by)
                     .map_or("The operator", |by| {
                         team.person(by).map_or("A former admin", |(by, _)| &by.name)
                     })
                     .to_owned(),
-                why_cannot_confirm: nomination
+                why_cannot_confirm: pending
                     .as_ref()
                     .and_then(|pending| team.why_cannot_confirm(pending)),
                 passkeys: team
