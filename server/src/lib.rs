@@ -1,19 +1,17 @@
-//! The gate's interfaces: the agents' HTTP API, MCP, hooks, the web app and the command line.
+//! The gate's interfaces: the agents' HTTP API, MCP, the web app and the command line.
+//!
+//! The commands that run on an agent's machine are in the crate `countersign-agent`.
 
-mod advice;
 mod auth;
 pub mod cli;
-mod client;
 pub mod config;
 mod connections;
 pub mod data_folder;
 pub mod endpoints;
-mod hook;
 mod http;
 mod mcp;
 mod selftest;
 mod server;
-mod text_file;
 mod web;
 
 pub use selftest::SoftKey;

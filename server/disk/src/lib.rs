@@ -10,6 +10,7 @@ mod pin;
 pub mod restore;
 mod scan;
 pub mod snapshot;
+pub mod text_file;
 
 pub use self::paths::{on_disk, resolve};
 pub use self::pin::{PinnedFiles, pin_files};

@@ -6,6 +6,7 @@
 mod actions;
 mod answer;
 mod citations;
+mod limits;
 mod runs;
 
 pub use self::actions::{
@@ -14,4 +15,5 @@ pub use self::actions::{
 };
 pub use self::answer::{Answer, ProblemDetails, REPEAT_NOTICE};
 pub use self::citations::{Citation, Cite};
+pub use self::limits::{DEFAULT_PORT, MAX_BODY_BYTES, MAX_MCP_WAIT};
 pub use self::runs::{StartRunRequest, StartRunResponse};

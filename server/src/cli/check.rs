@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use countersign_core::json;
 use countersign_core::policy::{Call, Denial, Evidence, Platform, Policy, Verdict};
+use countersign_disk::text_file::TextFile;
 use countersign_types::escape::escape_hidden;
 use countersign_types::{Class, Reason, Scope, Tenant};
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,6 @@ use serde_json::{Map, Value};
 
 use super::{CONFIG_FILE, POLICY_FILE, output};
 use crate::config::Config;
-use crate::text_file::TextFile;
 
 #[derive(Args)]
 pub struct Options {
@@ -89,7 +89,8 @@ pub(super) fn load_policy(options: &PolicyOptions) -> Result<(TextFile, Policy, 
     let beside = Some(named.with_file_name(CONFIG_FILE)).filter(|path| path.exists());
     let (file, platform) = match options.config.clone().or(beside) {
         Some(path) => {
-            let (config, tenant) = (Config::load(&path)?, Tenant::new(&options.tenant));
+            let config = Config::load(&path)?;
+            let tenant = Tenant::new(&options.tenant);
             let configured = config.policy_path(&tenant)?;
             (
                 TextFile::read(options.policy.as_deref().unwrap_or(configured))?,
@@ -98,7 +99,8 @@ pub(super) fn load_policy(options: &PolicyOptions) -> Result<(TextFile, Policy, 
         }
         None => (TextFile::read(named)?, Platform::default()),
     };
-    let policy = Policy::load(&file.text, &platform).map_err(|mistake| file.error(mistake))?;
+    let policy =
+        Policy::load(&file.text, &platform).map_err(|diagnostic| file.error(diagnostic))?;
     policy.warnings.iter().for_each(|warning| eprintln!("warning: {}", file.report(warning)));
     Ok((file, policy, platform))
 }
@@ -123,10 +125,10 @@ fn check_calls(policy: &Policy, calls: Option<&Path>) -> Result<bool> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut is_as_expected = true;
     for (text, number) in calls.text.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty()) {
-        let (shown, faults) = check_line(policy, text)?;
-        writeln!(out, "{shown}")?;
-        for fault in faults {
-            eprintln!("{}:{number}: {}", calls.path.display(), escape_hidden(&fault));
+        let (verdict, failures) = check_line(policy, text)?;
+        writeln!(out, "{verdict}")?;
+        for failure in failures {
+            eprintln!("{}:{number}: {}", calls.path.display(), escape_hidden(&failure));
             is_as_expected = false;
         }
     }
@@ -175,12 +177,12 @@ fn check_line(policy: &Policy, text: &str) -> Result<(String, Vec<String>)> {
         validators: validator_names(false),
         reviewers: validator_names(true),
     };
-    let faults = match line {
+    let failures = match line {
         Ok(line) if line.expect.is_empty() => Vec::new(),
         Ok(line) => mismatches(&line.expect, &serde_json::to_value(&output)?, output.why),
         Err(cause) => vec![cause],
     };
-    Ok((serde_json::to_string(&output)?, faults))
+    Ok((serde_json::to_string(&output)?, failures))
 }
 
 /// Returns a message for each key of `expect` that the verdict does not match. An expected array

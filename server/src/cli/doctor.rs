@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use countersign_agent::hook;
+use countersign_connectors::ConnectorSettings;
 use countersign_core::policy::Weakness;
-use countersign_gate::{ConnectorSettings, Gate, http_client};
+use countersign_gate::Gate;
 use countersign_types::Tenant;
 use countersign_types::escape::escape_hidden;
 use countersign_types::format::format_count;
 
 use super::TenantOptions;
 use crate::config::Config;
-use crate::hook::exposure;
 
 const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -27,7 +28,7 @@ pub(super) async fn run(target: &TenantOptions) -> Result<()> {
     findings.extend(gate.find_weaknesses(&tenant, &credential_names(&config, &tenant)).await?);
     findings.extend(check_shared_user(&config, &gate, &tenant).await?);
     findings.extend(check_file_modes(&config, &[&target.config, config.policy_path(&tenant)?]));
-    findings.extend(exposure::check_installed_hooks());
+    findings.extend(hook::check_installed_hooks());
     findings.extend(check_public_url(&config).await);
     gate.stop_upstreams().await;
     for Weakness { what, advice } in &findings {
@@ -124,7 +125,7 @@ async fn check_public_url(config: &Config) -> Vec<Weakness> {
     }
     let health = async {
         anyhow::Ok(
-            http_client::client(url)?
+            countersign_http_client::client(url)?
                 .get(url.join("healthz")?)
                 .timeout(HEALTH_CHECK_TIMEOUT)
                 .send()

@@ -6,9 +6,7 @@ mod backup;
 mod check;
 mod demo;
 mod doctor;
-mod exec;
 mod freeze;
-mod hook;
 mod init;
 mod notify;
 mod output;
@@ -16,23 +14,21 @@ mod people;
 mod policy;
 mod selftest;
 mod serve;
-mod signals;
 mod undo;
 mod verify;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use countersign_agent::{exec, hook, mcp};
 use countersign_gate::{Clock, Gate};
 use countersign_types::{ActionId, Tenant};
 
-use crate::client::ConnectionOptions;
 use crate::config::Config;
-use crate::{mcp, server};
+use crate::server;
 
 const CONFIG_FILE: &str = "countersign.toml";
 /// The name under which the audit log records work done from the command line.
@@ -72,13 +68,7 @@ enum Command {
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
     /// Serve the gate's MCP endpoint over stdio
-    Mcp {
-        #[command(flatten)]
-        connection: ConnectionOptions,
-        /// How long a call waits for a person before it is answered as pending
-        #[arg(long, value_name = "TIME", default_value = "45s", value_parser = parse_hold)]
-        hold: Duration,
-    },
+    Mcp(mcp::Options),
     /// Run or install a coding agent's hook
     Hook(hook::Options),
     /// Run a command only once the gate releases it
@@ -166,7 +156,8 @@ impl TenantOptions {
     /// Loads the configuration, checks that it has the tenant, and opens the gate without serving
     /// it.
     async fn open(&self) -> Result<(Config, Gate, Tenant)> {
-        let (config, tenant) = (Config::load(&self.config)?, Tenant::new(&self.tenant));
+        let config = Config::load(&self.config)?;
+        let tenant = Tenant::new(&self.tenant);
         config.policy_path(&tenant)?;
         let (gate, _) = server::open(&config, Clock::system()).await?;
         Ok((config, gate, tenant))
@@ -179,15 +170,15 @@ pub fn run() -> ExitCode {
     start_logging(matches!(command, Command::Serve { log_json: true, .. }));
     output::exit_code(match command {
         Command::Check(options) => return check::run(&options),
-        Command::Hook(options) => return hook::run(options),
-        Command::Exec(options) => match block_on_current_thread(exec::run(options)) {
+        Command::Hook(options) => match options.run() {
             Ok(code) => return code,
             Err(error) => Err(error),
         },
-        Command::Mcp { connection, hold } => {
-            block_on_current_thread(async { mcp::stdio::run(connection.client()?, hold).await })
-                .flatten()
-        }
+        Command::Exec(options) => match block_on_current_thread(exec::run(options)) {
+            Ok(status) => return status.into(),
+            Err(error) => return output::report_error(&error, exec::EXIT_NO_VERDICT.into()),
+        },
+        Command::Mcp(options) => block_on_current_thread(mcp::run(options)),
         Command::Init(options) => block_on(init::run(&options)),
         Command::Demo(options) => block_on(demo::run(options)),
         Command::Serve { config, .. } => block_on(serve::run(&config)),
@@ -225,21 +216,8 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
 
 /// Runs `command` on this thread. A client does one thing at a time, and starts faster without
 /// worker threads.
-fn block_on_current_thread<T>(command: impl Future<Output = T>) -> Result<T> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command))
-}
-
-/// Parses a number of seconds, or a time such as `10m`.
-fn parse_duration(text: &str) -> Result<Duration, String> {
-    let plain = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let time = plain.or_else(|| humantime::parse_duration(text).ok());
-    time.filter(|time| time.as_secs() <= 30 * 24 * 60 * 60)
-        .ok_or_else(|| "write a time of up to 30 days, as in 90s or 10m".to_owned())
-}
-
-fn parse_hold(text: &str) -> Result<Duration, String> {
-    let hold = Some(parse_duration(text)?).filter(|hold| *hold <= mcp::MAX_HOLD);
-    hold.ok_or_else(|| "a call is held for at most 45s".to_owned())
+fn block_on_current_thread<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 
 fn start_logging(as_json: bool) {

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use countersign_core::policy::Policy;
+use countersign_disk::text_file::TextFile;
 use countersign_gate::{DEFAULT_REPLAY_CALLS, PolicyComparison};
 use countersign_types::escape::escape_hidden;
 use countersign_types::format::{format_count, format_number};
 
 use super::{OPERATOR, TenantOptions};
-use crate::text_file::TextFile;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -48,7 +48,7 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
         let file = TextFile::read(file.as_deref().unwrap_or(config.policy_path(&tenant)?))?;
         // Load the policy here first, so that an error names the file.
         let policy = Policy::load(&file.text, &config.settings.platform(&tenant))
-            .map_err(|mistake| file.error(mistake))?;
+            .map_err(|diagnostic| file.error(diagnostic))?;
         policy.warnings.iter().for_each(|warning| eprintln!("warning: {}", file.report(warning)));
         anyhow::Ok(file.text)
     };
@@ -62,9 +62,9 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
         Command::Replay { draft, calls } => {
             let comparison = gate.compare_policy(&tenant, &read(draft).await?).await?;
             let replayed = gate.replay_calls(&tenant, &comparison, calls, print_progress).await?;
-            for shift in &replayed.changes {
-                let lines: Vec<_> = shift.to_string().lines().map(escape_hidden).collect();
-                writeln!(out, "{}: {}", format_count(shift.count, "call"), lines.join("\n"))?;
+            for change in &replayed.changes {
+                let lines: Vec<_> = change.to_string().lines().map(escape_hidden).collect();
+                writeln!(out, "{}: {}", format_count(change.count, "call"), lines.join("\n"))?;
             }
             writeln!(
                 out,
@@ -94,7 +94,7 @@ fn print_progress(done: u64, total: u64) {
 }
 
 fn print_comparison(
-    PolicyComparison { version, diff, widenings, requirements: quotas, .. }: &PolicyComparison,
+    PolicyComparison { version, diff, widenings, requirements, .. }: &PolicyComparison,
 ) -> io::Result<()> {
     let mut out = io::stdout().lock();
     if diff.hunks.is_empty() {
@@ -116,5 +116,5 @@ fn print_comparison(
         }
     )?;
     widenings.iter().try_for_each(|widening| writeln!(out, "  {}", escape_hidden(widening)))?;
-    quotas.iter().try_for_each(|requirement| writeln!(out, "The change needs {requirement}."))
+    requirements.iter().try_for_each(|requirement| writeln!(out, "The change needs {requirement}."))
 }

@@ -20,7 +20,7 @@ pub(super) async fn run(source: &PolicyOptions) -> Result<()> {
     }
     let failures = rows.iter().filter(|(_, outcome)| outcome.is_err()).count();
     let row = |(name, outcome): selftest::TrialResult| match outcome {
-        Ok(said) => [name, "holds".to_owned(), said],
+        Ok(summary) => [name, "holds".to_owned(), summary],
         Err(why) => [name, "FAILS".to_owned(), format!("{why:#}")],
     };
     output::print_table(

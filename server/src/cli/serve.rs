@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::Result;
+use countersign_agent::signals::Signals;
 use countersign_gate::Clock;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::signals::Signals;
 use crate::config::Config;
 use crate::server::{self, Server};
 
@@ -18,7 +18,8 @@ pub async fn run(config: &Path) -> Result<()> {
     let listener = server::listen(config.listen).await?;
     let server = Server::prepare(&config, Clock::system()).await?;
     let signals = Signals::new()?;
-    let (address, url) = (listener.local_addr()?, &config.settings.public_url);
+    let address = listener.local_addr()?;
+    let url = &config.settings.public_url;
     tracing::info!("listening on {address} with {}; people go to {url}", config.database()?);
     if url.scheme() == "http" && url.port_or_known_default() != Some(address.port()) {
         tracing::warn!(

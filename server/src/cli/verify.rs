@@ -6,11 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
+use countersign_disk::text_file::TextFile;
 use countersign_gate::{VerificationReport, verify};
 use countersign_types::escape::escape_hidden;
 use countersign_types::format::{format_count, format_number};
-
-use crate::text_file::TextFile;
 
 #[derive(Args)]
 pub struct Options {

@@ -3,11 +3,10 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use countersign_core::diagnostic::Diagnostic;
+use countersign_protocol::DEFAULT_PORT;
 use url::Url;
 
 use super::file::SpannedString;
-
-pub const DEFAULT_PORT: u16 = 8700;
 
 pub(super) fn parse_listen(text: &SpannedString) -> Result<SocketAddr, Diagnostic> {
     // Prefer IPv4, because every client that looks up `localhost` tries it.

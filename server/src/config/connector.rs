@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use countersign_connectors::{ConnectorSettings, McpSettings, McpTransport};
 use countersign_core::diagnostic::{self, Diagnostic};
 use countersign_core::resource::NormalizedPath;
-use countersign_gate::{ConnectorSettings, McpSettings, McpTransport, http_client};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny, IntoDeserializer};
@@ -191,7 +191,7 @@ impl ConfigReader<'_> {
     ) -> Result<BTreeMap<String, SecretString>, Diagnostic> {
         let headers = self.read_secrets(written);
         for ((name, value), written) in headers.iter().zip(written.values()) {
-            http_client::parse_header(name, value.expose_secret())
+            countersign_http_client::parse_header(name, value.expose_secret())
                 .map_err(|why| Diagnostic::new(written.span(), why))?;
         }
         Ok(headers)

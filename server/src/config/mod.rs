@@ -18,7 +18,9 @@ use anyhow::{Context, Result, ensure};
 use countersign_core::diagnostic::{Diagnostic, parse_toml};
 use countersign_core::policy::Policy;
 use countersign_core::resource::{GlobCache, NormalizedPath};
+use countersign_disk::text_file::TextFile;
 use countersign_gate::{Collector, Settings, TenantSettings};
+use countersign_protocol::DEFAULT_PORT;
 use countersign_store::Database;
 use countersign_types::Tenant;
 use toml::Spanned;
@@ -27,7 +29,6 @@ use url::Url;
 use self::connector::ConfigReader;
 use self::file::{ConfigFile, SpannedString};
 use self::secret::SecretSource;
-use crate::text_file::TextFile;
 
 const DEFAULT_MAX_PENDING: u64 = 20_000;
 const DEFAULT_MAX_REFUSED_MIB: u64 = 64;
@@ -64,7 +65,7 @@ impl Config {
     /// Parses `text` as if it were the file at `path`.
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         let file = TextFile { path: path.to_owned(), text: text.to_owned() };
-        Self::from_file(file.clone()).map_err(|mistake| file.error(mistake))
+        Self::from_file(file.clone()).map_err(|diagnostic| file.error(diagnostic))
     }
 
     fn from_file(file: TextFile) -> Result<Self, Diagnostic> {
@@ -76,14 +77,15 @@ impl Config {
         };
         let listen = match &written.listen {
             Some(text) => address::parse_listen(text)?,
-            None => (Ipv4Addr::LOCALHOST, address::DEFAULT_PORT).into(),
+            None => (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
         };
         let public_url = match &written.public_url {
             Some(text) => address::parse_public_url(text.get_ref())
-                .map_err(|mistake| Diagnostic { offset: text.span().start, ..mistake })?,
+                .map_err(|diagnostic| Diagnostic { offset: text.span().start, ..diagnostic })?,
             None => address::parse_public_url(&format!("http://localhost:{}", listen.port()))?,
         };
-        let (data, policy) = (path(&written.data, "data")?, path(&written.policy, "policy.toml")?);
+        let data = path(&written.data, "data")?;
+        let policy = path(&written.policy, "policy.toml")?;
 
         let mut reader = ConfigReader {
             source: &file.text,
@@ -144,10 +146,12 @@ impl Config {
         }
 
         let secret = written.database.as_ref().and_then(|secret| secret.get_ref().file(&folder));
-        let own = [file.path.clone(), data.clone()].into_iter().chain(policies.values().cloned());
+        let configured =
+            [file.path.clone(), data.clone()].into_iter().chain(policies.values().cloned());
         let private_files: Vec<_> = secret.into_iter().chain(own_files).collect();
-        let own = own.chain(private_files.clone()).chain(std::env::current_exe().ok());
-        let mut protected: Vec<_> = own.flat_map(|path| absolute_forms(&path)).collect();
+        let gate_files =
+            configured.chain(private_files.clone()).chain(std::env::current_exe().ok());
+        let mut protected: Vec<_> = gate_files.flat_map(|path| absolute_forms(&path)).collect();
         protected.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         protected.dedup();
 
@@ -216,7 +220,7 @@ impl Config {
 
     /// Fails if a folder, file or secret that the configuration names is missing from this machine.
     pub fn check_connectors(&self) -> Result<()> {
-        self.missing.clone().map_or(Ok(()), |mistake| Err(self.file.error(mistake)))
+        self.missing.clone().map_or(Ok(()), |diagnostic| Err(self.file.error(diagnostic)))
     }
 
     pub fn policy_path(&self, tenant: &Tenant) -> Result<&Path> {
@@ -234,7 +238,7 @@ impl Config {
     pub fn load_policy(&self, tenant: &Tenant) -> Result<(TextFile, Policy)> {
         let file = TextFile::read(self.policy_path(tenant)?)?;
         let policy = Policy::load(&file.text, &self.settings.platform(tenant));
-        let policy = policy.map_err(|mistake| file.error(mistake))?;
+        let policy = policy.map_err(|diagnostic| file.error(diagnostic))?;
         Ok((file, policy))
     }
 }

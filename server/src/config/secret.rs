@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use countersign_disk::text_file::TextFile;
 use serde::Deserialize;
 use toml::Spanned;
-
-use crate::text_file::TextFile;
 
 pub(super) type Secrets = BTreeMap<String, Spanned<SecretSource>>;
 

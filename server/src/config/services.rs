@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use countersign_core::diagnostic::Diagnostic;
-use countersign_core::policy::check_schema;
-use countersign_gate::{
+use countersign_connectors::{
     GitSettings, HttpSettings, HttpTool, PathTemplate, RecordLookup, RequestTemplate, SqlSettings,
     SqlTarget,
 };
+use countersign_core::diagnostic::Diagnostic;
+use countersign_core::policy::check_schema;
 use reqwest::Method;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -109,7 +109,8 @@ pub(super) struct GitTable {
 
 impl ConfigReader<'_> {
     pub fn read_sql(&mut self, file: &SqlTable) -> Result<SqlSettings, Diagnostic> {
-        let (url, span) = (self.read_secret(&file.url), file.url.span());
+        let url = self.read_secret(&file.url);
+        let span = file.url.span();
         let is_missing = url.expose_secret().is_empty() && self.missing.is_some();
         let target = match url.expose_secret().split_once(':') {
             Some(("sqlite", path)) if !path.contains('?') => {

@@ -85,7 +85,8 @@ impl ConfigReader<'_> {
             invalid("has a `timeout` of over 25 s")
                 .with_help("the agent waits for the validator, and gives up soon after that time")
         })?;
-        let (url, headers) = (self.read_http_url(&file.url)?, self.read_headers(&file.headers)?);
+        let url = self.read_http_url(&file.url)?;
+        let headers = self.read_headers(&file.headers)?;
         Ok(ValidatorSettings {
             url,
             headers,

@@ -11,10 +11,12 @@ use aide::operation::ParamLocation;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::HeaderMap;
+use countersign_connectors::ProgressRelay;
 use countersign_core::trace::TraceContext;
-use countersign_gate::{
-    Answer, Cite, CommitRequest, ContestRequest, Gate, ProgressRelay, ProposeCommand,
-    ProposeRequest, ReportRequest, SurveyResponse, UndoRequest,
+use countersign_gate::{Gate, ProposeCommand};
+use countersign_protocol::{
+    Answer, Cite, CommitRequest, ContestRequest, ProposeRequest, ReportRequest, SurveyResponse,
+    UndoRequest,
 };
 use schemars::{JsonSchema, json_schema};
 use serde::Deserialize;

@@ -14,6 +14,7 @@ use axum::http::{HeaderMap, StatusCode};
 use countersign_core::diagnostic::excerpt;
 use countersign_core::json;
 use countersign_gate::{Caller, Error, Gate};
+use countersign_protocol::MAX_BODY_BYTES;
 use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -22,7 +23,6 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::Problem;
 use super::reply::RequestResources;
 
-pub const MAX_BODY_BYTES: usize = 8 << 20;
 /// Once a body of unknown length grows past this size, memory is reserved for the largest body
 /// allowed.
 const SMALL_BODY_BYTES: usize = 64 << 10;
@@ -162,7 +162,7 @@ pub async fn read_browser_body(body: Body, limit: usize) -> Result<Bytes, Proble
 /// broken pipe.
 fn discard_body(headers: &HeaderMap, rest: BodyDataStream) {
     if !headers.contains_key(EXPECT) {
-        let reading = rest.take_while(|chunk| std::future::ready(chunk.is_ok())).count();
-        tokio::spawn(timeout(DISCARD_TIMEOUT, reading));
+        let draining = rest.take_while(|chunk| std::future::ready(chunk.is_ok())).count();
+        tokio::spawn(timeout(DISCARD_TIMEOUT, draining));
     }
 }

@@ -4,7 +4,8 @@ use aide::axum::ApiRouter;
 use aide::axum::routing::{get_with, post_with};
 use axum::extract::State;
 use countersign_core::manifest::SignedManifest;
-use countersign_gate::{Gate, StartRunRequest, StartRunResponse};
+use countersign_gate::Gate;
+use countersign_protocol::{StartRunRequest, StartRunResponse};
 
 use super::Problem;
 use super::reply::Reply;

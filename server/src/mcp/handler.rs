@@ -24,8 +24,8 @@ const INSTRUCTIONS: &str = "These tools pass through Countersign, which may deny
 pub struct McpHandler;
 
 fn mcp_request(context: &RequestContext<RoleServer>) -> Result<Arc<McpRequest>, ErrorData> {
-    let visit = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get());
-    visit.cloned().ok_or_else(|| ErrorData::internal_error("the request has no caller", None))
+    let request = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get());
+    request.cloned().ok_or_else(|| ErrorData::internal_error("the request has no caller", None))
 }
 
 /// Converts an error of the gate to a JSON-RPC error.
@@ -69,7 +69,8 @@ impl ServerHandler for McpHandler {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (request, tool) = (mcp_request(&context)?, call.name.to_string());
+        let request = mcp_request(&context)?;
+        let tool = call.name.to_string();
         let calling = Box::pin(tool_call::run(&request, call, &context));
         let answer = request.memory.scope(calling).await.map_err(to_mcp_error)?;
         let is_2026_protocol = context

@@ -7,7 +7,6 @@ mod handler;
 mod request;
 mod result;
 mod splice;
-pub mod stdio;
 mod tool_call;
 
 use std::convert::Infallible;
@@ -21,21 +20,21 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
+use countersign_agent::mcp::{json_rpc, new_run_name};
 use countersign_core::json;
 use countersign_gate::Gate;
+use countersign_protocol::MAX_BODY_BYTES;
 use futures_util::StreamExt;
 use rmcp::model::ErrorCode;
 use rmcp::transport::common::http_header::HEADER_SESSION_ID;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::handler::McpHandler;
-pub use self::request::MAX_HOLD;
 use self::request::{Cancellations, McpRequest};
 use crate::http::large_response::with_memory_reserved;
-use crate::http::request::{AgentRequest, MAX_BODY_BYTES};
+use crate::http::request::AgentRequest;
 use crate::http::{Problem, RequestResources};
 
 /// The state behind `POST /mcp`.
@@ -102,31 +101,17 @@ impl McpEndpoint {
     }
 }
 
-fn new_run_name() -> String {
-    format!("mcp-{:032x}", rand::random::<u128>())
-}
-
 fn parse_error_response(bytes: &[u8], cause: &str) -> Response {
-    match message_id(bytes) {
-        Some(id) => Json(json_rpc_error(&id, ErrorCode::INVALID_PARAMS, cause)).into_response(),
+    match json_rpc::message_id(bytes) {
+        Some(id) => {
+            Json(json_rpc::error_response(&id, ErrorCode::INVALID_PARAMS, cause)).into_response()
+        }
         None => (
             StatusCode::BAD_REQUEST,
-            Json(json_rpc_error(&Value::Null, ErrorCode::PARSE_ERROR, cause)),
+            Json(json_rpc::error_response(&Value::Null, ErrorCode::PARSE_ERROR, cause)),
         )
             .into_response(),
     }
-}
-
-fn message_id(message: &[u8]) -> Option<Value> {
-    #[derive(Deserialize)]
-    struct Head {
-        id: Value,
-    }
-    serde_json::from_slice::<Head>(message).ok().map(|head| head.id)
-}
-
-fn json_rpc_error(id: &Value, code: ErrorCode, message: &str) -> Value {
-    json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code, "message": message } })
 }
 
 /// Serves `GET /mcp`, the stream that notifies older clients when their tools change.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use axum::extract::Query;
 use axum::http::request::Parts;
 use countersign_gate::{Caller, Gate, RequestMemory, RequestPermit};
+use countersign_protocol::MAX_MCP_WAIT;
 use countersign_types::AgentId;
 use parking_lot::Mutex;
 use rmcp::transport::common::http_header::HEADER_SESSION_ID;
@@ -17,9 +18,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::splice::Splice;
 use crate::http::Problem;
-
-/// The longest that a call waits for a person before it is answered as pending.
-pub const MAX_HOLD: Duration = Duration::from_secs(45);
 
 /// The context of one MCP message, which the HTTP layer passes to the handler.
 pub struct McpRequest {
@@ -59,8 +57,8 @@ impl McpRequest {
         let invalid =
             || Problem::bad_request("the parameters are `hold`, from 0 to 45 seconds, and `run`");
         let Query(options) = Query::<McpQuery>::try_from_uri(&parts.uri).map_err(|_| invalid())?;
-        let hold = options.hold.map_or(Ok(MAX_HOLD), Duration::try_from_secs_f64);
-        let hold = hold.ok().filter(|hold| *hold <= MAX_HOLD).ok_or_else(invalid)?;
+        let hold = options.hold.map_or(Ok(MAX_MCP_WAIT), Duration::try_from_secs_f64);
+        let hold = hold.ok().filter(|hold| *hold <= MAX_MCP_WAIT).ok_or_else(invalid)?;
         let session = parts.headers.get(HEADER_SESSION_ID).and_then(|id| id.to_str().ok());
         let run = options.run.or(session.map(str::to_owned));
         Ok(Self {

@@ -3,10 +3,11 @@
 //! Some hosts show a model only a result's text, and others only its structured content. So every
 //! note from the gate goes into both.
 
+use countersign_agent::advice;
 use countersign_core::diagnostic::excerpt;
 use countersign_core::json;
 use countersign_core::policy::NOTE_KEY;
-use countersign_gate::Answer;
+use countersign_protocol::Answer;
 use countersign_types::{Reason, Status};
 use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ContentBlock};
@@ -16,7 +17,6 @@ use serde_json::{Value, json};
 use super::handler::to_mcp_error;
 use super::request::McpRequest;
 use super::splice::RawMembers;
-use crate::advice;
 
 const META_KEY: &str = "countersign/answer";
 const STRUCTURED_KEY: &str = "structuredContent";
@@ -32,11 +32,11 @@ pub async fn from_answer(
     if answer.reason == Some(Reason::UnknownTool) {
         return Err(ErrorData::invalid_params(format!("Unknown tool: {}", excerpt(tool)), None));
     }
-    let whole = answer.result.take().map(|own| match request.gate.is_upstream(tool) {
-        true => own,
+    let whole = answer.result.take().map(|result| match request.gate.is_upstream(tool) {
+        true => result,
         false => json::text(&json!({
-            "content": [ContentBlock::text(own.get())],
-            STRUCTURED_KEY: own,
+            "content": [ContentBlock::text(result.get())],
+            STRUCTURED_KEY: result,
             "isError": answer.status != Status::Succeeded,
         })),
     });

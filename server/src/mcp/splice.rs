@@ -44,9 +44,9 @@ impl Splice {
     pub fn apply(self, mut response: Response) -> Response {
         response.headers_mut().remove(CONTENT_LENGTH);
         let swap = move |frame: Bytes| {
-            let swapped = self.0.lock().as_ref().and_then(|(sought, members)| {
-                let at = str::from_utf8(&frame).ok()?.find(sought)?;
-                Some(vec![frame.slice(..at), members.clone(), frame.slice(at + sought.len()..)])
+            let swapped = self.0.lock().as_ref().and_then(|(pattern, members)| {
+                let at = str::from_utf8(&frame).ok()?.find(pattern)?;
+                Some(vec![frame.slice(..at), members.clone(), frame.slice(at + pattern.len()..)])
             });
             futures_util::stream::iter(
                 swapped.unwrap_or(vec![frame]).into_iter().map(Ok::<_, axum::Error>),

@@ -6,12 +6,11 @@
 
 use std::time::Duration;
 
+use countersign_connectors::{Progress, ProgressRelay};
 use countersign_core::action::Revision;
 use countersign_core::trace::TraceContext;
-use countersign_gate::{
-    Answer, CommitRequest, Error, Label, Progress, ProgressRelay, ProposeCommand, ProposeRequest,
-    Result,
-};
+use countersign_gate::{Error, ProposeCommand, Result};
+use countersign_protocol::{Answer, CommitRequest, Label, ProposeRequest};
 use countersign_types::{Next, Status};
 use rmcp::RoleServer;
 use rmcp::model::{CallToolRequestParams, ProgressToken};
@@ -56,7 +55,8 @@ pub async fn run(
     mcp.memory.release_body();
     let is_over =
         |answer: &Answer| !matches!(answer.status, Status::NeedsApproval | Status::Approved);
-    let (was_known, mut is_repeat) = (answer.repeat, answer.repeat && is_over(&answer));
+    let was_known = answer.repeat;
+    let mut is_repeat = answer.repeat && is_over(&answer);
     let mut edits = serde_json::Map::new();
     loop {
         // Follow a person's edits. The gate executes the edited call itself, so the model need not

@@ -8,8 +8,9 @@ mod trials;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use countersign_connectors::ConnectorSettings;
 use countersign_core::policy::{Platform, Policy, Probe};
-use countersign_gate::{ConnectorSettings, Settings, TenantSettings};
+use countersign_gate::{Settings, TenantSettings};
 use countersign_types::format::format_count;
 use countersign_types::{Reason, Status};
 use futures_util::{StreamExt, TryStreamExt, stream};

@@ -2,7 +2,7 @@
 //! process.
 
 use anyhow::{Context, Result, anyhow};
-use countersign_gate::{Answer, http_client};
+use countersign_protocol::Answer;
 use reqwest::header::{COOKIE, ORIGIN, SET_COOKIE};
 use serde_json::{Value, json};
 use url::Url;
@@ -66,7 +66,7 @@ impl SimulatedPerson {
     pub async fn enrol(address: &Url, link: &str) -> Result<Self> {
         let origin = Url::parse(link)?.origin().ascii_serialization();
         let mut person = Self {
-            http: http_client::client(address)?,
+            http: countersign_http_client::client(address)?,
             address: address.clone(),
             origin,
             cookie: String::new(),
@@ -96,15 +96,15 @@ impl SimulatedPerson {
     }
 
     /// Opens a passkey prompt, and returns its options.
-    async fn begin_prompt(&mut self, intent: Value) -> Result<Value> {
+    async fn begin_prompt(&mut self, purpose: Value) -> Result<Value> {
         let text: String =
-            serde_json::from_str(&self.post("begin_prompt", json!({ "intent": intent })).await?)?;
+            serde_json::from_str(&self.post("begin_prompt", json!({ "intent": purpose })).await?)?;
         Ok(serde_json::from_str(&text)?)
     }
 
     /// Opens a prompt and signs it. Returns the assertion without sending it.
-    pub async fn sign(&mut self, intent: Value) -> Result<String> {
-        let options = self.begin_prompt(intent).await?;
+    pub async fn sign(&mut self, purpose: Value) -> Result<String> {
+        let options = self.begin_prompt(purpose).await?;
         self.key.assert(&self.origin, options)
     }
 

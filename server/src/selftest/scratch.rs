@@ -10,14 +10,15 @@ use anyhow::Result;
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
-use countersign_gate::{Answer, Clock, Gate, Settings};
+use countersign_agent::client::Client;
+use countersign_gate::{Clock, Gate, Settings};
+use countersign_protocol::Answer;
 use countersign_types::Tenant;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 use url::Url;
 
-use crate::client::Client;
 use crate::config::Config;
 use crate::server::{self, Server};
 

@@ -8,6 +8,7 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use countersign_app::backend::Backend;
 use countersign_gate::{CeremonyOutcome, Error, Gate};
+use countersign_protocol::MAX_BODY_BYTES;
 use countersign_types::ActionId;
 use countersign_types::team::OneTimeSecret;
 use countersign_types::view::{Field, Person, PromptPurpose, Reply};
@@ -17,7 +18,7 @@ use leptos_axum::ResponseOptions;
 use super::WebState;
 use crate::auth::BrowserSession;
 use crate::http::Problem;
-use crate::http::request::{self, MAX_BODY_BYTES};
+use crate::http::request;
 
 /// The body limit for someone who is not signed in. A signed-in person may send a whole policy.
 const MAX_ANONYMOUS_BODY_BYTES: usize = 64 * 1024;
@@ -48,9 +49,12 @@ struct SessionBackend {
 
 #[async_trait]
 impl Backend for SessionBackend {
-    async fn begin_prompt(&self, intent: PromptPurpose) -> Result<String, String> {
-        let prompt =
-            self.gate.begin_ceremony(self.session.viewer.as_ref(), intent).await.map_err(refuse)?;
+    async fn begin_prompt(&self, purpose: PromptPurpose) -> Result<String, String> {
+        let prompt = self
+            .gate
+            .begin_ceremony(self.session.viewer.as_ref(), purpose)
+            .await
+            .map_err(refuse)?;
         self.session.save_ceremony(prompt.ceremony).await.map_err(refuse)?;
         Ok(prompt.options)
     }
@@ -68,7 +72,7 @@ impl Backend for SessionBackend {
             CeremonyOutcome::SignedIn(passkey) => {
                 self.session.sign_in(&self.gate, passkey).await.map(|()| None).map_err(refuse)
             }
-            CeremonyOutcome::Done(handout) => Ok(handout),
+            CeremonyOutcome::Done(secret) => Ok(secret),
         }
     }
 

@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use countersign_app::TIME_ZONE_COOKIE;
 use countersign_app::pages::{Page, PageContent};
 use countersign_gate::{Error, Gate, Result, is_time_zone};
+use countersign_protocol::MAX_BODY_BYTES;
 use countersign_types::view::Person;
 use serde::de::DeserializeOwned;
 use tower_sessions::cookie::Cookie;
@@ -16,7 +17,7 @@ use url::form_urlencoded::{self, Serializer};
 
 use super::WebState;
 use crate::auth::BrowserSession;
-use crate::http::request::{self, MAX_BODY_BYTES};
+use crate::http::request;
 
 /// A request for a page, from a person who is signed in and confirmed.
 ///
@@ -40,7 +41,8 @@ impl FromRequestParts<WebState> for PageRequest {
         let session = BrowserSession::from_request_parts(parts, state)
             .await
             .map_err(IntoResponse::into_response)?;
-        let (state, uri) = (state.clone(), parts.uri.clone());
+        let state = state.clone();
+        let uri = parts.uri.clone();
         Err(match session.viewer {
             Some(viewer) if viewer.is_active() => {
                 return Ok(Self { viewer, zone: time_zone(parts), state, uri });

@@ -35,7 +35,8 @@ impl WebState {
     }
 
     pub(super) async fn render(&self, status: StatusCode, page: Page) -> Response {
-        let (page, options) = (Arc::new(page), self.leptos.clone());
+        let page = Arc::new(page);
+        let options = self.leptos.clone();
         let draw = move || {
             if let (Some(nonce), Some(response)) = (use_nonce(), use_context::<ResponseOptions>())
                 && let Ok(policy) = HeaderValue::try_from(content_security_policy(&nonce))

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use countersign_gate::Answer;
+use countersign_agent::client::Client;
+use countersign_protocol::Answer;
 use countersign_types::{Next, Status};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
 use super::sample::Script;
-use crate::client::Client;
 
 /// An agent that takes one scripted call through to its outcome.
 pub struct ScriptedAgent {

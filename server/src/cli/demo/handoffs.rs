@@ -5,12 +5,13 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use countersign_gate::{Answer, Gate};
+use countersign_agent::client::Client;
+use countersign_gate::Gate;
+use countersign_protocol::Answer;
 use countersign_types::Tenant;
 use serde_json::{Value, json};
 
 use super::agent::print_answer;
-use crate::client::Client;
 
 /// Adds the three agents, and sends their calls in turn.
 pub async fn play(gate: &Gate, tenant: &Tenant, address: SocketAddr) -> Result<()> {

@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use countersign_agent::client::Client;
 use countersign_core::hash::sha256;
-use countersign_gate::{Answer, Clock, ClockReading, Gate};
+use countersign_gate::{Clock, ClockReading, Gate};
+use countersign_protocol::Answer;
 use countersign_types::{Status, Tenant};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
-
-use crate::client::Client;
 
 const HISTORY_HOURS: i64 = 7 * 24;
 const HOUR_MILLIS: i64 = 60 * 60 * 1000;
@@ -39,7 +39,8 @@ impl History {
     }
 
     pub fn clock(&self) -> Clock {
-        let (system, lag) = (Clock::system(), Arc::clone(&self.lag));
+        let system = Clock::system();
+        let lag = Arc::clone(&self.lag);
         Clock::new(Arc::new(move || ClockReading {
             wall: system.now().0 - lag.load(Ordering::Relaxed),
             monotonic: 0,

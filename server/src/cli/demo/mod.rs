@@ -11,13 +11,13 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use clap::Args;
+use countersign_agent::signals::Signals;
+use countersign_protocol::DEFAULT_PORT;
 use countersign_types::{PersonRole, Tenant};
 
 use self::agent::ScriptedAgent;
 use self::history::History;
-use super::signals::Signals;
 use crate::config::Config;
-use crate::config::address::DEFAULT_PORT;
 use crate::server::{self, Server};
 
 #[derive(Args)]
@@ -39,7 +39,8 @@ pub async fn run(options: Options) -> Result<()> {
     let history = History::new();
     let server = Server::prepare(&config, history.clock()).await?;
 
-    let (gate, tenant) = (server.gate.clone(), Tenant::new(Tenant::DEFAULT));
+    let gate = server.gate.clone();
+    let tenant = Tenant::new(Tenant::DEFAULT);
     let serving = server.run(listener, Signals::new()?.wait());
     let agents_running = async {
         history.play(&gate, &tenant, address).await?;

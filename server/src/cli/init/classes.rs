@@ -79,7 +79,8 @@ pub fn draft_policy(connectors: &[(&ConnectorDraft, ToolDefinitions)]) -> String
 fn draft_tool(name: &str, definition: &Value, is_local: bool) -> String {
     let text = |pointer| definition.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
     let words = split_words(text("/name"));
-    let has = |list: &str| list.split_whitespace().any(|word| words.iter().any(|own| own == word));
+    let has =
+        |list: &str| list.split_whitespace().any(|word| words.iter().any(|part| part == word));
     let hint =
         |name: &str| definition.get("annotations").and_then(|hints| hints.get(name)?.as_bool());
     let takes = |argument: &str| {

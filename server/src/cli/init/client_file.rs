@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use countersign_core::diagnostic::parse_toml;
+use countersign_disk::text_file::TextFile;
 use jsonc_parser::ParseOptions;
 use serde::Deserialize;
 use serde_json::Value;
-
-use crate::text_file::TextFile;
 
 /// JSON pointers to the places where clients list their servers. Claude Code also has the first
 /// under each project.
@@ -58,7 +57,7 @@ pub struct ServerEntry {
 pub fn read_servers(path: &Path) -> Result<Vec<ServerEntry>> {
     let file = TextFile::read(path)?;
     let document: Value = match path.extension().is_some_and(|extension| extension == "toml") {
-        true => parse_toml(&file.text).map_err(|mistake| file.error(mistake))?,
+        true => parse_toml(&file.text).map_err(|diagnostic| file.error(diagnostic))?,
         false => jsonc_parser::parse_to_serde_value(&file.text, &ParseOptions::default())
             .map_err(|error| anyhow!("{} is not JSON: {error}", path.display()))?,
     };

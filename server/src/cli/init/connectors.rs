@@ -76,7 +76,8 @@ impl ConnectorDraft {
     fn command_lines(&mut self) -> Result<Vec<String>, String> {
         let cwd =
             self.server.cwd.as_ref().map(|cwd| self.server.folder.join(self.expand_folders(cwd)));
-        let (mut words, mut previous) = (Vec::new(), String::new());
+        let mut words = Vec::new();
+        let mut previous = String::new();
         for (index, word) in self.server.command_line().iter().enumerate() {
             let mut word = self.expand_folders(word);
             // The gate starts the server in a different folder than the client does, so make paths
@@ -151,7 +152,8 @@ impl ConnectorDraft {
         text: &str,
         mut is_secret: bool,
     ) -> Result<Value, String> {
-        let (mut expanded, mut rest) = (String::new(), text);
+        let mut expanded = String::new();
+        let mut rest = text;
         while let Some((before, reference, after)) = next_variable(rest) {
             let (name, default) =
                 reference.split_once(":-").map_or((reference, None), |(a, b)| (a, Some(b)));

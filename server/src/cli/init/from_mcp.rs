@@ -4,7 +4,8 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use countersign_gate::{ConnectorSettings, list_tools};
+use countersign_connectors::{ConnectorSettings, list_tools};
+use countersign_disk::text_file;
 use countersign_types::escape::escape_hidden;
 use countersign_types::format::format_count;
 use futures_util::future::join_all;
@@ -12,14 +13,13 @@ use futures_util::future::join_all;
 use super::connectors::{self, ConnectorDraft, SECRETS_FOLDER};
 use super::{CONFIG_FILE, POLICY_FILE, classes, client_file};
 use crate::config::Config;
-use crate::text_file;
 
 /// Writes the configuration, the secrets and the policy. The connectors are appended to `config`.
 pub async fn write(client_file: &Path, mut config: String) -> Result<()> {
     let mut drafts: Vec<ConnectorDraft> = Vec::new();
     for server in client_file::read_servers(client_file)? {
-        let (name, taken) =
-            (escape_hidden(&server.name), drafts.iter().map(|draft| draft.name.as_str()));
+        let name = escape_hidden(&server.name);
+        let taken = drafts.iter().map(|draft| draft.name.as_str());
         let why = server.why_left_out().map(str::to_owned);
         match why
             .map_or_else(|| connectors::draft_connector(server, &taken.collect::<Vec<_>>()), Err)

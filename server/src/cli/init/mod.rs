@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
+use countersign_protocol::DEFAULT_PORT;
 
 use super::{CONFIG_FILE, POLICY_FILE};
-use crate::config::address::{self, DEFAULT_PORT};
+use crate::config::address;
 
 #[derive(Args)]
 pub struct Options {
@@ -98,8 +99,8 @@ pub fn write_preset(folder: &Path, preset: Preset, public_url: &str) -> Result<P
 /// Returns the text of a configuration with no connectors. Fails if `folder` already has a
 /// configuration or a policy.
 fn base_config(folder: &Path, public_url: &str) -> Result<String> {
-    let url = address::parse_public_url(public_url).map_err(|mistake| {
-        anyhow!("{}\n  help: {}", mistake.message, mistake.help.unwrap_or_default())
+    let url = address::parse_public_url(public_url).map_err(|diagnostic| {
+        anyhow!("{}\n  help: {}", diagnostic.message, diagnostic.help.unwrap_or_default())
     })?;
     [CONFIG_FILE, POLICY_FILE]
         .iter()

@@ -9,10 +9,12 @@ use anyhow::{Context, Result, ensure};
 use countersign_core::envelope::Versions;
 use countersign_core::hash::sha256;
 use countersign_disk::restore::{FileTree, RestorePlan, Snapshots, WholeDisk};
+use countersign_disk::text_file;
 use countersign_types::ActionId;
 use serde::{Deserialize, Serialize};
 
-use super::{ConnectionOptions, folders};
+use crate::client::ConnectionOptions;
+use crate::folders;
 
 const RECORD_FILE: &str = "record.json";
 
@@ -51,7 +53,9 @@ impl UndoSnapshot {
         write().with_context(|| {
             format!("the files that the call overwrites cannot be saved in {}", folder.display())
         })?;
-        folder.parent().into_iter().for_each(folders::forget_old);
+        if let Some(parent) = folder.parent() {
+            folders::delete_old_entries(parent);
+        }
         Self { connection: connection.clone(), saved, versions_after: None }.save(action)
     }
 
@@ -73,14 +77,14 @@ impl UndoSnapshot {
     }
 
     fn save(&self, action: ActionId) -> Result<()> {
-        crate::text_file::write_atomically(
+        text_file::write_atomically(
             &snapshot_folder(action)?.join(RECORD_FILE),
             &serde_json::to_string(self)?,
         )
     }
 
     /// Loads and verifies the blobs, and plans their restoration.
-    pub fn into_restoration(mut self, action: ActionId) -> Result<RestorePlan> {
+    pub fn into_restore_plan(mut self, action: ActionId) -> Result<RestorePlan> {
         let versions_after = self.versions_after.context(
             "the files' state after the call was not recorded, so a later change could be lost",
         )?;

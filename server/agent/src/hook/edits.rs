@@ -26,7 +26,8 @@ pub fn predict_changes(event: &HookEvent, pinned: &PinnedFiles, root: &str) -> V
             Some(Node::File(contents)) => (contents.text()?, Vec::new()),
             Some(_) => return None,
         };
-        let (name, root) = (named.strip_prefix(root).unwrap_or(&named), resolve(Path::new(root)));
+        let name = named.strip_prefix(root).unwrap_or(&named);
+        let root = resolve(Path::new(root));
         if real != root.join(name) {
             notes.push(format!("Leads to {}", real.display()));
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::client::folders::{home, named_by};
+use crate::folders;
 
 /// The shortest default time-out that any host gives a hook.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -82,8 +82,8 @@ impl Host {
             Self::Codex => ("CODEX_HOME", "hooks.json"),
             Self::Gemini => ("GEMINI_CLI_HOME", self.relative_settings_path()),
         };
-        named_by(variable).map_or_else(
-            || Ok(home()?.join(self.relative_settings_path())),
+        folders::from_env(variable).map_or_else(
+            || Ok(folders::home()?.join(self.relative_settings_path())),
             |folder| Ok(folder.join(below)),
         )
     }

@@ -1,12 +1,13 @@
-//! `countersign mcp`: forwards messages between stdio and the gate's `/mcp`, byte for byte.
+//! Forwards messages between stdio and the gate's `/mcp`, byte for byte.
 
 use std::collections::HashMap;
-use std::io::BufRead;
+use std::io::{BufRead, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use countersign_protocol::MAX_BODY_BYTES;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
@@ -22,8 +23,8 @@ use sse_stream::SseStream;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
+use super::json_rpc;
 use crate::client::{Client, describe_failure};
-use crate::http::request::MAX_BODY_BYTES;
 
 /// How long calls may continue after input ends. Quick calls can finish, but one that waits for a
 /// person must not run after its client has gone.
@@ -101,13 +102,9 @@ fn read_stdin_lines() -> mpsc::Receiver<Vec<u8>> {
     std::thread::spawn(move || {
         for mut line in std::io::stdin().lock().split(b'\n').map_while(Result::ok) {
             if line.len() > MAX_BODY_BYTES {
-                let id = super::message_id(&line).unwrap_or_default();
+                let id = json_rpc::message_id(&line).unwrap_or_default();
                 let cause = "the message is over the limit of 8 MiB";
-                write_message(
-                    super::json_rpc_error(&id, ErrorCode::INVALID_REQUEST, cause)
-                        .to_string()
-                        .as_bytes(),
-                );
+                write_error(&id, ErrorCode::INVALID_REQUEST, cause);
                 line.clear();
             }
             if !line.trim_ascii().is_empty() && sender.blocking_send(line).is_err() {
@@ -118,8 +115,11 @@ fn read_stdin_lines() -> mpsc::Receiver<Vec<u8>> {
     receiver
 }
 
+fn write_error(id: &Value, code: ErrorCode, message: &str) {
+    write_message(json_rpc::error_response(id, code, message).to_string().as_bytes());
+}
+
 fn write_message(message: &[u8]) {
-    use std::io::Write;
     let mut out = std::io::stdout().lock();
     // Ignore errors: a client that has gone also closes standard input, which ends this program.
     drop(out.write_all(message).and_then(|()| out.write_all(b"\n")).and_then(|()| out.flush()));
@@ -134,14 +134,14 @@ impl Bridge {
     /// Posts one message to the gate. If a request gets no answer, this writes an error for it.
     async fn forward(self: Arc<Self>, head: MessageHead, line: Vec<u8>) {
         let params = head.params.unwrap_or_default();
-        let own =
+        let stated_version =
             params.meta.get("io.modelcontextprotocol/protocolVersion").and_then(Value::as_str);
-        let settled = self.version.lock().clone().filter(|_| head.method != "initialize");
+        let agreed_version = self.version.lock().clone().filter(|_| head.method != "initialize");
         let name = params.name.or(params.uri).map(|name| {
             format!("{BASE64_HEADER_PREFIX}{}{BASE64_HEADER_SUFFIX}", BASE64_STANDARD.encode(name))
         });
         let headers = [
-            (HEADER_MCP_PROTOCOL_VERSION, own.map(str::to_owned).or(settled)),
+            (HEADER_MCP_PROTOCOL_VERSION, stated_version.map(str::to_owned).or(agreed_version)),
             (HEADER_MCP_METHOD, Some(head.method.clone()).filter(|method| !method.is_empty())),
             (HEADER_MCP_NAME, name),
         ];
@@ -150,8 +150,8 @@ impl Bridge {
             request = request.header(name, value);
         }
         let mut is_answered = false;
-        let passed = self.relay_response(request.body(line), |message| {
-            is_answered |= super::message_id(message).is_some();
+        let relayed = self.relay_response(request.body(line), |message| {
+            is_answered |= json_rpc::message_id(message).is_some();
             if head.method == "initialize" {
                 let reply: Value = serde_json::from_slice(message).unwrap_or_default();
                 let version = reply.pointer("/result/protocolVersion").and_then(Value::as_str);
@@ -159,13 +159,9 @@ impl Bridge {
             }
         });
         let cause =
-            passed.await.err().unwrap_or_else(|| anyhow!("the gate hung up before it answered"));
+            relayed.await.err().unwrap_or_else(|| anyhow!("the gate hung up before it answered"));
         if let Some(id) = head.id.filter(|_| !is_answered) {
-            write_message(
-                super::json_rpc_error(&id, ErrorCode::INTERNAL_ERROR, &format!("{cause:#}"))
-                    .to_string()
-                    .as_bytes(),
-            );
+            write_error(&id, ErrorCode::INTERNAL_ERROR, &format!("{cause:#}"));
         }
     }
 

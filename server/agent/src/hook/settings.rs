@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use countersign_disk::text_file::TextFile;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
 
 use super::{Host, managed};
-use crate::text_file::TextFile;
 
 pub const GEMINI_HOOKS_ENABLED: [&str; 2] = ["hooksConfig", "enabled"];
 
@@ -101,10 +101,10 @@ impl HostSettings {
         let groups = hooks
             .array_value_or_create(event)
             .with_context(|| format!("`hooks.{event}` is not a list"))?;
-        let own = CstInputValue::Array(vec![CstInputValue::Object(hook)]);
+        let list = CstInputValue::Array(vec![CstInputValue::Object(hook)]);
         groups.append(CstInputValue::Object(vec![
             ("matcher".into(), "*".into()),
-            ("hooks".into(), own),
+            ("hooks".into(), list),
         ]));
         Ok(())
     }

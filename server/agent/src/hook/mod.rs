@@ -4,14 +4,16 @@
 //! gate releases the call, the hook always exits with status 2 and a reason, which every host
 //! treats as a block.
 
+mod command;
 mod edits;
 mod event;
-pub mod exposure;
+mod exposure;
 mod host;
-pub mod install;
+mod install;
 mod managed;
 mod released;
 mod settings;
+mod token;
 mod transcript;
 
 use std::io::{Read, Write};
@@ -20,16 +22,21 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use countersign_gate::{Answer, ReportRequest, ReportedStatus};
+use countersign_protocol::{Answer, ReportRequest, ReportedStatus};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::command::Options;
 use self::event::{HookEvent, ToolOutcome};
-pub use self::host::Host;
+pub use self::exposure::check_installed_hooks;
+use self::host::Host;
 use self::released::ReleasedCall;
 use crate::advice;
-use crate::client::{ConnectionOptions, GuardedCall, UndoSnapshot};
+use crate::client::ConnectionOptions;
+use crate::guarded_call::GuardedCall;
+use crate::undo_snapshot::UndoSnapshot;
 
+const EXIT_WARN: u8 = 1;
 const EXIT_BLOCK: u8 = 2;
 const MAX_EVENT_BYTES: u64 = 64 << 20;
 
@@ -44,7 +51,7 @@ enum HookResponse {
 /// Handles the event on standard input, and returns the exit code for the host.
 ///
 /// The hook answers before the shorter of `timeout` and the time-out in the host's settings.
-pub fn run(host: Host, connection: ConnectionOptions, timeout: Option<Duration>) -> ExitCode {
+fn run(host: Host, connection: ConnectionOptions, timeout: Option<Duration>) -> ExitCode {
     let started = Instant::now();
     let timeout = [timeout, settings::shortest_timeout(host)]
         .into_iter()
@@ -70,7 +77,7 @@ pub fn run(host: Host, connection: ConnectionOptions, timeout: Option<Duration>)
     let (message, code) = match response.unwrap_or_else(failed) {
         HookResponse::Proceed => return ExitCode::SUCCESS,
         HookResponse::Block(message) => (message, EXIT_BLOCK),
-        HookResponse::Warn(message) => (message, 1),
+        HookResponse::Warn(message) => (message, EXIT_WARN),
     };
     drop(writeln!(std::io::stderr(), "{message}"));
     ExitCode::from(code)
@@ -99,7 +106,7 @@ fn handle_event(
                 }))
             }
             None => tokio::select! {
-                ending = before_tool(connection, &event, stop_waiting) => ending,
+                response = before_tool(connection, &event, stop_waiting) => response,
                 _ = terminate.recv() => Err(anyhow!("the hook was told to stop")),
             },
         }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use countersign_core::diagnostic::excerpt;
 use countersign_core::hash::sha256_of_parts;
 use countersign_core::json;
-use countersign_gate::{Label, ProposeRequest, ReportRequest, ReportedStatus};
+use countersign_protocol::{Label, ProposeRequest, ReportRequest, ReportedStatus};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -113,8 +113,17 @@ impl HookEvent {
             }
             _ => raw.cwd,
         };
-        let (session, call_id, turn) = (raw.session_id, raw.tool_use_id, raw.turn_id);
-        Ok(Self { host, session, call_id, tool, input: input.into(), cwd, outcome, root, turn })
+        Ok(Self {
+            host,
+            session: raw.session_id,
+            call_id: raw.tool_use_id,
+            tool,
+            input: input.into(),
+            cwd,
+            outcome,
+            root,
+            turn: raw.turn_id,
+        })
     }
 
     /// Returns the call's argument of this name, if it is a string.
@@ -193,14 +202,14 @@ fn translate_names(host: Host, tool: &str, input: &mut Map<String, Value>) -> Re
         Host::Codex => &CODEX_TOOLS,
         Host::Gemini => &GEMINI_TOOLS,
     };
-    let Some((_, name, renamed)) = aliases.iter().find(|(own, ..)| *own == tool) else {
+    let Some((_, name, renamed)) = aliases.iter().find(|(host_name, ..)| *host_name == tool) else {
         return Ok(tool.to_owned());
     };
-    for (own, other) in *renamed {
+    for (from, to) in *renamed {
         // Otherwise the gate would evaluate an argument that the tool ignores.
-        ensure!(!input.contains_key(*other), "`{tool}` takes `{own}`, and not `{other}`");
-        if let Some(value) = input.remove(*own) {
-            input.insert((*other).to_owned(), value);
+        ensure!(!input.contains_key(*to), "`{tool}` takes `{from}`, and not `{to}`");
+        if let Some(value) = input.remove(*from) {
+            input.insert((*to).to_owned(), value);
         }
     }
     Ok((*name).to_owned())
@@ -232,7 +241,8 @@ fn parse_outcome(host: Host, event: &RawEvent<'_>) -> ToolOutcome {
     let parse = |raw: Option<&RawValue>| {
         raw.and_then(|json| serde_json::from_str::<Value>(json.get()).ok())
     };
-    let (response, error) = (parse(event.tool_response).unwrap_or_default(), parse(event.error));
+    let response = parse(event.tool_response).unwrap_or_default();
+    let error = parse(event.error);
     if is_background_launch(host, event, &response) {
         return ToolOutcome::Launched;
     }

@@ -3,12 +3,13 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::Result;
 use clap::{Args, Subcommand};
 
-use super::{output, parse_duration};
+use super::Host;
+use super::install::{self, SettingsOptions};
 use crate::client::ConnectionOptions;
-use crate::hook::install::{self, SettingsOptions};
-use crate::hook::{self, Host};
+use crate::duration::parse_duration;
 
 #[derive(Args)]
 pub struct Options {
@@ -41,13 +42,24 @@ fn parse_host_timeout(text: &str) -> Result<Duration, String> {
     timeout.ok_or_else(|| "a hook needs at least a second".to_owned())
 }
 
-pub fn run(Options { command, connection, timeout }: Options) -> ExitCode {
-    let outcome = match command {
-        Command::ClaudeCode => return hook::run(Host::ClaudeCode, connection, timeout),
-        Command::Codex => return hook::run(Host::Codex, connection, timeout),
-        Command::Gemini => return hook::run(Host::Gemini, connection, timeout),
-        Command::Install(target) => install::install(&target, &connection, timeout),
-        Command::Uninstall(target) => install::uninstall(&target),
-    };
-    output::exit_code(outcome)
+impl Options {
+    /// Runs the command. Only `install` and `uninstall` return an error: the hook itself always
+    /// gives its host an exit code.
+    pub fn run(self) -> Result<ExitCode> {
+        let Self { command, connection, timeout } = self;
+        let host = match command {
+            Command::ClaudeCode => Host::ClaudeCode,
+            Command::Codex => Host::Codex,
+            Command::Gemini => Host::Gemini,
+            Command::Install(options) => {
+                install::install(&options, &connection, timeout)?;
+                return Ok(ExitCode::SUCCESS);
+            }
+            Command::Uninstall(options) => {
+                install::uninstall(&options)?;
+                return Ok(ExitCode::SUCCESS);
+            }
+        };
+        Ok(super::run(host, connection, timeout))
+    }
 }

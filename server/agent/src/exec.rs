@@ -4,30 +4,32 @@ use std::io::{ErrorKind, IsTerminal};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use countersign_core::manifest::SignedManifest;
-use countersign_gate::{Answer, Label, ProposeRequest, ReportRequest, ReportedStatus};
+use countersign_protocol::{Answer, Label, ProposeRequest, ReportRequest, ReportedStatus};
 use countersign_types::Status;
 use countersign_types::escape::escape_hidden;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tokio::process::Command;
 
-use super::signals::Signals;
-use super::{output, parse_duration};
 use crate::advice;
-use crate::client::{Client, ConnectionOptions, GuardedCall, TOKEN_VARIABLE, UndoSnapshot};
+use crate::client::{Client, ConnectionOptions, TOKEN_VARIABLE};
+use crate::duration::parse_duration;
+use crate::guarded_call::GuardedCall;
+use crate::signals::Signals;
+use crate::undo_snapshot::UndoSnapshot;
 
 const EXIT_DENIED: u8 = 120;
 const EXIT_REJECTED: u8 = 121;
 const EXIT_UNANSWERED: u8 = 122;
 const EXIT_STALE: u8 = 123;
 const EXIT_ALREADY_RUN: u8 = 124;
-const EXIT_NO_VERDICT: u8 = 125;
+/// The exit status if the gate gives no verdict, which includes every error that [`run`] returns.
+pub const EXIT_NO_VERDICT: u8 = 125;
 const EXIT_CANNOT_RUN: u8 = 126;
 const EXIT_NOT_FOUND: u8 = 127;
 /// As in a shell, a command that a signal ends exits with this plus the signal's number.
@@ -61,15 +63,9 @@ pub struct Options {
     command: Vec<String>,
 }
 
-pub async fn run(options: Options) -> ExitCode {
-    propose_and_run(options)
-        .await
-        .map_or_else(|error| output::report_error(&error, EXIT_NO_VERDICT.into()), ExitCode::from)
-}
-
 /// Proposes the command, runs it if it is released, and reports its outcome. Returns the exit
 /// status.
-async fn propose_and_run(mut options: Options) -> Result<u8> {
+pub async fn run(mut options: Options) -> Result<u8> {
     if let Some(program) = options.command.first_mut() {
         *program = project_program_path(program).unwrap_or(program.clone());
     }
@@ -103,18 +99,7 @@ async fn propose_and_run(mut options: Options) -> Result<u8> {
         }
     };
     if !answer.execute {
-        let reason = answer.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-        eprintln!("countersign: {}{reason}: {}", answer.status, escape_hidden(&answer.message));
-        let status = exit_status_for_refusal(answer.status);
-        if status == EXIT_ALREADY_RUN {
-            eprintln!("countersign: the command was released before, so nothing ran this time");
-        } else if answer.status == Status::NeedsApproval {
-            eprintln!("countersign: stopped waiting, so the command did not run");
-        } else {
-            eprintln!("countersign: the command did not run");
-        }
-        eprintln!("countersign: {}", advice::next_step(&answer));
-        return Ok(status);
+        return Ok(explain_refusal(&answer));
     }
     let code = execute(&options.command, &mut signals).await?;
     let status = if code == 0 { ReportedStatus::Succeeded } else { ReportedStatus::Failed };
@@ -124,6 +109,22 @@ async fn propose_and_run(mut options: Options) -> Result<u8> {
         eprintln!("countersign: the command ran, and its outcome is not recorded: {error:#}");
     }
     Ok(code)
+}
+
+/// Prints why the command did not run, and returns the exit status for that.
+fn explain_refusal(answer: &Answer) -> u8 {
+    let reason = answer.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    eprintln!("countersign: {}{reason}: {}", answer.status, escape_hidden(&answer.message));
+    let status = exit_status_for_refusal(answer.status);
+    if status == EXIT_ALREADY_RUN {
+        eprintln!("countersign: the command was released before, so nothing ran this time");
+    } else if answer.status == Status::NeedsApproval {
+        eprintln!("countersign: stopped waiting, so the command did not run");
+    } else {
+        eprintln!("countersign: the command did not run");
+    }
+    eprintln!("countersign: {}", advice::next_step(answer));
+    status
 }
 
 /// Builds the proposal for the command, with a tool from the agent's manifest.
@@ -204,8 +205,9 @@ async fn execute(words: &[String], signals: &mut Signals) -> Result<u8> {
         let signal = tokio::select! {
             status = child.wait() => {
                 let status = status?;
-                let own = status.code().and_then(|code| u8::try_from(code).ok());
-                return Ok(own.unwrap_or_else(|| exit_status_for_signal(status.signal().unwrap_or_default())));
+                let code = status.code().and_then(|code| u8::try_from(code).ok());
+                let signal = status.signal().unwrap_or_default();
+                return Ok(code.unwrap_or_else(|| exit_status_for_signal(signal)));
             }
             signal = signals.next() => signal,
         };

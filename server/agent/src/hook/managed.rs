@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use countersign_disk::text_file::TextFile;
 use toml_edit::{DocumentMut, Item, table, value};
 
 use super::Host;
-use crate::client::folders::named_by;
-use crate::text_file::TextFile;
+use crate::folders;
 
 /// Names a folder to use in place of `/`, as when an image is built.
 const ROOT_VARIABLE: &str = "COUNTERSIGN_MANAGED_ROOT";
@@ -27,7 +27,7 @@ pub fn settings_path(host: Host) -> PathBuf {
         (Host::Gemini, false) => "etc/gemini-cli/settings.json",
         (Host::Gemini, true) => "Library/Application Support/GeminiCli/settings.json",
     };
-    named_by(ROOT_VARIABLE).unwrap_or("/".into()).join(file)
+    folders::from_env(ROOT_VARIABLE).unwrap_or("/".into()).join(file)
 }
 
 /// The file in which an administrator turns Codex's features, such as hooks, on or off for every

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Host;
 use super::event::HookEvent;
-use crate::client::folders;
+use crate::folders;
 
 /// Tools whose input changes after release, because the host adds the person's answers to it.
 const INTERACTIVE_TOOLS: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
@@ -31,9 +31,15 @@ impl ReleasedCall {
     pub fn record(event: &HookEvent, action: ActionId) -> Result<()> {
         let folder = session_folder(event)?;
         // Delete old records. If the host refuses a released call, nothing else removes its file.
-        folder.parent().into_iter().for_each(folders::forget_old);
-        let (call_id, tool) = (event.call_id.clone(), event.tool.clone());
-        let record = json::text(&Self { action, call_id, tool, input_hash: input_hash(event) });
+        if let Some(parent) = folder.parent() {
+            folders::delete_old_entries(parent);
+        }
+        let record = json::text(&Self {
+            action,
+            call_id: event.call_id.clone(),
+            tool: event.tool.clone(),
+            input_hash: input_hash(event),
+        });
         folders::create_private(&folder)
             .and_then(|()| fs::write(folder.join(action.to_string()), record.get()))
             .with_context(|| format!("the hook cannot write in {}", folder.display()))

@@ -18,7 +18,8 @@ pub fn check_installed_hooks() -> impl Iterator<Item = Weakness> {
 
 /// Returns a finding if the hook in the settings file at `path` can be turned off.
 pub fn check_hook(host: Host, path: &Path) -> Option<Weakness> {
-    let (name, managed) = (host.name(), managed::settings_path(host));
+    let name = host.name();
+    let managed = managed::settings_path(host);
     let install = format!("countersign hook install {name} --managed");
     if path != managed {
         let what = format!(
@@ -26,10 +27,11 @@ pub fn check_hook(host: Host, path: &Path) -> Option<Weakness> {
             path.display(),
             host.disabling_setting()
         );
-        let uninstall = match host.user_settings_path().is_ok_and(|own| own == path) {
-            true => format!("countersign hook uninstall {name}"),
-            false => format!("countersign hook uninstall {name} --settings {}", path.display()),
-        };
+        let uninstall =
+            match host.user_settings_path().is_ok_and(|user_settings| user_settings == path) {
+                true => format!("countersign hook uninstall {name}"),
+                false => format!("countersign hook uninstall {name} --settings {}", path.display()),
+            };
         let advice =
             format!("Move it to the managed settings: run `{uninstall}`, and then `{install}`.");
         return Some(Weakness::new(what, advice));

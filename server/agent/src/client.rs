@@ -1,16 +1,13 @@
 //! A client of the gate's HTTP API, for `hook`, `mcp` and `exec`.
 
-pub mod folders;
-mod guarded_call;
-mod undo_snapshot;
-
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use countersign_core::diagnostic::excerpt;
-use countersign_gate::{Answer, CommitRequest, ReportRequest, http_client};
+use countersign_disk::text_file::TextFile;
+use countersign_protocol::{Answer, CommitRequest, DEFAULT_PORT, ReportRequest};
 use countersign_types::escape::escape_hidden;
 use countersign_types::{ActionId, Digest, Next, Status};
 use reqwest::header::CONTENT_TYPE;
@@ -19,11 +16,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
-
-pub use self::guarded_call::{GuardedCall, version_labels};
-pub use self::undo_snapshot::UndoSnapshot;
-use crate::config::address::DEFAULT_PORT;
-use crate::text_file::TextFile;
 
 pub const TOKEN_VARIABLE: &str = "COUNTERSIGN_TOKEN";
 /// The time-out of a request, on top of any time for which it asks the gate to wait.
@@ -83,7 +75,7 @@ impl Client {
         // messages.
         let _ = url.set_password(None).and(url.set_username(""));
         let base = url.as_str().trim_end_matches('/').trim_end_matches("/mcp").to_owned();
-        Ok(Self { http: http_client::client(&url)?, base, token })
+        Ok(Self { http: countersign_http_client::client(&url)?, base, token })
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -8,19 +8,20 @@ use countersign_core::envelope::Versions;
 use countersign_core::resource::{Findings, FolderContents};
 use countersign_disk::snapshot::Depth;
 use countersign_disk::{PinnedFiles, pin_files, scan_paths};
-use countersign_gate::{
+use countersign_protocol::{
     Answer, CommitRequest, Label, ProposeRequest, ReportRequest, ReportedStatus, SurveyResponse,
 };
 use countersign_types::FileChange;
 use serde_json::json;
 
-use super::{Client, ConnectionOptions, UndoSnapshot};
+use crate::client::{Client, ConnectionOptions};
+use crate::undo_snapshot::UndoSnapshot;
 
 /// A call on its way to release, with the state of the files that it names.
 pub struct GuardedCall<'a> {
     client: &'a Client,
     call: ProposeRequest,
-    surveyed: SurveyResponse,
+    survey: SurveyResponse,
     /// The files as they were last seen.
     pinned: PinnedFiles,
 }
@@ -33,15 +34,15 @@ pub fn version_labels(versions: &Versions) -> BTreeMap<String, Label> {
 impl<'a> GuardedCall<'a> {
     /// Asks the gate which paths `call` names.
     pub async fn survey(client: &'a Client, call: ProposeRequest) -> Result<Self> {
-        let surveyed = client.fetch(client.post("v1/survey", &call)).await?;
-        Ok(Self { client, call, surveyed, pinned: PinnedFiles::default() })
+        let survey = client.fetch(client.post("v1/survey", &call)).await?;
+        Ok(Self { client, call, survey, pinned: PinnedFiles::default() })
     }
 
     /// Makes the call's searches include the files that ignore files exclude.
     pub fn include_ignored_files(&mut self) {
-        for sought in self.surveyed.paths.values_mut() {
-            if let FolderContents::Unignored(globs) = &sought.inside {
-                sought.inside = FolderContents::Matching(globs.clone());
+        for path in self.survey.paths.values_mut() {
+            if let FolderContents::Unignored(globs) = &path.inside {
+                path.inside = FolderContents::Matching(globs.clone());
             }
         }
     }
@@ -54,7 +55,7 @@ impl<'a> GuardedCall<'a> {
         diff: impl FnOnce(&PinnedFiles, &str) -> Vec<FileChange>,
     ) -> Result<Answer> {
         (self.call.found, self.call.versions) = self.inspect_disk();
-        let changes = diff(&self.pinned, &self.surveyed.root);
+        let changes = diff(&self.pinned, &self.survey.root);
         self.call.preview = (!changes.is_empty()).then(|| json!({ "changes": changes }));
         let PinnedFiles { written, is_incomplete, .. } = &self.pinned;
         self.call.keeps_undo = (*is_incomplete || !written.is_empty()).then_some(!is_incomplete);
@@ -104,7 +105,7 @@ impl<'a> GuardedCall<'a> {
 
     /// Reads the call's paths from the disk again, and returns the findings and the file versions.
     fn inspect_disk(&mut self) -> (Option<Findings>, Option<BTreeMap<String, Label>>) {
-        let SurveyResponse { paths, root } = &self.surveyed;
+        let SurveyResponse { paths, root } = &self.survey;
         self.pinned = pin_files(paths, Depth::Tree);
         (Some(scan_paths(paths, root)), Some(version_labels(&self.pinned.versions)))
     }

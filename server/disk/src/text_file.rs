@@ -49,7 +49,7 @@ impl TextFile {
 /// Replaces the file's contents atomically, following symbolic links. An existing file keeps its
 /// permissions, and a new one is private.
 pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
-    let real = countersign_disk::resolve(&std::path::absolute(path)?);
+    let real = crate::resolve(&std::path::absolute(path)?);
     let write = || {
         let folder = real.parent().unwrap_or(&real);
         std::fs::create_dir_all(folder)?;
