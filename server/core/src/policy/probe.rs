@@ -58,7 +58,8 @@ impl Policy {
                     for binding in &tool.bindings {
                         is_named |= binding.set_resource(
                             &mut args,
-                            (kind, &text),
+                            kind,
+                            &text,
                             tool.class > Some(Class::Read),
                         );
                     }

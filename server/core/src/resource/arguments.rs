@@ -72,14 +72,15 @@ impl ArgumentBinding {
     /// optional. The error suggests a fix.
     pub fn new(argument: &str, kind: &str) -> Result<Self, String> {
         let word = kind.strip_suffix('?').unwrap_or(kind);
-        let Some((_, holds)) = ARGUMENT_KINDS.into_iter().find(|(name, _)| *name == word) else {
+        let Some((_, argument_kind)) = ARGUMENT_KINDS.into_iter().find(|(name, _)| *name == word)
+        else {
             let names = ARGUMENT_KINDS.map(|(name, _)| name);
             return Err(match closest_match(word, names) {
                 Some(name) => format!("did you mean `{name}`?"),
                 None => format!("expected one of: {}", names.join(", ")),
             });
         };
-        let keys = match argument.strip_prefix('/') {
+        let key_path = match argument.strip_prefix('/') {
             Some(pointer) => {
                 pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect()
             }
@@ -87,18 +88,16 @@ impl ArgumentBinding {
         };
         Ok(Self {
             argument: argument.to_owned(),
-            key_path: keys,
-            kind: holds,
+            key_path,
+            kind: argument_kind,
             is_optional: word != kind,
         })
     }
 
     /// Returns the argument and its kind, as a policy spells them.
     pub fn to_policy_entry(&self) -> (String, String) {
-        let kind = ARGUMENT_KINDS
-            .iter()
-            .find(|(_, holds)| *holds == self.kind)
-            .map_or("", |(name, _)| name);
+        let kind =
+            ARGUMENT_KINDS.iter().find(|(_, kind)| *kind == self.kind).map_or("", |(name, _)| name);
         (self.argument.clone(), [kind, if self.is_optional { "?" } else { "" }].concat())
     }
 
@@ -125,7 +124,8 @@ impl ArgumentBinding {
     pub fn set_resource(
         &self,
         args: &mut Value,
-        (kind, text): (ResourceKind, &str),
+        kind: ResourceKind,
+        text: &str,
         writes: bool,
     ) -> bool {
         let quoted = format!("'{}'", text.replace('\'', r"'\''"));

@@ -138,44 +138,45 @@ pub fn plan_inspection(parts: &[CallPart], context: &PathContext) -> InspectionP
 /// findings are incomplete.
 pub fn apply_findings(parts: &mut [CallPart], context: &PathContext, findings: &Findings) {
     for part in parts {
-        let (mut added, mut is_partial) = (Vec::new(), false);
+        let mut added = Vec::new();
+        let mut is_partial = false;
         for touch in part.touches.iter().filter(|touch| touch.kind == ResourceKind::Path) {
             let Some(found) = findings.get(&touch.text) else { continue };
-            let mut add = |paths: &[String], like: TouchedResource| {
+            let mut add = |paths: &[String], template: TouchedResource| {
                 let normalized = paths.iter().filter_map(|path| NormalizedPath::absolute(path));
-                added.extend(
-                    normalized
-                        .map(|path| TouchedResource { text: path.as_str().into(), ..like.clone() }),
-                );
+                added.extend(normalized.map(|path| TouchedResource {
+                    text: path.as_str().into(),
+                    ..template.clone()
+                }));
             };
-            let like = |access| TouchedResource::new(ResourceKind::Path, String::new(), access);
+            let template = |access| TouchedResource::new(ResourceKind::Path, String::new(), access);
             let is_swept = touch.is_glob && touch.access != Access::Write;
             if touch.access > Access::List || !touch.is_glob {
                 add(
                     &found.other_paths,
-                    TouchedResource { reach: touch.reach, is_swept, ..like(touch.access) },
+                    TouchedResource { reach: touch.reach, is_swept, ..template(touch.access) },
                 );
                 let reach = if reaches_contents(touch) { touch.reach } else { PathReach::Itself };
                 add(
                     &found.home_spellings,
-                    TouchedResource { reach, is_swept, ..like(Access::Mention) },
+                    TouchedResource { reach, is_swept, ..template(Access::Mention) },
                 );
                 is_partial |= found.is_partial && touch.is_glob;
             }
             if reaches_contents(touch) {
-                add(&found.links, TouchedResource { is_swept: true, ..like(Access::Mention) });
+                add(&found.links, TouchedResource { is_swept: true, ..template(Access::Mention) });
                 is_partial |= found.is_partial;
                 let mut folders: HashSet<&str> = found.inside.iter().map(String::as_str).collect();
                 folders.insert(&touch.text);
                 for path in &found.inside {
-                    let is_child =
+                    let is_parent_touched =
                         path.rsplit_once('/').is_some_and(|(folder, _)| folders.contains(folder));
                     add(
                         std::slice::from_ref(path),
                         TouchedResource {
                             is_swept: true,
-                            is_parent_touched: is_child,
-                            ..like(touch.access)
+                            is_parent_touched,
+                            ..template(touch.access)
                         },
                     );
                 }

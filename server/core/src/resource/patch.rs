@@ -34,11 +34,12 @@ pub fn parse_patch(text: &str) -> Result<Vec<FilePatch<'_>>, InvalidArguments> {
     let mut files: Vec<FilePatch<'_>> = Vec::new();
     for line in text.lines() {
         let trimmed = line.trim();
-        let heading =
-            HEADINGS.iter().find_map(|(start, verb)| Some((*verb, trimmed.strip_prefix(start)?)));
+        let heading = HEADINGS
+            .iter()
+            .find_map(|(start, operation)| Some((*operation, trimmed.strip_prefix(start)?)));
         match (heading, files.last_mut(), trimmed.strip_prefix("*** Move to:")) {
-            (Some((verb, path)), ..) => files.push(FilePatch {
-                operation: verb,
+            (Some((operation, path)), ..) => files.push(FilePatch {
+                operation,
                 path: parse_file_name(path)?,
                 move_to: None,
                 lines: Vec::new(),

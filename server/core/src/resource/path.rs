@@ -171,9 +171,10 @@ impl NormalizedPath {
         }
         let real = interpretations.into_iter().filter(|location| location.0 != "/dev/null");
         let climb = text.split('/').any(|segment| segment == "..").then(|| {
-            match text.starts_with(['/', '~']) {
-                true => text.to_owned(),
-                false => format!("{}/{text}", self.0),
+            if text.starts_with(['/', '~']) {
+                text.to_owned()
+            } else {
+                format!("{}/{text}", self.0)
             }
         });
         let touch = |path: Self| TouchedResource {

@@ -89,9 +89,10 @@ pub(super) fn pattern_segments(text: &str, is_restriction: bool) -> Result<Vec<S
     } else if !authority.is_ascii() {
         return Err("a host with a wildcard must be ASCII; write it in its `xn--` form".to_owned());
     }
-    let mut segments = match is_restriction {
-        true => vec!["*".to_owned(), format!("{host}{{,:*}}")],
-        false => vec![format!("{}:", scheme.to_lowercase()), host],
+    let mut segments = if is_restriction {
+        vec!["*".to_owned(), format!("{host}{{,:*}}")]
+    } else {
+        vec![format!("{}:", scheme.to_lowercase()), host]
     };
     segments.extend(path.split('/').filter(|segment| !segment.is_empty()).map(decode_segment));
     Ok(segments)

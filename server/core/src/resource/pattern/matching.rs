@@ -25,20 +25,23 @@ impl Pattern {
             return false;
         }
         self.alternatives.iter().any(|alternative| {
-            let mut positions = MatchState::start(alternative);
+            let mut state = MatchState::start(alternative);
             for segment in segments.clone() {
                 if segment == ".." && touch.kind == ResourceKind::Path {
                     return false;
                 }
-                positions.advance(|glob| match touch.is_glob && is_shell_glob(&segment) {
-                    true => segment != "**" && glob.covers_expansion(&segment),
-                    false => glob.matches(&segment),
+                state.advance(|glob| {
+                    if touch.is_glob && is_shell_glob(&segment) {
+                        segment != "**" && glob.covers_expansion(&segment)
+                    } else {
+                        glob.matches(&segment)
+                    }
                 });
             }
             // A whole folder is covered only by a pattern that ends in `**`.
             let is_folder = touch.reach == PathReach::Tree
                 && !segments.clone().last().is_some_and(|name| has_extension(&name));
-            positions.is_at_end()
+            state.is_at_end()
                 && (!is_folder || matches!(alternative.last(), Some(Segment::AnyDepth)))
         })
     }
@@ -127,35 +130,34 @@ impl Pattern {
                 Some(_) => {}
             }
         }
-        let mut positions = MatchState::start(alternative);
+        let mut state = MatchState::start(alternative);
         let mut is_folder = true;
         for segment in segments {
-            if positions.is_at_end() || positions.is_empty() {
+            if state.is_at_end() || state.is_empty() {
                 break;
             }
             let expands = expand && is_shell_glob(&segment);
             // Some file systems ignore dots and spaces at the end of a name.
             let trimmed = segment.trim_end_matches(['.', ' ']);
             let mut matched_literal = false;
-            positions.advance(|glob| {
-                let is_match = match expands {
-                    true => {
-                        !(self.matches_anywhere && glob.is_matched_incidentally_by(&segment))
-                            && glob.may_match_expansion(&segment)
-                    }
-                    false => glob.matches(&segment) || glob.matches(trimmed),
+            state.advance(|glob| {
+                let is_match = if expands {
+                    !(self.matches_anywhere && glob.is_matched_incidentally_by(&segment))
+                        && glob.may_match_expansion(&segment)
+                } else {
+                    glob.matches(&segment) || glob.matches(trimmed)
                 };
                 matched_literal |= is_match && matches!(glob, Glob::Literal(_));
                 is_match
             });
-            if expands && segment == "**" && !self.matches_anywhere && !positions.is_empty() {
+            if expands && segment == "**" && !self.matches_anywhere && !state.is_empty() {
                 return true;
             }
             is_folder = matched_literal || !has_extension(&segment);
         }
-        positions.is_at_end()
+        state.is_at_end()
             || (includes_contents
-                && !positions.is_empty()
+                && !state.is_empty()
                 && (is_folder || touch.reach == PathReach::Tree))
     }
 
@@ -202,10 +204,10 @@ struct MatchState<'a> {
 }
 
 impl<'a> MatchState<'a> {
-    fn start(way: &'a [Segment]) -> Self {
-        let mut positions = Self { segments: way, bits: 1 };
-        positions.skip_any_depth();
-        positions
+    fn start(segments: &'a [Segment]) -> Self {
+        let mut state = Self { segments, bits: 1 };
+        state.skip_any_depth();
+        state
     }
 
     /// Consumes one segment of the resource. `matches` says whether a glob matches that segment.

@@ -79,7 +79,7 @@ impl Pattern {
             return Err("braces cannot contain `/`; write one pattern for each alternative".into());
         }
         let restricts = mode == PatternMode::Restrict;
-        let (above_root, spelled) = match kind {
+        let (levels_above_root, spelled) = match kind {
             ResourceKind::Path => path_alternatives(text, restricts)?,
             ResourceKind::Url if matches!(text, "*" | "**") => (None, vec![vec!["**".to_owned()]]),
             ResourceKind::Url => (None, vec![url::pattern_segments(text, restricts)?]),
@@ -93,7 +93,7 @@ impl Pattern {
                 (None, vec![text.split_whitespace().map(str::to_owned).collect()])
             }
         };
-        let mut ways = Vec::new();
+        let mut alternatives = Vec::new();
         for segments in spelled {
             if segments.len() > MAX_SEGMENTS {
                 return Err(format!("a pattern can have at most {MAX_SEGMENTS} segments"));
@@ -105,15 +105,15 @@ impl Pattern {
                 }
                 _ => globs.compile(segment).map(Segment::One),
             };
-            ways.push(segments.iter().map(compile).collect::<Result<_, _>>()?);
+            alternatives.push(segments.iter().map(compile).collect::<Result<_, _>>()?);
         }
-        let floats = text.trim_start_matches(['.', '/']).starts_with("**/");
+        let matches_anywhere = text.trim_start_matches(['.', '/']).starts_with("**/");
         Ok(Self {
             source: source.into(),
             kind,
-            levels_above_root: above_root,
-            alternatives: ways.into(),
-            matches_anywhere: floats,
+            levels_above_root,
+            alternatives: alternatives.into(),
+            matches_anywhere,
         })
     }
 
@@ -154,13 +154,13 @@ impl Pattern {
     /// Returns a pattern that restricts exactly this file or folder.
     pub fn protecting(location: &NormalizedPath) -> Self {
         let literal = |segment| Segment::One(Glob::Literal(fold_name(segment).into()));
-        let ways = [location.as_str().split('/').map(literal).collect()].into();
+        let alternatives = [location.as_str().split('/').map(literal).collect()].into();
         let source = format!("path:{}", location.as_str()).into();
         Self {
             source,
             kind: ResourceKind::Path,
             levels_above_root: None,
-            alternatives: ways,
+            alternatives,
             matches_anywhere: false,
         }
     }

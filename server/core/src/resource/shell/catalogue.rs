@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use countersign_types::Class;
-use serde::Deserialize;
 
-use crate::diagnostic::closest_match;
+use super::program_spec::{CatalogueEntry, ProgramSpec};
 use crate::resource::{Glob, GlobCache};
 
 const CATALOGUE_FILES: [&str; 4] = [
@@ -25,12 +24,12 @@ const CATALOGUE_FILES: [&str; 4] = [
 static BUILT_IN: LazyLock<(Catalogue, VariableLists)> = LazyLock::new(|| {
     let mut catalogue = Catalogue::default();
     for file in CATALOGUE_FILES {
-        let listings: BTreeMap<String, CatalogueEntry> =
+        let entries: BTreeMap<String, CatalogueEntry> =
             toml::from_str(file).expect("the catalogue is TOML");
-        for (names, listing) in listings {
+        for (names, entry) in entries {
             names
                 .split(',')
-                .try_for_each(|name| catalogue.add_program(name, &listing))
+                .try_for_each(|name| catalogue.add_program(name, &entry))
                 .expect("the built-in catalogue is valid");
         }
     }
@@ -65,167 +64,6 @@ struct VariableLists {
     secret: Glob,
 }
 
-/// A program or subcommand, as a catalogue file or a policy describes it. `docs/commands.md`
-/// explains the keywords.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct CatalogueEntry {
-    is: String,
-    operands: String,
-    flags: BTreeMap<String, String>,
-}
-
-/// What a program does with an operand, or with a flag's value.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum OperandRole {
-    /// Text that names no resource.
-    Text,
-    /// Text with no `=` or `/`, such as a target of `make`.
-    Name,
-    /// Text that starts with `+`, as for `date`.
-    Format,
-    /// A word that may be a path.
-    Mention,
-    /// A word that may be a path, or `revision:path`.
-    Revision,
-    /// A path or pattern that git matches itself, and then reads.
-    Pathspec,
-    /// Options of `ps` without a dash, among which `e` prints the environment of processes.
-    Ps,
-    List,
-    Read,
-    Write,
-    /// A path that is moved away, with everything inside it.
-    Source,
-    /// The path to which the other operands are copied or moved. This is the last operand.
-    Destination,
-    Url,
-    /// Text to send, or `@file`.
-    Data,
-    /// The program's working directory.
-    Folder,
-    /// A glob that selects the files of a search.
-    Filter,
-    /// A kind of object in a Kubernetes cluster.
-    Object,
-    /// Text that `xargs` replaces.
-    Placeholder,
-    Sed,
-    Awk,
-    Jq,
-    /// The start of a command that this program runs.
-    Command,
-    /// A word whose effect cannot be determined.
-    Undetermined,
-}
-
-/// The keyword for each operand role in the catalogue.
-const ROLE_KEYWORDS: [(&str, OperandRole); 22] = [
-    ("text", OperandRole::Text),
-    ("name", OperandRole::Name),
-    ("format", OperandRole::Format),
-    ("mention", OperandRole::Mention),
-    ("revision", OperandRole::Revision),
-    ("pathspec", OperandRole::Pathspec),
-    ("ps", OperandRole::Ps),
-    ("listed", OperandRole::List),
-    ("input", OperandRole::Read),
-    ("output", OperandRole::Write),
-    ("source", OperandRole::Source),
-    ("destination", OperandRole::Destination),
-    ("url", OperandRole::Url),
-    ("data", OperandRole::Data),
-    ("folder", OperandRole::Folder),
-    ("filter", OperandRole::Filter),
-    ("object", OperandRole::Object),
-    ("placeholder", OperandRole::Placeholder),
-    ("sed", OperandRole::Sed),
-    ("awk", OperandRole::Awk),
-    ("jq", OperandRole::Jq),
-    ("command", OperandRole::Command),
-];
-
-/// How a program behaves, either always or when it is given a certain flag.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct ProgramTraits {
-    /// The lowest class that the command can have.
-    pub class: Option<Class>,
-    /// The program runs or touches things that the gate cannot see.
-    pub is_undetermined: bool,
-    /// The program's paths include everything inside them.
-    pub is_recursive: bool,
-    /// If it is given no path, the program works on its working directory.
-    pub defaults_to_cwd: bool,
-    /// The program reads standard input, if it has any, instead of defaulting to its working
-    /// directory.
-    pub prefers_stdin: bool,
-    /// The program also writes its input files.
-    pub is_in_place: bool,
-    /// A flag has taken the place of the first operand.
-    pub skips_first_operand: bool,
-    /// Any flag that is not listed makes the command undetermined.
-    pub is_strict: bool,
-    /// Every word after the first operand is an operand too, even if it starts with `-`.
-    pub flags_end_at_operand: bool,
-    /// The program writes if it has operands, and only lists if it has none.
-    pub writes_with_operands: bool,
-    /// The program appends operands from standard input to the command that it runs, as `xargs`
-    /// does.
-    pub appends_stdin: bool,
-    /// The flag takes a value only if the value is in the same word, as in `-j4`.
-    pub needs_joined_value: bool,
-}
-
-/// A keyword of the catalogue, and a function that selects the field which it sets.
-type TraitKeyword = (&'static str, fn(&mut ProgramTraits) -> &mut bool);
-
-const TRAIT_KEYWORDS: [TraitKeyword; 11] = [
-    ("unsure", |traits| &mut traits.is_undetermined),
-    ("recursive", |traits| &mut traits.is_recursive),
-    ("here", |traits| &mut traits.defaults_to_cwd),
-    ("piped", |traits| &mut traits.prefers_stdin),
-    ("in_place", |traits| &mut traits.is_in_place),
-    ("first", |traits| &mut traits.skips_first_operand),
-    ("strict", |traits| &mut traits.is_strict),
-    ("ordered", |traits| &mut traits.flags_end_at_operand),
-    ("creates", |traits| &mut traits.writes_with_operands),
-    ("appends", |traits| &mut traits.appends_stdin),
-    ("joined", |traits| &mut traits.needs_joined_value),
-];
-
-impl ProgramTraits {
-    /// Adds the traits of `other` to these, and keeps the higher class.
-    pub fn merge(&mut self, mut other: Self) {
-        self.class = self.class.max(other.class);
-        TRAIT_KEYWORDS.iter().for_each(|(_, field)| *field(self) |= *field(&mut other));
-    }
-}
-
-/// What the catalogue knows about one flag.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct FlagSpec {
-    /// The role of each value that the flag takes.
-    pub values: Vec<OperandRole>,
-    pub traits: ProgramTraits,
-}
-
-/// What the catalogue knows about one program or subcommand.
-#[derive(Debug)]
-pub(super) struct ProgramSpec {
-    pub traits: ProgramTraits,
-    /// The role of each operand. The last role repeats, unless it is `Destination`, in which case
-    /// the one before it repeats.
-    pub operands: Vec<OperandRole>,
-    pub flags: BTreeMap<String, FlagSpec>,
-}
-
-/// The description of any program that is not in the catalogue.
-pub(super) static UNKNOWN_PROGRAM: LazyLock<ProgramSpec> = LazyLock::new(|| ProgramSpec {
-    traits: ProgramTraits { is_undetermined: true, ..ProgramTraits::default() },
-    operands: vec![OperandRole::Mention],
-    flags: BTreeMap::new(),
-});
-
 /// The programs that a policy describes. Lookups fall back to the built-in catalogue.
 #[derive(Debug, Default)]
 pub struct Catalogue {
@@ -241,40 +79,12 @@ pub struct Catalogue {
 impl Catalogue {
     /// Adds a program, which takes precedence over any built-in entry of that name. The error
     /// suggests a fix.
-    pub fn add_program(&mut self, name: &str, listing: &CatalogueEntry) -> Result<(), String> {
-        let FlagSpec { values, traits } = parse_keywords(&listing.is)?;
-        if !values.is_empty() {
-            return Err(
-                "`is` cannot describe operands; put those keywords in `operands`".to_owned()
-            );
-        }
-        let operand = |word| {
-            if word == "unsure" {
-                Ok(OperandRole::Undetermined)
-            } else {
-                parse_role(word).ok_or_else(|| unknown_keyword_message(word))
-            }
-        };
-        let mut operands =
-            listing.operands.split_whitespace().map(operand).collect::<Result<Vec<_>, _>>()?;
-        if operands.is_empty() {
-            operands.push(OperandRole::Mention);
-        }
-        let mut flags = BTreeMap::new();
-        for (names, words) in &listing.flags {
-            let flag = parse_keywords(words)?;
-            for name in names.split_whitespace() {
-                if !name.starts_with('-') || flags.insert(name.to_owned(), flag.clone()).is_some() {
-                    return Err(format!(
-                        "the flag `{name}` must start with `-`, and be listed only once"
-                    ));
-                }
-            }
-        }
+    pub fn add_program(&mut self, name: &str, entry: &CatalogueEntry) -> Result<(), String> {
+        let spec = ProgramSpec::parse(entry)?;
         let words: Vec<_> = name.split_whitespace().collect();
         self.parents
             .extend((1..words.len()).filter_map(|length| Some(words.get(..length)?.join(" "))));
-        match self.entries.insert(words.join(" "), ProgramSpec { traits, operands, flags }) {
+        match self.entries.insert(words.join(" "), spec) {
             None => Ok(()),
             Some(_) => Err(format!("the command `{name}` is listed twice")),
         }
@@ -308,46 +118,11 @@ impl Catalogue {
 
     /// Returns whether a script can set the variable `name` without changing what programs do.
     pub(super) fn is_safe_to_set(&self, name: &str, is_exported: bool) -> bool {
-        let VariableLists { harmless, influential: steering, .. } = &BUILT_IN.1;
-        harmless.matches(name) || !(is_exported || steering.matches(name))
+        let VariableLists { harmless, influential, .. } = &BUILT_IN.1;
+        harmless.matches(name) || !(is_exported || influential.matches(name))
     }
 
     pub(super) fn is_secret_variable(&self, name: &str) -> bool {
         BUILT_IN.1.secret.matches(name)
     }
-}
-
-fn parse_role(word: &str) -> Option<OperandRole> {
-    ROLE_KEYWORDS.iter().find(|(name, _)| *name == word).map(|(_, role)| *role)
-}
-
-/// Parses a list of keywords, which may be classes, operand roles and traits.
-fn parse_keywords(words: &str) -> Result<FlagSpec, String> {
-    let mut flag = FlagSpec::default();
-    for word in words.split_whitespace() {
-        match (
-            word.parse(),
-            parse_role(word),
-            TRAIT_KEYWORDS.iter().find(|(name, _)| *name == word),
-        ) {
-            (Ok(class), ..) => flag.traits.class = Some(class),
-            (_, Some(role), _) => flag.values.push(role),
-            (.., Some((_, field))) => *field(&mut flag.traits) = true,
-            _ => return Err(unknown_keyword_message(word)),
-        }
-    }
-    Ok(flag)
-}
-
-fn unknown_keyword_message(word: &str) -> String {
-    let classes = Class::ALL.iter().map(|class| class.as_str());
-    let known = ROLE_KEYWORDS
-        .iter()
-        .map(|(name, _)| *name)
-        .chain(TRAIT_KEYWORDS.iter().map(|(name, _)| *name))
-        .chain(classes);
-    let hint = closest_match(word, known)
-        .map(|near| format!("; did you mean `{near}`?"))
-        .unwrap_or_default();
-    format!("the keyword `{word}` is not valid here{hint}")
 }

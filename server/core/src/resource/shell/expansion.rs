@@ -144,19 +144,19 @@ impl ShellAnalyzer<'_> {
     fn scan(
         &mut self,
         source: &str,
-        within: Quoting,
+        quoting: Quoting,
         state: &mut ShellState,
     ) -> Result<Vec<WordAtom>, InvalidArguments> {
         self.consume_fuel(source.len())?;
         let mut scan = WordScanner {
             source,
             rest: source.chars(),
-            quoting: within,
+            quoting,
             atoms: Vec::with_capacity(source.len()),
         };
         // `~+`, `~-` and `~1` expand to directories that the shell has visited, which are not
         // tracked.
-        if within == Quoting::Unquoted
+        if quoting == Quoting::Unquoted
             && source.strip_prefix('~').is_some_and(|rest| {
                 rest.starts_with(|c: char| "+-".contains(c) || c.is_ascii_digit())
             })
@@ -166,12 +166,12 @@ impl ShellAnalyzer<'_> {
         let mut is_understood = true;
         while is_understood && let Some(c) = scan.rest.next() {
             match (c, scan.quoting) {
-                ('\\', within) => match scan.rest.next() {
+                ('\\', quoting) => match scan.rest.next() {
                     Some('\n') => {}
                     Some(c)
-                        if within == Quoting::Unquoted
+                        if quoting == Quoting::Unquoted
                             || "$`\\".contains(c)
-                            || (c, within) == ('"', Quoting::DoubleQuotes) =>
+                            || (c, quoting) == ('"', Quoting::DoubleQuotes) =>
                     {
                         scan.atoms.push(WordAtom::Quoted(c));
                     }
@@ -198,7 +198,7 @@ impl ShellAnalyzer<'_> {
                 (c, _) => scan.atoms.push(WordAtom::Quoted(c)),
             }
         }
-        if !is_understood || scan.quoting != within {
+        if !is_understood || scan.quoting != quoting {
             self.push_undetermined(source, "uses an expansion that the gate cannot analyze")?;
             scan.atoms.push(WordAtom::Unknown { splits: true });
         }

@@ -4,8 +4,8 @@
 use countersign_types::Class;
 
 use super::builtin::resolve_folders;
-use super::catalogue::{OperandRole, ProgramTraits, UNKNOWN_PROGRAM};
 use super::part_builder::PartBuilder;
+use super::program_spec::{OperandRole, ProgramTraits, UNKNOWN_PROGRAM};
 use super::state::{ExitStates, ShellState};
 use super::word::{Word, WordForm};
 use super::{InvalidArguments, ShellAnalyzer};
@@ -20,7 +20,7 @@ impl ShellAnalyzer<'_> {
         words: &[Word],
         state: ShellState,
     ) -> Result<ExitStates, InvalidArguments> {
-        let entry = self.catalogue.program("find").unwrap_or(&UNKNOWN_PROGRAM);
+        let spec = self.catalogue.program("find").unwrap_or(&UNKNOWN_PROGRAM);
         let mut builder =
             PartBuilder::new(CallPart::new(Class::Read, Vec::new()), &state, self.root);
         builder.set_command(words, false);
@@ -38,7 +38,7 @@ impl ShellAnalyzer<'_> {
         let mut filters = Vec::new();
         let mut commands = Vec::new();
         while let Some(word) = rest.next() {
-            match (word.as_literal(), entry.flags.get(&word.text)) {
+            match (word.as_literal(), spec.flags.get(&word.text)) {
                 (Some("(" | ")" | "!" | ","), _) => {}
                 (Some(flag @ ("-exec" | "-execdir" | "-ok" | "-okdir")), _) => {
                     let mut command: Vec<&Word> = Vec::new();

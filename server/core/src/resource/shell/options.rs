@@ -2,9 +2,8 @@
 
 use std::ops::Bound;
 
-use super::catalogue::{
-    Catalogue, FlagSpec, OperandRole, ProgramSpec, ProgramTraits, UNKNOWN_PROGRAM,
-};
+use super::catalogue::Catalogue;
+use super::program_spec::{FlagSpec, OperandRole, ProgramSpec, ProgramTraits, UNKNOWN_PROGRAM};
 use super::word::{Word, WordForm};
 use crate::diagnostic::excerpt;
 
@@ -137,15 +136,15 @@ impl<'a> ParsedArguments<'a> {
 
     /// Parses a word that starts with `-`.
     fn parse_flag(&mut self, word: &'a Word) {
-        let entry = self.spec;
+        let spec = self.spec;
         let (name, has_value) =
             word.text.split_once('=').map_or((&*word.text, false), |(name, _)| (name, true));
         let value = has_value.then(|| word.without_prefix(name).without_prefix("="));
-        match entry.flags.get(name) {
+        match spec.flags.get(name) {
             Some(flag) if name.len() > 2 => self.take_flag_values(flag, value),
             _ if name.starts_with("--") => {
                 // Many programs accept any unambiguous prefix of a long flag.
-                let longer = entry.flags.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+                let longer = spec.flags.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
                 if longer
                     .take_while(|(known, _)| known.starts_with(name))
                     .any(|(_, flag)| !flag.is_harmless())
@@ -168,9 +167,9 @@ impl<'a> ParsedArguments<'a> {
     /// Parses a group of short flags such as `-abc`. The first flag that takes a value uses the
     /// rest of the word as that value.
     fn parse_short_flags(&mut self, word: &'a Word) {
-        let entry = self.spec;
+        let spec = self.spec;
         for (index, letter) in word.text.char_indices().skip(1) {
-            match entry.flags.get(&format!("-{letter}")) {
+            match spec.flags.get(&format!("-{letter}")) {
                 Some(flag) if flag.values.is_empty() => self.flag_traits.merge(flag.traits),
                 Some(flag) => {
                     let value = word.without_prefix(
@@ -223,22 +222,5 @@ impl<'a> ParsedArguments<'a> {
             };
             self.flag_values.push((*role, value));
         }
-    }
-}
-
-impl FlagSpec {
-    fn is_harmless(&self) -> bool {
-        self.traits == ProgramTraits::default()
-            && self.values.iter().all(|role| *role == OperandRole::Text)
-    }
-}
-
-impl ProgramSpec {
-    /// Returns the role of any further operands. Returns `None` for a wrapper, whose operands are a
-    /// command.
-    pub fn repeated_role(&self) -> Option<OperandRole> {
-        let mut roles =
-            self.operands.iter().copied().filter(|role| *role != OperandRole::Destination);
-        roles.next_back().filter(|role| *role != OperandRole::Command)
     }
 }

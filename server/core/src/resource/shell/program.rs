@@ -3,10 +3,10 @@
 use countersign_types::Class;
 
 use super::builtin::{program_name, resolve_folders};
-use super::catalogue::{OperandRole, ProgramTraits};
 use super::expansion::split_name;
 use super::options::ParsedArguments;
 use super::part_builder::PartBuilder;
+use super::program_spec::{OperandRole, ProgramTraits};
 use super::state::{ExitStates, ShellState};
 use super::word::{Word, WordForm};
 use super::{InvalidArguments, ShellAnalyzer};
@@ -22,10 +22,10 @@ impl ShellAnalyzer<'_> {
         state: ShellState,
     ) -> Result<ExitStates, InvalidArguments> {
         let Some((program, arguments)) = words.split_first() else { return Ok(state.into()) };
-        let shown = program.display();
+        let program_text = program.display();
         let mut parsed = ParsedArguments::parse(
             self.catalogue,
-            program.as_literal().map_or(&shown, program_name),
+            program.as_literal().map_or(&program_text, program_name),
             arguments,
         );
         let others = parsed
@@ -72,7 +72,7 @@ impl ShellAnalyzer<'_> {
         if let Some(reason) = parsed.undetermined.take() {
             builder.mark_undetermined(|| reason);
         }
-        if shown.contains('/') {
+        if program_text.contains('/') {
             builder.add_mention(program);
         }
         self.add_operands(&parsed, traits, &mut builder, &state);
@@ -186,14 +186,14 @@ impl ShellAnalyzer<'_> {
             parsed.flag_values.iter().filter(|(role, _)| *role == OperandRole::Placeholder);
         let placeholders: Vec<_> =
             placeholders.map(|(_, word)| word.text.as_str()).chain(["{}"]).collect();
-        let filled = |word: &Word| match placeholders
-            .iter()
-            .take(8)
-            .any(|placeholder| word.text.contains(placeholder))
-            || placeholders.len() > 8
-        {
-            true => Word::unknown(&word.display(), false),
-            false => word.clone(),
+        let filled = |word: &Word| {
+            if placeholders.iter().take(8).any(|placeholder| word.text.contains(placeholder))
+                || placeholders.len() > 8
+            {
+                Word::unknown(&word.display(), false)
+            } else {
+                word.clone()
+            }
         };
         Ok(inner.iter().map(filled).chain([Word::unknown("…", true)]).collect())
     }

@@ -62,14 +62,23 @@ fn run_guarded<T>(stack: usize, parse: impl FnOnce() -> Option<T>) -> Option<T> 
 ///
 /// The parser backtracks over nested parentheses and `case` statements.
 fn estimate_parse_cost(tokens: &[Token]) -> (usize, usize) {
-    let (mut openers, mut cases, mut depth, mut deepest) = (0, 0, 0_u32, 0);
+    let mut openers = 0;
+    let mut cases = 0;
+    let mut depth = 0_u32;
+    let mut deepest = 0;
     for token in tokens {
         match token.to_str() {
-            "(" => (openers, depth) = (openers + 1, depth + 1),
+            "(" => {
+                openers += 1;
+                depth += 1;
+            }
             // A `case` pattern ends with a `)` that closes nothing, so after a `case` the depth is
             // never reduced.
             ")" if cases == 0 => depth = depth.saturating_sub(1),
-            "case" => (openers, cases) = (openers + 1, cases + 1),
+            "case" => {
+                openers += 1;
+                cases += 1;
+            }
             "{" | "!" | "if" | "for" | "while" | "until" | "function" | "coproc" | "[[" => {
                 openers += 1
             }

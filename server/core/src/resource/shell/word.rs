@@ -57,15 +57,16 @@ impl Word {
     /// Expands the braces in `atoms`, and returns the resulting words. `source` is how the atoms
     /// were written.
     pub fn from_atoms(atoms: Vec<WordAtom>, source: &str) -> Vec<Self> {
-        let (mut open, mut words) = (vec![atoms], Vec::new());
-        while let Some(atoms) = open.pop() {
+        let mut pending = vec![atoms];
+        let mut words = Vec::new();
+        while let Some(atoms) = pending.pop() {
             match expand_first_braces(&atoms) {
                 Some(_) if atoms.len() > 4096 => return vec![Self::unknown(source, true)],
-                Some(choices) => open.extend(choices.into_iter().rev()),
+                Some(choices) => pending.extend(choices.into_iter().rev()),
                 None if atoms.is_empty() => {}
                 None => words.push(Self::single(&atoms, source)),
             }
-            if open.len() + words.len() > MAX_BRACE_WORDS {
+            if pending.len() + words.len() > MAX_BRACE_WORDS {
                 return vec![Self::unknown(source, true)];
             }
         }

@@ -120,7 +120,7 @@ fn inserted_rows(insert: &Insert) -> Option<(TableName, RowSource)> {
             .any(|value| value.to_string().eq_ignore_ascii_case("default")),
         _ => false,
     };
-    let given = match insert.source.as_deref().filter(|query| !takes_default(query)) {
+    let explicit_columns = match insert.source.as_deref().filter(|query| !takes_default(query)) {
         None => ExplicitColumns::default(),
         Some(query) if insert.columns.is_empty() => ExplicitColumns {
             names: Vec::new(),
@@ -129,7 +129,7 @@ fn inserted_rows(insert: &Insert) -> Option<(TableName, RowSource)> {
         Some(_) => ExplicitColumns { names: named.collect(), positional: 0 },
     };
     let query = insert.source.as_deref().map_or_else(|| "SELECT 1".to_owned(), counting_query);
-    let rows = NewRows { query, explicit_columns: given, may_skip: insert.on.is_some() };
+    let rows = NewRows { query, explicit_columns, may_skip: insert.on.is_some() };
     Some((TableName::new(name), RowSource::New(rows)))
 }
 

@@ -83,8 +83,8 @@ impl RelationDefinition {
         let mut columns = Vec::new();
         for trigger in &self.triggers {
             let code = RoutineBody::parse(&trigger.code, &self.columns);
-            let fields = code.assignments.into_iter().filter(|setting| setting.is_field);
-            columns.extend(fields.map(|setting| setting.name));
+            let fields = code.assignments.into_iter().filter(|assignment| assignment.is_field);
+            columns.extend(fields.map(|assignment| assignment.name));
             let updates = code.writes.into_iter().filter(|write| !write.is_insert);
             let own_updates = updates.filter(|write| write.table.bare_name == self.bare_name);
             columns.extend(own_updates.flat_map(|write| write.columns));
@@ -170,8 +170,10 @@ fn is_unquoted_keyword(token: &Token, keyword: &str) -> bool {
 
 /// Returns the formula of a computed column, from SQLite's `CREATE TABLE` statement.
 pub fn sqlite_computed_formula(statement: &str, column: &str) -> Option<String> {
-    let (tokens, column) = (tokenize(statement), column.to_lowercase());
-    let (mut depth, mut is_in_column) = (0, false);
+    let tokens = tokenize(statement);
+    let column = column.to_lowercase();
+    let mut depth = 0;
+    let mut is_in_column = false;
     for (at, token) in tokens.iter().enumerate() {
         match token {
             Token::LParen => depth += 1,

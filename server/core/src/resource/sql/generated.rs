@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::assignments::{ColumnAssignment, RowCoverage, RowOperation, SqlProgram};
+use super::assignments::{ColumnAssignment, RowCoverage, RowOperation};
 use super::definition::{RelationDefinition, StoredFunction};
 use super::formula::{Formula, lowercase_word, tokenize};
 use super::name_resolution::trace_assignment;
 use super::origin::{ColumnId, TracedValue, ValueOrigin};
 use super::outline::SqlOutline;
+use super::program::SqlProgram;
 
 /// The most passes of the analysis. A copy of a generated value counts as generated too, so each
 /// pass may find more.
@@ -78,8 +79,9 @@ impl SqlOutline {
         let program = SqlProgram::new(self, relations, functions);
         let mut found = resolve_comparisons(&program);
         let mut of_relation = |(relation, definition): (usize, &&RelationDefinition)| {
-            let mut take =
-                |column, verb| found.remove(&((relation, column), verb)).unwrap_or_default();
+            let mut take = |column, operation| {
+                found.remove(&((relation, column), operation)).unwrap_or_default()
+            };
             let of_column = |column| ColumnComparison {
                 on_insert: take(column, RowOperation::Insert),
                 on_update: take(column, RowOperation::Update),
@@ -95,16 +97,18 @@ impl SqlOutline {
 fn resolve_comparisons(program: &SqlProgram<'_>) -> BTreeMap<(ColumnId, RowOperation), Comparison> {
     let mut exclusions = ColumnExclusions::new();
     for _ in 0..MAX_ROUNDS {
-        let (mut comparisons, mut next) = (BTreeMap::new(), ColumnExclusions::new());
-        for (key, assignments) in &program.assignments {
-            let traced =
-                |assignment| (assignment, trace_assignment(program, &exclusions, *key, assignment));
+        let mut comparisons = BTreeMap::new();
+        let mut next = ColumnExclusions::new();
+        for (&(column, operation), assignments) in &program.assignments {
+            let traced = |assignment| {
+                (assignment, trace_assignment(program, &exclusions, column, operation, assignment))
+            };
             let comparison =
-                choose_comparison(program, key.0, assignments.iter().map(traced).collect());
+                choose_comparison(program, column, assignments.iter().map(traced).collect());
             if let Comparison::Excluded(exclusion) = &comparison {
-                next.insert(*key, exclusion.clone());
+                next.insert((column, operation), exclusion.clone());
             }
-            comparisons.insert(*key, comparison);
+            comparisons.insert((column, operation), comparison);
         }
         if next == exclusions {
             return comparisons;
@@ -158,16 +162,16 @@ fn find_exclusion(
     let (generated, others): (Vec<_>, Vec<_>) =
         values.iter().copied().partition(|(_, value)| value.origin.is_generated());
     let origin = generated.first()?.1.origin;
-    let is_steady = generated.iter().all(|(assignment, value)| {
+    let is_stable = generated.iter().all(|(assignment, value)| {
         assignment.coverage != RowCoverage::Unstable && !value.is_unstable
     });
     let is_listed = values.iter().all(|(assignment, _)| assignment.coverage == RowCoverage::Listed);
     let is_harmless = |(assignment, value): &(&ColumnAssignment, TracedValue)| match value.origin {
         ValueOrigin::Absent => true,
-        ValueOrigin::Constant => is_listed || (assignment.is_default && is_steady),
+        ValueOrigin::Constant => is_listed || (assignment.is_default && is_stable),
         // A trigger's record of an insert contains a new id, but its record of an update does not.
         ValueOrigin::Row => {
-            is_steady && assignment.routine.is_some() && origin != ValueOrigin::Random
+            is_stable && assignment.routine.is_some() && origin != ValueOrigin::Random
         }
         _ => false,
     };
@@ -184,13 +188,14 @@ fn find_exclusion(
     let is_copy = sources.is_some();
     if !others.iter().all(|other| is_harmless(other) || is_copy)
         || generated.iter().any(|(_, value)| value.origin != origin && !is_copy)
-        || !(is_steady || is_copy || formulas.len() == 1 || formulas.iter().all(is_plain))
+        || !(is_stable || is_copy || formulas.len() == 1 || formulas.iter().all(is_plain))
     {
         return None;
     }
     let shown: Vec<_> =
         formulas.iter().take(MAX_SHOWN_FORMULAS).map(|formula| formula.text()).collect();
-    let is_only_value = others.is_empty() && generated.iter().all(|(_, value)| !value.is_optional);
+    let is_always_generated =
+        others.is_empty() && generated.iter().all(|(_, value)| !value.is_optional);
     let is_from_call = |(assignment, _): &(&ColumnAssignment, TracedValue)| {
         assignment.write.is_some() && assignment.routine.is_none()
     };
@@ -202,12 +207,12 @@ fn find_exclusion(
             (None, ValueOrigin::Record) => GeneratedKind::Record,
             _ => GeneratedKind::Random,
         },
-        is_stable: is_steady,
+        is_stable,
         is_always_assigned: is_always_set
-            && is_steady
-            && is_only_value
+            && is_stable
+            && is_always_generated
             && !is_copy
             && generated.iter().all(is_from_call),
-        is_always_generated: is_only_value,
+        is_always_generated,
     })
 }

@@ -4,15 +4,17 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{Expr, Statement, visit_expressions, visit_relations};
 
+use super::parse::{ParsedStatements, with_parsed};
+
 /// Returns whether every statement deletes rows, or sets columns to values that depend on no stored
 /// data.
 ///
 /// Running such SQL twice on the same rows has the same effect as running it once.
 pub fn is_idempotent(text: &str) -> bool {
-    let all = |parses: &super::ParsedStatements<'_>| {
+    let all = |parses: &ParsedStatements<'_>| {
         Ok(parses.iter().flat_map(|(_, statements)| *statements).all(is_idempotent_statement))
     };
-    super::with_parsed(text, all).unwrap_or(false)
+    with_parsed(text, all).unwrap_or(false)
 }
 
 fn is_idempotent_statement(statement: &Statement) -> bool {

@@ -4,10 +4,11 @@
 use sqlparser::ast::{Expr, Insert, SetExpr, Statement};
 
 use super::TableName;
+use super::parse::{ParsedStatements, with_parsed};
 
 /// Returns a `(column, text)` pair for each string that `sql` inserts into a named column.
 pub fn inserted_texts(sql: &str) -> Vec<(String, String)> {
-    let collect = |parses: &super::ParsedStatements<'_>| {
+    let collect = |parses: &ParsedStatements<'_>| {
         let mut texts = Vec::new();
         for statement in parses.iter().flat_map(|(_, statements)| *statements) {
             if let Statement::Insert(insert) = statement {
@@ -16,7 +17,7 @@ pub fn inserted_texts(sql: &str) -> Vec<(String, String)> {
         }
         Ok(texts)
     };
-    super::with_parsed(sql, collect).unwrap_or_default()
+    with_parsed(sql, collect).unwrap_or_default()
 }
 
 fn add_texts(insert: &Insert, texts: &mut Vec<(String, String)>) {

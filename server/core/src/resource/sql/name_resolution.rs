@@ -5,14 +5,16 @@ use std::cell::Cell;
 
 use sqlparser::tokenizer::Token;
 
-use super::assignments::{ColumnAssignment, Routine, RowOperation, SqlProgram};
+use super::assignments::{ColumnAssignment, RowOperation};
 use super::definition::RelationKind;
 use super::formula::{
     Formula, RANDOM_FUNCTIONS, called_functions, is_in_list, is_volatile, lowercase_word, tokenize,
 };
 use super::generated::{ColumnExclusions, GeneratedKind};
-use super::origin::{ColumnId, NameResolver, TracedValue, ValueOrigin, trace};
+use super::origin::{ColumnId, TracedValue, ValueOrigin};
 use super::outline::TableName;
+use super::program::{Routine, SqlProgram};
+use super::tracer::{NameResolver, trace};
 
 /// The most variables and function results that are followed for one formula. A limit is needed
 /// because they can refer to each other.
@@ -41,7 +43,8 @@ struct FormulaContext<'a> {
 pub(super) fn trace_assignment(
     program: &SqlProgram<'_>,
     exclusions: &ColumnExclusions,
-    (column, verb): (ColumnId, RowOperation),
+    column: ColumnId,
+    operation: RowOperation,
     assignment: &ColumnAssignment,
 ) -> TracedValue {
     let Some(expr) = &assignment.expr else {
@@ -50,7 +53,7 @@ pub(super) fn trace_assignment(
     let context = FormulaContext {
         program,
         exclusions,
-        operation: verb,
+        operation,
         target: Some(column),
         assignment,
         write: assignment.write,
@@ -83,8 +86,8 @@ impl FormulaContext<'_> {
     }
 
     /// Returns the origin of a column's new value, if the column is excluded from the comparison.
-    fn generated_origin(&self, column: ColumnId, verb: RowOperation) -> Option<ValueOrigin> {
-        Some(match &self.exclusions.get(&(column, verb))?.kind {
+    fn generated_origin(&self, column: ColumnId, operation: RowOperation) -> Option<ValueOrigin> {
+        Some(match &self.exclusions.get(&(column, operation))?.kind {
             GeneratedKind::Time => ValueOrigin::Time,
             GeneratedKind::Random => ValueOrigin::Copy(column),
             GeneratedKind::Record => ValueOrigin::Record,
@@ -94,11 +97,14 @@ impl FormulaContext<'_> {
 
     /// Returns the origin of a value that only passes through a column and is never stored in it,
     /// as with a view or `excluded.name`.
-    fn pass_through_origin(&self, column: ColumnId, verb: RowOperation) -> ValueOrigin {
-        match self.exclusions.get(&(column, verb)).filter(|exclusion| exclusion.is_always_generated)
+    fn pass_through_origin(&self, column: ColumnId, operation: RowOperation) -> ValueOrigin {
+        match self
+            .exclusions
+            .get(&(column, operation))
+            .filter(|exclusion| exclusion.is_always_generated)
         {
             Some(exclusion) if exclusion.kind == GeneratedKind::Random => ValueOrigin::Random,
-            Some(_) => self.generated_origin(column, verb).unwrap_or(ValueOrigin::Unknown),
+            Some(_) => self.generated_origin(column, operation).unwrap_or(ValueOrigin::Unknown),
             None => ValueOrigin::Unknown,
         }
     }
@@ -109,17 +115,18 @@ impl FormulaContext<'_> {
         let relation = self.program.partition_root(relation);
         let events =
             [(RowOperation::Insert, trigger.on_insert), (RowOperation::Update, trigger.on_update)];
-        let mut verbs = events.into_iter().filter_map(|(verb, fires)| {
-            (fires && (!self.assignment.is_on_own_row || verb == self.operation)).then_some(verb)
+        let mut operations = events.into_iter().filter_map(|(operation, fires)| {
+            (fires && (!self.assignment.is_on_own_row || operation == self.operation))
+                .then_some(operation)
         });
         let is_view = self.program.relations.get(relation)?.kind != RelationKind::Table;
         let Some(name) = name else {
-            let has_exclusion = |verb| {
-                self.exclusions.keys().any(|((excluded_relation, _), excluded_verb)| {
-                    (*excluded_relation, *excluded_verb) == (relation, verb)
+            let has_exclusion = |operation| {
+                self.exclusions.keys().any(|((excluded_relation, _), excluded_operation)| {
+                    (*excluded_relation, *excluded_operation) == (relation, operation)
                 })
             };
-            return Some(match verbs.any(has_exclusion) {
+            return Some(match operations.any(has_exclusion) {
                 _ if is_view => ValueOrigin::Unknown,
                 true => ValueOrigin::Record,
                 false => ValueOrigin::Row,
@@ -130,11 +137,15 @@ impl FormulaContext<'_> {
             return Some(ValueOrigin::Unknown);
         };
         Some(if is_view {
-            verbs.next().map_or(ValueOrigin::Unknown, |verb| self.pass_through_origin(column, verb))
+            operations.next().map_or(ValueOrigin::Unknown, |operation| {
+                self.pass_through_origin(column, operation)
+            })
         } else if self.assignment.is_on_own_row && self.target == Some(column) {
             ValueOrigin::Absent
         } else {
-            verbs.find_map(|verb| self.generated_origin(column, verb)).unwrap_or(ValueOrigin::Row)
+            operations
+                .find_map(|operation| self.generated_origin(column, operation))
+                .unwrap_or(ValueOrigin::Row)
         })
     }
 
@@ -166,11 +177,11 @@ impl FormulaContext<'_> {
             (None, name) if routine.code.has_variable(name) => {
                 let inner =
                     FormulaContext { target: None, write: None, variable: Some(name), ..*self };
-                let settings = routine.code.assignments.iter();
-                let to_variable =
-                    settings.filter(|setting| !setting.is_field && setting.name == name);
+                let assignments = routine.code.assignments.iter();
+                let to_variable = assignments
+                    .filter(|assignment| !assignment.is_field && assignment.name == name);
                 let mut values: Vec<_> =
-                    to_variable.map(|setting| inner.follow(&setting.formula)).collect();
+                    to_variable.map(|assignment| inner.follow(&assignment.formula)).collect();
                 values.extend(is_parameter(name).then(|| TracedValue::from(self.arguments)));
                 let is_stable = values.len() == 1 || self.program.has_stable_conditions(routine);
                 return Some(TracedValue::one_of(&values, is_stable));
@@ -186,7 +197,8 @@ impl FormulaContext<'_> {
     fn resolve_in_write(&self, qualifier: Option<&str>, name: &str) -> Option<ValueOrigin> {
         let index = self.write?;
         let resolved = self.program.writes.get(index)?;
-        let (write, column) = (&resolved.write, self.program.find_column(resolved.relation, name));
+        let write = &resolved.write;
+        let column = self.program.find_column(resolved.relation, name);
         if qualifier == Some("excluded") {
             return Some(self.pass_through_origin(column?, RowOperation::Insert));
         }
@@ -302,12 +314,12 @@ impl NameResolver for FormulaContext<'_> {
             .find_relation(table)
             .and_then(|index| self.program.find_column(index, column));
         let source = column.and_then(|column| {
-            [RowOperation::Insert, RowOperation::Update].into_iter().find_map(|verb| {
-                match self.generated_origin(column, verb)? {
+            [RowOperation::Insert, RowOperation::Update].into_iter().find_map(
+                |operation| match self.generated_origin(column, operation)? {
                     ValueOrigin::Copy(source) => Some(source),
                     _ => Some(column),
-                }
-            })
+                },
+            )
         });
         source.map_or(ValueOrigin::Unknown, ValueOrigin::Copy)
     }

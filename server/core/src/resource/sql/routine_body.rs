@@ -41,18 +41,19 @@ pub(super) struct BodyAssignment {
 impl RoutineBody {
     /// Parses a body. `row` lists the columns that `NEW.*` and `OLD.*` stand for.
     pub fn parse(text: &str, row: &[ColumnDefinition]) -> Self {
-        let (tokens, mut code) = (expand_row_wildcards(tokenize(text), row), Self::default());
+        let tokens = expand_row_wildcards(tokenize(text), row);
+        let mut body = Self::default();
         for mut rest in tokens.split(|token| *token == Token::SemiColon) {
-            while let Some(next) = code.consume_control_structure(rest) {
+            while let Some(next) = body.consume_control_structure(rest) {
                 rest = next;
             }
-            code.parse_statement(rest);
+            body.parse_statement(rest);
         }
-        Self { tokens, ..code }
+        Self { tokens, ..body }
     }
 
     pub fn has_variable(&self, name: &str) -> bool {
-        self.assignments.iter().any(|setting| !setting.is_field && setting.name == name)
+        self.assignments.iter().any(|assignment| !assignment.is_field && assignment.name == name)
     }
 
     /// Records the control structure at the start of `tokens`, and returns the tokens after it.

@@ -319,7 +319,8 @@ impl Visitor for StatementVisitor {
         if std::mem::take(&mut self.is_at_function) {
             return ControlFlow::Continue(());
         }
-        let (has_schema, name) = (name.0.len() > 1, table_name(name));
+        let has_schema = name.0.len() > 1;
+        let name = table_name(name);
         let is_cte =
             |scope: &CteScope| scope.indexes.get(&name).is_some_and(|index| *index < scope.visible);
         if self.changes_schema && self.cte_scopes.is_empty() {

@@ -237,16 +237,18 @@ impl TableWrite {
     /// Returns each value that a column of `table` gets, from a formula or from its default.
     pub fn column_values(&self, table: &RelationDefinition) -> Vec<ColumnValue> {
         let stored = || table.columns.iter().filter(|column| !column.is_computed);
-        let named = match self.columns.is_empty() {
-            true => table.columns.iter().map(|column| column.name.to_lowercase()).collect(),
-            false => self.columns.clone(),
+        let named = if self.columns.is_empty() {
+            table.columns.iter().map(|column| column.name.to_lowercase()).collect()
+        } else {
+            self.columns.clone()
         };
         let default = |name: &str| {
             stored().find(|column| column.name.to_lowercase() == name)?.default.clone()
         };
         let unknown = (self.unknown_from.unwrap_or(named.len())..named.len())
             .map(|index| (index, Formula::Unknown));
-        let (mut values, mut mentioned) = (Vec::new(), BTreeSet::new());
+        let mut values = Vec::new();
+        let mut mentioned = BTreeSet::new();
         let mut defaults = BTreeSet::new();
         for (index, formula) in self.formulas.iter().cloned().chain(unknown) {
             let Some(column) = named.get(index).cloned() else { continue };
