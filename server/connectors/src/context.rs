@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use countersign_core::action::Action;
 use countersign_core::policy::{Call, CallAnalysis, Evidence, Policy, Tool};
-use countersign_types::{ActionId, Tenant};
+use countersign_types::{ActionId, Tenant, ToolName};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{ConnectorError, Progress};
-use crate::Storage;
+use crate::{ConnectorError, Progress, Storage};
 
 /// A call to preview, with the policy's analysis of it and the services that a connector may use.
 pub struct PreviewContext<'a> {
@@ -39,7 +38,7 @@ pub struct ProgressRelay {
 impl<'a> PreviewContext<'a> {
     /// Returns the tool's name without the connector's prefix.
     pub fn verb(&self) -> &'a str {
-        self.call.tool.split_once('_').map_or(self.call.tool, |(_, verb)| verb)
+        ToolName::split(self.call.tool).map_or(self.call.tool, |(_, verb)| verb)
     }
 
     /// Returns the string argument `name`. The type is checked here, because a policy may have

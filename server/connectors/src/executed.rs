@@ -9,8 +9,7 @@ use countersign_disk::restore::Snapshots;
 use countersign_types::{Digest, TableChange};
 use serde::de::DeserializeOwned;
 
-use super::{Blobs, ConnectorError};
-use crate::Storage;
+use crate::{Blobs, ConnectorError, Storage};
 
 /// How long a request may still reach its target after its sender has gone.
 const MAX_TIME_IN_FLIGHT: Duration = Duration::from_secs(60);

@@ -1,5 +1,25 @@
-//! Connectors hold the credentials for a target, measure what a call would change, and execute it.
-//! Only the pipeline calls them.
+//! Connectors give the gate access to a target, such as a folder, a database or a service. A
+//! connector holds the target's credentials, measures what a call would change, and executes it.
+//! Only the gate's pipeline calls a connector.
+//!
+//! # The life of a call
+//!
+//! 1. The gate authorizes the call against the role's lists, and calls [`Connector::preview`].
+//! 2. The connector returns a [`Plan`]: the preview for the card, the versions of the target, and
+//!    the effect that would make the change. If the call needs a person, the gate drops the effect.
+//! 3. After the approval, the gate calls `preview` again. If the versions differ from the signed
+//!    ones, the action is stale and nothing is executed.
+//! 4. The gate writes the plan's [`RecoveryData`] to the audit log, and then runs the effect, at
+//!    most once. It logs the [`Outcome`].
+//! 5. If the outcome is unknown, as after a crash, the gate calls [`Connector::reconcile`]. It
+//!    never runs the effect again.
+//!
+//! # Writing a connector
+//!
+//! Implement [`Connector`] in a module of its own, and add a variant to [`ConnectorSettings`]. The
+//! `files` module is the simplest complete example. A connector reaches the gate only through
+//! [`PreviewContext`], [`ExecutionContext`], [`Storage`] and [`MemoryBudget`]. Every connector must
+//! pass the suite in `server/tests/all/connector_conformance`.
 
 mod context;
 mod executed;
@@ -43,32 +63,52 @@ pub use self::sql::{SqlSettings, SqlTarget};
 #[async_trait]
 pub trait Connector: Send + Sync {
     /// Returns the connector's tools and the identity of its target, without contacting the target.
+    ///
+    /// The tools' definitions and the target are hashed into every envelope. Changing either makes
+    /// waiting actions stale.
     fn describe(&self) -> ConnectorInfo;
 
-    /// Measures a call without changing anything. The `effect` of the returned plan executes the
-    /// call.
-    async fn preview(&self, order: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError>;
+    /// Measures a call, and returns the plan whose `effect` executes it.
+    ///
+    /// This runs before anyone has approved, and may run several times for one action, so it must
+    /// leave no change in the target. Pass any resource that the arguments do not name to
+    /// [`PreviewContext::authorize_resources`]. While the target stays the same, the plan's
+    /// `versions` must stay the same too.
+    ///
+    /// The effect must make exactly the previewed change. Where the target allows it, the effect
+    /// checks the versions atomically with that change, and returns [`Outcome::TargetChanged`] if
+    /// they differ. It returns [`Outcome::Succeeded`] only once the change is durable, and
+    /// [`Outcome::Unknown`] whenever it cannot rule out a change. It must never retry a write.
+    async fn preview(&self, context: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError>;
 
-    /// Plans the undo of an action, whose call is the one in the context. Fails if the target has
-    /// changed since that action.
+    /// Plans the undo of `executed`, whose call is the one in `context`. An undo is a new action,
+    /// and its plan gives the same guarantees as one from [`Self::preview`].
+    ///
+    /// Only the [`RecoveryData`] in the audit log is available, since the gate may have restarted.
+    /// Fails with [`ConnectorError::TargetChanged`] if the target has changed since the action ran.
     async fn preview_undo(
         &self,
-        order: &mut PreviewContext<'_>,
-        past: &ExecutedAction<'_>,
+        context: &mut PreviewContext<'_>,
+        executed: &ExecutedAction<'_>,
     ) -> Result<Plan, ConnectorError>;
 
-    /// Returns whether an action with an unknown outcome took effect, or `None` if the target's own
-    /// record does not tell.
-    async fn reconcile(&self, past: &ExecutedAction<'_>) -> Option<bool>;
+    /// Returns whether an action with an unknown outcome took effect, without changing the target.
+    ///
+    /// The gate logs `Some` as the action's final outcome, so return it only with proof.
+    /// `Some(false)` also promises that the change can no longer arrive; see
+    /// [`ExecutedAction::is_no_longer_in_flight`]. After `None`, the gate asks again later, and a
+    /// person may settle the action.
+    async fn reconcile(&self, executed: &ExecutedAction<'_>) -> Option<bool>;
 
     /// Compares the target with how a successful action left it, when an identical call arrives.
+    /// This must leave no change in the target.
     ///
     /// Returns `None` if the connector cannot tell. The gate does not ask if the action recorded
     /// its `versions_after`.
     async fn target_state(
         &self,
-        _past: &ExecutedAction<'_>,
-        _: &ProposedRows<'_>,
+        _executed: &ExecutedAction<'_>,
+        _proposed: &ProposedRows<'_>,
     ) -> Option<TargetState> {
         None
     }
@@ -106,8 +146,8 @@ impl ConnectorError {
 
 /// An effect returns an error only if it has not changed the target.
 impl From<ConnectorError> for Outcome {
-    fn from(fault: ConnectorError) -> Self {
-        match fault {
+    fn from(error: ConnectorError) -> Self {
+        match error {
             ConnectorError::Denied(denial) => Self::Failed(denial.why),
             ConnectorError::Failed(cause) => Self::Failed(cause),
             ConnectorError::TargetChanged(_) => Self::TargetChanged,

@@ -109,16 +109,10 @@ impl ExecutionContext {
 impl RecoveryData {
     /// Splits this into the detail of a log entry and the blobs to store with it.
     pub fn into_parts(self) -> (StepDetail, Blobs) {
-        let Self { undo, blobs: kept, versions_after: leaves, target_transaction_id: trace } = self;
-        (
-            StepDetail {
-                undo,
-                versions_after: leaves,
-                target_transaction_id: trace,
-                ..StepDetail::default()
-            },
-            kept,
-        )
+        let Self { undo, blobs, versions_after, target_transaction_id } = self;
+        let detail =
+            StepDetail { undo, versions_after, target_transaction_id, ..StepDetail::default() };
+        (detail, blobs)
     }
 }
 

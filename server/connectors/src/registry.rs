@@ -59,7 +59,7 @@ impl Connectors {
                 ConnectorSettings::Http(settings) => Arc::new(HttpConnector::new(settings, memory)),
                 ConnectorSettings::Sql(settings) => Arc::new(SqlConnector::new(settings, memory)),
                 ConnectorSettings::Store => Arc::new(StoreConnector { name: name.clone() }),
-                ConnectorSettings::Inert(offer) => Arc::new(StubConnector(offer)),
+                ConnectorSettings::Inert(info) => Arc::new(StubConnector(info)),
                 ConnectorSettings::Mcp(settings) => {
                     let upstream = Arc::new(McpConnector::new(name, settings));
                     connectors.upstreams.insert(name.clone(), Arc::clone(&upstream));

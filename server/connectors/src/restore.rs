@@ -4,16 +4,16 @@ use countersign_disk::restore::{FileTree, RestoreError, RestorePlan, Snapshots};
 use serde_json::json;
 use tokio::task::block_in_place;
 
-use super::{ConnectorError, ExecutedAction, Outcome, Plan};
+use crate::{ConnectorError, ExecutedAction, Outcome, Plan};
 
 /// Plans restoring the `saved` files. Fails if they have changed since the action ran.
 pub(super) async fn plan(
     shelf: impl FileTree + Send + Sync + 'static,
     saved: Snapshots,
-    past: &ExecutedAction<'_>,
+    executed: &ExecutedAction<'_>,
 ) -> Result<Plan, ConnectorError> {
-    let saved = past.load_contents(saved).await?;
-    let versions_after = past.versions_after()?;
+    let saved = executed.load_contents(saved).await?;
+    let versions_after = executed.versions_after()?;
     let restoration =
         block_in_place(|| RestorePlan::new(&shelf, saved, versions_after)).map_err(|refusal| {
             match refusal {

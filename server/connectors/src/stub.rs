@@ -4,7 +4,7 @@
 use async_trait::async_trait;
 use countersign_core::policy::ConnectorInfo;
 
-use super::{Connector, ConnectorError, ExecutedAction, Plan, PreviewContext};
+use crate::{Connector, ConnectorError, ExecutedAction, Plan, PreviewContext};
 
 /// A connector that fails every call that reaches it.
 pub(crate) struct StubConnector(pub ConnectorInfo);
@@ -21,10 +21,10 @@ impl Connector for StubConnector {
 
     async fn preview_undo(
         &self,
-        order: &mut PreviewContext<'_>,
+        context: &mut PreviewContext<'_>,
         _: &ExecutedAction<'_>,
     ) -> Result<Plan, ConnectorError> {
-        self.preview(order).await
+        self.preview(context).await
     }
 
     async fn reconcile(&self, _: &ExecutedAction<'_>) -> Option<bool> {

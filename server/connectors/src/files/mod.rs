@@ -20,7 +20,7 @@ use tokio::task::block_in_place;
 use self::plan::ResolvedOperation;
 use self::root::RootFolder;
 use self::tools::FileOperation;
-use super::{
+use crate::{
     Connector, ConnectorError, ExecutedAction, MemoryBudget, Plan, PreviewContext, restore,
 };
 
@@ -47,12 +47,13 @@ impl FilesConnector {
     /// Resolves the operation's paths, authorizes every path that it reaches, and plans it.
     fn plan(
         &self,
-        order: &mut PreviewContext<'_>,
+        context: &mut PreviewContext<'_>,
         operation: FileOperation,
     ) -> Result<Plan, ConnectorError> {
         block_in_place(|| {
             let resolved = ResolvedOperation::resolve(Arc::clone(&self.root), operation)?;
-            order.authorize_resources(|reading| reading.add_touches(resolved.touched_paths()))?;
+            context
+                .authorize_resources(|analysis| analysis.add_touches(resolved.touched_paths()))?;
             resolved.into_plan()
         })
     }
@@ -70,31 +71,33 @@ impl Connector for FilesConnector {
         }
     }
 
-    async fn preview(&self, order: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
-        let operation = tools::parse(order)?;
+    async fn preview(&self, context: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
+        let operation = tools::parse(context)?;
         self.memory
             .reserve_result(block_in_place(|| plan::bytes_to_load(&self.root, &operation)))
             .await;
-        self.plan(order, operation)
+        self.plan(context, operation)
     }
 
     async fn preview_undo(
         &self,
-        order: &mut PreviewContext<'_>,
-        past: &ExecutedAction<'_>,
+        context: &mut PreviewContext<'_>,
+        executed: &ExecutedAction<'_>,
     ) -> Result<Plan, ConnectorError> {
-        let (source, destination) = match past.undo_recipe()? {
-            UndoRecipe::Restore(saved) => return restore::plan(self.clone(), saved, past).await,
+        let (source, destination) = match executed.undo_recipe()? {
+            UndoRecipe::Restore(saved) => {
+                return restore::plan(self.clone(), saved, executed).await;
+            }
             UndoRecipe::Move { source, destination } => (source, destination),
         };
-        let versions_after = past.versions_after()?;
+        let versions_after = executed.versions_after()?;
         if block_in_place(|| self.versions(versions_after.keys())) != *versions_after {
             return Err(ConnectorError::TargetChanged(format!(
                 "`{source}` or `{destination}` has changed since the action ran"
             )));
         }
         let [source, destination] = [source, destination].map(|path| format!("./{path}"));
-        let mut plan = self.plan(order, FileOperation::Move { source, destination })?;
+        let mut plan = self.plan(context, FileOperation::Move { source, destination })?;
         plan.preview.iter_mut().for_each(|preview| preview.undo = UndoSupport::Unavailable);
         Ok(plan)
     }
@@ -103,8 +106,9 @@ impl Connector for FilesConnector {
         block_in_place(|| self.root.resolve(".", root::LastLink::Follow)).map(drop)
     }
 
-    async fn reconcile(&self, past: &ExecutedAction<'_>) -> Option<bool> {
-        let (before, after) = (&past.action.envelope().versions, past.versions_after().ok()?);
+    async fn reconcile(&self, executed: &ExecutedAction<'_>) -> Option<bool> {
+        let (before, after) =
+            (&executed.action.envelope().versions, executed.versions_after().ok()?);
         let now = block_in_place(|| self.versions(after.keys()));
         if now == *after { Some(true) } else { (now == *before).then_some(false) }
     }

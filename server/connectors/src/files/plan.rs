@@ -47,15 +47,15 @@ impl ResolvedOperation {
             Some(depth) => root.snapshot(&path, depth).map_err(|error| io_error(text, &error)),
             None => Ok(Snapshot::default()),
         };
-        let (snapshot, fault) = match taken {
+        let (snapshot, error) = match taken {
             Ok(snapshot) => (snapshot, None),
-            Err(fault) => (Snapshot::default(), Some(fault)),
+            Err(error) => (Snapshot::default(), Some(error)),
         };
         let destination = match &operation {
             Move { destination, .. } => Some(root.resolve(destination, LastLink::Keep)?),
             _ => None,
         };
-        Ok(Self { root, operation, path, destination, snapshot, deferred_error: fault })
+        Ok(Self { root, operation, path, destination, snapshot, deferred_error: error })
     }
 
     /// Returns the file that a write would replace, if there is one. Fails if the path cannot be
@@ -125,7 +125,7 @@ impl ResolvedOperation {
         let Self { root, path, mut snapshot, .. } = self;
         let version = snapshot.version();
         let has_undo = preview.undo == UndoSupport::Restorable;
-        let intent = RecoveryData {
+        let recovery = RecoveryData {
             blobs: if has_undo { snapshot.take_blobs() } else { Vec::new() },
             undo: has_undo.then(|| {
                 json::text(&UndoRecipe::Restore([(path.as_str().to_owned(), snapshot)].into()))
@@ -137,7 +137,7 @@ impl ResolvedOperation {
         Plan {
             preview,
             versions,
-            recovery: intent,
+            recovery,
             ..Plan::from_blocking_effect(move || change(&root, &path, &version))
         }
     }

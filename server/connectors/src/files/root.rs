@@ -13,7 +13,7 @@ use countersign_core::policy::Denial;
 use countersign_core::resource::NormalizedPath;
 use countersign_disk::restore::FileTree;
 use countersign_disk::snapshot::{Depth, MAX_DEPTH, Snapshot};
-use countersign_types::Reason;
+use countersign_types::{Reason, ResourceKind, ResourceName};
 
 use crate::ConnectorError;
 
@@ -77,7 +77,10 @@ impl RootFolder {
         let outside = || {
             let denial =
                 Denial::new(Reason::ForbiddenPath, "the path leads out of the connector's root");
-            ConnectorError::Denied(Denial { resource: Some(format!("path:{text}")), ..denial })
+            ConnectorError::Denied(Denial {
+                resource: Some(ResourceName::new(ResourceKind::Path, text).into()),
+                ..denial
+            })
         };
         let location =
             self.location.join(text).map_err(|invalid| ConnectorError::Failed(invalid.0))?;

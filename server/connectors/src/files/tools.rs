@@ -57,8 +57,8 @@ pub(super) fn describe() -> BTreeMap<String, BuiltInTool> {
     ])
 }
 
-pub(super) fn parse(order: &PreviewContext<'_>) -> Result<FileOperation, ConnectorError> {
-    let (verb, text) = (order.verb(), |name| order.string_arg(name).map(str::to_owned));
+pub(super) fn parse(context: &PreviewContext<'_>) -> Result<FileOperation, ConnectorError> {
+    let (verb, text) = (context.verb(), |name| context.string_arg(name).map(str::to_owned));
     Ok(match verb {
         "read" => FileOperation::Read { path: text("path")? },
         "list" => FileOperation::List { path: text("path")? },

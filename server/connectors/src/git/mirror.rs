@@ -124,17 +124,17 @@ impl Mirror {
             .spawn()
             .map_err(|error| ConnectorError::Failed(format!("git cannot be run: {error}")))?;
         let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
-        let feeding = async move {
+        let write_stdin = async move {
             if let Some(mut stdin) = stdin {
                 drop(stdin.write_all(input).await)
             }
         };
-        let reading = async move {
+        let read_stdout = async move {
             let mut bytes = Vec::new();
             stdout?.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await.ok()?;
             ((bytes.len() as u64) < MAX_OUTPUT_BYTES).then_some(bytes)
         };
-        let all = async { tokio::join!(feeding, reading, child.wait_with_output()) };
+        let all = async { tokio::join!(write_stdin, read_stdout, child.wait_with_output()) };
         let (_, stdout, output) = tokio::time::timeout(self.settings.timeout, all)
             .await
             .map_err(|_| ConnectorError::failed("git ran past its time-out"))?;
@@ -188,7 +188,7 @@ impl Mirror {
     /// Locks the mirror against changes by any other task or process. Creates the mirror if it does
     /// not exist.
     async fn lock(&self) -> Result<MirrorLock<'_>, ConnectorError> {
-        let turn = self.lock_queue.lock().await;
+        let queue = self.lock_queue.lock().await;
         let folder = self.settings.mirror.clone();
         let locked = tokio::task::spawn_blocking(move || lock_folder(&folder)).await;
         let folder = locked.map_err(ConnectorError::failed)?.map_err(ConnectorError::failed)?;
@@ -196,7 +196,7 @@ impl Mirror {
         {
             self.git(&["init", "--bare", "--quiet", "--template="]).await?;
         }
-        Ok(MirrorLock { _folder: folder, _queue: turn })
+        Ok(MirrorLock { _folder: folder, _queue: queue })
     }
 
     /// Fetches all of the remote's branches and tags. Returns the object that the ref `name` points

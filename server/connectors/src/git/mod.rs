@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::mirror::Mirror;
-use super::{
+use crate::{
     CONTENT_VERSION_KEY, Connector, ConnectorError, ExecutedAction, Plan, PreviewContext,
     RecoveryData,
 };
@@ -109,7 +109,7 @@ impl GitConnector {
         }
         // Refresh the remote's refs. If the remote does not answer, the last known refs are kept.
         drop(self.ping().await);
-        self.0.prune(needed).await.map_err(|fault| match fault {
+        self.0.prune(needed).await.map_err(|error| match error {
             ConnectorError::Denied(denial) => denial.why,
             ConnectorError::Failed(cause) | ConnectorError::TargetChanged(cause) => cause,
         })
@@ -118,12 +118,12 @@ impl GitConnector {
     /// Authorizes the paths that `update` publishes, runs the checks, and plans the push.
     async fn plan(
         &self,
-        order: &mut PreviewContext<'_>,
+        context: &mut PreviewContext<'_>,
         update: RefUpdate,
         may_force: bool,
     ) -> Result<Plan, ConnectorError> {
         let (mirror, settings) = (self.0.clone(), &self.0.settings);
-        let history = preview::PushSummary::read(&mirror, &update).await?;
+        let summary = preview::PushSummary::read(&mirror, &update).await?;
         // Publishing a file reveals it, so no pushed commit may write a path that the role may
         // never touch.
         let touch = |path: &String| {
@@ -133,10 +133,10 @@ impl GitConnector {
                 ..TouchedResource::new(ResourceKind::Path, absolute, Access::Mention)
             }
         };
-        let is_undo = order.evidence.undo.is_some();
-        let published = history.paths.iter().filter(|_| !is_undo).map(touch).collect();
-        order.authorize_resources(|reading| reading.add_touches(published))?;
-        if history.is_forced && !may_force {
+        let is_undo = context.evidence.undo.is_some();
+        let published = summary.paths.iter().filter(|_| !is_undo).map(touch).collect();
+        context.authorize_resources(|analysis| analysis.add_touches(published))?;
+        if summary.is_forced && !may_force {
             let cause = "this push would replace what the remote has; merge or rebase first, or set `force`";
             return Err(ConnectorError::failed(cause));
         }
@@ -151,30 +151,30 @@ impl GitConnector {
             .iter()
             .find(|result| !result.has_passed)
             .map(|check| format!("the check `{}` fails", check.name));
-        let forced = history.is_forced.then(|| "a forced push always needs a person".to_owned());
-        order.evidence.forced_approval_reason =
-            order.evidence.forced_approval_reason.take().or(failed).or(forced);
+        let forced = summary.is_forced.then(|| "a forced push always needs a person".to_owned());
+        context.evidence.forced_approval_reason =
+            context.evidence.forced_approval_reason.take().or(failed).or(forced);
 
         let mut versions = update.versions();
         versions.extend(
             results.iter().map(|check| (format!("check:{}", check.name), check.summary.clone())),
         );
         let undo = if is_undo { UndoSupport::Unavailable } else { UndoSupport::Compensable };
-        let preview = Some(history.preview(&mirror, &update, &results, undo).await?);
+        let preview = Some(summary.preview(&mirror, &update, &results, undo).await?);
         let holds = vec![Hold::on_record(settings.remote.expose_secret(), &update.name)];
-        let leaves = Some(Versions::from_iter(
+        let versions_after = Some(Versions::from_iter(
             versions
                 .clone()
                 .into_iter()
                 .chain(RefUpdate { old: update.new.clone(), ..update.clone() }.versions()),
         ));
-        let intent = RecoveryData {
+        let recovery = RecoveryData {
             undo: Some(json::text(&update)),
-            versions_after: leaves,
+            versions_after,
             ..RecoveryData::default()
         };
         let push = Plan::from_effect(move |_| async move { mirror.push(&update).await });
-        Ok(Plan { preview, versions, holds, recovery: intent, ..push })
+        Ok(Plan { preview, versions, holds, recovery, ..push })
     }
 }
 
@@ -212,51 +212,51 @@ impl Connector for GitConnector {
         }
     }
 
-    async fn preview(&self, order: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
-        let name = match order.verb() {
-            PUSH => format!("refs/heads/{}", order.string_arg("branch")?),
-            _ => format!("refs/tags/{}", order.string_arg("tag")?),
+    async fn preview(&self, context: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
+        let name = match context.verb() {
+            PUSH => format!("refs/heads/{}", context.string_arg("branch")?),
+            _ => format!("refs/tags/{}", context.string_arg("tag")?),
         };
         self.0.check_ref_name(&name).await?;
         let old = self.0.fetch_remote(&name).await?;
         // Publish the commit that was approved, even if the branch has moved since.
         let approved =
-            order.approved.and_then(|sealed| sealed.envelope().versions.get(CONTENT_VERSION_KEY));
+            context.approved.and_then(|sealed| sealed.envelope().versions.get(CONTENT_VERSION_KEY));
         let new = Some(self.0.fetch_local(approved.unwrap_or(&name)).await?);
         if old == new {
             return Err(ConnectorError::TargetChanged(
                 "the remote is already up to date".to_owned(),
             ));
         }
-        let may_force = order.call.args.get("force") == Some(&Value::Bool(true));
-        self.plan(order, RefUpdate { name, old, new }, may_force).await
+        let may_force = context.call.args.get("force") == Some(&Value::Bool(true));
+        self.plan(context, RefUpdate { name, old, new }, may_force).await
     }
 
     async fn preview_undo(
         &self,
-        order: &mut PreviewContext<'_>,
-        past: &ExecutedAction<'_>,
+        context: &mut PreviewContext<'_>,
+        executed: &ExecutedAction<'_>,
     ) -> Result<Plan, ConnectorError> {
-        let RefUpdate { name, old, new } = past.undo_recipe()?;
+        let RefUpdate { name, old, new } = executed.undo_recipe()?;
         if self.0.fetch_remote(&name).await? != new {
             return Err(ConnectorError::TargetChanged(format!(
                 "the remote's `{name}` has moved since the action ran"
             )));
         }
-        self.plan(order, RefUpdate { name, old: new, new: old }, true).await
+        self.plan(context, RefUpdate { name, old: new, new: old }, true).await
     }
 
     async fn ping(&self) -> Result<(), ConnectorError> {
         self.0.fetch_remote("refs/heads/main").await.map(drop)
     }
 
-    async fn reconcile(&self, past: &ExecutedAction<'_>) -> Option<bool> {
-        let RefUpdate { name, old, new } = past.undo_recipe().ok()?;
+    async fn reconcile(&self, executed: &ExecutedAction<'_>) -> Option<bool> {
+        let RefUpdate { name, old, new } = executed.undo_recipe().ok()?;
         let now = self.0.fetch_remote(&name).await.ok()?;
         if now == new {
             Some(true)
         } else {
-            (now == old && past.is_no_longer_in_flight()).then_some(false)
+            (now == old && executed.is_no_longer_in_flight()).then_some(false)
         }
     }
 }

@@ -15,7 +15,7 @@ use countersign_core::hash::canonical;
 use countersign_core::json;
 use countersign_core::policy::{BuiltInTool, ConnectorInfo, ConnectorTools};
 use countersign_core::secret::{REDACTED, Secrets};
-use countersign_types::{Class, UndoSupport};
+use countersign_types::{Class, ToolName, UndoSupport};
 use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,7 @@ use self::client::{PreparedRequest, ServiceClient};
 use self::preview::{CurrentResource, ResourceUpdate};
 pub use self::record::RecordLookup;
 pub use self::template::PathTemplate;
-use super::{
+use crate::{
     Connector, ConnectorError, ExecutedAction, MemoryBudget, Outcome, Plan, PreviewContext,
     ProposedRows, RecoveryData, TargetState,
 };
@@ -86,7 +86,7 @@ impl HttpConnector {
     }
 
     fn tool(&self, name: &str) -> Result<&HttpTool, ConnectorError> {
-        let verb = name.split_once('_').map_or(name, |(_, verb)| verb);
+        let verb = ToolName::split(name).map_or(name, |(_, verb)| verb);
         self.tools
             .get(verb)
             .ok_or_else(|| ConnectorError::failed(format!("the connector has no tool `{verb}`")))
@@ -126,7 +126,7 @@ impl HttpConnector {
     /// Plans `request`, and makes it conditional on `current` where that is possible.
     fn plan(
         &self,
-        order: &PreviewContext<'_>,
+        context: &PreviewContext<'_>,
         mut request: PreparedRequest,
         current: Option<CurrentResource>,
         undo: UndoSupport,
@@ -136,13 +136,13 @@ impl HttpConnector {
             .filter(|resource| resource.is_target_of(&request))
             .and_then(CurrentResource::condition);
         let shown =
-            current.as_ref().map(|current| current.without_secrets(&order.tool.secret_pointers));
+            current.as_ref().map(|current| current.without_secrets(&context.tool.secret_pointers));
         let preview = Some(preview::build(&self.service, &request, shown.as_ref(), undo));
         let mut versions: BTreeMap<_, _> =
             current.iter().map(|resource| (resource.path.clone(), resource.version())).collect();
         // Only an undo pins a hash of its request. Any other request follows from its arguments,
         // which may contain secrets that must not go into an unsalted hash.
-        if order.evidence.undo.is_some() {
+        if context.evidence.undo.is_some() {
             let request = canonical(&json::text(&(&request.path, &request.body)).get());
             versions.insert("request".to_owned(), request.to_string());
         }
@@ -216,8 +216,8 @@ impl Connector for HttpConnector {
         }
     }
 
-    async fn preview(&self, order: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
-        let (tool, args) = (self.tool(order.call.tool)?, order.call.args);
+    async fn preview(&self, context: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
+        let (tool, args) = (self.tool(context.call.tool)?, context.call.args);
         let request = self.prepare(&tool.request, args)?;
         let current = self.fetch_current(tool, args).await?;
         let update =
@@ -226,20 +226,20 @@ impl Connector for HttpConnector {
             update.and_then(|update| update.undo_body()).filter(|_| tool.undo.is_none());
         // Keep no undo if the earlier values include a secret, because the log would have to store
         // it.
-        let undo_body =
-            undo_body.filter(|body| Secrets::extract(&order.tool.secret_pointers, body).is_empty());
+        let undo_body = undo_body
+            .filter(|body| Secrets::extract(&context.tool.secret_pointers, body).is_empty());
         let undo = match (&tool.undo, &undo_body) {
             (Some(_), _) => UndoSupport::Compensable,
             (_, Some(_)) => UndoSupport::Restorable,
             _ => UndoSupport::Unavailable,
         };
-        if undo == UndoSupport::Unavailable && order.analysis.class() == Class::ReversibleWrite {
-            order.analysis.raise_class(Class::IrreversibleWrite);
+        if undo == UndoSupport::Unavailable && context.analysis.class() == Class::ReversibleWrite {
+            context.analysis.raise_class(Class::IrreversibleWrite);
         }
         let recipe = (undo != UndoSupport::Unavailable)
             .then(|| json::text(&UndoRecipe { before: undo_body }));
         let is_read = request.method == Method::GET;
-        let plan = self.plan(order, request, current, undo);
+        let plan = self.plan(context, request, current, undo);
         Ok(Plan {
             preview: plan.preview.filter(|_| !is_read),
             recovery: RecoveryData { undo: recipe, ..RecoveryData::default() },
@@ -249,14 +249,15 @@ impl Connector for HttpConnector {
 
     async fn preview_undo(
         &self,
-        order: &mut PreviewContext<'_>,
-        past: &ExecutedAction<'_>,
+        context: &mut PreviewContext<'_>,
+        executed: &ExecutedAction<'_>,
     ) -> Result<Plan, ConnectorError> {
-        let tool = self.tool(order.call.tool)?;
-        let args = order.call.args;
-        let recipe = past.undo_recipe::<UndoRecipe>()?;
+        let tool = self.tool(context.call.tool)?;
+        let args = context.call.args;
+        let recipe = executed.undo_recipe::<UndoRecipe>()?;
         let current = self.fetch_current(tool, args).await?;
-        let version_after = past.action.find_latest(|detail| detail.target_transaction_id.as_ref());
+        let version_after =
+            executed.action.find_latest(|detail| detail.target_transaction_id.as_ref());
         match current.as_ref().map(CurrentResource::version) {
             Some(_) if version_after.is_none() => {
                 return Err(ConnectorError::failed(
@@ -272,7 +273,7 @@ impl Connector for HttpConnector {
         }
         let request = match &tool.undo {
             Some(RequestTemplate { method, path }) => {
-                let result = past.action.find_latest(|detail| {
+                let result = executed.action.find_latest(|detail| {
                     serde_json::from_str::<Value>(detail.result.as_ref()?.get()).ok()
                 });
                 if result.is_none() && path.names().any(|name| name.starts_with("result")) {
@@ -280,8 +281,10 @@ impl Connector for HttpConnector {
                         "the undo needs the service's answer, which never came",
                     ));
                 }
-                let values =
-                    template_values(past, result.and_then(|result| result.get("body").cloned()));
+                let values = template_values(
+                    executed,
+                    result.and_then(|result| result.get("body").cloned()),
+                );
                 let path = path.fill(&values, &Map::new()).map_err(ConnectorError::failed)?;
                 if percent_encoding::percent_decode_str(&path)
                     .decode_utf8_lossy()
@@ -295,7 +298,7 @@ impl Connector for HttpConnector {
             }
             None => PreparedRequest { body: recipe.before, ..self.prepare(&tool.request, args)? },
         };
-        Ok(self.plan(order, request, current, UndoSupport::Unavailable))
+        Ok(self.plan(context, request, current, UndoSupport::Unavailable))
     }
 
     async fn ping(&self) -> Result<(), ConnectorError> {
@@ -304,28 +307,29 @@ impl Connector for HttpConnector {
 
     /// A missing record proves nothing: the service may not have written it yet, or may keep no
     /// record of failures.
-    async fn reconcile(&self, past: &ExecutedAction<'_>) -> Option<bool> {
-        let envelope = past.action.envelope();
+    async fn reconcile(&self, executed: &ExecutedAction<'_>) -> Option<bool> {
+        let envelope = executed.action.envelope();
         let record = self
             .tool(&envelope.tool)
             .ok()?
             .record
             .as_ref()
             .filter(|_| envelope.undoes.is_none())?;
-        let path = record.path.fill(&template_values(past, None), &Map::new()).ok()?;
+        let path = record.path.fill(&template_values(executed, None), &Map::new()).ok()?;
         let answer = CurrentResource::fetch(&self.service, path).await.ok()?.body?;
-        record.took_effect(&answer, &past.action.id().to_string(), past.args)
+        record.took_effect(&answer, &executed.action.id().to_string(), executed.args)
     }
 
     async fn target_state(
         &self,
-        past: &ExecutedAction<'_>,
+        executed: &ExecutedAction<'_>,
         _: &ProposedRows<'_>,
     ) -> Option<TargetState> {
-        let tool = self.tool(&past.action.envelope().tool).ok()?;
-        let request = self.prepare(&tool.request, past.args).ok()?;
-        let current = self.fetch_current(tool, past.args).await.ok()??;
-        let version_after = past.action.find_latest(|detail| detail.target_transaction_id.as_ref());
+        let tool = self.tool(&executed.action.envelope().tool).ok()?;
+        let request = self.prepare(&tool.request, executed.args).ok()?;
+        let current = self.fetch_current(tool, executed.args).await.ok()??;
+        let version_after =
+            executed.action.find_latest(|detail| detail.target_transaction_id.as_ref());
         if version_after == Some(&current.version()) {
             return Some(TargetState::Unchanged);
         }
@@ -340,9 +344,9 @@ impl Connector for HttpConnector {
 
 /// Returns the values that a path may use after the call: its arguments, `action`, and `result` for
 /// the response's body.
-fn template_values(past: &ExecutedAction<'_>, result: Option<Value>) -> Value {
-    let mut values = past.args.as_object().cloned().unwrap_or_default();
-    values.insert("action".to_owned(), past.action.id().to_string().into());
+fn template_values(executed: &ExecutedAction<'_>, result: Option<Value>) -> Value {
+    let mut values = executed.args.as_object().cloned().unwrap_or_default();
+    values.insert("action".to_owned(), executed.action.id().to_string().into());
     values.insert("result".to_owned(), result.unwrap_or_default());
     values.into()
 }

@@ -29,13 +29,13 @@ pub(super) struct UpstreamCall {
 impl UpstreamCall {
     pub fn new(
         session: Arc<UpstreamSession>,
-        order: &PreviewContext<'_>,
+        context: &PreviewContext<'_>,
         timeout: Duration,
     ) -> Self {
-        let params = CallToolRequestParams::new(order.verb().to_owned())
-            .with_arguments(order.call.args.as_object().cloned().unwrap_or_default());
-        let is_read = order.analysis.class() == Class::Read;
-        Self { session, params, relay: order.relay.clone(), timeout, is_read }
+        let params = CallToolRequestParams::new(context.verb().to_owned())
+            .with_arguments(context.call.args.as_object().cloned().unwrap_or_default());
+        let is_read = context.analysis.class() == Class::Read;
+        Self { session, params, relay: context.relay.clone(), timeout, is_read }
     }
 
     /// Returns a plan that sends the call, and has no preview.

@@ -19,40 +19,40 @@ use crate::{ConnectorError, ExecutionContext, Plan, PreviewContext, RecoveryData
 /// the gate's files are.
 pub(super) fn authorize_relative_paths(
     folder: &Path,
-    order: &mut PreviewContext<'_>,
+    context: &mut PreviewContext<'_>,
 ) -> Result<(), ConnectorError> {
-    let call = policy::Call { cwd: folder.to_str(), ..order.call };
-    let Some(Ok(from_folder)) = order.policy.map(|policy| policy.analyze(&call)) else {
+    let call = policy::Call { cwd: folder.to_str(), ..context.call };
+    let Some(Ok(from_folder)) = context.policy.map(|policy| policy.analyze(&call)) else {
         return Ok(());
     };
-    let known = order.analysis.paths_to_inspect();
+    let known = context.analysis.paths_to_inspect();
     let others =
         from_folder.paths_to_inspect().into_keys().filter(|path| !known.contains_key(path));
     let touches = others
         .map(|path| TouchedResource::new(ResourceKind::Path, path, Access::Mention))
         .collect();
-    order.authorize_resources(|reading| reading.add_touches(touches))
+    context.authorize_resources(|analysis| analysis.add_touches(touches))
 }
 
 /// Plans `call`, with the versions of the files that it names, and a diff and an undo where
 /// possible.
 pub(super) fn plan(
-    order: &mut PreviewContext<'_>,
+    context: &mut PreviewContext<'_>,
     call: UpstreamCall,
 ) -> Result<Plan, ConnectorError> {
-    let survey = order.analysis.paths_to_inspect();
-    if survey.is_empty() {
+    let to_inspect = context.analysis.paths_to_inspect();
+    if to_inspect.is_empty() {
         return Ok(call.into_plan());
     }
     block_in_place(|| {
-        let findings = scan_paths(&survey, order.analysis.dirs.root.as_str());
-        order.authorize_resources(|reading| reading.apply_findings(&findings))?;
-        let pinned = pin_files(&survey, Depth::Itself);
-        let mut preview = preview_edit(order, &pinned);
+        let findings = scan_paths(&to_inspect, context.analysis.dirs.root.as_str());
+        context.authorize_resources(|analysis| analysis.apply_findings(&findings))?;
+        let pinned = pin_files(&to_inspect, Depth::Itself);
+        let mut preview = preview_edit(context, &pinned);
         let PinnedFiles { versions, mut written, writes_in_folder, is_incomplete } = pinned;
         // A tool of a riskier class may do more than write the files that it names.
         let only_writes =
-            order.analysis.class() == Class::ReversibleWrite || order.tool.file_edit.is_some();
+            context.analysis.class() == Class::ReversibleWrite || context.tool.file_edit.is_some();
         let undo = if only_writes && is_incomplete {
             UndoSupport::TooLarge
         } else if only_writes && !writes_in_folder && !written.is_empty() {
@@ -63,20 +63,20 @@ pub(super) fn plan(
         if undo != UndoSupport::Unavailable {
             preview.get_or_insert_with(|| Preview::new(PreviewSource::Measured)).undo = undo;
         }
-        if order.analysis.class() == Class::Read {
+        if context.analysis.class() == Class::Read {
             return Ok(Plan { preview, versions, ..call.into_plan() });
         }
-        let mut intent = RecoveryData::default();
+        let mut recovery = RecoveryData::default();
         if undo == UndoSupport::Restorable {
-            intent.blobs = written.values_mut().flat_map(Snapshot::take_blobs).collect();
-            intent.undo = Some(json::text(&written));
+            recovery.blobs = written.values_mut().flat_map(Snapshot::take_blobs).collect();
+            recovery.undo = Some(json::text(&written));
         }
         let paths: Vec<_> = written.into_keys().collect();
         // Record the files' versions after the call. An undo or a retry compares with them.
         let send_and_record = Plan::from_effect(|execution: ExecutionContext| async move {
             let outcome = call.send(execution.trace.clone()).await;
             let versions_after = block_in_place(|| {
-                let mut versions_after = pin_files(&survey, Depth::Itself).versions;
+                let mut versions_after = pin_files(&to_inspect, Depth::Itself).versions;
                 versions_after.extend(WholeDisk.versions(&paths));
                 versions_after
             });
@@ -90,22 +90,22 @@ pub(super) fn plan(
             }
             outcome
         });
-        Ok(Plan { preview, versions, recovery: intent, ..send_and_record })
+        Ok(Plan { preview, versions, recovery, ..send_and_record })
     })
 }
 
 /// Returns the diff of an edit, if the policy says how the tool's arguments change a file and the
 /// result is unambiguous.
-fn preview_edit(order: &PreviewContext<'_>, pinned: &PinnedFiles) -> Option<Preview> {
-    let (edit, place) = (order.tool.file_edit.as_ref()?, &order.analysis.dirs);
-    let path = place.cwd.join(edit.path(order.call.args)?).ok()?;
+fn preview_edit(context: &PreviewContext<'_>, pinned: &PinnedFiles) -> Option<Preview> {
+    let (edit, dirs) = (context.tool.file_edit.as_ref()?, &context.analysis.dirs);
+    let path = dirs.cwd.join(edit.path(context.call.args)?).ok()?;
     let (verb, before) = match pinned.snapshot_of(&on_disk(path.as_str())?)?.top() {
         None => ("Create", ""),
         Some(Node::File(contents)) => ("Change", contents.text()?),
         Some(_) => return None,
     };
-    let name = place.root.shorten(path.as_str());
-    let change = diff::between(name, before, &edit.apply(order.call.args, before)?);
+    let name = dirs.root.shorten(path.as_str());
+    let change = diff::between(name, before, &edit.apply(context.call.args, before)?);
     Some(Preview::measured(
         format!("{verb} {name}"),
         Count::lines([&change]),

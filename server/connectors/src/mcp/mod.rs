@@ -25,7 +25,7 @@ use self::call::UpstreamCall;
 pub use self::session::Progress;
 use self::session::UpstreamSession;
 pub use self::transport::McpTransport;
-use super::{Connector, ConnectorError, ExecutedAction, Plan, PreviewContext, restore};
+use crate::{Connector, ConnectorError, ExecutedAction, Plan, PreviewContext, restore};
 
 /// How long after a failed start calls fail without trying to start the server again.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -127,7 +127,7 @@ impl Connector for McpConnector {
         ConnectorInfo { target, root: root.clone(), tools: ConnectorTools::Upstream(None) }
     }
 
-    async fn preview(&self, order: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
+    async fn preview(&self, context: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
         let down = |_| {
             ConnectorError::Failed(
                 "the upstream server does not answer; the gate's log has the cause".into(),
@@ -135,26 +135,26 @@ impl Connector for McpConnector {
         };
         // A server need not announce that its tools changed, so list them again before executing an
         // approved action.
-        if order.approved.is_some() {
+        if context.approved.is_some() {
             self.fetch_tools().await.map_err(down)?;
         }
         let (session, _) = self.connect().await.map_err(down)?;
-        if !session.offers(order.call.tool, order.tool.definition.as_ref()) {
+        if !session.offers(context.call.tool, context.tool.definition.as_ref()) {
             self.changed.notify_one();
             let why =
-                format!("the upstream does not offer `{}` as it was accepted", order.call.tool);
+                format!("the upstream does not offer `{}` as it was accepted", context.call.tool);
             return Err(ConnectorError::Denied(Denial::new(Reason::UnknownTool, why)));
         }
-        let call = UpstreamCall::new(session, order, self.settings.timeout);
+        let call = UpstreamCall::new(session, context, self.settings.timeout);
         // A child process works on the gate's disk. A server at a URL is assumed to do so only if
         // it has a root.
         match (&self.settings.transport, &self.settings.root) {
             (McpTransport::Url { .. }, None) => Ok(call.into_plan()),
             (McpTransport::Command { folder, .. }, None) => {
-                files::authorize_relative_paths(folder, order)?;
-                files::plan(order, call)
+                files::authorize_relative_paths(folder, context)?;
+                files::plan(context, call)
             }
-            (_, Some(_)) => files::plan(order, call),
+            (_, Some(_)) => files::plan(context, call),
         }
     }
 
@@ -162,9 +162,9 @@ impl Connector for McpConnector {
     async fn preview_undo(
         &self,
         _: &mut PreviewContext<'_>,
-        past: &ExecutedAction<'_>,
+        executed: &ExecutedAction<'_>,
     ) -> Result<Plan, ConnectorError> {
-        restore::plan(WholeDisk, past.undo_recipe()?, past).await
+        restore::plan(WholeDisk, executed.undo_recipe()?, executed).await
     }
 
     async fn ping(&self) -> Result<(), ConnectorError> {

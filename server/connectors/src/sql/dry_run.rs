@@ -19,26 +19,26 @@ impl SqlConnector {
     /// Returns the plan for the change, or the request for a go-ahead if its preview needs one.
     pub(super) async fn plan_change(
         &self,
-        order: &mut PreviewContext<'_>,
+        context: &mut PreviewContext<'_>,
         script: Arc<SqlScript>,
     ) -> Result<Plan, ConnectorError> {
-        if let Some(approved) = order.approved {
+        if let Some(approved) = context.approved {
             return match approved.proposal.preview.clone().filter(Preview::asks_for_go_ahead) {
-                Some(request) => Ok(ask_for_go_ahead(order, request)),
+                Some(request) => Ok(ask_for_go_ahead(context, request)),
                 // No second preview is needed, because the commit compares its real changes with
                 // the approved ones.
-                None => self.plan(order, script, None),
+                None => self.plan(context, script, None),
             };
         }
-        let _permit = self.change_limiter.acquire(Some(&AgentKey::of(order))).await?;
+        let _permit = self.change_limiter.acquire(Some(&AgentKey::of(context))).await?;
         let mut estimate = self.database.estimate(&script).await?;
         estimate.check_limits(self.settings.max_changes)?;
-        deny_early(order, estimate.min_rows)?;
+        deny_early(context, estimate.min_rows)?;
 
-        let has_go_ahead = order.go_ahead.is_some();
+        let has_go_ahead = context.go_ahead.is_some();
         let time_out = self.settings.statement_timeout;
         if let Some(request) = estimate.go_ahead_request(time_out).filter(|_| !has_go_ahead) {
-            return Ok(ask_for_go_ahead(order, request));
+            return Ok(ask_for_go_ahead(context, request));
         }
         let (mut trial, transaction) = if has_go_ahead || !script.outline.changes_schema {
             self.database.run_trial(Arc::clone(&script), true).await?
@@ -50,7 +50,7 @@ impl SqlConnector {
                     let request = estimate.go_ahead_request(time_out);
                     let request =
                         request.ok_or_else(|| ConnectorError::failed("the table is in use"))?;
-                    return Ok(ask_for_go_ahead(order, request));
+                    return Ok(ask_for_go_ahead(context, request));
                 }
             }
         };
@@ -60,7 +60,7 @@ impl SqlConnector {
         if !has_go_ahead && !script.outline.changes_schema {
             self.check_repeatable(&script, &trial).await?;
         }
-        self.plan(order, script, Some(trial))
+        self.plan(context, script, Some(trial))
     }
 
     /// Tries the undo, notes in `trial` if it does not work, and rolls the preview back.
@@ -76,8 +76,8 @@ impl SqlConnector {
             let rows = UndoRecipe::of(trial).with_rows(&trial.rows.pages, self.is_sqlite())?;
             undos.extend([rows.undo_script(false), rows.undo_script(true)]);
         }
-        if let Some(obstacle) = transaction.end_preview(undos).await? {
-            let why = match obstacle {
+        if let Some(undo_error) = transaction.end_preview(undos).await? {
+            let why = match undo_error {
                 ConnectorError::Failed(why) => why,
                 _ => "its rows cannot be put back as they were".to_owned(),
             };
@@ -109,14 +109,14 @@ impl SqlConnector {
 /// Fails if the policy denies a change of `rows` rows or more, so that the preview is not run.
 ///
 /// The policy is sampled at `rows`, at `rows + 1` and at the largest count.
-fn deny_early(order: &PreviewContext<'_>, rows: u64) -> Result<(), ConnectorError> {
+fn deny_early(context: &PreviewContext<'_>, rows: u64) -> Result<(), ConnectorError> {
     // A route may depend on the tool's facts, which are computed only after the preview.
-    let Some(policy) = order.policy.filter(|_| order.tool.fact_rules.is_empty()) else {
+    let Some(policy) = context.policy.filter(|_| context.tool.fact_rules.is_empty()) else {
         return Ok(());
     };
     let verdicts = [rows, rows + 1, i64::MAX.unsigned_abs()].map(|count| {
-        let evidence = Evidence { count: Some(count), ..order.evidence.clone() };
-        policy.evaluate(&order.call, &order.analysis, &evidence).verdict
+        let evidence = Evidence { count: Some(count), ..context.evidence.clone() };
+        policy.evaluate(&context.call, &context.analysis, &evidence).verdict
     });
     match verdicts {
         [Verdict::Denied(denial), Verdict::Denied(_), Verdict::Denied(_)] => {
@@ -127,11 +127,11 @@ fn deny_early(order: &PreviewContext<'_>, rows: u64) -> Result<(), ConnectorErro
 }
 
 /// Returns a plan whose card is `request`, and makes the call need a person.
-fn ask_for_go_ahead(order: &mut PreviewContext<'_>, request: Preview) -> Plan {
+fn ask_for_go_ahead(context: &mut PreviewContext<'_>, request: Preview) -> Plan {
     if let Some(GoAhead::Asked { rows }) = request.go_ahead {
-        order.evidence.count = Some(rows);
+        context.evidence.count = Some(rows);
     }
-    order.evidence.forced_approval_reason =
+    context.evidence.forced_approval_reason =
         Some("a preview this heavy needs a go-ahead".to_owned());
     // The pipeline executes a go-ahead itself, and never runs this effect.
     let refuse = |_| async { Outcome::Failed("a go-ahead commits nothing".to_owned()) };

@@ -15,8 +15,8 @@ use crate::{ConnectorError, PreviewContext};
 pub(super) struct AgentKey(Tenant, String);
 
 impl AgentKey {
-    pub fn of(order: &PreviewContext<'_>) -> Self {
-        Self(order.tenant.clone(), order.call.agent.to_owned())
+    pub fn of(context: &PreviewContext<'_>) -> Self {
+        Self(context.tenant.clone(), context.call.agent.to_owned())
     }
 }
 

@@ -35,7 +35,7 @@ use self::overlap::Overlap;
 use self::query::QueryResult;
 use self::trial::{SqlScript, TargetDatabase, Trial};
 use self::undo::UndoRecipe;
-use super::{
+use crate::{
     Connector, ConnectorError, ExecutedAction, ExecutionContext, MemoryBudget, Outcome, Plan,
     PreviewContext, ProposedRows, RecoveryData, TargetState,
 };
@@ -147,11 +147,11 @@ impl SqlConnector {
     /// from `trial`.
     fn plan(
         &self,
-        order: &mut PreviewContext<'_>,
+        context: &mut PreviewContext<'_>,
         script: Arc<SqlScript>,
         trial: Option<Trial>,
     ) -> Result<Plan, ConnectorError> {
-        let (preview, versions, holds, pages) = match (order.approved, trial) {
+        let (preview, versions, holds, pages) = match (context.approved, trial) {
             (None, None) => return Err(ConnectorError::failed("the change has not been measured")),
             (Some(approved), _) => (
                 approved.proposal.preview.clone(),
@@ -164,7 +164,7 @@ impl SqlConnector {
                 let pages = std::mem::take(&mut trial.rows.pages);
                 (
                     Some(Preview {
-                        go_ahead: order.go_ahead.map(GoAhead::Given),
+                        go_ahead: context.go_ahead.map(GoAhead::Given),
                         ..preview::build(trial, &script)
                     }),
                     versions,
@@ -175,35 +175,36 @@ impl SqlConnector {
         };
         // SQLite ignores the case of names, even in quotes. A table that the call names has been
         // authorized already, as the call spells it.
-        let named = order.analysis.resources();
+        let named = context.analysis.resources();
         let is_named = |name: &&String| {
             named.iter().any(|resource| self.is_sqlite() && resource.eq_ignore_ascii_case(name))
         };
         let tables = versions
             .keys()
             .filter(|name| !is_named(name))
-            .filter_map(|name| name.strip_prefix("table:"));
+            .filter_map(|name| ResourceKind::split(name))
+            .filter(|(kind, _)| *kind == ResourceKind::Table);
         let touches = tables
-            .map(|name| TouchedResource::new(ResourceKind::Table, name.to_owned(), Access::Write))
+            .map(|(kind, name)| TouchedResource::new(kind, name.to_owned(), Access::Write))
             .collect();
-        order.authorize_resources(|reading| reading.add_touches(touches))?;
+        context.authorize_resources(|analysis| analysis.add_touches(touches))?;
         if preview.as_ref().is_some_and(|preview| preview.go_ahead.is_some()) {
-            order.evidence.forced_approval_reason =
+            context.evidence.forced_approval_reason =
                 Some("the go-ahead was only for the preview".to_owned());
         }
         if script.outline.changes_schema {
-            order.evidence.forced_approval_reason =
+            context.evidence.forced_approval_reason =
                 Some("a change of schema always needs a person".to_owned());
         }
         if preview.as_ref().is_some_and(|preview| preview.count.is_none()) {
-            order.evidence.forced_approval_reason = Some("the rows cannot be counted".to_owned());
-            order.evidence.count = Some(i64::MAX.unsigned_abs());
+            context.evidence.forced_approval_reason = Some("the rows cannot be counted".to_owned());
+            context.evidence.count = Some(i64::MAX.unsigned_abs());
         }
         let keeps_undo =
             preview.as_ref().is_some_and(|preview| preview.undo == UndoSupport::Restorable);
         let sql = self.clone();
         let approved = versions.clone();
-        let agent = AgentKey::of(order);
+        let agent = AgentKey::of(context);
         let commit = move |execution| async move {
             let committing = async {
                 let _permit = sql.change_limiter.acquire(Some(&agent)).await?;
@@ -225,13 +226,13 @@ impl SqlConnector {
     ) -> Result<Outcome, ConnectorError> {
         let (mut trial, transaction) = self.database.run_trial(script, keeps_undo).await?;
         let is_same = trial.versions() == *approved;
-        let intent = RecoveryData {
+        let recovery = RecoveryData {
             undo: keeps_undo.then(|| json::text(&UndoRecipe::of(&trial))),
             blobs: std::mem::take(&mut trial.rows.pages),
             target_transaction_id: Some(transaction.id()),
             versions_after: None,
         };
-        if !is_same || !execution.record(intent).await {
+        if !is_same || !execution.record(recovery).await {
             transaction.roll_back().await;
             let unrecorded = || {
                 Outcome::Failed(
@@ -273,13 +274,13 @@ impl Connector for SqlConnector {
         }
     }
 
-    async fn preview(&self, order: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
-        let text = order.string_arg("sql")?.to_owned();
+    async fn preview(&self, context: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
+        let text = context.string_arg("sql")?.to_owned();
         let outline =
             outline(&text, self.is_sqlite()).map_err(ConnectorError::invalid_arguments)?;
-        match (order.verb(), outline.is_read_only) {
+        match (context.verb(), outline.is_read_only) {
             ("query", true) if outline.statement_count == 1 => {
-                let (sql, agent) = (self.clone(), AgentKey::of(order));
+                let (sql, agent) = (self.clone(), AgentKey::of(context));
                 let answer = |rows| Outcome::success(&rows);
                 Ok(Plan::from_effect(move |_| async move {
                     sql.query(&agent, text).await.map_or_else(Outcome::from, answer)
@@ -292,18 +293,18 @@ impl Connector for SqlConnector {
                 Err(ConnectorError::invalid_arguments("this SQL only reads, so send it as a query"))
             }
             (_, false) => {
-                self.plan_change(order, Arc::new(SqlScript::from_agent_sql(text, outline))).await
+                self.plan_change(context, Arc::new(SqlScript::from_agent_sql(text, outline))).await
             }
         }
     }
 
     async fn preview_undo(
         &self,
-        order: &mut PreviewContext<'_>,
-        past: &ExecutedAction<'_>,
+        context: &mut PreviewContext<'_>,
+        executed: &ExecutedAction<'_>,
     ) -> Result<Plan, ConnectorError> {
-        let rows = past.undo_recipe::<UndoRecipe>()?.load(past, self.is_sqlite()).await?;
-        let agent = AgentKey::of(order);
+        let rows = executed.undo_recipe::<UndoRecipe>()?.load(executed, self.is_sqlite()).await?;
+        let agent = AgentKey::of(context);
         let attempt = async |restores_first| {
             let script = Arc::new(rows.undo_script(restores_first));
             let trial = self.run_and_roll_back(Some(&agent), &script).await?;
@@ -311,27 +312,27 @@ impl Connector for SqlConnector {
         };
         let (script, trial) = match attempt(false).await {
             Ok(first) => first,
-            Err(fault) => attempt(true).await.map_err(|_| fault)?,
+            Err(error) => attempt(true).await.map_err(|_| error)?,
         };
-        self.plan(order, script, Some(trial))
+        self.plan(context, script, Some(trial))
     }
 
     async fn ping(&self) -> Result<(), ConnectorError> {
         self.database.query("SELECT 1".to_owned()).await.map(drop)
     }
 
-    async fn reconcile(&self, past: &ExecutedAction<'_>) -> Option<bool> {
+    async fn reconcile(&self, executed: &ExecutedAction<'_>) -> Option<bool> {
         // The connector commits only after recording the transaction id, and the gate refuses to
         // record it once the action is `unknown`. So without an id, nothing was committed.
         let Some(transaction_id) =
-            past.action.find_latest(|detail| detail.target_transaction_id.as_ref())
+            executed.action.find_latest(|detail| detail.target_transaction_id.as_ref())
         else {
             return Some(false);
         };
         if !self.is_sqlite() {
             return self.database.was_committed(transaction_id).await;
         }
-        let rows = past.undo_recipe::<UndoRecipe>().ok()?.load(past, true).await.ok()?;
+        let rows = executed.undo_recipe::<UndoRecipe>().ok()?.load(executed, true).await.ok()?;
         let is_after = self.checks_pass(rows.check_script(true)).await?;
         let is_before = self.checks_pass(rows.check_script(false)).await?;
         (is_after != is_before).then_some(is_after)
@@ -339,11 +340,15 @@ impl Connector for SqlConnector {
 
     async fn target_state(
         &self,
-        past: &ExecutedAction<'_>,
+        executed: &ExecutedAction<'_>,
         proposed: &ProposedRows<'_>,
     ) -> Option<TargetState> {
-        let changes =
-            past.undo_recipe::<UndoRecipe>().ok()?.load(past, self.is_sqlite()).await.ok()?;
+        let changes = executed
+            .undo_recipe::<UndoRecipe>()
+            .ok()?
+            .load(executed, self.is_sqlite())
+            .await
+            .ok()?;
         if changes.rows().next().is_none() {
             let changes_nothing = proposed.records.is_some_and(<[_]>::is_empty);
             return Some(if changes_nothing {
@@ -356,7 +361,7 @@ impl Connector for SqlConnector {
         // row.
         changes.rows().find(|(records, _)| !records.is_indirect)?;
         let overlap = tokio::task::block_in_place(|| overlap::overlap(changes.rows(), proposed))?;
-        let is_idempotent = is_idempotent(past.args.get("sql")?.as_str()?);
+        let is_idempotent = is_idempotent(executed.args.get("sql")?.as_str()?);
         Some(match (self.checks_pass(changes.check_script(true)).await?, overlap) {
             (true, Overlap::Nothing | Overlap::SameCells) => TargetState::Unchanged,
             (false, Overlap::Nothing) => TargetState::Overwritten,

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use countersign_types::{Row, RowVerb, TableChange};
 
-use crate::ProposedRows;
-use crate::row_pages;
+use crate::{ProposedRows, row_pages};
 
 /// How the rows that a repeated statement would change relate to those that it changed before.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
@@ -40,7 +39,9 @@ pub(super) fn overlap<'a>(
                     _ if !has_fixed_key => Overlap::SameCells,
                     None => Overlap::OtherRows,
                     Some(_) if records.verb != RowVerb::Update => Overlap::SameCells,
-                    Some(before) => update_overlap(*before, (records, &row)),
+                    Some((earlier, earlier_row)) => {
+                        update_overlap(earlier, earlier_row, records, &row)
+                    }
                 };
                 worst = worst.max(overlap);
             }
@@ -57,8 +58,10 @@ fn row_key(records: &TableChange, row: &Row) -> Vec<String> {
 
 /// Compares the update of one row with what the earlier action did to that row.
 fn update_overlap(
-    (earlier, earlier_row): (&TableChange, &Row),
-    (records, row): (&TableChange, &Row),
+    earlier: &TableChange,
+    earlier_row: &Row,
+    records: &TableChange,
+    row: &Row,
 ) -> Overlap {
     let was_written = |name: &str| {
         earlier.verb == RowVerb::Insert

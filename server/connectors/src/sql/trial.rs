@@ -12,6 +12,7 @@ use countersign_core::claim::Hold;
 use countersign_core::envelope::Versions;
 use countersign_core::hash::canonical;
 use countersign_core::resource::sql::{RelationDefinition, SqlOutline, StoredFunction};
+use countersign_types::{ResourceKind, ResourceName};
 
 use super::collector::RowChanges;
 use super::estimate::PreviewEstimate;
@@ -206,7 +207,8 @@ impl Trial {
         let version = |name: &String| {
             let losses: Vec<_> = self.losses.iter().filter(|loss| loss.table == *name).collect();
             let rows = rows(name).map(|changes| (&changes.table.schema, changes.digest));
-            (format!("table:{name}"), canonical(&(rows, losses, self.schema.get(name))).to_string())
+            let hash = canonical(&(rows, losses, self.schema.get(name)));
+            (String::from(ResourceName::new(ResourceKind::Table, name)), hash.to_string())
         };
         self.rows
             .tables

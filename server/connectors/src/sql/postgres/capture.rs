@@ -114,40 +114,44 @@ impl ChangeReader<'_> {
     /// snapshot.
     async fn read_updates_and_deletes(
         &mut self,
-        leaf: &PhysicalTable,
+        table: &PhysicalTable,
         filter: &str,
         is_guess: bool,
         progress: &mut FoundVersions,
     ) -> Result<(), ConnectorError> {
-        let (table, values) = (&leaf.sql, version_expression(leaf));
+        let name = &table.sql;
+        let values = version_expression(table);
         // `currtid2` follows a row to its latest version, even if its key changed or it has none.
-        let latest = if leaf.updated > 0 {
-            format!("currtid2({}, place)", text_literal(table))
+        let latest = if table.updated > 0 {
+            format!("currtid2({}, place)", text_literal(name))
         } else {
             "place".to_owned()
         };
         let follow = format!(
             "WITH old AS MATERIALIZED (SELECT place, {latest} AS latest, n FROM unnest(CAST(CAST($1 AS text[]) AS tid[])) WITH ORDINALITY AS p (place, n)) \
-             SELECT (SELECT 1 FROM ONLY {table} t WHERE t.ctid = place) IS NOT NULL, (SELECT {values} FROM ONLY {table} t WHERE t.ctid = latest) \
+             SELECT (SELECT 1 FROM ONLY {name} t WHERE t.ctid = place) IS NOT NULL, (SELECT {values} FROM ONLY {name} t WHERE t.ctid = latest) \
              FROM old ORDER BY n"
         );
-        let mut cursor = VersionCursor::open(self.observer, leaf, filter).await?;
-        while let Some(olds) = cursor.next_batch(self.observer, &progress.seen).await? {
-            let query = sqlx::query_as(AssertSqlSafe(follow.as_str())).bind(ctids(&olds));
-            let news: Vec<(bool, Option<RowVersion>)> = query.fetch_all(&mut *self.writer).await?;
-            for (old, (_, new)) in
-                olds.into_iter().zip(news).filter(|(_, (is_untouched, _))| !is_untouched)
+        let mut cursor = VersionCursor::open(self.observer, table, filter).await?;
+        while let Some(old_versions) = cursor.next_batch(self.observer, &progress.seen).await? {
+            let query = sqlx::query_as(AssertSqlSafe(follow.as_str())).bind(ctids(&old_versions));
+            let new_versions: Vec<(bool, Option<RowVersion>)> =
+                query.fetch_all(&mut *self.writer).await?;
+            for (old, (_, new)) in old_versions
+                .into_iter()
+                .zip(new_versions)
+                .filter(|(_, (is_untouched, _))| !is_untouched)
             {
                 progress.old += 1;
                 let again = is_guess
                     .then_some(&old)
                     .into_iter()
-                    .chain(new.as_ref().filter(|_| leaf.inserted > 0));
+                    .chain(new.as_ref().filter(|_| table.inserted > 0));
                 progress.seen.extend(again.map(packed_ctid));
                 self.collector.add_row(
-                    leaf.table_index,
-                    Some(&literals(leaf, old)),
-                    new.map(|new| literals(leaf, new)).as_deref(),
+                    table.table_index,
+                    Some(&literals(table, old)),
+                    new.map(|new| literals(table, new)).as_deref(),
                 )?;
             }
         }
@@ -157,37 +161,37 @@ impl ChangeReader<'_> {
     /// Collects the inserted rows among those that match `filter` in the writer's transaction.
     async fn read_inserts(
         &mut self,
-        leaf: &PhysicalTable,
+        table: &PhysicalTable,
         filter: &str,
         existed: bool,
         progress: &mut FoundVersions,
     ) -> Result<(), ConnectorError> {
-        let mut cursor = VersionCursor::open(self.writer, leaf, filter).await?;
-        while let Some(news) = cursor.next_batch(self.writer, &progress.seen).await? {
+        let mut cursor = VersionCursor::open(self.writer, table, filter).await?;
+        while let Some(new_versions) = cursor.next_batch(self.writer, &progress.seen).await? {
             // Transaction ids wrap around, so a very old row can look as if this transaction wrote
             // it.
             let mut older: HashSet<String> = HashSet::new();
             if existed {
                 let select = format!(
                     "SELECT CAST(ctid AS text) FROM ONLY {} WHERE ctid = ANY (CAST(CAST($1 AS text[]) AS tid[]))",
-                    leaf.sql
+                    table.sql
                 );
                 older.extend(
                     sqlx::query_scalar(AssertSqlSafe(select))
-                        .bind(ctids(&news))
+                        .bind(ctids(&new_versions))
                         .fetch_all(&mut *self.observer)
                         .await?,
                 );
             }
-            for new in news
+            for new in new_versions
                 .into_iter()
-                .filter(|new| new.iter().take(1).flatten().all(|place| !older.contains(place)))
+                .filter(|new| new.iter().take(1).flatten().all(|ctid| !older.contains(ctid)))
             {
                 progress.new += 1;
                 progress
                     .seen
-                    .extend((leaf.inserted <= MAX_WRITES_TO_GUESS).then(|| packed_ctid(&new)));
-                self.collector.add_row(leaf.table_index, None, Some(&literals(leaf, new)))?;
+                    .extend((table.inserted <= MAX_WRITES_TO_GUESS).then(|| packed_ctid(&new)));
+                self.collector.add_row(table.table_index, None, Some(&literals(table, new)))?;
             }
         }
         Ok(())
@@ -202,11 +206,14 @@ struct VersionCursor {
 impl VersionCursor {
     async fn open(
         db: &mut PgConnection,
-        leaf: &PhysicalTable,
+        table: &PhysicalTable,
         filter: &str,
     ) -> Result<Self, ConnectorError> {
-        let select =
-            format!("SELECT {} FROM ONLY {} t WHERE {filter}", version_expression(leaf), leaf.sql);
+        let select = format!(
+            "SELECT {} FROM ONLY {} t WHERE {filter}",
+            version_expression(table),
+            table.sql
+        );
         // Prepare the statement, so that a filter made from the agent's SQL cannot add a second
         // one.
         let declare = AssertSqlSafe(format!("DECLARE versions NO SCROLL CURSOR FOR {select}"));
@@ -235,8 +242,8 @@ impl VersionCursor {
 }
 
 /// Returns the SQL expression that selects a `RowVersion` from the alias `t`.
-fn version_expression(leaf: &PhysicalTable) -> String {
-    let columns = leaf.columns.iter().map(|(name, _)| format!(", CAST(t.{name} AS text)"));
+fn version_expression(table: &PhysicalTable) -> String {
+    let columns = table.columns.iter().map(|(name, _)| format!(", CAST(t.{name} AS text)"));
     format!("ARRAY[CAST(t.ctid AS text){}]", columns.collect::<String>())
 }
 
@@ -251,7 +258,7 @@ fn packed_ctid(version: &RowVersion) -> u64 {
 }
 
 /// Returns a version's values as SQL literals.
-fn literals(leaf: &PhysicalTable, version: RowVersion) -> Vec<String> {
+fn literals(table: &PhysicalTable, version: RowVersion) -> Vec<String> {
     let is_plain = |text: &str| {
         text != "-0" && text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte))
     };
@@ -260,5 +267,5 @@ fn literals(leaf: &PhysicalTable, version: RowVersion) -> Vec<String> {
         Some(text) if *is_number && is_plain(&text) => text,
         Some(text) => text_literal(&text),
     };
-    version.into_iter().skip(1).zip(&leaf.columns).map(literal).collect()
+    version.into_iter().skip(1).zip(&table.columns).map(literal).collect()
 }

@@ -217,7 +217,7 @@ fn end_preview(
                 first_error = None;
                 break;
             }
-            Err(fault) => first_error = first_error.or(Some(fault)),
+            Err(error) => first_error = first_error.or(Some(error)),
         }
         if db.is_autocommit() {
             break;
