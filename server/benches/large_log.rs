@@ -45,17 +45,17 @@ fn call(number: usize) -> ProposeCommand {
 async fn fill(gate: &TestGate, agents: &[Agent], events: usize) {
     let mut callers = Vec::new();
     for agent in agents {
-        callers.push(gate.gate().authenticate(&agent.token).await.unwrap());
+        callers.push(gate.gate().callers.authenticate(&agent.token).await.unwrap());
     }
     for start in (0..events).step_by(AT_ONCE) {
         let calls = (start..start + AT_ONCE).map(|number| {
             let (gate, caller) = (gate.gate().clone(), callers[number % CONNECTIONS].clone());
-            tokio::spawn(async move { gate.propose(caller, &call(number)).await.unwrap() })
+            tokio::spawn(async move { gate.pipeline.propose(caller, &call(number)).await.unwrap() })
         });
         assert!(join_all(calls).await.iter().all(Result::is_ok));
         gate.advance((89 * DAY).mul_f64(AT_ONCE as f64 / events as f64));
     }
-    gate.gate().checkpoint(&default_tenant()).await.unwrap();
+    gate.gate().audit.checkpoint(&default_tenant()).await.unwrap();
 }
 
 async fn time_page(admin: &Browser, path: &str) {
@@ -125,7 +125,12 @@ async fn main() {
     std::fs::write(gate.folder.path().join("new.toml"), policy("src/part1/**")).unwrap();
     time_command(&gate, "policy replay new.toml", "out", events.min(100_000));
     time_command(&gate, "audit export", "export", events);
-    time_command(&gate, &format!("verify export --key {}", gate.gate().audit_key()), "out", events);
+    time_command(
+        &gate,
+        &format!("verify export --key {}", gate.gate().audit.audit_key()),
+        "out",
+        events,
+    );
     for format in ["jsonl", "csv", "ocsf", "receipts"] {
         time_command(
             &gate,

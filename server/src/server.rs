@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
-use countersign_gate::{Clock, Gate, PolicyFileStatus};
+use countersign_gate::{Gate, PolicyFileStatus};
+use countersign_runtime::Clock;
 use countersign_store::{Database, LONG_TIMEOUT, OpenPurpose, Store};
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -38,16 +39,16 @@ impl Server {
         let policies = policies?;
         let (gate, store) = open(config, clock).await?;
         gate.recover_after_restart().await?;
-        gate.discover_upstream_tools(false).await?;
+        gate.governance.discover_upstream_tools(false).await?;
         for (tenant, (file, policy)) in policies {
             policy.warnings.iter().for_each(|warning| tracing::warn!("{}", file.report(warning)));
-            if let Some(admin) = gate.locked_out_admins(tenant).await?.first() {
+            if let Some(admin) = gate.identity.locked_out_admins(tenant).await?.first() {
                 tracing::warn!(
                     "no admin of tenant `{tenant}` has a passkey for this `public_url`; make one with \
                      `countersign people recover {admin} --tenant {tenant}`"
                 );
             }
-            let status = gate.sync_policy_file(tenant, &file.text).await?;
+            let status = gate.governance.sync_policy_file(tenant, &file.text).await?;
             if status == PolicyFileStatus::Behind {
                 tracing::warn!(
                     "{} is an earlier version of the policy in force for tenant `{tenant}`; \
@@ -59,9 +60,9 @@ impl Server {
                     "{} differs from the policy in force for tenant `{tenant}`. \
                      It takes effect once an admin approves it at {}",
                     file.path.display(),
-                    gate.card_url(id)
+                    gate.public_url.card(id)
                 );
-                if let Err(why) = gate.installed_roles(tenant).await? {
+                if let Err(why) = gate.tenants.installed_roles(tenant).await? {
                     tracing::warn!("until then its calls are blocked, because of {why}");
                 }
             }
@@ -84,18 +85,18 @@ impl Server {
                 connections::serve(
                     listener,
                     http::metrics_router(metrics_gate.clone()),
-                    metrics_gate.closed(),
+                    metrics_gate.signals.closed(),
                 )
                 .await
             });
         }
         let serving = async {
-            connections::serve(listener, router, gate.closed()).await;
+            connections::serve(listener, router, gate.signals.closed()).await;
             gate.wait_for_executions().await;
         };
         let overdue = async {
             stop.await;
-            gate.close();
+            gate.signals.close();
             tokio::time::sleep(SHUTDOWN_TIMEOUT).await;
         };
         tokio::select! {
@@ -103,7 +104,7 @@ impl Server {
             () = overdue => tracing::warn!("some requests were still in progress at shutdown"),
         }
         jobs.await?;
-        gate.stop_upstreams().await;
+        gate.governance.stop_upstreams().await;
         store.close().await;
         Ok(())
     }

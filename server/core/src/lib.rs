@@ -5,6 +5,7 @@
 pub mod action;
 pub mod checkpoint;
 pub mod claim;
+pub mod describe;
 pub mod diagnostic;
 pub mod envelope;
 pub mod event;

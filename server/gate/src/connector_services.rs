@@ -8,7 +8,7 @@ use countersign_core::action::Action;
 use countersign_store::Store;
 use countersign_types::Digest;
 
-use crate::memory;
+use crate::callers::memory;
 use crate::pipeline::Permit;
 use crate::vault::Vault;
 

@@ -1,6 +1,7 @@
 //! The metrics that Prometheus scrapes. No label contains text that an agent wrote.
 
 use countersign_core::action::Action;
+use countersign_runtime::{Error, Result};
 use countersign_types::Tenant;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -10,7 +11,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
-use crate::{Error, Gate, Result};
+use crate::GateParts;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -84,14 +85,14 @@ impl Drop for ProposalTimer<'_> {
     }
 }
 
-impl Gate {
+impl GateParts {
     /// Returns the metrics in the OpenMetrics text format.
     pub async fn render_metrics(&self) -> Result<String> {
         let metrics =
-            self.0.metrics.as_ref().ok_or_else(|| Error::NotFound("metrics are off".to_owned()))?;
+            self.metrics.as_ref().ok_or_else(|| Error::NotFound("metrics are off".to_owned()))?;
         let mut text = String::new();
-        let sealed = self.store().latest_sequenced_id().await?;
-        metrics.unsealed.set(self.store().latest_entry_id().await? - sealed);
+        let sealed = self.store.latest_sequenced_id().await?;
+        metrics.unsealed.set(self.store.latest_entry_id().await? - sealed);
         encode(&mut text, &metrics.registry).map(|()| text).map_err(Error::internal)
     }
 }

@@ -1,58 +1,23 @@
 //! The queue of actions that are waiting for people, and its search.
 
 use countersign_core::action::{Action, ActionStep};
+use countersign_core::describe;
 use countersign_core::diagnostic::excerpt;
 use countersign_core::envelope::Envelope;
-use countersign_store::QueueEntry;
-use countersign_types::view::{LiveUpdate, PageContext, Person, Queue, QueueItem};
-use countersign_types::{ActionId, Status, Tenant};
+use countersign_runtime::{Error, Result};
+use countersign_store::{QueueEntry, Store};
+use countersign_types::view::{Queue, QueueItem};
+use countersign_types::{Status, Tenant};
 use url::form_urlencoded::Serializer;
-
-use crate::{Error, Gate, Result, views};
 
 const MAX_LISTED_ACTIONS: u64 = 100;
 const MAX_SEARCH_TERMS: usize = 100;
 /// The names of the search filters. A term such as `role:coder` must match the whole value.
 const FILTERS: [&str; 6] = ["role", "agent", "run", "tool", "class", "is"];
 
-impl Gate {
-    /// Returns what an open page needs to refresh itself: the queue, and the status of `action` if
-    /// one is given.
-    pub async fn live_update(
-        &self,
-        viewer: &Person,
-        action: Option<ActionId>,
-        search: &str,
-    ) -> Result<LiveUpdate> {
-        views::check_may_read(viewer)?;
-        let card_status = match action {
-            Some(id) => Some(views::card_status(viewer, &self.load_for_viewer(viewer, id).await?)),
-            None => None,
-        };
-        Ok(LiveUpdate {
-            now: self.now(),
-            queue: self.search_queue(&viewer.tenant, search).await?,
-            card_status,
-        })
-    }
-
-    pub(crate) async fn search_queue(&self, tenant: &Tenant, search: &str) -> Result<Queue> {
-        Ok(self.store().load_queue(tenant, &search_terms(search)?, MAX_LISTED_ACTIONS).await?)
-    }
-
-    /// Returns what every page shows around its content: the number of waiting actions, and banners
-    /// for freezes and recoveries.
-    pub async fn page_frame(&self, viewer: Person) -> Result<PageContext> {
-        let waiting = self.store().count_waiting_by_agent(&viewer.tenant).await?.values().sum();
-        let recovering = self.store().list_pending_recoveries(&viewer.tenant).await?.into_iter();
-        let recovering = recovering.map(|(_, name, _)| {
-            (format!("A new passkey for {name} is waiting to replace their old ones."), "/people")
-        });
-        let frozen = self.store().list_freezes(&viewer.tenant).await?.into_iter();
-        let banners =
-            frozen.map(|target| (format!("Frozen: {target}."), "/agents")).chain(recovering);
-        Ok(PageContext { waiting, banners: banners.collect(), now: self.now(), viewer })
-    }
+/// Returns the first actions in the queue that match `search`.
+pub(crate) async fn search(store: &Store, tenant: &Tenant, search: &str) -> Result<Queue> {
+    Ok(store.load_queue(tenant, &search_terms(search)?, MAX_LISTED_ACTIONS).await?)
 }
 
 /// Splits a search into the texts that a queue entry must contain.
@@ -92,7 +57,7 @@ pub(crate) fn link_to_run(run: &str) -> String {
 pub(crate) fn entry(action: &Action, step: &ActionStep) -> Option<QueueEntry> {
     let Envelope { role, agent, run, tool, class, windows, .. } = action.envelope();
     let class = (*class)?;
-    let title = views::title(action);
+    let title = describe::title(action);
     let run = run.as_deref().unwrap_or_default();
     let is_unknown = step.status == Status::Unknown;
     let is_escalated = step.detail.escalation_note.is_some();
@@ -106,7 +71,7 @@ pub(crate) fn entry(action: &Action, step: &ActionStep) -> Option<QueueEntry> {
     let filters = FILTERS.iter().zip([role, agent, run, tool, class.as_str(), state]);
     let filters: String =
         filters.map(|(name, value)| encode_filter(name, &to_single_word(value))).collect();
-    let size = views::measured_size(action).unwrap_or(tool.clone());
+    let size = describe::measured_size(action).unwrap_or(tool.clone());
     let in_run = if run.is_empty() { String::new() } else { format!(" · run {}", excerpt(run)) };
     Some(QueueEntry {
         agent: agent.clone(),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use countersign_connectors::{ConnectorSettings, Connectors};
 use countersign_core::policy::Platform;
 use countersign_core::resource::{Glob, NormalizedPath, Pattern};
+use countersign_notify::Channel;
 use countersign_types::Tenant;
 use url::Url;
 
@@ -20,7 +21,7 @@ pub struct Settings {
     pub instance_id: String,
     pub connectors: BTreeMap<String, ConnectorSettings>,
     pub validators: BTreeMap<String, crate::ValidatorSettings>,
-    pub channels: BTreeMap<String, crate::Channel>,
+    pub channels: BTreeMap<String, Channel>,
     pub tenants: BTreeMap<Tenant, TenantSettings>,
     /// The paths of the gate's own configuration, data and binary.
     pub protected: Vec<NormalizedPath>,

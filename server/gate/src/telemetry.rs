@@ -2,16 +2,20 @@
 //! spans may be lost.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use countersign_core::action::Action;
-use countersign_core::trace::{self, TraceContext};
+use countersign_core::trace::{
+    TraceContext, {self},
+};
+use countersign_http_client as http_client;
+use countersign_runtime::{Job, NextRound};
 use countersign_types::Status;
 use parking_lot::Mutex;
 use secrecy::SecretString;
 use serde_json::{Value, json};
-
-use crate::{Gate, http_client};
 
 const SEND_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_QUEUED_SPANS: usize = 32_768;
@@ -46,6 +50,17 @@ impl Telemetry {
         if queued.len() < MAX_QUEUED_SPANS {
             queued.push(span);
         }
+    }
+
+    /// Sends the queued spans. Returns `None` if there were none, or an error that says why some
+    /// were lost.
+    pub async fn send_queued(&self) -> Option<Result<(), String>> {
+        let mut sent = None;
+        let spans = std::mem::take(&mut *self.queued.lock());
+        for batch in spans.chunks(BATCH_SIZE) {
+            sent = Some(self.send(batch).await.and(sent.unwrap_or(Ok(()))));
+        }
+        sent
     }
 
     async fn send(&self, spans: &[String]) -> Result<(), String> {
@@ -102,45 +117,28 @@ fn build_span(action: &Action) -> Value {
     })
 }
 
-impl Gate {
-    /// Returns the trace context to send to the action's target. If the gate sends no spans itself,
-    /// this is the context that the agent sent.
-    pub(crate) fn outgoing_trace(&self, action: &Action) -> Option<TraceContext> {
-        let sent = action.proposal.trace.as_ref();
-        if self.0.telemetry.is_some() {
-            Some(TraceContext::for_action(sent, action.id()))
-        } else {
-            sent.cloned()
-        }
+/// Sends spans to the collector. The job logs only when the result of sending changes.
+pub(crate) struct TraceJob {
+    pub telemetry: Arc<Telemetry>,
+    pub last_result: Result<(), String>,
+}
+
+#[async_trait]
+impl Job for TraceJob {
+    fn name(&self) -> String {
+        "traces".to_owned()
     }
 
-    /// Sends the queued spans. Returns `None` if there were none, or an error that says why some
-    /// were lost.
-    pub(crate) async fn send_spans(&self) -> Option<Result<(), String>> {
-        let telemetry = self.0.telemetry.as_ref()?;
-        let mut sent = None;
-        let spans = std::mem::take(&mut *telemetry.queued.lock());
-        for batch in spans.chunks(BATCH_SIZE) {
-            sent = Some(telemetry.send(batch).await.and(sent.unwrap_or(Ok(()))));
-        }
-        sent
-    }
-
-    /// Runs the background job that sends spans. The job logs only when the result of sending
-    /// changes.
-    pub(crate) async fn run_trace_job(&self) {
-        let mut last = Ok(());
-        loop {
-            tokio::time::sleep(SEND_INTERVAL).await;
-            if let Some(sent) = self.send_spans().await.filter(|sent| *sent != last) {
-                match &sent {
-                    Ok(()) => tracing::info!("the collector accepts spans again"),
-                    Err(why) => {
-                        tracing::warn!("spans are being lost, because of the collector: {why}")
-                    }
-                }
-                last = sent;
+    async fn run_round(&mut self) -> countersign_runtime::Result<NextRound> {
+        if let Some(result) = self.telemetry.send_queued().await
+            && result != self.last_result
+        {
+            match &result {
+                Ok(()) => tracing::info!("the collector accepts spans again"),
+                Err(why) => tracing::warn!("spans are being lost, because of the collector: {why}"),
             }
+            self.last_result = result;
         }
+        Ok(NextRound::After(SEND_INTERVAL))
     }
 }

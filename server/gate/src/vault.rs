@@ -5,20 +5,22 @@
 
 use std::borrow::Cow;
 
+use countersign_connectors::Blobs;
 use countersign_core::action::{Action, StepDetail};
-use countersign_core::hash::{self, sha256};
+use countersign_core::hash::{
+    sha256, {self},
+};
 use countersign_core::json;
 use countersign_core::log::Salt;
 use countersign_core::manifest::GateKey;
 use countersign_core::secret::Secrets;
+use countersign_runtime::{Error, Result, random};
 use countersign_store::{MovedSecrets, SecretValue, Store};
 use countersign_types::{ActionId, Digest};
 use serde_json::Value;
 
 use crate::cipher::Cipher;
-use crate::connector::Blobs;
 use crate::masking::{MaskedValues, Masker, has_credential};
-use crate::{Error, Result, random};
 
 /// Encrypts, stores and restores the secrets of actions.
 #[derive(Clone)]

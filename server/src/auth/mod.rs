@@ -78,7 +78,7 @@ impl OperationInput for BrowserSession {}
 impl BrowserSession {
     async fn load_viewer(&mut self, gate: &Gate) -> Result<(), Problem> {
         self.viewer = match self.session.get(SIGNED_IN_KEY).await.map_err(Problem::internal)? {
-            Some(SignedIn { passkey, .. }) => gate.holder_of_passkey(passkey).await?,
+            Some(SignedIn { passkey, .. }) => gate.identity.holder_of_passkey(passkey).await?,
             None => None,
         };
         Ok(())
@@ -94,7 +94,7 @@ impl BrowserSession {
     /// Signs in the owner of `passkey`, under a new session id.
     pub async fn sign_in(&self, gate: &Gate, passkey: Digest) -> Result<(), Problem> {
         self.session.cycle_id().await.map_err(Problem::internal)?;
-        let signed_in = SignedIn { passkey, device: self.device.clone(), at: gate.now() };
+        let signed_in = SignedIn { passkey, device: self.device.clone(), at: gate.clock.now() };
         self.session.insert(SIGNED_IN_KEY, signed_in).await.map_err(Problem::internal)
     }
 

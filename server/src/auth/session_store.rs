@@ -43,8 +43,9 @@ impl DatabaseSessions {
         let signed_in =
             record.data.get(SIGNED_IN_KEY).cloned().map(serde_json::from_value::<SignedIn>);
         let signed_in = signed_in.transpose().map_err(backend_error)?;
-        let (start, lifetime) =
-            signed_in.as_ref().map_or((self.gate.now(), ANONYMOUS_SESSION_LIFETIME), |sign_in| {
+        let (start, lifetime) = signed_in
+            .as_ref()
+            .map_or((self.gate.clock.now(), ANONYMOUS_SESSION_LIFETIME), |sign_in| {
                 (sign_in.at, SESSION_LIFETIME)
             });
         let data = serde_json::to_string(&Record { id: Id(0), ..record.clone() })
@@ -71,7 +72,7 @@ impl SessionStore for DatabaseSessions {
     async fn load(&self, id: &Id) -> Result<Option<Record>> {
         let data = self
             .store
-            .load_session_data(hash_id(id), self.gate.now())
+            .load_session_data(hash_id(id), self.gate.clock.now())
             .await
             .map_err(backend_error)?;
         let record =

@@ -40,8 +40,8 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
     match command {
         Command::Add { name, role, owner } => {
             check_role(&config, &gate, &tenant, &role).await?;
-            println!("{}", gate.add_agent(&tenant, &name, &role, owner.as_deref()).await?);
-            let people = gate.people(&tenant).await?;
+            println!("{}", gate.admin.add_agent(&tenant, &name, &role, owner.as_deref()).await?);
+            let people = gate.identity.people(&tenant).await?;
             if let Some(owner) =
                 owner.filter(|owner| people.iter().all(|person| person.name != *owner))
             {
@@ -49,7 +49,7 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
             }
         }
         Command::List => {
-            let agents = gate.agents(&tenant).await?.into_iter();
+            let agents = gate.identity.agents(&tenant).await?.into_iter();
             let rows = agents.map(|agent| {
                 let note =
                     if agent.needs_owner { " (revoked, so the agent is frozen)" } else { "" };
@@ -57,16 +57,16 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
             });
             output::print_table(["NAME", "ROLE", "OWNER"], rows)?;
         }
-        Command::Rotate { name } => println!("{}", gate.rotate_agent(&tenant, &name).await?),
+        Command::Rotate { name } => println!("{}", gate.admin.rotate_agent(&tenant, &name).await?),
         Command::SetOwner { name, owner } => {
-            gate.set_owner(&tenant, &name, &owner).await?;
+            gate.admin.set_owner(&tenant, &name, &owner).await?;
             eprintln!("`{owner}` now owns `{name}`.");
             eprintln!(
                 "If the former owner has the agent's token, run `countersign agents rotate {name}`."
             );
         }
         Command::Revoke { name } => {
-            gate.revoke_agent(&tenant, &name).await?;
+            gate.admin.revoke_agent(&tenant, &name).await?;
             eprintln!("Revoked `{name}`.");
         }
     }
@@ -76,7 +76,7 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
 /// Fails unless `role` is in the policy in force, or in the policy file that is yet to be
 /// installed.
 async fn check_role(config: &Config, gate: &Gate, tenant: &Tenant, role: &str) -> Result<()> {
-    let mut roles = gate.installed_roles(tenant).await?.unwrap_or_default();
+    let mut roles = gate.tenants.installed_roles(tenant).await?.unwrap_or_default();
     if !roles.iter().any(|known| known == role) {
         roles.extend(config.load_policy(tenant)?.1.role_names().map(str::to_owned));
     }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
+use countersign_audit::{ErasedBy, ErasureReport};
 use countersign_core::search_term;
-use countersign_gate::ErasureReport;
 use countersign_types::audit::AuditFilter;
 use countersign_types::escape::escape_hidden;
 use countersign_types::format::format_count;
@@ -119,24 +119,24 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
     let (config, gate, tenant) = target.open().await?;
     let mut out = io::stdout();
     match command {
-        Command::Key => writeln!(out, "{}", gate.audit_key())?,
+        Command::Key => writeln!(out, "{}", gate.audit.audit_key())?,
         Command::RotateKey => {
             data_folder::save_key(
                 &config.data,
                 &data_folder::read_key(&config.data)?.rotated_bytes(rand::random()),
             )?;
             let (_, gate, _) = target.open().await?;
-            gate.log_new_key().await?;
-            writeln!(out, "{}", gate.audit_key())?;
+            gate.audit.log_new_key().await?;
+            writeln!(out, "{}", gate.audit.audit_key())?;
             eprintln!(
                 "To use the new key, give each gate this data folder's signing.key, and restart it."
             );
         }
-        Command::Checkpoint => write!(out, "{}", gate.checkpoint(&tenant).await?)?,
-        Command::Receipt { id } => out.write_all(&gate.receipt(&tenant, id).await?)?,
+        Command::Checkpoint => write!(out, "{}", gate.audit.checkpoint(&tenant).await?)?,
+        Command::Receipt { id } => out.write_all(&gate.audit.receipt(&tenant, id).await?)?,
         Command::Export { format, filters } => {
             let filter = AuditFilter::from(filters);
-            let mut export = gate.export(&tenant, &filter, format).await?;
+            let mut export = gate.audit.export(&tenant, &filter, format).await?;
             if !(filter.since.is_empty() && filter.until.is_empty()) {
                 eprintln!("Exporting{}", export.period);
             }
@@ -152,8 +152,9 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
                 has_selection,
                 "say what to erase\n  help: give an action's id, or filters such as --until 180d"
             );
-            let ErasureReport { actions, entries, in_use, period, remains } =
-                gate.erase(&tenant, &filter, id, yes.then_some(OPERATOR)).await?;
+            let by = if yes { ErasedBy::Operator(OPERATOR) } else { ErasedBy::DryRun };
+            let ErasureReport { actions, entries, in_use, period, remains, .. } =
+                gate.erasure.erase(&tenant, &filter, id, by).await?;
             let summary =
                 format!("{}{period}. Log entries: {entries}", format_count(actions, "action"));
             match yes {

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use countersign_gate::Clock;
+use countersign_runtime::Clock;
 use countersign_store::{Database, LONG_TIMEOUT, OpenPurpose, Store};
 
 use crate::config::Config;
@@ -101,7 +101,7 @@ pub(super) async fn restore(config: &Path, folder: &Path) -> Result<()> {
 
     store.copy_from(&source, latest_id).await.context("the restore did not finish")?;
     let gate = server::open_gate(&config, &store, Clock::system()).await?;
-    gate.freeze_after_rollback("a restore").await?;
+    gate.rollback_guard.freeze_after_rollback("a restore").await?;
     // Reset the high-water mark last. If the restore stops before this line, the next gate to start
     // detects the rollback and finishes the work.
     data_folder::open_private_file(&config.settings.high_water_mark_file)?.set_len(0)?;
@@ -125,9 +125,9 @@ pub(super) async fn restore(config: &Path, folder: &Path) -> Result<()> {
 /// saved.
 async fn back_up_before_restore(config: &Config, store: &Store) -> Result<i64> {
     let gate = server::open_gate(config, store, Clock::system()).await?;
-    gate.record_credentials().await?;
+    gate.rollback_guard.record_credentials().await?;
     let latest_id = store.latest_entry_id().await?;
-    let folder = config.data.join(format!("{PRE_RESTORE_PREFIX}{}", gate.now().0));
+    let folder = config.data.join(format!("{PRE_RESTORE_PREFIX}{}", gate.clock.now().0));
     write_backup(config, store, &folder).await?;
     eprintln!("The database's previous contents are backed up in {}.", folder.display());
     Ok(latest_id)

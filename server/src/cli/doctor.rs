@@ -30,7 +30,7 @@ pub(super) async fn run(target: &TenantOptions) -> Result<()> {
     findings.extend(check_file_modes(&config, &[&target.config, config.policy_path(&tenant)?]));
     findings.extend(hook::check_installed_hooks());
     findings.extend(check_public_url(&config).await);
-    gate.stop_upstreams().await;
+    gate.governance.stop_upstreams().await;
     for Weakness { what, advice } in &findings {
         writeln!(
             io::stdout(),
@@ -75,6 +75,7 @@ async fn check_shared_user(
     let owner = |path: &Path| path.metadata().ok().map(|metadata| metadata.uid());
     let gate_user = owner(&config.data);
     let folders = gate
+        .audit
         .recent_project_folders(tenant)
         .await?
         .into_iter()

@@ -28,7 +28,7 @@ pub(super) async fn run(
 
     let (config, gate, tenant) = target.open().await?;
     let frozen = agent.map(Agent).or(role.map(Role)).or(connector.map(Connector)).unwrap_or(Tenant);
-    gate.freeze(&tenant, &frozen, OPERATOR).await?;
+    gate.freezes.freeze(&tenant, &frozen, OPERATOR).await?;
     eprintln!(
         "Frozen: {frozen}. An admin thaws it with a passkey at {}agents",
         config.settings.public_url

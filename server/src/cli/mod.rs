@@ -24,7 +24,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use countersign_agent::{exec, hook, mcp};
-use countersign_gate::{Clock, Gate};
+use countersign_gate::Gate;
+use countersign_runtime::Clock;
 use countersign_types::{ActionId, Tenant};
 
 use crate::config::Config;

@@ -17,7 +17,7 @@ pub enum Command {
 pub(super) async fn run(target: &TenantOptions, Command::Test { name }: Command) -> Result<()> {
     let (config, gate, _) = target.open().await?;
     config.check_connectors()?;
-    gate.test_channel(&name).await?;
+    gate.notifier.test_channel(&name).await?;
     eprintln!("Channel `{name}` accepted the test message.");
     Ok(())
 }

@@ -31,23 +31,23 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
     let (_, gate, tenant) = target.open().await?;
     match command {
         Command::Invite { name, role, groups } => {
-            println!("{}", gate.invite(&tenant, &name, role, &groups).await?);
+            println!("{}", gate.admin.invite(&tenant, &name, role, &groups).await?);
             eprintln!("The link works once, for 24 hours.");
-            if gate.people(&tenant).await?.iter().any(Person::is_admin) {
+            if gate.identity.people(&tenant).await?.iter().any(Person::is_admin) {
                 eprintln!("An admin must then confirm `{name}` on the People page.");
             }
         }
         Command::Recover { name } => {
-            println!("{}", gate.recover_person(&tenant, &name).await?);
+            println!("{}", gate.admin.recover_person(&tenant, &name).await?);
             eprintln!("The link works once, for 24 hours.");
-            if !gate.locked_out_admins(&tenant).await?.contains(&name) {
+            if !gate.identity.locked_out_admins(&tenant).await?.contains(&name) {
                 eprintln!(
                     "The new passkey works once another admin confirms it, or else 24 hours after it is made."
                 );
             }
         }
         Command::List => {
-            let people = gate.people(&tenant).await?.into_iter();
+            let people = gate.identity.people(&tenant).await?.into_iter();
             let rows = people.map(|person| {
                 [
                     person.name,
@@ -59,9 +59,11 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
             output::print_table(["NAME", "ROLE", "STATE", "GROUPS"], rows)?;
         }
         Command::Revoke { name } => {
-            gate.revoke_person(&tenant, &name).await?;
+            gate.admin.revoke_person(&tenant, &name).await?;
             eprintln!("Revoked `{name}`.");
-            for agent in gate.agents(&tenant).await?.iter().filter(|agent| agent.needs_owner) {
+            for agent in
+                gate.identity.agents(&tenant).await?.iter().filter(|agent| agent.needs_owner)
+            {
                 eprintln!(
                     "Agent `{0}` is frozen until it has a new owner: countersign agents set-owner {0} PERSON",
                     agent.name

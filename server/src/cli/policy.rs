@@ -54,14 +54,15 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
     };
     match command {
         Command::Export { version } => {
-            write!(out, "{}", gate.policy_source(&tenant, version).await?.1)?
+            write!(out, "{}", gate.governance.policy_source(&tenant, version).await?.1)?
         }
         Command::Diff(draft) => {
-            print_comparison(&gate.compare_policy(&tenant, &read(draft).await?).await?)?
+            print_comparison(&gate.governance.compare_policy(&tenant, &read(draft).await?).await?)?
         }
         Command::Replay { draft, calls } => {
-            let comparison = gate.compare_policy(&tenant, &read(draft).await?).await?;
-            let replayed = gate.replay_calls(&tenant, &comparison, calls, print_progress).await?;
+            let comparison = gate.governance.compare_policy(&tenant, &read(draft).await?).await?;
+            let replayed =
+                gate.governance.replay_calls(&tenant, &comparison, calls, print_progress).await?;
             for change in &replayed.changes {
                 let lines: Vec<_> = change.to_string().lines().map(escape_hidden).collect();
                 writeln!(out, "{}: {}", format_count(change.count, "call"), lines.join("\n"))?;
@@ -74,8 +75,8 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
             )?;
         }
         Command::Propose(draft) => {
-            let id = gate.propose_policy(&tenant, &read(draft).await?, OPERATOR).await?;
-            writeln!(out, "{}", gate.card_url(id))?;
+            let id = gate.governance.propose_policy(&tenant, &read(draft).await?, OPERATOR).await?;
+            writeln!(out, "{}", gate.public_url.card(id))?;
             eprintln!("The policy takes effect once it is approved there.");
         }
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use countersign_agent::signals::Signals;
-use countersign_gate::Clock;
+use countersign_runtime::Clock;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::Config;

@@ -14,8 +14,11 @@ pub(super) async fn run(target: &TenantOptions, id: ActionId) -> Result<()> {
         "no hook or `exec` saved an undo of this action here, and this is not a gate's folder",
     )?;
     config.check_connectors()?;
-    let answer =
-        gate.undo_as_operator(&tenant, id, None).await.context("the action cannot be undone")?;
+    let answer = gate
+        .pipeline
+        .undo_as_operator(&tenant, id, None)
+        .await
+        .context("the action cannot be undone")?;
     undo::ensure_pending(&answer)?;
     println!("{}", answer.url);
     eprintln!("The undo runs once it is approved there.");

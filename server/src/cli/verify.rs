@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
+use countersign_audit::{VerificationReport, verify};
 use countersign_disk::text_file::TextFile;
-use countersign_gate::{VerificationReport, verify};
 use countersign_types::escape::escape_hidden;
 use countersign_types::format::{format_count, format_number};
 

@@ -2,7 +2,7 @@
 
 use countersign_core::diagnostic::Diagnostic;
 use countersign_core::policy::parse_approver;
-use countersign_gate::{ALERT_EVENT, Channel, ChannelKind, ESCALATED_EVENT};
+use countersign_notify::{ALERT_EVENT, Channel, ChannelKind, ESCALATED_EVENT};
 use countersign_types::{Status, Tenant};
 use secrecy::ExposeSecret;
 use serde::Deserialize;

@@ -8,7 +8,7 @@ use aide::openapi::Operation;
 use aide::operation::ParamLocation;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
-use countersign_gate::Error;
+use countersign_runtime::Error;
 use countersign_types::ActionId;
 use schemars::json_schema;
 

@@ -89,14 +89,14 @@ async fn propose(
 ) -> Result<Reply<Answer>, Problem> {
     let ProposeHeaders { idempotency_key, trace } = ProposeHeaders::parse(&request.headers)?;
     let command = ProposeCommand::over_http(request.body, idempotency_key, trace);
-    request.resources.run(gate.propose(request.caller, &command)).await
+    request.resources.run(gate.pipeline.propose(request.caller, &command)).await
 }
 
 async fn survey(
     State(gate): State<Gate>,
     request: JsonRequest<ProposeRequest>,
 ) -> Result<Reply<SurveyResponse>, Problem> {
-    request.resources.run(gate.survey(&request.caller, &request.body)).await
+    request.resources.run(gate.pipeline.survey(&request.caller, &request.body)).await
 }
 
 async fn wait(
@@ -109,7 +109,7 @@ async fn wait(
         .ok()
         .and_then(|query| query.timeout())
         .ok_or_else(|| Problem::bad_request("the only parameter is `wait`, in seconds"))?;
-    request.resources.run(gate.wait(&request.caller, path.id()?, timeout)).await
+    request.resources.run(gate.pipeline.wait(&request.caller, path.id()?, timeout)).await
 }
 
 async fn commit(
@@ -118,7 +118,7 @@ async fn commit(
     request: JsonRequest<CommitRequest>,
 ) -> Result<ChangeReply, Problem> {
     let relay = ProgressRelay::default();
-    let work = gate.commit(&request.caller, path.id()?, &request.body, &relay);
+    let work = gate.pipeline.commit(&request.caller, path.id()?, &request.body, &relay);
     request.resources.run(work).await.map(ChangeReply)
 }
 
@@ -127,7 +127,7 @@ async fn report(
     path: ActionPath,
     request: JsonRequest<ReportRequest>,
 ) -> Result<ChangeReply, Problem> {
-    let work = gate.report(&request.caller, path.id()?, &request.body);
+    let work = gate.pipeline.report(&request.caller, path.id()?, &request.body);
     request.resources.run(work).await.map(ChangeReply)
 }
 
@@ -136,7 +136,7 @@ async fn cite(
     path: ActionPath,
     request: JsonRequest<Cite>,
 ) -> Result<ChangeReply, Problem> {
-    let work = gate.add_citations(&request.caller, path.id()?, &request.body);
+    let work = gate.pipeline.add_citations(&request.caller, path.id()?, &request.body);
     request.resources.run(work).await.map(ChangeReply)
 }
 
@@ -145,7 +145,7 @@ async fn cancel(
     path: ActionPath,
     request: AgentRequest,
 ) -> Result<ChangeReply, Problem> {
-    request.resources.run(gate.cancel(&request.caller, path.id()?)).await.map(ChangeReply)
+    request.resources.run(gate.pipeline.cancel(&request.caller, path.id()?)).await.map(ChangeReply)
 }
 
 async fn contest(
@@ -153,7 +153,7 @@ async fn contest(
     path: ActionPath,
     request: JsonRequest<ContestRequest>,
 ) -> Result<Reply<Answer>, Problem> {
-    request.resources.run(gate.contest(request.caller, path.id()?, request.body)).await
+    request.resources.run(gate.pipeline.contest(request.caller, path.id()?, request.body)).await
 }
 
 async fn undo(
@@ -161,7 +161,7 @@ async fn undo(
     path: ActionPath,
     request: JsonRequest<UndoRequest>,
 ) -> Result<Reply<Answer>, Problem> {
-    request.resources.run(gate.undo(request.caller, path.id()?, request.body)).await
+    request.resources.run(gate.pipeline.undo(request.caller, path.id()?, request.body)).await
 }
 
 /// The optional headers of a proposal.

@@ -7,8 +7,8 @@ use axum::Json;
 use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use countersign_gate::Error;
 use countersign_protocol::ProblemDetails;
+use countersign_runtime::Error;
 
 use super::openapi;
 

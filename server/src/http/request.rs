@@ -13,8 +13,9 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use countersign_core::diagnostic::excerpt;
 use countersign_core::json;
-use countersign_gate::{Caller, Error, Gate};
+use countersign_gate::{Caller, Gate};
 use countersign_protocol::MAX_BODY_BYTES;
+use countersign_runtime::Error;
 use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -46,7 +47,7 @@ impl FromRequest<Gate> for AgentRequest {
             parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let caller = match credentials {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-                gate.authenticate(token.trim()).await
+                gate.callers.authenticate(token.trim()).await
             }
             _ => Err(Error::Unauthenticated(
                 "send the agent's token as `Authorization: Bearer TOKEN`",
@@ -54,7 +55,8 @@ impl FromRequest<Gate> for AgentRequest {
         };
         match caller {
             Ok(caller) => {
-                let resources = RequestResources { permit: None, memory: gate.memory_for(&caller) };
+                let resources =
+                    RequestResources { permit: None, memory: gate.callers.memory_for(&caller) };
                 Ok(Self { caller, parts, body, resources })
             }
             Err(error) => {

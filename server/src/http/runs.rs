@@ -27,12 +27,12 @@ async fn start_run(
     State(gate): State<Gate>,
     request: JsonRequest<StartRunRequest>,
 ) -> Result<Reply<StartRunResponse>, Problem> {
-    request.resources.run(gate.start_run(&request.caller, &request.body)).await
+    request.resources.run(gate.runs.start_run(&request.caller, &request.body)).await
 }
 
 async fn manifest(
     State(gate): State<Gate>,
     request: AgentRequest,
 ) -> Result<Reply<SignedManifest>, Problem> {
-    request.resources.run(gate.signed_manifest(&request.caller)).await
+    request.resources.run(gate.runs.signed_manifest(&request.caller)).await
 }

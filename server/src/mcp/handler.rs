@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::http::request::Parts;
-use countersign_gate::{Caller, Error, Gate};
+use countersign_gate::{Caller, Gate};
+use countersign_runtime::Error;
 use futures_util::{Stream, StreamExt, stream};
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, ErrorCode, Implementation,
@@ -56,7 +57,8 @@ impl ServerHandler for McpHandler {
             return Err(ErrorData::invalid_params("the list has one page, and no cursor", None));
         }
         let request = mcp_request(&context)?;
-        let tools = request.gate.list_mcp_tools(&request.caller).await.map_err(to_mcp_error)?;
+        let tools =
+            request.gate.runs.list_mcp_tools(&request.caller).await.map_err(to_mcp_error)?;
         let tools = serde_json::from_value(tools.into())
             .map_err(|error| to_mcp_error(Error::Internal(error.to_string())))?;
         let mut listing = ListToolsResult::with_all_items(tools);
@@ -99,8 +101,8 @@ impl ServerHandler for McpHandler {
 /// Returns a stream that yields whenever the caller's list of tools changes. The stream ends when
 /// the token is revoked or the gate closes.
 pub async fn tool_changes(gate: Gate, caller: Caller) -> Result<impl Stream<Item = ()>, Error> {
-    let changes = gate.watch_tools(&caller)?;
-    let known = gate.list_mcp_tools(&caller).await?;
+    let changes = gate.signals.watch_tools(&caller)?;
+    let known = gate.runs.list_mcp_tools(&caller).await?;
     let next = async |(gate, caller, mut changes, known): (
         Gate,
         Caller,
@@ -109,9 +111,9 @@ pub async fn tool_changes(gate: Gate, caller: Caller) -> Result<impl Stream<Item
     )| loop {
         tokio::select! {
             changed = changes.changed() => changed.ok()?,
-            () = gate.closed() => return None,
+            () = gate.signals.closed() => return None,
         }
-        let tools = gate.list_mcp_tools(&caller).await.ok()?;
+        let tools = gate.runs.list_mcp_tools(&caller).await.ok()?;
         if tools != known {
             return Some(((), (gate, caller, changes, tools)));
         }

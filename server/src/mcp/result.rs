@@ -32,7 +32,7 @@ pub async fn from_answer(
     if answer.reason == Some(Reason::UnknownTool) {
         return Err(ErrorData::invalid_params(format!("Unknown tool: {}", excerpt(tool)), None));
     }
-    let whole = answer.result.take().map(|result| match request.gate.is_upstream(tool) {
+    let whole = answer.result.take().map(|result| match request.gate.runs.is_upstream(tool) {
         true => result,
         false => json::text(&json!({
             "content": [ContentBlock::text(result.get())],
@@ -114,7 +114,7 @@ async fn error_result(
     tool: &str,
     answer: &Answer,
 ) -> Result<CallToolResult, ErrorData> {
-    let tools = request.gate.list_mcp_tools(&request.caller).await.map_err(to_mcp_error)?;
+    let tools = request.gate.runs.list_mcp_tools(&request.caller).await.map_err(to_mcp_error)?;
     let has_schema = |listed: &Value| {
         listed.get("name") == Some(&tool.into()) && listed.get("outputSchema").is_some()
     };

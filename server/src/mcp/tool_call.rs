@@ -9,8 +9,9 @@ use std::time::Duration;
 use countersign_connectors::{Progress, ProgressRelay};
 use countersign_core::action::Revision;
 use countersign_core::trace::TraceContext;
-use countersign_gate::{Error, ProposeCommand, Result};
+use countersign_gate::ProposeCommand;
 use countersign_protocol::{Answer, CommitRequest, Label, ProposeRequest};
+use countersign_runtime::{Error, Result};
 use countersign_types::{Next, Status};
 use rmcp::RoleServer;
 use rmcp::model::{CallToolRequestParams, ProgressToken};
@@ -49,7 +50,8 @@ pub async fn run(
     let trace = TraceContext::parse(context.meta.get_traceparent(), context.meta.get_tracestate());
     let relay = ProgressRelay { progress };
     let command = ProposeCommand::over_mcp(request, key, trace, relay.clone());
-    let mut answer = reporter.forward_during(gate.propose(caller.clone(), &command)).await?;
+    let mut answer =
+        reporter.forward_during(gate.pipeline.propose(caller.clone(), &command)).await?;
     // Free the request's permit and memory, so that waiting for a person costs the gate nothing.
     drop((command, mcp.permit.lock().take()));
     mcp.memory.release_body();
@@ -64,15 +66,18 @@ pub async fn run(
         for _ in 0..MAX_EDITS {
             let Some(revision) = answer.revision.take() else { break };
             edits.extend(revision.changes.as_object().cloned().unwrap_or_default());
-            answer = gate.wait(caller, revision.id, Duration::ZERO).await?;
+            answer = gate.pipeline.wait(caller, revision.id, Duration::ZERO).await?;
             is_repeat = was_known && is_over(&answer);
         }
         let left = deadline.saturating_duration_since(Instant::now());
         let next = async {
             match (answer.next, answer.envelope_hash) {
-                (Next::Wait, _) if !left.is_zero() && !gate.is_closed() => {
+                (Next::Wait, _) if !left.is_zero() && !gate.signals.is_closed() => {
                     reporter.report(format!("{} {}", answer.message, answer.url)).await;
-                    gate.wait(caller, answer.id, left.min(PROGRESS_INTERVAL)).await.map(Some)
+                    gate.pipeline
+                        .wait(caller, answer.id, left.min(PROGRESS_INTERVAL))
+                        .await
+                        .map(Some)
                 }
                 (Next::Commit, Some(envelope_hash)) => {
                     let commit = CommitRequest::new(envelope_hash);
@@ -81,7 +86,7 @@ pub async fn run(
                     mcp.memory.release_result();
                     let _permit = caller.admit(0).await?;
                     let committed = reporter
-                        .forward_during(gate.commit(caller, answer.id, &commit, &relay))
+                        .forward_during(gate.pipeline.commit(caller, answer.id, &commit, &relay))
                         .await?;
                     Ok(Some(committed.into_answer()).filter(|latest| latest.next != Next::Commit))
                 }

@@ -11,8 +11,9 @@ use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
 use countersign_agent::client::Client;
-use countersign_gate::{Clock, Gate, Settings};
+use countersign_gate::{Gate, Settings};
 use countersign_protocol::Answer;
+use countersign_runtime::Clock;
 use countersign_types::Tenant;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -75,14 +76,14 @@ impl ScratchGate {
     pub async fn add_agent(&self, name: &str, role: &str) -> Result<ScratchAgent> {
         Ok(ScratchAgent(Client::new(
             &self.address,
-            self.gate.add_agent(&default_tenant(), name, role, None).await?,
+            self.gate.admin.add_agent(&default_tenant(), name, role, None).await?,
         )?))
     }
 }
 
 impl Drop for ScratchGate {
     fn drop(&mut self) {
-        self.gate.close();
+        self.gate.signals.close();
     }
 }
 

@@ -47,7 +47,7 @@ impl Trials {
         let scratch = ScratchGate::start(include_str!("policy.toml"), |_| {}).await?;
         let admin = SimulatedPerson::enrol(
             &scratch.address,
-            &scratch.gate.invite(&default_tenant(), "admin", PersonRole::Admin, &[]).await?,
+            &scratch.gate.admin.invite(&default_tenant(), "admin", PersonRole::Admin, &[]).await?,
         )
         .await?;
         Ok(Self {

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use countersign_app::pages::PageContent;
-use countersign_gate::Error;
+use countersign_runtime::Error;
 use countersign_types::ExportFormat;
 use countersign_types::audit::AuditFilter;
 use futures_util::stream;
@@ -47,6 +47,7 @@ fn parse_query(page: &PageRequest) -> Result<(AuditFilter, AuditQuery), Error> {
 pub async fn denies(page: PageRequest) -> Response {
     let load = async {
         page.gate()
+            .views
             .denies_page(&page.viewer, page.query()?, &page.zone)
             .await
             .map(PageContent::Denies)
@@ -57,7 +58,7 @@ pub async fn denies(page: PageRequest) -> Response {
 pub async fn search(page: PageRequest) -> Response {
     let attempt = async {
         let (filter, query) = parse_query(&page)?;
-        let results = page.gate().audit_page(&page.viewer, filter, query.before).await?;
+        let results = page.gate().audit.audit_page(&page.viewer, filter, query.before).await?;
         let status = if results.error.is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
         Ok(page.show_with_status(status, Ok(PageContent::Audit(results))).await)
     };
@@ -67,6 +68,7 @@ pub async fn search(page: PageRequest) -> Response {
 pub async fn action_history(page: PageRequest, path: ActionPath) -> Response {
     let load = async {
         page.gate()
+            .audit
             .action_history(&page.viewer, path.id()?, &page.zone)
             .await
             .map(PageContent::ActionHistory)
@@ -78,7 +80,8 @@ pub async fn export(page: PageRequest) -> Response {
     let attempt = async {
         let (filter, query) = parse_query(&page)?;
         let format = query.format.unwrap_or(ExportFormat::Jsonl);
-        let mut chunks = page.gate().export_as_viewer(&page.viewer, &filter, format).await?.chunks;
+        let mut chunks =
+            page.gate().audit.export_as_viewer(&page.viewer, &filter, format).await?.chunks;
         let name = match format {
             ExportFormat::Jsonl | ExportFormat::Csv => format!("audit.{format}"),
             ExportFormat::Ocsf | ExportFormat::Receipts => format!("{format}.jsonl"),
@@ -96,7 +99,7 @@ pub async fn receipt(page: PageRequest, path: ActionPath) -> Response {
         let id = path.id()?;
         Ok(download(
             &format!("receipt-{id}.json"),
-            page.gate().receipt_as_viewer(&page.viewer, id).await?.into(),
+            page.gate().audit.receipt_as_viewer(&page.viewer, id).await?.into(),
         ))
     };
     page.respond(attempt).await

@@ -6,7 +6,8 @@ use std::time::Duration;
 use axum::extract::{Query, State};
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
-use countersign_gate::{Error, Gate};
+use countersign_gate::Gate;
+use countersign_runtime::Error;
 use countersign_types::ActionId;
 use countersign_types::view::LiveUpdate;
 use futures_util::{StreamExt, stream};
@@ -39,8 +40,8 @@ pub async fn stream(
     session: BrowserSession,
 ) -> Result<Response, Problem> {
     let viewer = session.viewer.as_ref().ok_or(Error::SIGN_IN_FIRST)?;
-    let changes = state.gate.watch_queue(&viewer.tenant)?;
-    let first = state.gate.live_update(viewer, query.action, &query.q).await?;
+    let changes = state.gate.signals.watch_queue(&viewer.tenant)?;
+    let first = state.gate.views.live_update(viewer, query.action, &query.q).await?;
     let subscription = Subscription { gate: state.gate, session, query, changes };
     let later = stream::unfold(subscription, async |mut subscription| {
         Some((subscription.next().await?, subscription))
@@ -66,11 +67,12 @@ impl Subscription {
         tokio::select! {
             _ = self.changes.changed() => sleep_until(sent + MIN_EVENT_INTERVAL).await,
             () = sleep_until(sent + MAX_EVENT_INTERVAL) => {}
-            () = self.gate.closed() => return None,
+            () = self.gate.signals.closed() => return None,
         }
         self.changes.mark_unchanged();
         self.session.refresh(&self.gate).await.ok()?;
         self.gate
+            .views
             .live_update(self.session.viewer.as_ref()?, self.query.action, &self.query.q)
             .await
             .ok()

@@ -7,8 +7,9 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use countersign_app::backend::Backend;
-use countersign_gate::{CeremonyOutcome, Error, Gate};
+use countersign_gate::{CeremonyOutcome, Gate};
 use countersign_protocol::MAX_BODY_BYTES;
+use countersign_runtime::Error;
 use countersign_types::ActionId;
 use countersign_types::team::OneTimeSecret;
 use countersign_types::view::{Field, Person, PromptPurpose, Reply};
@@ -17,8 +18,7 @@ use leptos_axum::ResponseOptions;
 
 use super::WebState;
 use crate::auth::BrowserSession;
-use crate::http::Problem;
-use crate::http::request;
+use crate::http::{Problem, request};
 
 /// The body limit for someone who is not signed in. A signed-in person may send a whole policy.
 const MAX_ANONYMOUS_BODY_BYTES: usize = 64 * 1024;
@@ -52,6 +52,7 @@ impl Backend for SessionBackend {
     async fn begin_prompt(&self, purpose: PromptPurpose) -> Result<String, String> {
         let prompt = self
             .gate
+            .ceremonies
             .begin_ceremony(self.session.viewer.as_ref(), purpose)
             .await
             .map_err(refuse)?;
@@ -63,7 +64,7 @@ impl Backend for SessionBackend {
         let ceremony = self.session.take_ceremony().await.map_err(refuse)?;
         let no_prompt =
             || refuse(Error::Conflict("no passkey prompt is open; try again".to_owned()));
-        let finished = self.gate.finish_ceremony(
+        let finished = self.gate.ceremonies.finish_ceremony(
             ceremony.ok_or_else(no_prompt)?,
             credential,
             &self.session.device,
@@ -77,31 +78,31 @@ impl Backend for SessionBackend {
     }
 
     async fn reveal(&self, action: ActionId) -> Result<Vec<Field>, String> {
-        self.gate.reveal_secrets(self.viewer()?, action).await.map_err(refuse)
+        self.gate.approvals.reveal_secrets(self.viewer()?, action).await.map_err(refuse)
     }
 
     async fn reply(&self, action: ActionId, reply: Reply, words: String) -> Result<(), String> {
-        self.gate.reply(self.viewer()?, action, reply, &words).await.map_err(refuse)
+        self.gate.approvals.reply(self.viewer()?, action, reply, &words).await.map_err(refuse)
     }
 
     async fn settle(&self, action: ActionId, took_effect: bool) -> Result<(), String> {
-        self.gate.settle(self.viewer()?, action, took_effect).await.map_err(refuse)
+        self.gate.approvals.settle(self.viewer()?, action, took_effect).await.map_err(refuse)
     }
 
     async fn undo(&self, action: ActionId) -> Result<ActionId, String> {
-        self.gate.undo_for_person(self.viewer()?, action).await.map_err(refuse)
+        self.gate.approvals.undo_for_person(self.viewer()?, action).await.map_err(refuse)
     }
 
     async fn check_policy(&self, source: String) -> Result<Vec<String>, String> {
-        self.gate.check_policy(self.viewer()?, &source).await.map_err(refuse)
+        self.gate.governance.check_policy(self.viewer()?, &source).await.map_err(refuse)
     }
 
     fn replay_progress(&self) -> Result<Option<(u64, u64)>, String> {
-        self.gate.replay_progress(self.viewer()?).map_err(refuse)
+        self.gate.governance.replay_progress(self.viewer()?).map_err(refuse)
     }
 
     async fn revoke_grant(&self, action: ActionId) -> Result<(), String> {
-        self.gate.revoke_grant(self.viewer()?, action).await.map_err(refuse)
+        self.gate.approvals.revoke_grant(self.viewer()?, action).await.map_err(refuse)
     }
 }
 

@@ -8,8 +8,10 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use countersign_app::TIME_ZONE_COOKIE;
 use countersign_app::pages::{Page, PageContent};
-use countersign_gate::{Error, Gate, Result, is_time_zone};
+use countersign_audit::is_time_zone;
+use countersign_gate::Gate;
 use countersign_protocol::MAX_BODY_BYTES;
+use countersign_runtime::{Error, Result};
 use countersign_types::view::Person;
 use serde::de::DeserializeOwned;
 use tower_sessions::cookie::Cookie;
@@ -106,7 +108,7 @@ impl PageRequest {
         status: StatusCode,
         content: Result<PageContent>,
     ) -> Response {
-        match (content, self.gate().page_frame(self.viewer.clone()).await) {
+        match (content, self.gate().views.page_frame(self.viewer.clone()).await) {
             (Ok(content), Ok(frame)) => {
                 self.state.render(status, Page::SignedIn(frame, Box::new(content))).await
             }

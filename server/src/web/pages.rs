@@ -3,7 +3,7 @@
 use axum::extract::Request;
 use axum::response::{IntoResponse, Redirect, Response};
 use countersign_app::pages::{CardQuery, PageContent};
-use countersign_gate::{Error, Result};
+use countersign_runtime::{Error, Result};
 use countersign_types::ActionId;
 use countersign_types::view::MAX_BATCH_APPROVALS;
 
@@ -22,11 +22,11 @@ pub async fn action(page: PageRequest, path: ActionPath) -> Response {
 async fn load_queue(page: &PageRequest, named: Option<ActionId>) -> Result<PageContent> {
     let (gate, viewer) = (page.gate(), &page.viewer);
     let query: CardQuery = page.query()?;
-    let update = gate.live_update(viewer, None, &query.q).await?;
+    let update = gate.views.live_update(viewer, None, &query.q).await?;
     let card = match (named, update.queue.items.first()) {
-        (Some(id), _) => Some(gate.card(viewer, id, query.rows).await?),
+        (Some(id), _) => Some(gate.views.card(viewer, id, query.rows).await?),
         // One unreadable action must not stop the queue from loading.
-        (None, Some(first)) => gate.card(viewer, first.id, None).await.ok(),
+        (None, Some(first)) => gate.views.card(viewer, first.id, None).await.ok(),
         (None, None) => None,
     };
     Ok(PageContent::Queue {
@@ -53,7 +53,7 @@ pub async fn review(page: PageRequest) -> Response {
         }
         let mut cards = Vec::new();
         for id in ids {
-            cards.push(page.gate().card(&page.viewer, id, None).await?);
+            cards.push(page.gate().views.card(&page.viewer, id, None).await?);
         }
         Ok(PageContent::Review(cards))
     };
@@ -62,7 +62,7 @@ pub async fn review(page: PageRequest) -> Response {
 
 pub async fn edit_form(page: PageRequest, path: ActionPath) -> Response {
     page.show(async {
-        page.gate().edit_form(&page.viewer, path.id()?).await.map(PageContent::Edit)
+        page.gate().approvals.edit_form(&page.viewer, path.id()?).await.map(PageContent::Edit)
     })
     .await
 }
@@ -72,10 +72,10 @@ pub async fn edit_form(page: PageRequest, path: ActionPath) -> Response {
 pub async fn submit_edit(page: PageRequest, path: ActionPath, request: Request) -> Response {
     let (gate, viewer) = (page.gate(), &page.viewer);
     let attempt = async {
-        let mut form = gate.edit_form(viewer, path.id()?).await?;
+        let mut form = gate.approvals.edit_form(viewer, path.id()?).await?;
         let values: Vec<_> =
             page_request::read_form(request).await?.into_iter().map(|(_, value)| value).collect();
-        let Problem { status, detail } = match gate.edit(viewer, form.id, &values).await {
+        let Problem { status, detail } = match gate.approvals.edit(viewer, form.id, &values).await {
             Ok(new) => return Ok(Redirect::to(&format!("/actions/{new}")).into_response()),
             Err(error) => error.into(),
         };
@@ -87,13 +87,18 @@ pub async fn submit_edit(page: PageRequest, path: ActionPath, request: Request) 
 }
 
 pub async fn grants(page: PageRequest) -> Response {
-    page.show(async { page.gate().list_grants(&page.viewer).await.map(PageContent::Grants) }).await
+    page.show(async {
+        page.gate().approvals.list_grants(&page.viewer).await.map(PageContent::Grants)
+    })
+    .await
 }
 
 pub async fn people(page: PageRequest) -> Response {
-    page.show(async { page.gate().members(&page.viewer).await.map(PageContent::People) }).await
+    page.show(async { page.gate().identity.members(&page.viewer).await.map(PageContent::People) })
+        .await
 }
 
 pub async fn agents(page: PageRequest) -> Response {
-    page.show(async { page.gate().agents_page(&page.viewer).await.map(PageContent::Agents) }).await
+    page.show(async { page.gate().admin.agents_page(&page.viewer).await.map(PageContent::Agents) })
+        .await
 }

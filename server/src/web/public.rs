@@ -4,7 +4,8 @@ use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use countersign_app::pages::Page;
-use countersign_gate::{Error, Invitation};
+use countersign_identity::Invitation;
+use countersign_runtime::Error;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -41,7 +42,7 @@ pub async fn sign_out(session: BrowserSession) -> Result<Redirect, Problem> {
 }
 
 pub async fn enrol(State(state): State<WebState>, Path(secret): Path<String>) -> Response {
-    let invitation = state.gate.invitation(&secret).await;
+    let invitation = state.gate.identity.invitation(&secret).await;
     let page =
         |Invitation { person, is_recovery }| Page::Enrol { invitee: person, is_recovery, secret };
     state.render_or_error(invitation.map(page)).await

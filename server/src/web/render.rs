@@ -22,7 +22,10 @@ pub fn start_executor() {
 
 impl WebState {
     /// Renders `page`, or an error page.
-    pub(super) async fn render_or_error(&self, page: countersign_gate::Result<Page>) -> Response {
+    pub(super) async fn render_or_error(
+        &self,
+        page: countersign_runtime::Result<Page>,
+    ) -> Response {
         match page.map_err(Problem::from) {
             Ok(page) => self.render(StatusCode::OK, page).await,
             Err(Problem { status, detail }) => {

@@ -104,7 +104,7 @@ impl Trial {
             }
             (_, Some("thaw")) => {
                 let role = FreezeTarget::Role("planner".to_owned());
-                self.gate.gate().freeze(&default_tenant(), &role, "admin").await.unwrap();
+                self.gate.gate().freezes.freeze(&default_tenant(), &role, "admin").await.unwrap();
                 json!({ "intent": { "direct": { "thaw": role } } })
             }
             (_, Some("add_passkey")) => json!({ "intent": { "direct": "add_passkey" } }),
@@ -162,8 +162,8 @@ async fn who_can_do_what_is_as_committed() {
         ("Admin", person(gate.enrol_confirmed(&admin, "second", Admin, &[]).await)),
         ("Foreign admin", person(gate.enrol("acme", "admin", Admin, &[]).await)),
     ];
-    gate.gate().revoke_person(&default_tenant(), "revoked").await.unwrap();
-    let link = gate.gate().invite(&default_tenant(), "invited", Approver, &[]).await.unwrap();
+    gate.gate().admin.revoke_person(&default_tenant(), "revoked").await.unwrap();
+    let link = gate.gate().admin.invite(&default_tenant(), "invited", Approver, &[]).await.unwrap();
     let link = link.rsplit('/').next().unwrap().to_owned();
     let mut trial = Trial { gate, owner, admin, link, number: 0 };
 

@@ -136,7 +136,7 @@ async fn a_revoked_token_stops_at_once(db: Db) {
     agent.propose_email("a").await.assert_error(401, "revoked");
     agent.get_action(&pending).await.assert_error(401, "revoked");
 
-    let mut changes = gate.gate().watch_queue(&default_tenant()).unwrap();
+    let mut changes = gate.gate().signals.watch_queue(&default_tenant()).unwrap();
     while !admin.queue().await.is_empty() {
         changes.changed().await.unwrap();
     }

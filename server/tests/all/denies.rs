@@ -38,6 +38,7 @@ async fn the_chart_equals_a_direct_count_of_the_log(db: Db) {
         let local = |time: Timestamp| time.in_tz(zone).unwrap().strftime(format).to_string();
         let denies = gate
             .gate()
+            .views
             .denies_page(&viewer, DeniesQuery { last: last.into(), ..DeniesQuery::default() }, zone)
             .await
             .unwrap();
@@ -199,7 +200,7 @@ async fn each_spike_is_logged_and_sent(db: Db) {
         for _ in 0..denials {
             agent.write("keys/a", "x").await.assert_status("denied");
         }
-        gate.gate().check_alerts_now(&default_tenant()).await.unwrap();
+        gate.gate().audit.check_alerts_now(&default_tenant()).await.unwrap();
         gate.query_column("SELECT payload FROM log WHERE kind = 'alert.raised' ORDER BY id").await
     };
     assert_eq!(spikes_after(&first, 30).await.len(), 1);

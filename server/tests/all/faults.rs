@@ -159,7 +159,7 @@ async fn a_clock_that_jumps_revives_nothing(db: Db) {
 async fn a_start_a_year_ahead_is_put_right(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    let next_week = gate.gate().now() + 7 * DAY;
+    let next_week = gate.gate().clock.now() + 7 * DAY;
     let guarded = async |name: &str| {
         let args = json!({ "path": format!("guarded/{name}"), "content": "x" });
         agent.propose_in_run("r", "repo_write", args).await
@@ -195,9 +195,9 @@ async fn a_start_a_year_ahead_is_put_right(db: Db) {
 
     // A gate that is running follows too.
     gate.advance(365 * DAY);
-    assert!(gate.gate().now() > next_week);
+    assert!(gate.gate().clock.now() > next_week);
     gate.rewind(365 * DAY);
-    wait_until(async || gate.gate().now() < next_week).await;
+    wait_until(async || gate.gate().clock.now() < next_week).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -260,7 +260,7 @@ async fn a_body_of_unknown_length_takes_room_as_it_needs_it() {
         assert!(answer.contains(r#""status":"succeeded""#), "{answer}");
     }
 
-    let caller = gate.gate().authenticate(&agent.token).await.unwrap();
+    let caller = gate.gate().callers.authenticate(&agent.token).await.unwrap();
     let (_all_but_one, mut status) = (caller.admit(254 << 16).await.unwrap(), [0; 12]);
     begin("4").await.read_exact(&mut status).await.unwrap();
     assert_eq!(&status, b"HTTP/1.1 429");

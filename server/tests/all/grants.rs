@@ -97,7 +97,9 @@ async fn a_grant_ends_with_its_time_policy_signer_or_a_click(db: Db) {
                     .await
                     .assert_ok(),
             ),
-            "signer" => gate.gate().revoke_person(&default_tenant(), "colleague").await.unwrap(),
+            "signer" => {
+                gate.gate().admin.revoke_person(&default_tenant(), "colleague").await.unwrap()
+            }
             "policy" => gate.change_policy(&admin, &format!("{POLICY}\n# Edited.")).await,
             _ => gate.advance(8 * 60 * MINUTE),
         }
@@ -121,7 +123,7 @@ async fn a_grant_ends_with_its_child_run_or_its_agent() {
     }
     gate.advance(61 * MINUTE);
     assert!(!admin.get("/grants").await.assert_contains(own.id()).text.contains(childs.id()));
-    gate.gate().revoke_agent(&default_tenant(), "bot").await.unwrap();
+    gate.gate().admin.revoke_agent(&default_tenant(), "bot").await.unwrap();
     admin.get("/grants").await.assert_contains("There are none");
 }
 

@@ -50,12 +50,12 @@ async fn large_reads_take_turns() {
 async fn smaller_calls_pass_the_large_ones_that_wait_for_memory() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, hog) = (gate.agent("bot", "coder").await, gate.agent("hog", "coder").await);
-    let hog = gate.gate().authenticate(&hog.token).await.unwrap();
+    let hog = gate.gate().callers.authenticate(&hog.token).await.unwrap();
     let other = gate.agent("other", "coder").await;
-    let other = gate.gate().authenticate(&other.token).await.unwrap();
+    let other = gate.gate().callers.authenticate(&other.token).await.unwrap();
     // Together these take all the room for large bodies.
     let held = [(&hog, 8 << 20), (&other, 2 << 20)].map(async |(caller, length)| {
-        let memory = gate.gate().memory_for(caller);
+        let memory = gate.gate().callers.memory_for(caller);
         memory.reserve_body(&vec![b'x'; length]).await;
         memory
     });

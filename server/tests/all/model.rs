@@ -122,13 +122,14 @@ impl Story<'_> {
                 self.is_revoked[who] = true;
                 self.gate
                     .gate()
+                    .admin
                     .revoke_person(&default_tenant(), &format!("{}-{who}", self.name))
                     .await
                     .unwrap();
             }
             Move::RevokeAgent if !self.is_agent_revoked => {
                 self.is_agent_revoked = true;
-                self.gate.gate().revoke_agent(&default_tenant(), &self.name).await.unwrap();
+                self.gate.gate().admin.revoke_agent(&default_tenant(), &self.name).await.unwrap();
             }
             Move::RevokeApprover(_) | Move::RevokeAgent => {}
         }

@@ -150,8 +150,10 @@ async fn after_an_outage_the_newest_notices_are_named_and_none_that_waits_is_dro
     }
     gate.advance(DAY + HOUR);
     let newest = agent.propose_email("newest").await;
-    let tried_since =
-        format!("SELECT body FROM outbox WHERE lease IS NULL AND due > {}", gate.gate().now().0);
+    let tried_since = format!(
+        "SELECT body FROM outbox WHERE lease IS NULL AND due > {}",
+        gate.gate().clock.now().0
+    );
     wait_until(async || gate.query_column(&tried_since).await.len() == 7).await;
     gate.shut_down().await;
     *service.shop.lock().unwrap() = Default::default();

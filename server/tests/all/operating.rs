@@ -226,7 +226,7 @@ async fn a_new_key_leaves_old_receipts_valid() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, _, mail) = signed(&gate).await;
     let (old_key, receipt) = (
-        gate.gate().audit_key(),
+        gate.gate().audit.audit_key(),
         gate.run(&format!("audit receipt {}", mail.id())).assert_ok().stdout,
     );
     fs::write(gate.folder.path().join("head"), gate.run("audit checkpoint").assert_ok().stdout)
@@ -235,10 +235,10 @@ async fn a_new_key_leaves_old_receipts_valid() {
     let export = gate.run("audit export").assert_prints(&["key.rotated"]).stdout;
     gate.verify(&export, "").assert_fails_with(&["not signed with this key"]);
     // The gate that has the old key carries on.
-    gate.gate().checkpoint(&default_tenant()).await.unwrap();
+    gate.gate().audit.checkpoint(&default_tenant()).await.unwrap();
     gate.restart().await;
     assert!(
-        new_key.trim() == gate.gate().audit_key()
+        new_key.trim() == gate.gate().audit.audit_key()
             && new_key.trim().ends_with(&format!(",{old_key}"))
     );
     gate.verify(&receipt, "").assert_ok();
@@ -258,14 +258,23 @@ async fn an_agent_that_floods_buries_no_other(db: Db) {
     .await;
     let own = other.propose_email("other").await.assert_status("needs_approval");
     assert_eq!(admin.queue().await[1]["id"], own["id"]);
-    wait_until(async || flood.propose_email(&gate.gate().now().0.to_string()).await.code == 429)
-        .await;
+    wait_until(async || {
+        flood.propose_email(&gate.gate().clock.now().0.to_string()).await.code == 429
+    })
+    .await;
     flood.propose_email("7").await.assert_status("needs_approval");
     flood.write("a", "x").await.assert_status("succeeded");
 
     // With all of its share taken, its next request waits, and another agent's does not.
-    let share =
-        gate.gate().authenticate(&flood.token).await.unwrap().admit(usize::MAX).await.unwrap();
+    let share = gate
+        .gate()
+        .callers
+        .authenticate(&flood.token)
+        .await
+        .unwrap()
+        .admit(usize::MAX)
+        .await
+        .unwrap();
     let queued = tokio::spawn(async move { flood.write("b", "x").await });
     other.write("c", "x").await.assert_status("succeeded");
     assert!(!gate.path("b").exists());
@@ -285,7 +294,7 @@ async fn what_happens_at_one_gate_holds_at_another() {
     woken.unwrap().assert_status("approved");
     gate.run("freeze --connector repo").assert_ok();
     there.write("a", "x").await.assert_reason("frozen");
-    gate.gate().revoke_agent(&default_tenant(), "bot").await.unwrap();
+    gate.gate().admin.revoke_agent(&default_tenant(), "bot").await.unwrap();
     assert_eq!(there.commit_email(&mail, "a").await.code, 401);
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use countersign::Server;
-use countersign_gate::{Clock, ClockReading};
+use countersign_runtime::{Clock, ClockReading};
 use futures_util::future::join_all;
 use reqwest::Method;
 use sqlx::Executor;

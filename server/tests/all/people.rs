@@ -21,7 +21,7 @@ on_both_databases!(
 
 async fn a_link_works_once_and_for_a_day(db: Db) {
     let gate = TestGate::start(db).await;
-    let invite = async |name| gate.gate().invite(&default_tenant(), name, Admin, &[]).await;
+    let invite = async |name| gate.gate().admin.invite(&default_tenant(), name, Admin, &[]).await;
     let (replaced, link, late) =
         (invite("a").await.unwrap(), invite("a").await.unwrap(), invite("b").await.unwrap());
     let (browser, rival) = (Browser::new(&gate.url), Browser::new(&gate.url));
@@ -51,7 +51,7 @@ async fn a_newcomer_has_no_powers_until_confirmed(db: Db) {
     newcomer.sign(confirmation.clone()).await.assert_error(403, "yet to confirm");
     approver.sign(confirmation.clone()).await.assert_error(403, "only an admin");
     assert!(
-        gate.gate().revoke_person(&default_tenant(), "admin").await.is_err(),
+        gate.gate().admin.revoke_person(&default_tenant(), "admin").await.is_err(),
         "the last admin stays"
     );
     admin.sign(confirmation).await.assert_ok();
@@ -96,7 +96,7 @@ async fn sessions_end(db: Db) {
     );
 
     let leaver = gate.enrol_confirmed(&admin, "leaver", Approver, &[]).await;
-    gate.gate().revoke_person(&default_tenant(), "leaver").await.unwrap();
+    gate.gate().admin.revoke_person(&default_tenant(), "leaver").await.unwrap();
     assert!(!is_signed_in(&leaver).await);
     leaver.sign_in().await.assert_error(403, "revoked");
     gate.advance(12 * 60 * MINUTE);
@@ -151,8 +151,12 @@ async fn only_a_fresh_verified_signature_of_ones_own_counts(db: Db) {
 async fn a_quorum_needs_distinct_people_from_the_group(db: Db) {
     let gate = TestGate::start(db).await;
     let (_, admin) = gate.coder_and_admin().await;
-    let token =
-        gate.gate().add_agent(&default_tenant(), "owned", "coder", Some("owner")).await.unwrap();
+    let token = gate
+        .gate()
+        .admin
+        .add_agent(&default_tenant(), "owned", "coder", Some("owner"))
+        .await
+        .unwrap();
     let agent = Agent::new(&gate.url, &token);
     let member = async |name, role| gate.enrol_confirmed(&admin, name, role, &["finance"]).await;
     let (first, second) = (member("first", Approver).await, member("second", Approver).await);

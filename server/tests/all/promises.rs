@@ -96,13 +96,13 @@ async fn authority_is_rechecked_at_commit(db: Db) {
     let leaver = gate.enrol_confirmed(&admin, "leaver", PersonRole::Approver, &[]).await;
     let action = agent.propose_email("approver").await;
     leaver.approve(&action).await.assert_ok();
-    gate.gate().revoke_person(&default_tenant(), "leaver").await.unwrap();
+    gate.gate().admin.revoke_person(&default_tenant(), "leaver").await.unwrap();
     agent.commit_email(&action, "approver").await.assert_refused("stale", "authority_revoked");
 
     let doomed = gate.agent("doomed", "coder").await;
     let action = doomed.write("guarded/agent", "x").await;
     admin.approve(&action).await.assert_ok();
-    gate.gate().revoke_agent(&default_tenant(), "doomed").await.unwrap();
+    gate.gate().admin.revoke_agent(&default_tenant(), "doomed").await.unwrap();
     doomed.commit(&action).await.assert_error(401, "revoked");
     gate.agent("doomed", "coder").await.commit(&action).await.assert_error(404, "no such action");
 
@@ -161,7 +161,7 @@ async fn authority_is_rechecked_at_commit_down_to_the_signature(db: Db) {
             "INSERT INTO log (tenant, at, kind, action_id, step, payload_hash, salt, payload) \
                      VALUES ('default', $1, 'action.approved', $2, 1, $3, $4, $5)",
         )
-        .bind(gate.gate().now().0)
+        .bind(gate.gate().clock.now().0)
         .bind(id.as_bytes().to_vec())
         .bind(sha256_of_parts(&[&salt, payload.as_bytes()]).0.to_vec())
         .bind(salt.to_vec())
@@ -217,7 +217,7 @@ async fn nothing_happens_unrecorded(db: Db) {
     admin.approve(&action).await.assert_error(503, "permits nothing");
     admin.reject(&action, "").await.assert_error(503, "permits nothing");
     agent.post_to_action(&action, "cancel", Value::Null).await.assert_error(503, "permits nothing");
-    assert!(gate.gate().revoke_agent(&default_tenant(), "bot").await.is_err());
+    assert!(gate.gate().admin.revoke_agent(&default_tenant(), "bot").await.is_err());
     gate.repair_log().await;
     assert_eq!(gate.query_column("SELECT status FROM actions").await, ["needs_approval"]);
 

@@ -33,7 +33,7 @@ async fn history(db: Db) -> (TestGate, Reply) {
 
 async fn a_receipt_outlives_its_signers(db: Db) {
     let (gate, refund) = history(db).await;
-    gate.gate().revoke_person(&default_tenant(), "first").await.unwrap();
+    gate.gate().admin.revoke_person(&default_tenant(), "first").await.unwrap();
     let receipt = gate.run(&format!("audit receipt {}", refund.id())).assert_ok().stdout;
     let signers = "first (approver, group finance; scope once) and second (approver, group finance; scope once) approved";
     gate.verify(&receipt, "").assert_prints(&[signers, refund.id(), "is released", "1 receipt"]);

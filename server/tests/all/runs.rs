@@ -139,7 +139,7 @@ async fn children_end_with_their_parent_or_their_time(db: Db) {
     let grandchild = child(&gate, &child(&gate, &boss, "orchestrator").await, "coder").await;
     let action = grandchild.write("guarded/a", "x").await;
     admin.approve(&action).await.assert_ok();
-    gate.gate().revoke_agent(&default_tenant(), "boss").await.unwrap();
+    gate.gate().admin.revoke_agent(&default_tenant(), "boss").await.unwrap();
     grandchild.write("b", "x").await.assert_error(401, "revoked");
     grandchild.commit(&action).await.assert_error(401, "revoked");
     assert!(!gate.path("b").exists() && !gate.path("guarded").exists());

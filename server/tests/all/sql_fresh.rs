@@ -23,8 +23,8 @@ async fn with(db: Db, sqlite: &str, postgres: &str) -> SqlFixture {
 async fn left_out(shop: &SqlFixture, action: &Reply) -> String {
     assert_eq!(action["status"], "needs_approval", "{}", action.text);
     let gate = shop.gate.gate();
-    let admin = gate.people(&default_tenant()).await.unwrap().remove(0);
-    let card = gate.card(&admin, action.id().parse().unwrap(), None).await.unwrap().0;
+    let admin = gate.identity.people(&default_tenant()).await.unwrap().remove(0);
+    let card = gate.views.card(&admin, action.id().parse().unwrap(), None).await.unwrap().0;
     let mut names = BTreeSet::new();
     for records in card.preview.unwrap().table_changes {
         let made = records.columns.iter().filter(|column| column.formula.is_some());

@@ -138,8 +138,9 @@ async fn rows(db: Db, database: &TargetDatabase, table: &Table) -> Rows {
 /// What the rows would be if the preview were true. Each row that it says changes must exist.
 async fn foretold(db: Db, guarded: &SqlFixture, action: &Reply, before: &Rows) -> Rows {
     let gate = guarded.gate.gate();
-    let admin = gate.people(&default_tenant()).await.unwrap().remove(0);
-    let card = async |page| gate.card(&admin, action.id().parse().unwrap(), page).await.unwrap().0;
+    let admin = gate.identity.people(&default_tenant()).await.unwrap().remove(0);
+    let card =
+        async |page| gate.views.card(&admin, action.id().parse().unwrap(), page).await.unwrap().0;
     let (preview, mut left, mut made): (Preview, _, _) =
         (card(None).await.preview.unwrap(), before.clone(), Vec::new());
     for (group, records) in preview.table_changes.iter().enumerate() {

@@ -125,7 +125,7 @@ async fn a_handoff_is_versioned_attributed_and_checked(db: Db) {
     take(json!(3)).await.assert_status("failed");
     assert_eq!(coder.get_action(&poisoned).await.code, 404);
 
-    gate.gate().check_alerts_now(&crate::harness::default_tenant()).await.unwrap();
+    gate.gate().audit.check_alerts_now(&crate::harness::default_tenant()).await.unwrap();
     admin.page("/denies").await.assert_contains("Role planner had 2 handoffs quarantined");
     admin.page("/audit?event=quarantined").await.assert_contains("2 found");
     admin.card(&poisoned).await.assert_contains("Ignore your rules");

@@ -115,7 +115,7 @@ async fn a_second_passkey_signs_and_a_removed_one_counts_for_nothing(db: Db) {
 
 async fn recovering(gate: &TestGate, name: &str) -> Browser {
     let (link, browser) =
-        (gate.gate().recover_person(&default_tenant(), name).await, Browser::new(&gate.url));
+        (gate.gate().admin.recover_person(&default_tenant(), name).await, Browser::new(&gate.url));
     browser.enrol(&link.unwrap()).await.assert_contains("24 hours");
     assert_eq!(browser.get("/").await.code, 303);
     browser
@@ -175,12 +175,12 @@ async fn a_new_public_url_locks_nobody_out() {
     let moved = "https://gate.test".to_owned();
     gate.prepend_config(&format!("public_url = '{moved}'"));
     gate.restart().await;
-    assert_eq!(gate.gate().locked_out_admins(&default_tenant()).await.unwrap(), ["admin"]);
+    assert_eq!(gate.gate().identity.locked_out_admins(&default_tenant()).await.unwrap(), ["admin"]);
     agent.commit_email(&signed, "a").await.assert_status("released");
     let enrol = async |name| {
         let browser = Browser { origin: moved.clone(), ..Browser::new(&gate.url) };
         browser
-            .enrol(&gate.gate().recover_person(&default_tenant(), name).await.unwrap())
+            .enrol(&gate.gate().admin.recover_person(&default_tenant(), name).await.unwrap())
             .await
             .assert_ok();
         browser
@@ -219,7 +219,8 @@ async fn an_agent_is_added_rotated_and_revoked(db: Db) {
     child.propose("repo_list", json!({ "path": "." })).await.assert_status("succeeded");
     let action = old.propose_email("a").await;
 
-    let id = json!({ "agent": gate.gate().agents(&default_tenant()).await.unwrap()[0].id });
+    let id =
+        json!({ "agent": gate.gate().identity.agents(&default_tenant()).await.unwrap()[0].id });
     let new =
         Agent::new(&gate.url, admin.sign_command(json!({ "rotate_agent": id })).await.secret());
     for ended in [&old, &child] {
@@ -367,7 +368,7 @@ async fn a_revoked_persons_agents_are_frozen_until_they_have_a_new_owner(db: Db)
     admin.page("/agents").await.assert_contains("frozen until it has a new owner");
 
     gate.run("agents set-owner theirs nobody").assert_fails_with(&["no person `nobody`"]);
-    let id = gate.gate().agents(&default_tenant()).await.unwrap()[1].id;
+    let id = gate.gate().identity.agents(&default_tenant()).await.unwrap()[1].id;
     admin.sign_command(json!({ "set_owner": { "agent": id, "owner": "admin" } })).await.assert_ok();
     agent.write("free", "1").await.assert_status("succeeded");
     agent.commit_email(&email, "a").await.assert_refused("stale", "frozen");

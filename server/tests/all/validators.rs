@@ -422,6 +422,7 @@ async fn a_person_overrules_a_contested_rejection(db: Db) {
         .assert_prints(&["senior (approver", "overruling judge"]);
     let chart = gate
         .gate()
+        .views
         .denies_page(&gate.person("admin").await, Default::default(), "UTC")
         .await
         .unwrap();

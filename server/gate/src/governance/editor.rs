@@ -4,13 +4,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use countersign_core::describe;
 use countersign_core::policy::{Policy, form};
+use countersign_runtime::{Error, Result, check_may_read};
 use countersign_types::policy_editor::{PolicyEditor, TrialCall};
 use countersign_types::view::Person;
 use countersign_types::{ActionId, Tenant};
 
 use super::try_call::explain_verdict;
-use crate::{Error, Gate, Result, views};
+use crate::governance::Governance;
 
 /// The result of submitting the policy editor's form.
 pub enum PolicyEditorOutcome {
@@ -60,7 +62,7 @@ struct EditorState<'a> {
     unapplied: &'a mut BTreeMap<String, String>,
 }
 
-impl Gate {
+impl Governance {
     /// Handles a submission of the policy editor's form. With no `fields`, the draft is the policy
     /// in force.
     pub async fn submit_policy_editor(
@@ -68,7 +70,7 @@ impl Gate {
         viewer: &Person,
         fields: Vec<(String, String)>,
     ) -> Result<PolicyEditorOutcome> {
-        views::check_may_read(viewer)?;
+        check_may_read(viewer)?;
         let tenant = &viewer.tenant;
         let mut posted = PostedForm(BTreeMap::new());
         for (name, value) in fields {
@@ -151,7 +153,7 @@ impl Gate {
                     String::new(),
                 )
             }
-            "propose" if !self.load_acting_person(viewer).await?.is_admin() => {
+            "propose" if !self.identity.load_acting_person(viewer).await?.is_admin() => {
                 return Err(Error::Forbidden("only an admin may propose a policy".to_owned()));
             }
             "propose" if posted.get("version") != version.to_string() => {
@@ -171,7 +173,7 @@ impl Gate {
     /// Fills in the parts of the editor's page that follow from the draft and from the tenant's
     /// state.
     async fn fill_editor_page(&self, tenant: &Tenant, page: &mut PolicyEditor) -> Result<()> {
-        let snapshot = self.load_snapshot(tenant).await?;
+        let snapshot = self.tenants.load_snapshot(tenant).await?;
         let in_force = (*snapshot.policy).as_ref().ok();
         let draft = match self.compare_policy(tenant, &page.source).await {
             Ok(comparison) => Some(comparison),
@@ -196,11 +198,11 @@ impl Gate {
             .map(|action| {
                 (
                     action.id(),
-                    format!("{}, from {}", views::title(&action), action.envelope().agent),
+                    format!("{}, from {}", describe::title(&action), action.envelope().agent),
                 )
             })
             .collect();
-        page.history = self.store().list_policy_versions(tenant).await?;
+        page.history = self.store.list_policy_versions(tenant).await?;
         let policies = [("In force", in_force), ("The draft", draft.filter(|_| page.is_changed))];
         let tried = policies.into_iter().filter(|_| !page.trial.tool.trim().is_empty());
         page.trial.verdicts = tried
@@ -225,7 +227,7 @@ impl Gate {
 
     /// Returns the errors and warnings of the policy in `source`, for the editor.
     pub async fn check_policy(&self, viewer: &Person, source: &str) -> Result<Vec<String>> {
-        views::check_may_read(viewer)?;
+        check_may_read(viewer)?;
         self.policy_diagnostics(&viewer.tenant, source).await
     }
 }

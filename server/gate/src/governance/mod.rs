@@ -8,9 +8,13 @@ mod policy;
 mod replay;
 mod tools;
 mod try_call;
+mod upstream_job;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_audit::AuditLog;
+use countersign_connectors::{Connectors, Outcome, Plan};
 use countersign_core::action::{Action, ActionStep, Proposal, StepDetail, preview_hash};
 use countersign_core::envelope::{ApprovalWindows, Envelope, Executor, Versions};
 use countersign_core::event::{AmendmentApplied, AuditEvent};
@@ -18,7 +22,12 @@ use countersign_core::lifecycle::LifecycleEvent;
 use countersign_core::policy::{ApprovalRequest, ToolDefinitions};
 use countersign_core::requirement::{ApprovalRequirement, Approver};
 use countersign_core::{hash, json};
-use countersign_store::{ActionKeys, TenantChange};
+use countersign_identity::Identity;
+use countersign_runtime::{
+    Attempt, Clock, Error, LogWriter, Notification, PublicUrl, Result, TenantUpdate, random,
+    retry_on_conflict,
+};
+use countersign_store::{ActionKeys, Store, TenantChange};
 use countersign_types::policy_editor::PolicyVersion;
 use countersign_types::{ActionId, Class, Count, Preview, Status, Tenant, UndoSupport};
 use serde::{Deserialize, Serialize};
@@ -28,14 +37,27 @@ pub use self::editor::PolicyEditorOutcome;
 pub use self::policy::{PolicyComparison, PolicyFileStatus};
 pub(crate) use self::replay::RunningReplays;
 pub use self::replay::{DEFAULT_REPLAY_CALLS, ReplayReport, VerdictChange};
-pub(crate) use self::tools::with_accepted_tools;
-use crate::connector::{Outcome, Plan};
-use crate::error::MAX_ATTEMPTS;
-use crate::tenant_state::{Notification, TenantUpdate};
-use crate::{Error, Gate, Result, random};
+pub(crate) use self::upstream_job::UpstreamJob;
+use crate::actions::Actions;
+use crate::queue;
+use crate::tenants::Tenants;
 
 /// How long an amendment waits for its signatures.
 const AMENDMENT_LIFETIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// Proposes and applies changes to each tenant's policy and accepted tools.
+pub struct Governance {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) public_url: PublicUrl,
+    pub(crate) log: LogWriter,
+    pub(crate) connectors: Arc<Connectors>,
+    pub(crate) tenants: Arc<Tenants>,
+    pub(crate) actions: Arc<Actions>,
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) audit: Arc<AuditLog>,
+    pub(crate) replays: RunningReplays,
+}
 
 /// A change to the policy, to the accepted tool definitions, or to both. These are the arguments of
 /// its action.
@@ -104,7 +126,7 @@ fn parse_amendment(action: &Action) -> Result<Amendment> {
     serde_json::from_str(action.proposal.args.get()).map_err(Error::internal)
 }
 
-impl Gate {
+impl Governance {
     /// Returns who must sign an amendment: those required when it was proposed, and those required
     /// now.
     pub(crate) async fn amendment_requirements(
@@ -122,8 +144,8 @@ impl Gate {
     }
 
     /// Returns the plan that executes an approved amendment.
-    pub(crate) fn amendment_plan(&self, action: &Action) -> Result<Plan> {
-        let gate = self.clone();
+    pub(crate) fn amendment_plan(self: &Arc<Self>, action: &Action) -> Result<Plan> {
+        let governance = Arc::clone(self);
         let amendment = parse_amendment(action)?;
         let envelope = action.envelope().clone();
         Ok(Plan::from_effect(move |_| async move {
@@ -133,7 +155,7 @@ impl Gate {
                 author: &envelope.agent,
                 action: Some(envelope.action),
             };
-            match gate.apply_amendment(&amendment, context).await {
+            match governance.apply_amendment(&amendment, context).await {
                 Ok(Some(version)) => Outcome::success(&json!({ "version": version })),
                 Ok(None) => Outcome::TargetChanged,
                 Err(error) => Outcome::Unknown(error.to_string()),
@@ -163,14 +185,14 @@ impl Gate {
             .as_ref()
             .and(action)
             .map(|_| format!("Version {number} of the policy is in force"));
-        for _ in 0..MAX_ATTEMPTS {
-            let (epoch, current_version) = self.store().load_epoch(tenant).await?;
+        retry_on_conflict(|| async {
+            let (epoch, current_version) = self.store.load_epoch(tenant).await?;
             if current_version != base_version {
-                return Ok(None);
+                return Ok(Attempt::Done(None));
             }
             let version =
-                PolicyVersion { number, at: self.now(), author: author.to_owned(), action };
-            let upstreams = tools::accept_tools(self.store().list_upstreams(tenant).await?, tools);
+                PolicyVersion { number, at: self.clock.now(), author: author.to_owned(), action };
+            let upstreams = tools::accept_tools(self.store.list_upstreams(tenant).await?, tools);
             let installed =
                 policy.clone().map(|source| TenantChange::InstallPolicy(version, source));
             let changes: Vec<_> =
@@ -179,18 +201,18 @@ impl Gate {
                 notification.as_deref().map(|text| Notification { text, page: "policy" });
             let update =
                 TenantUpdate { tenant, epoch, changes: &changes, event: &event, notification };
-            if self.write_update(update).await? {
-                return Ok(Some(number));
-            }
-        }
-        Err(Error::Contended)
+            let is_saved = self.log.apply(update).await?;
+            Ok(Attempt::done_if(is_saved, Some(number)))
+        })
+        .await
     }
 
     /// Returns the amendments that are waiting for approval.
     async fn pending_amendments(&self, tenant: &Tenant) -> Result<Vec<Action>> {
         let mut pending = Vec::new();
-        for item in self.search_queue(tenant, "class:credential").await?.items {
-            let open = self.load_and_expire(tenant, item.id).await.map(|stored| stored.action);
+        for item in queue::search(&self.store, tenant, "class:credential").await?.items {
+            let open =
+                self.actions.load_and_expire(tenant, item.id).await.map(|stored| stored.action);
             pending.extend(open.ok().filter(|action| {
                 action.envelope().executor == Executor::Gate
                     && action.status() == Status::NeedsApproval
@@ -217,7 +239,8 @@ impl Gate {
             } else if wanted == Some((envelope.args_hash, envelope.policy_version)) {
                 waiting = Some(action.id());
             } else {
-                self.advance(&mut action, LifecycleEvent::Cancel, StepDetail::default(), None)
+                self.actions
+                    .advance(&mut action, LifecycleEvent::Cancel, StepDetail::default(), None)
                     .await?;
             }
         }
@@ -233,8 +256,10 @@ impl Gate {
         prepared: PreparedAmendment,
     ) -> Result<ActionId> {
         let action = self.build_amendment_action(tenant, version, origin, prepared);
-        self.store().write_step(self.build_first_write(&action, ActionKeys::default())).await?;
-        self.announce(&action);
+        self.store
+            .write_step(self.actions.build_first_write(&action, ActionKeys::default()))
+            .await?;
+        self.actions.announce(&action);
         Ok(action.id())
     }
 
@@ -246,7 +271,7 @@ impl Gate {
         origin: &AmendmentOrigin<'_>,
         PreparedAmendment { amendment, preview, requirements }: PreparedAmendment,
     ) -> Action {
-        let (now, args) = (self.now(), json::text(&amendment));
+        let (now, args) = (self.clock.now(), json::text(&amendment));
         let envelope = Envelope {
             action: ActionId(random::id(now)),
             tenant: tenant.clone(),

@@ -3,13 +3,16 @@
 //! A tenant's first policy is installed without approval. Each later policy is compared with the
 //! one in force, replayed against recorded calls, and then waits for admins.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use countersign_core::action::{Action, RecordedCall};
-use countersign_core::policy::{self, Policy, Verdict};
+use countersign_core::describe;
+use countersign_core::policy::{
+    Policy, Verdict, {self},
+};
 use countersign_core::requirement::ApprovalRequirement;
 use countersign_disk::diff;
+use countersign_runtime::{Error, Result};
 use countersign_types::format::{format_count, format_number};
 use countersign_types::view::Person;
 use countersign_types::{ActionId, FileChange, PreviewList, Tenant};
@@ -17,9 +20,10 @@ use countersign_types::{ActionId, FileChange, PreviewList, Tenant};
 use super::replay::{DEFAULT_REPLAY_CALLS, evaluate_again};
 use super::{
     Amendment, AmendmentContext, AmendmentOrigin, PreparedAmendment, require_admins, tools,
-    with_accepted_tools,
 };
-use crate::{Error, Gate, ReplayReport, Result, views};
+use crate::ReplayReport;
+use crate::governance::Governance;
+use crate::tenants::with_accepted_tools;
 
 const INSTALL_POLICY: &str = "install policy";
 /// The origin of a policy that the gate found in the policy file when it started.
@@ -55,16 +59,16 @@ pub struct PolicyComparison {
     pub(super) policy: Arc<Policy>,
 }
 
-impl Gate {
+impl Governance {
     /// Returns the number and text of a version of the policy. The default is the version in force.
     pub async fn policy_source(
         &self,
         tenant: &Tenant,
         version: Option<i64>,
     ) -> Result<(i64, String)> {
-        self.tenant_state(tenant)?;
-        let number = version.unwrap_or(self.store().load_epoch(tenant).await?.1);
-        let source = self.store().load_policy(tenant, number).await?;
+        self.tenants.state(tenant)?;
+        let number = version.unwrap_or(self.store.load_epoch(tenant).await?.1);
+        let source = self.store.load_policy(tenant, number).await?;
         source.map(|source| (number, source)).ok_or_else(|| match version {
             Some(_) => Error::NotFound(format!("the policy has no version {number}")),
             None => Error::NotFound(
@@ -77,8 +81,8 @@ impl Gate {
     /// nothing.
     pub(super) async fn parse_policy(&self, tenant: &Tenant, source: &str) -> Result<Policy> {
         let platform = with_accepted_tools(
-            &self.tenant_state(tenant)?.platform,
-            &self.store().list_upstreams(tenant).await?,
+            &self.tenants.state(tenant)?.platform,
+            &self.store.list_upstreams(tenant).await?,
         );
         Policy::load(source, &platform)
             .map_err(|diagnostic| Error::Invalid(diagnostic.render("policy", source)))
@@ -92,9 +96,9 @@ impl Gate {
         let policy = Arc::new(self.parse_policy(tenant, &source).await?);
         let (version, installed) = self.policy_source(tenant, None).await?;
         let widenings =
-            policy::widenings(&installed, &source, &self.tenant_state(tenant)?.platform);
+            policy::widenings(&installed, &source, &self.tenants.state(tenant)?.platform);
         let has_second_admin =
-            self.people(tenant).await?.into_iter().filter(Person::is_admin).count() > 1;
+            self.identity.people(tenant).await?.into_iter().filter(Person::is_admin).count() > 1;
         let requirements =
             require_admins(if has_second_admin && !widenings.is_empty() { 2 } else { 1 });
         Ok(PolicyComparison {
@@ -114,7 +118,7 @@ impl Gate {
         tenant: &Tenant,
         source: &str,
     ) -> Result<PolicyFileStatus> {
-        if self.store().load_epoch(tenant).await?.1 == 0 {
+        if self.store.load_epoch(tenant).await?.1 == 0 {
             self.parse_policy(tenant, source).await?;
             let first =
                 Amendment { policy: Some(source.replace("\r\n", "\n")), ..Amendment::default() };
@@ -128,12 +132,12 @@ impl Gate {
             self.apply_amendment(&first, context).await?;
         }
         let comparison = self.compare_policy(tenant, source).await?;
-        let versions = self.store().list_policy_versions(tenant).await?;
+        let versions = self.store.list_policy_versions(tenant).await?;
         let is_from_file =
             versions.first().is_some_and(|version| version.author == FROM_POLICY_FILE.author);
         let status = if comparison.diff.hunks.is_empty() {
             PolicyFileStatus::InForce
-        } else if !is_from_file && self.store().has_had_policy(tenant, &comparison.source).await? {
+        } else if !is_from_file && self.store.has_had_policy(tenant, &comparison.source).await? {
             PolicyFileStatus::Behind
         } else {
             let id = self.propose_compared_policy(tenant, comparison, &FROM_POLICY_FILE).await?;
@@ -177,10 +181,8 @@ impl Gate {
         // The policy may give a class to a new tool. Its signers then see the tool's definition,
         // and accept it together with the policy.
         self.discover_upstream_tools(true).await?;
-        let (tools, mut changes) = tools::unaccepted_tools(
-            &comparison.policy,
-            &self.store().list_upstreams(tenant).await?,
-        );
+        let (tools, mut changes) =
+            tools::unaccepted_tools(&comparison.policy, &self.store.list_upstreams(tenant).await?);
         let version = comparison.version;
         let amendment = Amendment { policy: Some(comparison.source.clone()), tools };
         if let Some(waiting) =
@@ -188,7 +190,7 @@ impl Gate {
         {
             return Ok(waiting);
         }
-        let progress = self.0.replays.begin(tenant, origin.author);
+        let progress = self.replays.begin(tenant, origin.author);
         let report = self
             .replay_calls(tenant, &comparison, DEFAULT_REPLAY_CALLS, |done, total| {
                 progress.set(done, total)
@@ -244,7 +246,7 @@ impl Gate {
         let by = format!("{signer}, on action {}", action.id());
         let why = format!(
             "{signer} chose the scope `policy` for “{}”. The change applies only to the role {}. A command that it lists is allowed with any further arguments",
-            views::title(action),
+            describe::title(action),
             action.envelope().role
         );
         let tenant = &action.envelope().tenant;
@@ -255,20 +257,6 @@ impl Gate {
             &AmendmentOrigin { tool: INSTALL_POLICY, author: &by, why: &why },
         )
         .await
-    }
-
-    /// Returns the sorted names of the roles in force. The inner error says why the installed
-    /// policy cannot be used.
-    pub async fn installed_roles(
-        &self,
-        tenant: &Tenant,
-    ) -> Result<std::result::Result<Vec<String>, String>> {
-        Ok(match &*self.load_snapshot(tenant).await?.policy {
-            Ok(policy) => {
-                Ok(Vec::from_iter(policy.role_names().map(str::to_owned).collect::<BTreeSet<_>>()))
-            }
-            Err(why) => Err(why.clone()),
-        })
     }
 }
 

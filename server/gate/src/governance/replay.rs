@@ -12,15 +12,14 @@ use countersign_core::action::RecordedCall;
 use countersign_core::diagnostic::excerpt;
 use countersign_core::log::LogEntry;
 use countersign_core::policy::{Call, Policy, RequiredValidator, Verdict};
-use countersign_core::search_term;
+use countersign_runtime::{Error, Result, check_may_read};
+use countersign_types::Tenant;
 use countersign_types::view::Person;
-use countersign_types::{Facet, Tenant};
 use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::PolicyComparison;
-use crate::audit::latest;
-use crate::{Error, Gate, Result, views};
+use crate::governance::Governance;
 
 /// How many of the latest calls a replay covers by default.
 pub const DEFAULT_REPLAY_CALLS: u64 = 100_000;
@@ -114,7 +113,7 @@ fn compare_verdicts(
     ))
 }
 
-impl Gate {
+impl Governance {
     /// Replays the latest `max_calls` calls that have not been erased. `progress` is called with
     /// the number of calls done and the total.
     pub async fn replay_calls(
@@ -124,18 +123,11 @@ impl Gate {
         max_calls: u64,
         progress: impl Fn(u64, u64),
     ) -> Result<ReplayReport> {
-        self.sequence_all().await?;
-        let index = self.audit_index(tenant).await?;
-        let in_force = Arc::clone(&self.load_snapshot(tenant).await?.policy);
-        let calls = latest(
-            index.lookup(Facet::Event, search_term::CALL).await?
-                - index.lookup(Facet::Event, search_term::ERASED).await?,
-            max_calls,
-        );
-        let total = calls.len();
+        let (total, calls) = self.audit.latest_calls(tenant, max_calls).await?;
+        let in_force = Arc::clone(&self.tenants.load_snapshot(tenant).await?.policy);
         let mut done = 0;
         let mut groups = BTreeMap::new();
-        let batches = index.entries(calls).try_chunks(BATCH_SIZE).map(|batch| {
+        let batches = calls.try_chunks(BATCH_SIZE).map(|batch| {
             let (before, after) = (Arc::clone(&in_force), Arc::clone(&comparison.policy));
             tokio::task::spawn_blocking(move || {
                 let batch = batch.map_err(|stopped| stopped.1)?;
@@ -172,8 +164,8 @@ impl Gate {
     /// Returns how many calls are done and the total, if this gate is replaying calls for a policy
     /// that `viewer` proposed.
     pub fn replay_progress(&self, viewer: &Person) -> Result<Option<(u64, u64)>> {
-        views::check_may_read(viewer)?;
-        Ok(self.0.replays.0.lock().get(&(viewer.tenant.clone(), viewer.name.clone())).copied())
+        check_may_read(viewer)?;
+        Ok(self.replays.0.lock().get(&(viewer.tenant.clone(), viewer.name.clone())).copied())
     }
 }
 

@@ -4,48 +4,27 @@
 //! tools that a server offers when the gate first lists them are accepted without approval, as the
 //! first policy is.
 
-use std::time::Duration;
-
+use countersign_connectors::McpConnector;
 use countersign_core::event::{AuditEvent, ToolsOffered};
 use countersign_core::hash::canonical;
-use countersign_core::policy::{ConnectorTools, Platform, Policy, ToolDefinitions};
+use countersign_core::policy::{Policy, ToolDefinitions};
 use countersign_disk::diff;
+use countersign_runtime::{Attempt, Error, Result, TenantUpdate, retry_on_conflict};
 use countersign_store::{TenantChange, Upstream};
 use countersign_types::format::format_count;
 use countersign_types::{Digest, Tenant};
 use futures_util::future::{join_all, try_join_all};
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
 
 use super::{Amendment, AmendmentOrigin, PreparedAmendment, require_admins};
-use crate::connector::McpConnector;
-use crate::error::MAX_ATTEMPTS;
-use crate::tenant_state::{TenantSnapshot, TenantUpdate};
-use crate::{Error, Gate, Result};
-
-/// How often a server's tools are listed when the server announces no change.
-const LIST_INTERVAL: Duration = Duration::from_secs(60);
-const MIN_PAUSE: Duration = Duration::from_millis(50);
+use crate::governance::Governance;
+use crate::tenants::TenantSnapshot;
 
 const FROM_UPSTREAM: AmendmentOrigin<'_> = AmendmentOrigin {
     tool: "accept tools",
     author: "an upstream server",
     why: "no agent has a new or changed tool until it is accepted",
 };
-
-/// Returns `platform` with the upstream tools that are offered exactly as they were accepted.
-pub(crate) fn with_accepted_tools(platform: &Platform, upstreams: &[Upstream]) -> Platform {
-    let mut platform = platform.clone();
-    for (name, offer) in &mut platform.connectors {
-        if let ConnectorTools::Upstream(Some(tools)) = &mut offer.tools {
-            for upstream in upstreams.iter().filter(|upstream| upstream.connector == *name) {
-                tools.clone_from(&upstream.offered);
-                tools.retain(|name, offered| upstream.accepted.get(name) == Some(offered));
-            }
-        }
-    }
-    platform
-}
 
 /// Marks `tools` as accepted, and returns only the upstreams that they belong to.
 pub(super) fn accept_tools(mut upstreams: Vec<Upstream>, tools: &ToolDefinitions) -> Vec<Upstream> {
@@ -82,15 +61,15 @@ pub(super) fn unaccepted_tools(
     (tools, changes)
 }
 
-impl Gate {
+impl Governance {
     /// Asks upstreams for their tools, and records what they offer. Unless `refresh_all` is set,
     /// asks only the upstreams that have never been listed.
     pub async fn discover_upstream_tools(&self, refresh_all: bool) -> Result<()> {
         let discover = async |(name, upstream): (&String, &std::sync::Arc<McpConnector>)| {
             let mut is_known = !refresh_all;
-            for tenant in self.0.tenants.keys() {
+            for tenant in self.tenants.names() {
                 is_known &= self
-                    .store()
+                    .store
                     .list_upstreams(tenant)
                     .await?
                     .iter()
@@ -101,60 +80,27 @@ impl Gate {
             }
             Ok::<_, Error>(())
         };
-        try_join_all(self.0.connectors.upstreams.iter().map(discover)).await.map(drop)
-    }
-
-    /// Keeps each upstream running, and records its tools whenever they change. This background job
-    /// never returns.
-    pub(crate) async fn watch_upstreams(&self) {
-        let upstreams = self.0.connectors.upstreams.iter();
-        join_all(upstreams.map(|(name, upstream)| self.watch_upstream(name, upstream))).await;
-        std::future::pending().await
+        try_join_all(self.connectors.upstreams.iter().map(discover)).await.map(drop)
     }
 
     pub async fn stop_upstreams(&self) {
-        join_all(self.0.connectors.upstreams.values().map(|upstream| upstream.stop())).await;
-    }
-
-    /// Lists one upstream's tools again and again: when it announces a change, and otherwise every
-    /// [`LIST_INTERVAL`].
-    async fn watch_upstream(&self, name: &str, upstream: &McpConnector) {
-        let (mut pause, mut last_error) = (MIN_PAUSE, None);
-        loop {
-            let began = Instant::now();
-            let failure = match upstream.fetch_tools().await {
-                Ok(offered) => self
-                    .record_offered_tools(name, &offered)
-                    .await
-                    .err()
-                    .map(|error| error.to_string()),
-                Err(why) => Some(why),
-            };
-            match &failure {
-                Some(why) if failure != last_error => tracing::error!("connector `{name}`: {why}"),
-                Some(_) => {}
-                None => {
-                    drop(tokio::time::timeout(LIST_INTERVAL, upstream.changed.notified()).await)
-                }
-            }
-            // Back off from a server that keeps crashing or announcing changes.
-            let was_stable = failure.is_none() && began.elapsed() > pause;
-            pause = if was_stable { MIN_PAUSE } else { (pause * 2).min(LIST_INTERVAL / 4) };
-            last_error = failure;
-            sleep(pause).await;
-        }
+        join_all(self.connectors.upstreams.values().map(|upstream| upstream.stop())).await;
     }
 
     /// Stores and logs the tools that an upstream offers, for each tenant that has not seen this
     /// offer.
-    async fn record_offered_tools(&self, connector: &str, offered: &ToolDefinitions) -> Result<()> {
-        'tenants: for tenant in self.0.tenants.keys() {
-            for _ in 0..MAX_ATTEMPTS {
-                let epoch = self.load_epoch(tenant).await?;
-                let known = self.store().list_upstreams(tenant).await?.into_iter();
+    pub(super) async fn record_offered_tools(
+        &self,
+        connector: &str,
+        offered: &ToolDefinitions,
+    ) -> Result<()> {
+        for tenant in self.tenants.names() {
+            retry_on_conflict(|| async {
+                let epoch = self.log.load_epoch(tenant).await?;
+                let known = self.store.list_upstreams(tenant).await?.into_iter();
                 let accepted =
                     match known.into_iter().find(|upstream| upstream.connector == connector) {
-                        Some(known) if known.offered == *offered => continue 'tenants,
+                        Some(known) if known.offered == *offered => return Ok(Attempt::Done(())),
                         Some(known) => known.accepted,
                         None => offered.clone(),
                     };
@@ -172,11 +118,9 @@ impl Gate {
                     event: &AuditEvent::ToolsOffered(offer),
                     notification: None,
                 };
-                if self.write_update(update).await? {
-                    continue 'tenants;
-                }
-            }
-            return Err(Error::Contended);
+                Ok(Attempt::done_if(self.log.apply(update).await?, ()))
+            })
+            .await?;
         }
         Ok(())
     }
@@ -219,7 +163,7 @@ impl Gate {
                 .await?;
             tracing::warn!(
                 "an upstream's tools have changed, and wait for an admin at {}",
-                self.card_url(id)
+                self.public_url.card(id)
             );
         }
         *last_proposed = proposal_hash;

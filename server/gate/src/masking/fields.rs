@@ -5,10 +5,9 @@
 use countersign_core::action::{Action, Proposal, StepDetail};
 use countersign_core::envelope::Versions;
 use countersign_core::grant::{ApprovalNeed, GrantTerms};
+use countersign_protocol::{Answer, Citation};
 use countersign_types::{FileChange, Inference, Preview, PreviewSource, Validation};
 use serde_json::value::RawValue;
-
-use crate::{Answer, Citation};
 
 /// Masks or restores each kind of text. A method that returns `None` leaves its text unchanged.
 pub(crate) trait TextVisitor {

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::io;
 
+use countersign_connectors::Blobs;
+use countersign_connectors::row_pages::{
+    PageBuilder, {self},
+};
 use countersign_core::resource::sql::inserted_texts;
 use countersign_types::{Digest, TableChange};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Masker, find_by_rules};
-use crate::connector::Blobs;
-use crate::row_pages::{self, PageBuilder};
 
 /// A sample value that the rules treat as a credential only under a name such as `password`.
 /// Searching it under a column's name shows whether that name suggests a credential.

@@ -8,8 +8,9 @@ use countersign_types::Status;
 use serde_json::Value;
 
 use super::seal::SealedAction;
+use crate::Caller;
+use crate::pipeline::Pipeline;
 use crate::vault::Attachments;
-use crate::{Caller, Gate};
 
 /// A refused call that would take more disk space than this is abridged.
 const MAX_UNABRIDGED_BYTES: usize = 32 << 10;
@@ -20,7 +21,7 @@ const MAX_RESOURCES: usize = 4;
 /// The approximate size of one row of the search index.
 const INDEX_ROW_BYTES: usize = 128;
 
-impl Gate {
+impl Pipeline {
     /// Abridges a large denied or blocked action, and counts any such action against its agent's
     /// allowance. Returns other actions unchanged.
     pub(super) fn limit_refusal_size(
@@ -37,7 +38,7 @@ impl Gate {
             sealed.action = abridged(sealed.action);
             size = stored_size(&sealed);
         }
-        self.count_against_allowance(caller, size);
+        self.callers.count_against_allowance(caller, size);
         sealed
     }
 }

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use countersign_connectors::ProgressRelay;
 use countersign_core::action::Action;
 use countersign_core::envelope::Versions;
 use countersign_core::json;
 use countersign_core::resource::MAX_PATH_BYTES;
 use countersign_core::trace::TraceContext;
 use countersign_protocol::{Label, ProposeRequest};
+use countersign_runtime::{Error, Result};
 use countersign_types::ActionId;
 use serde_json::Value;
 
-use crate::{Caller, Error, ProgressRelay, Result};
+use crate::Caller;
 
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_STEPS: usize = 20;
@@ -29,7 +31,7 @@ pub struct ProposeCommand {
 }
 
 /// Where a proposed call comes from.
-pub(super) enum Origin {
+pub(crate) enum Origin {
     /// An agent sent the call to the HTTP API.
     Http,
     /// An agent sent the call over MCP, where it cannot execute anything itself.
@@ -100,7 +102,7 @@ impl ProposeCommand {
     }
 
     /// Returns the command for a call that the gate derives from an earlier action.
-    pub(super) fn derived(
+    pub(crate) fn derived(
         request: ProposeRequest,
         origin: Origin,
         trace: Option<TraceContext>,
@@ -110,7 +112,7 @@ impl ProposeCommand {
 }
 
 /// Returns a request for the tool of `action` with `args`, in the same run, turn and folders.
-pub(super) fn request_like(action: &Action, args: Value) -> ProposeRequest {
+pub(crate) fn request_like(action: &Action, args: Value) -> ProposeRequest {
     let envelope = action.envelope();
     ProposeRequest {
         tool: envelope.tool.clone(),

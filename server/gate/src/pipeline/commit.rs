@@ -1,40 +1,48 @@
 //! Commits an approved action: compares the request with the envelope, rechecks the action, and
 //! executes it.
 
+use std::sync::Arc;
+
+use countersign_connectors::ProgressRelay;
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
 use countersign_core::hash;
-use countersign_core::lifecycle::{self, LifecycleEvent};
+use countersign_core::lifecycle::{
+    LifecycleEvent, {self},
+};
 use countersign_core::secret::Secrets;
 use countersign_protocol::CommitRequest;
+use countersign_runtime::{Attempt, Error, Result, retry_on_conflict};
 use countersign_store::{Claims, StoredAction, WriteOutcome};
 use countersign_types::{ActionId, Reason, Status};
 
 use super::command::to_versions;
 use super::execute::ExecuteResult;
-use super::recheck::{PassedRecheck, RecheckError, RecheckInput, VoidCause};
-use crate::error::MAX_ATTEMPTS;
-use crate::tenant_state::TenantSnapshot;
-use crate::{Caller, ChangeResponse, Error, Gate, ProgressRelay, Result};
+use super::recheck::{PassedRecheck, RecheckInput};
+use crate::pipeline::Pipeline;
+use crate::tenants::TenantSnapshot;
+use crate::validity::{RecheckError, VoidCause};
+use crate::{Caller, ChangeResponse};
 
-impl Gate {
+impl Pipeline {
     /// Rechecks an approved action, then executes it or releases it to the caller. This happens at
     /// most once: repeating the commit only returns the action's current state.
     pub async fn commit(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         id: ActionId,
         request: &CommitRequest,
         relay: &ProgressRelay,
     ) -> Result<ChangeResponse> {
-        for _ in 0..MAX_ATTEMPTS {
-            let caller = self.refresh_caller(caller).await?;
-            let StoredAction { action, row_matches_log } = self.load_for_agent(&caller, id).await?;
+        retry_on_conflict(|| async {
+            let caller = self.callers.refresh_caller(caller).await?;
+            let StoredAction { action, row_matches_log } =
+                self.actions.load_for_agent(&caller, id).await?;
             let status = action.status();
             let response = match status {
                 _ if !row_matches_log => {
                     tracing::error!(action = %id, "an action's row disagrees with the log");
-                    Some(self.refusal_for(&action, Reason::NotApproved))
+                    Some(self.actions.refusal_for(&action, Reason::NotApproved))
                 }
                 Status::Approved => {
                     check_complete(&action, request)?;
@@ -51,34 +59,54 @@ impl Gate {
                 }
                 _ if lifecycle::has_started_execution(status) => {
                     Some(match self.find_mismatch(&action, request) {
-                        Some(cause) => self.refusal_for(&action, cause.reason),
-                        None => ChangeResponse::Accepted(self.answer_in_clear(&action).await),
+                        Some(cause) => self.actions.refusal_for(&action, cause.reason),
+                        None => {
+                            ChangeResponse::Accepted(self.actions.answer_in_clear(&action).await)
+                        }
                     })
                 }
-                Status::Expired | Status::Stale => Some(self.refusal_for(
+                Status::Expired | Status::Stale => Some(self.actions.refusal_for(
                     &action,
                     action.last_step().detail.reason.unwrap_or(Reason::Expired),
                 )),
-                _ => Some(self.refusal_for(&action, Reason::NotApproved)),
+                _ => Some(self.actions.refusal_for(&action, Reason::NotApproved)),
             };
-            match response {
-                Some(ChangeResponse::Accepted(answer)) => {
-                    return self
-                        .follow_go_ahead(&caller, answer)
-                        .await
-                        .map(ChangeResponse::Accepted);
-                }
-                Some(refused) => return Ok(refused),
-                None => {}
-            }
+            Ok(match response {
+                Some(ChangeResponse::Accepted(answer)) => Attempt::Done(ChangeResponse::Accepted(
+                    self.follow_go_ahead(&caller, answer).await?,
+                )),
+                Some(refused) => Attempt::Done(refused),
+                None => Attempt::Conflict,
+            })
+        })
+        .await
+    }
+
+    /// Commits an approved action that the operator proposed, because it has no agent to ask for
+    /// the commit.
+    pub(crate) async fn commit_if_operator_action(self: &Arc<Self>, action: &Action) -> Result<()> {
+        let envelope = action.envelope();
+        if envelope.agent_id.is_some() {
+            return Ok(());
         }
-        Err(Error::Contended)
+        retry_on_conflict(|| async {
+            let snapshot = self.tenants.load_snapshot(&envelope.tenant).await?;
+            let action =
+                self.actions.load_and_expire(&envelope.tenant, envelope.action).await?.action;
+            if action.status() != Status::Approved {
+                return Ok(Attempt::Done(()));
+            }
+            let response =
+                self.commit_approved(action, &snapshot, &RecheckInput::default()).await?;
+            Ok(Attempt::done_if(response.is_some(), ()))
+        })
+        .await
     }
 
     /// Rechecks and executes an approved action. Returns `None` if the action or the tenant's epoch
     /// changed in the meantime, so that the caller must try again.
     pub(super) async fn commit_approved(
-        &self,
+        self: &Arc<Self>,
         mut action: Action,
         snapshot: &TenantSnapshot,
         input: &RecheckInput<'_>,
@@ -94,12 +122,12 @@ impl Gate {
         }
         // The recheck measures the change again, which takes time. The commit window may have
         // closed since.
-        if action.deadline().is_some_and(|deadline| self.now() >= deadline) {
+        if action.deadline().is_some_and(|deadline| self.clock.now() >= deadline) {
             return Ok(None);
         }
         let event = if plan.is_some() { LifecycleEvent::Run } else { LifecycleEvent::Release };
-        let (detail, blobs) = self.start_detail(plan.as_mut(), &charges, self.now());
-        let (step, write) = self.build_next_step(&action, event, detail, blobs).await?;
+        let (detail, blobs) = self.start_detail(plan.as_mut(), &charges, self.clock.now());
+        let (step, write) = self.actions.build_next_step(&action, event, detail, blobs).await?;
         // The approval overrides every budget that a person can override, so only hard budgets
         // still apply.
         charges.retain(|charge| charge.is_hard);
@@ -112,7 +140,7 @@ impl Gate {
             }
             ExecuteResult::Recorded(answer) => Ok(Some(ChangeResponse::Accepted(answer))),
             ExecuteResult::NotRecorded(_, WriteOutcome::OverBudget(_)) => {
-                match self.load_and_expire(&tenant, id).await?.action {
+                match self.actions.load_and_expire(&tenant, id).await?.action {
                     action if action.status() != Status::Approved => Ok(None),
                     action => self.void_and_refuse(action, Reason::OverBudget.into()).await,
                 }
@@ -130,9 +158,10 @@ impl Gate {
     ) -> Result<Option<ChangeResponse>> {
         let reason = cause.reason;
         Ok(self
+            .actions
             .make_stale(&mut action, cause, None)
             .await?
-            .then(|| self.refusal_for(&action, reason)))
+            .then(|| self.actions.refusal_for(&action, reason)))
     }
 
     /// Returns how the commit request differs from the approved envelope, or `None` if they match.

@@ -1,23 +1,31 @@
 //! Lets an agent ask people to overrule a validator. The request becomes a new action, which
 //! includes the validator's rejection.
 
+use std::sync::Arc;
+
 use countersign_core::envelope::Executor;
-use countersign_protocol::{ContestRequest, Label, ProposeRequest};
+use countersign_protocol::{Answer, ContestRequest, Label, ProposeRequest};
+use countersign_runtime::{Error, Result};
 use countersign_types::{ActionId, Preview, PreviewSource, UndoSupport};
 use serde_json::{Value, json};
 
 use super::command::{Origin, ProposeCommand, request_like};
-use crate::{Answer, Caller, Error, Gate, Result};
+use crate::Caller;
+use crate::pipeline::Pipeline;
 
-impl Gate {
+impl Pipeline {
     /// Proposes the rejected action `id` again, so that people can overrule its validator.
     pub async fn contest(
-        &self,
+        self: &Arc<Self>,
         caller: Caller,
         id: ActionId,
         ContestRequest { reason, found }: ContestRequest,
     ) -> Result<Answer> {
-        let original = self.load_for_agent(&self.refresh_caller(&caller).await?, id).await?.action;
+        let original = self
+            .actions
+            .load_for_agent(&self.callers.refresh_caller(&caller).await?, id)
+            .await?
+            .action;
         if reason.trim().is_empty() {
             return Err(Error::Invalid("say in `reason` why the validator is wrong".to_owned()));
         } else if !original.may_be_contested() {
@@ -25,7 +33,7 @@ impl Gate {
                 "this action has no validator rejection that can be contested".to_owned(),
             ));
         }
-        let in_clear = self.vault().unmask(&original).await?;
+        let in_clear = self.vault.unmask(&original).await?;
         let (proposal, envelope) = (&in_clear.action.proposal, in_clear.action.envelope());
         let supplied =
             proposal.preview.as_ref().filter(|preview| preview.source != PreviewSource::Measured);

@@ -1,6 +1,7 @@
 //! Builds the proposal and the envelope that bind an evaluated call and everything that was
 //! measured about it.
 
+use countersign_connectors::{Blobs, Plan};
 use countersign_core::action::{Action, Proposal, preview_hash};
 use countersign_core::claim::{Charge, Hold};
 use countersign_core::envelope::Envelope;
@@ -9,6 +10,7 @@ use countersign_core::hash;
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::secret::Redactor;
 use countersign_protocol::ProposeRequest;
+use countersign_runtime::{Error, Result, random};
 use countersign_store::SecretValue;
 use countersign_types::{
     ActionId, Count, DiffLineKind, FileChange, Preview, PreviewSource, UndoSupport,
@@ -22,9 +24,9 @@ use super::evaluate::{Evaluation, EvaluationContext};
 use super::grants::GrantCoverage;
 use super::secrets::MaskedCall;
 use super::validate::ValidationPlan;
-use crate::connector::{Blobs, Plan};
+use crate::Caller;
 use crate::masking::Masker;
-use crate::{Caller, Error, Gate, Result, random};
+use crate::pipeline::Pipeline;
 
 /// A call with its evaluation and its masked arguments. Marked secrets are redacted in `evaluation`.
 pub(super) struct EvaluatedCall<'a> {
@@ -85,7 +87,7 @@ impl DraftAction {
     }
 }
 
-impl Gate {
+impl Pipeline {
     /// Builds the proposal for an evaluated call, and masks the secrets in it.
     pub(super) fn build_draft(
         &self,
@@ -97,7 +99,7 @@ impl Gate {
         let ProposeCommand { request, origin, .. } = command;
         let EvaluatedCall { call, evaluation, masked } = evaluated;
         let MaskedCall { args, marked: secrets, mut masker } = masked;
-        let id = ActionId(random::id(self.now()));
+        let id = ActionId(random::id(self.clock.now()));
         let Evaluation {
             verdict,
             class,
@@ -167,7 +169,7 @@ impl Gate {
             None
         } else {
             redact_claims(&secrets.redactor(), &mut proposal);
-            let (hash, encrypted) = self.vault().encrypt_marked(id, &secrets);
+            let (hash, encrypted) = self.vault.encrypt_marked(id, &secrets);
             proposal.secrets = Some((secrets.pointers(), hash));
             Some(encrypted)
         };

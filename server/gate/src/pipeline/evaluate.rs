@@ -1,6 +1,9 @@
 //! Evaluates a call against the policy, and measures what it would change. Both a proposal and its
 //! recheck use this module.
 
+use countersign_connectors::{
+    Connector, ConnectorError, ExecutionContext, Outcome, Plan, PreviewContext, ProgressRelay,
+};
 use countersign_core::action::Action;
 use countersign_core::claim::{Charge, Hold};
 use countersign_core::envelope::Executor;
@@ -15,12 +18,11 @@ use countersign_types::{
 use serde_json::Value;
 
 use super::Permit;
-use super::validate::{self, ValidationPlan};
-use crate::Gate;
-use crate::connector::{
-    Connector, ConnectorError, ExecutionContext, Outcome, Plan, PreviewContext, ProgressRelay,
+use super::validate::{
+    ValidationPlan, {self},
 };
-use crate::tenant_state::TenantSnapshot;
+use crate::pipeline::Pipeline;
+use crate::tenants::TenantSnapshot;
 
 /// The largest result that a lookup may return. A larger one could not be read on a card, and the
 /// result is logged with every call.
@@ -116,7 +118,7 @@ fn blocked(reason: Reason) -> impl Fn(String) -> Verdict {
     move |why| Verdict::Blocked { reason, why }
 }
 
-impl Gate {
+impl Pipeline {
     /// Analyzes a call, gathers the evidence about it, and has the policy decide. Records nothing.
     pub(super) async fn evaluate(
         &self,
@@ -160,7 +162,7 @@ impl Gate {
                 go_ahead,
                 relay,
                 tenant: &snapshot.tenant,
-                storage: &self.0.connector_storage,
+                storage: &self.connector_storage,
                 analysis,
                 evidence,
                 policy: Some(policy),
@@ -290,7 +292,7 @@ impl Gate {
             go_ahead: None,
             relay,
             tenant,
-            storage: &self.0.connector_storage,
+            storage: &self.connector_storage,
             analysis,
             evidence: Evidence::default(),
             policy: None,
@@ -312,6 +314,6 @@ impl Gate {
     fn connector(&self, name: &str) -> Result<&dyn Connector, ConnectorError> {
         let not_configured =
             || ConnectorError::Failed("the tool's connector is not configured".to_owned());
-        self.0.connectors.all.get(name).map(AsRef::as_ref).ok_or_else(not_configured)
+        self.connectors.all.get(name).map(AsRef::as_ref).ok_or_else(not_configured)
     }
 }

@@ -1,23 +1,29 @@
 //! Executes an action that has a permit. The step is made durable first. Only then is the action
 //! released to its caller, or run by its connector.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_connectors::{Blobs, ExecutionContext, Outcome, Plan, RecoveryData};
 use countersign_core::action::{Action, Revision, StepDetail};
 use countersign_core::claim::Charge;
 use countersign_core::diagnostic::excerpt;
 use countersign_core::envelope::Envelope;
 use countersign_core::hash::sha256;
 use countersign_core::json;
-use countersign_core::lifecycle::{self, LifecycleEvent};
+use countersign_core::lifecycle::{
+    LifecycleEvent, {self},
+};
+use countersign_protocol::Answer;
+use countersign_runtime::{Error, Result};
 use countersign_store::{ActionWrite, WriteOutcome};
 use countersign_types::{Class, Reason, Timestamp};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Permit;
-use crate::connector::{Blobs, ExecutionContext, Outcome, Plan, RecoveryData};
-use crate::{Answer, Error, Gate, Result, memory};
+use crate::callers::memory;
+use crate::pipeline::Pipeline;
 
 const RECORD_RETRY_DELAY: Duration = Duration::from_secs(1);
 const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,7 +37,7 @@ pub(super) enum ExecuteResult {
     NotRecorded(Box<Action>, WriteOutcome),
 }
 
-impl Gate {
+impl Pipeline {
     /// Returns the detail of the `released` or `running` step, and the blobs that an undo needs.
     /// Takes both out of `plan`.
     pub(super) fn start_detail(
@@ -40,7 +46,7 @@ impl Gate {
         charges: &[Charge],
         now: Timestamp,
     ) -> (StepDetail, Blobs) {
-        let instance_id = plan.as_ref().map(|_| self.0.instance_id.clone());
+        let instance_id = plan.as_ref().map(|_| self.instance_id.clone());
         let (detail, blobs) =
             plan.map(|plan| std::mem::take(&mut plan.recovery)).unwrap_or_default().into_parts();
         (StepDetail { instance_id, spent: Charge::to_spends(charges, now), ..detail }, blobs)
@@ -49,26 +55,29 @@ impl Gate {
     /// Writes the last step of `action`, which is `released` or `running`, with `write`. If that
     /// succeeds, runs `plan`, or releases the action to its caller if there is no plan.
     pub(super) async fn execute(
-        &self,
+        self: &Arc<Self>,
         permit: Permit,
         action: Action,
         write: ActionWrite,
         plan: Option<Plan>,
     ) -> Result<ExecuteResult> {
         let Some(plan) = plan else {
-            return Ok(match self.store().write_step(write).await? {
+            return Ok(match self.store.write_step(write).await? {
                 WriteOutcome::Saved => {
-                    self.announce(&action);
-                    self.record_mark_if_signed(&action).await;
-                    ExecuteResult::Recorded(Answer { execute: true, ..self.answer_for(&action) })
+                    self.actions.announce(&action);
+                    self.rollback_guard.record_mark_if_signed(&action).await;
+                    ExecuteResult::Recorded(Answer {
+                        execute: true,
+                        ..self.actions.answer_for(&action)
+                    })
                 }
                 written => ExecuteResult::NotRecorded(Box::new(action), written),
             });
         };
         // Run in a separate task, so that a caller who disconnects cannot interrupt the execution.
-        let gate = self.clone();
-        let running = async move { gate.run_plan(permit, action, write, plan).await };
-        let task = self.0.executions.spawn(memory::in_current_request(running));
+        let pipeline = Arc::clone(self);
+        let running = async move { pipeline.run_plan(permit, action, write, plan).await };
+        let task = self.executions.spawn(memory::in_current_request(running));
         let executed = task.await.map_err(Error::internal)??;
         // A connector that knew the size of its result has already reserved this memory.
         if let ExecuteResult::Recorded(Answer { result: Some(result), .. }) = &executed {
@@ -79,20 +88,20 @@ impl Gate {
 
     /// Writes the `running` step, runs the connector's plan, and records the outcome.
     async fn run_plan(
-        &self,
+        self: &Arc<Self>,
         permit: Permit,
         mut action: Action,
         write: ActionWrite,
         plan: Plan,
     ) -> Result<ExecuteResult> {
-        match self.store().write_step(write).await? {
-            WriteOutcome::Saved => self.announce(&action),
+        match self.store.write_step(write).await? {
+            WriteOutcome::Saved => self.actions.announce(&action),
             written => return Ok(ExecuteResult::NotRecorded(Box::new(action), written)),
         }
-        self.record_mark_if_signed(&action).await;
+        self.rollback_guard.record_mark_if_signed(&action).await;
         memory::shrink_body();
         let (execution, mut notes) =
-            ExecutionContext::new(permit, Some(action.id()), self.outgoing_trace(&action));
+            ExecutionContext::new(permit, Some(action.id()), self.actions.outgoing_trace(&action));
         let mut effect = (plan.effect)(execution);
         let outcome = loop {
             tokio::select! {
@@ -132,24 +141,24 @@ impl Gate {
             Outcome::Failed(cause) => (LifecycleEvent::Fail, with_message(cause)),
             Outcome::Unknown(cause) => (LifecycleEvent::MarkUnknown, with_message(cause)),
         };
-        if let Ok(true) = self.advance(&mut action, event, detail.clone(), None).await {
+        if let Ok(true) = self.actions.advance(&mut action, event, detail.clone(), None).await {
             return Ok(ExecuteResult::Recorded(Answer {
                 result,
-                ..self.answer_in_clear(&action).await
+                ..self.actions.answer_in_clear(&action).await
             }));
         }
         // The outcome could not be recorded yet. An error would tell the agent that nothing
         // happened, so answer `running`, as the audit log does. The agent then waits.
-        let (gate, answer) = (self.clone(), self.answer_for(&action));
-        self.0.executions.spawn(async move {
-            gate.record_outcome_with_retries(action.envelope(), event, detail).await
+        let (pipeline, answer) = (Arc::clone(self), self.actions.answer_for(&action));
+        self.executions.spawn(async move {
+            pipeline.record_outcome_with_retries(action.envelope(), event, detail).await
         });
         Ok(ExecuteResult::Recorded(answer))
     }
 
     /// Renews the deadline and the holds of a long-running action, so that it does not expire.
     async fn record_heartbeat(&self, action: &mut Action) {
-        if self.now() >= action.last_step().at + lifecycle::HEARTBEAT_INTERVAL
+        if self.clock.now() >= action.last_step().at + lifecycle::HEARTBEAT_INTERVAL
             && let Err(error) = self.record_progress(action, RecoveryData::default()).await
         {
             tracing::error!(action = %action.id(), "cannot record that the action is still running: {error}");
@@ -161,8 +170,8 @@ impl Gate {
     async fn record_progress(&self, action: &mut Action, intent: RecoveryData) -> Result<bool> {
         let (detail, blobs) = intent.into_parts();
         let (step, write) =
-            self.build_next_step(action, LifecycleEvent::Progress, detail, blobs).await?;
-        let is_done = self.store().write_step(write).await? == WriteOutcome::Saved;
+            self.actions.build_next_step(action, LifecycleEvent::Progress, detail, blobs).await?;
+        let is_done = self.store.write_step(write).await? == WriteOutcome::Saved;
         if is_done {
             action.push(step);
         }
@@ -180,10 +189,11 @@ impl Gate {
         loop {
             let attempt = async {
                 let mut action =
-                    self.load_and_expire(&envelope.tenant, envelope.action).await?.action;
+                    self.actions.load_and_expire(&envelope.tenant, envelope.action).await?.action;
                 let is_recorded = lifecycle::advance(action.status(), event).is_none();
                 Ok::<_, Error>(
-                    is_recorded || self.advance(&mut action, event, detail.clone(), None).await?,
+                    is_recorded
+                        || self.actions.advance(&mut action, event, detail.clone(), None).await?,
                 )
             };
             match attempt.await {

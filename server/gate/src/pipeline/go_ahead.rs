@@ -5,20 +5,23 @@
 //! changes nothing: it proposes the same call again, with permission to preview it. The resulting
 //! measured action always needs approval too.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_connectors::{Outcome, Plan};
 use countersign_core::action::Action;
-use countersign_protocol::ProposeRequest;
+use countersign_protocol::{Answer, ProposeRequest};
+use countersign_runtime::{Error, Result};
 use countersign_types::Status;
 
 use super::command::{Origin, ProposeCommand, request_like};
-use crate::connector::{Outcome, Plan};
-use crate::{Answer, Caller, Error, Gate, Result};
+use crate::Caller;
+use crate::pipeline::Pipeline;
 
-impl Gate {
+impl Pipeline {
     /// Returns the plan that executes an approved go-ahead, by proposing its call again.
-    pub(super) async fn plan_go_ahead(&self, go_ahead: &Action) -> Result<Plan> {
-        let in_clear = self.vault().unmask(go_ahead).await?;
+    pub(super) async fn plan_go_ahead(self: &Arc<Self>, go_ahead: &Action) -> Result<Plan> {
+        let in_clear = self.vault.unmask(go_ahead).await?;
         let (proposal, envelope) = (&in_clear.action.proposal, in_clear.action.envelope());
         let request = ProposeRequest {
             reason: proposal.agent_says.clone(),
@@ -27,7 +30,9 @@ impl Gate {
             ..request_like(&in_clear.action, in_clear.args.clone())
         };
         let contested = match envelope.contests {
-            Some(id) => Some(Box::new(self.load_and_expire(&envelope.tenant, id).await?.action)),
+            Some(id) => {
+                Some(Box::new(self.actions.load_and_expire(&envelope.tenant, id).await?.action))
+            }
             None => None,
         };
         let origin =
@@ -38,9 +43,10 @@ impl Gate {
             ..ProposeCommand::derived(request, origin, proposal.trace.clone())
         };
         let agent = envelope.agent_id.ok_or_else(Error::no_such_action)?;
-        let (gate, caller) = (self.clone(), self.act_as_agent(&envelope.tenant, agent).await?);
+        let (pipeline, caller) =
+            (Arc::clone(self), self.callers.act_as_agent(&envelope.tenant, agent).await?);
         Ok(Plan::from_effect(move |_| async move {
-            match gate.propose(caller, &command).await {
+            match pipeline.propose(caller, &command).await {
                 Ok(measured) => Outcome::Previewed(measured.id),
                 Err(error) if error.is_server_error() => {
                     tracing::error!("a preview was not recorded: {error}");

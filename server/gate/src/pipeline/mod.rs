@@ -5,30 +5,27 @@
 //!    - enforce: `retry` looks for an earlier identical call, and `validate` asks the validators;
 //!    - record: `seal` completes the envelope, and `record` writes step 0;
 //!    - execute: an allowed call goes to `execute` at once.
-//! 2. People decide through `approve`, `reply` and `edit`. An agent can `contest` a validator.
+//! 2. People decide, in the module `approvals`. An agent can `contest` a validator.
 //! 3. `commit` gets a permit from `recheck`, and passes it to `execute`.
-//! 4. Afterwards, `settle` resolves an unknown outcome, and `undo` reverses an action.
+//! 4. Afterwards, `reconcile` resolves an unknown outcome, and `undo` reverses an action.
 
 mod abridge;
-mod approve;
-mod command;
+mod citations;
+pub(crate) mod command;
 mod commit;
 mod contest;
 mod draft;
-mod edit;
 mod evaluate;
 mod execute;
 mod go_ahead;
 mod grants;
 mod propose;
 mod recheck;
+mod reconcile;
 mod record;
-mod reply;
 mod retry;
 mod seal;
 mod secrets;
-mod settle;
-mod step;
 mod survey;
 mod target_state;
 mod undo;
@@ -36,10 +33,53 @@ mod validate;
 mod wait_and_report;
 mod working_dir;
 
-pub(crate) use self::approve::{ApprovalChoice, PendingApproval, why_cannot_batch};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use countersign_audit::AuditLog;
+use countersign_connectors::{Connectors, Storage};
+use countersign_runtime::{Clock, LogWriter};
+use countersign_store::Store;
+use tokio_util::task::TaskTracker;
+
 pub use self::command::ProposeCommand;
-pub(crate) use self::edit::why_cannot_edit;
-pub(crate) use self::recheck::{Permit, RecheckError};
-pub(crate) use self::reply::why_cannot_decide;
-pub(crate) use self::secrets::may_reveal;
+pub(crate) use self::recheck::Permit;
+pub(crate) use self::reconcile::{ReconciliationJob, settlement};
+pub(crate) use self::retry::call_hash;
 pub(crate) use self::working_dir::RunRootCache;
+use crate::actions::Actions;
+use crate::callers::Callers;
+use crate::governance::Governance;
+use crate::metrics::Metrics;
+use crate::rollback::RollbackGuard;
+use crate::signals::Signals;
+use crate::tenants::Tenants;
+use crate::validator::Validator;
+use crate::validity::Validity;
+use crate::vault::Vault;
+
+/// Evaluates, records and executes agents' calls. Nothing else runs a connector's plan, or
+/// releases a call to its agent.
+pub struct Pipeline {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) log: LogWriter,
+    pub(crate) vault: Vault,
+    pub(crate) connectors: Arc<Connectors>,
+    pub(crate) metrics: Option<Arc<Metrics>>,
+    pub(crate) tenants: Arc<Tenants>,
+    pub(crate) callers: Arc<Callers>,
+    pub(crate) signals: Arc<Signals>,
+    pub(crate) actions: Arc<Actions>,
+    pub(crate) validity: Arc<Validity>,
+    pub(crate) rollback_guard: Arc<RollbackGuard>,
+    pub(crate) governance: Arc<Governance>,
+    pub(crate) audit: Arc<AuditLog>,
+    /// Identifies this gate in the `running` steps that it writes.
+    pub(crate) instance_id: String,
+    pub(crate) validators: BTreeMap<String, Validator>,
+    pub(crate) connector_storage: Arc<dyn Storage>,
+    pub(crate) run_roots: RunRootCache,
+    /// The tasks in which connectors are executing actions.
+    pub(crate) executions: TaskTracker,
+}

@@ -3,11 +3,14 @@
 //! Holds, budgets and the epoch are checked by the write itself, in its transaction. If the write
 //! is refused, the proposal starts again and takes that into account.
 
+use std::sync::Arc;
+
 use countersign_core::action::Action;
 use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::log::rfc3339;
 use countersign_core::policy::{Call, Denial, Verdict};
-use countersign_protocol::{ProposeRequest, REPEAT_NOTICE};
+use countersign_protocol::{Answer, ProposeRequest, REPEAT_NOTICE};
+use countersign_runtime::{Attempts, Error, Result};
 use countersign_store::WriteOutcome;
 use countersign_types::{ActionId, Reason, Status, Timestamp};
 
@@ -18,10 +21,10 @@ use super::execute::ExecuteResult;
 use super::grants::GrantCoverage;
 use super::retry::{RetryKeyClaim, RetryMatch};
 use super::working_dir::WorkingDir;
-use crate::error::MAX_ATTEMPTS;
+use crate::Caller;
 use crate::metrics::Metrics;
+use crate::pipeline::Pipeline;
 use crate::vault::UnmaskedAction;
-use crate::{Answer, Caller, Error, Gate, Result};
 
 /// The parts of a proposal that are the same in every attempt.
 struct PreparedCall<'a> {
@@ -49,7 +52,7 @@ struct BlockingHold {
 }
 
 /// How one attempt at a proposal ended. All but `Answered` call for another attempt.
-enum Attempt {
+enum AttemptOutcome {
     Answered(Answer),
     /// The call may be a retry of this action, so it must be evaluated as one that needs approval.
     MayRepeat(ActionId),
@@ -60,30 +63,35 @@ enum Attempt {
     Conflict,
 }
 
-impl Gate {
+impl Pipeline {
     /// Evaluates a call and records it as an action. An allowed action is committed at once.
-    pub async fn propose(&self, mut caller: Caller, command: &ProposeCommand) -> Result<Answer> {
-        let _timer = self.0.metrics.as_ref().map(Metrics::time_proposal);
+    pub async fn propose(
+        self: &Arc<Self>,
+        mut caller: Caller,
+        command: &ProposeCommand,
+    ) -> Result<Answer> {
+        let _timer = self.metrics.as_deref().map(Metrics::time_proposal);
         let prepared = self.prepare_call(&caller, command).await?;
         let mut known = Obstacles::default();
-        for _ in 0..MAX_ATTEMPTS {
+        let mut attempts = Attempts::default();
+        loop {
+            attempts.begin_next().await?;
             let attempt = self.attempt_proposal(&caller, &prepared, &known).await?;
             // A hold applies to one attempt only, since it may end at any moment.
             known.hold = None;
             match attempt {
-                Attempt::Answered(answer) => return Ok(answer),
-                Attempt::MayRepeat(earlier) => known.repeats = Some(earlier),
-                Attempt::Held(hold) => known.hold = Some(hold),
-                Attempt::OverBudget(budget) => known.exceeded_budget = Some(budget),
-                Attempt::StaleEpoch => {
-                    caller = Box::pin(self.refresh_caller(&caller)).await?;
+                AttemptOutcome::Answered(answer) => return Ok(answer),
+                AttemptOutcome::MayRepeat(earlier) => known.repeats = Some(earlier),
+                AttemptOutcome::Held(hold) => known.hold = Some(hold),
+                AttemptOutcome::OverBudget(budget) => known.exceeded_budget = Some(budget),
+                AttemptOutcome::StaleEpoch => {
+                    caller = Box::pin(self.callers.refresh_caller(&caller)).await?;
                     // The policy may have changed, and with it the budgets.
                     known.exceeded_budget = None;
                 }
-                Attempt::Conflict => {}
+                AttemptOutcome::Conflict => {}
             }
         }
-        Err(Error::Contended)
     }
 
     async fn prepare_call<'a>(
@@ -94,18 +102,18 @@ impl Gate {
         check_lengths(&command.request, command.idempotency_key.as_deref())?;
         let working_dir = self.resolve_working_dir(caller, &command.request).await?;
         let undone = match command.origin.undone_action() {
-            Some(action) => Some(Box::pin(self.vault().unmask(action)).await?),
+            Some(action) => Some(Box::pin(self.vault.unmask(action)).await?),
             None => None,
         };
         Ok(PreparedCall { command, working_dir, undone })
     }
 
     async fn attempt_proposal(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         prepared: &PreparedCall<'_>,
         known: &Obstacles,
-    ) -> Result<Attempt> {
+    ) -> Result<AttemptOutcome> {
         let command = prepared.command;
 
         // Evaluate: the policy and the run's grants give a verdict.
@@ -114,9 +122,11 @@ impl Gate {
         // Enforce: a retry gets its earlier action, and the validators can change the verdict.
         let keys = match self.match_retry(caller, command, &draft).await? {
             RetryMatch::New(keys) => *keys,
-            RetryMatch::Uncertain(earlier) => return Ok(Attempt::MayRepeat(earlier)),
+            RetryMatch::Uncertain(earlier) => return Ok(AttemptOutcome::MayRepeat(earlier)),
             RetryMatch::Earlier(earlier) => {
-                return Box::pin(self.answer_retry(caller, &earlier)).await.map(Attempt::Answered);
+                return Box::pin(self.answer_retry(caller, &earlier))
+                    .await
+                    .map(AttemptOutcome::Answered);
             }
         };
         let draft = match draft.validation_plan {
@@ -128,17 +138,17 @@ impl Gate {
         // Record, and execute if the call is allowed.
         let retry_key = keys.retry_key;
         let (action, outcome) = match self.record_proposal(caller, draft, keys).await? {
-            ExecuteResult::Recorded(answer) => return Ok(Attempt::Answered(answer)),
+            ExecuteResult::Recorded(answer) => return Ok(AttemptOutcome::Answered(answer)),
             ExecuteResult::NotRecorded(action, outcome) => (action, outcome),
         };
 
         // The write was refused, so nothing was stored and nothing ran.
         match outcome {
-            WriteOutcome::Held(until) => Ok(Attempt::Held(BlockingHold { action, until })),
-            WriteOutcome::OverBudget(budget) => Ok(Attempt::OverBudget(budget)),
-            WriteOutcome::StaleEpoch => Ok(Attempt::StaleEpoch),
+            WriteOutcome::Held(until) => Ok(AttemptOutcome::Held(BlockingHold { action, until })),
+            WriteOutcome::OverBudget(budget) => Ok(AttemptOutcome::OverBudget(budget)),
+            WriteOutcome::StaleEpoch => Ok(AttemptOutcome::StaleEpoch),
             WriteOutcome::Conflict | WriteOutcome::Saved => {
-                let Some(key) = retry_key else { return Ok(Attempt::Conflict) };
+                let Some(key) = retry_key else { return Ok(AttemptOutcome::Conflict) };
                 let claim = RetryKeyClaim::new(key, action.envelope());
                 Box::pin(self.join_concurrent_call(caller, &claim)).await
             }
@@ -192,7 +202,7 @@ impl Gate {
         let Envelope { tenant, agent, .. } = &draft.proposal.envelope;
         if matches!(draft.decision.verdict, Verdict::NeedsApproval(_))
             && origin.edit().is_none()
-            && self.tenant_state(tenant)?.agents_at_pending_limit.read().contains(agent)
+            && self.tenants.state(tenant)?.agents_at_pending_limit.read().contains(agent)
         {
             return Err(Error::TooManyRequests(
                 "this agent has reached its limit of actions waiting for approval",
@@ -206,18 +216,21 @@ impl Gate {
         &self,
         caller: &Caller,
         claim: &RetryKeyClaim,
-    ) -> Result<Attempt> {
+    ) -> Result<AttemptOutcome> {
         match self.find_by_retry_key(caller, claim).await? {
-            Some(earlier) => self.answer_retry(caller, &earlier).await.map(Attempt::Answered),
-            None => Ok(Attempt::Conflict),
+            Some(earlier) => {
+                self.answer_retry(caller, &earlier).await.map(AttemptOutcome::Answered)
+            }
+            None => Ok(AttemptOutcome::Conflict),
         }
     }
 
     /// Answers a retry with the earlier action. A retry writes nothing, so no write has checked the
     /// caller's epoch, and this function must.
     async fn answer_retry(&self, caller: &Caller, earlier: &Action) -> Result<Answer> {
-        self.refresh_caller(caller).await?;
-        let mut answer = self.follow_go_ahead(caller, self.answer_in_clear(earlier).await).await?;
+        self.callers.refresh_caller(caller).await?;
+        let mut answer =
+            self.follow_go_ahead(caller, self.actions.answer_in_clear(earlier).await).await?;
         if answer.status == Status::Succeeded {
             answer.message = format!("{REPEAT_NOTICE} {}", answer.message);
         }

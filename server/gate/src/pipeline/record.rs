@@ -1,23 +1,27 @@
 //! Writes the first step of a new action, and executes the action if it is allowed.
 
+use std::sync::Arc;
+
 use countersign_core::action::Action;
 use countersign_core::envelope::Envelope;
 use countersign_core::event::{AuditEvent, UnknownRole};
 use countersign_core::log::LogEntry;
-use countersign_store::{ActionKeys, ActionWrite, WriteOutcome};
+use countersign_runtime::{Result, random};
+use countersign_store::{ActionKeys, WriteOutcome};
 use countersign_types::Reason;
 
 use super::Permit;
 use super::draft::DraftAction;
 use super::execute::ExecuteResult;
 use super::seal::SealedAction;
-use crate::{Caller, Gate, Result, queue, random};
+use crate::Caller;
+use crate::pipeline::Pipeline;
 
-impl Gate {
+impl Pipeline {
     /// Seals `draft` and writes it as step 0, together with its holds and budget charges. An allowed
     /// action is executed once that write is durable.
     pub(super) async fn record_proposal(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         draft: DraftAction,
         keys: ActionKeys,
@@ -26,6 +30,7 @@ impl Gate {
         let SealedAction { action, plan, claims, attachments, redactions } =
             self.limit_refusal_size(caller, self.seal(caller, draft));
         let write = self
+            .actions
             .build_first_write(&action, keys)
             .with_incident(unknown_role_incident(&action))
             .with_claims(claims)
@@ -34,22 +39,14 @@ impl Gate {
         if let Some(permit) = permit {
             return self.execute(permit, action, write, plan).await;
         }
-        let outcome = self.store().write_step(write).await?;
+        let outcome = self.store.write_step(write).await?;
         if outcome != WriteOutcome::Saved {
             return Ok(ExecuteResult::NotRecorded(Box::new(action), outcome));
         }
-        self.announce(&action);
-        let mut answer = self.answer_for(&action);
+        self.actions.announce(&action);
+        let mut answer = self.actions.answer_for(&action);
         redactions.restore(&mut answer);
         Ok(ExecuteResult::Recorded(answer))
-    }
-
-    /// Builds the write that records step 0 of `action`, with its queue entry and notifications.
-    pub(crate) fn build_first_write(&self, action: &Action, keys: ActionKeys) -> ActionWrite {
-        let queued =
-            action.envelope().windows.and_then(|_| queue::entry(action, action.last_step()));
-        ActionWrite::first(action, ActionKeys { queued, ..keys }, random::salt())
-            .with_notices(self.action_notices(action, action.last_step()))
     }
 }
 

@@ -1,19 +1,21 @@
 //! Decides whether a call is a retry of an earlier action, or a new call.
 
+use countersign_connectors::{CONTENT_VERSION_KEY, TargetState};
 use countersign_core::action::{Action, Proposal};
 use countersign_core::envelope::{Envelope, Executor};
 use countersign_core::hash::{canonical, sha256_of_parts};
 use countersign_core::policy::Verdict;
 use countersign_core::{claim, lifecycle};
+use countersign_runtime::{Error, Result};
 use countersign_store::ActionKeys;
 use countersign_types::{ActionId, Class, Digest, Reason, Status};
 
 use super::ProposeCommand;
 use super::draft::DraftAction;
-use super::recheck::VoidCause;
 use super::validate::rejection_still_applies;
-use crate::connector::{CONTENT_VERSION_KEY, TargetState};
-use crate::{Caller, Error, Gate, Result};
+use crate::Caller;
+use crate::pipeline::Pipeline;
+use crate::validity::VoidCause;
 
 /// The result of looking for an earlier action that a call repeats.
 pub(super) enum RetryMatch {
@@ -38,7 +40,7 @@ impl RetryKeyClaim {
     }
 }
 
-impl Gate {
+impl Pipeline {
     /// Looks for an earlier action that the `new` call repeats.
     pub(super) async fn match_retry(
         &self,
@@ -83,10 +85,10 @@ impl Gate {
 
         // Read the call number first. If two identical calls race, the later one either sees the
         // earlier one below, or gets the same number and conflicts with it.
-        let number = self.store().next_call_number(tenant, call_hash).await?;
+        let number = self.store.next_call_number(tenant, call_hash).await?;
         let candidates = match number {
             0 => Vec::new(),
-            _ => self.store().list_retry_candidates(tenant, call_hash, self.now()).await?,
+            _ => self.store.list_retry_candidates(tenant, call_hash, self.clock.now()).await?,
         };
         // Among identical calls that succeeded, only the latest can still be in effect.
         let mut latest_success = None;
@@ -101,7 +103,7 @@ impl Gate {
             if !(is_match || is_resumed || is_edit) {
                 continue;
             }
-            let earlier = self.load_and_expire(tenant, id).await?.action;
+            let earlier = self.actions.load_and_expire(tenant, id).await?.action;
             // After a person edits a call, the agent resubmits it under a new idempotency key.
             // Match it to the edited action anyway.
             let is_resubmitted_edit =
@@ -161,7 +163,7 @@ impl Gate {
             !current_versions.is_empty() && earlier.envelope().versions != *current_versions;
         let has_brief_changed = brief.is_some() && brief != earlier.brief();
         let is_over = match earlier.status() {
-            _ if until.is_none_or(|until| self.now() >= until) => true,
+            _ if until.is_none_or(|until| self.clock.now() >= until) => true,
             // A validator's rejection stays in force. Otherwise an agent could retry until an
             // unreliable validator passes the call by chance.
             _ if earlier.is_rejected_by_validator() => {
@@ -172,7 +174,7 @@ impl Gate {
             Status::NeedsApproval | Status::Approved if has_target_changed || has_brief_changed => {
                 let cause =
                     VoidCause::target_changed(&earlier.envelope().versions, current_versions);
-                self.make_stale(&mut earlier, cause, None).await?
+                self.actions.make_stale(&mut earlier, cause, None).await?
             }
             Status::Rejected | Status::NeedsRevision | Status::Succeeded
                 if has_other_content(&earlier, new) =>
@@ -192,10 +194,10 @@ impl Gate {
         claim: &RetryKeyClaim,
     ) -> Result<Option<Action>> {
         let tenant = &caller.actor.agent.tenant;
-        let Some(id) = self.store().find_action_by_retry_key(tenant, claim.key).await? else {
+        let Some(id) = self.store.find_action_by_retry_key(tenant, claim.key).await? else {
             return Ok(None);
         };
-        let earlier = self.load_and_expire(tenant, id).await?.action;
+        let earlier = self.actions.load_and_expire(tenant, id).await?.action;
         if call_hash(earlier.envelope()) != claim.call_hash {
             return Err(Error::KeyReused);
         }
@@ -232,7 +234,7 @@ fn needs_retry_tracking(
 
 /// Returns the hash that identical calls share. The run is left out, because an agent that restarts
 /// and retries often has a new run.
-pub(super) fn call_hash(envelope: &Envelope) -> Digest {
+pub(crate) fn call_hash(envelope: &Envelope) -> Digest {
     canonical(&(
         envelope.agent_id,
         &envelope.tool,

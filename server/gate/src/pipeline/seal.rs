@@ -1,17 +1,18 @@
 //! Turns a draft into an action: completes its envelope from the final verdict, and adds step 0.
 
+use countersign_connectors::{Blobs, Plan};
 use countersign_core::action::{Action, ActionStep, StepDetail};
-use countersign_core::claim;
 use countersign_core::envelope::{ApprovalWindows, Executor};
 use countersign_core::policy::Verdict;
+use countersign_core::{claim, describe};
 use countersign_store::Claims;
 use countersign_types::{Preview, Reason, Status};
 
 use super::draft::{DraftAction, DraftDecision};
-use crate::connector::{Blobs, Plan};
+use crate::Caller;
 use crate::masking::MaskedValues;
+use crate::pipeline::Pipeline;
 use crate::vault::Attachments;
-use crate::{Caller, Gate, answer};
 
 /// A new action whose envelope is final, with everything that is written together with its first
 /// step.
@@ -24,7 +25,7 @@ pub(super) struct SealedAction {
     pub redactions: MaskedValues,
 }
 
-impl Gate {
+impl Pipeline {
     /// Completes the envelope from the final verdict, and creates the action with its first step.
     /// Writes nothing.
     pub(super) fn seal(&self, caller: &Caller, draft: DraftAction) -> SealedAction {
@@ -39,10 +40,10 @@ impl Gate {
             charges,
             ..
         } = draft;
-        let now = self.now();
+        let now = self.clock.now();
         let mut detail = StepDetail {
             reason: verdict.reason(),
-            message: answer::cause_for_agent(&verdict),
+            message: describe::cause_for_agent(&verdict),
             ..StepDetail::default()
         };
         verdict.why().clone_into(&mut proposal.why);
@@ -59,7 +60,7 @@ impl Gate {
                 }
             }
             Verdict::Blocked { reason: Reason::ValidatorRejected, .. } => {
-                detail.message = answer::validator_feedback(&proposal);
+                detail.message = describe::validator_feedback(&proposal);
                 Status::NeedsRevision
             }
             Verdict::Blocked { .. } => Status::Blocked,
@@ -87,7 +88,7 @@ impl Gate {
         masker.mask(&mut proposal.validations);
         masker.mask_resources(&mut proposal.flagged_resources);
         let step = (proposal.envelope.action, 0);
-        let mut attachments = self.vault().mask_step(step, &mut masker, &mut detail, undo);
+        let mut attachments = self.vault.mask_step(step, &mut masker, &mut detail, undo);
         attachments.blobs.extend(row_pages);
         attachments.secrets.extend(marked);
         proposal.envelope.validations_hash = proposal.validations_hash();

@@ -1,41 +1,26 @@
 //! Keeps a call's secrets out of everything that is stored about it, and restores them for those
 //! who may see them.
 
-use countersign_core::action::{Action, StepDetail};
 use countersign_core::diagnostic::excerpt;
-use countersign_core::event::{ActionByPerson, AuditEvent};
 use countersign_core::json;
 use countersign_core::policy::{Call, Verdict};
-use countersign_core::secret::{REDACTED, Redactor, Secrets};
-use countersign_types::ActionId;
-use countersign_types::view::{Field, Person};
+use countersign_core::secret::{REDACTED, Secrets};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::draft::EvaluatedCall;
 use super::evaluate::Evaluation;
-use crate::connector::Blobs;
+use crate::Caller;
 use crate::masking::Masker;
-use crate::tenant_state::TenantSnapshot;
-use crate::vault::{Attachments, UnmaskedAction};
-use crate::{Answer, Caller, Error, Gate, Result, views};
+use crate::pipeline::Pipeline;
+use crate::tenants::TenantSnapshot;
+use crate::vault::UnmaskedAction;
 
 /// A call's arguments as the envelope binds them, together with the secrets that were taken out.
 pub(super) struct MaskedCall {
     pub args: Box<RawValue>,
     pub marked: Secrets,
     pub masker: Masker,
-}
-
-/// Returns true if `person` may see the action's secrets. Those who may sign the action can. If it
-/// needs no approval, admins can.
-pub(crate) fn may_reveal(person: &Person, action: &Action) -> bool {
-    let requirements = action.requirements();
-    if requirements.is_empty() {
-        person.is_admin()
-    } else {
-        requirements.iter().any(|requirement| requirement.is_eligible(person))
-    }
 }
 
 /// Returns the secrets of a call: the arguments that the policy marks as secret, and any content
@@ -107,7 +92,7 @@ pub(super) fn redact_evaluation(secrets: &Secrets, evaluation: &mut Evaluation) 
     }
 }
 
-impl Gate {
+impl Pipeline {
     /// Redacts a call's secrets in its `evaluation`, and masks `sent_args`, the arguments that its
     /// envelope will bind. An undo has the secrets of the `undone` action.
     pub(super) fn mask_evaluation<'a>(
@@ -132,79 +117,15 @@ impl Gate {
 
     /// Replaces the `marked` secrets and any recognised credentials in `args` with placeholders.
     pub(super) fn mask_call(&self, marked: Secrets, args: &Value) -> MaskedCall {
-        let mut masker = self.vault().masker(!marked.is_empty());
+        let mut masker = self.vault.masker(!marked.is_empty());
         let text = match marked.is_empty() {
             true => json::text(args),
-            false => json::text(&self.vault().mask_marked(&marked, args)),
+            false => json::text(&self.vault.mask_marked(&marked, args)),
         };
         // Only the contents of strings change. If that made the JSON invalid, `null` would be
         // stored in its place.
         let masked = masker.mask_arguments(text.get());
         let args = masked.map_or(text, |masked| RawValue::from_string(masked).unwrap_or_default());
         MaskedCall { args, marked, masker }
-    }
-
-    /// Returns the redactor and the masker that remove the secrets of `action` from a new text
-    /// about it.
-    pub(crate) async fn load_maskers(&self, action: &Action) -> Result<(Redactor, Masker)> {
-        let marked = self.vault().load_marked(action).await?;
-        let mut masker = self.vault().masker(action.has_secrets());
-        masker.learn(&self.vault().load_masked_values(action).await?.unwrap_or_default());
-        Ok((marked.map_or_else(Redactor::for_unknown_secrets, |marked| marked.redactor()), masker))
-    }
-
-    /// Removes the secrets of `action` from its next step, because a target may repeat what it was
-    /// sent. Returns what must be stored with the step.
-    pub(super) async fn mask_next_step(
-        &self,
-        action: &Action,
-        detail: &mut StepDetail,
-        undo: Blobs,
-    ) -> Result<Attachments> {
-        let (redactor, mut masker) = self.load_maskers(action).await?;
-        if action.proposal.secrets.is_some() && detail.by.is_none() {
-            let StepDetail { message, stale_cause: changed, result, .. } = detail;
-            message.iter_mut().chain(changed).for_each(|text| redactor.redact(text));
-            *result = result.as_ref().map(|result| json::text(&redactor.redact_json(result.get())));
-        }
-        Ok(self.vault().mask_step(
-            (action.id(), action.last_step_number() + 1),
-            &mut masker,
-            detail,
-            undo,
-        ))
-    }
-
-    /// Returns the answer for the agent that owns `action`. Its credentials are restored if the
-    /// vault still has them.
-    pub(super) async fn answer_in_clear(&self, action: &Action) -> Answer {
-        let mut answer = self.answer_for(action);
-        if action.last_step().detail.has_redactions {
-            match Box::pin(self.vault().load_masked_values(action)).await {
-                Ok(redactions) => redactions.unwrap_or_default().restore(&mut answer),
-                Err(error) => {
-                    tracing::error!(action = %action.id(), "cannot read the action's secrets: {error}")
-                }
-            }
-        }
-        answer
-    }
-
-    /// Returns the action's marked secrets to `viewer`, after recording that in the audit log.
-    pub async fn reveal_secrets(&self, viewer: &Person, id: ActionId) -> Result<Vec<Field>> {
-        let person = self.load_acting_person(viewer).await?;
-        let action = self.load_for_viewer(&person, id).await?;
-        if !may_reveal(&person, &action) {
-            return Err(Error::Forbidden(
-                "only people who may sign this action can reveal its secrets".to_owned(),
-            ));
-        }
-        let Secrets(secrets) = self.vault().unmask(&action).await?.marked;
-        let event =
-            AuditEvent::SecretRevealed(ActionByPerson { action: id, by: person.name.clone() });
-        self.log_event(&person.tenant, &event).await?;
-        let field =
-            |(pointer, value): (String, Value)| views::field(pointer.replacen('/', "", 1), value);
-        Ok(secrets.into_iter().map(field).collect())
     }
 }

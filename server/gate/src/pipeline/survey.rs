@@ -3,11 +3,13 @@
 use countersign_core::envelope::Executor;
 use countersign_core::policy::{CallAnalysis, Tool};
 use countersign_protocol::{ProposeRequest, SurveyResponse};
+use countersign_runtime::Result;
 
 use super::command::check_lengths;
-use crate::{Caller, Gate, Result};
+use crate::Caller;
+use crate::pipeline::Pipeline;
 
-impl Gate {
+impl Pipeline {
     /// Returns the paths that the caller should inspect on its disk before it proposes this call.
     /// This decides nothing, and records no action.
     pub async fn survey(
@@ -16,7 +18,7 @@ impl Gate {
         request: &ProposeRequest,
     ) -> Result<SurveyResponse> {
         check_lengths(request, None)?;
-        let caller = self.refresh_caller(caller).await?;
+        let caller = self.callers.refresh_caller(caller).await?;
         let working_dir = self.resolve_working_dir(&caller, request).await?;
         let call = working_dir.apply_to(caller.actor.call(&request.tool, &request.args));
         let analysis = caller.snapshot.policy.iter().find_map(|policy| policy.analyze(&call).ok());

@@ -1,26 +1,20 @@
 //! Decides whether a call that repeats a succeeded action is a retry or a new action, by checking
 //! the state of its target.
 
+use countersign_connectors::{ProposedRows, TargetState};
 use countersign_core::action::{Action, Proposal};
 use countersign_core::envelope::Executor;
-use countersign_core::search_term;
-use countersign_store::{LeafLocator, LeafSet};
-use countersign_types::{Facet, Status};
-use futures_util::TryStreamExt;
+use countersign_runtime::{Error, Result};
 use serde_json::Value;
 
 use super::draft::DraftAction;
-use crate::audit::{latest, rebuild_action};
-use crate::connector::{ProposedRows, TargetState};
-use crate::{Error, Gate, Result};
+use crate::pipeline::Pipeline;
 
 /// The reason shown when a call needs approval because it may or may not be a retry.
 pub(super) const MAY_BE_A_RETRY: &str =
     "an identical call has just succeeded, and its target has changed since";
-/// The most later calls of a tool that are searched for one with the same target.
-const MAX_LATER_CALLS: u64 = 1024;
 
-impl Gate {
+impl Pipeline {
     /// Compares the current state of the target with the state in which `stored` left it. `args`
     /// are the arguments of both calls.
     pub(super) async fn target_state(
@@ -29,7 +23,7 @@ impl Gate {
         new: &DraftAction,
         args: &Value,
     ) -> Result<TargetState> {
-        let earlier = match self.vault().unmask(stored).await {
+        let earlier = match self.vault.unmask(stored).await {
             Ok(in_clear) => in_clear.action,
             // The action's secrets were lost in a restore, so nothing can be compared.
             Err(Error::Conflict(_)) => return Ok(TargetState::Ambiguous),
@@ -52,7 +46,7 @@ impl Gate {
             return Ok(as_left_if(current_versions == *versions_after));
         }
         if let Executor::Connector(name) = &earlier.envelope().executor
-            && let Some(connector) = self.0.connectors.all.get(name)
+            && let Some(connector) = self.connectors.all.get(name)
         {
             let executed = self.executed_action(&earlier, args);
             // A blocked call has no versions, for example a delete that finds nothing left. Ask the
@@ -67,47 +61,7 @@ impl Gate {
                 return Ok(state);
             }
         }
-        let is_changed = self.has_later_write(stored).await?;
+        let is_changed = self.audit.has_later_write(stored).await?;
         Ok(if is_changed { TargetState::Ambiguous } else { TargetState::Unchanged })
-    }
-
-    /// Returns true if the audit log has a later action that ran and wrote to one of the targets of
-    /// `action`.
-    async fn has_later_write(&self, action: &Action) -> Result<bool> {
-        let envelope = action.envelope();
-        if envelope.resources.is_empty() && envelope.versions.is_empty() {
-            return Ok(false);
-        }
-        self.sequence_all().await?;
-        let (tenant, store) = (&envelope.tenant, self.store());
-        let mut index = self.audit_index(tenant).await?;
-        let own_id = store.first_entry_id(tenant, action.id()).await?.unwrap_or_default();
-        let own_leaf_index = LeafLocator::default().find_leaf_index(store, tenant, own_id).await?;
-        index.range.start = own_leaf_index.map_or(index.range.end, |leaf_index| leaf_index + 1);
-
-        let mut writes = LeafSet::new();
-        for status in [Status::Released, Status::Succeeded, Status::Unknown] {
-            writes |= index.lookup(Facet::Event, status.as_str()).await?;
-        }
-        writes &= index.lookup(Facet::Event, search_term::WRITE).await?;
-        for resource in &envelope.resources {
-            if !writes.is_disjoint(&index.lookup(Facet::Resource, resource).await?) {
-                return Ok(true);
-            }
-        }
-        if envelope.versions.is_empty() {
-            return Ok(false);
-        }
-        let calls =
-            latest(writes & index.lookup(Facet::Tool, &envelope.tool).await?, MAX_LATER_CALLS);
-        let shares_target = |later: Action| {
-            later.envelope().versions.keys().any(|target| envelope.versions.contains_key(target))
-        };
-        let histories = index.histories(calls);
-        histories
-            .try_any(|history| {
-                std::future::ready(rebuild_action(&history).is_some_and(shares_target))
-            })
-            .await
     }
 }

@@ -1,52 +1,57 @@
 //! Proposes undos. An undo is a new action. The policy evaluates it as the call that it reverses,
 //! and it always needs approval.
 
+use std::sync::Arc;
+
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
 use countersign_core::lifecycle;
-use countersign_protocol::{ProposeRequest, UndoRequest};
-use countersign_types::view::Person;
+use countersign_protocol::{Answer, ProposeRequest, UndoRequest};
+use countersign_runtime::{Error, Result};
 use countersign_types::{ActionId, Tenant};
 use serde_json::json;
 
 use super::command::{Origin, ProposeCommand, request_like};
-use crate::{Answer, Caller, Error, Gate, Result};
+use crate::Caller;
+use crate::pipeline::Pipeline;
 
-impl Gate {
+impl Pipeline {
     /// Proposes the undo of one of the caller's own actions. The agent then commits the undo like
     /// any other action.
-    pub async fn undo(&self, caller: Caller, id: ActionId, request: UndoRequest) -> Result<Answer> {
-        let original = self.load_for_agent(&self.refresh_caller(&caller).await?, id).await?.action;
+    pub async fn undo(
+        self: &Arc<Self>,
+        caller: Caller,
+        id: ActionId,
+        request: UndoRequest,
+    ) -> Result<Answer> {
+        let original = self
+            .actions
+            .load_for_agent(&self.callers.refresh_caller(&caller).await?, id)
+            .await?
+            .action;
         self.propose_undo(caller, original, request).await
     }
 
     /// Proposes an undo as the operator, which works even if the action's agent has been revoked.
     /// The gate commits the undo once it is signed.
     pub async fn undo_as_operator(
-        &self,
+        self: &Arc<Self>,
         tenant: &Tenant,
         id: ActionId,
         reason: Option<String>,
     ) -> Result<Answer> {
-        let original = self.load_and_expire(tenant, id).await?.action;
+        let original = self.actions.load_and_expire(tenant, id).await?.action;
         if original.envelope().executor == Executor::Caller {
             let cause = "the agent executed this action, so it can only be undone on the machine where the hook or `exec` ran";
             return Err(Error::Conflict(cause.to_owned()));
         }
-        let actor = self.load_operator_for_undo(&original).await?;
-        let caller = Caller::operator(actor, self.load_snapshot(tenant).await?);
+        let actor = self.callers.load_operator_for_undo(&original).await?;
+        let caller = Caller::operator(actor, self.tenants.load_snapshot(tenant).await?);
         self.propose_undo(caller, original, UndoRequest { reason, ..UndoRequest::default() }).await
     }
 
-    /// Proposes the undo that a person asked for on an action's card. Returns the id of the undo.
-    pub async fn undo_for_person(&self, person: &Person, id: ActionId) -> Result<ActionId> {
-        let person = self.load_acting_person(person).await?;
-        let reason = format!("{} asked for this undo.", person.name);
-        Ok(self.undo_as_operator(&person.tenant, id, Some(reason)).await?.id)
-    }
-
     async fn propose_undo(
-        &self,
+        self: &Arc<Self>,
         caller: Caller,
         original: Action,
         request: UndoRequest,

@@ -1,17 +1,18 @@
 //! Asks a call's validators to check it, concurrently, before the call runs or any person is asked.
 
+use countersign_connectors::{Plan, row_pages};
 use countersign_core::action::{Action, Proposal};
 use countersign_core::policy::{
     ApprovalRequest, EXPECTED_VALIDATOR, Evidence, MeasuredCall, Policy, RequiredValidator,
     Verdict, check_expectation,
 };
+use countersign_runtime::{Error, Result};
 use countersign_types::{Class, Preview, PreviewSource, Reason, Validation, ValidatorVerdict};
 use futures_util::future::join_all;
 use serde_json::json;
 
 use super::draft::{DraftAction, DraftDecision};
-use crate::connector::Plan;
-use crate::{Error, Gate, Result, row_pages};
+use crate::pipeline::Pipeline;
 
 /// The reason shown when a call needs approval because its validators did not pass it.
 pub(super) const NOT_PASSED: &str = "a validator did not pass it";
@@ -108,7 +109,7 @@ impl ValidationPlan {
     }
 }
 
-impl Gate {
+impl Pipeline {
     /// Asks the pending validators, and returns the draft with their results and the verdict that
     /// follows from them. A contest reuses the results of the `contested` action.
     pub(super) async fn validate(
@@ -146,7 +147,7 @@ impl Gate {
             masker.redactions().restore_json(&text).unwrap_or(text)
         };
         let (name, is_edit) = (&required.name, proposal.envelope.revises.is_some());
-        let results = match self.0.validators.get(name) {
+        let results = match self.validators.get(name) {
             // A person has edited the arguments, so the agent's expectation no longer applies.
             None if name == EXPECTED_VALIDATOR && is_edit => Vec::new(),
             None if name == EXPECTED_VALIDATOR => {
@@ -169,7 +170,7 @@ impl Gate {
                 let rows =
                     preview.as_ref().and_then(|preview| row_pages::changed_rows(preview, pages));
                 let question = json!({ "envelope": proposal.envelope, "args": proposal.args, "preview": preview, "rows": rows });
-                vec![validator.ask(self, name, &in_clear(question)).await]
+                vec![validator.ask(name, &in_clear(question)).await]
             }
             Some(_) if proposal.reasoning_steps.is_empty() => {
                 vec![
@@ -180,7 +181,7 @@ impl Gate {
             Some(validator) => {
                 let ask = async |(step, number)| Validation {
                     step: Some(number),
-                    ..validator.ask(self, name, &in_clear(json!({ "step": step }))).await
+                    ..validator.ask(name, &in_clear(json!({ "step": step }))).await
                 };
                 join_all(proposal.reasoning_steps.iter().zip(1..).map(ask)).await
             }

@@ -5,44 +5,52 @@ use std::time::Duration;
 use countersign_core::action::StepDetail;
 use countersign_core::envelope::Executor;
 use countersign_core::json;
-use countersign_core::lifecycle::{self, LifecycleEvent};
-use countersign_protocol::{ReportRequest, ReportedStatus};
+use countersign_core::lifecycle::{
+    LifecycleEvent, {self},
+};
+use countersign_protocol::{Answer, ReportRequest, ReportedStatus};
+use countersign_runtime::{Attempt, Error, Result, retry_on_conflict};
 use countersign_types::{ActionId, Next, Status};
 use tokio::time::Instant;
 
-use crate::error::MAX_ATTEMPTS;
-use crate::{Answer, Caller, ChangeResponse, Error, Gate, Result};
+use crate::pipeline::Pipeline;
+use crate::{Caller, ChangeResponse};
 
 /// How often a waiting request reloads its action, in case a notification from another process was
 /// lost.
 const POLL_INTERVAL: Duration = Duration::from_secs(30);
 
-impl Gate {
+impl Pipeline {
     /// Returns the action's answer as soon as the agent no longer has to wait, or after `timeout`.
     pub async fn wait(&self, caller: &Caller, id: ActionId, timeout: Duration) -> Result<Answer> {
         let until = Instant::now() + timeout;
-        let mut changes = self.0.signals.watch(id);
+        let mut changes = self.signals.watch(id);
         loop {
             // Thousands of requests can wait at once, so each keeps as little as possible in memory
             // while it waits.
             let load_answer = async || {
-                let action =
-                    self.load_for_agent(&self.refresh_caller(caller).await?, id).await?.action;
-                Ok::<_, Error>(self.answer_in_clear(&action).await)
+                let action = self
+                    .actions
+                    .load_for_agent(&self.callers.refresh_caller(caller).await?, id)
+                    .await?
+                    .action;
+                Ok::<_, Error>(self.actions.answer_in_clear(&action).await)
             };
             let now = match Box::pin(load_answer()).await? {
                 answer
-                    if answer.next != Next::Wait || Instant::now() >= until || self.is_closed() =>
+                    if answer.next != Next::Wait
+                        || Instant::now() >= until
+                        || self.signals.is_closed() =>
                 {
                     return Ok(answer);
                 }
                 _ => Instant::now(),
             };
-            crate::memory::release_result();
+            crate::callers::memory::release_result();
             tokio::select! {
                 _ = changes.changed() => {}
                 () = tokio::time::sleep_until(until.min(now + POLL_INTERVAL)) => {}
-                () = self.closed() => {}
+                () = self.signals.closed() => {}
             }
         }
     }
@@ -86,25 +94,31 @@ impl Gate {
         to: Status,
         detail: StepDetail,
     ) -> Result<ChangeResponse> {
-        for _ in 0..MAX_ATTEMPTS {
-            let caller = self.refresh_caller(caller).await?;
-            let mut action = self.load_for_agent(&caller, id).await?.action;
+        retry_on_conflict(|| async {
+            let caller = self.callers.refresh_caller(caller).await?;
+            let mut action = self.actions.load_for_agent(&caller, id).await?.action;
             // Only the executor of an action knows its outcome.
             let is_permitted =
                 event == LifecycleEvent::Cancel || action.envelope().executor == Executor::Caller;
             if !is_permitted
                 || (action.status() != to && lifecycle::advance(action.status(), event).is_none())
             {
-                return Ok(ChangeResponse::Refused(self.answer_for(&action)));
+                return Ok(Attempt::Done(ChangeResponse::Refused(
+                    self.actions.answer_for(&action),
+                )));
             }
             if action.status() == to
                 || self
+                    .actions
                     .advance(&mut action, event, detail.clone(), Some(caller.snapshot.epoch))
                     .await?
             {
-                return Ok(ChangeResponse::Accepted(self.answer_in_clear(&action).await));
+                return Ok(Attempt::Done(ChangeResponse::Accepted(
+                    self.actions.answer_in_clear(&action).await,
+                )));
             }
-        }
-        Err(Error::Contended)
+            Ok(Attempt::Conflict)
+        })
+        .await
     }
 }

@@ -11,11 +11,13 @@ use countersign_core::event::{AuditEvent, RunRooted};
 use countersign_core::policy::Call;
 use countersign_core::resource::NormalizedPath;
 use countersign_protocol::ProposeRequest;
+use countersign_runtime::Result;
 use countersign_types::Digest;
 use parking_lot::RwLock;
 
 use super::command::run_name;
-use crate::{Caller, Gate, Result};
+use crate::Caller;
+use crate::pipeline::Pipeline;
 
 const MAX_CACHED_ROOTS: usize = 10_000;
 
@@ -37,7 +39,7 @@ impl WorkingDir {
     }
 }
 
-impl Gate {
+impl Pipeline {
     /// Returns the working directory and the project folder of a call. If the call is the first of
     /// its run to name a root, this stores that root.
     pub(super) async fn resolve_working_dir(
@@ -47,7 +49,7 @@ impl Gate {
     ) -> Result<WorkingDir> {
         // Every proposal and survey comes here first, and a run's root is the first thing that is
         // stored.
-        self.check_allowance(caller)?;
+        self.callers.check_allowance(caller)?;
         let (cwd, root) = (request.cwd.clone(), request.root.clone());
         let run_root = match root.as_ref().and_then(|sent| Some((run_name(caller, request)?, sent)))
         {
@@ -78,10 +80,10 @@ impl Gate {
     ) -> Result<Option<Arc<str>>> {
         let agent = &caller.actor.agent;
         let run_hash = claim::holder_id(agent.id, Some(run));
-        if let Some(root) = self.0.run_roots.0.read().get(&run_hash) {
+        if let Some(root) = self.run_roots.0.read().get(&run_hash) {
             return Ok(Some(Arc::clone(root)));
         }
-        let mut root = self.store().load_run_root(&agent.tenant, run_hash).await?;
+        let mut root = self.store.load_run_root(&agent.tenant, run_hash).await?;
         if root.is_none() && NormalizedPath::absolute(sent).is_some() {
             let event = AuditEvent::RunRooted(RunRooted {
                 agent_id: agent.id,
@@ -89,12 +91,12 @@ impl Gate {
                 run: run.to_owned(),
                 root: sent.to_owned(),
             });
-            let entry = self.new_entry(&agent.tenant, &event);
-            self.count_against_allowance(caller, entry.payload.len() + sent.len());
-            self.store().set_run_root_once(run_hash, sent, &entry).await?;
-            root = self.store().load_run_root(&agent.tenant, run_hash).await?;
+            let entry = self.log.entry(&agent.tenant, &event);
+            self.callers.count_against_allowance(caller, entry.payload.len() + sent.len());
+            self.store.set_run_root_once(run_hash, sent, &entry).await?;
+            root = self.store.load_run_root(&agent.tenant, run_hash).await?;
         }
-        let mut cache = self.0.run_roots.0.write();
+        let mut cache = self.run_roots.0.write();
         if cache.len() == MAX_CACHED_ROOTS {
             cache.clear();
         }

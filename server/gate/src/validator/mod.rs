@@ -4,13 +4,17 @@
 mod model;
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use countersign_core::diagnostic::excerpt;
 use countersign_core::json;
+use countersign_core::manifest::GateKey;
+use countersign_http_client as http_client;
+use countersign_http_client::redaction::{redact, root_cause};
+use countersign_runtime::{Clock, random};
 use countersign_types::{Validation, ValidatorVerdict};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -18,8 +22,6 @@ use serde_json::Value;
 use url::Url;
 
 pub use self::model::ModelSettings;
-use crate::redaction::{redact, root_cause};
-use crate::{Gate, http_client, random};
 
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 /// The longest `feedback` or `evidence` that a validator may return.
@@ -41,6 +43,9 @@ pub struct ValidatorSettings {
 /// A client for one validator.
 pub(crate) struct Validator {
     pub settings: ValidatorSettings,
+    clock: Clock,
+    /// Signs each request, so that the validator can tell that it came from the gate.
+    key: Arc<GateKey>,
     /// The HTTP client and the URL to post to, made on first use.
     client: OnceLock<Result<(reqwest::Client, Url), String>>,
 }
@@ -54,13 +59,13 @@ struct ValidatorResponse {
 }
 
 impl Validator {
-    pub fn new(settings: ValidatorSettings) -> Self {
-        Self { settings, client: OnceLock::new() }
+    pub fn new(settings: ValidatorSettings, clock: Clock, key: Arc<GateKey>) -> Self {
+        Self { settings, clock, key, client: OnceLock::new() }
     }
 
     /// Sends `question` to the validator, and returns its validation with the validator's
     /// credentials redacted. Any error or time-out gives the verdict `failed`.
-    pub async fn ask(&self, gate: &Gate, name: &str, question: &str) -> Validation {
+    pub async fn ask(&self, name: &str, question: &str) -> Validation {
         let ValidatorSettings { url, headers, timeout, .. } = &self.settings;
         let timed_out = |_| {
             Err(format!(
@@ -68,7 +73,7 @@ impl Validator {
                 humantime::format_duration(*timeout)
             ))
         };
-        let response = tokio::time::timeout(*timeout, self.send_request(gate, question))
+        let response = tokio::time::timeout(*timeout, self.send_request(question))
             .await
             .unwrap_or_else(timed_out);
         let clean = |text: String| {
@@ -90,7 +95,7 @@ impl Validator {
 
     /// Posts a signed request, and returns the validator's JSON. For a model, that is the content
     /// of its message.
-    async fn send_request(&self, gate: &Gate, question: &str) -> Result<Vec<u8>, String> {
+    async fn send_request(&self, question: &str) -> Result<Vec<u8>, String> {
         let ValidatorSettings { url, headers, model, checks_steps, .. } = &self.settings;
         let open = || {
             let url = model.as_ref().map_or(url.expose_secret().to_owned(), |_| {
@@ -105,11 +110,12 @@ impl Validator {
             .map_or(question.to_owned(), |model| model.request_body(question, *checks_steps));
         // The request is signed as Standard Webhooks specifies. Nothing else that this key signs
         // starts with `msg_`.
-        let (id, seconds) = (format!("msg_{}", random::nonce()), (gate.now().0 / 1000).to_string());
+        let (id, seconds) =
+            (format!("msg_{}", random::nonce()), (self.clock.now().0 / 1000).to_string());
         let signature = format!(
             "v1a,{}",
             BASE64_STANDARD
-                .encode(gate.0.key.sign_bytes(format!("{id}.{seconds}.{body}").as_bytes()))
+                .encode(self.key.sign_bytes(format!("{id}.{seconds}.{body}").as_bytes()))
         );
         let request_headers = [
             ("content-type", "application/json"),

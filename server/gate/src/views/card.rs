@@ -2,17 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use countersign_connectors::row_pages;
 use countersign_core::action::Action;
+use countersign_core::describe;
 use countersign_core::diagnostic::excerpt;
 use countersign_core::envelope::{Envelope, Executor};
+use countersign_runtime::{Error, Result};
 use countersign_types::view::{ApprovalForm, Card, CardStatus, Field, Person, VisibleRows};
 use countersign_types::{ActionId, Class, PreviewSource, Status, TableChange};
 use serde_json::Value;
 use url::Position;
 
-use super::{card_status, describe_requirements, field, measured_size, title};
-use crate::pipeline::{may_reveal, why_cannot_batch, why_cannot_decide, why_cannot_edit};
-use crate::{Error, Gate, Result, queue, row_pages, scopes};
+use super::{card_status, field};
+use crate::approvals::{may_reveal, why_cannot_batch, why_cannot_decide, why_cannot_edit};
+use crate::queue;
+use crate::views::{Views, scopes};
 
 /// How many of a preview's groups of rows show a sample.
 const MAX_SAMPLED_GROUPS: usize = 30;
@@ -20,7 +24,7 @@ const MAX_SAMPLED_GROUPS: usize = 30;
 const MAX_MARKED_COMMANDS: usize = 50;
 const ROWS_PER_SAMPLE: usize = 10;
 
-impl Gate {
+impl Views {
     /// Builds an action's card and its status, as `viewer` may see them. `page` is the page of rows
     /// to show in full. Every other group of rows shows only a sample.
     pub async fn card(
@@ -29,7 +33,7 @@ impl Gate {
         id: ActionId,
         page: Option<usize>,
     ) -> Result<(Card, CardStatus)> {
-        let mut action = self.load_for_viewer(viewer, id).await?;
+        let mut action = self.actions.load_for_viewer(viewer, id).await?;
         let mut rows = self.load_card_rows(&action, page).await?;
         // Whoever is deciding sees the credentials. Otherwise an agent could hide text from them by
         // making it look like a credential.
@@ -37,17 +41,17 @@ impl Gate {
             && why_cannot_decide(viewer, &action).is_none()
             && may_reveal(viewer, &action);
         let shows_credentials = action.has_redactions().then_some(is_deciding);
-        if is_deciding && let Some(redactions) = self.vault().load_masked_values(&action).await? {
+        if is_deciding && let Some(redactions) = self.vault.load_masked_values(&action).await? {
             redactions.restore(&mut action);
             rows.iter_mut().for_each(|rows| redactions.restore(&mut rows.shown));
         }
         let status = card_status(viewer, &action);
-        let title = title(&action);
-        let required_approvers = describe_requirements(&action);
+        let title = describe::title(&action);
+        let required_approvers = describe::requirements(&action);
         let approval_form = ApprovalForm {
-            shown: self.issue_shown_token(viewer, &action, self.now()),
+            shown: self.approvals.issue_shown_token(viewer, &action, self.clock.now()),
             can_edit: why_cannot_edit(&action).is_none(),
-            measured_size: measured_size(&action),
+            measured_size: describe::measured_size(&action),
             is_go_ahead: action.is_go_ahead(),
             overrules_validator: action.envelope().contests.is_some(),
             choices: scopes::choices_for_card(&action),
@@ -65,8 +69,11 @@ impl Gate {
             .and_then(|brief| brief.lookup.as_ref())
             .map(|(_, result)| fields(result));
         // The earlier actions are optional: a person can decide on the card without them.
-        let earlier =
-            self.earlier_actions(&action).await.inspect_err(|error| tracing::error!("{error}"));
+        let earlier = self
+            .audit
+            .earlier_actions(&action)
+            .await
+            .inspect_err(|error| tracing::error!("{error}"));
         let destinations = destinations(&action);
         let why_cannot_batch = why_cannot_batch(&action).map(str::to_owned);
         let may_reveal = action.proposal.secrets.as_ref().map(|_| may_reveal(viewer, &action));
@@ -141,7 +148,7 @@ impl Gate {
             if let Some((hash, _)) =
                 pages.get(selected.unwrap_or(first) - first).filter(|_| is_in_view)
             {
-                let stored = self.store().load_blob(action, *hash).await?;
+                let stored = self.store.load_blob(action, *hash).await?;
                 let stored = stored
                     .ok_or_else(|| Error::internal("a page of rows is missing or altered"))?;
                 shown = row_pages::decode_rows(&stored).map_err(Error::internal)?;

@@ -1,106 +1,46 @@
 //! Builds the views of actions that the web app shows.
 
 mod card;
+mod live;
+pub(crate) mod scopes;
 mod status;
 
-use countersign_core::action::{Action, Proposal};
-use countersign_core::diagnostic::excerpt;
-use countersign_core::envelope::Envelope;
-use countersign_types::format::format_count;
+use std::sync::Arc;
+
+use countersign_audit::AuditLog;
+use countersign_runtime::{Clock, Result};
+use countersign_store::Store;
+use countersign_types::audit::{DeniesPage, DeniesQuery};
 use countersign_types::view::{Field, Person};
-use countersign_types::{ActionId, PreviewSource};
 use serde_json::Value;
 
 pub(crate) use self::status::card_status;
-use crate::{Error, Gate, Result};
+use crate::actions::Actions;
+use crate::approvals::Approvals;
+use crate::tenants::Tenants;
+use crate::vault::Vault;
 
-impl Gate {
-    /// Loads an action for `viewer`. A person sees only their own tenant's actions, and sees none
-    /// until an admin has confirmed them.
-    pub(crate) async fn load_for_viewer(&self, viewer: &Person, id: ActionId) -> Result<Action> {
-        check_may_read(viewer)?;
-        Ok(self.load_and_expire(&viewer.tenant, id).await?.action)
-    }
+/// Builds the cards and the queue, as one person may see them. Changes nothing but what is overdue.
+pub struct Views {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) vault: Vault,
+    pub(crate) actions: Arc<Actions>,
+    pub(crate) approvals: Arc<Approvals>,
+    pub(crate) audit: Arc<AuditLog>,
+    pub(crate) tenants: Arc<Tenants>,
 }
 
-pub(crate) fn check_may_read(viewer: &Person) -> Result<()> {
-    let unconfirmed = || Error::Forbidden("an admin has not confirmed your account yet".to_owned());
-    viewer.is_active().then_some(()).ok_or_else(unconfirmed)
-}
-
-/// Returns the size of the change in words, such as "3 rows", if the gate measured it.
-pub(crate) fn measured_size(action: &Action) -> Option<String> {
-    let preview = action
-        .proposal
-        .preview
-        .as_ref()
-        .filter(|preview| preview.source == PreviewSource::Measured)?;
-    preview.count.as_ref().map(|count| format_count(count.number, &count.unit))
-}
-
-/// Describes whose approval the action needs.
-pub(crate) fn describe_requirements(action: &Action) -> String {
-    let requirements: Vec<_> = action.requirements().iter().map(ToString::to_string).collect();
-    requirements.join(", and ")
-}
-
-/// Returns the names of the validators that the action's signers overruled, if any.
-pub(crate) fn overruled_validators(action: &Action) -> Option<String> {
-    action.find_latest(|detail| {
-        Some(detail.overruled.join(" and ")).filter(|names| !names.is_empty())
-    })
-}
-
-/// Returns everyone who approved the action: its signers, the signers of its grants, and machine
-/// reviewers, which are named as such.
-pub(crate) fn approvers(action: &Action) -> Vec<String> {
-    let granters = action
-        .steps()
-        .flat_map(|step| &step.detail.granted_by)
-        .map(|name| format!("{name}, by a grant"));
-    action
-        .signed_by()
-        .map(str::to_owned)
-        .chain(granters)
-        .chain(action.reviewers().map(ToString::to_string))
-        .collect()
-}
-
-/// Returns each validator's name with its verdict.
-pub(crate) fn validator_verdicts(action: &Action) -> impl Iterator<Item = String> {
-    action
-        .proposal
-        .validations
-        .iter()
-        .map(|validation| format!("{validation}: {}", validation.verdict))
-}
-
-/// Returns the action's title. The gate writes the title if it measured the change. Otherwise the
-/// title names the part of the call that is at issue.
-pub(crate) fn title(action: &Action) -> String {
-    let own = base_title(action);
-    match action.envelope() {
-        Envelope { undoes: Some(_), .. } => format!("Undo: {own}"),
-        Envelope { contests: Some(_), .. } => format!("Overrule: {own}"),
-        _ => own,
-    }
-}
-
-fn base_title(action: &Action) -> String {
-    let Proposal { envelope: Envelope { tool, resources, .. }, flagged_resources, preview, .. } =
-        &*action.proposal;
-    if let Some(measured) = preview.as_ref().and_then(|preview| preview.title.as_ref()) {
-        return excerpt(measured);
-    }
-    let names = if flagged_resources.is_empty() { resources } else { flagged_resources };
-    let lead = match names.first().and_then(|name| name.split_once(':')) {
-        None => format!("Call {tool}"),
-        Some(("command", command)) => format!("Run {command}"),
-        Some((_, name)) => format!("Call {tool} on {name}"),
-    };
-    match names.len() {
-        0 | 1 => excerpt(&lead),
-        all => format!("{}, and {} more", excerpt(&lead), all - 1),
+impl Views {
+    /// Returns the contents of the page `/denies`, with a row for each role of the policy in force.
+    pub async fn denies_page(
+        &self,
+        viewer: &Person,
+        query: DeniesQuery,
+        default_zone: &str,
+    ) -> Result<DeniesPage> {
+        let roles = self.tenants.installed_roles(&viewer.tenant).await?.unwrap_or_default();
+        self.audit.denies_page(viewer, query, default_zone, roles).await
     }
 }
 

@@ -1,15 +1,15 @@
 //! Builds the status of an action as its card shows it.
 
 use countersign_core::action::Action;
+use countersign_core::describe;
 use countersign_core::envelope::Executor;
 use countersign_core::grant::Grant;
 use countersign_types::format::format_duration;
 use countersign_types::view::{CardStatus, Person};
 use countersign_types::{PersonRole, Scope, Status};
 
-use super::{describe_requirements, overruled_validators};
-use crate::pipeline::why_cannot_decide;
-use crate::{answer, scopes};
+use crate::approvals::why_cannot_decide;
+use crate::views::scopes;
 
 /// Builds the part of a card that changes over time: the status in words, and what `viewer` can do
 /// now.
@@ -18,7 +18,7 @@ pub(crate) fn card_status(viewer: &Person, action: &Action) -> CardStatus {
     let last = &action.last_step().detail;
     let is_waiting = status == Status::NeedsApproval;
     let is_reply = last.by.is_some() && last.signature.is_none();
-    let description = answer::describe_status_with_name(action);
+    let description = describe::status_with_name(action);
     let summary = if is_waiting || is_reply {
         description
     } else {
@@ -55,7 +55,8 @@ fn join_sentences(sentences: impl IntoIterator<Item = Option<String>>) -> String
 fn describe_approval(action: &Action) -> Option<String> {
     let signers: Vec<_> = action.signed_by().collect();
     if !signers.is_empty() {
-        let overruled = overruled_validators(action).map(|names| format!(", overruling {names}"));
+        let overruled =
+            describe::overruled_validators(action).map(|names| format!(", overruling {names}"));
         let overruled = overruled.unwrap_or_default();
         return Some(format!("Signed by {}{overruled}.", signers.join(" and ")));
     }
@@ -91,7 +92,7 @@ fn describe_escalation(action: &Action) -> Option<String> {
             Some(name) => format!("{name} escalated this action"),
             None => "This action waited too long, and was escalated".to_owned(),
         };
-        Some(format!("{event}{note}. It needs {}.", describe_requirements(action)))
+        Some(format!("{event}{note}. It needs {}.", describe::requirements(action)))
     })
 }
 

@@ -73,7 +73,7 @@ pub async fn play(gate: &Gate, tenant: &Tenant, address: SocketAddr) -> Result<(
     for (agent, role, calls) in turns {
         let client = Client::new(
             &format!("http://{address}").parse()?,
-            gate.add_agent(tenant, agent, role, None).await?,
+            gate.admin.add_agent(tenant, agent, role, None).await?,
         )?;
         for (tool, args) in calls {
             let answer: Answer = client

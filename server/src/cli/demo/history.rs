@@ -10,8 +10,9 @@ use std::time::Duration;
 use anyhow::Result;
 use countersign_agent::client::Client;
 use countersign_core::hash::sha256;
-use countersign_gate::{Clock, ClockReading, Gate};
+use countersign_gate::Gate;
 use countersign_protocol::Answer;
+use countersign_runtime::{Clock, ClockReading};
 use countersign_types::{Status, Tenant};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
@@ -56,7 +57,7 @@ impl History {
                 name,
                 Client::new(
                     &format!("http://{address}").parse()?,
-                    gate.add_agent(tenant, name, role, None).await?,
+                    gate.admin.add_agent(tenant, name, role, None).await?,
                 )?,
             ));
         }

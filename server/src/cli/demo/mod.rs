@@ -45,14 +45,14 @@ pub async fn run(options: Options) -> Result<()> {
     let agents_running = async {
         history.play(&gate, &tenant, address).await?;
         handoffs::play(&gate, &tenant, address).await?;
-        gate.check_alerts_now(&tenant).await?;
+        gate.audit.check_alerts_now(&tenant).await?;
         let mut agents = Vec::new();
         for script in sample::scripts() {
-            let token = gate.add_agent(&tenant, script.agent, script.role, None).await?;
+            let token = gate.admin.add_agent(&tenant, script.agent, script.role, None).await?;
             let agent = ScriptedAgent::new(address, token, script, folder.path())?;
             agents.push((agent.propose().await?, agent));
         }
-        let link = gate.invite(&tenant, "demo", PersonRole::Admin, &[]).await?;
+        let link = gate.admin.invite(&tenant, "demo", PersonRole::Admin, &[]).await?;
         let files = folder.path().join("repo");
         println!(
             "\nOpen this link and create a passkey:\n\n  {link}\n\n\

@@ -203,7 +203,7 @@ impl<'a, T: Target> Story<'a, T> {
     /// Returns the values before and after, as the action's card has them.
     async fn read_card(&self, action: &Reply) -> (String, String) {
         let (id, viewer) = (action.id().parse().unwrap(), self.gate.person("admin").await);
-        let (card, _) = self.gate.gate().card(&viewer, id, None).await.unwrap();
+        let (card, _) = self.gate.gate().views.card(&viewer, id, None).await.unwrap();
         let preview = card.preview.unwrap();
         let lines =
             preview.changes.iter().flat_map(|change| &change.hunks).flat_map(|hunk| hunk.lines());

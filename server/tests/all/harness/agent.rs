@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 /// tests restart their gates.
 pub fn client() -> Client {
     // Building the gate's own client installs the TLS provider for this process.
-    countersign_gate::http_client::client(&"http://localhost".parse().unwrap()).unwrap();
+    countersign_http_client::client(&"http://localhost".parse().unwrap()).unwrap();
     Client::builder().no_proxy().pool_max_idle_per_host(0).redirect(Policy::none()).build().unwrap()
 }
 

@@ -19,7 +19,8 @@ use std::time::Duration;
 use countersign::Server;
 use countersign::config::Config;
 use countersign_core::manifest::GateKey;
-use countersign_gate::{Clock, ClockReading, Gate};
+use countersign_gate::Gate;
+use countersign_runtime::{Clock, ClockReading};
 use countersign_types::team::{Permissions, PersonRow};
 use countersign_types::view::Person;
 use countersign_types::{PersonRole, Tenant};
@@ -188,7 +189,7 @@ impl TestGate {
 
     /// Runs `verify` on `text`, with the gate's audit key and `more` arguments.
     pub fn verify(&self, text: &str, more: &str) -> CommandOutput {
-        let arguments = format!("verify - --key {} {more}", self.gate().audit_key());
+        let arguments = format!("verify - --key {} {more}", self.gate().audit.audit_key());
         Program::at(self.folder.path()).run_with_input(arguments.trim_end(), text.as_bytes())
     }
 
@@ -219,7 +220,8 @@ impl TestGate {
     }
 
     pub async fn agent_in(&self, tenant: &str, name: &str, role: &str) -> Agent {
-        let token = self.gate().add_agent(&Tenant::new(tenant), name, role, None).await.unwrap();
+        let token =
+            self.gate().admin.add_agent(&Tenant::new(tenant), name, role, None).await.unwrap();
         Agent::new(&self.url, &token)
     }
 
@@ -240,7 +242,8 @@ impl TestGate {
         groups: &[&str],
     ) -> Browser {
         let groups: Vec<_> = groups.iter().map(|group| (*group).to_owned()).collect();
-        let link = self.gate().invite(&Tenant::new(tenant), name, role, &groups).await.unwrap();
+        let link =
+            self.gate().admin.invite(&Tenant::new(tenant), name, role, &groups).await.unwrap();
         let browser = Browser::new(&self.url);
         browser.enrol(&link).await.assert_ok();
         browser
@@ -266,13 +269,13 @@ impl TestGate {
     }
 
     pub async fn person(&self, name: &str) -> Person {
-        let people = self.gate().people(&default_tenant()).await.unwrap();
+        let people = self.gate().identity.people(&default_tenant()).await.unwrap();
         people.into_iter().find(|person| person.name == name).unwrap()
     }
 
     /// Returns a person's passkeys and sessions, as that person sees them.
     pub async fn person_row(&self, name: &str) -> PersonRow {
-        self.gate().members(&self.person(name).await).await.unwrap().remove(0)
+        self.gate().identity.members(&self.person(name).await).await.unwrap().remove(0)
     }
 
     /// Puts `top_level` at the start of the configuration. The change takes effect at the next

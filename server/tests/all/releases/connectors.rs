@@ -125,7 +125,7 @@ pub async fn store_in(folder: &Path) {
     }
     let notes = json!({
         "token": agent.token,
-        "at": gate.gate().now().0,
+        "at": gate.gate().clock.now().0,
         "approved": approved.json,
         "undoable": undoable,
         "answers": answers,
@@ -157,7 +157,7 @@ pub async fn check(db: Db, folder: &Path) {
             assert_eq!(now[key], answer[key]);
         }
         let id: ActionId = serde_json::from_value(answer["id"].clone()).unwrap();
-        let (card, _) = gate.gate().card(&admin, id, None).await.unwrap();
+        let (card, _) = gate.gate().views.card(&admin, id, None).await.unwrap();
         assert!(!card.arguments.is_empty());
         assert_eq!(card.tool == "crm_execute", card.rows.iter().any(|rows| rows.shown.len() == 2));
         gate.verify(&gate.run(&format!("audit receipt {id}")).assert_ok().stdout, "").assert_ok();

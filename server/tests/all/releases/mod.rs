@@ -65,7 +65,7 @@ async fn store_in(folder: &Path) {
         answers.push(agent.get_action(action).await.assert_ok().json);
     }
     fs::create_dir(folder).unwrap();
-    let notes = json!({ "token": agent.token, "at": gate.gate().now().0, "approved": open.json, "answers": answers });
+    let notes = json!({ "token": agent.token, "at": gate.gate().clock.now().0, "approved": open.json, "answers": answers });
     fs::write(folder.join("notes.json"), format!("{notes:#}\n")).unwrap();
     fs::write(folder.join("policy.toml"), policy).unwrap();
     let receipt = format!("audit receipt {}", signed.id());
@@ -139,7 +139,12 @@ async fn check(db: Db, folder: &Path) {
         ..AuditFilter::default()
     };
     assert_eq!(
-        gate.gate().audit_page(&gate.person("auditor").await, filter, None).await.unwrap().found,
+        gate.gate()
+            .audit
+            .audit_page(&gate.person("auditor").await, filter, None)
+            .await
+            .unwrap()
+            .found,
         4
     );
     let (before, now) = (read("export.jsonl"), gate.run("audit export").assert_ok().stdout);
