@@ -25,7 +25,7 @@ pub enum JsonError {
     Malformed(String),
     #[error("duplicate key `{0}`")]
     DuplicateKey(String),
-    #[error("keys that start with `$serde_json::` are reserved")]
+    #[error("keys that start with `{RESERVED_KEY_PREFIX}` are reserved")]
     ReservedKey,
     #[error("nesting is deeper than {MAX_DEPTH} levels")]
     TooDeep,

@@ -212,8 +212,7 @@ mod tests {
             transitions_into(Status::Running),
             [(Status::Approved, LifecycleEvent::Run), (Status::Running, LifecycleEvent::Progress)]
         );
-        let signed =
-            |enough| [(Status::NeedsApproval, LifecycleEvent::Sign { is_complete: enough })];
+        let signed = |is_complete| [(Status::NeedsApproval, LifecycleEvent::Sign { is_complete })];
         assert_eq!(transitions_into(Status::Approved), signed(true));
         assert_eq!(
             transitions_into(Status::NeedsApproval),

@@ -102,24 +102,20 @@ impl Secrets {
 
     /// Returns a redactor that finds these secrets in other text.
     pub fn redactor(&self) -> Redactor {
-        let mut pieces = Vec::new();
+        let mut spellings = Vec::new();
         let mut texts = Vec::new();
-        self.0.iter().for_each(|(_, value)| collect_spellings(value, &mut pieces, &mut texts));
-        pieces.retain(|piece| !piece.trim().is_empty());
-        pieces.sort_unstable();
-        pieces.dedup();
+        self.0.iter().for_each(|(_, value)| collect_spellings(value, &mut spellings, &mut texts));
+        spellings.retain(|spelling| !spelling.trim().is_empty());
+        spellings.sort_unstable();
+        spellings.dedup();
         let lines = texts
             .iter()
             .flat_map(|text| text.lines())
             .map(str::trim)
             .filter(|line| !line.is_empty());
         // Searching for more spellings would take too long.
-        let redacts_everything = pieces.len() > MAX_SPELLINGS;
-        Redactor {
-            spellings: pieces,
-            lines: lines.map(str::to_owned).collect(),
-            redacts_everything,
-        }
+        let redacts_everything = spellings.len() > MAX_SPELLINGS;
+        Redactor { spellings, lines: lines.map(str::to_owned).collect(), redacts_everything }
     }
 
     /// Returns `args` with the fixed text `placeholder` in place of each secret.

@@ -201,5 +201,8 @@ async fn a_denial_is_logged_with_its_role_tool_resource_and_reason(db: Db) {
         found.map(|at| logged.pointer(at).unwrap()),
         ["coder", "repo_write", "path:keys/a", "forbidden_path"]
     );
-    assert_eq!(logged["proposal"]["why"], "role `coder` may never touch `path:keys/**`");
+    assert_eq!(
+        logged["proposal"]["why"],
+        "role `coder` may not write `path:keys/a`: the role's `never` list has `path:keys/**`"
+    );
 }

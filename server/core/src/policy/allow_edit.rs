@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::form::{self, PolicyEditor};
+use super::form::{self, ItemPath, PolicyEditor};
 use crate::grant::{ApprovalNeed, ApprovalRule};
 
 /// Returns the resource of `need`, if its name can be used as a pattern that matches only that
@@ -42,30 +42,30 @@ pub fn edit_to_allow(
             .ok_or("no pattern matches only this resource")?;
         match (&need.rule, resource.strip_prefix("command:")) {
             (ApprovalRule::Unlisted { .. }, Some(words)) => {
-                editor.add_to_list(("roles", role), "run", words)?
+                editor.add_to_list(ItemPath::role(role), "run", words)?
             }
             (ApprovalRule::Unlisted { writes, .. }, None) => editor.add_to_list(
-                ("roles", role),
+                ItemPath::role(role),
                 if *writes { "write" } else { "read" },
                 resource,
             )?,
             (ApprovalRule::Route(name), _) => {
                 for (item, _) in routes.iter().filter(|(_, route_name)| route_name == name) {
-                    let route = ("routes", item.trim_start_matches("routes:"));
+                    let route = ItemPath::route(item.trim_start_matches("routes:"));
                     let exemption = [("role", role), ("tool", tool), ("touches", resource)];
                     editor.push_table(route, "exempt", &exemption)?;
                 }
             }
             (ApprovalRule::Other, _) => {
                 let route = editor.add_route(&format!("{role} may {tool} on {resource}"))?;
-                editor.set(("routes", &route), "control", Some("allow".into()))?;
+                editor.set(ItemPath::route(&route), "control", Some("allow".into()))?;
                 for (key, value) in [
                     ("roles", role),
                     ("tools", tool),
                     ("classes", need.class.as_str()),
                     ("touches", resource),
                 ] {
-                    editor.add_to_list(("routes", &route), key, value)?;
+                    editor.add_to_list(ItemPath::route(&route), key, value)?;
                 }
             }
         }

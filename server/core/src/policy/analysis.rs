@@ -182,7 +182,10 @@ impl Policy {
         if tool.is_some_and(|tool| tool.class.is_some())
             && !call.manifest.is_none_or(is_in_manifest)
         {
-            let why = format!("`{}` is not in the run's manifest", call.tool);
+            let why = format!(
+                "role `{}` may not call `{}`: the tool is not in the run's manifest",
+                call.role, call.tool
+            );
             return Err(Denial::new(Reason::ForbiddenTool, why));
         }
         Ok(tool)
@@ -264,15 +267,17 @@ impl Policy {
         } else if tool.is_none_or(|tool| tool.class.is_none()) {
             let asks = roles.iter().all(|(_, role)| role.asks_about_unlisted);
             if !asks || self.platform.connector_of(name).is_some() {
-                let why = format!("the policy gives `{}` no class", excerpt(name));
+                let why = format!("the policy gives the tool `{}` no class", excerpt(name));
                 return Err(Denial::new(Reason::UnknownTool, why));
             }
         } else if let Some((role, _)) = roles.iter().find(|(_, role)| !role.has_tool(name)) {
-            let why = format!("`{name}` is not among the tools of role `{role}`");
+            let why = format!(
+                "role `{role}` may not call `{name}`: the role's `tools` list does not cover it"
+            );
             return Err(Denial::new(Reason::ForbiddenTool, why));
         }
         if !self.platform.is_entitled_to(name) {
-            let why = format!("the tenant is not entitled to `{}`", excerpt(name));
+            let why = format!("the tenant is not entitled to the tool `{}`", excerpt(name));
             return Err(Denial::new(Reason::ForbiddenTool, why));
         }
         Ok(tool)

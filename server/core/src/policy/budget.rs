@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 use toml::Spanned;
 
 use super::evaluate::Refusal;
-use super::expression::{Expression, Variables};
-use super::file::{BudgetFile, OverBudget, SpannedText};
+use super::expression::{Expression, Variables, compile_call_expression};
+use super::file::{BudgetFile, OverBudget, SpannedText, parse_duration};
 use super::load::PolicyLoader;
-use super::route::{compile_call_expression, parse_duration};
 use super::{BudgetEvidence, MeasuredCall, Policy, RuleId};
 use crate::claim::Charge;
 use crate::diagnostic::Diagnostic;

@@ -45,6 +45,7 @@ pub(super) struct RuleDenial {
 }
 
 /// A verdict that denies or blocks a call, with the rule that caused it.
+#[derive(Clone)]
 pub(super) struct Refusal {
     rule: RuleId,
     verdict: Verdict,

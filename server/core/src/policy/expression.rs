@@ -9,6 +9,7 @@ use cel::extractors::This;
 use cel::{Context, Env, ExecutionError, Program};
 use serde_json::Value;
 
+use super::file::SpannedText;
 use crate::diagnostic::{Diagnostic, excerpt};
 use crate::resource::NormalizedPath;
 
@@ -141,4 +142,10 @@ fn to_cel(value: &Value) -> cel::Value {
             members.collect::<HashMap<_, _>>().into()
         }
     }
+}
+
+/// Compiles a CEL expression over the variables that a route's `when` has.
+pub(super) fn compile_call_expression(text: &SpannedText) -> Result<Expression, Diagnostic> {
+    let variables = ["args", "facts", "count", "role", "agent", "root"];
+    Expression::compile(text.get_ref(), text.span(), &variables)
 }

@@ -2,6 +2,7 @@
 //! each key.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use countersign_types::{Class, Scope};
 use serde::Deserialize;
@@ -9,6 +10,11 @@ use serde_json::Value;
 use toml::Spanned;
 
 use super::FileEdit;
+use crate::diagnostic::Diagnostic;
+use crate::requirement::Approver;
+
+/// The longest duration that any key accepts.
+const MAX_DURATION: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
 /// A string with its position in the file, for diagnostics.
 pub(super) type SpannedText = Spanned<String>;
@@ -186,4 +192,27 @@ pub(super) enum OverBudget {
     #[default]
     Approve,
     Deny,
+}
+
+/// Parses an approver: `group:NAME`, or a person's name.
+pub fn parse_approver(text: &SpannedText) -> Result<Approver, Diagnostic> {
+    match text.get_ref().split_once(':') {
+        None => Ok(Approver::Person(text.get_ref().clone())),
+        Some(("group", group)) if !group.trim().is_empty() => {
+            Ok(Approver::Group(group.trim().into()))
+        }
+        Some(_) => Err(Diagnostic::new(text.span(), format!("`{text}` is not an approver"))
+            .with_help("write `group:NAME`, `owner`, or a person's name")),
+    }
+}
+
+/// Parses a duration such as `10m`, which must be from 1 second to 31 days.
+pub(super) fn parse_duration(text: &SpannedText) -> Result<Duration, Diagnostic> {
+    let allowed = Duration::from_secs(1)..=MAX_DURATION;
+    humantime::parse_duration(text.get_ref()).ok().filter(|span| allowed.contains(span)).ok_or_else(
+        || {
+            Diagnostic::new(text.span(), format!("`{text}` is not a time from 1 second to 31 days"))
+                .with_help(r#"write it as "90s", "10m" or "8h""#)
+        },
+    )
 }

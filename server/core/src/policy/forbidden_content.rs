@@ -17,7 +17,7 @@ const MAX_OPTION_BYTES: usize = 20;
 
 /// What is known about the targets of a denied call, whatever the reason for the denial.
 struct DeniedTargets {
-    place: PathContext,
+    dirs: PathContext,
     /// The paths that the call might write.
     written: Vec<TouchedResource>,
     /// Whether the call was denied because of a path that it writes.
@@ -35,7 +35,7 @@ impl Policy {
         else {
             return Vec::new();
         };
-        let Some(DeniedTargets { place, written, is_denied_write, mut names }) =
+        let Some(DeniedTargets { dirs, written, is_denied_write, mut names }) =
             self.denied_targets(call, denial)
         else {
             return Vec::new();
@@ -45,7 +45,7 @@ impl Policy {
             let is_hit = roles.iter().any(|(_, role)| {
                 let mut patterns = role.never.iter().chain(&self.platform.protected);
                 patterns.any(|pattern| {
-                    pattern.match_restriction(&touch, &place.root) != RestrictionMatch::No
+                    pattern.match_restriction(&touch, &dirs.root) != RestrictionMatch::No
                 })
             });
             is_forbidden |= is_hit;
@@ -53,7 +53,7 @@ impl Policy {
         }
         let is_name = |word: &str| {
             let word = word.trim_matches(['"', '\'', ';']);
-            let is_path = place
+            let is_path = dirs
                 .cwd
                 .join(word)
                 .is_ok_and(|path| names.iter().any(|name| name == path.as_str()));
@@ -95,7 +95,7 @@ impl Policy {
             let paths = texts.filter(|text| text.len() <= MAX_PATH_BYTES && !text.contains('\n'));
             let written = paths.filter_map(|text| root.join(text).ok()).map(write).collect();
             return Some(DeniedTargets {
-                place: PathContext { cwd: root.clone(), root },
+                dirs: PathContext { cwd: root.clone(), root },
                 written,
                 is_denied_write: false,
                 names: Vec::new(),
@@ -123,7 +123,7 @@ impl Policy {
             written,
             is_denied_write,
             names: paths().map(|touch| &touch.text).chain(programs).cloned().collect(),
-            place: analysis.dirs.clone(),
+            dirs: analysis.dirs.clone(),
         })
     }
 }

@@ -11,7 +11,7 @@ use super::file::{PolicyFile, SpannedText, ToolFile};
 use super::role::Role;
 use super::route::Route;
 use super::validator::KnownValidators;
-use super::{Platform, Policy, Tool, lint, scopes, validator};
+use super::{Platform, Policy, Tool, invariant, lint, scopes};
 use crate::diagnostic::{self, Diagnostic};
 use crate::envelope::Executor;
 use crate::resource::{Catalogue, Glob, GlobCache, NormalizedPath, Pattern, PatternMode};
@@ -22,7 +22,7 @@ impl Policy {
         let file: PolicyFile = diagnostic::parse_toml(source)?;
         super::value_types::check(source)?;
         let tools = load_tools(&file, platform)?;
-        let invariants = validator::load_invariants(&file.validators, platform)?;
+        let invariants = invariant::load_invariants(&file.validators, platform)?;
         let mut loader = PolicyLoader {
             validators: KnownValidators {
                 invariants: &invariants,
@@ -106,11 +106,11 @@ fn load_catalogue(file: &PolicyFile) -> Result<Catalogue, Diagnostic> {
                 catalogue.set_class(name.get_ref(), word.parse().map_err(unknown)?);
             }
             table => {
-                let listing = table
+                let program = table
                     .clone()
                     .try_into()
                     .map_err(|error| diagnostic(error.message().to_owned()))?;
-                catalogue.add_program(name.get_ref(), &listing).map_err(diagnostic)?;
+                catalogue.add_program(name.get_ref(), &program).map_err(diagnostic)?;
             }
         }
     }
@@ -122,12 +122,12 @@ fn load_catalogue(file: &PolicyFile) -> Result<Catalogue, Diagnostic> {
 fn load_tools(file: &PolicyFile, platform: &Platform) -> Result<HashMap<String, Tool>, Diagnostic> {
     let mut tools = HashMap::new();
     for (name, tool_file) in &file.tools {
-        let tool = Tool::new((name.get_ref(), name.span()), platform, tool_file)?;
+        let tool = Tool::new(name.get_ref(), name.span(), platform, tool_file)?;
         tools.insert(name.get_ref().clone(), tool);
     }
     for name in platform.built_in_tool_names() {
         if let Entry::Vacant(slot) = tools.entry(name) {
-            let tool = Tool::new((slot.key(), 0..0), platform, &ToolFile::default())?;
+            let tool = Tool::new(slot.key(), 0..0, platform, &ToolFile::default())?;
             slot.insert(tool);
         }
     }
@@ -167,12 +167,12 @@ impl PolicyLoader<'_> {
     pub fn compile_patterns(
         &mut self,
         texts: &[SpannedText],
-        stance: PatternMode,
+        mode: PatternMode,
     ) -> Result<Vec<Pattern>, Diagnostic> {
         let parse =
-            |text: &SpannedText| match self.pattern_cache.entry((text.get_ref().clone(), stance)) {
+            |text: &SpannedText| match self.pattern_cache.entry((text.get_ref().clone(), mode)) {
                 Entry::Occupied(known) => Ok(known.get().clone()),
-                Entry::Vacant(new) => Pattern::parse(text.get_ref(), stance, &mut self.globs)
+                Entry::Vacant(new) => Pattern::parse(text.get_ref(), mode, &mut self.globs)
                     .map(|pattern| new.insert(pattern).clone())
                     .map_err(|help| bad_pattern(text).with_help(help)),
             };
@@ -186,7 +186,7 @@ impl PolicyLoader<'_> {
     pub fn compile_tool_globs(
         &mut self,
         texts: &[SpannedText],
-        stance: PatternMode,
+        mode: PatternMode,
     ) -> Result<Vec<Glob>, Diagnostic> {
         let mut globs = Vec::new();
         for text in texts {
@@ -197,7 +197,7 @@ impl PolicyLoader<'_> {
                         "declare it under [tools], or add its connector to the configuration",
                     )
                     .suggest(text.get_ref(), self.tool_names.iter().copied());
-                match (&glob, stance) {
+                match (&glob, mode) {
                     (Glob::Any, _) => {}
                     (Glob::Literal(_), _) | (_, PatternMode::Restrict) => return Err(unknown),
                     (_, PatternMode::Allow) => self.warnings.push(unknown),
@@ -218,7 +218,7 @@ impl PolicyLoader<'_> {
 
     /// Returns the root folders of the connectors that have one.
     pub fn connector_roots(&self) -> impl Iterator<Item = &NormalizedPath> {
-        self.platform.connectors.values().filter_map(|offer| offer.root.as_ref())
+        self.platform.connectors.values().filter_map(|connector| connector.root.as_ref())
     }
 
     /// Returns the roles that `texts` match, sorted and without duplicates. A text that matches no
@@ -226,9 +226,10 @@ impl PolicyLoader<'_> {
     pub fn resolve_roles(&mut self, texts: &[SpannedText]) -> Result<Vec<String>, Diagnostic> {
         let mut found = Vec::new();
         for text in texts {
-            let (before, glob) = (found.len(), self.compile_glob(text)?);
+            let count_before = found.len();
+            let glob = self.compile_glob(text)?;
             found.extend(names_matching(&self.role_names, &glob).map(str::to_owned));
-            if found.len() == before {
+            if found.len() == count_before {
                 return Err(Diagnostic::new(text.span(), format!("`{text}` names no role"))
                     .suggest(text.get_ref(), self.role_names.iter().copied()));
             }

@@ -18,28 +18,28 @@ impl Policy {
         let mut tools = Vec::from_iter(&self.tools);
         roles.sort_unstable_by_key(|(name, _)| *name);
         tools.sort_unstable_by_key(|(name, _)| *name);
-        let is_cut = roles.len() > MAX_ROLES || tools.len() > MAX_TOOLS;
+        let is_truncated = roles.len() > MAX_ROLES || tools.len() > MAX_TOOLS;
         roles.truncate(MAX_ROLES);
         let row = |(name, tool): &(&String, &Tool)| MatrixRow {
             tool: (*name).clone(),
             class: tool.class,
             cells: roles
                 .iter()
-                .map(|(role_name, role)| self.possible_outcomes((role_name, role), name, tool))
+                .map(|(role_name, role)| self.possible_outcomes(role_name, role, name, tool))
                 .collect(),
         };
         let rows = tools.iter().take(MAX_TOOLS).map(row).collect();
-        let offer = |class: &Class| {
-            let (scopes, lasts) = self.offered_scopes(*class, &[], &[]);
-            (*class, scopes, lasts)
+        let scopes_of = |class: &Class| {
+            let (scopes, grant_for) = self.offered_scopes(*class, &[], &[]);
+            (*class, scopes, grant_for)
         };
-        let offers =
-            Class::ALL.iter().filter(|class| **class != Class::Credential).map(offer).collect();
+        let class_scopes =
+            Class::ALL.iter().filter(|class| **class != Class::Credential).map(scopes_of).collect();
         PolicyMatrix {
             roles: roles.into_iter().map(|(name, _)| name.clone()).collect(),
             rows,
-            class_scopes: offers,
-            is_truncated: is_cut,
+            class_scopes,
+            is_truncated,
         }
     }
 
@@ -48,14 +48,14 @@ impl Policy {
     /// have the tool.
     pub(super) fn possible_outcomes(
         &self,
-        role: (&str, &Role),
+        role_name: &str,
+        role: &Role,
         name: &str,
         tool: &Tool,
     ) -> Vec<&'static str> {
-        if self.check_tool_access(name, &[role]).is_err() {
+        if self.check_tool_access(name, &[(role_name, role)]).is_err() {
             return Vec::new();
         }
-        let (_, role) = role;
         let tool_class = tool.class.unwrap_or(Class::IrreversibleWrite);
         let routes: Vec<_> =
             self.routes_of(role).filter(|route| route.matches_tool(name)).collect();

@@ -14,10 +14,14 @@
 
 mod allow_edit;
 mod analysis;
+mod approval_cause;
 mod authorize;
 mod budget;
+mod call_routes;
+mod denial_text;
 mod evaluate;
 mod evidence;
+mod expectation;
 mod expression;
 mod facts;
 mod file;
@@ -25,6 +29,7 @@ mod file_edit;
 mod forbidden_content;
 pub mod form;
 mod handoff;
+mod invariant;
 mod lineage;
 mod lint;
 mod load;
@@ -53,7 +58,9 @@ pub use self::allow_edit::{can_allow, edit_to_allow};
 pub use self::analysis::{Call, CallAnalysis};
 pub use self::evaluate::{Decision, MeasuredCall, OfflineEvaluation};
 pub use self::evidence::{BudgetEvidence, Evidence, UndoEvidence};
+pub use self::expectation::check_expectation;
 pub use self::facts::{CallFacts, FactRules};
+pub use self::file::parse_approver;
 pub use self::file_edit::FileEdit;
 pub use self::handoff::Handoff;
 pub use self::lineage::Lineage;
@@ -61,14 +68,11 @@ pub use self::platform::{BuiltInTool, ConnectorInfo, ConnectorTools, Platform, T
 pub use self::probe::Probe;
 use self::role::Role;
 use self::route::Route;
-pub use self::route::parse_approver;
 pub use self::rule_id::RuleId;
 pub use self::schema::check_schema;
 use self::scopes::ScopeSettings;
 pub use self::tool::{NOTE_KEY, Tool};
-pub use self::validator::{
-    EXPECTED_VALIDATOR, RequiredValidator, SCHEMA_VALIDATOR, check_expectation,
-};
+pub use self::validator::{EXPECTED_VALIDATOR, RequiredValidator, SCHEMA_VALIDATOR};
 pub use self::verdict::{ApprovalRequest, Denial, Verdict};
 pub use self::weakness::Weakness;
 pub use self::widening::widenings;
@@ -86,7 +90,7 @@ pub struct Policy {
     shared_routes: Vec<std::sync::Arc<Route>>,
     budgets: Vec<budget::Budget>,
     /// The validators that the policy defines itself, by name.
-    invariants: BTreeMap<String, validator::Invariant>,
+    invariants: BTreeMap<String, invariant::Invariant>,
     /// JSON pointers to the secret arguments of all tools together.
     all_secrets: Vec<String>,
     classes: BTreeMap<Class, ScopeSettings>,

@@ -258,7 +258,7 @@ impl PartInContext<'_> {
         let loses_unnamed_work = part.command.is_some()
             && part.class == Class::IrreversibleWrite
             && part.touches.iter().all(|touch| touch.access != Access::Write);
-        match part.undetermined.as_ref().map(|doubt| doubt.kind) {
+        match part.undetermined.as_ref().map(|undetermined| undetermined.kind) {
             // An undo restores only the resources that the original action named.
             _ if self.is_undo => &[],
             _ if !self.is_classified => &[ResourceKind::Path, ResourceKind::Table],

@@ -6,8 +6,7 @@ use std::time::Duration;
 use countersign_types::{Class, Scope};
 use toml::Spanned;
 
-use super::file::{ClassFile, SpannedText};
-use super::route::parse_duration;
+use super::file::{ClassFile, SpannedText, parse_duration};
 use super::{ApprovalRequest, Policy};
 use crate::diagnostic::Diagnostic;
 
@@ -77,15 +76,15 @@ impl Policy {
         lists.extend(limits.iter().filter_map(|limit| limit.scopes.as_deref()));
         let is_offered =
             |scope: &Scope| *scope == Scope::Once || lists.iter().all(|list| list.contains(scope));
-        let lasts = routes
+        let grant_for = routes
             .iter()
             .filter_map(|route| route.grant_for)
             .min()
             .or(class_settings.and_then(|settings| settings.grant_for));
-        let lasts = limits
+        let grant_for = limits
             .iter()
             .filter_map(|limit| limit.grant_for)
-            .fold(lasts.unwrap_or(ApprovalRequest::DEFAULT_GRANT_FOR), Duration::min);
-        (Scope::ALL.iter().copied().filter(is_offered).collect(), lasts)
+            .fold(grant_for.unwrap_or(ApprovalRequest::DEFAULT_GRANT_FOR), Duration::min);
+        (Scope::ALL.iter().copied().filter(is_offered).collect(), grant_for)
     }
 }

@@ -46,15 +46,16 @@ pub struct Tool {
 
 impl Tool {
     /// Builds a tool from its connector's defaults and its table in the policy. Either may be
-    /// missing.
+    /// missing. `span` is where the policy names the tool.
     pub(super) fn new(
-        (name, span): (&str, Range<usize>),
+        name: &str,
+        span: Range<usize>,
         platform: &Platform,
         file: &ToolFile,
     ) -> Result<Self, Diagnostic> {
         let connector = platform.connector_of(name);
-        let info = connector.map(|(_, offer)| offer);
-        let (built_in, upstream) = match info.map(|offer| &offer.tools) {
+        let info = connector.map(|(_, info)| info);
+        let (built_in, upstream) = match info.map(|info| &info.tools) {
             Some(ConnectorTools::BuiltIn(tools)) => {
                 let missing = || {
                     Diagnostic::new(span.clone(), format!("the connector has no tool `{name}`"))
@@ -94,7 +95,7 @@ impl Tool {
             file_edit: file.preview.as_ref().map(|edit| edit.get_ref().clone()),
             secret_pointers: load_secret_pointers(file, &bindings, schema.as_ref())?,
             is_unavailable: upstream.flatten().is_some() && pinned.is_none(),
-            root: info.and_then(|offer| offer.root.clone()),
+            root: info.and_then(|info| info.root.clone()),
             bindings,
             schema,
         };
@@ -102,7 +103,7 @@ impl Tool {
             "class": class,
             "resources": tool.resources(),
             "schema": tool.schema(),
-            "target": info.map(|offer| &offer.target),
+            "target": info.map(|info| &info.target),
             "upstream": pinned,
         });
         tool.hash = hash::sha256(json::text(&identity).get());

@@ -46,14 +46,15 @@ impl Weakness {
 /// A role, together with one tool that it can use.
 #[derive(Clone, Copy)]
 struct RoleTool<'a> {
-    role: (&'a str, &'a Role),
-    name: &'a str,
+    role_name: &'a str,
+    role: &'a Role,
+    tool_name: &'a str,
     tool: &'a Tool,
 }
 
 impl RoleTool<'_> {
     fn writes(self) -> bool {
-        !self.role.1.read_only
+        !self.role.read_only
             && (self.tool.class > Some(Class::Read) || self.tool.class_depends_on_call())
     }
 
@@ -69,19 +70,24 @@ impl Policy {
     /// a name for that credential.
     pub fn weaknesses(&self, credentials: &BTreeMap<String, String>) -> Vec<Weakness> {
         let roles = self.roles.iter().map(|(name, role)| (name.as_str(), role));
-        let uses = roles.flat_map(|role| {
-            self.tools.iter().map(move |(name, tool)| RoleTool { role, name, tool })
+        let uses = roles.flat_map(|(role_name, role)| {
+            self.tools.iter().map(move |(tool_name, tool)| RoleTool {
+                role_name,
+                role,
+                tool_name,
+                tool,
+            })
         });
         let is_usable = |usage: &RoleTool<'_>| {
             usage.tool.class.is_some()
                 && self
-                    .possible_outcomes(usage.role, usage.name, usage.tool)
+                    .possible_outcomes(usage.role_name, usage.role, usage.tool_name, usage.tool)
                     .iter()
                     .any(|word| *word != "denied")
         };
         let uses: Vec<_> = uses.filter(is_usable).collect();
         let tools = |test: &dyn Fn(&RoleTool<'_>) -> bool| {
-            Vec::from_iter(uses.iter().filter(|usage| test(usage)).map(|usage| usage.name))
+            Vec::from_iter(uses.iter().filter(|usage| test(usage)).map(|usage| usage.tool_name))
         };
         let is_unvalidated = |usage: &RoleTool<'_>| {
             let may_have = |class: Class| {
@@ -89,23 +95,26 @@ impl Policy {
                     || (usage.tool.class_depends_on_call() && class >= Class::IrreversibleWrite)
             };
             let validates = |route: &Route| {
-                route.matches_tool(usage.name)
+                route.matches_tool(usage.tool_name)
                     && Class::ALL
                         .iter()
                         .any(|class| may_have(*class) && route.matches_class(*class))
-                    && route.validators.iter().any(|demand| demand.name != EXPECTED_VALIDATOR)
+                    && route.validators.iter().any(|validator| validator.name != EXPECTED_VALIDATOR)
             };
-            usage.is_consequential() && !self.routes_of(usage.role.1).any(validates)
+            usage.is_consequential() && !self.routes_of(usage.role).any(validates)
         };
         let is_unbounded = |usage: &RoleTool<'_>| {
-            let runs_unasked = self.routes_of(usage.role.1).any(|route| {
-                route.matches_tool(usage.name)
+            let runs_unasked = self.routes_of(usage.role).any(|route| {
+                route.matches_tool(usage.tool_name)
                     && route.matches_class(Class::External)
                     && (route.control == Control::Allow || route.has_reviewer())
             });
             usage.tool.class == Some(Class::External)
                 && runs_unasked
-                && !self.budgets.iter().any(|budget| budget.applies_to(usage.role.0, usage.name))
+                && !self
+                    .budgets
+                    .iter()
+                    .any(|budget| budget.applies_to(usage.role_name, usage.tool_name))
         };
         let classless =
             self.tools.iter().filter(|(_, tool)| tool.class.is_none()).map(|(name, _)| name);
@@ -141,7 +150,7 @@ impl Policy {
             if let Executor::Connector(name) = &usage.tool.executor
                 && let Some(credential) = credentials.get(name)
             {
-                sharing.entry(credential).or_default().insert(usage.role.0);
+                sharing.entry(credential).or_default().insert(usage.role_name);
             }
         }
         let shared = sharing.into_iter().filter(|(_, roles)| roles.len() > 1).filter_map(|(connector, roles)| {
@@ -156,7 +165,7 @@ impl Policy {
     /// Each pattern is tested through one example. So two patterns that overlap only in part, as
     /// `*.rs` and `a.*` do, are missed.
     fn overlapping_writers(&self, uses: &[RoleTool<'_>]) -> BTreeSet<String> {
-        let unnamed = NormalizedPath::unknown_root();
+        let unknown_root = NormalizedPath::unknown_root();
         let mut by_connector = BTreeMap::new();
         let mut found = BTreeSet::new();
         for usage in uses.iter().filter(|candidate| candidate.writes()) {
@@ -165,10 +174,10 @@ impl Policy {
             } else {
                 ""
             };
-            let root = usage.tool.root.as_ref().or(usage.role.1.root.as_ref()).unwrap_or(&unnamed);
+            let root =
+                usage.tool.root.as_ref().or(usage.role.root.as_ref()).unwrap_or(&unknown_root);
             for (index, pattern) in usage
                 .role
-                .1
                 .write
                 .iter()
                 .enumerate()
@@ -177,7 +186,7 @@ impl Policy {
                 by_connector
                     .entry(connector)
                     .or_insert_with(BTreeMap::new)
-                    .insert((usage.role.0, index), (pattern, root));
+                    .insert((usage.role_name, index), (pattern, root));
             }
         }
         for patterns in by_connector.values() {

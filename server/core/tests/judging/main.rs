@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod decisions;
 mod fuzz;
 mod loading;
 mod model;

@@ -4,20 +4,21 @@
 //! An item is identified as `section:name`, such as `roles:coder`. A route is `routes:index:name`,
 //! so that a form cannot edit the wrong route after the list has changed.
 
+mod comments;
 mod editor;
 
 use std::collections::BTreeMap;
 
 use countersign_types::policy_editor::{FieldType, FormField, PolicyForm};
-use toml_edit::{DocumentMut, Item, TableLike};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
-pub(super) use self::editor::PolicyEditor;
+pub(super) use self::editor::{ItemPath, PolicyEditor};
 
 const CLASSES: &[&str] =
     &["read", "reversible_write", "irreversible_write", "external", "credential"];
 const SCOPES: FieldType = FieldType::SomeOf(&["once", "call", "resource", "run", "policy"]);
 
-/// A form field: its TOML key, its label and the shape of its value.
+/// A form field: its TOML key, its label and the type of its value.
 type FieldSpec = (&'static str, &'static str, FieldType);
 
 const ROLE_FIELDS: &[FieldSpec] = &[
@@ -68,20 +69,27 @@ const ROUTE_FIELDS: &[FieldSpec] = &[
 /// keys.
 const NAME_FIELD: FieldSpec = ("name", "Name", FieldType::Text);
 
-/// Parses an item's id into its section, the noun for it, its form's fields and its name.
-fn parse_item_id(
-    item: &str,
-) -> Result<(&'static str, &'static str, &'static [FieldSpec], &str), String> {
-    let kinds = [
-        ("roles", "role", ROLE_FIELDS),
-        ("tools", "tool", TOOL_FIELDS),
-        ("classes", "class", CLASS_FIELDS),
-        ("routes", "route", ROUTE_FIELDS),
-    ];
+/// The form for the items of one section of the policy.
+#[derive(Clone, Copy)]
+struct FormKind {
+    section: &'static str,
+    /// What one item is called in titles and messages.
+    noun: &'static str,
+    fields: &'static [FieldSpec],
+}
+
+const FORM_KINDS: [FormKind; 4] = [
+    FormKind { section: "roles", noun: "role", fields: ROLE_FIELDS },
+    FormKind { section: "tools", noun: "tool", fields: TOOL_FIELDS },
+    FormKind { section: "classes", noun: "class", fields: CLASS_FIELDS },
+    FormKind { section: "routes", noun: "route", fields: ROUTE_FIELDS },
+];
+
+/// Parses an item's id into the kind of its form and the item's name.
+fn parse_item_id(item: &str) -> Result<(FormKind, &str), String> {
     let (section, name) = item.split_once(':').unwrap_or_default();
-    let kind = kinds.into_iter().find(|(known, ..)| *known == section);
-    kind.map(|(section, noun, keys)| (section, noun, keys, name))
-        .ok_or("there is no such form".to_owned())
+    let kind = FORM_KINDS.into_iter().find(|kind| kind.section == section);
+    kind.map(|kind| (kind, name)).ok_or("there is no such form".to_owned())
 }
 
 /// Returns the item id and the name of each route.
@@ -95,13 +103,13 @@ pub fn list_routes(source: &str) -> Vec<(String, String)> {
 
 /// Returns the form for `item`, filled in with its values in the policy text `source`.
 pub fn open(source: &str, item: &str) -> Result<PolicyForm, String> {
-    let (section, noun, keys, name) = parse_item_id(item)?;
+    let (FormKind { section, noun, fields }, name) = parse_item_id(item)?;
     let mut editor = PolicyEditor::new(source)?;
-    let table = editor.find_table(section, name).map(|table| &*table);
-    let field = |&(key, label, shape): &FieldSpec| FormField {
+    let table = editor.find_table(ItemPath { section, name }).map(|table| &*table);
+    let field = |&(key, label, field_type): &FieldSpec| FormField {
         key,
         label,
-        field_type: shape,
+        field_type,
         value: field_text(table.and_then(|table| table.get(key))),
     };
     let name_field = (name.is_empty() && section != "routes").then_some(&NAME_FIELD);
@@ -113,14 +121,36 @@ pub fn open(source: &str, item: &str) -> Result<PolicyForm, String> {
     Ok(PolicyForm {
         item: item.to_owned(),
         title,
-        fields: name_field.into_iter().chain(keys).map(field).collect(),
+        fields: name_field.into_iter().chain(fields).map(field).collect(),
         can_remove: table.is_some(),
     })
 }
 
+/// Parses what was typed into a form field. Returns `None` for an empty field, whose key is left
+/// out.
+fn parse_field(typed: &str, field_type: FieldType) -> Result<Option<Value>, &'static str> {
+    let lines = typed.lines().map(str::trim).filter(|line| !line.is_empty());
+    let typed = typed.trim();
+    let pair = |line: &str| {
+        line.split_once('=').map(|(name, kind)| (name.trim().to_owned(), kind.trim().to_owned()))
+    };
+    Ok(Some(match field_type {
+        _ if typed.is_empty() => return Ok(None),
+        FieldType::Text | FieldType::OneOf(_) => typed.into(),
+        FieldType::Number => typed.parse::<i64>().map_err(|_| "write a whole number")?.into(),
+        FieldType::Flag => (typed == "true").into(),
+        FieldType::Lines | FieldType::SomeOf(_) => Array::from_iter(lines).into(),
+        FieldType::Pairs => lines
+            .map(pair)
+            .collect::<Option<InlineTable>>()
+            .ok_or("write each line as `argument = kind`")?
+            .into(),
+    }))
+}
+
 /// Formats a TOML value for a form field. A list or a table gets one line for each item.
 fn field_text(item: Option<&Item>) -> String {
-    let plain = |value: &toml_edit::Value| {
+    let plain = |value: &Value| {
         value.as_str().map_or_else(|| value.clone().decorated("", "").to_string(), str::to_owned)
     };
     let pairs = |table: &dyn TableLike| {
@@ -147,13 +177,13 @@ pub fn apply(
     item: &str,
     changed: &BTreeMap<String, String>,
 ) -> Result<(String, String), String> {
-    let (section, noun, keys, name) = parse_item_id(item)?;
-    let mut policy_editor = PolicyEditor::new(source)?;
+    let (FormKind { section, noun, fields }, name) = parse_item_id(item)?;
+    let mut editor = PolicyEditor::new(source)?;
     let given = changed.get(NAME_FIELD.0).map(|name| name.trim()).filter(|name| !name.is_empty());
     let name = match (section, name, given) {
         (_, "", None) => return Err(format!("give the {noun} a name")),
-        ("routes", "", Some(given)) => policy_editor.add_route(given)?,
-        (_, "", Some(given)) if policy_editor.find_table(section, given).is_some() => {
+        ("routes", "", Some(given)) => editor.add_route(given)?,
+        (_, "", Some(given)) if editor.find_table(ItemPath { section, name: given }).is_some() => {
             return Err(format!("a {noun} named `{given}` already exists"));
         }
         (_, "", Some(given)) => given.to_owned(),
@@ -161,23 +191,23 @@ pub fn apply(
     };
     // A route is found by its name, which is the first field. Going in reverse changes the name
     // last.
-    for (key, label, shape) in keys.iter().rev() {
-        let value = changed.get(*key).map(|typed| editor::parse_field(typed, *shape)).transpose();
+    for (key, label, field_type) in fields.iter().rev() {
+        let value = changed.get(*key).map(|typed| parse_field(typed, *field_type)).transpose();
         if let Some(value) = value.map_err(|why| format!("{label}: {why}"))? {
-            policy_editor.set((section, &name), key, value)?;
+            editor.set(ItemPath { section, name: &name }, key, value)?;
         }
     }
     let name = match (section, name.split_once(':'), given) {
         ("routes", Some((number, _)), Some(given)) => format!("{number}:{given}"),
-        _ => policy_editor.ensure_table(section, &name).map(|_| name)?,
+        _ => editor.ensure_table(ItemPath { section, name: &name }).map(|_| name)?,
     };
-    Ok((policy_editor.text(), format!("{section}:{name}")))
+    Ok((editor.text(), format!("{section}:{name}")))
 }
 
 /// Returns the policy text `source` without `item`.
 pub fn remove(source: &str, item: &str) -> Result<String, String> {
-    let (section, _, _, name) = parse_item_id(item)?;
+    let (FormKind { section, .. }, name) = parse_item_id(item)?;
     let mut editor = PolicyEditor::new(source)?;
-    editor.remove(section, name);
+    editor.remove(ItemPath { section, name });
     Ok(editor.text())
 }

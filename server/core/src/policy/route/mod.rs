@@ -1,24 +1,20 @@
 //! A route: a rule that allows, denies or requires approval for the calls that it matches.
 
-use std::slice::from_ref;
+mod load;
+
 use std::time::Duration;
 
 use countersign_types::Class;
-use toml::Spanned;
 
 use super::expression::Expression;
-use super::file::{Control, ExemptionFile, RouteFile, SpannedText};
-use super::load::PolicyLoader;
+use super::file::Control;
 use super::protection::Protection;
 use super::scopes::ScopeSettings;
 use super::{Call, EXPECTED_VALIDATOR, RequiredValidator, RuleId};
-use crate::diagnostic::Diagnostic;
 use crate::requirement::{ApprovalRequirement, Approver};
 use crate::resource::{
-    Access, CallPart, Glob, NormalizedPath, Pattern, PatternMode, RestrictionMatch, TouchedResource,
+    Access, CallPart, Glob, NormalizedPath, Pattern, RestrictionMatch, TouchedResource,
 };
-
-const MAX_DURATION: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
 /// The role and tool of a call, and the folder where that role's relative patterns start.
 #[derive(Clone, Copy)]
@@ -38,26 +34,6 @@ pub(super) struct RouteException {
 }
 
 impl RouteException {
-    /// Compiles a route's `except` and `exempt` keys.
-    fn load_all(file: &RouteFile, loader: &mut PolicyLoader<'_>) -> Result<Vec<Self>, Diagnostic> {
-        let mut exceptions = Vec::new();
-        if let Some(except) = file.except.as_ref().filter(|except| !except.is_empty()) {
-            let patterns = loader.compile_patterns(except, PatternMode::Allow)?;
-            exceptions.push(Self { roles: None, tools: None, patterns });
-        }
-        for ExemptionFile { role, tool, touches } in &file.exempt {
-            let tools = tool
-                .as_ref()
-                .map(|tool| loader.compile_tool_globs(from_ref(tool), PatternMode::Allow));
-            exceptions.push(Self {
-                roles: Some(loader.resolve_roles(from_ref(role))?),
-                tools: tools.transpose()?,
-                patterns: loader.compile_patterns(from_ref(touches), PatternMode::Allow)?,
-            });
-        }
-        Ok(exceptions)
-    }
-
     fn applies_to(&self, requester: Requester<'_>) -> bool {
         self.roles.as_ref().is_none_or(|roles| roles.iter().any(|role| role == requester.role))
             && self
@@ -103,130 +79,6 @@ pub(super) struct Route {
 }
 
 impl Route {
-    pub fn new(
-        route_file: &Spanned<RouteFile>,
-        loader: &mut PolicyLoader<'_>,
-    ) -> Result<Self, Diagnostic> {
-        let mut route = Self::with_control(route_file, route_file.get_ref().control, loader)?;
-        if route.control == Control::Approve && !route.validators.is_empty() {
-            route.as_allowing =
-                Some(Box::new(Self::with_control(route_file, Control::Allow, loader)?));
-        }
-        route.protections = Protection::for_route(&route, loader);
-        Ok(route)
-    }
-
-    /// Checks and compiles a route as if it had `control`, which decides how broadly its patterns
-    /// match.
-    fn with_control(
-        route_file: &Spanned<RouteFile>,
-        control: Control,
-        loader: &mut PolicyLoader<'_>,
-    ) -> Result<Self, Diagnostic> {
-        let file = route_file.get_ref();
-        let diagnostic = |what: &str| {
-            Diagnostic::new(route_file.span(), format!("route `{}` {what}", file.name))
-        };
-        let lists = [&file.tools, &file.roles, &file.touches, &file.approvers, &file.escalate_to];
-        if lists.iter().any(|list| list.as_ref().is_some_and(Vec::is_empty))
-            || file.classes.as_ref().is_some_and(Vec::is_empty)
-        {
-            return Err(diagnostic("has an empty list")
-                .with_help("add an item, or remove the key to match everything"));
-        }
-        let has_validator = file.validators.iter().any(|name| name.get_ref() != EXPECTED_VALIDATOR);
-        let may_lift = file.control == Control::Approve && has_validator && file.reviewer.is_none();
-        if file.control != Control::Deny
-            && !may_lift
-            && file.classes.as_deref() == Some(&[Class::Credential])
-        {
-            return Err(diagnostic("cannot lift the class `credential`").with_help(
-                r#"to do that, a route needs control = "approve", a validator and no reviewer"#,
-            ));
-        }
-        if file.reviewer.is_some() && file.control != Control::Approve {
-            return Err(diagnostic("cannot have a `reviewer`").with_help(
-                "a reviewer decides in place of a person, so the route needs control = \"approve\"",
-            ));
-        }
-        let named = file
-            .validators
-            .iter()
-            .map(|name| (name, false))
-            .chain(file.reviewer.iter().map(|name| (name, true)));
-        let validators: Vec<_> = named
-            .map(|(name, is_reviewer)| loader.validators.resolve(name, is_reviewer, file.overrule))
-            .collect::<Result<_, _>>()?;
-        if (file.overrule && validators.is_empty())
-            || (file.control == Control::Deny && !validators.is_empty())
-        {
-            return Err(diagnostic("runs no validator").with_help(
-                "`validators` is only for a route that allows or approves, and `overrule` needs a validator",
-            ));
-        }
-        for (key, is_set) in
-            [("except", file.except.is_some()), ("exempt", !file.exempt.is_empty())]
-        {
-            if is_set && file.control != Control::Approve {
-                return Err(diagnostic(&format!("cannot have `{key}`"))
-                    .with_help(r#"that key needs control = "approve""#));
-            }
-        }
-        let quorum = file.quorum.as_ref().map_or(1, |quorum| *quorum.get_ref());
-        if quorum == 0 {
-            return Err(diagnostic("has a quorum of 0")
-                .with_help(r#"to ask nobody, write control = "allow""#));
-        }
-
-        if file.escalate_to.iter().flatten().any(|name| name.get_ref() == "owner") {
-            return Err(
-                diagnostic("cannot escalate to `owner`").with_help("name a group or a person")
-            );
-        }
-
-        let stance =
-            if control == Control::Allow { PatternMode::Allow } else { PatternMode::Restrict };
-        let named = file.approvers.iter().flatten();
-        let (owner, approvers): (Vec<_>, Vec<_>) =
-            named.partition(|name| name.get_ref() == "owner");
-        Ok(Self {
-            name: file.name.clone(),
-            control,
-            validators,
-            as_allowing: None,
-            tools: file
-                .tools
-                .as_ref()
-                .map(|tools| loader.compile_tool_globs(tools, stance))
-                .transpose()?,
-            classes: file.classes.clone(),
-            touches: file
-                .touches
-                .as_ref()
-                .map(|list| loader.compile_patterns(list, stance))
-                .transpose()?,
-            counts_swept: file.swept.unwrap_or(true),
-            when: file.when.as_ref().map(compile_call_expression).transpose()?,
-            exceptions: RouteException::load_all(file, loader)?,
-            protections: Vec::new(),
-            scope_settings: ScopeSettings::new(&file.scopes, &file.grant_for)?,
-            answer_within: file.answer_within.as_ref().map(parse_duration).transpose()?,
-            commit_within: file.commit_within.as_ref().map(parse_duration).transpose()?,
-            approvers: approvers.into_iter().map(parse_approver).collect::<Result<_, _>>()?,
-            escalate_to: file
-                .escalate_to
-                .iter()
-                .flatten()
-                .map(parse_approver)
-                .collect::<Result<_, _>>()?,
-            escalate_after: file.escalate_after.as_ref().map(parse_duration).transpose()?,
-            confirm_above: file.confirm_above,
-            names_owner: !owner.is_empty(),
-            quorum,
-            four_eyes: file.four_eyes.unwrap_or(quorum > 1),
-        })
-    }
-
     pub fn rule_id(&self) -> RuleId {
         RuleId::Route(self.name.clone())
     }
@@ -269,7 +121,7 @@ impl Route {
     pub fn fully_covers(&self, part: &CallPart, requester: Requester<'_>) -> bool {
         self.as_allowing
             .as_ref()
-            .is_some_and(|narrow| narrow.matches_part(part, requester, RestrictionMatch::Yes))
+            .is_some_and(|route| route.matches_part(part, requester, RestrictionMatch::Yes))
     }
 
     fn excepted_patterns(&self, requester: Requester<'_>) -> impl Iterator<Item = &Pattern> {
@@ -308,12 +160,12 @@ impl Route {
     /// by an exception.
     ///
     /// A route that allows must cover the whole part. A route that restricts needs only one match
-    /// that is at least as certain as `min_hit`.
+    /// that is at least as certain as `min_match`.
     pub fn matches_part(
         &self,
         part: &CallPart,
         requester: Requester<'_>,
-        min_hit: RestrictionMatch,
+        min_match: RestrictionMatch,
     ) -> bool {
         let root = requester.root;
         let is_exempt = self.exempts_part(part, requester);
@@ -343,7 +195,7 @@ impl Route {
                 command.as_ref().is_some_and(|command| pattern.restricts_command(command))
                     || part.touches.iter().any(|touch| {
                         self.considers_touch(touch, part)
-                            && pattern.match_restriction(touch, root) >= min_hit
+                            && pattern.match_restriction(touch, root) >= min_match
                             && !self.has_exception_for(touch, requester)
                     })
             }),
@@ -372,33 +224,4 @@ impl Route {
             escalate_to: self.escalate_to.clone(),
         })
     }
-}
-
-/// Compiles a CEL expression over the variables that a route's `when` has.
-pub(super) fn compile_call_expression(text: &SpannedText) -> Result<Expression, Diagnostic> {
-    let variables = ["args", "facts", "count", "role", "agent", "root"];
-    Expression::compile(text.get_ref(), text.span(), &variables)
-}
-
-/// Parses an approver: `group:NAME`, or a person's name.
-pub fn parse_approver(text: &SpannedText) -> Result<Approver, Diagnostic> {
-    match text.get_ref().split_once(':') {
-        None => Ok(Approver::Person(text.get_ref().clone())),
-        Some(("group", group)) if !group.trim().is_empty() => {
-            Ok(Approver::Group(group.trim().into()))
-        }
-        Some(_) => Err(Diagnostic::new(text.span(), format!("`{text}` is not an approver"))
-            .with_help("write `group:NAME`, `owner`, or a person's name")),
-    }
-}
-
-/// Parses a duration such as `10m`, which must be from 1 second to 31 days.
-pub(super) fn parse_duration(text: &SpannedText) -> Result<Duration, Diagnostic> {
-    let allowed = Duration::from_secs(1)..=MAX_DURATION;
-    humantime::parse_duration(text.get_ref()).ok().filter(|span| allowed.contains(span)).ok_or_else(
-        || {
-            Diagnostic::new(text.span(), format!("`{text}` is not a time from 1 second to 31 days"))
-                .with_help(r#"write it as "90s", "10m" or "8h""#)
-        },
-    )
 }
