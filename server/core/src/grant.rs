@@ -5,7 +5,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use countersign_types::{Class, Count, Digest, Preview, RowVerb, Scope, Status, Timestamp};
+use countersign_types::{
+    Class, Count, Digest, Preview, ResourceKind, RowVerb, Scope, Status, Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
@@ -76,18 +78,23 @@ pub struct Grant<'a> {
     pub expires_at: Timestamp,
 }
 
+impl ApprovalNeed {
+    /// Returns whether the need names a resource of `kind`.
+    fn is_about(&self, kind: ResourceKind) -> bool {
+        let resource = self.resource.as_deref().and_then(ResourceKind::split);
+        resource.is_some_and(|(resource_kind, _)| resource_kind == kind)
+    }
+}
+
 impl GrantTerms {
     /// Returns the terms for a call that needs approval, or `None` if only the scope `once` can be
     /// offered. `measured` must be the gate's own preview, never one that the caller supplied.
     pub fn for_request(request: &ApprovalRequest, measured: Option<&Preview>) -> Option<Self> {
         let records = measured.and_then(Preview::record_count).cloned();
-        let is_table = |need: &ApprovalNeed| {
-            need.resource.as_ref().is_some_and(|name| name.starts_with("table:"))
-        };
         // Without a measured count there is no limit to hold later calls to: other SQL on the same
         // table could change any number of rows.
-        let is_unbounded =
-            records.is_none() && request.needs.iter().any(|need| need.writes && is_table(need));
+        let is_unbounded = records.is_none()
+            && request.needs.iter().any(|need| need.writes && need.is_about(ResourceKind::Table));
         let is_offered = |scope: &Scope| match scope {
             Scope::Call => true,
             Scope::Resource => {
@@ -181,7 +188,7 @@ impl<'a> Grant<'a> {
             Scope::Resource => {
                 // Editing a file and writing it are equivalent, so a grant for a file carries over
                 // to other tools. For other resources, each tool does something different.
-                let is_file = need.resource.as_ref().is_some_and(|name| name.starts_with("path:"));
+                let is_file = need.is_about(ResourceKind::Path);
                 is_same_tool || (is_file && need.class <= Class::ReversibleWrite)
             }
             Scope::Run => is_same_tool,

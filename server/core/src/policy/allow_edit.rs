@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::form::{self, ItemPath, PolicyEditor};
 use crate::grant::{ApprovalNeed, ApprovalRule};
+use crate::resource::ResourceKind;
 
 /// Returns the resource of `need`, if its name can be used as a pattern that matches only that
 /// resource.
@@ -19,9 +20,8 @@ pub fn can_allow(need: &ApprovalNeed) -> bool {
     literal_resource(need).is_some_and(|resource| match &need.rule {
         // If the resource is a command and one of its paths is unlisted, the command's name does
         // not say which path that is.
-        ApprovalRule::Unlisted { kind, .. } => {
-            resource.split_once(':').is_some_and(|(resource_kind, _)| resource_kind == kind)
-        }
+        ApprovalRule::Unlisted { kind, .. } => ResourceKind::split(resource)
+            .is_some_and(|(resource_kind, _)| resource_kind.as_str() == kind),
         ApprovalRule::Route(_) | ApprovalRule::Other => true,
     })
 }
@@ -40,11 +40,11 @@ pub fn edit_to_allow(
         let resource = literal_resource(need)
             .filter(|_| can_allow(need))
             .ok_or("no pattern matches only this resource")?;
-        match (&need.rule, resource.strip_prefix("command:")) {
-            (ApprovalRule::Unlisted { .. }, Some(words)) => {
+        match (&need.rule, ResourceKind::split(resource)) {
+            (ApprovalRule::Unlisted { .. }, Some((ResourceKind::Command, words))) => {
                 editor.add_to_list(ItemPath::role(role), "run", words)?
             }
-            (ApprovalRule::Unlisted { writes, .. }, None) => editor.add_to_list(
+            (ApprovalRule::Unlisted { writes, .. }, _) => editor.add_to_list(
                 ItemPath::role(role),
                 if *writes { "write" } else { "read" },
                 resource,

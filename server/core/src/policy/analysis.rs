@@ -88,7 +88,9 @@ impl CallAnalysis<'_> {
         let mut names: Vec<_> =
             self.parts.iter().flat_map(|part| part.resource_names(&self.dirs.root)).collect();
         // Commands come first. The sort is stable, so the order of the call is kept otherwise.
-        names.sort_by_key(|name| !name.starts_with("command:"));
+        names.sort_by_key(|name| {
+            !matches!(ResourceKind::split(name), Some((ResourceKind::Command, _)))
+        });
         without_duplicates(names)
     }
 

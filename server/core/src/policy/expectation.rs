@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use countersign_types::{
-    Expectation, FileChange, Preview, PreviewSource, Validation, ValidatorVerdict,
+    Expectation, FileChange, Preview, PreviewSource, ResourceKind, ResourceName, Validation,
+    ValidatorVerdict,
 };
 
 use super::EXPECTED_VALIDATOR;
@@ -28,14 +29,11 @@ pub fn check_expectation(expect: Option<&Expectation>, preview: Option<&Preview>
         return Validation::new(EXPECTED_VALIDATOR, ValidatorVerdict::Unsure)
             .with_evidence("The gate could not measure the change");
     };
-    let tables = preview.table_changes.iter().map(|records| format!("table:{}", records.table));
-    let changed: BTreeSet<_> = preview
-        .changes
-        .iter()
-        .flat_map(FileChange::paths)
-        .map(|path| format!("path:{path}"))
-        .chain(tables)
-        .collect();
+    let paths = preview.changes.iter().flat_map(FileChange::paths);
+    let paths = paths.map(|path| ResourceName::new(ResourceKind::Path, path));
+    let tables = preview.table_changes.iter();
+    let tables = tables.map(|change| ResourceName::new(ResourceKind::Table, &change.table));
+    let changed: BTreeSet<String> = paths.chain(tables).map(String::from).collect();
     let listed = excerpt(&Vec::from_iter(changed.iter().map(String::as_str)).join(", "));
     let size = countersign_types::format::format_count(measured.number, &measured.unit);
     match (count, resources) {

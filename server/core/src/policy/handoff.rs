@@ -1,7 +1,7 @@
 //! Handoffs: the artifacts that a role accepts from other roles, and the checks that they must
 //! pass.
 
-use countersign_types::{Reason, Validation, ValidatorVerdict};
+use countersign_types::{Reason, ResourceKind, ResourceName, Validation, ValidatorVerdict};
 use serde_json::Value;
 
 use super::file::AcceptanceFile;
@@ -73,7 +73,7 @@ impl Policy {
                 call.role
             );
             return Err(Denial::new(Reason::ForbiddenName, why)
-                .with_resource(Some(format!("name:{receiver}"))));
+                .with_resource(Some(ResourceName::new(ResourceKind::Name, receiver).into())));
         };
         let schema_check = match rule.schema.check(content) {
             Ok(()) => Validation::new(SCHEMA_VALIDATOR, ValidatorVerdict::Pass),

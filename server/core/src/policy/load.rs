@@ -14,7 +14,9 @@ use super::validator::KnownValidators;
 use super::{Platform, Policy, Tool, invariant, lint, scopes};
 use crate::diagnostic::{self, Diagnostic};
 use crate::envelope::Executor;
-use crate::resource::{Catalogue, Glob, GlobCache, NormalizedPath, Pattern, PatternMode};
+use crate::resource::{
+    Catalogue, Glob, GlobCache, NormalizedPath, Pattern, PatternMode, ResourceKind,
+};
 
 impl Policy {
     /// Parses, checks and compiles the policy text `source` for the tools that `platform` offers.
@@ -241,11 +243,11 @@ impl PolicyLoader<'_> {
 
     /// Compiles a role's `run` list.
     pub fn compile_commands(&mut self, texts: &[SpannedText]) -> Result<Vec<Pattern>, Diagnostic> {
-        let parse = |text: &SpannedText| match text.get_ref().strip_prefix("command:") {
-            Some(words) => {
+        let parse = |text: &SpannedText| match ResourceKind::split(text.get_ref()) {
+            Some((ResourceKind::Command, words)) => {
                 Err(bad_pattern(text).with_help(format!("in `run`, write just `{words}`")))
             }
-            None => Pattern::parse_run_entry(text.get_ref(), &mut self.globs)
+            _ => Pattern::parse_run_entry(text.get_ref(), &mut self.globs)
                 .map_err(|help| bad_pattern(text).with_help(help)),
         };
         texts.iter().map(parse).collect()

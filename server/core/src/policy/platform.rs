@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use countersign_types::Class;
+use countersign_types::{Class, ToolName};
 use serde_json::{Map, Value, json};
 
 use crate::hash::sha256_of_parts;
@@ -98,13 +98,17 @@ impl Platform {
     /// Returns the connector whose name is the prefix of `tool`. Only that connector may provide a
     /// tool with this name.
     pub(super) fn connector_of(&self, tool: &str) -> Option<(&String, &ConnectorInfo)> {
-        self.connectors.get_key_value(tool.split_once('_')?.0)
+        let (connector, _) = ToolName::split(tool)?;
+        self.connectors.get_key_value(connector)
     }
 
     /// Returns the default class of a built-in tool.
     pub(super) fn built_in_class(&self, tool: &str) -> Option<Class> {
-        let ConnectorTools::BuiltIn(tools) = &self.connector_of(tool)?.1.tools else { return None };
-        Some(tools.get(tool.split_once('_')?.1)?.class)
+        let (connector, verb) = ToolName::split(tool)?;
+        let ConnectorTools::BuiltIn(tools) = &self.connectors.get(connector)?.tools else {
+            return None;
+        };
+        Some(tools.get(verb)?.class)
     }
 
     /// Returns the full names of the built-in tools, which exist even if the policy does not
@@ -112,7 +116,7 @@ impl Platform {
     pub(super) fn built_in_tool_names(&self) -> Vec<String> {
         let tool_names = |(connector, info): (&String, &ConnectorInfo)| match &info.tools {
             ConnectorTools::BuiltIn(tools) => {
-                tools.keys().map(|name| format!("{connector}_{name}")).collect()
+                tools.keys().map(|verb| String::from(ToolName::new(connector, verb))).collect()
             }
             ConnectorTools::Upstream(_) => Vec::new(),
         };

@@ -54,8 +54,7 @@ impl Policy {
                     .filter_map(|pattern| Some((pattern.kind, example_name(pattern)?)))
                     .collect();
                 for (kind, text) in forbidden {
-                    let mut args = base.clone();
-                    let mut is_named = false;
+                    let (mut args, mut is_named) = (base.clone(), false);
                     for binding in &tool.bindings {
                         is_named |= binding.set_resource(
                             &mut args,

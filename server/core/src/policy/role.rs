@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::file::{Otherwise, RoleFile};
+use super::file::{Otherwise, RoleFile, SpannedText};
 use super::handoff::HandoffRule;
 use super::load::PolicyLoader;
 use super::route::Route;
@@ -47,9 +47,10 @@ impl Role {
                     )
             })
         });
-        if let Some(text) =
-            file.read.iter().chain(&file.write).find(|text| text.get_ref().starts_with("command:"))
-        {
+        let is_command = |text: &&SpannedText| {
+            matches!(ResourceKind::split(text.get_ref()), Some((ResourceKind::Command, _)))
+        };
+        if let Some(text) = file.read.iter().chain(&file.write).find(is_command) {
             return Err(Diagnostic::new(
                 text.span(),
                 "a command cannot be listed in `read` or `write`",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use countersign_types::{Class, Digest};
+use countersign_types::{Class, Digest, ToolName};
 use serde_json::{Map, Value, json};
 
 use super::facts::FactRules;
@@ -61,7 +61,7 @@ impl Tool {
                     Diagnostic::new(span.clone(), format!("the connector has no tool `{name}`"))
                         .suggest(name, platform.built_in_tool_names().iter().map(String::as_str))
                 };
-                let built_in_tool = name.split_once('_').and_then(|(_, own)| tools.get(own));
+                let built_in_tool = ToolName::split(name).and_then(|(_, verb)| tools.get(verb));
                 (Some(built_in_tool.ok_or_else(missing)?), None)
             }
             Some(ConnectorTools::Upstream(accepted)) => (None, Some(accepted.as_ref())),
