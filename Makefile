@@ -9,13 +9,22 @@ VENV := .venv/.installed
 # The modules of Rust tests that `test` leaves to `test-slow`.
 SLOW := connector_conformance:: faults:: memory:: model:: notify:: operating:: outages:: soak:: \
 	sql_corners:: sql_fresh:: sql_go_ahead:: sql_property::
+# The tests that `check` also leaves out, because they need PostgreSQL or nginx.
+NEED_SERVERS := postgres sql_sessions:: tls::
 TEST_RUST := scripts/with-nginx scripts/with-postgres $(CARGO) test --locked --workspace
 
-.PHONY: demo test test-slow lint test-rust test-browser test-model conformance bench soak dist format
+# Asking for examples turns on the features of the tests' dependencies. The binary is then the one
+# that `cargo test` builds, and neither build undoes the other.
+BUILD := $(CARGO) build --locked --workspace --bins --examples
+
+.PHONY: demo check test test-slow lint test-rust test-browser test-model conformance bench soak dist format
 
 demo:
-	$(CARGO) build --locked --workspace
+	$(BUILD)
 	@$(TARGET)/debug/countersign demo
+
+check: lint
+	$(CARGO) test --locked --workspace -- $(addprefix --skip ,$(SLOW) $(NEED_SERVERS))
 
 test: lint test-rust test-browser
 
@@ -31,27 +40,28 @@ lint: $(NODE_MODULES) $(VENV)
 	.venv/bin/mypy --strict recipes end2end/*.py
 	shellcheck scripts/* .ci/run
 
+# With ONLY=NAME, this runs the tests whose names contain NAME, slow or not.
 test-rust:
-	$(TEST_RUST) -- $(addprefix --skip ,$(SLOW))
+	$(TEST_RUST) -- $(or $(ONLY),$(addprefix --skip ,$(SLOW)))
 
 test-slow:
 	$(TEST_RUST) -- $(SLOW)
+	$(CARGO) test --locked --release --package countersign-assets
 
-# `cargo test` builds the binary too, so this compiles nothing after test-rust.
 test-browser: $(NODE_MODULES) $(VENV)
 	test -n "$$CHROMIUM" || scripts/install chromium:chromium
 	scripts/install openssl:openssl
-	$(CARGO) test --locked --workspace --no-run --quiet
+	$(BUILD)
 	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign $(NPM) test
 
 # Apart from `test`, since the suite needs a newer Node than Debian's.
 conformance: $(NODE_MODULES)
-	$(CARGO) build --locked --workspace
+	$(BUILD)
 	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign scripts/with-node $(NPM) run conformance
 
 # Apart from `test`, since it needs an OpenAI-compatible server at MODEL_URL.
 test-model: $(NODE_MODULES)
-	$(CARGO) build --locked --workspace
+	$(BUILD)
 	COUNTERSIGN=$(abspath $(TARGET))/debug/countersign $(NPM) run model
 
 # Its databases go beside the build, since the system's temporary folder may be in memory.
@@ -59,8 +69,8 @@ bench: $(NODE_MODULES)
 	test -n "$$CHROMIUM" || scripts/install chromium:chromium
 	mkdir -p $(TARGET)/tmp
 	TMPDIR=$(abspath $(TARGET))/tmp scripts/with-peers scripts/with-postgres \
-		$(CARGO) bench --locked --workspace --bench '*'
-	COUNTERSIGN=$(abspath $(TARGET))/release/countersign $(NPM) run bench
+		$(CARGO) bench --locked --profile dist --workspace --bench '*'
+	COUNTERSIGN=$(abspath $(TARGET))/dist/countersign $(NPM) run bench
 
 # `make test-slow` has a short form.
 soak:
@@ -69,8 +79,8 @@ soak:
 		$(TEST_RUST) --test all -- --nocapture soak::
 
 dist:
-	$(CARGO) build --locked --release
-	scripts/pack $(TARGET)/release/countersign $(TARGET)/dist
+	$(CARGO) build --locked --profile dist
+	scripts/pack $(TARGET)/dist/countersign $(TARGET)/dist
 
 format: $(NODE_MODULES) $(VENV)
 	$(CARGO) fmt --all
