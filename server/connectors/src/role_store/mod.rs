@@ -106,7 +106,7 @@ impl StoreConnector {
                 ConnectorError::invalid_arguments("a handoff must have `content`")
             })?;
         let handoff = policy
-            .check_handoff(&context.call, (receiver, kind), content)
+            .check_handoff(&context.call, receiver, kind, content)
             .map_err(ConnectorError::Denied)?;
         let item = self.item(
             context,

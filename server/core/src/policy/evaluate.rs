@@ -91,18 +91,6 @@ impl Policy {
         Decision { facts: computed, ..decision }
     }
 
-    /// Evaluates a recorded call, given the count and the lookup result that were recorded.
-    pub fn evaluate_with(
-        &self,
-        call: &Call<'_>,
-        count: Option<u64>,
-        lookup: Option<&Value>,
-    ) -> (Option<CallAnalysis<'_>>, Verdict) {
-        let evidence = Evidence { count, lookup: lookup.cloned(), ..Evidence::default() };
-        let OfflineEvaluation { analysis, decision } = self.evaluate_offline(call, &evidence);
-        (analysis, decision.verdict)
-    }
-
     /// Analyzes and evaluates a call in one go, without looking at any disk or target.
     pub fn evaluate_offline(&self, call: &Call<'_>, evidence: &Evidence) -> OfflineEvaluation<'_> {
         match self.analyze(call) {

@@ -53,7 +53,8 @@ impl Policy {
     pub fn check_handoff(
         &self,
         call: &Call<'_>,
-        (receiver, kind): (&str, &str),
+        receiver: &str,
+        kind: &str,
         content: &Value,
     ) -> Result<Handoff, Denial> {
         let senders = || call.limiting_roles.iter().map(String::as_str).chain([call.role]);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use countersign_core::action::RecordedCall;
 use countersign_core::diagnostic::excerpt;
 use countersign_core::log::LogEntry;
-use countersign_core::policy::{Call, Policy, RequiredValidator, Verdict};
+use countersign_core::policy::{Call, Evidence, Policy, RequiredValidator, Verdict};
 use countersign_runtime::{Error, Result, check_may_read};
 use countersign_types::Tenant;
 use countersign_types::view::Person;
@@ -71,7 +71,12 @@ pub(super) fn evaluate_again(recorded: &RecordedCall, policy: &Policy) -> Verdic
         owner: Some("its owner"),
         ..Call::new(&recorded.role, &recorded.tool, &recorded.args)
     };
-    policy.evaluate_with(&call, recorded.measured_count, recorded.lookup.as_ref()).1
+    let evidence = Evidence {
+        count: recorded.measured_count,
+        lookup: recorded.lookup.clone(),
+        ..Evidence::default()
+    };
+    policy.evaluate_offline(&call, &evidence).decision.verdict
 }
 
 /// Describes the verdict of `policy` on `call` in a few words. `None` is a policy that does not
