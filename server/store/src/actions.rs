@@ -113,10 +113,10 @@ impl ActionWrite {
         let grant =
             Grant::from_signatures(action).filter(|_| Grant::starts_at(action, step.status));
         let deadline = lifecycle::deadline(step.status, envelope, step.at);
-        let is_for_people = action.involves_people() || step.status == Status::Unknown;
+        let involves_people = action.involves_people() || step.status == Status::Unknown;
         Self {
-            involves_people: is_for_people,
-            is_awaited: is_for_people
+            involves_people,
+            is_awaited: involves_people
                 || (action.status() == Status::Running
                     && number > 0
                     && envelope.class > Some(Class::Read)),
@@ -245,13 +245,13 @@ pub(crate) async fn advance(db: &mut Connection, write: &ActionWrite) -> Result<
         .bind(write.keys.queued.as_ref().map(|entry| json::text(&entry.item).to_string()))
         .bind(write.keys.queued.as_ref().map(|entry| entry.search_text.as_str()))
         .bind(write.keys.queued.as_ref().map(|entry| entry.agent.as_str()));
-    let is_done = query.execute(&mut *db).await?.rows_affected() == 1;
+    let is_updated = query.execute(&mut *db).await?.rows_affected() == 1;
     // Once an action has been undone, an identical call no longer counts as a retry of it.
-    if let Some(original) = write.undone_action.filter(|_| is_done) {
+    if let Some(original) = write.undone_action.filter(|_| is_updated) {
         let update = sqlx::query("UPDATE actions SET retry_until = NULL WHERE id = $1");
         update.bind(uuid_bytes(&original.0)).execute(db).await?;
     }
-    Ok(is_done)
+    Ok(is_updated)
 }
 
 /// Deletes the row of a new action whose claims were refused.

@@ -52,9 +52,9 @@ struct NewHold<'a> {
 /// conflict with.
 #[derive(Default)]
 pub(crate) struct ClaimLedger<'a> {
-    /// The existing holds, by scope.
+    /// The existing holds, by record.
     existing_holds: HashMap<Digest, Vec<ExistingHold>>,
-    /// The holds to save, by tenant, scope and slot.
+    /// The holds to save, by tenant, record and slot.
     new_holds: HashMap<(&'a Tenant, Digest, Digest), NewHold<'a>>,
     /// How much of each budget is used, by tenant and account.
     budget_totals: HashMap<(&'a Tenant, Digest), i64>,
@@ -71,34 +71,32 @@ impl<'a> ClaimLedger<'a> {
         writes: &[&'a ActionWrite],
     ) -> Result<Self> {
         let mut ledger = Self::default();
-        let (mut scopes, mut budgets) = (Vec::new(), Vec::new());
+        let (mut records, mut budgets) = (Vec::new(), Vec::new());
         for write in writes {
-            scopes.extend(
+            records.extend(
                 write.claims.holds.iter().flat_map(|(_, holds)| holds).map(|hold| hold.record),
             );
             budgets.extend(write.claims.budgets.iter().map(|charge| (*write, charge)));
         }
-        scopes.sort_unstable();
-        scopes.dedup();
+        records.sort_unstable();
+        records.dedup();
         let has_budgets =
             writes.iter().any(|write| !write.claims.budgets.is_empty() || !write.spent.is_empty());
-        if let Some(lock) = dialect.lock_claims().filter(|_| has_budgets || !scopes.is_empty()) {
+        if let Some(lock) = dialect.lock_claims().filter(|_| has_budgets || !records.is_empty()) {
             sqlx::query(lock).execute(&mut *db).await?;
         }
-        for chunk in scopes.chunks(ROWS_PER_INSERT) {
+        for chunk in records.chunks(ROWS_PER_INSERT) {
             let select = "SELECT scope, tenant, holder, members, until FROM holds WHERE scope IN (VALUES {rows})";
             let query = sqlx::query(dialect.with_rows(select, chunk.len(), 1));
-            let query = chunk.iter().fold(query, |query, scope| query.bind(scope.0.as_slice()));
+            let query = chunk.iter().fold(query, |query, record| query.bind(record.0.as_slice()));
             for row in query.fetch_all(&mut *db).await? {
                 let digest = |name| {
                     row.try_get::<Vec<u8>, _>(name)
                         .map(|bytes| Digest(bytes.try_into().unwrap_or_default()))
                 };
-                let members = row.try_get::<Vec<u8>, _>("members")?.as_chunks().0.to_vec();
-                let (hold, until) = (
-                    Hold { record: digest("scope")?, row_keys: members },
-                    Timestamp(row.try_get("until")?),
-                );
+                let row_keys = row.try_get::<Vec<u8>, _>("members")?.as_chunks().0.to_vec();
+                let hold = Hold { record: digest("scope")?, row_keys };
+                let until = Timestamp(row.try_get("until")?);
                 let held = ExistingHold {
                     tenant: row.try_get("tenant")?,
                     holder: digest("holder")?,
@@ -198,9 +196,9 @@ impl<'a> ClaimLedger<'a> {
                 ON CONFLICT (scope, tenant, slot) DO UPDATE SET until = excluded.until \
                 WHERE holds.until <= excluded.until";
             let mut query = sqlx::query(dialect.with_rows(upsert, chunk.len(), 7));
-            for ((tenant, scope, slot), NewHold { holder, hold, action, until }) in chunk {
+            for ((tenant, record, slot), NewHold { holder, hold, action, until }) in chunk {
                 query =
-                    query.bind(tenant.as_str()).bind(scope.0.as_slice()).bind(slot.0.as_slice());
+                    query.bind(tenant.as_str()).bind(record.0.as_slice()).bind(slot.0.as_slice());
                 query = query
                     .bind(holder.0.as_slice())
                     .bind(hold.row_keys.as_flattened())

@@ -23,9 +23,9 @@ impl Store {
             FROM passkeys JOIN people ON people.id = person_id";
         let rows: Vec<(Vec<u8>, Option<Vec<u8>>)> =
             sqlx::query_as(select).fetch_all(&self.pool).await?;
-        let credential = |(id, proof): (Vec<u8>, Option<Vec<u8>>)| CredentialState {
+        let credential = |(id, secret_hash): (Vec<u8>, Option<Vec<u8>>)| CredentialState {
             id_hash: sha256(id),
-            fingerprint: proof.map(sha256),
+            fingerprint: secret_hash.map(sha256),
         };
         Ok(rows.into_iter().map(credential).collect())
     }

@@ -20,7 +20,7 @@ pub struct Notice {
     pub body: String,
 }
 
-/// A notice that has been taken from the outbox to be sent.
+/// A notice that has been leased from the outbox to be sent.
 pub struct OutgoingNotice {
     /// An id that stays the same on every attempt to send the notice.
     pub id: String,
@@ -41,9 +41,9 @@ pub struct NoticeRetry {
 /// Adds the notices for `entry` to the outbox.
 pub(crate) async fn add(db: &mut Connection, entry: &LogEntry, notices: &[Notice]) -> Result<()> {
     for Notice { channel, body } in notices {
-        let entry_id = entry.payload_hash.0.split_at(16).0;
+        let hash_prefix = entry.payload_hash.0.split_at(16).0;
         let (subject, step) =
-            entry.step.as_ref().map_or((entry_id, 0), |(id, step)| (uuid_bytes(&id.0), *step));
+            entry.step.as_ref().map_or((hash_prefix, 0), |(id, step)| (uuid_bytes(&id.0), *step));
         let insert = "INSERT INTO outbox (channel, subject, step, at, due, body) VALUES ($1, $2, $3, $4, $4, $5)";
         let query = sqlx::query(insert).bind(channel.as_str()).bind(subject).bind(step);
         query.bind(entry.at.0).bind(body.as_str()).execute(&mut *db).await?;
@@ -90,9 +90,9 @@ impl Store {
                 status: row.get_parsed("status").ok(),
             })
         };
-        let mut taken = rows.iter().map(read).collect::<Result<Vec<_>>>()?;
-        taken.sort_by(|a, b| (a.at, &a.id).cmp(&(b.at, &b.id)));
-        Ok(taken)
+        let mut leased = rows.iter().map(read).collect::<Result<Vec<_>>>()?;
+        leased.sort_by(|a, b| (a.at, &a.id).cmp(&(b.at, &b.id)));
+        Ok(leased)
     }
 
     /// Reschedules the notices that were leased with `lease`, except those that are too old.

@@ -81,7 +81,8 @@ impl PostingBatch {
             "SELECT term, places FROM postings WHERE tenant = $1 AND block = $2 AND term IN ({})",
             placeholders.join(",")
         );
-        let (mut rows, mut db) = (Vec::new(), store.pool.acquire().await?);
+        let mut db = store.pool.acquire().await?;
+        let mut rows = Vec::new();
         for (block, terms) in self.0 {
             let (block, mut terms) = (block.cast_signed(), Vec::from_iter(terms));
             terms.sort_unstable_by(|a, b| a.0.cmp(&b.0));

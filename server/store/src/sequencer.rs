@@ -70,7 +70,9 @@ impl Store {
         let query =
             sqlx::query(AssertSqlSafe(select)).bind(from).bind(latest).bind(MAX_ENTRIES_PER_BATCH);
         let mut rows = query.fetch(&self.pool);
-        let (mut entries, mut to, mut terms_left) = (Vec::new(), latest, MAX_TERMS_PER_BATCH);
+        let mut entries = Vec::new();
+        let mut to = latest;
+        let mut terms_left = MAX_TERMS_PER_BATCH;
         while terms_left > 0
             && let Some(row) = rows.try_next().await?
         {

@@ -114,10 +114,8 @@ impl TreeAppender {
         }
         let upsert = "INSERT INTO heads (tenant, size, frontier, seal) VALUES ($1, $2, $3, $4) \
             ON CONFLICT (tenant) DO UPDATE SET size = $2, frontier = $3, seal = $4";
-        let (frontier, seal): (Vec<_>, _) = (
-            tree.frontier.iter().flat_map(|hash| hash.0).collect(),
-            compute_seal(&tenant, &tree, key),
-        );
+        let frontier: Vec<_> = tree.frontier.iter().flat_map(|hash| hash.0).collect();
+        let seal = compute_seal(&tenant, &tree, key);
         let query = sqlx::query(upsert).bind(tenant.as_str()).bind(tree.size.cast_signed());
         query.bind(frontier).bind(seal.0.as_slice()).execute(db).await?;
         Ok(())
@@ -163,7 +161,8 @@ impl Store {
         key: &GateKey,
     ) -> Result<TreeAppender> {
         let tree = self.load_tree(tenant, key).await?;
-        let (chunk, mut chunks) = (tree.size / LEAVES_PER_CHUNK, BTreeMap::new());
+        let chunk = tree.size / LEAVES_PER_CHUNK;
+        let mut chunks = BTreeMap::new();
         let query =
             sqlx::query_as("SELECT ids, hashes FROM leaves WHERE tenant = $1 AND chunk = $2");
         let last_chunk: Option<(Vec<u8>, _)> = query
