@@ -176,6 +176,11 @@ impl ResourceKind {
         Some((kind, text))
     }
 
+    /// Returns whether resources of this kind are arranged in folders, separated by `/`.
+    pub fn has_folders(self) -> bool {
+        matches!(self, Self::Path | Self::Url)
+    }
+
     /// Returns the reason with which a call is denied for touching a resource of this kind.
     pub fn denial_reason(self) -> Reason {
         match self {

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::team::AdminCommand;
 use crate::{
-    ActionId, Class, Digest, Inference, PersonId, PersonRole, PersonState, Preview, Row, Scope,
-    Status, Tenant, Timestamp, Validation,
+    ActionId, Class, Digest, Inference, PersonId, PersonRole, PersonState, Preview, ResourceName,
+    Row, Scope, Status, Tenant, Timestamp, ToolName, Validation,
 };
 
 /// The most actions that one passkey prompt may approve. Nobody reads more cards than this at once.
@@ -171,7 +171,7 @@ pub struct Card {
     pub why: String,
     /// Who must sign, in words. Empty if nobody was asked.
     pub required_approvers: String,
-    pub tool: String,
+    pub tool: ToolName,
     /// Where the action takes effect, in words: a connector, the gate itself, or the caller's
     /// folder.
     pub location: String,
@@ -182,9 +182,9 @@ pub struct Card {
     pub on_behalf_of: Option<String>,
     /// The URL of the queue, filtered to this action's run.
     pub run_link: String,
-    pub resources: Vec<String>,
+    pub resources: Vec<ResourceName>,
     /// The resources that need approval. Empty if the title already names them.
-    pub needing_approval: Vec<String>,
+    pub needing_approval: Vec<ResourceName>,
     /// The actions whose grants allowed this one.
     pub grants: Vec<ActionId>,
     /// The services and recipients that the action sends something to.

@@ -151,15 +151,15 @@ fn earlier_actions(actions: &[EarlierAction], now: Timestamp) -> Option<AnyView>
 /// crafted name cannot pass for the next item.
 fn origin_items(card: &Card) -> AnyView {
     let facts = [
-        ("", Some(&card.location)),
-        ("tool ", Some(&card.tool)),
-        ("agent ", Some(&card.agent)),
-        ("role ", Some(&card.role)),
-        ("claims to act for ", card.on_behalf_of.as_ref()),
-        ("run ", card.run.as_ref()),
-        ("turn ", card.turn.as_ref()),
+        ("", Some(card.location.as_str())),
+        ("tool ", Some(card.tool.as_str())),
+        ("agent ", Some(card.agent.as_str())),
+        ("role ", Some(card.role.as_str())),
+        ("claims to act for ", card.on_behalf_of.as_deref()),
+        ("run ", card.run.as_deref()),
+        ("turn ", card.turn.as_deref()),
     ];
-    let item = |(label, value): (&'static str, Option<&String>)| {
+    let item = |(label, value): (&'static str, Option<&str>)| {
         let label = Some(label).filter(|label| !label.is_empty());
         value.map(|value| view! { <li>{label} <span>{text(value)}</span></li> })
     };

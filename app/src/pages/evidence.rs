@@ -2,7 +2,7 @@
 
 use countersign_types::format::format_number;
 use countersign_types::view::{Card, Field};
-use countersign_types::{Preview, PreviewList, PreviewSource};
+use countersign_types::{Preview, PreviewList, PreviewSource, ResourceKind, ResourceName};
 use leptos::prelude::*;
 
 use super::card::CardPlacement;
@@ -99,9 +99,11 @@ pub fn sections(card: &Card, placement: CardPlacement, query: &CardQuery) -> Any
     .into_any()
 }
 
-fn resource_rows(names: &[String]) -> impl Iterator<Item = FieldRow<'_>> {
-    let named = names.iter().map(|name| name.split_once(':').unwrap_or_default());
-    named.flat_map(|(kind, name)| field_rows(kind, name, false))
+fn resource_rows(names: &[ResourceName]) -> impl Iterator<Item = FieldRow<'_>> {
+    names.iter().flat_map(|name| {
+        let kind = name.kind().map_or("", ResourceKind::as_str);
+        field_rows(kind, name.text(), false)
+    })
 }
 
 fn rows_of_fields(fields: &[Field]) -> impl Iterator<Item = FieldRow<'_>> {

@@ -6,7 +6,7 @@ use countersign_core::action::{Action, RecordedCall};
 use countersign_core::search_term;
 use countersign_runtime::Result;
 use countersign_store::{LeafLocator, LeafSet, StoredEntry};
-use countersign_types::{Facet, Status, Tenant};
+use countersign_types::{Facet, Status, Tenant, ToolName};
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 
@@ -39,7 +39,7 @@ impl AuditLog {
     /// Calls `each` for every action of any tenant that called one of `tools`, and has not been erased.
     pub async fn for_each_call_of(
         &self,
-        tools: &[String],
+        tools: &[ToolName],
         mut each: impl FnMut(&Action),
     ) -> Result<()> {
         self.sequence_all().await?;

@@ -11,7 +11,7 @@ use countersign_core::resource::ResourceKind;
 use countersign_core::search_term::{MAX_FOLDERS, QUARTER_HOUR_MILLIS, SearchTerm};
 use countersign_runtime::{Error, Result};
 use countersign_store::{LeafSet, PostingScan, Store, StoredEntry, TermFilter};
-use countersign_types::{Facet, Tenant, Timestamp};
+use countersign_types::{Facet, ResourceName, Tenant, Timestamp};
 use futures_util::stream::{
     BoxStream, {self},
 };
@@ -123,32 +123,29 @@ impl AuditIndex {
     /// Returns the entries that touch a resource which matches `pattern`. The pattern is a
     /// resource, a folder or a glob, with or without its kind.
     async fn lookup_resources(&self, pattern: &str) -> Result<LeafSet> {
-        let has_kind = ResourceKind::ALL
-            .iter()
-            .any(|kind| pattern.starts_with(&format!("{}:", kind.as_str())));
-        let kinds = ResourceKind::ALL
-            .iter()
-            .filter(|_| !has_kind)
-            .map(|kind| format!("{}:{pattern}", kind.as_str()));
+        let names = if ResourceKind::split(pattern).is_some() {
+            vec![ResourceName::from(pattern)]
+        } else {
+            ResourceKind::ALL.map(|kind| ResourceName::new(kind, pattern)).into()
+        };
         let mut found = LeafSet::new();
-        for name in kinds.chain(has_kind.then(|| pattern.to_owned())) {
+        for name in names {
             let folder = format!("{}/", name.trim_end_matches("/**").trim_end_matches('/'));
             found |= self.lookup(Facet::Resource, &name).await?
                 | self.lookup(Facet::Resource, &folder).await?;
             let is_deep = folder.matches('/').count() > MAX_FOLDERS;
-            let (kind, text) = name.split_at(name.find(':').map_or(0, |colon| colon + 1));
             if !(is_deep || folder.contains(['*', '?'])) {
                 continue;
             }
             // As in a policy, `*` stays within one folder.
-            let glob =
-                GlobBuilder::new(text).literal_separator(matches!(kind, "path:" | "url:")).build();
+            let has_folders = name.kind().is_some_and(ResourceKind::has_folders);
+            let glob = GlobBuilder::new(name.text()).literal_separator(has_folders).build();
             let matcher = glob.map_err(|why| Error::Invalid(why.to_string()))?.compile_matcher();
             let is_match = |resource: &str| {
                 resource.starts_with(folder.as_str())
-                    || resource
-                        .strip_prefix(kind)
-                        .is_some_and(|rest| !rest.ends_with('/') && matcher.is_match(rest))
+                    || ResourceKind::split(resource).is_some_and(|(kind, text)| {
+                        Some(kind) == name.kind() && !text.ends_with('/') && matcher.is_match(text)
+                    })
             };
             let each = |term: SearchTerm, leaves: LeafSet| {
                 if is_match(term.value()) {
@@ -158,7 +155,7 @@ impl AuditIndex {
             let prefix = name.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
             // Let the database skip the terms that lack the glob's longest literal piece. That is
             // much faster than reading them all.
-            let plain = text.split(['[', '{', '\\']).next().unwrap_or_default();
+            let plain = name.text().split(['[', '{', '\\']).next().unwrap_or_default();
             let longest = plain
                 .split(['*', '?', '/'])
                 .max_by_key(|piece| piece.len())

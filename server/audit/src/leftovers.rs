@@ -10,7 +10,7 @@ use countersign_core::lifecycle;
 use countersign_runtime::Result;
 use countersign_store::LeafSet;
 use countersign_types::format::format_count;
-use countersign_types::{ActionId, Class, Facet};
+use countersign_types::{ActionId, Class, Facet, ResourceKind, ResourceName};
 
 use crate::index::AuditIndex;
 
@@ -27,7 +27,7 @@ pub(crate) struct Leftovers {
     /// Whether an agent's machine stored files for an undo.
     has_local_undo: bool,
     /// The resources that the erased actions changed.
-    resources: BTreeSet<String>,
+    resources: BTreeSet<ResourceName>,
     /// The actions that cannot be erased yet, each with the reason.
     in_use: BTreeMap<ActionId, String>,
 }
@@ -48,7 +48,7 @@ impl Leftovers {
             }
             Executor::Caller | Executor::Gate => self.has_local_undo |= action.has_undo_data(),
         }
-        let targets = envelope.resources.iter().filter(|name| !name.starts_with("command:"));
+        let targets = envelope.resources.iter().filter(|name| !name.is(ResourceKind::Command));
         let room = MAX_LISTED.saturating_sub(self.resources.len());
         self.resources.extend(targets.take(room).cloned());
     }

@@ -6,7 +6,7 @@ use countersign_core::log::rfc3339;
 use countersign_runtime::{Error, Result};
 use countersign_store::StoredEntry;
 use countersign_types::escape::escape_hidden;
-use countersign_types::{Class, Reason, Status};
+use countersign_types::{Class, Reason, ResourceKind, ResourceName, Status};
 use serde_json::{Value, json};
 
 const COLUMNS: [&str; 21] = [
@@ -74,7 +74,7 @@ pub(crate) fn write_csv_row(
             envelope.role.clone(),
             or_empty(envelope.run.as_ref()),
             or_empty(proposal.turn.as_ref()),
-            envelope.tool.clone(),
+            envelope.tool.to_string(),
             envelope.resources.join(" | "),
             or_empty(describe::measured_size(action)),
             proposal.why.clone(),
@@ -148,8 +148,9 @@ pub(crate) fn ocsf_event(action: &Action) -> Value {
         | Status::Unknown => 0,
         _ => 2,
     };
-    let resource = |name: &String| {
-        name.split_once(':').map(|(kind, name)| json!({ "type": kind, "name": name }))
+    let resource = |name: &ResourceName| {
+        let kind = name.kind().map_or("", ResourceKind::as_str);
+        json!({ "type": kind, "name": name.text() })
     };
     let mut event = json!({
         "category_uid": 6, "class_uid": 6003, "type_uid": 600_300 + activity.0,
@@ -161,7 +162,7 @@ pub(crate) fn ocsf_event(action: &Action) -> Value {
         "actor": { "user": { "name": envelope.agent, "groups": [{ "name": envelope.role }] } },
         "src_endpoint": { "name": envelope.agent },
         "api": { "operation": envelope.tool, "request": { "uid": action.id() } },
-        "resources": Vec::from_iter(envelope.resources.iter().filter_map(resource)),
+        "resources": Vec::from_iter(envelope.resources.iter().map(resource)),
         "metadata": {
             "version": "1.4.0", "profiles": ["security_control"], "uid": action.id(), "tenant_uid": envelope.tenant,
             "product": { "name": "Countersign", "vendor_name": "Countersign" },

@@ -46,7 +46,7 @@ fn micros(time: Duration) -> f64 {
 fn bench_typical_calls(roles: usize) -> Result<()> {
     let mut source = String::from("[commands]\n'cargo test' = 'reversible_write'\n[tools]\n");
     for (tool, kind) in [("read", "path"), ("shell", "command"), ("sql", "sql")] {
-        source += &format!("{tool} = {{ class = 'read', resources = {{ it = '{kind}' }} }}\n");
+        source += &format!("{tool} = {{ class = 'read', resources = {{ input = '{kind}' }} }}\n");
     }
     for n in 0..roles {
         source += &format!(
@@ -61,7 +61,7 @@ fn bench_typical_calls(roles: usize) -> Result<()> {
     let loading = started.elapsed();
     let names: Vec<_> = (0..roles).map(|n| format!("role{n}")).collect();
     let time = |tool: &str, texts: &[&str]| -> Result<f64> {
-        let args: Vec<_> = texts.iter().map(|text| json!({ "it": text })).collect();
+        let args: Vec<_> = texts.iter().map(|text| json!({ "input": text })).collect();
         let (started, calls) = (Instant::now(), 60_000);
         for (role, args) in names.iter().cycle().step_by(7).zip(args.iter().cycle()).take(calls) {
             let verdict = policy
@@ -114,7 +114,7 @@ fn bench_large_inputs() -> Result<()> {
                 fields.try_into().map_err(|_| anyhow!("{line}"))?;
             let times = size / (open.len() + close.len());
             let text = format!("{start}{}{middle}{}", open.repeat(times), close.repeat(times));
-            let args = json!({ "it": text.replace('⏎', "\n") });
+            let args = json!({ "input": text.replace('⏎', "\n") });
             let started = Instant::now();
             black_box(policy.evaluate_offline(&Call::new(role, tool, &args), &Evidence::default()));
             slowest = slowest.max((started.elapsed(), line));

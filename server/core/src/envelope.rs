@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use countersign_types::{ActionId, AgentId, Class, Digest, Tenant, Timestamp};
+use countersign_types::{
+    ActionId, AgentId, Class, Digest, ResourceName, Tenant, Timestamp, ToolName,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -37,7 +39,7 @@ pub struct Envelope {
     pub on_behalf_of: Option<String>,
     pub policy_version: i64,
     pub preview_hash: Option<Digest>,
-    pub resources: Vec<String>,
+    pub resources: Vec<ResourceName>,
     /// If a person's edit created this action: the original action, and the name of that person.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revises: Option<(ActionId, String)>,
@@ -49,7 +51,7 @@ pub struct Envelope {
     /// offered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub terms: Option<GrantTerms>,
-    pub tool: String,
+    pub tool: ToolName,
     /// The hash of the tool's definition and its connector's target. `None` for an unknown tool.
     pub tool_hash: Option<Digest>,
     /// The action that this one reverses, if this is an undo.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use countersign_types::{
-    Class, Count, Digest, Preview, ResourceKind, RowVerb, Scope, Status, Timestamp,
+    Class, Count, Digest, Preview, ResourceKind, ResourceName, RowVerb, Scope, Status, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ const MAX_NAME_BYTES: usize = 500;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ApprovalNeed {
     /// The resource's name, such as `path:src/app.py`. `None` if the call names no resource.
-    pub resource: Option<String>,
+    pub resource: Option<ResourceName>,
     pub rule: ApprovalRule,
     pub class: Class,
     pub writes: bool,
@@ -81,8 +81,7 @@ pub struct Grant<'a> {
 impl ApprovalNeed {
     /// Returns whether the need names a resource of `kind`.
     fn is_about(&self, kind: ResourceKind) -> bool {
-        let resource = self.resource.as_deref().and_then(ResourceKind::split);
-        resource.is_some_and(|(resource_kind, _)| resource_kind == kind)
+        self.resource.as_ref().is_some_and(|resource| resource.is(kind))
     }
 }
 

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use countersign_types::{
-    ActionId, Class, Facet, Reason, Status, Timestamp, Validation, ValidatorVerdict,
+    ActionId, Class, Facet, Reason, ResourceKind, ResourceName, Status, Timestamp, Validation,
+    ValidatorVerdict,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -88,7 +89,7 @@ struct IndexedProposal<'a> {
     #[serde(borrow)]
     envelope: IndexedEnvelope<'a>,
     #[serde(default)]
-    at_issue: Vec<String>,
+    at_issue: Vec<ResourceName>,
     preview: Option<IndexedPreview>,
     #[serde(default)]
     validations: Vec<Validation>,
@@ -106,7 +107,7 @@ struct IndexedEnvelope<'a> {
     tool: Cow<'a, str>,
     run: Option<String>,
     on_behalf_of: Option<String>,
-    resources: Vec<String>,
+    resources: Vec<ResourceName>,
     class: Option<Class>,
     revises: Option<(ActionId, String)>,
     undoes: Option<ActionId>,
@@ -254,10 +255,10 @@ fn add_step_terms(
     let tables = preview
         .into_iter()
         .flat_map(|preview| preview.records)
-        .map(|records| format!("table:{}", records.table));
+        .map(|records| ResourceName::new(ResourceKind::Table, &records.table));
     for resource in resources.into_iter().chain(tables) {
         add(Facet::Resource, &resource);
-        if resource.starts_with("path:") || resource.starts_with("url:") {
+        if resource.kind().is_some_and(ResourceKind::has_folders) {
             let folders = resource.match_indices('/').filter_map(|(end, _)| resource.get(..=end));
             folders.take(MAX_FOLDERS).for_each(|folder| add(Facet::Resource, folder));
         }

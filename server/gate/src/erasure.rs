@@ -10,7 +10,7 @@ use countersign_connectors::{Connectors, GitConnector};
 use countersign_runtime::{Error, Job, NextRound, Result, TenantNames};
 use countersign_store::Store;
 use countersign_types::audit::AuditFilter;
-use countersign_types::{ActionId, Tenant};
+use countersign_types::{ActionId, Tenant, ToolName};
 use tokio::time::Instant;
 
 const DROP_COPIES_INTERVAL: Duration = Duration::from_secs(2);
@@ -54,7 +54,7 @@ impl Erasure {
     /// Deletes the objects in a git connector's mirror that neither its remote nor a remaining
     /// action needs.
     async fn prune_mirror(&self, name: &str, git: &GitConnector) -> Result<()> {
-        let tools = GitConnector::VERBS.map(|verb| format!("{name}_{verb}"));
+        let tools = GitConnector::VERBS.map(|verb| ToolName::new(name, verb));
         let mut needed = BTreeSet::new();
         self.audit
             .for_each_call_of(&tools, |action| {

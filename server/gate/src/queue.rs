@@ -68,10 +68,10 @@ pub(crate) fn entry(action: &Action, step: &ActionStep) -> Option<QueueEntry> {
     } else {
         ""
     };
-    let filters = FILTERS.iter().zip([role, agent, run, tool, class.as_str(), state]);
+    let filters = FILTERS.iter().zip([role.as_str(), agent, run, tool, class.as_str(), state]);
     let filters: String =
         filters.map(|(name, value)| encode_filter(name, &to_single_word(value))).collect();
-    let size = describe::measured_size(action).unwrap_or(tool.clone());
+    let size = describe::measured_size(action).unwrap_or_else(|| tool.to_string());
     let in_run = if run.is_empty() { String::new() } else { format!(" · run {}", excerpt(run)) };
     Some(QueueEntry {
         agent: agent.clone(),

@@ -15,7 +15,7 @@ use countersign_identity::check_name;
 use countersign_protocol::{StartRunRequest, StartRunResponse};
 use countersign_runtime::{Clock, Error, LogWriter, Result, random};
 use countersign_store::{Agent, Store};
-use countersign_types::{AgentId, Next, Reason};
+use countersign_types::{AgentId, Next, Reason, ToolName};
 use serde_json::Value;
 
 use crate::Caller;
@@ -52,7 +52,7 @@ impl Runs {
 
     /// Returns true if `tool` belongs to an upstream MCP server.
     pub fn is_upstream(&self, tool: &str) -> bool {
-        tool.split_once('_').is_some_and(|(name, _)| self.connectors.upstreams.contains_key(name))
+        ToolName::split(tool).is_some_and(|(name, _)| self.connectors.upstreams.contains_key(name))
     }
 
     /// Starts a child run. The parent only requests a role: the gate checks it, and signs it into

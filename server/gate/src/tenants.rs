@@ -10,7 +10,7 @@ use countersign_core::policy::{ConnectorTools, Platform, Policy, Tool};
 use countersign_runtime::{Error, Result};
 use countersign_store::{Store, Upstream};
 use countersign_types::team::FreezeTarget;
-use countersign_types::{Digest, Tenant};
+use countersign_types::{Digest, Tenant, ToolName};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
@@ -54,7 +54,7 @@ impl TenantSnapshot {
                     .into_iter()
                     .chain(known.and_then(|definition| definition.fact_rules.lookup_tool()));
                 used.any(|tool| {
-                    tool.split_once('_').is_some_and(|(connector, _)| connector == name)
+                    ToolName::split(tool).is_some_and(|(connector, _)| connector == name)
                 })
             }
         }

@@ -10,7 +10,7 @@ use countersign_core::json;
 use countersign_core::policy::{Call, Denial, Evidence, Platform, Policy, Verdict};
 use countersign_disk::text_file::TextFile;
 use countersign_types::escape::escape_hidden;
-use countersign_types::{Class, Reason, Scope, Tenant};
+use countersign_types::{Class, Reason, ResourceName, Scope, Tenant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -62,7 +62,7 @@ struct VerdictOutput<'a> {
     status: &'a str,
     class: Option<Class>,
     reason: Option<Reason>,
-    asks: &'a [String],
+    asks: &'a [ResourceName],
     scopes: &'a [Scope],
     why: &'a str,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -78,7 +78,7 @@ impl RootFolder {
             let denial =
                 Denial::new(Reason::ForbiddenPath, "the path leads out of the connector's root");
             ConnectorError::Denied(Denial {
-                resource: Some(ResourceName::new(ResourceKind::Path, text).into()),
+                resource: Some(ResourceName::new(ResourceKind::Path, text)),
                 ..denial
             })
         };

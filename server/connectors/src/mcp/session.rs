@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use countersign_core::json;
 use countersign_core::policy::ToolDefinitions;
+use countersign_types::ToolName;
 use parking_lot::{Mutex, RwLock};
 use rmcp::ClientHandler;
 use rmcp::model::{
@@ -143,7 +144,8 @@ impl UpstreamSession {
                 Err(error) => return Err(format!("the server does not list its tools: {error}")),
             };
             for tool in page.tools {
-                let (name, text) = (format!("{}_{}", self.connector, tool.name), json::text(&tool));
+                let name = String::from(ToolName::new(&self.connector, &tool.name));
+                let text = json::text(&tool);
                 bytes += text.get().len();
                 let definition = json::parse(text.get().as_bytes()).map_err(|error| {
                     format!("the server's tool `{}` cannot be read: {error}", tool.name)

@@ -1,8 +1,8 @@
 //! The proposal that starts an action.
 
 use countersign_types::{
-    ActionId, Digest, Expectation, Inference, Preview, Timestamp, ToolFacts, Validation,
-    ValidatorVerdict,
+    ActionId, Digest, Expectation, Inference, Preview, ResourceName, Timestamp, ToolFacts,
+    Validation, ValidatorVerdict,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -31,7 +31,7 @@ pub struct Proposal {
     pub why: String,
     /// The resource that was denied, or the resources that need approval.
     #[serde(rename = "at_issue", default, skip_serializing_if = "Vec::is_empty")]
-    pub flagged_resources: Vec<String>,
+    pub flagged_resources: Vec<ResourceName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<Preview>,
     /// Who must approve. Empty if nobody is asked.

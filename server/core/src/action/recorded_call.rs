@@ -1,6 +1,6 @@
 //! The call of a logged action, read without rebuilding the whole action.
 
-use countersign_types::{Count, PreviewSource, ToolFacts};
+use countersign_types::{Count, PreviewSource, ResourceName, ToolFacts, ToolName};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -12,10 +12,10 @@ use crate::log::LogEntry;
 pub struct RecordedCall {
     pub agent: String,
     pub role: String,
-    pub tool: String,
+    pub tool: ToolName,
     pub cwd: Option<String>,
     pub root: Option<String>,
-    pub resources: Vec<String>,
+    pub resources: Vec<ResourceName>,
     pub args: Value,
     /// The count in the preview, if the gate measured it.
     pub measured_count: Option<u64>,
@@ -34,10 +34,10 @@ struct PartialProposal {
 struct PartialEnvelope {
     agent: String,
     role: String,
-    tool: String,
+    tool: ToolName,
     cwd: Option<String>,
     root: Option<String>,
-    resources: Vec<String>,
+    resources: Vec<ResourceName>,
 }
 
 #[derive(Deserialize)]

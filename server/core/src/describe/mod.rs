@@ -3,8 +3,8 @@
 
 mod status;
 
-use countersign_types::PreviewSource;
 use countersign_types::format::format_count;
+use countersign_types::{PreviewSource, ResourceKind};
 
 pub use self::status::{cause_for_agent, reason, status, status_with_name, validator_feedback};
 use crate::action::{Action, Proposal};
@@ -29,10 +29,10 @@ fn base_title(action: &Action) -> String {
         return excerpt(measured);
     }
     let names = if flagged_resources.is_empty() { resources } else { flagged_resources };
-    let lead = match names.first().and_then(|name| name.split_once(':')) {
+    let lead = match names.first() {
         None => format!("Call {tool}"),
-        Some(("command", command)) => format!("Run {command}"),
-        Some((_, name)) => format!("Call {tool} on {name}"),
+        Some(name) if name.is(ResourceKind::Command) => format!("Run {}", name.text()),
+        Some(name) => format!("Call {tool} on {}", name.text()),
     };
     match names.len() {
         0 | 1 => excerpt(&lead),

@@ -1,6 +1,6 @@
 //! Describes the status of an action, and its cause. These texts never quote the policy.
 
-use countersign_types::{Class, Reason, Status};
+use countersign_types::{Class, Reason, ResourceKind, Status};
 
 use crate::action::{Action, Proposal};
 use crate::diagnostic::excerpt;
@@ -111,15 +111,15 @@ fn describe_denial(action: &Action) -> Option<String> {
     // The agent may see the denied resource only if `cause_for_agent` chose to show it.
     let resource = action.proposal.flagged_resources.first();
     let resource = resource.filter(|name| detail.message == Some(quote_resource(name)));
-    let Some((kind, name)) = resource.and_then(|name| name.split_once(':')) else {
+    let Some(resource) = resource else {
         let cause = detail.message.as_ref().map(|cause| format!(" Reason: {cause}"));
         let cause = cause.unwrap_or_default();
         return Some(format!("Role `{role}` may not make this call to `{tool}`.{cause}"));
     };
-    let name = excerpt(name);
+    let name = excerpt(resource.text());
     // A call that writes may only read the denied resource, so its verb is not known here.
-    Some(match (kind, class) {
-        ("command", _) => format!("Role `{role}` may not run `{name}`."),
+    Some(match (resource.kind(), class) {
+        (Some(ResourceKind::Command), _) => format!("Role `{role}` may not run `{name}`."),
         (_, Some(Class::Read)) => format!("Role `{role}` may not read `{name}`."),
         _ => format!("Role `{role}` may not use `{tool}` on `{name}`."),
     })

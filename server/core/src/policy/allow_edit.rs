@@ -3,15 +3,17 @@
 
 use std::collections::BTreeSet;
 
+use countersign_types::ResourceName;
+
 use super::form::{self, ItemPath, PolicyEditor};
 use crate::grant::{ApprovalNeed, ApprovalRule};
 use crate::resource::ResourceKind;
 
 /// Returns the resource of `need`, if its name can be used as a pattern that matches only that
 /// resource.
-fn literal_resource(need: &ApprovalNeed) -> Option<&str> {
+fn literal_resource(need: &ApprovalNeed) -> Option<&ResourceName> {
     need.resource
-        .as_deref()
+        .as_ref()
         .filter(|name| !name.contains(['*', '?', '[', ']', '{', '}', '\\', '\'', '(', '$', '…']))
 }
 
@@ -20,8 +22,9 @@ pub fn can_allow(need: &ApprovalNeed) -> bool {
     literal_resource(need).is_some_and(|resource| match &need.rule {
         // If the resource is a command and one of its paths is unlisted, the command's name does
         // not say which path that is.
-        ApprovalRule::Unlisted { kind, .. } => ResourceKind::split(resource)
-            .is_some_and(|(resource_kind, _)| resource_kind.as_str() == kind),
+        ApprovalRule::Unlisted { kind, .. } => {
+            resource.kind().is_some_and(|resource_kind| resource_kind.as_str() == kind)
+        }
         ApprovalRule::Route(_) | ApprovalRule::Other => true,
     })
 }
@@ -40,8 +43,10 @@ pub fn edit_to_allow(
         let resource = literal_resource(need)
             .filter(|_| can_allow(need))
             .ok_or("no pattern matches only this resource")?;
-        match (&need.rule, ResourceKind::split(resource)) {
-            (ApprovalRule::Unlisted { .. }, Some((ResourceKind::Command, words))) => {
+        let command = resource.text_if(ResourceKind::Command);
+        let resource = resource.as_str();
+        match (&need.rule, command) {
+            (ApprovalRule::Unlisted { .. }, Some(words)) => {
                 editor.add_to_list(ItemPath::role(role), "run", words)?
             }
             (ApprovalRule::Unlisted { writes, .. }, _) => editor.add_to_list(

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use countersign_types::{Class, Reason};
+use countersign_types::{Class, Reason, ResourceName};
 use serde_json::Value;
 
 use super::role::Role;
@@ -84,13 +84,11 @@ impl CallAnalysis<'_> {
     }
 
     /// Returns the names of the call's commands and resources, without duplicates.
-    pub fn resources(&self) -> Vec<String> {
+    pub fn resources(&self) -> Vec<ResourceName> {
         let mut names: Vec<_> =
             self.parts.iter().flat_map(|part| part.resource_names(&self.dirs.root)).collect();
         // Commands come first. The sort is stable, so the order of the call is kept otherwise.
-        names.sort_by_key(|name| {
-            !matches!(ResourceKind::split(name), Some((ResourceKind::Command, _)))
-        });
+        names.sort_by_key(|name| !name.is(ResourceKind::Command));
         without_duplicates(names)
     }
 
@@ -306,7 +304,7 @@ fn resolve_dirs(
 }
 
 /// Removes duplicates from `names`, and keeps their order.
-pub(super) fn without_duplicates(mut names: Vec<String>) -> Vec<String> {
+pub(super) fn without_duplicates(mut names: Vec<ResourceName>) -> Vec<ResourceName> {
     if names.len() > 1 {
         let mut seen = HashSet::new();
         names.retain(|name| seen.insert(name.clone()));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use countersign_types::Digest;
+use countersign_types::{Digest, ResourceName};
 
 use super::RuleId;
 use crate::grant::{ApprovalNeed, ApprovalRule};
@@ -100,7 +100,7 @@ impl<'a> ApprovalCause<'a> {
 
     /// Returns the names that a grant with the scope `resource` would cover: the command if there
     /// is one, and otherwise the resources that need approval.
-    pub fn resource_names(&self, root: &NormalizedPath) -> Vec<String> {
+    pub fn resource_names(&self, root: &NormalizedPath) -> Vec<ResourceName> {
         let touches = &self.part.touches;
         let strongest = touches.iter().map(|touch| touch.access).max();
         let at_stake =

@@ -74,7 +74,7 @@ impl Policy {
                 call.role
             );
             return Err(Denial::new(Reason::ForbiddenName, why)
-                .with_resource(Some(ResourceName::new(ResourceKind::Name, receiver).into())));
+                .with_resource(Some(ResourceName::new(ResourceKind::Name, receiver))));
         };
         let schema_check = match rule.schema.check(content) {
             Ok(()) => Validation::new(SCHEMA_VALIDATOR, ValidatorVerdict::Pass),

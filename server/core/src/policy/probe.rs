@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use countersign_types::Class;
+use countersign_types::{Class, ResourceName};
 use serde_json::{Map, Value, json};
 
 use super::role::Role;
@@ -16,7 +16,7 @@ pub struct Probe {
     pub tool: String,
     pub args: Value,
     /// The forbidden resource, or `None` if the role does not have the tool at all.
-    pub resource: Option<String>,
+    pub resource: Option<ResourceName>,
 }
 
 impl Policy {
@@ -64,7 +64,7 @@ impl Policy {
                         );
                     }
                     probes.extend(
-                        is_named.then(|| probe(args, Some(format!("{}:{text}", kind.as_str())))),
+                        is_named.then(|| probe(args, Some(ResourceName::new(kind, &text)))),
                     );
                 }
             }
@@ -89,7 +89,7 @@ impl Policy {
 
 /// Returns one name that `pattern` matches, if the pattern is simple enough.
 fn example_name(pattern: &Pattern) -> Option<String> {
-    let text = pattern.source.split_once(':')?.1;
+    let text = pattern.text();
     let filler = if pattern.kind == ResourceKind::Command { "" } else { "selftest" };
     Some(text.replace("**", "*").replace('*', filler).replace('?', "x"))
         .filter(|name| !name.is_empty() && !name.contains(['[', '{', '\\']))
@@ -100,11 +100,9 @@ fn example_name(pattern: &Pattern) -> Option<String> {
 fn is_unlisted(pattern: &Pattern, role: &Role, tool: &Tool) -> bool {
     let Some(text) = example_name(pattern) else { return false };
     if pattern.kind == ResourceKind::Command {
-        let program = |source: &str| {
-            source.trim_start_matches("command:").split(' ').next().map(str::to_owned)
-        };
+        let program = |words: &str| words.split(' ').next().map(str::to_owned);
         return !role.runs_anything
-            && role.run.iter().all(|allowed| program(&allowed.source) != program(&text));
+            && role.run.iter().all(|allowed| program(allowed.text()) != program(&text));
     }
     // A probe that uses a command only reads.
     let writes = tool.class > Some(Class::Read) && !tool.has_resource_kind(ResourceKind::Command);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use countersign_types::{Reason, Scope, Status};
+use countersign_types::{Reason, ResourceName, Scope, Status};
 
 use super::RequiredValidator;
 use crate::grant::ApprovalNeed;
@@ -34,7 +34,7 @@ pub enum Verdict {
 pub struct ApprovalRequest {
     pub why: String,
     /// The resources that need approval.
-    pub resources: Vec<String>,
+    pub resources: Vec<ResourceName>,
     pub scopes: Vec<Scope>,
     pub requirements: Vec<ApprovalRequirement>,
     pub answer_within: Duration,
@@ -55,7 +55,7 @@ pub struct ApprovalRequest {
 pub struct Denial {
     pub reason: Reason,
     /// The resource that was denied, if the denial is about one.
-    pub resource: Option<String>,
+    pub resource: Option<ResourceName>,
     pub why: String,
     /// Whether the call was denied because its effect cannot be determined. `why` then describes
     /// only the call and reveals nothing about the policy, so the agent may read it.
@@ -130,7 +130,7 @@ impl Denial {
         Self { reason, resource: None, why: why.into(), is_undetermined: false }
     }
 
-    pub(super) fn with_resource(self, resource: Option<String>) -> Self {
+    pub(super) fn with_resource(self, resource: Option<ResourceName>) -> Self {
         Self { resource, ..self }
     }
 }

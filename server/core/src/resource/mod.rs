@@ -92,10 +92,10 @@ impl TouchedResource {
     }
 
     /// Returns the name that people and the audit log see, such as `path:src/app.py`.
-    pub fn name(&self, root: &NormalizedPath) -> String {
+    pub fn name(&self, root: &NormalizedPath) -> ResourceName {
         let text =
             if self.kind == ResourceKind::Path { root.shorten(&self.text) } else { &self.text };
-        ResourceName::new(self.kind, text).into()
+        ResourceName::new(self.kind, text)
     }
 }
 
@@ -149,9 +149,9 @@ impl CallPart {
 
     /// Returns the command's resource name, such as `command:git status`, if this part is a
     /// command.
-    pub fn command_name(&self) -> Option<String> {
+    pub fn command_name(&self) -> Option<ResourceName> {
         let command = self.command.as_ref()?;
-        Some(ResourceName::new(ResourceKind::Command, &command.display).into())
+        Some(ResourceName::new(ResourceKind::Command, &command.display))
     }
 
     /// Returns the resource names of the command, and of everything that the part names and
@@ -159,7 +159,7 @@ impl CallPart {
     pub fn resource_names<'a>(
         &'a self,
         root: &'a NormalizedPath,
-    ) -> impl Iterator<Item = String> + 'a {
+    ) -> impl Iterator<Item = ResourceName> + 'a {
         let touched =
             self.touches.iter().filter(|touch| touch.access > Access::Mention && !touch.is_swept);
         let is_auxiliary = self.command.as_ref().is_some_and(|command| command.is_auxiliary);

@@ -53,7 +53,7 @@ proptest! {
         text in mutated([include_str!("shell.txt"), include_str!("sql.txt"), include_str!("places.txt")].map(lines).concat()),
     ) {
         for (role, tool) in TOOLS {
-            prop_assert_ne!(evaluate(&LOADED, role, tool, &json!({ "it": text })).as_str(), "blocked");
+            prop_assert_ne!(evaluate(&LOADED, role, tool, &json!({ "input": text })).as_str(), "blocked");
         }
     }
 
@@ -92,7 +92,7 @@ fn deep_and_long_input_is_evaluated_or_refused() {
         for times in [40, 450, 20_000] {
             let text = format!("{start}{}{middle}{}", open.repeat(times), close.repeat(times))
                 .replace('⏎', "\n");
-            let verdict = evaluate(&LOADED, role, tool, &json!({ "it": text }));
+            let verdict = evaluate(&LOADED, role, tool, &json!({ "input": text }));
             assert!(!middle.contains("rm ") || verdict.as_str() != "allowed", "{line} × {times}");
         }
     }

@@ -113,7 +113,8 @@ fn an_allowed_script_runs_and_reads_nothing_forbidden() {
     let result = TestRunner::new(seeded(6000)).run(&script(), |script| {
         let through_sh = format!("sh -c '{}'", script.replace('\'', r"'\''"));
         for (shell, command) in [("/bin/bash", &script), ("/bin/sh", &through_sh)] {
-            if evaluate(&policy, "coder", "shell", &json!({ "it": command })).as_str() == "allowed"
+            if evaluate(&policy, "coder", "shell", &json!({ "input": command })).as_str()
+                == "allowed"
             {
                 tried.set(tried.get() + 1);
                 prop_assert!(!raises_alarm(shell, &script), "{shell} differs");

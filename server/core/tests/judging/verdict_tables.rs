@@ -5,7 +5,7 @@
 //! following lines expect. `⏎` stands for a line feed.
 
 use countersign_core::policy::{Call, Evidence, OfflineEvaluation, Verdict};
-use countersign_types::Scope;
+use countersign_types::{ResourceName, Scope};
 use serde_json::json;
 
 use crate::{POLICY, evaluate, load};
@@ -18,7 +18,7 @@ fn check(policy: &str, table: &str) {
         if let Some(group) = line.strip_prefix("== ") {
             let mut words = group.split(' ');
             [role, tool, key] =
-                [words.next().unwrap(), words.next().unwrap(), words.next().unwrap_or("it")];
+                [words.next().unwrap(), words.next().unwrap(), words.next().unwrap_or("input")];
         } else if let Some(words) = line.strip_prefix("= ") {
             expected = words.split(' ').collect();
         } else {
@@ -97,12 +97,12 @@ fn an_approval_request_names_what_a_grant_would_cover() {
             repeatable,
         ),
     ] {
-        let Verdict::NeedsApproval(ask) = evaluate(&policy, role, tool, &json!({ "it": text }))
+        let Verdict::NeedsApproval(ask) = evaluate(&policy, role, tool, &json!({ "input": text }))
         else {
             panic!("{text}")
         };
         assert_eq!(
-            (ask.resources.iter().map(String::as_str).collect::<Vec<_>>(), &*ask.scopes),
+            (ask.resources.iter().map(ResourceName::as_str).collect::<Vec<_>>(), &*ask.scopes),
             (asks.to_vec(), scopes)
         );
     }
@@ -113,7 +113,7 @@ fn a_forbidden_url_is_denied_in_every_spelling() {
     let policy = load(&POLICY.replace("run = [\"*\"]", "otherwise = 'ask'"));
     for url in ["https://10.9.9.9:8080/a", "http://0x0a090909/", "http://[::ffff:10.9.9.9]/"] {
         assert_eq!(
-            evaluate(&policy, "coder", "fetch", &json!({ "it": url })).as_str(),
+            evaluate(&policy, "coder", "fetch", &json!({ "input": url })).as_str(),
             "denied",
             "{url}"
         );

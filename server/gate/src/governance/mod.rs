@@ -280,7 +280,7 @@ impl Governance {
             role: "operator".to_owned(),
             run: None,
             on_behalf_of: None,
-            tool: origin.tool.to_owned(),
+            tool: origin.tool.into(),
             executor: Executor::Gate,
             tool_hash: None,
             args_hash: hash::sha256(args.get()),

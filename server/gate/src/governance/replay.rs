@@ -13,8 +13,8 @@ use countersign_core::diagnostic::excerpt;
 use countersign_core::log::LogEntry;
 use countersign_core::policy::{Call, Evidence, Policy, RequiredValidator, Verdict};
 use countersign_runtime::{Error, Result, check_may_read};
-use countersign_types::Tenant;
 use countersign_types::view::Person;
+use countersign_types::{Tenant, ToolName};
 use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
@@ -48,7 +48,7 @@ pub struct VerdictChange {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct VerdictChangeKey {
     role: String,
-    tool: String,
+    tool: ToolName,
     before: String,
     after: String,
 }
@@ -114,7 +114,7 @@ fn compare_verdicts(
     let RecordedCall { role, tool, resources, args, .. } = call;
     Some((
         VerdictChangeKey { role, tool, before, after },
-        excerpt(&resources.into_iter().next().unwrap_or_else(|| args.to_string())),
+        excerpt(&resources.into_iter().next().map_or_else(|| args.to_string(), String::from)),
     ))
 }
 

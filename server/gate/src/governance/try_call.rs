@@ -31,7 +31,7 @@ pub(super) fn explain_verdict(trial: &TrialCall, policy: &Policy) -> Vec<String>
         }
     }];
     if let Some(analysis) = analysis {
-        let resources = analysis.resources();
+        let resources: Vec<_> = analysis.resources().into_iter().map(String::from).collect();
         let touches = if resources.is_empty() {
             "it names no resource".to_owned()
         } else {

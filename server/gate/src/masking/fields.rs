@@ -6,13 +6,13 @@ use countersign_core::action::{Action, Proposal, StepDetail};
 use countersign_core::envelope::Versions;
 use countersign_core::grant::{ApprovalNeed, GrantTerms};
 use countersign_protocol::{Answer, Citation};
-use countersign_types::{FileChange, Inference, Preview, PreviewSource, Validation};
+use countersign_types::{FileChange, Inference, Preview, PreviewSource, ResourceName, Validation};
 use serde_json::value::RawValue;
 
 /// Masks or restores each kind of text. A method that returns `None` leaves its text unchanged.
 pub(crate) trait TextVisitor {
     fn text(&mut self, text: &mut String);
-    fn resource(&mut self, name: &mut String);
+    fn resource(&mut self, name: &mut ResourceName);
     fn json(&mut self, json: &str) -> Option<String>;
     /// Handles the content hashes in a text that `text` or `json` has already visited.
     fn digests(&mut self, text: &str) -> Option<String>;

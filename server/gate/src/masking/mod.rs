@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use countersign_core::secret::REDACTED;
-use countersign_types::{Digest, FileChange};
+use countersign_types::{Digest, FileChange, ResourceKind, ResourceName};
 use serde_json::Value;
 
 use self::fields::{Maskable, TextVisitor};
@@ -94,7 +94,7 @@ impl Masker {
         fields.visit(self);
     }
 
-    pub fn mask_resources(&mut self, names: &mut [String]) {
+    pub fn mask_resources(&mut self, names: &mut [ResourceName]) {
         names.iter_mut().for_each(|name| self.resource(name));
     }
 
@@ -173,8 +173,10 @@ impl TextVisitor for Masker {
 
     /// Masks a path or a table only where a rule finds a credential in it. Otherwise an agent could
     /// hide what it touched, by also passing that name as a password.
-    fn resource(&mut self, name: &mut String) {
-        if name.starts_with("path:") || name.starts_with("table:") {
+    fn resource(&mut self, name: &mut ResourceName) {
+        let is_path_or_table = name.is(ResourceKind::Path) || name.is(ResourceKind::Table);
+        let name = name.as_mut_string();
+        if is_path_or_table {
             self.replace_in_place(name, find_by_rules(None, name));
         } else {
             self.text(name);

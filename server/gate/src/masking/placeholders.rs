@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use countersign_core::hash;
-use countersign_types::{Digest, FileChange};
+use countersign_types::{Digest, FileChange, ResourceName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -91,8 +91,8 @@ impl TextVisitor for &MaskedValues {
         }
     }
 
-    fn resource(&mut self, name: &mut String) {
-        self.text(name);
+    fn resource(&mut self, name: &mut ResourceName) {
+        self.text(name.as_mut_string());
     }
 
     fn json(&mut self, json: &str) -> Option<String> {

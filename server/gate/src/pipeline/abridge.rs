@@ -4,7 +4,7 @@
 use countersign_core::action::{Action, Proposal};
 use countersign_core::json;
 use countersign_core::search_term::MAX_FOLDERS;
-use countersign_types::Status;
+use countersign_types::{ResourceName, Status};
 use serde_json::Value;
 
 use super::seal::SealedAction;
@@ -46,7 +46,7 @@ impl Pipeline {
 /// Estimates how many bytes the action adds to the database. This includes an index row for each
 /// resource and for each of its folders.
 fn stored_size(SealedAction { action, attachments, .. }: &SealedAction) -> usize {
-    let terms = |resource: &String| 1 + resource.matches('/').take(MAX_FOLDERS).count();
+    let terms = |resource: &ResourceName| 1 + resource.matches('/').take(MAX_FOLDERS).count();
     let terms: usize = action.envelope().resources.iter().map(terms).sum();
     let secrets = attachments.secrets.iter().map(|secret| secret.ciphertext.len());
     let attached: usize =
@@ -65,7 +65,9 @@ fn abridged(action: Action) -> Action {
     let Proposal { envelope, flagged_resources, why, agent_says, validations, .. } = &mut proposal;
     for resources in [&mut envelope.resources, flagged_resources] {
         resources.truncate(MAX_RESOURCES);
-        resources.iter_mut().for_each(|resource| shorten(resource, MAX_RESOURCE_BYTES));
+        resources
+            .iter_mut()
+            .for_each(|resource| shorten(resource.as_mut_string(), MAX_RESOURCE_BYTES));
     }
     let verdicts = validations
         .iter_mut()

@@ -115,7 +115,7 @@ impl ProposeCommand {
 pub(crate) fn request_like(action: &Action, args: Value) -> ProposeRequest {
     let envelope = action.envelope();
     ProposeRequest {
-        tool: envelope.tool.clone(),
+        tool: envelope.tool.to_string(),
         args,
         run: envelope.run.clone().map(Label),
         turn: action.proposal.turn.clone().map(Label),

@@ -135,7 +135,7 @@ impl Pipeline {
             role: call.role.to_owned(),
             run: run_name(caller, request),
             on_behalf_of: call.on_behalf_of.map(str::to_owned),
-            tool: call.tool.to_owned(),
+            tool: call.tool.into(),
             executor,
             tool_hash,
             args_hash: hash::sha256(args.get()),

@@ -13,7 +13,7 @@ use countersign_core::policy::{
 };
 use countersign_core::resource::Findings;
 use countersign_types::{
-    ActionId, Class, Digest, Reason, Tenant, ToolFacts, UndoSupport, ValidatorVerdict,
+    ActionId, Class, Digest, Reason, ResourceName, Tenant, ToolFacts, UndoSupport, ValidatorVerdict,
 };
 use serde_json::Value;
 
@@ -83,7 +83,7 @@ pub(super) struct Evaluation {
     pub class: Option<Class>,
     pub executor: Executor,
     pub tool_hash: Option<Digest>,
-    pub resources: Vec<String>,
+    pub resources: Vec<ResourceName>,
     /// The plan that executes the call, if a connector executes it.
     pub plan: Option<Plan>,
     pub title: Option<String>,

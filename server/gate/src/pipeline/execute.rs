@@ -17,7 +17,7 @@ use countersign_core::lifecycle::{
 use countersign_protocol::Answer;
 use countersign_runtime::{Error, Result};
 use countersign_store::{ActionWrite, WriteOutcome};
-use countersign_types::{Class, Reason, Timestamp};
+use countersign_types::{Class, Reason, ResourceName, Timestamp};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -123,9 +123,9 @@ impl Pipeline {
             Outcome::TargetChanged => {
                 let Envelope { resources, versions, .. } = action.envelope();
                 let targets: Vec<_> = if resources.is_empty() {
-                    versions.keys().cloned().collect()
+                    versions.keys().map(String::as_str).collect()
                 } else {
-                    resources.clone()
+                    resources.iter().map(ResourceName::as_str).collect()
                 };
                 let stale_cause =
                     Some(excerpt(&targets.join(", or "))).filter(|text| !text.is_empty());

@@ -5,6 +5,7 @@ use countersign_core::diagnostic::excerpt;
 use countersign_core::json;
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::secret::{REDACTED, Secrets};
+use countersign_types::{ResourceKind, ResourceName};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -41,11 +42,11 @@ fn find_secrets(
     let content = policy.forbidden_content(call, denial);
     if !content.is_empty() {
         for name in evaluation.resources.iter_mut().chain(&mut denial.resource) {
-            if let Some(command) = name.strip_prefix("command:") {
+            if let Some(command) = name.text_if(ResourceKind::Command) {
                 let program = command.split(' ').next().filter(|word| !word.contains('='));
-                let redacted = format!("command:{} {REDACTED}", program.unwrap_or(REDACTED));
+                let redacted = format!("{} {REDACTED}", program.unwrap_or(REDACTED));
                 denial.why = denial.why.replace(&excerpt(command), REDACTED);
-                *name = redacted;
+                *name = ResourceName::new(ResourceKind::Command, &redacted);
             }
         }
     }

@@ -9,7 +9,9 @@ use countersign_core::diagnostic::excerpt;
 use countersign_core::envelope::{Envelope, Executor};
 use countersign_runtime::{Error, Result};
 use countersign_types::view::{ApprovalForm, Card, CardStatus, Field, Person, VisibleRows};
-use countersign_types::{ActionId, Class, PreviewSource, Status, TableChange};
+use countersign_types::{
+    ActionId, Class, PreviewSource, ResourceKind, ResourceName, Status, TableChange,
+};
 use serde_json::Value;
 use url::Position;
 
@@ -58,8 +60,7 @@ impl Views {
             confirm_count: action.proposal.confirm_count,
         };
         let grants = action.steps().flat_map(|step| step.detail.grants.clone()).collect();
-        let is_in_title =
-            |name: &String| name.split_once(':').is_some_and(|(_, text)| title.contains(text));
+        let is_in_title = |name: &ResourceName| title.contains(name.text());
         let is_plain = required_approvers.is_empty()
             || action.proposal.flagged_resources.iter().all(is_in_title);
         let result = action.last_step().detail.result.as_ref().map(|result| fields(result.get()));
@@ -81,7 +82,7 @@ impl Views {
             .proposal
             .flagged_resources
             .iter()
-            .filter_map(|name| name.strip_prefix("command:"));
+            .filter_map(|name| name.text_if(ResourceKind::Command));
         let commands = asked.take(MAX_MARKED_COMMANDS).map(str::to_owned).collect();
         let proposal = action.proposal;
         let supplied = match proposal.preview.as_ref().map(|preview| &preview.source) {
@@ -165,14 +166,14 @@ impl Views {
 /// this also includes the names in its resources.
 fn destinations(action: &Action) -> Vec<String> {
     let envelope = action.envelope();
-    let named = |resource: &String| match resource.split_once(':')? {
-        ("url", url) => Some(
+    let named = |resource: &ResourceName| match (resource.kind()?, resource.text()) {
+        (ResourceKind::Url, url) => Some(
             url::Url::parse(url)
                 .ok()
                 .filter(url::Url::has_host)
                 .map_or(excerpt(url), |parsed| parsed[..Position::BeforePath].to_owned()),
         ),
-        ("name", name)
+        (ResourceKind::Name, name)
             if envelope.class == Some(Class::External) && envelope.executor == Executor::Caller =>
         {
             Some(excerpt(name))

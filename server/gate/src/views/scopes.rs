@@ -7,7 +7,7 @@ use countersign_core::envelope::Envelope;
 use countersign_core::grant::{ApprovalNeed, ApprovalRule, GrantTerms};
 use countersign_types::format::{format_count, format_duration};
 use countersign_types::view::ScopeOption;
-use countersign_types::{Class, RowVerb, Scope};
+use countersign_types::{Class, ResourceKind, RowVerb, Scope};
 
 /// Returns the scopes that an action's card offers, with their descriptions.
 pub(crate) fn choices_for_card(action: &Action) -> Vec<ScopeOption> {
@@ -77,11 +77,14 @@ fn describe_rules(terms: &GrantTerms) -> String {
 /// covers.
 fn describe_resources(terms: &GrantTerms) -> (&'static str, String) {
     let describe = |need: &ApprovalNeed| {
-        let (kind, name) = need.resource.as_ref()?.split_once(':')?;
+        let resource = need.resource.as_ref()?;
+        let name = resource.text();
         let verbs: Vec<_> =
             terms.verbs.iter().filter(|(table, _)| table == name).map(|(_, verb)| verb).collect();
         let operation = match verbs.as_slice() {
-            _ if kind == "command" => return Some(format!("Running {name} again")),
+            _ if resource.is(ResourceKind::Command) => {
+                return Some(format!("Running {name} again"));
+            }
             [RowVerb::Delete] => "Deletes from",
             [RowVerb::Update] => "Updates of",
             [RowVerb::Insert] => "Inserts into",
@@ -89,14 +92,19 @@ fn describe_resources(terms: &GrantTerms) -> (&'static str, String) {
             [] if need.class <= Class::ReversibleWrite => "Reversible writes to",
             _ => "Changes of this kind to",
         };
-        Some(format!("{operation} {name}{}", if kind == "url" { " with any query" } else { "" }))
+        let suffix = if resource.is(ResourceKind::Url) { " with any query" } else { "" };
+        Some(format!("{operation} {name}{suffix}"))
     };
-    let has_kind = |kind: &str| {
-        terms.needs.iter().flat_map(|need| &need.resource).any(|name| name.starts_with(kind))
+    let has_kind = |kind: ResourceKind| {
+        terms.needs.iter().flat_map(|need| &need.resource).any(|name| name.is(kind))
     };
-    let label = [("command:", "command"), ("table:", "table"), ("path:", "file")]
-        .into_iter()
-        .find(|(kind, _)| has_kind(kind));
+    let label = [
+        (ResourceKind::Command, "command"),
+        (ResourceKind::Table, "table"),
+        (ResourceKind::Path, "file"),
+    ]
+    .into_iter()
+    .find(|(kind, _)| has_kind(*kind));
     let all: BTreeSet<_> = terms.needs.iter().filter_map(describe).collect();
     (label.map_or("resource", |(_, label)| label), Vec::from_iter(all).join("; "))
 }

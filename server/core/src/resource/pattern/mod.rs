@@ -5,6 +5,8 @@ mod matching;
 
 use std::sync::Arc;
 
+use countersign_types::ResourceName;
+
 use super::glob::fold_name;
 use super::path::is_windows_absolute;
 use super::shell::program_name;
@@ -121,17 +123,23 @@ impl Pattern {
     /// with.
     pub fn parse_run_entry(words: &str, globs: &mut GlobCache) -> Result<Self, String> {
         let (program, rest) = words.split_once(' ').unwrap_or((words, ""));
+        let words = format!("{} {rest}", program_name(program));
         Self::parse(
-            format!("command:{} {rest}", program_name(program)).trim_end(),
+            ResourceName::new(ResourceKind::Command, &words).trim_end(),
             PatternMode::Allow,
             globs,
         )
     }
 
+    /// Returns the pattern as the policy spells it, without the prefix of its kind.
+    pub fn text(&self) -> &str {
+        ResourceKind::split(&self.source).map_or(&self.source, |(_, text)| text)
+    }
+
     /// Returns a resource that this pattern matches, by treating its wildcards as literal names.
     /// Returns `None` for a command pattern.
     pub fn example(&self, root: &NormalizedPath) -> Option<TouchedResource> {
-        Self::example_of(self.kind, self.source.split_once(':')?.1, root)
+        Self::example_of(self.kind, self.text(), root)
     }
 
     /// Returns a read of the resource that `text` names. Returns `None` for a command, or if `text`
@@ -155,7 +163,7 @@ impl Pattern {
     pub fn protecting(location: &NormalizedPath) -> Self {
         let literal = |segment| Segment::One(Glob::Literal(fold_name(segment).into()));
         let alternatives = [location.as_str().split('/').map(literal).collect()].into();
-        let source = format!("path:{}", location.as_str()).into();
+        let source = ResourceName::new(ResourceKind::Path, location.as_str()).as_str().into();
         Self {
             source,
             kind: ResourceKind::Path,
