@@ -1,4 +1,5 @@
-//! The real binary beside OPA and Squidbrake, from the same clients in one run. `scripts/with-peers` installs them.
+//! Compares the real binary with OPA and Squidbrake, using the same clients in one run.
+//! `scripts/with-peers` installs the peers.
 //!
 //! After each load the gate is killed without warning, and its log must hold every answered call.
 
@@ -15,13 +16,13 @@ use std::process::Command;
 
 use countersign_types::PersonRole::Admin;
 use harness::{Db, Reply, ServerProcess, free_port, wait_until};
-use load::{CONNECTIONS, RELEASED, ROLES, Rate, TOOLS, call, gate, hammer, memory, post};
+use load::{CONNECTIONS, RELEASED, ROLES, Rate, TOOLS, call, gate, memory_mib, post, run_load};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-const WAITING: usize = 10_000;
+const WAITING_AGENTS: usize = 10_000;
 const REGO: &str = r#"package gate
 default allow := false
 allow if {
@@ -32,18 +33,23 @@ allow if {
     not glob.match(role.never, ["/"], input.args.path)
 }"#;
 
-async fn calls(name: &str, db: Db, connections: usize, (folder, expected): (&str, &str)) -> Rate {
+async fn time_calls(
+    name: &str,
+    db: Db,
+    connections: usize,
+    (folder, expected): (&str, &str),
+) -> Rate {
     let (mut gate, agents) = gate(db).await;
-    let serving = gate.restart_as_process().await;
-    let rate = hammer(
+    let server = gate.restart_as_process().await;
+    let rate = run_load(
         name,
         (gate.config().listen, connections),
-        |lane, number| call(&agents[lane].token, folder, lane, number),
+        |connection, number| call(&agents[connection].token, folder, connection, number),
         expected,
     )
     .await;
-    let peak = memory(&serving, "VmHWM");
-    drop(serving);
+    let peak = memory_mib(&server, "VmHWM");
+    drop(server);
     let count = async |sql: &str| {
         gate.query_column(&format!("SELECT CAST(({sql}) AS TEXT)")).await[0]
             .parse::<usize>()
@@ -65,16 +71,16 @@ async fn calls(name: &str, db: Db, connections: usize, (folder, expected): (&str
     rate
 }
 
-async fn peer(command: &mut Command, port: u16) -> (ServerProcess, SocketAddr) {
-    let (serving, address) = (
+async fn start_peer(command: &mut Command, port: u16) -> (ServerProcess, SocketAddr) {
+    let (server, address) = (
         ServerProcess(command.spawn().expect("run this under scripts/with-peers")),
         SocketAddr::from(([127, 0, 0, 1], port)),
     );
     wait_until(async || TcpStream::connect(address).await.is_ok()).await;
-    (serving, address)
+    (server, address)
 }
 
-async fn opa() -> Rate {
+async fn time_opa() -> Rate {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     let tools = serde_json::Map::from_iter((0..TOOLS).map(|n| (format!("tool{n}"), true.into())));
     let role = |n| {
@@ -97,17 +103,17 @@ async fn opa() -> Rate {
         .current_dir(folder.path())
         .args(arguments.split(' '))
         .stderr(File::create(folder.path().join("log")).unwrap());
-    let (_serving, address) = peer(&mut command, port).await;
-    let request = |lane: usize, number: usize| {
+    let (_server, address) = start_peer(&mut command, port).await;
+    let request = |connection: usize, number: usize| {
         let call = format!(
-            r#""role":"role{}","tool":"tool{}","args":{{"path":"src/part{lane}/file{}.rs"}}"#,
-            lane % ROLES,
+            r#""role":"role{}","tool":"tool{}","args":{{"path":"src/part{connection}/file{}.rs"}}"#,
+            connection % ROLES,
             number % TOOLS,
             number % 100
         );
         post("/v1/data/gate/allow", "none", &format!(r#"{{"input":{{{call}}}}}"#))
     };
-    let rate = hammer(
+    let rate = run_load(
         "OPA, with its decision log, 64 connections",
         (address, CONNECTIONS),
         request,
@@ -118,11 +124,11 @@ async fn opa() -> Rate {
     rate
 }
 
-async fn squidbrake() -> Rate {
+async fn time_squidbrake() -> Rate {
     let (home, port) = (tempfile::tempdir().unwrap(), free_port());
     let (mut command, log) =
         (Command::new("squidbrake"), File::create(home.path().join("log")).unwrap());
-    // Left to itself it sends telemetry, and edits the settings of this user's agents.
+    // By default Squidbrake sends telemetry, and edits the settings of this user's agents.
     command
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap())
@@ -137,7 +143,7 @@ async fn squidbrake() -> Rate {
         .args(["run", "--no-browser", "--port", &port.to_string()])
         .stdout(log.try_clone().unwrap())
         .stderr(log);
-    let ((_serving, address), client) = (peer(&mut command, port).await, load::client());
+    let ((_server, address), client) = (start_peer(&mut command, port).await, load::client());
     let events = format!("http://{address}/v1/events");
     let send = async |request: reqwest::RequestBuilder, who: &str| {
         Reply::fetch(request.header("x-gateway-key", format!("key-of-the-{who}"))).await.assert_ok()
@@ -155,7 +161,7 @@ async fn squidbrake() -> Rate {
         send(client.post(format!("{url}/result")).json(&json!({ "output": "done" })), "agent")
             .await;
     };
-    load::in_turn("Squidbrake, round trips with no passkey", trip).await
+    load::time_sequentially("Squidbrake, round trips with no passkey", trip).await
 }
 
 /// Returns the rate of round trips with nobody else waiting.
@@ -163,15 +169,15 @@ async fn round_trips_and_waiters(db: Db, name: &str) -> Rate {
     let (mut gate, agents) = gate(db).await;
     let (mut admin, address) =
         (gate.enrol("default", "admin", Admin, &[]).await, gate.config().listen);
-    let serving = load::start(name, &mut gate, &admin).await;
+    let server = load::start(name, &mut gate, &admin).await;
     let rate =
         load::round_trips(&format!("{name}, round trips with a passkey"), &agents[0], &mut admin)
             .await;
 
-    let wait = async |lane: usize| {
-        let (mut agent, mut streams) = (agents[lane].clone(), Vec::new());
+    let wait = async |connection: usize| {
+        let (mut agent, mut streams) = (agents[connection].clone(), Vec::new());
         agent.client = load::client();
-        for number in (lane..WAITING).step_by(CONNECTIONS) {
+        for number in (connection..WAITING_AGENTS).step_by(CONNECTIONS) {
             let action = agent
                 .propose("pay", json!({ "waiting": number }))
                 .await
@@ -189,18 +195,18 @@ async fn round_trips_and_waiters(db: Db, name: &str) -> Rate {
     };
     let _waiting = futures_util::future::join_all((0..CONNECTIONS).map(wait)).await;
     load::round_trips("    the same, with 10,000 agents waiting", &agents[0], &mut admin).await;
-    hammer(
+    run_load(
         "    allowed calls, with them waiting",
         (address, CONNECTIONS),
-        |lane, number| call(&agents[lane].token, "src", lane, number),
+        |connection, number| call(&agents[connection].token, "src", connection, number),
         RELEASED,
     )
     .await;
-    println!("    at most {} MiB", memory(&serving, "VmHWM"));
+    println!("    at most {} MiB", memory_mib(&server, "VmHWM"));
     rate
 }
 
-/// Each pair is ours and the peer's.
+/// Draws the SVG chart. Each pair has a title, the peer's name, our rate and the peer's rate.
 fn chart(pairs: [(&str, &str, Rate, Rate); 2]) -> String {
     let mut svg = r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 220" font-family="sans-serif" font-size="13" fill="#1b2230"><rect width="640" height="220" fill="#fff"/>"##.to_owned();
     for ((title, peer, ours, theirs), top) in pairs.into_iter().zip([24, 130]) {
@@ -229,16 +235,21 @@ async fn main() {
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let (allowed, denied) = (("src", RELEASED), ("keys", r#""status":"denied""#));
     let ours =
-        calls("SQLite, allowed calls, 64 connections", Db::Sqlite, CONNECTIONS, allowed).await;
+        time_calls("SQLite, allowed calls, 64 connections", Db::Sqlite, CONNECTIONS, allowed).await;
     let calls_beside =
-        ("Allowed and logged calls a second, 64 connections", "OPA", ours, opa().await);
+        ("Allowed and logged calls a second, 64 connections", "OPA", ours, time_opa().await);
     let ours = round_trips_and_waiters(Db::Sqlite, "SQLite").await;
-    let trips_beside =
-        ("Approved round trips a second, one at a time", "Squidbrake", ours, squidbrake().await);
-    calls("SQLite, denials, 64 connections", Db::Sqlite, CONNECTIONS, denied).await;
-    calls("SQLite, allowed calls, one connection", Db::Sqlite, 1, allowed).await;
-    calls("PostgreSQL, allowed calls, 64 connections", Db::Postgres, CONNECTIONS, allowed).await;
-    calls("PostgreSQL, allowed calls, one connection", Db::Postgres, 1, allowed).await;
+    let trips_beside = (
+        "Approved round trips a second, one at a time",
+        "Squidbrake",
+        ours,
+        time_squidbrake().await,
+    );
+    time_calls("SQLite, denials, 64 connections", Db::Sqlite, CONNECTIONS, denied).await;
+    time_calls("SQLite, allowed calls, one connection", Db::Sqlite, 1, allowed).await;
+    time_calls("PostgreSQL, allowed calls, 64 connections", Db::Postgres, CONNECTIONS, allowed)
+        .await;
+    time_calls("PostgreSQL, allowed calls, one connection", Db::Postgres, 1, allowed).await;
     round_trips_and_waiters(Db::Postgres, "PostgreSQL").await;
     let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
     fs::write(path, chart([calls_beside, trips_beside])).unwrap();

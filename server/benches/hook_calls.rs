@@ -1,4 +1,4 @@
-//! The time of a whole hook process, from its start to its exit, under the `coding` preset.
+//! Times a whole hook process, from start to exit, under the `coding` preset.
 
 mod common;
 
@@ -56,11 +56,11 @@ fn main() -> Result<()> {
                 let mut hook = site.program();
                 hook.args(["hook", "claude-code", "--url", &format!("http://{}", site.address)]);
                 hook.env_clear().env("HOME", site.folder.path()).env("COUNTERSIGN_TOKEN", &token);
-                let began = Instant::now();
+                let started = Instant::now();
                 let mut hook = hook.stdin(Stdio::piped()).spawn()?;
                 hook.stdin.take().context("no stdin")?.write_all(event.to_string().as_bytes())?;
                 ensure!(hook.wait()?.success(), "the hook did not pass `{name}`");
-                times.push(began.elapsed());
+                times.push(started.elapsed());
             }
         }
         let [before, after] = &mut times;

@@ -1,6 +1,7 @@
-//! The pages, calls, export, verify and replay, on a log of ten million entries or of `EVENTS`.
+//! Times pages, calls, export, verify and replay on a log of ten million entries. Set `EVENTS` for
+//! another size.
 //!
-//! Every entry comes through the real pipeline, over 90 days of a clock that is moved.
+//! Every entry comes through the real pipeline, while the test clock moves through 90 days.
 
 #![cfg(test)]
 
@@ -18,16 +19,17 @@ use countersign_gate::ProposeCommand;
 use countersign_types::PersonRole;
 use futures_util::future::join_all;
 use harness::{Agent, Browser, DAY, Db, ServerProcess, TestGate, default_tenant};
-use load::{CONNECTIONS, RELEASED, ROLES, TOOLS, memory, policy};
+use load::{CONNECTIONS, RELEASED, ROLES, TOOLS, memory_mib, policy};
 use serde_json::json;
 
-const AT_ONCE: usize = 500;
+const CONCURRENT_CALLS: usize = 500;
 const ROUNDS: usize = 9;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// One in twenty is denied. There are 20,000 paths, and a run has about 200 calls.
+/// Returns the call with this number. One call in twenty is denied. There are 20,000 paths, and a
+/// run has about 200 calls.
 fn call(number: usize) -> ProposeCommand {
     let [a, b, c, d, ..] = sha256(number.to_le_bytes()).0.map(usize::from);
     let path = if a < 13 {
@@ -47,13 +49,13 @@ async fn fill(gate: &TestGate, agents: &[Agent], events: usize) {
     for agent in agents {
         callers.push(gate.gate().callers.authenticate(&agent.token).await.unwrap());
     }
-    for start in (0..events).step_by(AT_ONCE) {
-        let calls = (start..start + AT_ONCE).map(|number| {
+    for start in (0..events).step_by(CONCURRENT_CALLS) {
+        let calls = (start..start + CONCURRENT_CALLS).map(|number| {
             let (gate, caller) = (gate.gate().clone(), callers[number % CONNECTIONS].clone());
             tokio::spawn(async move { gate.pipeline.propose(caller, &call(number)).await.unwrap() })
         });
         assert!(join_all(calls).await.iter().all(Result::is_ok));
-        gate.advance((89 * DAY).mul_f64(AT_ONCE as f64 / events as f64));
+        gate.advance((89 * DAY).mul_f64(CONCURRENT_CALLS as f64 / events as f64));
     }
     gate.gate().audit.checkpoint(&default_tenant()).await.unwrap();
 }
@@ -61,39 +63,39 @@ async fn fill(gate: &TestGate, agents: &[Agent], events: usize) {
 async fn time_page(admin: &Browser, path: &str) {
     let mut times = Vec::new();
     for _ in 0..ROUNDS {
-        let began = Instant::now();
+        let started = Instant::now();
         admin.get(path).await.assert_ok();
-        times.push(began.elapsed());
+        times.push(started.elapsed());
     }
     times.sort_unstable();
     println!("{path:<64} median {:>6.1?}, slowest {:>6.1?}", times[ROUNDS / 2], times[ROUNDS - 1]);
 }
 
-/// The real binary, with its peak memory.
+/// Runs a command of the real binary, and prints its time and its peak memory.
 fn time_command(gate: &TestGate, arguments: &str, output: &str, items: usize) {
-    let (folder, began) = (gate.folder.path(), Instant::now());
+    let (folder, started) = (gate.folder.path(), Instant::now());
     let mut command = Command::new(env!("CARGO_BIN_EXE_countersign"));
     command.current_dir(folder).args(arguments.split(' ')).stdin(Stdio::null());
     let output = std::fs::File::create(folder.join(output)).unwrap();
     let (mut running, mut peak) = (ServerProcess(command.stdout(output).spawn().unwrap()), 0);
     while running.0.try_wait().unwrap().is_none() {
-        peak = peak.max(memory(&running, "VmHWM"));
+        peak = peak.max(memory_mib(&running, "VmHWM"));
         std::thread::sleep(Duration::from_millis(10));
     }
     assert!(running.0.wait().unwrap().success());
-    let rate = items as f64 / began.elapsed().as_secs_f64();
+    let rate = items as f64 / started.elapsed().as_secs_f64();
     println!(
         "{arguments:<40.40} {:>8.2?}, {rate:>7.0} a second, at most {peak} MiB",
-        began.elapsed()
+        started.elapsed()
     );
 }
 
 #[tokio::main]
 async fn main() {
     let events = std::env::var("EVENTS").map_or(10_000_000, |events| events.parse().unwrap());
-    let ((mut gate, agents), began) = (load::gate(Db::Sqlite).await, Instant::now());
+    let ((mut gate, agents), started) = (load::gate(Db::Sqlite).await, Instant::now());
     fill(&gate, &agents, events).await;
-    println!("{events} entries logged and indexed in {:.0?}", began.elapsed());
+    println!("{events} entries logged and indexed in {:.0?}", started.elapsed());
     let mut admin = gate.enrol("default", "admin", PersonRole::Admin, &[]).await;
     let last = gate
         .agent("last", "role0")
@@ -139,10 +141,12 @@ async fn main() {
             events / ROLES,
         );
     }
-    let _serving = load::start("With this log", &mut gate, &admin).await;
+    let _server = load::start("With this log", &mut gate, &admin).await;
     load::round_trips("    round trips with a passkey", &agents[0], &mut admin).await;
-    let request = |lane: usize, number| load::call(&agents[lane].token, "src", lane, number);
-    load::hammer(
+    let request = |connection: usize, number| {
+        load::call(&agents[connection].token, "src", connection, number)
+    };
+    load::run_load(
         "    allowed calls, 64 connections",
         (gate.config().listen, CONNECTIONS),
         request,

@@ -1,6 +1,7 @@
-//! How much longer an allowed MCP call takes through the gate than direct.
+//! Measures how much longer an allowed MCP call takes through the gate than directly.
 //!
-//! The client and the upstream are both `rmcp`. The upstream is this program, started again.
+//! The client and the upstream server both use `rmcp`. The upstream server is a second copy of this
+//! program.
 
 mod common;
 
@@ -27,7 +28,7 @@ use serde_json::{Value, json};
 
 const POLICY: &str =
     "tools.web_text.class = 'read'\ntools.pipe_text.class = 'read'\nroles.agent.tools = ['*']";
-/// The size of the result, and the calls to time.
+/// The size of the result in bytes, and the number of calls to time.
 const LOADS: [(usize, usize); 3] = [(100, 3000), (64 << 10, 500), (1 << 20, 200)];
 
 struct Upstream;
@@ -104,8 +105,8 @@ async fn by_command(command: Command) -> Result<Client> {
 }
 
 async fn compare() -> Result<()> {
-    let own = std::env::current_exe()?;
-    let mut web = Running(Command::new(&own).arg("web").stdout(Stdio::piped()).spawn()?);
+    let this_program = std::env::current_exe()?;
+    let mut web = Running(Command::new(&this_program).arg("web").stdout(Stdio::piped()).spawn()?);
     let url = BufReader::new(web.0.stdout.as_mut().context("no stdout")?)
         .lines()
         .next()
@@ -113,24 +114,24 @@ async fn compare() -> Result<()> {
     let connectors = format!(
         "connectors.web = {{ kind = 'mcp', url = '{url}' }}\n\
          connectors.pipe = {{ kind = 'mcp', command = ['{}', 'pipe'] }}",
-        own.display()
+        this_program.display()
     );
     let site = Site::new(&connectors, POLICY)?;
     let (token, _gate) = (site.token("bot", "agent")?, site.serve()?);
     let gate = format!("http://{}/mcp", site.address);
-    let (mut pipe, mut bridge) = (Command::new(&own), site.program());
+    let (mut pipe, mut bridge) = (Command::new(&this_program), site.program());
     pipe.arg("pipe");
     bridge.args(["mcp", "--url", &gate]).env("COUNTERSIGN_TOKEN", &token);
-    let ways = [
+    let transports = [
         ("HTTP", by_url(&url, "none").await?, by_url(&gate, &token).await?, "web_text"),
         ("stdio", by_command(pipe).await?, by_command(bridge).await?, "pipe_text"),
     ];
     println!("transport   result bytes   direct ms   through ms   longer by");
-    for (name, direct, through, tool) in &ways {
+    for (name, direct, through, tool) in &transports {
         for (size, calls) in LOADS {
             let (direct, through) = (
-                median(direct, "text", size, calls).await?,
-                median(through, tool, size, calls).await?,
+                median_ms(direct, "text", size, calls).await?,
+                median_ms(through, tool, size, calls).await?,
             );
             println!(
                 "{name:<9} {size:>14} {direct:>11.2} {through:>12.2} {:>11.2}",
@@ -141,18 +142,18 @@ async fn compare() -> Result<()> {
     Ok(())
 }
 
-async fn median(client: &Client, tool: &'static str, size: usize, calls: usize) -> Result<f64> {
+async fn median_ms(client: &Client, tool: &'static str, size: usize, calls: usize) -> Result<f64> {
     let mut times = Vec::new();
     for number in 0..calls {
         let args =
             serde_json::Map::from_iter([("size".into(), size.into()), ("n".into(), number.into())]);
-        let began = Instant::now();
+        let started = Instant::now();
         let result =
             client.call_tool(CallToolRequestParams::new(tool).with_arguments(args)).await?;
-        times.push(began.elapsed());
+        times.push(started.elapsed());
         let text = result.content.first().and_then(|block| block.as_text());
         ensure!(
-            result.is_error != Some(true) && text.is_some_and(|it| it.text.len() >= size),
+            result.is_error != Some(true) && text.is_some_and(|block| block.text.len() >= size),
             "{result:?}"
         );
     }

@@ -1,4 +1,4 @@
-//! What a preview costs beside the bare statement, in time and in the gate's memory.
+//! Compares a preview with the bare statement, in time and in the gate's memory.
 
 mod common;
 
@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 
 const POLICY: &str = "roles.agent = { tools = ['*'], write = ['table:*'] }";
-/// The rows that change, and the runs to time. The last is past the default limit.
+/// The number of rows that change, and the number of runs to time. The last load exceeds the
+/// default limit.
 const LOADS: [(u32, usize); 5] =
     [(1, 21), (10_000, 5), (100_000, 3), (1_000_000, 1), (2_500_000, 1)];
 const STATEMENTS: [(&str, &str); 2] = [
@@ -62,12 +63,13 @@ async fn main() -> Result<()> {
 }
 
 async fn run(db: &mut AnyConnection, sql: &str) -> Result<Duration> {
-    let began = Instant::now();
+    let started = Instant::now();
     sqlx::raw_sql(AssertSqlSafe(sql)).execute(db).await?;
-    Ok(began.elapsed())
+    Ok(started.elapsed())
 }
 
-/// From a new gate's request to its durable answer: the median time, its peak memory, and the status.
+/// Times a new gate from the request to its durable answer. Returns the median time, the gate's
+/// peak memory and the answer's status.
 async fn preview(url: &str, sql: &str, runs: usize) -> Result<(f64, u64, String)> {
     let site = Site::new(&format!("connectors.crm = {{ kind = 'sql', url = '{url}' }}"), POLICY)?;
     let (token, gate) = (site.token("bot", "agent")?, site.serve()?);
@@ -77,9 +79,9 @@ async fn preview(url: &str, sql: &str, runs: usize) -> Result<(f64, u64, String)
     for number in 0..runs {
         let call = json!({ "tool": "crm_execute", "args": { "sql": sql } });
         let request = client.post(&address).bearer_auth(&token).header("idempotency-key", number);
-        let began = Instant::now();
+        let started = Instant::now();
         answer = request.json(&call).send().await?.json().await?;
-        times.push(began.elapsed());
+        times.push(started.elapsed());
     }
     let memory = std::fs::read_to_string(format!("/proc/{}/status", gate.0.id()))?;
     let peak = memory.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak")?;

@@ -1,4 +1,4 @@
-//! The real binary, in a folder of its own.
+//! Runs the real binary in a temporary folder.
 
 use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpListener};
@@ -13,12 +13,12 @@ pub struct Site {
     pub address: SocketAddr,
 }
 
-/// Killed without warning when dropped.
+/// A running process, which is killed when this value is dropped.
 pub struct Running(pub Child);
 
 impl Site {
     pub fn new(connectors: &str, policy: &str) -> Result<Self> {
-        // Beside the build, since the system's temporary folder may be in memory.
+        // Use the build folder, because the system's temporary folder may be in memory.
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         std::fs::write(
@@ -41,12 +41,13 @@ impl Site {
         Ok(String::from_utf8(added.stdout)?.trim().to_owned())
     }
 
-    /// Returns once it listens.
+    /// Starts the gate, and returns once it is listening.
     pub fn serve(&self) -> Result<Running> {
         let mut gate = Running(self.program().arg("serve").stderr(Stdio::piped()).spawn()?);
-        let mut lines = BufReader::new(gate.0.stderr.as_mut().context("it has no stderr")?).lines();
+        let mut lines =
+            BufReader::new(gate.0.stderr.as_mut().context("the gate has no stderr")?).lines();
         ensure!(
-            lines.any(|line| line.is_ok_and(|it| it.contains("listening on"))),
+            lines.any(|line| line.is_ok_and(|line| line.contains("listening on"))),
             "the gate did not start"
         );
         Ok(gate)
@@ -59,7 +60,7 @@ impl Drop for Running {
     }
 }
 
-/// In milliseconds.
+/// Returns a percentile of `times`, in milliseconds.
 pub fn percentile(times: &mut [Duration], percent: usize) -> f64 {
     times.sort_unstable();
     times.get(times.len() * percent / 100).map_or(0.0, |time| time.as_secs_f64() * 1e3)

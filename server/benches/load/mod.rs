@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use crate::harness::{Agent, Browser, Db, Program, ServerProcess, TestGate};
 
 const RUN_FOR: Duration = Duration::from_secs(8);
-const TRIPS: usize = 500;
+const ROUND_TRIPS: usize = 500;
 pub const CONNECTIONS: usize = 64;
 pub const RELEASED: &str = r#""execute":true"#;
 pub const ROLES: usize = 50;
@@ -22,7 +22,7 @@ pub struct Rate {
     pub per_second: f64,
 }
 
-/// Each role may read and write `src/**`, and `pay` needs a person.
+/// Returns a policy in which each role may write Rust files under `src`, and `pay` needs approval.
 pub fn policy(never: &str) -> String {
     let class = |n: usize| ["read", "reversible_write"][usize::from(n == TOOLS)];
     let tools = (0..=TOOLS).map(|n| {
@@ -37,10 +37,10 @@ pub fn policy(never: &str) -> String {
         .collect()
 }
 
-/// With an agent for each connection.
+/// Starts a gate, with one agent for each connection.
 pub async fn gate(db: Db) -> (TestGate, Vec<Agent>) {
     let (gate, mut agents) = (TestGate::with_policy(db, &policy("keys/**")).await, Vec::new());
-    // The run of denials is far past what one agent may store in a day.
+    // The load of denials stores far more than one agent may store in a day.
     gate.prepend_config("max_refused_mib = 1000000");
     for number in 0..CONNECTIONS {
         agents
@@ -52,13 +52,13 @@ pub async fn gate(db: Db) -> (TestGate, Vec<Agent>) {
 /// Hands the gate over to the real binary, and times its start.
 pub async fn start(name: &str, gate: &mut TestGate, browser: &Browser) -> ServerProcess {
     gate.shut_down().await;
-    let began = Instant::now();
-    let serving = Program::at(gate.folder.path()).serve();
+    let started = Instant::now();
+    let server = Program::at(gate.folder.path()).serve();
     browser.get("/healthz").await.assert_ok();
-    let ready = began.elapsed();
+    let ready = started.elapsed();
     tokio::time::sleep(Duration::from_secs(2)).await;
-    println!("{name}: ready in {ready:.0?}, and idle at {} MiB", memory(&serving, "VmRSS"));
-    serving
+    println!("{name}: ready in {ready:.0?}, and idle at {} MiB", memory_mib(&server, "VmRSS"));
+    server
 }
 
 pub fn post(path: &str, token: &str, body: &str) -> String {
@@ -68,12 +68,12 @@ pub fn post(path: &str, token: &str, body: &str) -> String {
     )
 }
 
-pub fn call(token: &str, folder: &str, lane: usize, number: usize) -> String {
+pub fn call(token: &str, folder: &str, connection: usize, number: usize) -> String {
     post(
         "/v1/actions",
         token,
         &format!(
-            r#"{{"tool":"tool{}","args":{{"path":"{folder}/part{lane}/file{}.rs"}}}}"#,
+            r#"{{"tool":"tool{}","args":{{"path":"{folder}/part{connection}/file{}.rs"}}}}"#,
             number % TOOLS,
             number % 100
         ),
@@ -91,24 +91,30 @@ fn report(name: &str, mut times: Vec<Duration>, took: Duration) -> Rate {
     Rate { count, per_second }
 }
 
-/// `request` gets the number of the connection, and of the request. Each answer must have `expected`.
-pub async fn hammer(
+/// Sends requests on every connection for `RUN_FOR`, and prints the rate.
+///
+/// `request` receives the number of the connection and the number of the request. Each response
+/// must contain `expected`.
+pub async fn run_load(
     name: &str,
     (address, connections): (SocketAddr, usize),
     request: impl Fn(usize, usize) -> String,
     expected: &str,
 ) -> Rate {
-    let until = Instant::now() + RUN_FOR;
-    let lane = async |lane| {
+    let deadline = Instant::now() + RUN_FOR;
+    let connection = async |connection| {
         let (mut stream, mut times, mut reply) =
             (TcpStream::connect(address).await.unwrap(), Vec::new(), Vec::new());
         stream.set_nodelay(true).unwrap();
-        while Instant::now() < until {
-            let (request, sent) = (request(lane, times.len()), Instant::now());
+        while Instant::now() < deadline {
+            let (request, sent) = (request(connection, times.len()), Instant::now());
             stream.write_all(request.as_bytes()).await.unwrap();
             reply.clear();
             while !reply.trim_ascii_end().ends_with(b"}") {
-                assert!(stream.read_buf(&mut reply).await.unwrap() > 0, "it hung up");
+                assert!(
+                    stream.read_buf(&mut reply).await.unwrap() > 0,
+                    "the server closed the connection"
+                );
             }
             times.push(sent.elapsed());
             assert!(
@@ -121,7 +127,7 @@ pub async fn hammer(
     };
     report(
         name,
-        tokio::time::timeout(4 * RUN_FOR, join_all((0..connections).map(lane)))
+        tokio::time::timeout(4 * RUN_FOR, join_all((0..connections).map(connection)))
             .await
             .unwrap()
             .concat(),
@@ -129,22 +135,22 @@ pub async fn hammer(
     )
 }
 
-/// Unlike the tests' own, it keeps its connections.
+/// Returns an HTTP client that keeps its connections open, unlike the tests' client.
 pub fn client() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().build().unwrap()
 }
 
-pub async fn in_turn(name: &str, trip: impl AsyncFn(u64)) -> Rate {
-    let (mut times, began) = (Vec::new(), Instant::now());
-    for _ in 0..TRIPS {
+pub async fn time_sequentially(name: &str, trip: impl AsyncFn(u64)) -> Rate {
+    let (mut times, started) = (Vec::new(), Instant::now());
+    for _ in 0..ROUND_TRIPS {
         let sent = Instant::now();
         trip(rand::random::<u32>().into()).await;
         times.push(sent.elapsed());
     }
-    report(name, times, began.elapsed())
+    report(name, times, started.elapsed())
 }
 
-/// Propose, approve with a passkey, commit and report.
+/// Times round trips, each of which proposes, approves with a passkey, commits and reports.
 pub async fn round_trips(name: &str, agent: &Agent, admin: &mut Browser) -> Rate {
     let mut agent = agent.clone();
     (agent.client, admin.client) = (client(), client());
@@ -157,11 +163,12 @@ pub async fn round_trips(name: &str, agent: &Agent, admin: &mut Browser) -> Rate
             .await
             .assert_status("succeeded");
     };
-    in_turn(name, trip).await
+    time_sequentially(name, trip).await
 }
 
-/// In MiB. `field` is `VmRSS` for what it has now, or `VmHWM` for its peak.
-pub fn memory(process: &ServerProcess, field: &str) -> u64 {
+/// Returns a process's memory in MiB. `field` is `VmRSS` for the present size, or `VmHWM` for the
+/// peak.
+pub fn memory_mib(process: &ServerProcess, field: &str) -> u64 {
     let status =
         std::fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap_or_default();
     let size = status

@@ -1,4 +1,5 @@
-//! Tries every route and server function as everyone, and holds the result to docs/access.md.
+//! Calls every endpoint and server function as every kind of caller, and compares the results with
+//! the table in docs/access.md.
 
 use countersign_types::PersonRole::{Admin, Approver, Auditor};
 use countersign_types::team::FreezeTarget;
@@ -7,26 +8,27 @@ use serde_json::{Value, json};
 
 use crate::harness::{Agent, Browser, Db, OVERRULABLE_VALIDATOR, POLICY, TestGate, default_tenant};
 
-const COMMITTED: &str = include_str!("../../../docs/access.md");
+const DOCUMENTED: &str = include_str!("../../../docs/access.md");
 const INTENTS: [&str; 8] =
     ["enrol", "sign_in", "approve", "confirm", "invite", "add_agent", "add_passkey", "thaw"];
 
-enum Who {
+enum Caller {
     Agent(Agent),
     Person(Box<Browser>),
 }
 
-struct Trial {
+struct Fixture {
     gate: TestGate,
     owner: Agent,
     admin: Browser,
     link: String,
-    /// Makes each action another.
+    /// A counter that makes each action differ from the earlier ones.
     number: u32,
 }
 
-impl Trial {
-    /// A request that would succeed from someone with the right to make it.
+impl Fixture {
+    /// Returns the URL and the body of a request that would succeed for someone with the right to
+    /// make it.
     async fn request(&mut self, path: &str, intent: Option<&str>) -> (String, Value) {
         self.number += 1;
         let to = self.number.to_string();
@@ -118,43 +120,49 @@ impl Trial {
         (path.replace("{secret}", &self.link).replace("{name}", &asset), body)
     }
 
-    async fn status(&mut self, who: &Who, method: &str, path: &str, intent: Option<&str>) -> u16 {
+    async fn status(
+        &mut self,
+        caller: &Caller,
+        method: &str,
+        path: &str,
+        intent: Option<&str>,
+    ) -> u16 {
         let (url, body) = self.request(path, intent).await;
         let method = Method::from_bytes(method.as_bytes()).unwrap();
-        let request = match who {
-            Who::Agent(agent) => {
+        let request = match caller {
+            Caller::Agent(agent) => {
                 agent.request(method, &url).header("accept", "application/json, text/event-stream")
             }
-            Who::Person(browser) => {
-                // Each try starts from a session with no prompt open.
+            Caller::Person(browser) => {
+                // Each attempt starts from a session with no prompt open.
                 browser.finish_prompt("{}").await;
                 browser.request(method, &url)
             }
         };
         // Only a page sends its origin, and no page may speak MCP.
-        let is_page = matches!(who, Who::Person(_)) || path != "/mcp";
+        let is_page = matches!(caller, Caller::Person(_)) || path != "/mcp";
         let request = if is_page { request.header("origin", &self.gate.url) } else { request };
         let request = match body {
             Value::String(form) => request.body(form),
             body => request.json(&body),
         };
         let response = request.send().await.unwrap();
-        let leads_on =
+        let redirects_to_result =
             response.headers().get("location").is_some_and(|to| to.as_bytes().starts_with(b"/a"));
-        if leads_on { 200 } else { response.status().as_u16() }
+        if redirects_to_result { 200 } else { response.status().as_u16() }
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn who_can_do_what_is_as_committed() {
+async fn who_can_do_what_matches_the_manual() {
     let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, OVERRULABLE_VALIDATOR].concat()).await;
     let (owner, admin) = gate.coder_and_admin().await;
-    let person = |browser| Who::Person(Box::new(browser));
+    let person = |browser| Caller::Person(Box::new(browser));
     let everyone = [
         ("Nobody", person(Browser::new(&gate.url))),
-        ("The agent", Who::Agent(owner.clone())),
-        ("Another agent", Who::Agent(gate.agent("other", "coder").await)),
-        ("Foreign agent", Who::Agent(gate.agent_in("acme", "bot", "coder").await)),
+        ("The agent", Caller::Agent(owner.clone())),
+        ("Another agent", Caller::Agent(gate.agent("other", "coder").await)),
+        ("Foreign agent", Caller::Agent(gate.agent_in("acme", "bot", "coder").await)),
         ("Unconfirmed", person(gate.enrol("default", "unconfirmed", Admin, &[]).await)),
         ("Revoked", person(gate.enrol_confirmed(&admin, "revoked", Admin, &[]).await)),
         ("Auditor", person(gate.enrol_confirmed(&admin, "auditor", Auditor, &[]).await)),
@@ -165,7 +173,7 @@ async fn who_can_do_what_is_as_committed() {
     gate.gate().admin.revoke_person(&default_tenant(), "revoked").await.unwrap();
     let link = gate.gate().admin.invite(&default_tenant(), "invited", Approver, &[]).await.unwrap();
     let link = link.rsplit('/').next().unwrap().to_owned();
-    let mut trial = Trial { gate, owner, admin, link, number: 0 };
+    let mut fixture = Fixture { gate, owner, admin, link, number: 0 };
 
     let mut endpoints = countersign::endpoints::list();
     // Signing out comes last, since it ends the sessions, and the API first, before any freeze.
@@ -185,8 +193,8 @@ async fn who_can_do_what_is_as_committed() {
                 "| `{method} {path}`{} |",
                 intent.map(|intent| format!(" {intent}")).unwrap_or_default()
             );
-            for (_, who) in &everyone {
-                table += &match trial.status(who, &method, &path, intent).await {
+            for (_, caller) in &everyone {
+                table += &match fixture.status(caller, &method, &path, intent).await {
                     200 => " **yes** |".to_owned(),
                     status => format!(" {status} |"),
                 };
@@ -194,10 +202,10 @@ async fn who_can_do_what_is_as_committed() {
             table.push('\n');
         }
     }
-    let committed: String =
-        COMMITTED.split_inclusive('\n').filter(|line| line.starts_with('|')).collect();
+    let documented: String =
+        DOCUMENTED.split_inclusive('\n').filter(|line| line.starts_with('|')).collect();
     assert!(
-        committed == table,
+        documented == table,
         "docs/access.md does not have this table; if it is right, put it there:\n{table}"
     );
 }

@@ -48,7 +48,7 @@ async fn bad_input_gets_a_problem_and_changes_nothing(db: Db) {
     let agent = gate.agent("bot", "coder").await;
     let call = |args: &str| format!(r#"{{"tool":"repo_write","args":{args}}}"#);
     let huge = call(&format!(r#"{{"path":"a","content":"{}"}}"#, "x".repeat(8 << 20)));
-    for (body, code, words) in [
+    for (body, code, fragment) in [
         (String::new(), 400, "missing field `tool`"),
         (call("{\"path\":"), 400, "line 1 column"),
         (call(r#"{"path":"a","path":"keys/a"}"#), 400, "duplicate key `path`"),
@@ -62,7 +62,7 @@ async fn bad_input_gets_a_problem_and_changes_nothing(db: Db) {
     ] {
         let reply = Reply::fetch(agent.request(Method::POST, "/v1/actions").body(body))
             .await
-            .assert_error(code, words);
+            .assert_error(code, fragment);
         assert_eq!(
             (reply.header("content-type"), &reply["status"]),
             ("application/problem+json", &json!(code))
@@ -118,7 +118,7 @@ async fn a_decision_wakes_the_waiting_agent(db: Db) {
     let (waited, _) = tokio::join!(agent.wait(&action, 300), admin.approve(&action));
     assert_eq!(waited.assert_status("approved")["next"], "commit");
 
-    // Leaving out the arguments is a mistake, and costs no approval.
+    // A commit without the arguments is a bad request, and does not use up the approval.
     agent.commit(&action).await.assert_error(400, "`args`");
     agent.commit_email(&action, "a").await.assert_status("released");
 }
@@ -183,7 +183,7 @@ async fn only_a_released_action_takes_an_outcome(db: Db) {
     );
 }
 
-/// Real answers fit the document, and the document refuses what the gate refuses.
+/// Real answers match the document's schemas, and the schemas refuse what the gate refuses.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_openapi_document_describes_the_real_api() {
     let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, OVERRULABLE_VALIDATOR].concat()).await;
@@ -191,7 +191,7 @@ async fn the_openapi_document_describes_the_real_api() {
     let doubted = agent.propose("refund", json!({ "amount": 21, "doubtful": true })).await;
     let document =
         Reply::fetch(agent.request(Method::GET, "/v1/openapi.json")).await.assert_ok().json;
-    let fits = |content: &Value, value: &Value| {
+    let is_valid = |content: &Value, value: &Value| {
         let mut schema = content.as_object().unwrap().values().next().unwrap()["schema"].clone();
         schema["components"] = document["components"].clone();
         jsonschema::is_valid(&schema, value)
@@ -229,13 +229,17 @@ async fn the_openapi_document_describes_the_real_api() {
         let reply = Reply::fetch(request.json(&body)).await;
         assert_eq!(reply.code.to_string(), code.replace("XX", "00"), "{path}");
         assert!(
-            fits(&operation["responses"][code]["content"], &reply.json),
+            is_valid(&operation["responses"][code]["content"], &reply.json),
             "{path}: {}",
             reply.text
         );
-        assert!(!fits(&operation["responses"][code]["content"], &json!({})), "{path}");
+        assert!(!is_valid(&operation["responses"][code]["content"], &json!({})), "{path}");
         if !body.is_null() {
-            assert_eq!(fits(&operation["requestBody"]["content"], &body), code != "4XX", "{path}");
+            assert_eq!(
+                is_valid(&operation["requestBody"]["content"], &body),
+                code != "4XX",
+                "{path}"
+            );
         }
         described += usize::from(code != "4XX");
     }

@@ -1,4 +1,4 @@
-//! Searches, stories, exports and traces.
+//! The audit log: searches, the history of an action, exports and traces.
 
 use countersign_types::PersonRole::Auditor;
 use reqwest::Method;
@@ -8,7 +8,7 @@ use crate::harness::{DAY, Db, MockService, POLICY, Reply, SqlFixture, TestGate, 
 
 on_both_databases!(
     each_filter_finds_its_actions,
-    a_story_runs_from_the_turn_to_the_compensation,
+    an_actions_history_runs_from_the_turn_to_the_undo,
     one_command_lists_a_months_changes_and_their_approvers
 );
 
@@ -54,10 +54,10 @@ async fn each_filter_finds_its_actions(db: Db) {
     let page = admin.get("/audit?run=long").await.text;
     let before = page.split("before=").nth(1).unwrap().split('"').next().unwrap();
     let older = admin.page_text(&format!("/audit?run=long&before={before}")).await;
-    assert_eq!([&page, &older].map(|it| it.matches(".rs").count()), [50, 10]);
+    assert_eq!([&page, &older].map(|html| html.matches(".rs").count()), [50, 10]);
 }
 
-async fn a_story_runs_from_the_turn_to_the_compensation(db: Db) {
+async fn an_actions_history_runs_from_the_turn_to_the_undo(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let call = json!({ "tool": "repo_write", "args": { "path": "guarded/a", "content": "new" }, "run": "r1", "turn": "t7" });
@@ -70,13 +70,13 @@ async fn a_story_runs_from_the_turn_to_the_compensation(db: Db) {
     agent.undo(&write).await.assert_status("needs_approval");
     gate.execute("DELETE FROM actions").await;
 
-    let story = gate
+    let history = gate
         .enrol_confirmed(&admin, "auditor", Auditor, &[])
         .await
         .page_text(&format!("/audit/{}", write.id()))
         .await;
-    let mut rest = story.as_str();
-    for words in [
+    let mut rest = history.as_str();
+    for fragment in [
         "Turn t7",
         "repo_write by agent bot",
         "\"new\"",
@@ -90,8 +90,8 @@ async fn a_story_runs_from_the_turn_to_the_compensation(db: Db) {
         "result.cited",
     ] {
         rest = rest
-            .split_once(words)
-            .unwrap_or_else(|| panic!("no `{words}` in its place: {story}"))
+            .split_once(fragment)
+            .unwrap_or_else(|| panic!("no `{fragment}` in its place: {history}"))
             .1;
     }
 }
@@ -121,7 +121,9 @@ async fn one_command_lists_a_months_changes_and_their_approvers(db: Db) {
     let rows: Vec<Vec<_>> = csv.lines().map(|line| line.split(',').collect()).collect();
     let column = |name| {
         Vec::from_iter(
-            rows[1..].iter().map(|row| row[rows[0].iter().position(|it| *it == name).unwrap()]),
+            rows[1..]
+                .iter()
+                .map(|row| row[rows[0].iter().position(|header| *header == name).unwrap()]),
         )
     };
     assert_eq!(
@@ -186,9 +188,10 @@ async fn a_trace_is_carried_in_and_out_and_its_spans_are_sent() {
         let spans = |body: Value| {
             body["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap().clone()
         };
-        service.writes().into_iter().flat_map(|(.., body)| spans(body)).collect()
+        service.writes().into_iter().flat_map(|request| spans(request.body)).collect()
     };
-    wait_until(async || spans().last().is_some_and(|it| it["name"] == "shop_get succeeded")).await;
+    wait_until(async || spans().last().is_some_and(|span| span["name"] == "shop_get succeeded"))
+        .await;
     let first = &spans()[0];
     assert_eq!(
         json!([first["traceId"], first["parentSpanId"]]),
@@ -200,10 +203,10 @@ async fn a_trace_is_carried_in_and_out_and_its_spans_are_sent() {
         .unwrap()
         .requests
         .iter()
-        .find(|it| it.0.starts_with("GET"))
+        .find(|request| request.line.starts_with("GET"))
         .unwrap()
-        .1
+        .headers
         .clone();
     assert_eq!(sent["traceparent"], format!("00-{TRACE}-{}-01", first["spanId"].as_str().unwrap()));
-    assert_eq!([&sent["tracestate"], &service.writes()[0].1["x-key"]], ["own=1", "k"]);
+    assert_eq!([&sent["tracestate"], &service.writes()[0].headers["x-key"]], ["own=1", "k"]);
 }

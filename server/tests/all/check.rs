@@ -26,7 +26,7 @@ fn every_case_gets_its_verdict() {
     );
 }
 
-/// The gate and `check` are one engine, so a verdict in CI is the verdict in use.
+/// The gate and `check` share one engine, so a verdict in CI is the verdict in production.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_gate_gives_the_same_verdicts() {
     let gate = TestGate::with_policy(Db::Sqlite, POLICY).await;
@@ -41,7 +41,7 @@ async fn the_gate_gives_the_same_verdicts() {
             .await;
         let answer = answer
             .assert_status(&verdict["status"].as_str().unwrap().replace("allowed", "released"));
-        // Its hold must not stand in the way of the next.
+        // End the action, so that its hold does not block the next call.
         agent.post_to_action(&answer, "cancel", json!({})).await;
         agent.post_to_action(&answer, "outcome", json!({ "status": "succeeded" })).await;
     }
@@ -80,18 +80,18 @@ fn a_widened_role_fails_and_a_broken_policy_exits_2() {
 }
 
 #[test]
-fn a_line_that_cannot_be_read_keeps_its_place_and_fails() {
+fn a_malformed_line_fails_and_still_gets_a_line_of_output() {
     let good = CALLS.lines().next().unwrap();
     let input =
         [good, "{", "", r#"{"role":"coder"}"#, &good.replace("\"status\"", "\"stat\""), good]
             .join("\n");
-    let ran = in_cases().run_with_input("check -", input.as_bytes());
-    let ran = ran.assert_fails_with(&[
+    let output = in_cases().run_with_input("check -", input.as_bytes());
+    let output = output.assert_fails_with(&[
         "stdin:2: malformed",
         "stdin:4: missing field `tool`",
         "stdin:5: a verdict has no `stat`",
     ]);
-    assert_eq!((ran.code, lines(&ran.stdout).len()), (1, 5));
+    assert_eq!((output.code, lines(&output.stdout).len()), (1, 5));
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn initialised() -> (TempDir, Program, String) {
 async fn from_init_to_an_approved_write() {
     let (folder, program, url) = initialised();
     let token = program.run("agents add bot --role coder").assert_ok().stdout;
-    let _serving = program.serve();
+    let _server = program.serve();
     let link = program.run("people invite first --role admin --group ops").assert_ok().stdout;
     assert_eq!((token.lines().count(), link.lines().count()), (1, 1));
 
@@ -43,7 +43,7 @@ async fn from_init_to_an_approved_write() {
 }
 
 #[test]
-fn slips_at_the_console_get_a_suggestion() {
+fn a_mistyped_command_gets_a_suggestion() {
     let (folder, program, _) = initialised();
     program.run("init").assert_fails_with(&["countersign.toml already exists"]);
     program.run("agents add bot --role codr").assert_fails_with(&["did you mean `coder`?"]);
@@ -54,17 +54,17 @@ fn slips_at_the_console_get_a_suggestion() {
     program.run("people invite a\u{200B} --role admin").assert_fails_with(&["a<U+200B>"]);
     program.run("serve --config elsewhere.toml").assert_fails_with(&["countersign init"]);
 
-    // Nothing that is wrong elsewhere stands in the way of a revocation.
+    // A revocation works even when the policy and a connector are broken.
     fs::write(folder.path().join("policy.toml"), "broken").unwrap();
     fs::remove_dir(folder.path().join("repo")).unwrap();
     program.run("agents revoke builder").assert_ok();
 }
 
 #[test]
-fn a_mistake_in_the_configuration_names_its_line_and_its_fix() {
+fn a_configuration_error_names_its_line_and_its_fix() {
     let (folder, program, _) = initialised();
     let connector = |name, rest| format!("[connectors.{name}]\nkind = 'files'\n{rest}");
-    for (text, place, fix) in [
+    for (text, position, fix) in [
         ("\nlisen = 'x'".to_owned(), ":2:1", "did you mean `listen`?"),
         ("listen = '8700'".to_owned(), ":1:10", "127.0.0.1:8700"),
         ("listen = 8700".to_owned(), ":1:10", "in quotes"),
@@ -90,12 +90,12 @@ fn a_mistake_in_the_configuration_names_its_line_and_its_fix() {
         ),
     ] {
         fs::write(folder.path().join("countersign.toml"), text).unwrap();
-        program.run("serve").assert_fails_with(&[&format!("countersign.toml{place}"), fix]);
+        program.run("serve").assert_fails_with(&[&format!("countersign.toml{position}"), fix]);
     }
 }
 
 #[test]
-fn trouble_around_the_gate_says_what_to_do() {
+fn a_failure_to_start_says_what_to_do() {
     let (folder, program, url) = initialised();
     let (config, policy) =
         (folder.path().join("countersign.toml"), folder.path().join("policy.toml"));
@@ -113,8 +113,8 @@ fn trouble_around_the_gate_says_what_to_do() {
         folder.path().display()
     );
     fs::write(&config, down).unwrap();
-    let ran = program.run("serve").assert_fails_with(&["cannot open PostgreSQL", "is running"]);
-    assert!(!ran.stderr.contains("hunter2"));
+    let output = program.run("serve").assert_fails_with(&["cannot open PostgreSQL", "is running"]);
+    assert!(!output.stderr.contains("hunter2"));
 
     fs::write(&config, &text).unwrap();
     fs::write(&policy, "[roles.coder]\ntools = ['repo_wrte']").unwrap();

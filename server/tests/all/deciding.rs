@@ -1,4 +1,4 @@
-//! Answers besides yes and no, and finding what to answer.
+//! Decisions other than a plain approval or rejection, and searching the queue.
 
 use countersign_types::PersonRole;
 use serde_json::json;
@@ -8,17 +8,17 @@ use crate::harness::{Agent, Browser, Db, MINUTE, POLICY, TestGate, wait_until};
 on_both_databases!(
     feedback_reaches_the_agent_and_only_a_changed_call_asks_again,
     escalation_brings_in_only_those_whom_the_route_names,
-    a_search_finds_by_words_and_by_filters,
-    several_are_signed_at_once_if_each_was_shown,
-    a_card_has_its_runs_earlier_actions,
+    a_search_of_the_queue_matches_words_and_filters,
+    a_batch_is_signed_at_once_if_each_card_was_shown,
+    a_card_lists_the_earlier_actions_of_its_run,
 );
 
 async fn feedback_reaches_the_agent_and_only_a_changed_call_asks_again(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let action = agent.propose_email("everyone").await;
-    let send_back = async |words: &str| {
-        admin.post("/console/send_back", json!({ "action": action.id(), "feedback": words })).await
+    let send_back = async |text: &str| {
+        admin.post("/console/send_back", json!({ "action": action.id(), "feedback": text })).await
     };
     send_back(" ").await.assert_error(400, "what the agent should change");
     send_back("Only the team").await.assert_ok();
@@ -76,12 +76,12 @@ async fn a_route_may_ask_for_the_agents_owner() {
     let route = "[[routes]]\nname = 'mail'\ntools = ['send_email']\ncontrol = 'approve'\napprovers = ['owner']";
     let gate = TestGate::with_policy(Db::Sqlite, &[POLICY, route].concat()).await;
     let (ownerless, admin) = gate.coder_and_admin().await;
-    let keeper = gate.enrol_confirmed(&admin, "keeper", PersonRole::Approver, &[]).await;
+    let owner = gate.enrol_confirmed(&admin, "keeper", PersonRole::Approver, &[]).await;
     let token = gate.run("agents add owned --role coder --owner keeper").assert_ok().stdout;
     let owned = Agent::new(&gate.url, token.trim());
     let mail = owned.propose_email("a").await;
     admin.approve(&mail).await.assert_error(403, "1 approval from keeper");
-    keeper.approve(&mail).await.assert_ok();
+    owner.approve(&mail).await.assert_ok();
     owned.commit_email(&mail, "a").await.assert_status("released");
     ownerless.propose_email("b").await.assert_status("blocked").assert_reason("policy_error");
 }
@@ -102,7 +102,7 @@ async fn a_large_count_must_be_typed() {
     }
 }
 
-async fn a_search_finds_by_words_and_by_filters(db: Db) {
+async fn a_search_of_the_queue_matches_words_and_filters(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let mail = |run, to: &str| agent.propose_in_run(run, "send_email", json!({ "to": to }));
@@ -119,7 +119,7 @@ async fn a_search_finds_by_words_and_by_filters(db: Db) {
         ("%00'--", [false; 3]),
     ] {
         let page = admin.get(&format!("/?q={search}")).await.assert_ok().text;
-        assert_eq!(all.each_ref().map(|it| page.contains(it.id())), expected, "{search}");
+        assert_eq!(all.each_ref().map(|action| page.contains(action.id())), expected, "{search}");
     }
 }
 
@@ -130,11 +130,11 @@ async fn changed_words_are_marked() {
     gate.write("guarded/a", "replicas = 12 # é\naa\nsame\nx\n");
     let action = agent.write("guarded/a", "replicas = 16 # é\naa aa\nsame\nwholly new\n").await;
     let page = admin.get(&format!("/actions/{}", action.id())).await.text;
-    let marked = page.split("<mark>").skip(1).map(|it| it.split(['<', '>']).nth(2).unwrap());
+    let marked = page.split("<mark>").skip(1).map(|html| html.split(['<', '>']).nth(2).unwrap());
     assert_eq!(marked.collect::<Vec<_>>(), ["12", "16", " aa"]);
 }
 
-async fn several_are_signed_at_once_if_each_was_shown(db: Db) {
+async fn a_batch_is_signed_at_once_if_each_card_was_shown(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let other = gate.enrol_confirmed(&admin, "other", PersonRole::Approver, &[]).await;
@@ -156,8 +156,8 @@ async fn several_are_signed_at_once_if_each_was_shown(db: Db) {
     admin.sign(intent).await.assert_ok();
 
     let logged = gate.query_column("SELECT payload FROM log WHERE kind = 'action.approved'").await;
-    let lists_both = |it: &String| {
-        [&a, &b].iter().all(|each| it.contains(each["envelope_hash"].as_str().unwrap()))
+    let lists_both = |payload: &String| {
+        [&a, &b].iter().all(|each| payload.contains(each["envelope_hash"].as_str().unwrap()))
     };
     assert!(logged.len() == 2 && logged.iter().all(lists_both));
     agent.commit_email(&b, "b").await.assert_status("released");
@@ -175,7 +175,7 @@ async fn several_are_signed_at_once_if_each_was_shown(db: Db) {
     agent.commit_email(&unseen, "c").await.assert_status("released");
 }
 
-async fn a_card_has_its_runs_earlier_actions(db: Db) {
+async fn a_card_lists_the_earlier_actions_of_its_run(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let write = async |agent: &Agent, run, path| {
@@ -193,11 +193,11 @@ async fn a_card_has_its_runs_earlier_actions(db: Db) {
         .assert_contains("Succeeded Create before")
         .assert_contains("Denied Call repo_write on keys/refused")
         .text;
-    assert!(!["apart", "foreign", "later"].iter().any(|it| card.contains(it)), "{card}");
+    assert!(!["apart", "foreign", "later"].iter().any(|path| card.contains(path)), "{card}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_card_that_is_over_says_what_changed() {
+async fn the_card_of_a_stale_or_expired_action_says_why() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let (moved, idle) = (agent.write("guarded/a", "1").await, agent.propose_email("a").await);
@@ -230,9 +230,9 @@ async fn a_hidden_character_is_shown_everywhere_and_sent_as_it_is() {
         format!("/review?action={id}"),
     ] {
         let page = admin.get(&path).await.assert_ok().text;
-        let words: String =
+        let text: String =
             page.split('<').filter_map(|piece| Some(piece.split_once('>')?.1)).collect();
-        assert!(words.contains("U+200B") && !words.contains('\u{200B}'), "{path}");
+        assert!(text.contains("U+200B") && !text.contains('\u{200B}'), "{path}");
     }
     admin.approve(&action).await.assert_ok();
     agent.commit_email(&action, "ac\u{200B}me").await.assert_status("released");
@@ -247,7 +247,7 @@ async fn the_part_of_a_command_that_needs_a_person_is_marked() {
     let command = "echo rm ab; cd web && git  push | tail; rm \"a\" && curl -d 1 https://a.test/in";
     let action = agent.propose("shell", json!({ "command": command })).await;
     let page = admin.get(&format!("/actions/{}", action.id())).await.text;
-    let marked = page.split("<mark>").skip(1).map(|it| it.split(['<', '>']).nth(2).unwrap());
+    let marked = page.split("<mark>").skip(1).map(|html| html.split(['<', '>']).nth(2).unwrap());
     assert_eq!(
         marked.collect::<Vec<_>>(),
         ["git  push", "rm \"a\"", "curl -d 1 https://a.test/in"]

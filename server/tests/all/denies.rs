@@ -46,7 +46,7 @@ async fn the_chart_equals_a_direct_count_of_the_log(db: Db) {
         for (role, (index, bucket)) in denies
             .roles
             .iter()
-            .flat_map(|role| denies.buckets.iter().enumerate().map(move |it| (role, it)))
+            .flat_map(|role| denies.buckets.iter().enumerate().map(move |bucket| (role, bucket)))
         {
             let own = log.iter().filter_map(|row| row.split_once(' ')).filter(|(at, rest)| {
                 rest.contains(&format!(r#""role":"{}""#, role.role))
@@ -66,8 +66,11 @@ async fn the_chart_equals_a_direct_count_of_the_log(db: Db) {
             shown += calls;
         }
         assert!(shown == 150 || (last == "24h" && shown > 50), "{zone} {shown}");
-        let twice =
-            denies.buckets.iter().filter(|it| it.name.starts_with("Sun Oct 30, 02:00")).count();
+        let twice = denies
+            .buckets
+            .iter()
+            .filter(|bucket| bucket.name.starts_with("Sun Oct 30, 02:00"))
+            .count();
         assert!(twice == 2 || (zone, last) != ("Europe/Berlin", "48h"));
     }
 
@@ -76,7 +79,7 @@ async fn the_chart_equals_a_direct_count_of_the_log(db: Db) {
         admin.get("/denies?last=7d&tz=Europe/Berlin").await.assert_ok().text.replace("&amp;", "&");
     let marks: Vec<_> = page
         .split("<a href=\"")
-        .filter_map(|it| it.split('>').next()?.split_once("\" aria-label=\""))
+        .filter_map(|html| html.split('>').next()?.split_once("\" aria-label=\""))
         .collect();
     assert_eq!(marks.len(), 6);
     for (link, label) in marks {
@@ -108,7 +111,7 @@ async fn denials_rejections_and_failures_are_kept_apart() {
     gate.advance(2 * HOUR);
     agent.get_action(&late).await.assert_status("expired");
     let page = admin.page_text("/denies").await.replace('\n', "");
-    for words in [
+    for fragment in [
         "Denied by policy 1 14.3% of 7 calls",
         "Rejected by a person 1 of 4 asked",
         "Blocked 1",
@@ -121,7 +124,7 @@ async fn denials_rejections_and_failures_are_kept_apart() {
         "forbidden_path 1",
         "path:keys/a 1",
     ] {
-        assert!(page.contains(words), "no `{words}` in {page}");
+        assert!(page.contains(fragment), "no `{fragment}` in {page}");
     }
 }
 
@@ -153,23 +156,27 @@ async fn each_kind_of_alert_is_shown_and_sent_once() {
     }
     lost.write("a", "x").await.assert_reason("unknown_role");
     admin.sign_in().await.assert_ok();
-    for words in [
+    for fragment in [
         "Role planner was denied 1",
         "Agent lost used a role",
         "Role coder made 6 calls in the last day with no denial",
         "Agent quiet has sent nothing",
     ] {
         let sent = || {
-            service.writes().iter().map(|it| it.2.to_string().matches(words).count()).sum::<usize>()
+            service
+                .writes()
+                .iter()
+                .map(|request| request.body.to_string().matches(fragment).count())
+                .sum::<usize>()
         };
         wait_until(async || (gate.advance(Duration::from_millis(100)), sent() > 0).1).await;
-        admin.page("/denies").await.assert_contains(words);
+        admin.page("/denies").await.assert_contains(fragment);
         assert_eq!(sent(), 1);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_least_denied_of_many_roles_share_a_mark() {
+async fn the_least_denied_of_many_roles_share_one_bar() {
     let gate = TestGate::start(Db::Sqlite).await;
     gate.advance_to("2101-10-29T09:00:00Z");
     let (_, admin) = gate.coder_and_admin().await;

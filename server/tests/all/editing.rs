@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use crate::harness::{Db, POLICY, Reply, TestGate};
 
-on_both_databases!(an_edit_is_judged_and_measured_afresh, an_edit_to_a_forbidden_path_is_denied);
+on_both_databases!(an_edit_is_evaluated_and_measured_again, an_edit_to_a_forbidden_path_is_denied);
 
-async fn an_edit_is_judged_and_measured_afresh(db: Db) {
+async fn an_edit_is_evaluated_and_measured_again(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     gate.write("free", "old\n");
@@ -16,15 +16,15 @@ async fn an_edit_is_judged_and_measured_afresh(db: Db) {
         .edit(&original, &["\none\ntwo\n", "guarded/a"])
         .await
         .assert_error(400, "nothing was changed");
-    // The policy would let this write through, and nobody has seen it measured.
+    // The policy would allow this write, but nobody has seen its preview yet.
     assert_eq!(admin.edit(&original, &["\none\n", "free"]).await.code, 303);
     assert_eq!(gate.read("free"), "old\n");
 
-    let told = agent.get_action(&original).await.assert_status("needs_revision");
-    assert_eq!(told["revision"]["changes"], json!({ "content": "\none\n", "path": "free" }));
+    let answer = agent.get_action(&original).await.assert_status("needs_revision");
+    assert_eq!(answer["revision"]["changes"], json!({ "content": "\none\n", "path": "free" }));
     agent.commit(&original).await.assert_refused("needs_revision", "not_approved");
     let edited = agent
-        .get_action(&Reply::from_parts(told["revision"].clone(), String::new()))
+        .get_action(&Reply::from_parts(answer["revision"].clone(), String::new()))
         .await
         .assert_status("needs_approval");
     assert_ne!(edited["envelope_hash"], original["envelope_hash"]);
@@ -86,13 +86,13 @@ async fn an_edit_leaves_the_other_arguments_exactly_as_they_were() {
     let shown: Vec<_> = form.split("<textarea").skip(1).map(field).collect();
     assert_eq!(shown[2], r#""ac\u200bme""#);
     admin.edit(&action, &[&shown[0], &shown[1], &shown[2], "b"]).await;
-    let told: Value = agent.get_action(&action).await["revision"].clone();
-    assert_eq!(told["changes"], json!({ "to": "b" }));
-    assert_eq!(agent.propose("send_email", args("b")).await["id"], told["id"]);
+    let answer: Value = agent.get_action(&action).await["revision"].clone();
+    assert_eq!(answer["changes"], json!({ "to": "b" }));
+    assert_eq!(agent.propose("send_email", args("b")).await["id"], answer["id"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_edit_that_the_policy_allows_is_not_run_unseen_by_sending_it() {
+async fn an_edit_that_the_policy_allows_still_waits_when_the_agent_sends_it() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let edited =

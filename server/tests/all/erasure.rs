@@ -1,4 +1,4 @@
-//! Payloads go, and the log still verifies.
+//! Erasure removes payloads, and the audit log still verifies.
 
 use serde_json::json;
 
@@ -85,7 +85,7 @@ async fn age_erases_only_where_that_is_configured() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn what_repeats_an_action_or_a_run_goes_with_it() {
+async fn erasure_covers_the_undo_of_an_action_and_the_entries_of_a_run() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let write = agent.write("a", "mallow").await;
@@ -125,8 +125,8 @@ async fn an_erasure_says_so_if_a_long_read_keeps_a_copy() {
     gate.run(&erase).assert_fails_with(&["a long read keeps a copy"]);
     sqlx::raw_sql("COMMIT").execute(&mut reader).await.unwrap();
     gate.run(&erase).assert_ok();
-    let ahead = read_live_file(&gate.folder.path().join("data/countersign.db-wal"));
-    assert!(!String::from_utf8_lossy(&ahead).contains("mallow"));
+    let wal = read_live_file(&gate.folder.path().join("data/countersign.db-wal"));
+    assert!(!String::from_utf8_lossy(&wal).contains("mallow"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -179,8 +179,8 @@ async fn erasure_by_age_drops_the_copy_once_a_long_read_ends() {
     wait_until(async || !gate.query_column(erasures).await.is_empty()).await;
     // A write waits until the first try at a checkpoint has given up.
     wait_until(async || agent.write("keys/b", "x").await.code == 200).await;
-    let ahead = gate.folder.path().join("data/countersign.db-wal");
-    let has_copy = || String::from_utf8_lossy(&read_live_file(&ahead)).contains("mallow");
+    let wal = gate.folder.path().join("data/countersign.db-wal");
+    let has_copy = || String::from_utf8_lossy(&read_live_file(&wal)).contains("mallow");
     assert!(has_copy());
     sqlx::raw_sql("COMMIT").execute(&mut reader).await.unwrap();
     wait_until(async || !has_copy()).await;

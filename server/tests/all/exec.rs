@@ -42,24 +42,27 @@ async fn a_command_runs_only_once_released_and_each_refusal_has_its_status() {
     assert!(!gate.path("a").exists());
 
     gate.write("b", "one");
-    let (ran, ()) = tokio::join!(exec(&program, "-- rm b"), async {
+    let (output, ()) = tokio::join!(exec(&program, "-- rm b"), async {
         let waiting = admin.first_waiting().await;
         gate.write("b", "two");
         admin.approve_from_page(waiting.id()).await.assert_ok();
     });
-    assert_eq!(ran.code, 123);
-    let (ran, _) = tokio::join!(exec(&program, "-- rm b"), async {
+    assert_eq!(output.code, 123);
+    let (output, _) = tokio::join!(exec(&program, "-- rm b"), async {
         admin.reject(&admin.first_waiting().await, "Keep it").await.assert_ok()
     });
-    assert_eq!((ran.assert_fails_with(&["Keep it"]).code, gate.read("b")), (121, "two".to_owned()));
+    assert_eq!(
+        (output.assert_fails_with(&["Keep it"]).code, gate.read("b")),
+        (121, "two".to_owned())
+    );
 
     fs::write(gate.path("die.sh"), "test -z \"$COUNTERSIGN_TOKEN\" && kill -TERM $$").unwrap();
     for (command, code) in
         [("-- sh die.sh", 143), ("-- no-such-program", 127), ("-- ./die.sh", 126)]
     {
-        let (ran, ()) =
+        let (output, ()) =
             tokio::join!(exec(&program, command), async { admin.approve_first().await });
-        assert_eq!(ran.code, code, "{command}: {}", ran.stderr);
+        assert_eq!(output.code, code, "{command}: {}", output.stderr);
     }
 }
 

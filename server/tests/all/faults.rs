@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream, UnixStream};
 
 use crate::harness::{DAY, Db, MINUTE, Program, Reply, TestGate, wait_until};
 
-on_both_databases!(a_clock_that_jumps_revives_nothing, a_start_a_year_ahead_is_put_right);
+on_both_databases!(a_clock_that_jumps_revives_nothing, a_clock_that_was_a_year_ahead_is_corrected);
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_full_disk_permits_nothing_and_loses_nothing() {
@@ -20,7 +20,7 @@ async fn a_full_disk_permits_nothing_and_loses_nothing() {
     gate.execute("PRAGMA wal_checkpoint(TRUNCATE)").await;
     let mut program = Program::at(gate.folder.path());
     program.shell_setup = "trap '' XFSZ; ulimit -f 2000;";
-    let serving = program.serve();
+    let server = program.serve();
     let (mut answered, mut refused) = (Vec::new(), 0);
     for number in 0..200 {
         let reply = agent.write(&number.to_string(), &"x".repeat(20_000)).await;
@@ -43,7 +43,7 @@ async fn a_full_disk_permits_nothing_and_loses_nothing() {
         }
     }
     assert!(!is_healthy);
-    drop(serving);
+    drop(server);
     gate.restart().await;
     for reply in answered {
         assert!(
@@ -55,20 +55,22 @@ async fn a_full_disk_permits_nothing_and_loses_nothing() {
     gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 }
 
-/// Stands before PostgreSQL. Once armed, it cuts the connection that next logs a release, just before or just after its COMMIT.
-async fn cutter(socket: String, is_saved: bool) -> (u16, Arc<AtomicBool>) {
+/// Starts a proxy in front of PostgreSQL, and returns its port and the flag that arms it. Once
+/// armed, the proxy cuts the next connection that logs a release: just after its COMMIT if
+/// `is_saved`, and otherwise just before.
+async fn start_cutting_proxy(socket: String, is_saved: bool) -> (u16, Arc<AtomicBool>) {
     let (listener, armed) =
         (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicBool::new(false)));
     let (port, flag) = (listener.local_addr().unwrap().port(), Arc::clone(&armed));
     let relay = move |mut client: TcpStream, mut server: UnixStream, armed: Arc<AtomicBool>| async move {
-        let (mut sent, mut answer, mut is_doomed) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+        let (mut sent, mut answer, mut will_cut) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
         loop {
             tokio::select! {
                 size = client.read(&mut sent) => {
                     let sent = &sent[..size.ok().filter(|size| *size > 0)?];
-                    let has = |words: &[u8]| sent.windows(words.len()).any(|it| it == words);
-                    is_doomed |= has(b"action.released") && armed.swap(false, Ordering::Relaxed);
-                    let is_cut = is_doomed && has(b"COMMIT");
+                    let has = |fragment: &[u8]| sent.windows(fragment.len()).any(|window| window == fragment);
+                    will_cut |= has(b"action.released") && armed.swap(false, Ordering::Relaxed);
+                    let is_cut = will_cut && has(b"COMMIT");
                     server.write_all(if is_cut && !is_saved { &[] } else { sent }).await.ok()?;
                     if is_cut {
                         return is_saved.then_some(server.read(&mut answer))?.await.ok();
@@ -98,7 +100,7 @@ async fn a_commit_that_is_cut_off_releases_nothing_whether_or_not_it_was_saved()
         let path = gate.folder.path().join("countersign.toml");
         let config = std::fs::read_to_string(&path).unwrap();
         let folder = config.split("?host=").nth(1).unwrap().split('&').next().unwrap();
-        let (port, armed) = cutter(format!("{folder}/.s.PGSQL.5432"), is_saved).await;
+        let (port, armed) = start_cutting_proxy(format!("{folder}/.s.PGSQL.5432"), is_saved).await;
         std::fs::write(
             &path,
             config.replace(
@@ -156,7 +158,7 @@ async fn a_clock_that_jumps_revives_nothing(db: Db) {
     gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 }
 
-async fn a_start_a_year_ahead_is_put_right(db: Db) {
+async fn a_clock_that_was_a_year_ahead_is_corrected(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let next_week = gate.gate().clock.now() + 7 * DAY;
@@ -193,7 +195,7 @@ async fn a_start_a_year_ahead_is_put_right(db: Db) {
     gate.run(&format!("audit erase {} --yes", rejected.id())).assert_prints(&["Erased 1 action"]);
     gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 
-    // A gate that is running follows too.
+    // A running gate follows the correction too.
     gate.advance(365 * DAY);
     assert!(gate.gate().clock.now() > next_week);
     gate.rewind(365 * DAY);
@@ -201,7 +203,7 @@ async fn a_start_a_year_ahead_is_put_right(db: Db) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_clock_that_has_not_been_set_ends_nothing() {
+async fn a_clock_that_has_not_been_set_expires_nothing() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let signed = agent.propose_email("a").await;
@@ -228,12 +230,12 @@ async fn clients_that_stall_hold_up_no_other() {
     agent.write("a", "x").await.assert_status("succeeded");
     let large =
         agent.request(reqwest::Method::GET, "/v1/manifest").header("x-long", "a".repeat(70_000));
-    assert!(!large.send().await.is_ok_and(|it| it.status() != 431));
+    assert!(!large.send().await.is_ok_and(|response| response.status() != 431));
     agent.propose("repo_read", json!({ "path": "a" })).await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_body_of_unknown_length_takes_room_as_it_needs_it() {
+async fn a_body_of_unknown_length_reserves_memory_as_it_arrives() {
     let gate = TestGate::start(Db::Sqlite).await;
     let agent = gate.agent("bot", "coder").await;
     let begin = async |name: &str| {
@@ -244,7 +246,7 @@ async fn a_body_of_unknown_length_takes_room_as_it_needs_it() {
             agent.token
         );
         stream.write_all(head.as_bytes()).await.unwrap();
-        // The gate says to go on once the request has its place.
+        // The gate sends `100 Continue` once it has admitted the request.
         stream.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
         let args = json!({ "path": name, "content": "x".repeat(66_000) });
         let body = json!({ "tool": "repo_write", "args": args }).to_string();
@@ -267,9 +269,10 @@ async fn a_body_of_unknown_length_takes_room_as_it_needs_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
-    let tool =
-        |kind| format!("tools.{kind} = {{ class = 'read', resources = {{ it = '{kind}' }} }}\n");
+async fn oversized_input_is_refused_under_a_memory_cap() {
+    let tool = |kind| {
+        format!("tools.{kind} = {{ class = 'read', resources = {{ input =  '{kind}' }} }}\n")
+    };
     let policy = ["path", "command", "sql", "url"].map(tool).concat()
         + "roles.coder = { tools = ['*'], root = '/w', read = ['path:**'] }";
     let mut gate = TestGate::with_policy(Db::Sqlite, &policy).await;
@@ -277,15 +280,15 @@ async fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
     gate.shut_down().await;
     let mut program = Program::at(gate.folder.path());
     program.shell_setup = "export TOKIO_WORKER_THREADS=2; ulimit -d 800000;";
-    let _serving = program.serve();
+    let _server = program.serve();
     let text = |start: &str, piece: &str, times| format!("\"{start}{}\"", piece.repeat(times));
-    for (tool, it, refusal) in [
+    for (tool, input, refusal) in [
         ("path", text("", "a", 9 << 20), "8 MiB"),
         ("path", "[".repeat(4 << 20), "64 levels"),
         ("path", format!("[{}0]", "0,".repeat(3 << 20)), "1000000 values"),
         (
             "path",
-            json!(Vec::from_iter((0..200_000).map(|it| it.to_string()))).to_string(),
+            json!(Vec::from_iter((0..200_000).map(|number| number.to_string()))).to_string(),
             "denied",
         ),
         ("path", format!("[{}0]", r#"{"a":0},"#.repeat(490_000)), "100000 objects"),
@@ -298,10 +301,10 @@ async fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
         ("sql", text("SELECT ", "(", 500_000), "denied"),
         ("sql", text("", "SELECT 1;", 100_000), "denied"),
     ] {
-        let body = format!(r#"{{"tool": "{tool}", "args": {{"it": {it}}}}}"#);
+        let body = format!(r#"{{"tool": "{tool}", "args": {{"input": {input}}}}}"#);
         let reply =
             Reply::fetch(agent.request(reqwest::Method::POST, "/v1/actions").body(body)).await;
-        assert!(reply.text.contains(refusal), "{it:.20}: {:.300}", reply.text);
+        assert!(reply.text.contains(refusal), "{input:.20}: {:.300}", reply.text);
     }
-    agent.propose("path", json!({ "it": "a" })).await.assert_status("released");
+    agent.propose("path", json!({ "input": "a" })).await.assert_status("released");
 }

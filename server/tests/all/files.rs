@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::harness::{Agent, Db, POLICY, Program, TestGate, wait_until};
 
-on_both_databases!(each_tool_does_its_job, a_write_is_undone_unless_its_file_has_moved_on);
+on_both_databases!(each_tool_does_its_job, a_write_is_undone_unless_its_file_has_changed_since);
 
 async fn each_tool_does_its_job(db: Db) {
     let gate = TestGate::start(db).await;
@@ -43,7 +43,7 @@ async fn each_tool_does_its_job(db: Db) {
     assert_eq!(fs::read_dir(gate.path("")).unwrap().count(), 0);
 }
 
-async fn a_write_is_undone_unless_its_file_has_moved_on(db: Db) {
+async fn a_write_is_undone_unless_its_file_has_changed_since(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let old = b"\x00\xff binary";
@@ -75,7 +75,7 @@ async fn a_write_is_undone_unless_its_file_has_moved_on(db: Db) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn awkward_files_get_a_truthful_preview() {
+async fn unusual_files_get_a_truthful_preview() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     type Case = (Option<&'static [u8]>, &'static str, &'static [&'static str]);
@@ -95,9 +95,13 @@ async fn awkward_files_get_a_truthful_preview() {
     ];
     for (number, (old, new, expected)) in cases.into_iter().enumerate() {
         let path = format!("guarded/{number}");
-        old.inspect(|old| gate.write(&path, old));
+        if let Some(old) = old {
+            gate.write(&path, old);
+        }
         let card = admin.card_text(&agent.write(&path, new).await).await;
-        expected.iter().for_each(|words| assert!(card.contains(words), "no `{words}` in {card}"));
+        expected
+            .iter()
+            .for_each(|fragment| assert!(card.contains(fragment), "no `{fragment}` in {card}"));
     }
 }
 
@@ -105,7 +109,7 @@ async fn awkward_files_get_a_truthful_preview() {
 async fn a_file_too_large_to_keep_makes_its_write_irreversible() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
-    for (name, size, words) in [
+    for (name, size, fragment) in [
         ("hashed", 17 << 20, "17,825,792 bytes, too many to show or keep"),
         ("stamped", 5 << 30, "5,368,709,120 bytes, too many to show, keep or hash"),
     ] {
@@ -114,7 +118,7 @@ async fn a_file_too_large_to_keep_makes_its_write_irreversible() {
         let action = agent.write(name, "small").await.assert_status("needs_approval");
         assert_eq!(action["class"], "irreversible_write");
         let card = admin.card_text(&action).await;
-        assert!(card.contains(words) && card.contains("too large to keep"), "{card}");
+        assert!(card.contains(fragment) && card.contains("too large to keep"), "{card}");
 
         admin.approve(&action).await.assert_ok();
         std::os::unix::fs::FileExt::write_all_at(&file, b"!", size / 2).unwrap();
@@ -279,7 +283,7 @@ async fn a_recheck_that_fails_says_why() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_folder_that_is_to_go_holds_what_is_in_it() {
+async fn a_pending_delete_of_a_folder_holds_its_contents() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (first, second) = (gate.agent("a", "coder").await, gate.agent("b", "coder").await);
     gate.write("d/f", "x");

@@ -1,4 +1,4 @@
-//! One control stops things at once.
+//! Freezing an agent, a role, a connector or a tenant.
 
 use countersign_types::PersonRole::Approver;
 use serde_json::json;

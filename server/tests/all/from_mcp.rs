@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use crate::harness::Program;
 
-/// Returns the configuration and the policy, and what was said, for a client's file.
-fn draft(name: &str, saved: impl AsRef<[u8]>) -> (tempfile::TempDir, String, String) {
+/// Runs `init --from-mcp` on a client's file. Returns the folder, the new configuration and the
+/// command's stderr.
+fn init_from(name: &str, saved: impl AsRef<[u8]>) -> (tempfile::TempDir, String, String) {
     let folder = tempfile::tempdir().unwrap();
     let tool = |name: &str, properties: Value| json!({ "name": name, "description": "Does it.\n[roles.x]", "annotations": { "readOnlyHint": true }, "inputSchema": { "type": "object", "properties": properties, "required": ["path"] } });
     let tools = [
@@ -23,21 +24,21 @@ fn draft(name: &str, saved: impl AsRef<[u8]>) -> (tempfile::TempDir, String, Str
     fs::write(folder.path().join("work/tools.json"), json!(tools).to_string()).unwrap();
     fs::write(folder.path().join("upstream.py"), include_str!("harness/upstream.py")).unwrap();
     fs::write(folder.path().join(name), saved).unwrap();
-    let said =
+    let printed =
         Program::at(folder.path()).run(&format!("init --from-mcp {name}")).assert_ok().stderr;
     let config = fs::read_to_string(folder.path().join("countersign.toml")).unwrap();
-    (folder, config, said)
+    (folder, config, printed)
 }
 
 #[test]
-fn each_clients_form_gives_the_same_connector() {
+fn each_clients_format_gives_the_same_connector() {
     let (args, env) = (r#"["upstream.py", "./work"]"#, r#"{"API_KEY": "k-123456789"}"#);
     let server =
         format!(r#"{{"my_files": {{"command": "python3", "args": {args}, "env": {env}}}}}"#);
     let utf16 = |text: String| {
         ["\u{FEFF}", &text].concat().encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()
     };
-    let forms = [
+    let formats = [
         ("a.json", format!(r#"{{"mcpServers": {server}}}"#).into_bytes()),
         ("a.json", utf16(format!(r#"{{"mcp": {{"servers": {server}}}}}"#))),
         ("a.json", format!("\u{FEFF}// Mine\r\n{{\"servers\": {server}, /* more */ \"inputs\": [],}}\r\n").into_bytes()),
@@ -45,11 +46,11 @@ fn each_clients_form_gives_the_same_connector() {
         ("a.jsonc", format!(r#"{{"mcp": {{"my_files": {{"type": "local", "command": ["python3", "upstream.py", "./work"], "environment": {env}}}}}}}"#).into_bytes()),
         ("a.toml", format!("[mcp_servers.my_files]\ncommand = 'python3'\nargs = {args}\nenv.API_KEY = 'k-123456789'").into_bytes()),
     ];
-    for (name, saved) in forms {
-        let (folder, config, said) = draft(name, saved);
+    for (name, saved) in formats {
+        let (folder, config, printed) = init_from(name, saved);
         assert!(
-            said.contains("`my-files` has 6 tools") && !config.contains("k-123456789"),
-            "{said}{config}"
+            printed.contains("`my-files` has 6 tools") && !config.contains("k-123456789"),
+            "{printed}{config}"
         );
         let secret = folder.path().join("secrets/my-files-env-API_KEY");
         assert_eq!(
@@ -80,9 +81,9 @@ fn each_clients_form_gives_the_same_connector() {
 }
 
 #[test]
-fn the_files_of_git_add_are_judged_from_its_repository() {
+fn the_files_of_git_add_are_resolved_from_its_repository() {
     let server = json!({ "git": { "command": "python3", "args": ["upstream.py", "./work"] } });
-    let (folder, ..) = draft("a.json", json!({ "mcpServers": server }).to_string());
+    let (folder, ..) = init_from("a.json", json!({ "mcpServers": server }).to_string());
     let line = |(repository, file, status): (&str, &str, &str)| {
         let args = json!({ "path": ".", "repo_path": repository, "files": ["a.txt", file] });
         json!({ "role": "agent", "tool": "git_git_add", "args": args, "expect": { "status": status } })
@@ -109,7 +110,7 @@ fn variables_stay_variables_and_what_is_left_out_is_named() {
         "old": { "type": "sse", "url": url },
         "gate": { "command": "countersign", "args": ["mcp"] },
     });
-    let (_folder, config, said) = draft(
+    let (_folder, config, printed) = init_from(
         "a.json",
         json!({ "projects": { "/a": { "mcpServers": servers }, "/b": { "mcpServers": servers } } })
             .to_string(),
@@ -126,14 +127,14 @@ fn variables_stay_variables_and_what_is_left_out_is_named() {
         ),
         (2, false, false)
     );
-    for words in [
+    for fragment in [
         "`off`: it is switched off",
         "`old`: it uses the SSE",
         "`gate`: it is this gate",
         "`db` did not start",
         "`NOT_SET` is not set",
     ] {
-        assert!(said.contains(words), "{words}: {said}");
+        assert!(printed.contains(fragment), "{fragment}: {printed}");
     }
 }
 

@@ -49,8 +49,8 @@ impl Project {
         project
     }
 
-    fn git(&self, words: &str) -> String {
-        git(&self.gate.folder.path().join("work"), words)
+    fn git(&self, arguments: &str) -> String {
+        git(&self.gate.folder.path().join("work"), arguments)
     }
 
     fn commit(&self, path: &str, text: &str) -> String {

@@ -16,8 +16,8 @@ async fn propose(admin: &Browser, version: &str, source: &str) -> Reply {
     admin.submit("/policy", &[("do", "propose"), ("version", version), ("source", source)]).await
 }
 
-/// The draft that a page of `/policy` holds.
-fn draft(page: &Reply) -> String {
+/// Returns the draft policy in a `/policy` page.
+fn draft_source(page: &Reply) -> String {
     let text = page.text.split("id=\"source\"").nth(1).unwrap().split_once(">\n").unwrap().1;
     text.split('<').next().unwrap().replace("&lt;", "<").replace("&amp;", "&")
 }
@@ -49,7 +49,7 @@ async fn one_of_two_admins_cannot_lower_a_quorum_alone(db: Db) {
     second.approve_from_page(change.id()).await.assert_ok();
     assert_eq!(gate.run("policy export").assert_ok().stdout, lower);
 
-    // Going back narrows, so one admin is enough.
+    // Going back narrows the policy, so one admin is enough.
     propose(&first, "1", POLICY).await.assert_error(400, "has changed since this draft began");
     let mistyped = [
         ("do", "propose"),
@@ -59,7 +59,7 @@ async fn one_of_two_admins_cannot_lower_a_quorum_alone(db: Db) {
         ("set.quorum", "two"),
     ];
     first.submit("/policy", &mistyped).await.assert_error(400, r#"name="version" value="1""#);
-    let restored = draft(&first.submit("/policy", &[("do", "restore 1")]).await.assert_ok());
+    let restored = draft_source(&first.submit("/policy", &[("do", "restore 1")]).await.assert_ok());
     first
         .approve_from_page(propose(&first, "2", &restored).await.redirected_action().id())
         .await
@@ -97,7 +97,7 @@ async fn a_file_is_compared_replayed_and_proposed(db: Db) {
 
     // The file on disk is now an old version, and nobody is asked to go back to it.
     gate.restart().await;
-    assert!(admin.queue().await.iter().all(|it| it["class"] != "credential"));
+    assert!(admin.queue().await.iter().all(|item| item["class"] != "credential"));
     gate.run("policy export --version 1").assert_prints(&["keys/**"]);
     fs::write(gate.folder.path().join("new.toml"), "[roles.a]\ntols = []").unwrap();
     gate.run("policy propose new.toml").assert_fails_with(&["new.toml:2", "`tools`"]);
@@ -133,7 +133,7 @@ async fn forms_set_scopes_and_keep_comments() {
             ("set.tools", "refund"),
         ],
     ] {
-        source = draft(
+        source = draft_source(
             &admin
                 .submit("/policy", &[fields, &[("source", &source), ("do", "open")]].concat())
                 .await
@@ -141,7 +141,9 @@ async fn forms_set_scopes_and_keep_comments() {
         );
     }
     assert!(
-        ["# Above", "# Beside", "# Readers", "[roles.clerk]"].iter().all(|it| source.contains(it))
+        ["# Above", "# Beside", "# Readers", "[roles.clerk]"]
+            .iter()
+            .all(|kept| source.contains(kept))
             && !source.contains("quorum"),
         "{source}"
     );

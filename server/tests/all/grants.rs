@@ -7,7 +7,7 @@ use crate::harness::{Agent, Db, MINUTE, POLICY, Reply, SqlFixture, TestGate, def
 
 on_both_databases!(
     a_command_grant_covers_that_command_in_that_folder_and_run,
-    a_grant_ends_with_its_time_policy_signer_or_a_click,
+    a_grant_ends_when_it_expires_or_is_revoked_or_its_policy_or_signer_changes,
     a_grant_passes_no_other_route_and_no_higher_class,
     an_approval_that_did_not_commit_grants_nothing,
     a_table_grant_covers_no_other_verb_and_no_more_rows,
@@ -30,8 +30,8 @@ async fn write(agent: &Agent, path: &str) -> Reply {
         .await
 }
 
-/// It asks, and is withdrawn so that it holds nothing.
-async fn asks(agent: &Agent, action: Reply) {
+/// Asserts that `action` needs approval, and cancels it so that it holds nothing.
+async fn assert_needs_approval(agent: &Agent, action: Reply) {
     agent
         .post_to_action(&action.assert_status("needs_approval"), "cancel", json!(null))
         .await
@@ -68,10 +68,10 @@ async fn a_command_grant_covers_that_command_in_that_folder_and_run(db: Db) {
         ("r", "/w", "unset NODE_ENV; rm t.log"),
         ("r", "/w", "env -i rm t.log"),
     ] {
-        asks(&agent, shell(&agent, run, cwd, command).await).await;
+        assert_needs_approval(&agent, shell(&agent, run, cwd, command).await).await;
     }
     let other = gate.agent("other", "coder").await;
-    asks(&other, shell(&other, "r", "/w", "rm t.log").await).await;
+    assert_needs_approval(&other, shell(&other, "r", "/w", "rm t.log").await).await;
     for action in [
         shell(&agent, "r", "/w", "rm $X").await,
         agent.propose("Bash", json!({ "command": "rm y" })).await,
@@ -80,7 +80,7 @@ async fn a_command_grant_covers_that_command_in_that_folder_and_run(db: Db) {
     }
 }
 
-async fn a_grant_ends_with_its_time_policy_signer_or_a_click(db: Db) {
+async fn a_grant_ends_when_it_expires_or_is_revoked_or_its_policy_or_signer_changes(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let colleague = gate.enrol_confirmed(&admin, "colleague", PersonRole::Approver, &[]).await;
@@ -103,7 +103,7 @@ async fn a_grant_ends_with_its_time_policy_signer_or_a_click(db: Db) {
             "policy" => gate.change_policy(&admin, &format!("{POLICY}\n# Edited.")).await,
             _ => gate.advance(8 * 60 * MINUTE),
         }
-        asks(&agent, write(&agent, "guarded/a").await).await;
+        assert_needs_approval(&agent, write(&agent, "guarded/a").await).await;
         admin.get("/grants").await.assert_contains("There are none");
     }
 }
@@ -115,14 +115,14 @@ async fn a_grant_ends_with_its_child_run_or_its_agent() {
         (gate.coder_and_admin().await, gate.agent("boss", "orchestrator").await);
     let run = boss.post("/v1/runs", json!({ "role": "coder" })).await.assert_status("started");
     let child = Agent::new(&gate.url, run["token"].as_str().unwrap());
-    let (own, childs) = (write(&agent, "guarded/a").await, child.write("guarded/b", "x").await);
-    for (caller, action) in [(&agent, &own), (&child, &childs)] {
+    let (own, of_child) = (write(&agent, "guarded/a").await, child.write("guarded/b", "x").await);
+    for (caller, action) in [(&agent, &own), (&child, &of_child)] {
         admin.grant(action, "resource").await.assert_ok();
         caller.commit(action).await.assert_status("succeeded");
         admin.get("/grants").await.assert_contains(action.id());
     }
     gate.advance(61 * MINUTE);
-    assert!(!admin.get("/grants").await.assert_contains(own.id()).text.contains(childs.id()));
+    assert!(!admin.get("/grants").await.assert_contains(own.id()).text.contains(of_child.id()));
     gate.gate().admin.revoke_agent(&default_tenant(), "bot").await.unwrap();
     admin.get("/grants").await.assert_contains("There are none");
 }
@@ -136,10 +136,13 @@ async fn a_grant_passes_no_other_route_and_no_higher_class(db: Db) {
     admin.grant(&action, "run").await.assert_ok();
     agent.commit(&action).await.assert_status("succeeded");
     write(&agent, "guarded/b").await.assert_status("succeeded");
-    asks(&agent, write(&agent, "guarded/vault").await).await;
-    asks(&agent, agent.propose_in_run("r", "repo_delete", json!({ "path": "guarded/b" })).await)
-        .await;
-    asks(
+    assert_needs_approval(&agent, write(&agent, "guarded/vault").await).await;
+    assert_needs_approval(
+        &agent,
+        agent.propose_in_run("r", "repo_delete", json!({ "path": "guarded/b" })).await,
+    )
+    .await;
+    assert_needs_approval(
         &agent,
         agent
             .propose_in_run(
@@ -170,7 +173,8 @@ async fn an_approval_that_did_not_commit_grants_nothing(db: Db) {
             _ => gate.advance(11 * MINUTE),
         }
         agent.get_action(&action).await.assert_status(ending);
-        asks(&agent, agent.propose_in_run("r", "repo_write", args.clone()).await).await;
+        assert_needs_approval(&agent, agent.propose_in_run("r", "repo_write", args.clone()).await)
+            .await;
         assert_eq!(gate.read("guarded/a"), ending);
         admin.card(&action).await.assert_contains("Nothing was granted");
     }
@@ -196,7 +200,7 @@ async fn a_table_grant_covers_no_other_verb_and_no_more_rows(db: Db) {
         "UPDATE u SET v = 'b'",
         "ALTER TABLE t ADD COLUMN w text",
     ] {
-        asks(&shop.agent, send(sql).await).await;
+        assert_needs_approval(&shop.agent, send(sql).await).await;
     }
 }
 
@@ -212,18 +216,18 @@ async fn the_narrowest_scope_of_a_quorum_holds_and_a_row_alone_grants_nothing(db
     ] {
         let action = write(&agent, path).await.assert_status("needs_approval");
         admin.grant(&action, scopes[0]).await.assert_ok();
-        asks(&agent, write(&agent, path).await).await;
+        assert_needs_approval(&agent, write(&agent, path).await).await;
         second.grant(&action, scopes[1]).await.assert_ok();
         agent.commit(&action).await.assert_status("succeeded");
-        // Whatever was signed, the action gets a row that would find its grant.
+        // Insert a row in `grants` for the action, whatever scope was signed.
         let insert = "INSERT INTO grants SELECT id, tenant, (SELECT holder FROM holds LIMIT 1), \
             9999999999999 FROM actions WHERE status = 'succeeded' ON CONFLICT DO NOTHING";
         let holding = write(&agent, "guarded/held").await;
         gate.execute(insert).await;
-        asks(&agent, holding).await;
+        assert_needs_approval(&agent, holding).await;
         write(&agent, path).await.assert_status(next);
     }
-    asks(&agent, write(&agent, "guarded/c").await).await;
+    assert_needs_approval(&agent, write(&agent, "guarded/c").await).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

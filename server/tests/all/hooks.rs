@@ -1,4 +1,4 @@
-//! Each hook, fed events as its host writes them.
+//! Each hook, with events as its host writes them.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -12,14 +12,14 @@ use crate::harness::hook::{HOSTS, HookFixture, Host, assert_blocked};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_call_is_released_or_blocked_and_its_outcome_is_reported() {
-    let desk = HookFixture::new().await;
+    let fixture = HookFixture::new().await;
     let failures = [
         json!({ "hook_event_name": "PostToolUseFailure", "error": "Exit code 3\nsecret output" }),
         json!({ "tool_response": { "isError": true } }),
         json!({ "tool_response": { "llmContent": "Output: secret output\nExit Code: 3\n" } }),
     ];
     for (name, failure) in HOSTS.into_iter().zip(failures) {
-        let host = desk.host(name);
+        let host = fixture.host(name);
         for outcome in [json!({ "tool_response": "secret output" }), failure] {
             let event = host.shell("ls src");
             host.assert_allows(&event).await;
@@ -33,53 +33,62 @@ async fn a_call_is_released_or_blocked_and_its_outcome_is_reported() {
         assert_blocked(host.hook("", rewritten).await, &["other input"]);
     }
     let each = ["released", "succeeded", "released", "failed", "denied", "released", "unknown"];
-    assert_eq!(desk.gate.logged_steps().await, [each; 3].concat());
+    assert_eq!(fixture.gate.logged_steps().await, [each; 3].concat());
     assert!(
-        !desk.gate.query_column("SELECT payload FROM log").await.concat().contains("secret output")
+        !fixture
+            .gate
+            .query_column("SELECT payload FROM log")
+            .await
+            .concat()
+            .contains("secret output")
     );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_edit_shows_its_diff_and_is_rechecked_after_approval() {
-    let desk = HookFixture::new().await;
-    for host in HOSTS.map(|name| desk.host(name)) {
-        for meddles in [true, false] {
+    let fixture = HookFixture::new().await;
+    for host in HOSTS.map(|name| fixture.host(name)) {
+        for changes_file in [true, false] {
             host.write("AGENTS.md", "zero\none\n");
-            let (ran, ()) = tokio::join!(host.hook("", host.edit("AGENTS.md")), async {
-                let waiting = desk.admin.first_waiting().await;
-                let card = desk.admin.card(&waiting).await;
+            let (output, ()) = tokio::join!(host.hook("", host.edit("AGENTS.md")), async {
+                let waiting = fixture.admin.first_waiting().await;
+                let card = fixture.admin.card(&waiting).await;
                 card.assert_contains("as the caller has it")
                     .assert_contains("+1 −1")
                     .assert_contains("zero");
-                if meddles {
+                if changes_file {
                     host.write("AGENTS.md", "mine\none\n");
                 }
-                desk.admin.approve_from_page(waiting.id()).await.assert_ok();
+                fixture.admin.approve_from_page(waiting.id()).await.assert_ok();
             });
-            if meddles { assert_blocked(ran, &["target_changed"]) } else { drop(ran.assert_ok()) }
+            if changes_file {
+                assert_blocked(output, &["target_changed"])
+            } else {
+                drop(output.assert_ok())
+            }
         }
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_script_that_changes_after_approval_does_not_run() {
-    let desk = HookFixture::new().await;
-    let host = desk.host("claude-code");
+    let fixture = HookFixture::new().await;
+    let host = fixture.host("claude-code");
     for command in ["./deploy.sh", "python3 deploy.sh", "bash deploy.sh"] {
         host.write("deploy.sh", "true");
-        let (ran, ()) = tokio::join!(host.hook("", host.shell(command)), async {
-            let waiting = desk.admin.first_waiting().await;
+        let (output, ()) = tokio::join!(host.hook("", host.shell(command)), async {
+            let waiting = fixture.admin.first_waiting().await;
             host.write("deploy.sh", "rm -r ~");
-            desk.admin.approve_from_page(waiting.id()).await.assert_ok();
+            fixture.admin.approve_from_page(waiting.id()).await.assert_ok();
         });
-        assert_blocked(ran, &["target_changed"]);
+        assert_blocked(output, &["target_changed"]);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn links_globs_and_folders_are_judged_by_what_is_really_there() {
-    let desk = HookFixture::new().await;
-    let host = desk.host("claude-code");
+async fn links_globs_and_folders_are_evaluated_against_the_real_disk() {
+    let fixture = HookFixture::new().await;
+    let host = fixture.host("claude-code");
     for path in [
         ".env",
         "src/a.rs",
@@ -137,10 +146,10 @@ async fn links_globs_and_folders_are_judged_by_what_is_really_there() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_project_behind_a_link_is_still_the_project() {
-    let desk = HookFixture::new().await;
-    let real = desk.host("claude-code");
+    let fixture = HookFixture::new().await;
+    let real = fixture.host("claude-code");
     real.write("src/a.rs", "one\n");
-    let host = Host { project: desk.home.path().join("linked"), ..real.clone() };
+    let host = Host { project: fixture.home.path().join("linked"), ..real.clone() };
     symlink(&real.project, &host.project).unwrap();
     host.assert_allows(&host.edit("src/a.rs")).await;
     host.assert_allows(&host.shell("grep -r x src")).await;
@@ -149,32 +158,33 @@ async fn a_project_behind_a_link_is_still_the_project() {
 /// The host's settings give the hook two seconds, and nobody answers.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_hook_blocks_before_its_host_would_kill_it_and_the_retry_joins() {
-    let desk = HookFixture::new().await;
-    for (host, file, ticks) in [
+    let fixture = HookFixture::new().await;
+    for (host, file, timeout) in [
         ("claude-code", ".claude/settings.json", "2"),
         ("codex", ".codex/hooks.json", "2"),
         ("gemini", ".gemini/settings.json", "2000"),
     ] {
-        let (host, file) = (desk.host(host), desk.home.path().join(file));
+        let (host, file) = (fixture.host(host), fixture.home.path().join(file));
         host.program.run(&format!("hook install {}", host.name)).assert_ok();
         let mut settings: Value =
             serde_json::from_str(&fs::read_to_string(&file).unwrap()).unwrap();
         let before = host.shell("")["hook_event_name"].as_str().unwrap().to_owned();
-        settings["hooks"][before][0]["hooks"][0]["timeout"] = ticks.parse().unwrap();
+        settings["hooks"][before][0]["hooks"][0]["timeout"] = timeout.parse().unwrap();
         fs::write(&file, settings.to_string()).unwrap();
 
-        // Had it not read the settings, it would wait for ten minutes.
+        // A hook that ignored the settings would wait for ten minutes.
         assert_blocked(host.hook(" --timeout 600", host.shell("git push")).await, &["Countersign"]);
-        let waiting = desk.admin.first_waiting().await;
-        desk.admin.approve_from_page(waiting.id()).await.assert_ok();
+        let waiting = fixture.admin.first_waiting().await;
+        fixture.admin.approve_from_page(waiting.id()).await.assert_ok();
         fs::remove_file(file).unwrap();
         host.assert_allows(&host.shell("git push")).await;
-        assert_eq!(desk.admin.queue().await.len(), 0);
+        assert_eq!(fixture.admin.queue().await.len(), 0);
     }
 }
 
-/// Answers each request with the next of `replies`, and then keeps silent.
-fn impostor(replies: Vec<String>) -> String {
+/// Starts a server that answers each request with the next of `replies`, and then stays silent.
+/// Returns its address.
+fn fake_gate(replies: Vec<String>) -> String {
     let socket = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", socket.local_addr().unwrap());
     std::thread::spawn(move || {
@@ -190,16 +200,16 @@ fn impostor(replies: Vec<String>) -> String {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_failure_blocks() {
-    let desk = HookFixture::new().await;
+    let fixture = HookFixture::new().await;
     let http = |status: &str, kind: &str, body: &str| {
         format!(
             "HTTP/1.1 {status}\r\ncontent-type: {kind}\r\nconnection: close\r\nlocation: {}/v1/actions\r\ncontent-length: {}\r\n\r\n{body}",
-            desk.gate.url,
+            fixture.gate.url,
             body.len()
         )
     };
     let ok = |body: &str| http("200 OK", "application/json", body);
-    let mut denial = desk
+    let mut denial = fixture
         .gate
         .agent("other", "coder")
         .await
@@ -219,19 +229,23 @@ async fn every_failure_blocks() {
     ];
     for name in HOSTS {
         let survey = ok(r#"{"root":"/","paths":{}}"#);
-        let mut urls =
-            vec![closed_url(), "gate".to_owned(), impostor(vec![]), impostor(vec![survey.clone()])];
+        let mut urls = vec![
+            closed_url(),
+            "gate".to_owned(),
+            fake_gate(vec![]),
+            fake_gate(vec![survey.clone()]),
+        ];
         urls.extend(nonsense.iter().flat_map(|reply| {
-            [vec![reply.clone()], vec![survey.clone(), reply.clone()]].map(impostor)
+            [vec![reply.clone()], vec![survey.clone(), reply.clone()]].map(fake_gate)
         }));
         for url in urls {
-            let host = desk.host_at(name, &url);
+            let host = fixture.host_at(name, &url);
             assert_blocked(
                 host.hook(" --timeout 1", host.shell("ls")).await,
                 &["Countersign blocked"],
             );
         }
-        let host = desk.host(name);
+        let host = fixture.host(name);
         let twice = host
             .shell("ls")
             .to_string()
@@ -243,7 +257,7 @@ async fn every_failure_blocks() {
         }
         for token in ["", "csa_wrong"] {
             let host = Host {
-                program: host.program.clone().for_agent(&desk.gate.url, token),
+                program: host.program.clone().for_agent(&fixture.gate.url, token),
                 ..host.clone()
             };
             assert_blocked(host.hook("", host.shell("ls")).await, &["token"]);
@@ -252,9 +266,9 @@ async fn every_failure_blocks() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn gemini_is_judged_on_what_it_will_really_do() {
-    let desk = HookFixture::new().await;
-    let host = desk.host("gemini");
+async fn a_gemini_call_is_evaluated_as_gemini_will_run_it() {
+    let fixture = HookFixture::new().await;
+    let host = fixture.host("gemini");
     host.write("sub/.env", "one");
     host.assert_denies(
         host.event("run_shell_command", json!({ "command": "cat config", "dir_path": ".git" })),
@@ -279,28 +293,28 @@ async fn gemini_is_judged_on_what_it_will_really_do() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_codex_command_cannot_choose_its_project_or_hide_what_a_move_replaces() {
-    let desk = HookFixture::new().await;
-    let host = desk.host("codex");
-    let transcript = desk.home.path().join("transcript");
+    let fixture = HookFixture::new().await;
+    let host = fixture.host("codex");
+    let transcript = fixture.home.path().join("transcript");
     fs::write(&transcript, json!({ "payload": { "cwd": host.project } }).to_string()).unwrap();
     let mut outside = host.shell("cat hosts");
     (outside["cwd"], outside["transcript_path"]) = (json!("/etc"), json!(transcript));
     assert_blocked(host.hook(" --timeout 1", outside).await, &["needs_approval"]);
-    desk.admin.reject(&desk.admin.first_waiting().await, "").await.assert_ok();
+    fixture.admin.reject(&fixture.admin.first_waiting().await, "").await.assert_ok();
 
     host.write("a", "one\n");
     host.write("AGENTS.md", "precious\n");
     let patch = "*** Begin Patch\n*** Update File: a\n*** Move to: AGENTS.md\n@@\n-one\n+two\n*** End Patch\n";
     let event = host.event("apply_patch", json!({ "command": patch }));
     assert_blocked(host.hook(" --timeout 1", event).await, &["needs_approval"]);
-    let card = desk.admin.card(&desk.admin.first_waiting().await).await;
+    let card = fixture.admin.card(&fixture.admin.first_waiting().await).await;
     card.assert_contains("Is replaced by a move").assert_contains("−precious");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_second_install_is_refused_and_a_command_that_only_mentions_the_hook_is_left() {
-    let desk = HookFixture::new().await;
-    let host = desk.host("claude-code");
+    let fixture = HookFixture::new().await;
+    let host = fixture.host("claude-code");
     let theirs = json!({ "hooks": { "PreToolUse": [{ "hooks": [{ "type": "command", "command": "audit && countersign hook claude-code" }] }] } });
     host.write(".claude/settings.json", &theirs.to_string());
     host.program.run("hook uninstall claude-code --project");
@@ -318,7 +332,7 @@ async fn a_second_install_is_refused_and_a_command_that_only_mentions_the_hook_i
 
 #[tokio::test(flavor = "multi_thread")]
 async fn installing_loses_nothing_and_has_an_inverse() {
-    let desk = HookFixture::new().await;
+    let fixture = HookFixture::new().await;
     let theirs = "{\n    \"model\": \"m\",\n    \"hooks\": {\n        \"PreToolUse\": [\n            {\"matcher\": \"Bash\", \"hooks\": [{\"type\": \"command\", \"command\": \"lint\"}]}\n        ]\n    },\n    \"big\": 12345678901234567890123\n}\n";
     let commented = "// Mine.\r\n{\r\n\t\"theme\": \"dark\" // Keep.\r\n}\r\n";
     for (name, file, text) in [
@@ -326,8 +340,11 @@ async fn installing_loses_nothing_and_has_an_inverse() {
         ("codex", ".codex/hooks.json", theirs),
         ("gemini", ".gemini/settings.json", commented),
     ] {
-        let (host, file, real) =
-            (desk.host(name), desk.home.path().join(file), desk.home.path().join("dotfile"));
+        let (host, file, real) = (
+            fixture.host(name),
+            fixture.home.path().join(file),
+            fixture.home.path().join("dotfile"),
+        );
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(&real, text).unwrap();
         symlink(&real, &file).unwrap();
@@ -340,14 +357,14 @@ async fn installing_loses_nothing_and_has_an_inverse() {
                 .any(|line| line.starts_with('+') && line.contains(&format!("hook {name}"))),
             "{shown}"
         );
-        assert!(file.is_symlink() && !installed.contains(&desk.token));
+        assert!(file.is_symlink() && !installed.contains(&fixture.token));
         assert_eq!(installed.contains("\"onFailure\": \"block\""), name != "gemini");
         host.program.run(&format!("hook install {name}")).assert_ok();
         assert_eq!(fs::read_to_string(&real).unwrap(), installed);
 
         // The command works as it is written, with none of our variables.
         let command = installed.lines().find_map(|line| {
-            line.trim().strip_prefix("\"command\": \"").filter(|it| it.contains("exit 2"))
+            line.trim().strip_prefix("\"command\": \"").filter(|command| command.contains("exit 2"))
         });
         let command = command.unwrap().trim_end_matches([',', '"']);
         host.write("event", &host.shell("ls").to_string());
@@ -356,7 +373,7 @@ async fn installing_loses_nothing_and_has_an_inverse() {
             shell
                 .args(["-c", &format!("exec <event; {command}")])
                 .env_clear()
-                .env("HOME", desk.home.path());
+                .env("HOME", fixture.home.path());
             shell.current_dir(&host.project).output().unwrap().status.code()
         };
         assert_eq!((run(command), run(&format!("/gone{command}"))), (Some(0), Some(2)));
@@ -365,7 +382,7 @@ async fn installing_loses_nothing_and_has_an_inverse() {
         assert_eq!(fs::read_to_string(&real).unwrap(), text);
     }
 
-    let (host, file) = (desk.host("claude-code"), desk.home.path().join("dotfile"));
+    let (host, file) = (fixture.host("claude-code"), fixture.home.path().join("dotfile"));
     for (text, cause) in [
         ("{\"a\": 1,}", "line 1"),
         (commented, "line 1"),
@@ -381,19 +398,19 @@ async fn installing_loses_nothing_and_has_an_inverse() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_gemini_search_that_reads_ignored_files_is_judged_by_them() {
-    let desk = HookFixture::new().await;
-    let host = desk.host("gemini");
+async fn a_gemini_search_that_reads_ignored_files_needs_access_to_them() {
+    let fixture = HookFixture::new().await;
+    let host = fixture.host("gemini");
     host.write(".gitignore", "*.key\n");
     host.write("tls/server.key", "one");
     let search = host.event("grep_search", json!({ "pattern": "x" }));
     host.assert_allows(&search).await;
-    // Gemini adds `context` by itself, which is no rewriting of the call.
+    // Gemini adds `context` by itself, which does not count as rewriting the call.
     host.assert_allows(
         &host.after_event(&search, json!({ "tool_input": { "pattern": "x", "context": 50 } })),
     )
     .await;
-    assert_eq!(desk.gate.logged_steps().await, ["released", "succeeded"]);
+    assert_eq!(fixture.gate.logged_steps().await, ["released", "succeeded"]);
 
     host.assert_denies(
         host.event("grep_search", json!({ "pattern": "x", "no_ignore": true })),
@@ -409,12 +426,12 @@ async fn a_gemini_search_that_reads_ignored_files_is_judged_by_them() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_command_that_would_print_a_token_from_gits_settings_is_denied() {
-    let desk = HookFixture::new().await;
-    let host = desk.host("claude-code");
+    let fixture = HookFixture::new().await;
+    let host = fixture.host("claude-code");
     host.write("src/a.rs", "one");
     let git = |arguments: &str| {
         let mut git = std::process::Command::new("git");
-        git.args(arguments.split(' ')).current_dir(&host.project).env("HOME", desk.home.path());
+        git.args(arguments.split(' ')).current_dir(&host.project).env("HOME", fixture.home.path());
         assert!(git.output().unwrap().status.success());
     };
     let printing = [
@@ -448,7 +465,7 @@ async fn a_command_that_would_print_a_token_from_gits_settings_is_denied() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_command_that_goes_on_in_the_background_has_not_succeeded() {
-    let desk = HookFixture::new().await;
+    let fixture = HookFixture::new().await;
     for (name, response) in [
         ("claude-code", json!({ "stdout": "", "interrupted": false, "backgroundTaskId": "b1" })),
         (
@@ -457,18 +474,18 @@ async fn a_command_that_goes_on_in_the_background_has_not_succeeded() {
         ),
         ("gemini", json!({ "llmContent": "Command moved to background (PID: 7). Output hidden." })),
     ] {
-        let host = desk.host(name);
+        let host = fixture.host(name);
         let event = host.shell("cargo test");
         host.assert_allows(&event).await;
         host.assert_allows(&host.after_event(&event, json!({ "tool_response": response }))).await;
     }
-    assert_eq!(desk.gate.logged_steps().await, ["released"; 3]);
+    assert_eq!(fixture.gate.logged_steps().await, ["released"; 3]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_exit_status_of_a_codex_command_comes_from_its_transcript() {
-    let desk = HookFixture::new().await;
-    let (host, transcript) = (desk.host("codex"), desk.home.path().join("transcript"));
+    let fixture = HookFixture::new().await;
+    let (host, transcript) = (fixture.host("codex"), fixture.home.path().join("transcript"));
     let mut lines = vec![json!({ "payload": { "cwd": host.project } }).to_string()];
     for (turn, exit_code) in [("1", 2), ("2", 0)] {
         let mut event = host.shell("ls missing");
@@ -480,5 +497,5 @@ async fn the_exit_status_of_a_codex_command_comes_from_its_transcript() {
         fs::write(&transcript, lines.join("\n")).unwrap();
         host.assert_allows(&host.after_event(&event, json!({ "tool_response": "" }))).await;
     }
-    assert_eq!(desk.gate.logged_steps().await, ["released", "failed", "released", "succeeded"]);
+    assert_eq!(fixture.gate.logged_steps().await, ["released", "failed", "released", "succeeded"]);
 }

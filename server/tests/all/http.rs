@@ -5,7 +5,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Browser, Db, MINUTE, MockService, TestGate, wait_until};
+use crate::harness::{
+    Agent, Browser, Db, MINUTE, MockService, RecordedRequest, TestGate, wait_until,
+};
 
 on_both_databases!(
     a_call_in_flight_at_a_kill_is_unknown_and_never_resent,
@@ -57,7 +59,7 @@ async fn an_update_shows_its_fields_and_is_pinned_by_etag() {
     assert!(!card.assert_contains("status: \"closed\"").text.contains("sk-very"));
     assert!(service.writes().is_empty());
     agent.commit(&action).await.assert_status("succeeded");
-    let (line, headers, body) = service.writes().remove(0);
+    let RecordedRequest { line, headers, body } = service.writes().remove(0);
     assert_eq!((line.as_str(), body), ("PATCH /api/orders/7", json!({ "status": "closed" })));
     let sent = ["authorization", "if-match", "idempotency-key"]
         .map(|name| headers[name].to_str().unwrap());
@@ -99,7 +101,7 @@ async fn arguments_stay_in_their_place_and_secrets_stay_in_the_gate() {
         .await
         .assert_status("failed")
         .assert_contains("404");
-    let line = service.shop.lock().unwrap().requests.remove(0).0;
+    let line = service.shop.lock().unwrap().requests.remove(0).line;
     assert_eq!(line, "GET /api/orders/7%3Fa%3D%23%40?view=full&q=x%26view%3Dall");
 
     let echo = agent
@@ -129,7 +131,7 @@ async fn a_compensation_uses_the_result_and_happens_once() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_person_settles_what_no_record_does() {
+async fn a_person_settles_an_unknown_outcome_that_no_record_settles() {
     let (gate, service, agent, admin) = start(Db::Sqlite, "").await;
     let action = agent.propose("shop_broken", json!({})).await;
     let settle = async || {
@@ -138,7 +140,7 @@ async fn a_person_settles_what_no_record_does() {
     assert!(settle().await.text.contains("not in doubt"));
     admin.approve(&action).await.assert_ok();
     agent.commit(&action).await.assert_status("unknown");
-    // The gate looks twice, and a search that finds nothing settles nothing.
+    // The gate looks for the record twice. A search that finds nothing does not settle the action.
     wait_until(async || {
         gate.advance(Duration::from_millis(100));
         service.shop.lock().unwrap().requests.len() >= 3
@@ -183,14 +185,18 @@ async fn two_hundred_refunds_race_for_one_budget(db: Db) {
         agents[order % 2].propose("shop_refund", json!({ "order": order, "amount": 20 }))
     };
     let replies = join_all((0..200).map(refund)).await;
-    let with =
-        |status: &str| replies.iter().filter(|it| it["status"] == status).collect::<Vec<_>>();
+    let with_status =
+        |status: &str| replies.iter().filter(|reply| reply["status"] == status).collect::<Vec<_>>();
     assert_eq!(
-        (with("succeeded").len(), with("needs_approval").len(), service.writes().len()),
+        (
+            with_status("succeeded").len(),
+            with_status("needs_approval").len(),
+            service.writes().len()
+        ),
         (100, 100, 100)
     );
 
-    let asking = with("needs_approval")[0];
+    let asking = with_status("needs_approval")[0];
     admin.card(asking).await.assert_contains("budget");
     admin.approve(asking).await.assert_ok();
     agents[1].commit(asking).await.assert_status("succeeded");
@@ -236,7 +242,7 @@ async fn a_call_that_runs_for_long_stays_running() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_record_settles_an_action_only_as_the_operator_reads_it() {
+async fn a_record_settles_an_action_only_by_the_configured_rules() {
     let (gate, service, agent, admin) = start(Db::Sqlite, "").await;
     let mut actions = Vec::new();
     for tool in ["shop_charge", "shop_charge_with_rules"] {
@@ -244,13 +250,13 @@ async fn a_record_settles_an_action_only_as_the_operator_reads_it() {
         admin.approve(&action).await.assert_ok();
         actions.push(agent.commit(&action).await.assert_status("unknown"));
     }
-    let looks_at_first = || {
+    let lookups_of_first = || {
         let requests = &service.shop.lock().unwrap().requests;
-        requests.iter().filter(|(line, ..)| line.ends_with(actions[0].id())).count()
+        requests.iter().filter(|request| request.line.ends_with(actions[0].id())).count()
     };
     wait_until(async || {
         gate.advance(Duration::from_millis(100));
-        looks_at_first() >= 2 && agent.get_action(&actions[1]).await["status"] == "failed"
+        lookups_of_first() >= 2 && agent.get_action(&actions[1]).await["status"] == "failed"
     })
     .await;
     agent.get_action(&actions[0]).await.assert_status("unknown");

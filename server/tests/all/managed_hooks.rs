@@ -14,43 +14,45 @@ const HOSTS: [(&str, &str, &str); 3] = [
     ("gemini", "etc/gemini-cli/settings.json", "hooksConfig.enabled"),
 ];
 
-fn doctor(desk: &HookFixture) -> String {
-    let config = desk.gate.folder.path().join("countersign.toml");
-    desk.host("codex").program.run(&format!("doctor --config {}", config.display())).stdout
+fn doctor(fixture: &HookFixture) -> String {
+    let config = fixture.gate.folder.path().join("countersign.toml");
+    fixture.host("codex").program.run(&format!("doctor --config {}", config.display())).stdout
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn install_and_doctor_say_when_a_repository_can_turn_the_hook_off() {
-    let desk = HookFixture::new().await;
+    let fixture = HookFixture::new().await;
     for (name, _, switch) in HOSTS {
-        let (program, safe) = (desk.host(name).program, format!("hook install {name} --managed"));
-        for said in [program.run(&format!("hook install {name}")).assert_ok().stderr, doctor(&desk)]
+        let (program, install_managed) =
+            (fixture.host(name).program, format!("hook install {name} --managed"));
+        for printed in
+            [program.run(&format!("hook install {name}")).assert_ok().stderr, doctor(&fixture)]
         {
-            assert!(said.contains(switch) && said.contains(&safe), "{said}");
+            assert!(printed.contains(switch) && printed.contains(&install_managed), "{printed}");
         }
-        program.run(&safe).assert_fails_with(&["has the hook already"]);
+        program.run(&install_managed).assert_fails_with(&["has the hook already"]);
         program.run(&format!("hook uninstall {name}")).assert_ok();
-        for said in [program.run(&safe).assert_ok().stderr, doctor(&desk)] {
-            assert!(!said.contains("--managed"), "{said}");
+        for printed in [program.run(&install_managed).assert_ok().stderr, doctor(&fixture)] {
+            assert!(!printed.contains("--managed"), "{printed}");
         }
     }
-    fs::write(desk.home.path().join("machine/etc/codex/requirements.toml"), "").unwrap();
-    assert!(doctor(&desk).contains("codex have the hook, and do not keep hooks turned on"));
+    fs::write(fixture.home.path().join("machine/etc/codex/requirements.toml"), "").unwrap();
+    assert!(doctor(&fixture).contains("codex have the hook, and do not keep hooks turned on"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_managed_hook_keeps_hooks_on_and_reads_each_users_own_token() {
-    let desk = HookFixture::new().await;
-    let machine = desk.home.path().join("machine");
+    let fixture = HookFixture::new().await;
+    let machine = fixture.home.path().join("machine");
     let requirements = machine.join("etc/codex/requirements.toml");
     fs::create_dir_all(requirements.parent().unwrap()).unwrap();
     fs::write(&requirements, "[features]\nhooks = false\n").unwrap();
-    let refused = desk.host("codex").program.run("hook install codex --managed");
+    let refused = fixture.host("codex").program.run("hook install codex --managed");
     refused.assert_fails_with(&["turns all hooks off"]);
     fs::write(&requirements, "# Ours.\nallowed_approval_policies = ['never']\n").unwrap();
 
     for (name, file, _) in HOSTS {
-        let (mut host, file) = (desk.host(name), machine.join(file));
+        let (mut host, file) = (fixture.host(name), machine.join(file));
         host.program.shell_setup = "umask 077;";
         host.program.run(&format!("hook install {name} --managed")).assert_ok();
         let installed = fs::read_to_string(&file).unwrap();
@@ -72,8 +74,8 @@ async fn a_managed_hook_keeps_hooks_on_and_reads_each_users_own_token() {
             shell.env("COUNTERSIGN_MANAGED_ROOT", &machine).current_dir(&host.project);
             shell.output().unwrap().status.code()
         };
-        assert_eq!(run_at_home(desk.home.path()), Some(0));
-        assert_eq!(run_at_home(&desk.home.path().join("no token here")), Some(2));
+        assert_eq!(run_at_home(fixture.home.path()), Some(0));
+        assert_eq!(run_at_home(&fixture.home.path().join("no token here")), Some(2));
 
         host.program.run(&format!("hook uninstall {name} --managed")).assert_ok();
         assert!(!fs::read_to_string(&file).unwrap().contains("countersign"));

@@ -1,4 +1,4 @@
-//! The MCP entrance, and calls to an upstream through it.
+//! The gate's MCP endpoint, and calls to an upstream server through it.
 
 use std::os::unix::fs::symlink;
 
@@ -18,7 +18,7 @@ on_both_databases!(
     a_lookup_gives_routes_and_people_the_amount,
 );
 
-const ERAS: [McpVersion; 2] = [McpVersion::Older, McpVersion::Newer];
+const VERSIONS: [McpVersion; 2] = [McpVersion::Older, McpVersion::Newer];
 
 async fn start(db: Db) -> (TestGate, crate::harness::Browser) {
     let gate = TestGate::with_upstream(db, UPSTREAM_POLICY).await;
@@ -28,7 +28,7 @@ async fn start(db: Db) -> (TestGate, crate::harness::Browser) {
 
 async fn results_pass_through_whole(db: Db) {
     let (gate, _) = start(db).await;
-    for version in ERAS {
+    for version in VERSIONS {
         let client = gate.mcp("coder", version).await;
         let args = json!({ "id": 9_007_199_254_740_993_u64, "long": "é".repeat(100_000) });
         let mut result = client.call("up_picture", args.clone()).await;
@@ -53,7 +53,7 @@ async fn results_pass_through_whole(db: Db) {
 
 async fn a_held_call_runs_once_it_is_approved(db: Db) {
     let (gate, admin) = start(db).await;
-    for (version, amount) in ERAS.into_iter().zip([50, 60]) {
+    for (version, amount) in VERSIONS.into_iter().zip([50, 60]) {
         let client = gate.mcp("coder", version).await.with_hold();
         let params = json!({ "name": "up_refund", "arguments": { "amount": amount }, "_meta": { "progressToken": "p" } });
         let (reply, ()) =
@@ -75,7 +75,7 @@ async fn a_held_call_runs_once_it_is_approved(db: Db) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_held_call_follows_a_persons_edit_and_says_so() {
+async fn a_held_call_follows_a_persons_edit_and_reports_it() {
     let (gate, admin) = start(Db::Sqlite).await;
     let client = gate.mcp("coder", McpVersion::Newer).await.with_hold();
     let (result, ()) = tokio::join!(client.call("up_refund", json!({ "amount": 500 })), async {
@@ -122,7 +122,7 @@ async fn a_pending_call_is_joined_by_its_retry(db: Db) {
 
 async fn a_lost_reply_makes_one_refund(db: Db) {
     let (gate, _) = start(db).await;
-    for (version, count) in ERAS.into_iter().zip(1..) {
+    for (version, count) in VERSIONS.into_iter().zip(1..) {
         let (client, args) =
             (gate.mcp("coder", version).await, json!({ "amount": 5, "sleep": 0.3 }));
         let lost = tokio::spawn({
@@ -144,7 +144,7 @@ async fn a_cancelled_call_does_not_run_when_approved_later(db: Db) {
     let (gate, admin) = start(db).await;
     let params = json!({ "name": "up_refund", "arguments": { "amount": 50 } });
 
-    // An older client says so, and may leave its request open.
+    // An older client sends a notification, and may leave its request open.
     let older = gate.mcp("coder", McpVersion::Older).await.with_hold();
     let (reply, waiting) =
         tokio::join!(Reply::fetch(older.request(json!(7), "tools/call", params.clone())), async {
@@ -157,7 +157,7 @@ async fn a_cancelled_call_does_not_run_when_approved_later(db: Db) {
         });
     assert_eq!(reply["result"]["_meta"]["countersign/answer"]["id"], waiting.id());
 
-    // A newer one hangs up.
+    // A newer client closes the connection.
     let newer = gate.mcp("coder", McpVersion::Newer).await.with_hold();
     let waiting = tokio::select! {
         reply = Reply::fetch(newer.request(json!(7), "tools/call", params)) => panic!("{}", reply.text),
@@ -190,7 +190,7 @@ async fn a_crashed_upstream_is_restarted_and_nothing_is_replayed(db: Db) {
 
 async fn a_lookup_gives_routes_and_people_the_amount(db: Db) {
     let (gate, admin) = start(db).await;
-    let paid = |amounts: &[f64]| json!({ "payments": amounts.iter().map(|it| json!({ "amount": it })).collect::<Vec<_>>() });
+    let paid = |amounts: &[f64]| json!({ "payments": amounts.iter().map(|amount| json!({ "amount": amount })).collect::<Vec<_>>() });
     gate.write_json("bookings.json", json!({ "A": paid(&[0.1, 0.2]), "B": paid(&[900.0, 350.5]) }));
     let client = gate.mcp("support", McpVersion::Older).await;
     assert!(!client.has_tool("up_get").await);
@@ -221,7 +221,7 @@ async fn a_lookup_gives_routes_and_people_the_amount(db: Db) {
 #[tokio::test(flavor = "multi_thread")]
 async fn only_the_callers_tools_exist() {
     let (gate, _) = start(Db::Sqlite).await;
-    for version in ERAS {
+    for version in VERSIONS {
         let client = gate.mcp("support", version).await;
         let names: Vec<_> =
             client.tools().await.into_iter().map(|tool| tool["name"].clone()).collect();
@@ -312,7 +312,8 @@ async fn the_file_that_a_call_names_is_measured_and_pinned() {
         .assert_stopped("up_write", write("notes"), "denied")
         .await
         .assert_reason("forbidden_path");
-    // The upstream would take this from its own folder, which is the gate's.
+    // The upstream server would resolve this path from its working directory, which is the gate's
+    // folder.
     client
         .assert_stopped("up_write", json!({ "path": "policy.toml", "content": "" }), "denied")
         .await;
@@ -328,9 +329,9 @@ async fn the_file_that_a_call_names_is_measured_and_pinned() {
     );
 }
 
-/// One gate is the other's upstream: by URL and over stdio, both in the newer era.
+/// One gate is the other's upstream server, by URL and over stdio. Both use the newer protocol.
 #[tokio::test(flavor = "multi_thread")]
-async fn upstreams_of_the_newer_era_work_by_url_and_by_command() {
+async fn upstreams_with_the_newer_protocol_work_by_url_and_by_command() {
     let (inner, _) = start(Db::Sqlite).await;
     let (url, token) = (&inner.url, inner.agent("outer", "coder").await.token);
     let policy = "[tools]\nweb_up_echo.class = 'read'\npipe_up_echo.class = 'read'\n[roles.coder]\ntools = ['*']";
@@ -365,11 +366,11 @@ async fn stdio_answers_every_request_even_with_the_gate_down() {
     ];
     let input = input.map(|message| format!("{message}\n")).concat();
     let replies = |url: &str, token: &str| -> Vec<Value> {
-        let ran = Program::at(gate.folder.path())
+        let output = Program::at(gate.folder.path())
             .for_agent(url, token)
             .run_with_input("mcp", input.as_bytes())
             .assert_ok();
-        ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        output.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     };
     let up = replies(&gate.url, &agent.token);
     assert_eq!(
@@ -383,7 +384,7 @@ async fn stdio_answers_every_request_even_with_the_gate_down() {
         let down = replies(&url, token);
         assert_eq!(down.len(), 2);
         assert!(
-            down.iter().all(|it| it["error"]["message"].as_str().unwrap().contains(cause)),
+            down.iter().all(|reply| reply["error"]["message"].as_str().unwrap().contains(cause)),
             "{down:?}"
         );
     }
@@ -400,21 +401,28 @@ async fn escaped_slashes_change_nothing() {
     assert_eq!(client.call("up_refund", args).await["_meta"]["c/d"], 2);
 }
 
-/// What Claude Code and Codex show a model: the structured content if there is any, or else the text.
+/// Returns what Claude Code and Codex show a model: the structured content if there is any, and
+/// otherwise the text.
 fn shown_to_model(result: &Value) -> String {
     result.get("structuredContent").unwrap_or(&result["content"]).to_string()
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn what_the_gate_has_to_say_is_in_what_a_model_reads() {
+async fn the_gates_message_is_in_the_content_that_a_model_reads() {
     let (gate, admin) = start(Db::Sqlite).await;
     let client = gate.mcp("coder", McpVersion::Newer).await;
-    let says = |result: Value, words: &[&str]| {
+    let assert_shown = |result: Value, fragments: &[&str]| {
         for text in [shown_to_model(&result), result["content"].to_string()] {
-            assert!(words.iter().all(|word| text.contains(word)), "{words:?}: {result}");
+            assert!(
+                fragments.iter().all(|fragment| text.contains(fragment)),
+                "{fragments:?}: {result}"
+            );
         }
     };
-    says(client.call("repo_read", json!({ "path": ".env" })).await, &["Do not try to reach"]);
+    assert_shown(
+        client.call("repo_read", json!({ "path": ".env" })).await,
+        &["Do not try to reach"],
+    );
 
     let refund = |amount: u32, structured: Value| {
         let content = json!([{ "type": "text", "text": structured.to_string() }]);
@@ -424,17 +432,20 @@ async fn what_the_gate_has_to_say_is_in_what_a_model_reads() {
     for structured in [json!({ "id": "re_1" }), json!(["re_1"])] {
         let args = refund(5, structured.clone());
         assert_eq!(client.call("up_refund", args.clone()).await["structuredContent"], structured);
-        says(client.call("up_refund", args).await, &["re_1", "did not run again"]);
+        assert_shown(client.call("up_refund", args).await, &["re_1", "did not run again"]);
     }
 
     let large = refund(500, json!({ "id": "re_2" }));
-    says(client.call("up_refund", large.clone()).await, &["has not run", "same call again"]);
+    assert_shown(
+        client.call("up_refund", large.clone()).await,
+        &["has not run", "same call again"],
+    );
     admin
         .edit(&admin.first_waiting().await, &["50", &large["reply"].to_string()])
         .await
         .redirected_action();
     admin.approve_first().await;
-    says(client.call("up_refund", large).await, &["re_2", "a person edited"]);
+    assert_shown(client.call("up_refund", large).await, &["re_2", "a person edited"]);
 
     let error = json!({ "error": { "code": -32001, "message": "out of stock" } });
     let failing = json!({ "amount": 600, "reply": error });

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::harness::{Agent, Db, Reply, ServerProcess, TestGate};
 
-fn peak_mib(serving: &ServerProcess) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", serving.0.id())).unwrap();
+fn peak_mib(server: &ServerProcess) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.0.id())).unwrap();
     let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
 }
@@ -33,7 +33,7 @@ async fn large_reads_take_turns() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let agent = gate.agent("bot", "coder").await;
     gate.write("large", "x".repeat(15_000_000));
-    let serving = gate.restart_as_process().await;
+    let server = gate.restart_as_process().await;
     let args = json!({ "path": "large" });
     let read = async |number: u32| call(&agent, number.is_multiple_of(2), "repo_read", &args).await;
     let (mut reads, mut answered): (FuturesUnordered<_>, _) = ((0..10).map(read).collect(), 0);
@@ -43,7 +43,7 @@ async fn large_reads_take_turns() {
             gate.logged_steps().await.iter().filter(|status| *status == "running").count();
         assert!(answer.len() > 15_000_000 && started <= answered + 4, "{started} {answered}");
     }
-    assert!(peak_mib(&serving) < 512, "{} MiB", peak_mib(&serving));
+    assert!(peak_mib(&server) < 512, "{} MiB", peak_mib(&server));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -53,7 +53,7 @@ async fn smaller_calls_pass_the_large_ones_that_wait_for_memory() {
     let hog = gate.gate().callers.authenticate(&hog.token).await.unwrap();
     let other = gate.agent("other", "coder").await;
     let other = gate.gate().callers.authenticate(&other.token).await.unwrap();
-    // Together these take all the room for large bodies.
+    // Together these two take all the memory that is allowed for large bodies.
     let held = [(&hog, 8 << 20), (&other, 2 << 20)].map(async |(caller, length)| {
         let memory = gate.gate().callers.memory_for(caller);
         memory.reserve_body(&vec![b'x'; length]).await;

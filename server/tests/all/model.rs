@@ -1,4 +1,4 @@
-//! Random stories, held to a simple model: nothing runs unapproved, changed or twice.
+//! Random simulations, checked against a simple model: nothing runs unapproved, changed or twice.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -13,13 +13,13 @@ use crate::harness::{Agent, Browser, Db, Reply, TestGate, default_tenant};
 
 on_both_databases!(nothing_runs_unapproved_changed_or_twice);
 
-const STORIES: u32 = 40;
-/// Minutes. The stories move time in steps that never land on a deadline.
+const SIMULATIONS: u32 = 40;
+/// The deadlines, in minutes. The simulations move time in steps that never land on a deadline.
 const ANSWER_WITHIN: u64 = 60;
 const COMMIT_WITHIN: u64 = 10;
 
 #[derive(Clone, Debug)]
-enum Move {
+enum Operation {
     Propose { by_gate: bool },
     Approve(Index, usize),
     Reject(Index, usize),
@@ -31,18 +31,18 @@ enum Move {
     RevokeAgent,
 }
 
-fn moves() -> impl Strategy<Value = Vec<Move>> {
+fn operations() -> impl Strategy<Value = Vec<Operation>> {
     let index = any::<Index>;
     let one = prop_oneof![
-        14 => any::<bool>().prop_map(|by_gate| Move::Propose { by_gate }),
-        28 => (index(), 0..2_usize).prop_map(|(action, by)| Move::Approve(action, by)),
-        3 => (index(), 0..2_usize).prop_map(|(action, by)| Move::Reject(action, by)),
-        2 => index().prop_map(Move::Cancel),
-        34 => (index(), prop::bool::weighted(0.15)).prop_map(|(action, is_altered)| Move::Commit { action, is_altered }),
-        6 => prop_oneof![Just(7), Just(7), Just(63)].prop_map(Move::Wait),
-        6 => Just(Move::EditTarget),
-        4 => (0..2_usize).prop_map(Move::RevokeApprover),
-        1 => Just(Move::RevokeAgent),
+        14 => any::<bool>().prop_map(|by_gate| Operation::Propose { by_gate }),
+        28 => (index(), 0..2_usize).prop_map(|(action, by)| Operation::Approve(action, by)),
+        3 => (index(), 0..2_usize).prop_map(|(action, by)| Operation::Reject(action, by)),
+        2 => index().prop_map(Operation::Cancel),
+        34 => (index(), prop::bool::weighted(0.15)).prop_map(|(action, is_altered)| Operation::Commit { action, is_altered }),
+        6 => prop_oneof![Just(7), Just(7), Just(63)].prop_map(Operation::Wait),
+        6 => Just(Operation::EditTarget),
+        4 => (0..2_usize).prop_map(Operation::RevokeApprover),
+        1 => Just(Operation::RevokeAgent),
     ];
     prop::collection::vec(one, 10..30)
 }
@@ -51,74 +51,74 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 enum State {
     Waiting { until: u64 },
     Approved { until: u64, by: usize },
-    Dead,
-    Ran,
+    Ended,
+    Executed,
 }
 
-struct Modelled {
+struct ModelAction {
     reply: Reply,
     args: Value,
-    /// For a write: the file as it was proposed against.
+    /// For a write, the file's contents when the write was proposed.
     base: Option<String>,
     state: State,
 }
 
-struct Story<'a> {
+struct Simulation<'a> {
     gate: &'a TestGate,
     name: String,
     agent: Agent,
     approvers: [Browser; 2],
-    actions: Vec<Modelled>,
+    actions: Vec<ModelAction>,
     file: String,
     minute: u64,
     is_agent_revoked: bool,
     is_revoked: [bool; 2],
 }
 
-impl Story<'_> {
+impl Simulation<'_> {
     fn path(&self) -> String {
         format!("guarded/{}", self.name)
     }
 
-    /// One of the last few actions, so that moves often meet.
+    /// Picks one of the last two actions, so that operations often affect the same action.
     fn pick(&self, index: Index) -> Option<usize> {
         let recent = self.actions.len().min(2);
         (recent > 0).then(|| self.actions.len() - 1 - index.index(recent))
     }
 
-    async fn play(&mut self, next: Move) {
+    async fn apply(&mut self, next: Operation) {
         match next {
-            Move::Propose { by_gate } => self.propose(by_gate).await,
-            Move::Approve(index, by) | Move::Reject(index, by) => {
+            Operation::Propose { by_gate } => self.propose(by_gate).await,
+            Operation::Approve(index, by) | Operation::Reject(index, by) => {
                 let Some(at) = self.pick(index) else { return };
-                self.decide(at, by, matches!(next, Move::Approve(..))).await;
+                self.decide(at, by, matches!(next, Operation::Approve(..))).await;
             }
-            Move::Cancel(index) => {
+            Operation::Cancel(index) => {
                 let Some(action) = self.pick(index).map(|at| &mut self.actions[at]) else { return };
                 self.agent.post_to_action(&action.reply, "cancel", Value::Null).await;
-                if action.state != State::Ran && !self.is_agent_revoked {
-                    action.state = State::Dead;
+                if action.state != State::Executed && !self.is_agent_revoked {
+                    action.state = State::Ended;
                 }
             }
-            Move::Commit { action, is_altered } => {
+            Operation::Commit { action, is_altered } => {
                 let Some(at) = self.pick(action) else { return };
                 self.commit(at, is_altered).await;
             }
-            Move::Wait(minutes) => {
+            Operation::Wait(minutes) => {
                 self.gate.advance(Duration::from_secs(60 * minutes));
                 self.minute += minutes;
                 for action in &mut self.actions {
                     if matches!(action.state, State::Waiting { until } | State::Approved { until, .. } if until < self.minute)
                     {
-                        action.state = State::Dead;
+                        action.state = State::Ended;
                     }
                 }
             }
-            Move::EditTarget => {
+            Operation::EditTarget => {
                 self.file.push('!');
                 self.gate.write(&self.path(), &self.file);
             }
-            Move::RevokeApprover(who) if !self.is_revoked[who] => {
+            Operation::RevokeApprover(who) if !self.is_revoked[who] => {
                 self.is_revoked[who] = true;
                 self.gate
                     .gate()
@@ -127,15 +127,16 @@ impl Story<'_> {
                     .await
                     .unwrap();
             }
-            Move::RevokeAgent if !self.is_agent_revoked => {
+            Operation::RevokeAgent if !self.is_agent_revoked => {
                 self.is_agent_revoked = true;
                 self.gate.gate().admin.revoke_agent(&default_tenant(), &self.name).await.unwrap();
             }
-            Move::RevokeApprover(_) | Move::RevokeAgent => {}
+            Operation::RevokeApprover(_) | Operation::RevokeAgent => {}
         }
     }
 
-    /// A write that ran twice would leave its mark twice.
+    /// Proposes a call. Each write adds its own number to the file, so a write that ran twice would
+    /// show.
     async fn propose(&mut self, by_gate: bool) {
         let mark = self.actions.len();
         let (tool, args) = match by_gate {
@@ -153,7 +154,7 @@ impl Story<'_> {
             by_gate.then(|| self.file.clone()),
             State::Waiting { until: self.minute + ANSWER_WITHIN },
         );
-        self.actions.push(Modelled {
+        self.actions.push(ModelAction {
             reply: reply.assert_status("needs_approval"),
             args,
             base,
@@ -176,7 +177,7 @@ impl Story<'_> {
             action.state = if approves {
                 State::Approved { until: self.minute + COMMIT_WITHIN, by }
             } else {
-                State::Dead
+                State::Ended
             };
         }
     }
@@ -192,7 +193,7 @@ impl Story<'_> {
             && !self.is_agent_revoked
             && !is_altered
             && action.base.as_ref().is_none_or(|base| *base == self.file);
-        let is_repeat = action.state == State::Ran && !is_altered;
+        let is_repeat = action.state == State::Executed && !is_altered;
         let code = if self.is_agent_revoked {
             401
         } else if runs || is_repeat {
@@ -206,7 +207,7 @@ impl Story<'_> {
             self.file = self.file.replace('^', &format!("^{at},"));
         }
         if matches!(action.state, State::Approved { .. }) {
-            action.state = if runs { State::Ran } else { State::Dead };
+            action.state = if runs { State::Executed } else { State::Ended };
         }
     }
 }
@@ -214,14 +215,14 @@ impl Story<'_> {
 async fn nothing_runs_unapproved_changed_or_twice(db: Db) {
     let gate = TestGate::start(db).await;
     let (_, admin) = gate.coder_and_admin().await;
-    let (told, ran) = (Cell::new(0), Cell::new(0));
-    let tell = async |moves: Vec<Move>| {
-        let name = format!("story{}", told.replace(told.get() + 1));
+    let (started, executed) = (Cell::new(0), Cell::new(0));
+    let simulate = async |operations: Vec<Operation>| {
+        let name = format!("simulation{}", started.replace(started.get() + 1));
         admin.sign_in().await.assert_ok();
         let approver = async |who| {
             gate.enrol_confirmed(&admin, &format!("{name}-{who}"), PersonRole::Approver, &[]).await
         };
-        let mut story = Story {
+        let mut simulation = Simulation {
             gate: &gate,
             agent: gate.agent(&name, "coder").await,
             approvers: [approver(0).await, approver(1).await],
@@ -232,17 +233,22 @@ async fn nothing_runs_unapproved_changed_or_twice(db: Db) {
             is_agent_revoked: false,
             is_revoked: [false; 2],
         };
-        gate.write(&story.path(), &story.file);
-        for next in [Move::Propose { by_gate: true }].into_iter().chain(moves) {
-            story.play(next).await;
-            assert_eq!(gate.read(&story.path()), story.file);
+        gate.write(&simulation.path(), &simulation.file);
+        for next in [Operation::Propose { by_gate: true }].into_iter().chain(operations) {
+            simulation.apply(next).await;
+            assert_eq!(gate.read(&simulation.path()), simulation.file);
         }
-        ran.set(
-            ran.get() + story.actions.iter().filter(|action| action.state == State::Ran).count(),
+        executed.set(
+            executed.get()
+                + simulation
+                    .actions
+                    .iter()
+                    .filter(|action| action.state == State::Executed)
+                    .count(),
         );
     };
     let config = Config {
-        cases: STORIES,
+        cases: SIMULATIONS,
         rng_seed: RngSeed::Fixed(7),
         failure_persistence: None,
         max_shrink_iters: 64,
@@ -250,8 +256,8 @@ async fn nothing_runs_unapproved_changed_or_twice(db: Db) {
     };
     let handle = tokio::runtime::Handle::current();
     let result = tokio::task::block_in_place(|| {
-        TestRunner::new(config).run(&moves(), |moves| {
-            handle.block_on(tell(moves));
+        TestRunner::new(config).run(&operations(), |operations| {
+            handle.block_on(simulate(operations));
             Ok(())
         })
     });
@@ -259,8 +265,8 @@ async fn nothing_runs_unapproved_changed_or_twice(db: Db) {
 
     let log = gate.logged_steps().await;
     let count = |kind: &str| log.iter().filter(|entry| *entry == kind).count();
-    assert_eq!(count("running") + count("released"), ran.get());
+    assert_eq!(count("running") + count("released"), executed.get());
     for kind in ["running", "released", "stale", "expired", "rejected", "cancelled"] {
-        assert!(count(kind) >= 3, "the stories must reach `{kind}`");
+        assert!(count(kind) >= 3, "the simulations must reach `{kind}`");
     }
 }

@@ -1,4 +1,5 @@
-//! The outbox. What real receivers make of each kind of message is in end2end/notify.spec.ts.
+//! Notifications and their outbox. `end2end/notify.spec.ts` tests each kind of message against real
+//! receivers.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,19 +12,19 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::harness::{DAY, Db, HOUR, MINUTE, MockService, POLICY, Program, TestGate, wait_until};
 
 on_both_databases!(
-    a_notice_outlives_an_outage_and_a_restart,
+    a_notification_outlives_an_outage_and_a_restart,
     a_flood_is_bundled_for_those_who_can_sign,
-    a_long_outage_drops_only_the_notices_that_are_a_day_old,
+    a_long_outage_drops_only_notifications_that_are_a_day_old,
     a_receiver_that_asks_for_a_pause_gets_one
 );
 
 const SECRET: &str = "secret = 'whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA'";
 
 fn bodies(service: &MockService) -> Vec<Value> {
-    service.writes().into_iter().map(|(.., body)| body).collect()
+    service.writes().into_iter().map(|request| request.body).collect()
 }
 
-async fn a_notice_outlives_an_outage_and_a_restart(db: Db) {
+async fn a_notification_outlives_an_outage_and_a_restart(db: Db) {
     let service = MockService::start().await;
     service.shop.lock().unwrap().is_down = true;
     let channel = format!(
@@ -43,9 +44,12 @@ async fn a_notice_outlives_an_outage_and_a_restart(db: Db) {
     })
     .await;
 
-    let tries = service.writes();
+    let attempts = service.writes();
     assert!(
-        tries.len() > 1 && tries.iter().all(|it| it.1["webhook-id"] == tries[0].1["webhook-id"])
+        attempts.len() > 1
+            && attempts
+                .iter()
+                .all(|attempt| attempt.headers["webhook-id"] == attempts[0].headers["webhook-id"])
     );
     let body = bodies(&service).pop().unwrap();
     assert_eq!(
@@ -72,25 +76,27 @@ async fn a_flood_is_bundled_for_those_who_can_sign(db: Db) {
         agent.propose_email(&format!("private{number}")).await.assert_status("needs_approval");
         agent.propose_email("decided").await.assert_status("rejected");
     }
-    // No try is under way, and the next takes them all.
+    // Wait until no delivery is in progress, so that the next one takes them all.
     wait_until(async || {
         gate.query_column("SELECT channel FROM outbox WHERE lease IS NOT NULL").await.is_empty()
     })
     .await;
     gate.advance(Duration::from_secs(120));
-    wait_until(async || bodies(&service).iter().any(|it| it.to_string().contains("And 25 more")))
-        .await;
+    wait_until(async || {
+        bodies(&service).iter().any(|body| body.to_string().contains("And 25 more"))
+    })
+    .await;
 
     let text = bodies(&service).pop().unwrap()["text"].to_string();
     assert!(text.contains("Needs approval: send_email, from agent &lt;!channel&gt;"), "{text}");
     assert!(
-        !["private", for_finance.id(), decided.id()].iter().any(|it| text.contains(it)),
+        !["private", for_finance.id(), decided.id()].iter().any(|absent| text.contains(absent)),
         "{text}"
     );
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn those_to_whom_a_route_escalates_hear_only_then() {
+async fn people_to_whom_a_route_escalates_are_notified_only_on_escalation() {
     let service = MockService::start().await;
     let route = "[[routes]]\nname = 'mail'\ntools = ['send_email']\ncontrol = 'approve'\n\
         approvers = ['admin']\nescalate_to = ['group:leads']";
@@ -105,16 +111,16 @@ async fn those_to_whom_a_route_escalates_hear_only_then() {
         .post("/console/escalate", json!({ "action": raised.id(), "note": "private" }))
         .await
         .assert_ok();
-    let heard = || Value::from(bodies(&service)).to_string();
+    let received = || Value::from(bodies(&service)).to_string();
     wait_until(async || {
         gate.advance(Duration::from_secs(1));
-        heard().contains(raised.id())
+        received().contains(raised.id())
     })
     .await;
-    assert!(!heard().contains(other.id()) && !heard().contains("private"), "{}", heard());
+    assert!(!received().contains(other.id()) && !received().contains("private"), "{}", received());
 }
 
-async fn a_long_outage_drops_only_the_notices_that_are_a_day_old(db: Db) {
+async fn a_long_outage_drops_only_notifications_that_are_a_day_old(db: Db) {
     let service = MockService::start().await;
     service.shop.lock().unwrap().is_down = true;
     let channel = format!(
@@ -134,7 +140,7 @@ async fn a_long_outage_drops_only_the_notices_that_are_a_day_old(db: Db) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn after_an_outage_the_newest_notices_are_named_and_none_that_waits_is_dropped() {
+async fn after_an_outage_the_newest_actions_are_named_and_no_pending_one_is_dropped() {
     let service = MockService::start().await;
     service.shop.lock().unwrap().is_down = true;
     let channel = format!(
@@ -164,7 +170,8 @@ async fn after_an_outage_the_newest_notices_are_named_and_none_that_waits_is_dro
     assert!(text.contains(newest.id()) && text.contains("And 2 more"), "{text}");
 }
 
-/// A webhook that answers its first request as told, and takes the rest. It counts them all.
+/// Starts a webhook that answers its first request with `status`, and accepts the rest. Returns the
+/// channel's configuration and the count of requests.
 async fn webhook_that_refuses_once(
     status: u16,
     retry_after: Option<String>,
@@ -209,7 +216,7 @@ async fn a_receiver_that_asks_for_a_pause_gets_one(db: Db) {
     wait_until(async || !requests().contains(&0) && gate.query_column(being_sent).await.is_empty())
         .await;
 
-    // The pause holds for new notices too, and outlasts a restart.
+    // The pause also applies to new notifications, and outlasts a restart.
     gate.restart().await;
     agent.write("keys/b", "x").await;
     gate.advance(MINUTE / 2);
@@ -223,7 +230,7 @@ async fn a_receiver_that_asks_for_a_pause_gets_one(db: Db) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_receiver_that_is_gone_gets_nothing_more_and_others_are_told() {
+async fn a_receiver_that_is_gone_gets_nothing_more_and_others_are_notified() {
     let ((gone, requests), service) =
         (webhook_that_refuses_once(410, None).await, MockService::start().await);
     let channels = format!(
@@ -233,26 +240,27 @@ async fn a_receiver_that_is_gone_gets_nothing_more_and_others_are_told() {
     );
     let mut gate = TestGate::with_connectors(Db::Sqlite, POLICY, |_| channels).await;
     let agent = gate.agent("bot", "coder").await;
-    let heard = |words: &str| Value::from(bodies(&service)).to_string().contains(words);
+    let received = |fragment: &str| Value::from(bodies(&service)).to_string().contains(fragment);
     agent.write("keys/a", "x").await;
-    wait_until(async || heard("Channel old answered 410")).await;
+    wait_until(async || received("Channel old answered 410")).await;
     gate.advance(HOUR);
     let later = agent.write("keys/b", "x").await;
-    wait_until(async || heard(later.id())).await;
+    wait_until(async || received(later.id())).await;
     assert_eq!(*requests.lock().unwrap(), 1);
     gate.restart().await;
     wait_until(async || *requests.lock().unwrap() == 3).await;
 }
 
-/// The recipient of each mail that a server has taken, and of each that it has put off.
+/// The recipients of the mails that the server has accepted, and of those that it has deferred.
 #[derive(Default)]
 struct Mail {
-    taken: Vec<String>,
-    put_off: Vec<String>,
+    accepted: Vec<String>,
+    deferred: Vec<String>,
 }
 
-/// One SMTP session. The server answers 452 to the first three mails for `second@example.com`.
-async fn take_mail(stream: TcpStream, mail: Arc<Mutex<Mail>>) -> std::io::Result<()> {
+/// Serves one SMTP session. The server answers 452 to the first three mails for
+/// `second@example.com`.
+async fn serve_smtp(stream: TcpStream, mail: Arc<Mutex<Mail>>) -> std::io::Result<()> {
     let (reader, mut writer) = stream.into_split();
     let (mut lines, mut recipient, mut is_in_body) =
         (BufReader::new(reader).lines(), String::new(), false);
@@ -262,14 +270,14 @@ async fn take_mail(stream: TcpStream, mail: Arc<Mutex<Mail>>) -> std::io::Result
             ""
         } else if is_in_body {
             is_in_body = false;
-            mail.lock().unwrap().taken.push(recipient.clone());
+            mail.lock().unwrap().accepted.push(recipient.clone());
             "250 taken\r\n"
         } else if let Some(address) = line.strip_prefix("RCPT TO:<") {
             recipient = address.split('@').next().unwrap().to_owned();
-            let put_off = &mut mail.lock().unwrap().put_off;
-            let is_put_off = recipient == "second" && put_off.len() < 3;
-            put_off.extend(is_put_off.then(|| recipient.clone()));
-            if is_put_off { "452 mailbox full\r\n" } else { "250 ok\r\n" }
+            let deferred = &mut mail.lock().unwrap().deferred;
+            let is_deferred = recipient == "second" && deferred.len() < 3;
+            deferred.extend(is_deferred.then(|| recipient.clone()));
+            if is_deferred { "452 mailbox full\r\n" } else { "250 ok\r\n" }
         } else if line == "DATA" {
             is_in_body = true;
             "354 go on\r\n"
@@ -282,7 +290,7 @@ async fn take_mail(stream: TcpStream, mail: Arc<Mutex<Mail>>) -> std::io::Result
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_address_gets_one_mail_though_another_is_put_off() {
+async fn each_address_gets_one_mail_though_another_is_deferred() {
     let (listener, mail) =
         (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Mail>>::default());
     let channel = format!(
@@ -293,7 +301,7 @@ async fn each_address_gets_one_mail_though_another_is_put_off() {
     let shared = Arc::clone(&mail);
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(take_mail(stream, Arc::clone(&shared)));
+            tokio::spawn(serve_smtp(stream, Arc::clone(&shared)));
         }
     });
     let gate = TestGate::with_connectors(Db::Sqlite, POLICY, |_| channel).await;
@@ -303,11 +311,11 @@ async fn each_address_gets_one_mail_though_another_is_put_off() {
         gate.query_column("SELECT channel FROM outbox").await.is_empty()
     })
     .await;
-    assert_eq!(mail.lock().unwrap().taken, ["first", "third", "second"]);
+    assert_eq!(mail.lock().unwrap().accepted, ["first", "third", "second"]);
 }
 
 #[test]
-fn a_mistake_in_a_channel_is_named() {
+fn an_error_in_a_channels_configuration_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let mail = "kind = 'email'\nfrom = 'gate@example.com'";
     for (channel, cause) in [

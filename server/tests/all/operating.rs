@@ -19,16 +19,17 @@ use crate::harness::{
 };
 
 on_both_databases!(
-    nothing_from_before_a_restore_can_be_spent_again,
+    no_approval_or_grant_from_before_a_restore_can_be_used_again,
     a_backup_moves_to_the_other_database,
     a_backup_keeps_an_earlier_schema_and_restores_into_the_latest,
     a_restore_is_refused_while_a_gate_runs,
     nothing_opens_the_database_during_a_restore,
-    an_agent_that_floods_buries_no_other
+    an_agent_that_floods_the_queue_hides_no_other
 );
 
-/// An approval that is yet to be spent, and a grant.
-async fn signed(gate: &TestGate) -> (Agent, Browser, Reply) {
+/// Creates a grant, and an approved action that has not been committed. Returns the action with its
+/// agent and its approver.
+async fn approve_and_grant(gate: &TestGate) -> (Agent, Browser, Reply) {
     let (agent, admin) = gate.coder_and_admin().await;
     let mail = agent.propose_email("a").await;
     admin.approve(&mail).await.assert_ok();
@@ -48,7 +49,7 @@ async fn under_grant(agent: &Agent, name: &str) -> Reply {
         .await
 }
 
-async fn check_void(agent: &Agent, admin: &Browser, mail: &Reply) {
+async fn assert_approval_and_grant_are_void(agent: &Agent, admin: &Browser, mail: &Reply) {
     assert_eq!(agent.commit_email(mail, "a").await["execute"], false);
     agent.write("a", "x").await.assert_status("denied").assert_reason("frozen");
     assert_eq!(admin.get("/").await.code, 303);
@@ -59,15 +60,15 @@ async fn check_void(agent: &Agent, admin: &Browser, mail: &Reply) {
     agent.write("a", "x").await.assert_status("succeeded");
 }
 
-/// Stops the gate, restores `backup` and starts the gate again. Returns what the command said.
+/// Stops the gate, restores `backup` and starts the gate again. Returns the command's stderr.
 async fn restore(gate: &mut TestGate, backup: &str) -> String {
     gate.shut_down().await;
-    let said = gate.run(&format!("restore {backup}")).assert_ok().stderr;
+    let printed = gate.run(&format!("restore {backup}")).assert_ok().stderr;
     gate.restart().await;
-    said
+    printed
 }
 
-/// The name and contents of each file in `folder`.
+/// Returns the path and the contents of each file in `folder`.
 fn files_in(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
     paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
@@ -161,22 +162,22 @@ async fn revocations_outlive_the_loss_of_the_database() {
     assert!(restore(&mut gate, "earlier").await.contains("no record of revocations"));
 }
 
-async fn nothing_from_before_a_restore_can_be_spent_again(db: Db) {
+async fn no_approval_or_grant_from_before_a_restore_can_be_used_again(db: Db) {
     let mut gate = TestGate::start(db).await;
-    let (agent, admin, mail) = signed(&gate).await;
+    let (agent, admin, mail) = approve_and_grant(&gate).await;
     gate.run("backup yesterday").assert_ok();
     gate.run("backup yesterday").assert_fails_with(&["exists already"]);
     agent.commit_email(&mail, "a").await.assert_status("released");
     let later = under_grant(&agent, "second").await.assert_status("succeeded");
 
     gate.run("restore repo").assert_fails_with(&["not a folder that `countersign backup` made"]);
-    let said = restore(&mut gate, "yesterday").await;
+    let printed = restore(&mut gate, "yesterday").await;
     assert_eq!(agent.get_action(&later).await.code, 404);
-    check_void(&agent, &admin, &mail).await;
+    assert_approval_and_grant_are_void(&agent, &admin, &mail).await;
     gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_prints(&[mail.id()]);
 
     // What the restore replaced is not lost.
-    let replaced = said.split("backup in ").nth(1).unwrap().split(".\n").next().unwrap();
+    let replaced = printed.split("backup in ").nth(1).unwrap().split(".\n").next().unwrap();
     let folder = gate.folder.path().join(replaced);
     let files = files_in(&folder);
     restore(&mut gate, replaced).await;
@@ -187,26 +188,26 @@ async fn nothing_from_before_a_restore_can_be_spent_again(db: Db) {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_database_that_is_put_back_by_hand_starts_frozen() {
     let mut gate = TestGate::start(Db::Sqlite).await;
-    let (agent, admin, mail) = signed(&gate).await;
+    let (agent, admin, mail) = approve_and_grant(&gate).await;
     let leaked = gate.agent("leaked", "coder").await;
     let (copy, data) = (gate.folder.path().join("copy.db"), gate.folder.path().join("data"));
     gate.execute(&format!("VACUUM INTO '{}'", copy.display())).await;
-    let serving = gate.restart_as_process().await;
+    let server = gate.restart_as_process().await;
     agent.commit_email(&mail, "a").await.assert_status("released");
     gate.run("agents revoke leaked").assert_ok();
-    drop(serving);
+    drop(server);
     fs::rename(copy, data.join("countersign.db")).unwrap();
     ["wal", "shm"]
         .into_iter()
         .for_each(|ending| drop(fs::remove_file(data.join(format!("countersign.db-{ending}")))));
-    let _serving = Program::at(gate.folder.path()).serve();
+    let _server = Program::at(gate.folder.path()).serve();
     assert_eq!(leaked.write("a", "x").await.code, 401);
-    check_void(&agent, &admin, &mail).await;
+    assert_approval_and_grant_are_void(&agent, &admin, &mail).await;
 }
 
 async fn a_backup_moves_to_the_other_database(db: Db) {
     let gate = TestGate::start(db).await;
-    let (agent, _, mail) = signed(&gate).await;
+    let (agent, _, mail) = approve_and_grant(&gate).await;
     let folder = gate.folder.path().join("moving");
     gate.run("backup moving").assert_ok();
     let mut other = TestGate::start(if db == Db::Sqlite { Db::Postgres } else { Db::Sqlite }).await;
@@ -224,7 +225,7 @@ async fn a_backup_moves_to_the_other_database(db: Db) {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_key_leaves_old_receipts_valid() {
     let mut gate = TestGate::start(Db::Sqlite).await;
-    let (agent, _, mail) = signed(&gate).await;
+    let (agent, _, mail) = approve_and_grant(&gate).await;
     let (old_key, receipt) = (
         gate.gate().audit.audit_key(),
         gate.run(&format!("audit receipt {}", mail.id())).assert_ok().stdout,
@@ -246,7 +247,7 @@ async fn a_new_key_leaves_old_receipts_valid() {
     agent.commit_email(&mail, "a").await.assert_status("released");
 }
 
-async fn an_agent_that_floods_buries_no_other(db: Db) {
+async fn an_agent_that_floods_the_queue_hides_no_other(db: Db) {
     let mut gate = TestGate::start(db).await;
     gate.prepend_config("max_pending = 120");
     gate.restart().await;
@@ -288,7 +289,7 @@ async fn what_happens_at_one_gate_holds_at_another() {
     let (agent, admin) = gate.coder_and_admin().await;
     let there = Agent::new(&gate.replica().await, &agent.token);
     let mail = there.propose_email("a").await;
-    // Its patience ends before it would look again by itself.
+    // The time-out is shorter than the interval at which the gate would poll by itself.
     let waiting = tokio::time::timeout(Duration::from_secs(25), there.wait(&mail, 29));
     let (woken, _) = tokio::join!(waiting, admin.approve(&mail));
     woken.unwrap().assert_status("approved");
@@ -331,13 +332,13 @@ async fn a_shutdown_answers_what_is_under_way() {
     .await;
     let agent = gate.agent("bot", "coder").await;
     gate.shut_down().await;
-    let mut serving = Program::at(gate.folder.path()).start("serve --log-json");
+    let mut server = Program::at(gate.folder.path()).start("serve --log-json");
     let stop = async {
         wait_until(async || !service.writes().is_empty()).await;
-        kill_process(Pid::from_child(&serving.0), Signal::TERM).unwrap();
+        kill_process(Pid::from_child(&server.0), Signal::TERM).unwrap();
     };
     tokio::join!(agent.propose("shop_pay", json!({})), stop).0.assert_status("unknown");
-    assert!(serving.0.wait().unwrap().success());
+    assert!(server.0.wait().unwrap().success());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -348,9 +349,9 @@ async fn a_restore_keeps_later_revocations_and_what_a_killed_gate_left() {
         gate.agent("rotated", "coder").await,
         gate.enrol_confirmed(&admin, "left", Approver, &[]).await,
     );
-    let serving = gate.restart_as_process().await;
+    let server = gate.restart_as_process().await;
     let last = agent.write("a", "x").await;
-    drop(serving);
+    drop(server);
     assert!(
         Command::new("cp")
             .current_dir(gate.folder.path())
@@ -417,7 +418,7 @@ async fn no_link_in_the_data_folder_is_written_through() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_database_takes_no_key_but_its_own() {
+async fn a_database_accepts_only_its_own_key() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     let key = gate.folder.path().join("data/signing.key");
     gate.run("backup good").assert_ok();
@@ -430,7 +431,7 @@ async fn a_database_takes_no_key_but_its_own() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_write_waits_for_another_gates_hold_on_the_folder() {
+async fn a_write_waits_for_another_gates_lock_on_the_folder() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, other) = (gate.agent("bot", "coder").await, fs::File::open(gate.path("")).unwrap());
     other.lock().unwrap();

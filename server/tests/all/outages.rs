@@ -17,7 +17,8 @@ async fn health(agent: &Agent) -> u16 {
     Reply::fetch(agent.request(Method::GET, "/healthz")).await.code
 }
 
-/// Stands before PostgreSQL. A connection that goes silent stays open at both ends, as in a failover.
+/// A proxy in front of PostgreSQL. A connection that goes silent stays open at both ends, as in a
+/// failover.
 #[derive(Clone, Default)]
 struct Proxy {
     /// Connections that were made before this number last rose are silent.
@@ -29,7 +30,7 @@ struct Proxy {
 }
 
 impl Proxy {
-    async fn put_before(gate: &mut TestGate) -> Self {
+    async fn insert(gate: &mut TestGate) -> Self {
         let path = gate.folder.path().join("countersign.toml");
         let config = std::fs::read_to_string(&path).unwrap();
         let folder = config.split("?host=").nth(1).unwrap().split('&').next().unwrap();
@@ -52,7 +53,7 @@ impl Proxy {
     }
 
     async fn relay(self, mut client: TcpStream, mut server: UnixStream) -> Option<()> {
-        let born = self.generation.load(Ordering::SeqCst);
+        let own_generation = self.generation.load(Ordering::SeqCst);
         let (mut sent, mut answer) = (vec![0; 1 << 16], vec![0; 1 << 16]);
         loop {
             let (sent, answer) = tokio::select! {
@@ -63,7 +64,8 @@ impl Proxy {
             if is_release && self.fails_at_release.swap(false, Ordering::SeqCst) {
                 self.generation.fetch_add(1, Ordering::SeqCst);
             }
-            if self.is_down.load(Ordering::SeqCst) || born != self.generation.load(Ordering::SeqCst)
+            if self.is_down.load(Ordering::SeqCst)
+                || own_generation != self.generation.load(Ordering::SeqCst)
             {
                 return std::future::pending().await;
             }
@@ -79,7 +81,7 @@ impl Proxy {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_silent_database_fails_calls_and_health_until_it_is_back() {
     let mut gate = TestGate::start(Db::Postgres).await;
-    let proxy = Proxy::put_before(&mut gate).await;
+    let proxy = Proxy::insert(&mut gate).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let mail = agent.propose_email("a").await;
     admin.approve(&mail).await.assert_ok();
@@ -100,7 +102,7 @@ async fn a_silent_database_fails_calls_and_health_until_it_is_back() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_transaction_that_goes_silent_does_not_keep_its_locks() {
     let mut gate = TestGate::start(Db::Postgres).await;
-    let proxy = Proxy::put_before(&mut gate).await;
+    let proxy = Proxy::insert(&mut gate).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let mail = agent.propose_email("a").await;
     admin.approve(&mail).await.assert_ok();
@@ -195,8 +197,8 @@ async fn the_operator_can_revoke_freeze_and_erase_on_a_full_disk() {
     program.shell_setup = r#"mv data seed; mkdir data; rm -f seed/countersign.reserve;
         exec unshare --user --map-root-user --mount sh -c \
         'mount -t tmpfs -o size=104m none data && cp seed/* data && exec "$0" "$@"' "$0" "$@";"#;
-    let serving = program.serve();
-    let pid = serving.0.id();
+    let process = program.serve();
+    let pid = process.0.id();
     program.shell_setup = format!(
         r#"exec nsenter --target {pid} --user --mount --preserve-credentials --wd "$0" "$@";"#
     )

@@ -91,18 +91,18 @@ async fn behind_https_the_cookie_is_secure_and_bound_to_the_host() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_card_says_who_vouches_for_its_count() {
+async fn a_card_says_where_its_count_comes_from() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let preview = json!({ "count": 1142, "note": "all leads" });
     let claimed = json!({ "tool": "send_email", "args": { "to": "b" }, "preview": preview });
-    for (action, words) in [
+    for (action, fragments) in [
         (agent.write("guarded/a", "x\n").await, ["measured by the gate", "Approve 1 line once"]),
         (agent.propose_email("a").await, ["Unknown\nnot measured", "Approve once"]),
         (agent.post("/v1/actions", claimed).await, ["1,142\nsupplied by the caller", "all leads"]),
     ] {
         let card = admin.card_text(&action).await;
-        assert!(words.iter().all(|words| card.contains(words)), "{card}");
+        assert!(fragments.iter().all(|fragment| card.contains(fragment)), "{card}");
     }
 }
 

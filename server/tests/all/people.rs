@@ -10,7 +10,7 @@ use crate::harness::{Agent, Browser, Db, MINUTE, POLICY, TestGate, default_tenan
 
 on_both_databases!(
     a_link_works_once_and_for_a_day,
-    a_newcomer_has_no_powers_until_confirmed,
+    a_newcomer_has_no_permissions_until_confirmed,
     of_two_first_admins_only_one_starts_active,
     sessions_end,
     the_challenge_is_the_hash_of_the_logged_statement,
@@ -38,7 +38,7 @@ async fn a_link_works_once_and_for_a_day(db: Db) {
     rival.enrol(&late).await.assert_error(404, "expired");
 }
 
-async fn a_newcomer_has_no_powers_until_confirmed(db: Db) {
+async fn a_newcomer_has_no_permissions_until_confirmed(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let approver = gate.enrol_confirmed(&admin, "approver", Approver, &[]).await;
@@ -162,8 +162,8 @@ async fn a_quorum_needs_distinct_people_from_the_group(db: Db) {
     let (first, second) = (member("first", Approver).await, member("second", Approver).await);
     let action = agent.propose("refund", json!({ "amount": 900 })).await;
 
-    for unfit in [&admin, &member("owner", Admin).await] {
-        unfit
+    for ineligible in [&admin, &member("owner", Admin).await] {
+        ineligible
             .approve(&action)
             .await
             .assert_error(403, "2 approvals from group finance, not from owner");

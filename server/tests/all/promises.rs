@@ -226,8 +226,8 @@ async fn nothing_happens_unrecorded(db: Db) {
     let kinds =
         gate.query_column("SELECT kind FROM log WHERE tenant = 'default' ORDER BY id").await;
     let set_up = ["policy.installed", "agent.added", "person.invited", "person.enrolled"];
-    let story = ["action.needs_approval", "action.approved", "action.running", "action.succeeded"];
-    assert_eq!(kinds, [set_up, story].concat());
+    let steps = ["action.needs_approval", "action.approved", "action.running", "action.succeeded"];
+    assert_eq!(kinds, [set_up, steps].concat());
 
     let mut connection = gate.connection().await;
     for row in sqlx::query("SELECT salt, payload, payload_hash FROM log")
@@ -382,7 +382,7 @@ async fn a_riskier_action_never_needs_fewer_people(db: Db) {
         let first = gate.enrol_confirmed(&outsider, "first", PersonRole::Approver, &["ops"]).await;
         let second =
             gate.enrol_confirmed(&outsider, "second", PersonRole::Approver, &["ops"]).await;
-        let takes_two = async |action: Reply, args: Option<Value>| {
+        let assert_needs_two = async |action: Reply, args: Option<Value>| {
             let commit = json!({ "envelope_hash": action["envelope_hash"], "args": args });
             outsider.approve(&action).await.assert_error(403, "2 approvals from group ops");
             first.approve(&action).await.assert_ok();
@@ -395,20 +395,21 @@ async fn a_riskier_action_never_needs_fewer_people(db: Db) {
         };
         gate.write("config/a", "old\n");
 
-        let write = takes_two(agent.write("config/a", "new\n").await, None).await;
+        let write = assert_needs_two(agent.write("config/a", "new\n").await, None).await;
         assert_eq!(gate.read("config/a"), "new\n");
-        takes_two(agent.undo(&write).await, None).await;
+        assert_needs_two(agent.undo(&write).await, None).await;
         assert_eq!(gate.read("config/a"), "old\n");
         let edit = json!({ "path": "config/a", "old": "old", "new": "edited" });
-        takes_two(agent.propose("repo_edit", edit).await, None).await;
+        assert_needs_two(agent.propose("repo_edit", edit).await, None).await;
         let rename = json!({ "source": "config/a", "destination": "config/b" });
-        takes_two(agent.propose("repo_move", rename).await, None).await;
+        assert_needs_two(agent.propose("repo_move", rename).await, None).await;
         assert_eq!(gate.read("config/b"), "edited\n");
-        takes_two(agent.propose("repo_delete", json!({ "path": "config" })).await, None).await;
+        assert_needs_two(agent.propose("repo_delete", json!({ "path": "config" })).await, None)
+            .await;
         assert!(!gate.path("config").exists());
         for command in ["echo > config/c", "rm config/d", "python3 rewrite.py"] {
             let args = json!({ "command": command });
-            takes_two(agent.propose("shell", args.clone()).await, Some(args))
+            assert_needs_two(agent.propose("shell", args.clone()).await, Some(args))
                 .await
                 .assert_status("released");
         }

@@ -1,4 +1,4 @@
-//! Exports and receipts, and what `countersign verify` makes of them once they are tampered with.
+//! Exports and receipts, and how `countersign verify` detects that they were tampered with.
 
 use countersign_core::checkpoint::Checkpoint;
 use countersign_core::hash::sha256_of_parts;
@@ -11,7 +11,8 @@ use crate::harness::{Db, Program, Reply, TestGate, default_tenant};
 
 on_both_databases!(a_receipt_outlives_its_signers, a_later_export_extends_an_earlier_checkpoint);
 
-/// Two people sign a refund, and the admin signs two mails.
+/// Starts a gate on which two people have signed a refund, and the admin has signed two mails.
+/// Returns the gate and the refund.
 async fn history(db: Db) -> (TestGate, Reply) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
@@ -38,9 +39,9 @@ async fn a_receipt_outlives_its_signers(db: Db) {
     let signers = "first (approver, group finance; scope once) and second (approver, group finance; scope once) approved";
     gate.verify(&receipt, "").assert_prints(&[signers, refund.id(), "is released", "1 receipt"]);
     gate.verify(&receipt.replace(":900", ":901"), "").assert_fails_with(&["not the entries"]);
-    let mut bent: Value = serde_json::from_str(&receipt).unwrap();
-    bent["proofs"].as_array_mut().unwrap().swap(0, 1);
-    gate.verify(&bent.to_string(), "").assert_fails_with(&["proof of entry"]);
+    let mut tampered: Value = serde_json::from_str(&receipt).unwrap();
+    tampered["proofs"].as_array_mut().unwrap().swap(0, 1);
+    gate.verify(&tampered.to_string(), "").assert_fails_with(&["proof of entry"]);
 
     gate.verify(&gate.run("audit export --format receipts").assert_ok().stdout, "")
         .assert_prints(&[signers, "4 receipts"]);
@@ -71,7 +72,8 @@ async fn a_later_export_extends_an_earlier_checkpoint(db: Db) {
     gate.run("audit export").assert_fails_with(&["not as it was signed"]);
 }
 
-/// What someone could write who holds the gate's own key: every hash mended, and a new checkpoint.
+/// Returns the export that someone with the gate's own key could forge: every hash is recomputed,
+/// and the checkpoint is signed again.
 fn resealed(lines: &[String], key: &GateKey) -> String {
     let (mut tree, mut text) = (MerkleTree::default(), String::new());
     for line in lines {
@@ -109,26 +111,29 @@ async fn every_kind_of_tampering_is_caught() {
     gate.verify(&export.replace('\n', "\r\n"), "")
         .assert_prints(&["admin (admin; scope once) approved", "the whole log"]);
     let lines: Vec<_> = export.lines().map(str::to_owned).collect();
-    let find = |lines: &[String], words: &str| {
-        lines.iter().rposition(|line| line.contains(words)).unwrap()
+    let find = |lines: &[String], fragment: &str| {
+        lines.iter().rposition(|line| line.contains(fragment)).unwrap()
     };
     let denial = find(&lines, "action.denied");
-    let caught = |tamper: &dyn Fn(&mut Vec<String>), cause: &str| {
+    let assert_caught = |tamper: &dyn Fn(&mut Vec<String>), cause: &str| {
         let mut lines = lines.clone();
         tamper(&mut lines);
         gate.verify(&lines.join("\n"), "").assert_fails_with(&[cause]);
     };
-    caught(&|it| it[denial] = it[denial].replace("keys/a", "keys/b"), "edited");
-    caught(&|it| it[denial] = it[denial].replace("action.denied", "action.failed"), "edited");
-    caught(
-        &|it| it[denial] = it[denial].split(r#","salt""#).next().unwrap().to_owned() + "}",
+    assert_caught(&|lines| lines[denial] = lines[denial].replace("keys/a", "keys/b"), "edited");
+    assert_caught(
+        &|lines| lines[denial] = lines[denial].replace("action.denied", "action.failed"),
+        "edited",
+    );
+    assert_caught(
+        &|lines| lines[denial] = lines[denial].split(r#","salt""#).next().unwrap().to_owned() + "}",
         "does not tell of erasing it",
     );
-    caught(&|it| drop(it.remove(denial)), "removed or moved");
-    caught(&|it| it.swap(denial, denial + 1), "removed or moved");
-    caught(&|it| drop(it.remove(it.len() - 2)), "covers");
-    caught(&|it| drop(it.pop()), "cut off");
-    caught(&|it| it.push(it[denial].clone()), "more after");
+    assert_caught(&|lines| drop(lines.remove(denial)), "removed or moved");
+    assert_caught(&|lines| lines.swap(denial, denial + 1), "removed or moved");
+    assert_caught(&|lines| drop(lines.remove(lines.len() - 2)), "covers");
+    assert_caught(&|lines| drop(lines.pop()), "cut off");
+    assert_caught(&|lines| lines.push(lines[denial].clone()), "more after");
     gate.verify(export.split_at(export.len() / 2).0, "").assert_fails_with(&["does not verify"]);
     let other = TestGate::start(Db::Sqlite).await;
     other
@@ -141,7 +146,7 @@ async fn every_kind_of_tampering_is_caught() {
     // The gate's key cannot stand in for a passkey.
     let (key, entries) = (gate.key(), &lines[..lines.len() - 1]);
     gate.verify(&resealed(entries, &key), "").assert_ok();
-    let forged = |tamper: &dyn Fn(&mut Vec<String>), cause: &str| {
+    let assert_forgery_caught = |tamper: &dyn Fn(&mut Vec<String>), cause: &str| {
         let mut lines = entries.to_vec();
         tamper(&mut lines);
         gate.verify(&resealed(&lines, &key), "").assert_fails_with(&[cause]);
@@ -153,14 +158,19 @@ async fn every_kind_of_tampering_is_caught() {
     };
     let [own, others] =
         [second, first].map(|line| member(line, "/payload/detail/signature/assertion"));
-    forged(&|it| it[second] = it[second].replace(&own, &others), "passkey");
-    forged(&|it| it[second - 1] = it[second - 1].replace(r#""to":"b""#, r#""to":"c""#), "altered");
-    forged(
-        &|it| it.retain(|line| !(line.contains("person.confirmed") && line.contains("second"))),
+    assert_forgery_caught(&|lines| lines[second] = lines[second].replace(&own, &others), "passkey");
+    assert_forgery_caught(
+        &|lines| lines[second - 1] = lines[second - 1].replace(r#""to":"b""#, r#""to":"c""#),
+        "altered",
+    );
+    assert_forgery_caught(
+        &|lines| {
+            lines.retain(|line| !(line.contains("person.confirmed") && line.contains("second")))
+        },
         "did not have it",
     );
-    forged(
-        &|it| it[second] = it[second].replace("action.approved", "action.released"),
+    assert_forgery_caught(
+        &|lines| lines[second] = lines[second].replace("action.approved", "action.released"),
         "ran with no approval",
     );
 }
@@ -192,12 +202,12 @@ async fn a_call_under_a_grant_names_its_signer_or_says_that_it_cannot() {
     let receipt = gate.run(&format!("audit receipt {}", later.id())).assert_ok().stdout;
     gate.verify(&receipt, "").assert_prints(&["whose approval is not here, and so is not proved"]);
 
-    // As many payloads are missing as were erased, and they are others.
+    // The number of missing payloads equals the number erased, but they are not the erased ones.
     let after = gate.run("audit export").assert_ok().stdout;
-    let swap = |(place, line): (usize, &str)| match line.split_once(r#","salt""#) {
+    let swap = |(index, line): (usize, &str)| match line.split_once(r#","salt""#) {
         None => before
             .lines()
-            .nth(place)
+            .nth(index)
             .filter(|_| line.contains(first.id()))
             .unwrap_or(line)
             .to_owned(),

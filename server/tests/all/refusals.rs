@@ -1,4 +1,4 @@
-//! What calls that are refused may store.
+//! Limits on how much refused calls may store.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ async fn a_refused_call_stores_little_whatever_it_carries(db: Db) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_flood_of_refusals_is_turned_away_and_counted() {
+async fn a_flood_of_refused_calls_is_rate_limited_and_counted() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     gate.prepend_config("max_refused_mib = 1");
     gate.restart().await;

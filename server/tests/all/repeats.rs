@@ -15,51 +15,51 @@ const ALLOW_ALL: &str = "roles.coder = { tools = ['*'], write = ['table:*'] }\n\
     [[routes]]\nname = 'all'\ncontrol = 'allow'\nclasses = ['irreversible_write', 'external']";
 
 async fn a_statement_runs_again_once_its_change_is_gone(db: Db) {
-    let guarded = SqlFixture::new(db, SCHEMA, ALLOW_ALL, "").await;
+    let fixture = SqlFixture::new(db, SCHEMA, ALLOW_ALL, "").await;
     for state in ["new", "open", "closed", "open", "new"] {
         let set = format!("UPDATE accounts SET state = '{state}'");
-        let first = guarded.propose(&set).await.assert_status("succeeded");
-        assert_eq!(guarded.crm.query_column("SELECT state FROM accounts").await, [state]);
-        assert_eq!(guarded.propose(&set).await.id(), first.id());
+        let first = fixture.propose(&set).await.assert_status("succeeded");
+        assert_eq!(fixture.crm.query_column("SELECT state FROM accounts").await, [state]);
+        assert_eq!(fixture.propose(&set).await.id(), first.id());
     }
 
-    let insert = || guarded.propose("INSERT INTO refunds VALUES (5)");
+    let insert = || fixture.propose("INSERT INTO refunds VALUES (5)");
     let first = insert().await.assert_status("succeeded");
     assert_eq!(insert().await.id(), first.id());
-    guarded.sign_and_commit(&guarded.agent.undo(&first).await).await.assert_status("succeeded");
+    fixture.sign_and_commit(&fixture.agent.undo(&first).await).await.assert_status("succeeded");
     insert().await.assert_status("succeeded");
-    assert_eq!(guarded.crm.count("refunds").await, 1);
+    assert_eq!(fixture.crm.count("refunds").await, 1);
 
-    let delete = || guarded.propose("DELETE FROM refunds WHERE amount = 9");
+    let delete = || fixture.propose("DELETE FROM refunds WHERE amount = 9");
     delete().await.assert_status("succeeded");
-    guarded.crm.execute("UPDATE refunds SET amount = 9").await;
+    fixture.crm.execute("UPDATE refunds SET amount = 9").await;
     delete().await.assert_status("succeeded");
-    assert_eq!(guarded.crm.count("refunds").await, 0);
+    assert_eq!(fixture.crm.count("refunds").await, 0);
 }
 
 async fn a_statement_that_may_be_a_retry_asks(db: Db) {
-    let guarded = SqlFixture::new(db, SCHEMA, ALLOW_ALL, "").await;
-    let debit = || guarded.propose("UPDATE accounts SET balance = balance - 10");
+    let fixture = SqlFixture::new(db, SCHEMA, ALLOW_ALL, "").await;
+    let debit = || fixture.propose("UPDATE accounts SET balance = balance - 10");
     let first = debit().await.assert_status("succeeded");
     assert_eq!(debit().await.id(), first.id());
-    guarded.crm.execute("UPDATE accounts SET balance = balance + 3").await;
+    fixture.crm.execute("UPDATE accounts SET balance = balance + 3").await;
     let second = debit().await.assert_status("needs_approval");
-    guarded.admin.card(&second).await.assert_contains("run it a second time");
+    fixture.admin.card(&second).await.assert_contains("run it a second time");
     assert_eq!(debit().await.id(), second.id());
-    assert_eq!(guarded.crm.count("accounts WHERE balance = 93").await, 1);
-    guarded.sign_and_commit(&second).await.assert_status("succeeded");
+    assert_eq!(fixture.crm.count("accounts WHERE balance = 93").await, 1);
+    fixture.sign_and_commit(&second).await.assert_status("succeeded");
     assert_eq!(debit().await.id(), second.id());
-    assert_eq!(guarded.crm.count("accounts WHERE balance = 83").await, 1);
+    assert_eq!(fixture.crm.count("accounts WHERE balance = 83").await, 1);
 
     // The target looks as it did before, and the call may still be a retry.
-    let insert = || guarded.propose("INSERT INTO refunds VALUES (5)");
+    let insert = || fixture.propose("INSERT INTO refunds VALUES (5)");
     insert().await.assert_status("succeeded");
     for outside in ["UPDATE refunds SET amount = 6", "DELETE FROM refunds"] {
-        guarded.crm.execute(outside).await;
+        fixture.crm.execute(outside).await;
         insert().await.assert_status("needs_approval").assert_contains("only a retry");
-        assert_eq!(guarded.crm.count("refunds WHERE amount = 5").await, 0);
+        assert_eq!(fixture.crm.count("refunds WHERE amount = 5").await, 0);
     }
-    guarded.crm.execute("UPDATE accounts SET balance = 93").await;
+    fixture.crm.execute("UPDATE accounts SET balance = 93").await;
     debit().await.assert_status("needs_approval");
 }
 

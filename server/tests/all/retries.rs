@@ -1,3 +1,5 @@
+//! Retries: idempotency keys, and identical calls that join an earlier action.
+
 use std::collections::HashSet;
 
 use futures_util::future::join_all;
@@ -12,8 +14,8 @@ on_both_databases!(
     a_rejection_stands_for_an_hour,
     a_retried_delete_gets_its_result,
     a_late_report_settles_an_unknown_outcome,
-    a_retry_starts_anew_once_the_target_has_moved,
-    a_later_twin_does_not_hide_an_unknown_outcome,
+    a_retry_is_a_new_action_once_the_target_has_changed,
+    a_later_identical_call_does_not_hide_an_unknown_outcome,
     an_outcome_is_recorded_once_the_database_is_back,
     a_run_keeps_its_first_root,
 );
@@ -139,7 +141,7 @@ async fn a_late_report_settles_an_unknown_outcome(db: Db) {
     assert_eq!(report("failed").await.code, 409);
 }
 
-async fn a_retry_starts_anew_once_the_target_has_moved(db: Db) {
+async fn a_retry_is_a_new_action_once_the_target_has_changed(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let delete = || agent.propose("repo_delete", json!({ "path": "a" }));
@@ -155,7 +157,7 @@ async fn a_retry_starts_anew_once_the_target_has_moved(db: Db) {
     assert_ne!(delete().await.assert_status("needs_approval").id(), second.id());
 }
 
-async fn a_later_twin_does_not_hide_an_unknown_outcome(db: Db) {
+async fn a_later_identical_call_does_not_hide_an_unknown_outcome(db: Db) {
     let gate = TestGate::start(db).await;
     let agent = gate.agent("bot", "coder").await;
     for (key, status) in [("first", "unknown"), ("second", "failed")] {

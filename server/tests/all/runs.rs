@@ -13,7 +13,7 @@ on_both_databases!(
     a_parent_gains_nothing_through_a_child,
     an_acting_user_limits_the_run_and_cannot_sign_for_it,
     children_end_with_their_parent_or_their_time,
-    a_run_is_held_to_its_signed_manifest,
+    a_run_is_limited_to_its_signed_manifest,
     an_unknown_role_is_an_incident,
     a_denial_is_logged_with_its_role_tool_resource_and_reason,
 );
@@ -49,7 +49,7 @@ async fn a_manifest_is_the_intersection_and_is_signed(db: Db) {
     assert_eq!(ours_only, ["read_file", "refund"]);
     assert_eq!(tools(&child(&gate, &ours, "reader").await).await, ["repo_list", "repo_read"]);
 
-    // As docs/api.md says to verify it.
+    // Verify the signature in the way that docs/api.md describes.
     let mut signed = manifest(&ours).await.json;
     let signature =
         hex::decode(signed.as_object_mut().unwrap().remove("signature").unwrap().as_str().unwrap());
@@ -145,7 +145,7 @@ async fn children_end_with_their_parent_or_their_time(db: Db) {
     assert!(!gate.path("b").exists() && !gate.path("guarded").exists());
 }
 
-async fn a_run_is_held_to_its_signed_manifest(db: Db) {
+async fn a_run_is_limited_to_its_signed_manifest(db: Db) {
     let mut gate = TestGate::start(db).await;
     let (parent, admin) = gate.coder_and_admin().await;
     let (reader, forger) =

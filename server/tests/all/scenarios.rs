@@ -1,4 +1,4 @@
-//! Faults that approval tools are known for.
+//! Faults that are common in approval tools, and that the gate must not have.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -64,7 +64,7 @@ async fn thirty_two_commits_make_one_execution(db: Db) {
         emails
             .into_iter()
             .map(|reply| reply.assert_status("released"))
-            .filter(|r| r["execute"] == true)
+            .filter(|reply| reply["execute"] == true)
             .count(),
         1
     );

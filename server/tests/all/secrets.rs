@@ -41,7 +41,7 @@ async fn a_secret_is_masked_bound_and_sent(db: Db) {
     let form = admin.get(&format!("/actions/{}/edit", update.id())).await.assert_ok().text;
     admin.approve(&update).await.assert_ok();
     agent.commit(&update).await.assert_status("succeeded");
-    assert_eq!(service.writes()[0].2["login"]["password"], SECRET);
+    assert_eq!(service.writes()[0].body["login"]["password"], SECRET);
     let undo = agent.undo(&update).await.assert_status("needs_approval");
 
     let card = admin.card(&update).await.assert_contains("kim").assert_contains("[secret").text;

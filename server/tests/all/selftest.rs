@@ -31,10 +31,10 @@ async fn a_policys_forbidden_calls_reach_no_real_connector() {
     fs::write(folder.path().join("countersign.toml"), config).unwrap();
     fs::write(folder.path().join("policy.toml"), policy).unwrap();
     let program = Program::at(folder.path());
-    let ran = tokio::task::spawn_blocking(move || program.run("selftest --policy policy.toml"))
+    let output = tokio::task::spawn_blocking(move || program.run("selftest --policy policy.toml"))
         .await
         .unwrap();
-    let rows: Vec<_> = ran
+    let rows: Vec<_> = output
         .assert_ok()
         .stdout
         .lines()
@@ -55,7 +55,7 @@ async fn a_policys_forbidden_calls_reach_no_real_connector() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_doctor_names_each_weakness_and_no_other() {
+async fn doctor_reports_each_weakness_and_no_other() {
     let sound = "roles.coder = { tools = ['repo_read', 'repo_write'], write = ['path:src/**'] }";
     let gate = TestGate::with_policy(Db::Sqlite, sound).await;
     let (_, admin) = gate.coder_and_admin().await;
@@ -84,8 +84,8 @@ async fn the_doctor_names_each_weakness_and_no_other() {
     mode(&gate, "data", 0o755);
     mode(&gate, "policy.toml", 0o666);
     gate.prepend_config(&format!("public_url = '{}'", closed.replace("127.0.0.1", "localhost")));
-    let ran = gate.run("doctor").assert_fails_with(&["findings"]);
-    for words in [
+    let output = gate.run("doctor").assert_fails_with(&["findings"]);
+    for fragment in [
         "Tools with no class: vague\n  Give each",
         "with no validator: mail, shop_pay\n",
         "with no budget: mail\n",
@@ -100,6 +100,6 @@ async fn the_doctor_names_each_weakness_and_no_other() {
         "write the gate's files: policy.toml\n",
         "which is the passkeys' origin",
     ] {
-        assert!(ran.stdout.contains(words), "no `{words}` in {}", ran.stdout);
+        assert!(output.stdout.contains(fragment), "no `{fragment}` in {}", output.stdout);
     }
 }

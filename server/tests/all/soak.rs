@@ -1,6 +1,8 @@
-//! Kills the real binary at random moments under load, and then holds the log to the targets' own records.
+//! Kills the real binary at random moments under load, and then compares the audit log with the
+//! targets' own records.
 //!
-//! On PostgreSQL three gates stand behind nginx. `KILLS` says how many there are, and `SEED` when.
+//! On PostgreSQL, three gates run behind nginx. `KILLS` sets the number of kills, and `SEED` their
+//! timing.
 
 use std::collections::{BTreeMap, HashMap};
 use std::process::Command;
@@ -26,9 +28,10 @@ on_both_databases!(nothing_is_forgotten_repeated_or_unapproved);
 const POLICY: &str = "tools.mail.class = 'external'\ntools.look.class = 'read'\nroles.coder = { tools = ['*'], write = ['table:ledger'] }";
 const TOOLS: [&str; 4] = ["crm_execute", "shop_pay", "mail", "look"];
 
-/// What the agents and their approvers saw and did, by each call's own word.
+/// What the agents and their approvers saw and did. Each call is identified by a unique marker in
+/// its arguments.
 #[derive(Default)]
-struct Seen {
+struct Observations {
     answers: Vec<(String, String)>,
     signed: Vec<String>,
     /// The targets of the tools that the caller executes.
@@ -38,12 +41,13 @@ struct Seen {
 struct Worker<'a> {
     agent: Agent,
     approver: Browser,
-    seen: &'a Mutex<Seen>,
+    observed: &'a Mutex<Observations>,
 }
 
-/// `None` if no gate answered.
+/// Returns the HTTP status and the body, or `None` if no gate answered.
 async fn send(request: RequestBuilder) -> Option<(u16, Value)> {
-    let response = request.send().await.ok().filter(|it| !it.status().is_server_error())?;
+    let response =
+        request.send().await.ok().filter(|response| !response.status().is_server_error())?;
     Some((
         response.status().as_u16(),
         serde_json::from_slice(&response.bytes().await.ok()?).unwrap_or_default(),
@@ -51,24 +55,24 @@ async fn send(request: RequestBuilder) -> Option<(u16, Value)> {
 }
 
 impl Worker<'_> {
-    /// Sends it again until it is answered.
-    async fn ask(&self, word: &str, request: RequestBuilder) -> Value {
+    /// Sends `request` again until a gate answers, and records the answer.
+    async fn send_until_answered(&self, marker: &str, request: RequestBuilder) -> Value {
         loop {
             if let Some((code, answer)) = send(request.try_clone().unwrap()).await {
                 assert!(code == 200 || code == 409, "{answer}");
-                let mut seen = self.seen.lock().unwrap();
-                seen.answers.push((
+                let mut observed = self.observed.lock().unwrap();
+                observed.answers.push((
                     answer["id"].as_str().unwrap().to_owned(),
                     answer["status"].as_str().unwrap().to_owned(),
                 ));
-                seen.released.extend((answer["execute"] == true).then(|| word.to_owned()));
+                observed.released.extend((answer["execute"] == true).then(|| marker.to_owned()));
                 return answer;
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
 
-    async fn sign(&self, word: &str, action: &Value) -> Option<()> {
+    async fn sign(&self, marker: &str, action: &Value) -> Option<()> {
         let post = |path, body| {
             send(
                 self.approver
@@ -80,37 +84,38 @@ impl Worker<'_> {
         let intent = json!({ "intent": { "approve": { "action": action["id"], "envelope": action["envelope_hash"] } } });
         let options =
             serde_json::from_str(post("/console/begin_prompt", intent).await?.1.as_str()?).ok()?;
-        self.seen.lock().unwrap().signed.push(word.to_owned());
+        self.observed.lock().unwrap().signed.push(marker.to_owned());
         post("/console/finish_prompt", json!({ "credential": self.approver.assertion(options) }))
             .await
             .map(drop)
     }
 
-    /// One in five is committed with no signature.
-    async fn see_through(&self, word: &str, number: usize) {
+    /// Proposes a call, has it signed and commits it. One call in five is committed without a
+    /// signature.
+    async fn run_to_end(&self, marker: &str, number: usize) {
         let tool = TOOLS[number % TOOLS.len()];
         let args = if tool == "crm_execute" {
-            json!({ "sql": format!("INSERT INTO ledger VALUES ('{word}')") })
+            json!({ "sql": format!("INSERT INTO ledger VALUES ('{marker}')") })
         } else {
-            json!({ "word": word })
+            json!({ "word": marker })
         };
         let proposal = || {
             self.agent
                 .request(Method::POST, "/v1/actions")
-                .header("idempotency-key", word)
+                .header("idempotency-key", marker)
                 .json(&json!({ "tool": tool, "args": args }))
         };
-        let action = self.ask(word, proposal()).await;
+        let action = self.send_until_answered(marker, proposal()).await;
         if action["status"] == "needs_approval" {
             while !number.is_multiple_of(5)
-                && self.ask(word, proposal()).await["status"] == "needs_approval"
+                && self.send_until_answered(marker, proposal()).await["status"] == "needs_approval"
             {
-                self.sign(word, &action).await;
+                self.sign(marker, &action).await;
             }
             let path = format!("/v1/actions/{}/commit", action["id"].as_str().unwrap());
             let commit = || {
-                self.ask(
-                    word,
+                self.send_until_answered(
+                    marker,
                     self.agent
                         .request(Method::POST, &path)
                         .json(&json!({ "envelope_hash": action["envelope_hash"], "args": args })),
@@ -118,11 +123,11 @@ impl Worker<'_> {
             };
             tokio::join!(commit(), commit());
         }
-        assert_eq!(self.ask(word, proposal()).await["id"], action["id"]);
+        assert_eq!(self.send_until_answered(marker, proposal()).await["id"], action["id"]);
     }
 }
 
-/// Spreads requests over `ports`, and sends none twice.
+/// Starts nginx, which spreads requests over `ports` and sends none twice.
 fn proxy(gate: &TestGate, ports: &[u16]) -> ServerProcess {
     let servers: String =
         ports.iter().map(|port| format!("server 127.0.0.1:{port} max_fails=0;")).collect();
@@ -146,7 +151,7 @@ fn proxy(gate: &TestGate, ports: &[u16]) -> ServerProcess {
 
 async fn nothing_is_forgotten_repeated_or_unapproved(db: Db) {
     let [kills, seed] = [("KILLS", 12), ("SEED", 1)]
-        .map(|(name, usual)| std::env::var(name).map_or(usual, |it| it.parse().unwrap()));
+        .map(|(name, default)| std::env::var(name).map_or(default, |value| value.parse().unwrap()));
     let (service, crm) = (
         MockService::start().await,
         TargetDatabase::new(db, "CREATE TABLE ledger (word TEXT)").await,
@@ -156,7 +161,7 @@ async fn nothing_is_forgotten_repeated_or_unapproved(db: Db) {
         crm.url, service.url
     );
     let mut gate = TestGate::with_connectors(db, POLICY, |_| targets).await;
-    let ((agent, admin), seen, mut workers) =
+    let ((agent, admin), observed, mut workers) =
         (gate.coder_and_admin().await, Mutex::default(), Vec::new());
     for number in 0..4 {
         workers.push(Worker {
@@ -164,7 +169,7 @@ async fn nothing_is_forgotten_repeated_or_unapproved(db: Db) {
             approver: gate
                 .enrol_confirmed(&admin, &format!("approver{number}"), Approver, &[])
                 .await,
-            seen: &seen,
+            observed: &observed,
         });
     }
     gate.shut_down().await;
@@ -188,19 +193,19 @@ async fn nothing_is_forgotten_repeated_or_unapproved(db: Db) {
         Vec::from_iter(ports.iter().map(start)),
     );
     let is_over = AtomicBool::new(false);
-    let working = join_all(workers.iter().enumerate().map(async |(lane, worker)| {
-        for number in (lane..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
-            let word = format!("w{lane}-{number}");
-            tokio::time::timeout(Duration::from_secs(120), worker.see_through(&word, number))
+    let working = join_all(workers.iter().enumerate().map(async |(index, worker)| {
+        for number in (index..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
+            let marker = format!("w{index}-{number}");
+            tokio::time::timeout(Duration::from_secs(120), worker.run_to_end(&marker, number))
                 .await
-                .expect(&word);
+                .expect(&marker);
         }
     }));
     let killing = || {
-        let mut dice = StdRng::seed_from_u64(seed);
+        let mut random = StdRng::seed_from_u64(seed);
         for _ in 0..kills {
-            std::thread::sleep(Duration::from_micros(dice.random_range(0..300_000)));
-            let victim = dice.random_range(0..gates.len());
+            std::thread::sleep(Duration::from_micros(random.random_range(0..300_000)));
+            let victim = random.random_range(0..gates.len());
             gates[victim] = None;
             gates[victim] = start(&ports[victim]);
         }
@@ -221,48 +226,49 @@ async fn nothing_is_forgotten_repeated_or_unapproved(db: Db) {
     std::fs::write(gate.folder.path().join("export"), &export).unwrap();
     gate.run(&format!("verify export --key {}", gate.run("audit key").assert_ok().stdout.trim()))
         .assert_ok();
-    let mut seen = seen.into_inner().unwrap();
-    seen.released.extend(crm.query_column("SELECT word FROM ledger").await);
-    seen.released
-        .extend(service.writes().iter().map(|it| it.2["word"].as_str().unwrap().to_owned()));
-    println!("{kills} kills; actions by their last status: {:?}", check(&export, &seen));
+    let mut observed = observed.into_inner().unwrap();
+    observed.released.extend(crm.query_column("SELECT word FROM ledger").await);
+    observed.released.extend(
+        service.writes().iter().map(|request| request.body["word"].as_str().unwrap().to_owned()),
+    );
+    println!("{kills} kills; actions by their last status: {:?}", check(&export, &observed));
 }
 
-fn check(export: &str, seen: &Seen) -> BTreeMap<String, usize> {
-    let (mut stories, mut calls) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+fn check(export: &str, observed: &Observations) -> BTreeMap<String, usize> {
+    let (mut steps, mut calls) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
     for entry in export.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
         let Some(id) = entry["action"].as_str().map(str::to_owned) else { continue };
         let (args, tool) = (
             &entry["payload"]["proposal"]["args"],
             &entry["payload"]["proposal"]["envelope"]["tool"],
         );
-        if let Some(word) =
+        if let Some(marker) =
             args["word"].as_str().or(args["sql"].as_str().and_then(|sql| sql.split('\'').nth(1)))
         {
             assert!(
-                calls.insert(word.to_owned(), (id.clone(), tool.clone())).is_none(),
-                "{word} has two actions"
+                calls.insert(marker.to_owned(), (id.clone(), tool.clone())).is_none(),
+                "{marker} has two actions"
             );
         }
-        stories.entry(id).or_default().push(entry["kind"].as_str().unwrap().replace("action.", ""));
+        steps.entry(id).or_default().push(entry["kind"].as_str().unwrap().replace("action.", ""));
     }
-    for (id, status) in &seen.answers {
-        assert!(stories[id].contains(status), "the answer `{status}` for {id} was forgotten");
+    for (id, status) in &observed.answers {
+        assert!(steps[id].contains(status), "the answer `{status}` for {id} was forgotten");
     }
     let (mut effects, mut tally) = (HashMap::<_, usize>::new(), BTreeMap::new());
-    seen.released.iter().for_each(|word| *effects.entry(word).or_default() += 1);
-    assert!(effects.keys().all(|word| calls.contains_key(*word)));
-    for (word, (id, tool)) in &calls {
-        let (last, times) = (stories[id].last().unwrap(), effects.get(word).copied().unwrap_or(0));
+    observed.released.iter().for_each(|marker| *effects.entry(marker).or_default() += 1);
+    assert!(effects.keys().all(|marker| calls.contains_key(*marker)));
+    for (marker, (id, tool)) in &calls {
+        let (last, times) = (steps[id].last().unwrap(), effects.get(marker).copied().unwrap_or(0));
         let allowed = match last.as_str() {
             "succeeded" => 1..=1,
             "released" | "unknown" => 0..=1,
             _ => 0..=0,
         };
-        assert!(allowed.contains(&times), "{word} is {last}, and took effect {times} times");
+        assert!(allowed.contains(&times), "{marker} is {last}, and took effect {times} times");
         assert!(
-            times == 0 || tool == "look" || seen.signed.contains(word),
-            "{word} ran unapproved"
+            times == 0 || tool == "look" || observed.signed.contains(marker),
+            "{marker} ran unapproved"
         );
         *tally.entry(last.clone()).or_default() += 1;
     }

@@ -19,8 +19,8 @@ on_both_databases!(
     a_query_is_read_only_and_capped,
     small_changes_run_and_large_ones_ask,
     time_outs_and_limits_protect_the_database,
-    two_runs_cannot_have_one_row_open,
-    an_undo_is_an_action_and_is_refused_once_a_row_has_moved_on,
+    two_runs_cannot_hold_the_same_row,
+    an_undo_is_an_action_and_is_refused_once_a_row_has_changed,
     a_commit_whose_outcome_was_not_logged_is_settled_from_the_database,
 );
 
@@ -76,15 +76,15 @@ async fn a_preview_counts_groups_and_pages_and_changes_nothing(db: Db) {
 
     let (mut shown, mut page) = (0, 1);
     while shown < 2499 {
-        let words = shop.admin.page_text(&format!("/actions/{}?rows={page}", action.id())).await;
+        let text = shop.admin.page_text(&format!("/actions/{}?rows={page}", action.id())).await;
         assert!(
-            words.contains(&format!(
+            text.contains(&format!(
                 "rows {} to",
                 countersign_types::format::format_number(shown + 1)
             )),
-            "{words}"
+            "{text}"
         );
-        (shown, page) = (shown + words.matches("'active' → 'idle'").count() as u64 - 1, page + 1);
+        (shown, page) = (shown + text.matches("'active' → 'idle'").count() as u64 - 1, page + 1);
     }
     assert_eq!(shown, 2499);
 
@@ -296,7 +296,7 @@ async fn time_outs_and_limits_protect_the_database(db: Db) {
     assert_eq!(shop.crm.count("notes").await, 3);
 }
 
-async fn two_runs_cannot_have_one_row_open(db: Db) {
+async fn two_runs_cannot_hold_the_same_row(db: Db) {
     let shop = shop(db, SMALL_RUNS, "").await;
     let other = shop.gate.agent("other", "coder").await;
     let write = async |id: u32| {
@@ -317,7 +317,7 @@ async fn two_runs_cannot_have_one_row_open(db: Db) {
     write(40).await.assert_status("succeeded");
 }
 
-async fn an_undo_is_an_action_and_is_refused_once_a_row_has_moved_on(db: Db) {
+async fn an_undo_is_an_action_and_is_refused_once_a_row_has_changed(db: Db) {
     let shop = shop(db, SMALL_RUNS, "").await;
     let delete =
         shop.propose("DELETE FROM customers WHERE id <= 2").await.assert_status("succeeded");

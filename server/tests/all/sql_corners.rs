@@ -1,4 +1,4 @@
-//! SQL whose preview, commit or undo could be other than it seems.
+//! Edge cases in which the preview, the commit or the undo of SQL could mislead.
 
 use crate::harness::{Db, SqlFixture};
 
@@ -14,7 +14,7 @@ on_both_databases!(
 const POLICY: &str = "roles.coder = { tools = ['crm_*'], write = ['table:*'] }
     routes = [{ name = 'small', tools = ['crm_execute'], when = 'count == 0', control = 'allow' }]";
 
-async fn with(db: Db, more: &str) -> SqlFixture {
+async fn start(db: Db, more: &str) -> SqlFixture {
     let id = if db == Db::Sqlite { "INTEGER" } else { "serial" };
     let schema = format!(
         "CREATE TABLE t (id {id} PRIMARY KEY, v text, at timestamp);
@@ -26,7 +26,7 @@ async fn with(db: Db, more: &str) -> SqlFixture {
 }
 
 async fn an_ordinary_value_beside_a_generated_one_is_still_compared(db: Db) {
-    let shop = with(db, "").await;
+    let shop = start(db, "").await;
     for sql in [
         "INSERT INTO t (v) VALUES ('note'); INSERT INTO c SELECT 1, p.id FROM p",
         "UPDATE t SET at = CURRENT_DATE WHERE id = 1; UPDATE t SET at = (SELECT at FROM p) WHERE id = 2",
@@ -53,7 +53,7 @@ async fn an_ordinary_value_beside_a_generated_one_is_still_compared(db: Db) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn postgres_masks_only_what_is_generated_and_sees_inheritance() {
-    let shop = with(
+    let shop = start(
         Db::Postgres,
         "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.v := gen_random_uuid(); RETURN NEW; END';
          CREATE TRIGGER stamp BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION stamp();
@@ -79,8 +79,8 @@ async fn postgres_masks_only_what_is_generated_and_sees_inheritance() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn rows_that_cannot_be_counted_do_not_pass_for_none() {
-    let shop = with(
+async fn rows_that_cannot_be_counted_are_not_counted_as_zero() {
+    let shop = start(
         Db::Sqlite,
         "CREATE VIRTUAL TABLE words USING fts5(w); INSERT INTO words VALUES ('a')",
     )
@@ -91,7 +91,7 @@ async fn rows_that_cannot_be_counted_do_not_pass_for_none() {
 }
 
 async fn a_rename_cannot_hide_a_loss(db: Db) {
-    let shop = with(db, "").await;
+    let shop = start(db, "").await;
     for rest in [
         "DROP TABLE old",
         "DROP TABLE IF EXISTS OLD",
@@ -108,7 +108,7 @@ async fn a_rename_cannot_hide_a_loss(db: Db) {
 }
 
 async fn an_undo_changes_no_row_that_the_action_did_not(db: Db) {
-    let shop = with(db, "").await;
+    let shop = start(db, "").await;
     let insert = shop.propose("INSERT INTO t (id) VALUES (9)").await;
     shop.sign_and_commit(&insert).await.assert_status("succeeded");
     shop.crm.execute("INSERT INTO c VALUES (1, 9)").await;
@@ -122,7 +122,7 @@ async fn an_undo_changes_no_row_that_the_action_did_not(db: Db) {
 }
 
 async fn an_undo_finds_an_order_that_its_keys_allow(db: Db) {
-    let shop = with(db, "INSERT INTO c VALUES (7, 1)").await;
+    let shop = start(db, "INSERT INTO c VALUES (7, 1)").await;
     for sql in [
         "INSERT INTO t (id) VALUES (9); UPDATE c SET t = 9",
         "UPDATE c SET t = 2; DELETE FROM t WHERE id = 1",
@@ -139,7 +139,7 @@ async fn an_undo_finds_an_order_that_its_keys_allow(db: Db) {
 }
 
 async fn a_card_promises_no_undo_that_a_constraint_forbids(db: Db) {
-    let shop = with(db, "CREATE UNIQUE INDEX one_each ON t (v)").await;
+    let shop = start(db, "CREATE UNIQUE INDEX one_each ON t (v)").await;
     let swap = "UPDATE t SET v = 'x' WHERE id = 1; UPDATE t SET v = 'a' WHERE id = 2; UPDATE t SET v = 'b' WHERE id = 1";
     let action = shop.propose(swap).await;
     let card = shop.admin.card(&action).await;
@@ -156,11 +156,11 @@ async fn a_card_promises_no_undo_that_a_constraint_forbids(db: Db) {
 
 async fn a_broken_deferred_key_stops_the_preview(db: Db) {
     let shop =
-        with(db, "CREATE TABLE d (t integer REFERENCES t DEFERRABLE INITIALLY DEFERRED)").await;
+        start(db, "CREATE TABLE d (t integer REFERENCES t DEFERRABLE INITIALLY DEFERRED)").await;
     let broken = shop.propose("INSERT INTO d VALUES (9)").await.assert_status("blocked");
     assert!(broken.text.to_lowercase().contains("foreign key"), "{}", broken.text);
-    let mended = shop.propose("INSERT INTO d VALUES (9); INSERT INTO t (id) VALUES (9)").await;
+    let valid = shop.propose("INSERT INTO d VALUES (9); INSERT INTO t (id) VALUES (9)").await;
     assert_eq!(shop.crm.count("d").await, 0);
-    shop.sign_and_commit(&mended).await.assert_status("succeeded");
+    shop.sign_and_commit(&valid).await.assert_status("succeeded");
     assert_eq!(shop.crm.count("d").await, 1);
 }

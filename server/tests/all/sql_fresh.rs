@@ -6,21 +6,21 @@ use crate::harness::{Db, Reply, SqlFixture, default_tenant, wait_until};
 
 on_both_databases!(
     a_value_that_depends_on_the_clock_is_shown_and_compared,
-    only_a_value_that_is_itself_fresh_is_left_out,
+    only_a_value_that_is_generated_at_commit_is_not_compared,
     a_change_that_no_commit_could_repeat_is_refused_before_anyone_signs,
     a_computed_column_is_shown_and_its_row_can_be_put_back,
     a_new_id_stands_for_its_own_row,
-    a_fresh_value_may_be_written_through_a_view,
+    a_generated_value_may_be_written_through_a_view,
 );
 
 const POLICY: &str = "roles.coder = { tools = ['crm_*'], write = ['table:*'] }";
 
-async fn with(db: Db, sqlite: &str, postgres: &str) -> SqlFixture {
+async fn start(db: Db, sqlite: &str, postgres: &str) -> SqlFixture {
     SqlFixture::new(db, if db == Db::Sqlite { sqlite } else { postgres }, POLICY, "").await
 }
 
-/// The columns that the card says are made at commit, as `table.column`.
-async fn left_out(shop: &SqlFixture, action: &Reply) -> String {
+/// Returns the columns that the card says are generated at commit, as `table.column`.
+async fn generated_columns(shop: &SqlFixture, action: &Reply) -> String {
     assert_eq!(action["status"], "needs_approval", "{}", action.text);
     let gate = shop.gate.gate();
     let admin = gate.identity.people(&default_tenant()).await.unwrap().remove(0);
@@ -33,9 +33,9 @@ async fn left_out(shop: &SqlFixture, action: &Reply) -> String {
     Vec::from_iter(names).join(" ")
 }
 
-async fn commits_leaving_out(shop: &SqlFixture, sql: &str, columns: &str) -> Reply {
+async fn assert_commits_with_generated(shop: &SqlFixture, sql: &str, columns: &str) -> Reply {
     let action = shop.propose(sql).await;
-    assert_eq!(left_out(shop, &action).await, columns, "{sql}");
+    assert_eq!(generated_columns(shop, &action).await, columns, "{sql}");
     shop.sign_and_commit(&action).await.assert_status("succeeded")
 }
 
@@ -64,7 +64,7 @@ async fn a_value_that_depends_on_the_clock_is_shown_and_compared(db: Db) {
              BEGIN IF NEW.expires < now() THEN NEW.ended := now(); END IF; RETURN NEW; END $$;
          CREATE TRIGGER stamp BEFORE UPDATE OF n ON stamped FOR EACH ROW EXECUTE FUNCTION stamp()"
     );
-    let shop = with(db, &sqlite, &postgres).await;
+    let shop = start(db, &sqlite, &postgres).await;
     let calls = [
         format!("UPDATE stated SET status = {cancels}"),
         "UPDATE triggered SET n = 1".to_owned(),
@@ -94,7 +94,7 @@ async fn a_value_that_depends_on_the_clock_is_shown_and_compared(db: Db) {
         }
     }
     for action in &actions[..2] {
-        assert_eq!(left_out(&shop, action).await, "");
+        assert_eq!(generated_columns(&shop, action).await, "");
         let card = shop.admin.card(action).await;
         card.assert_contains("'active' → 'cancelled'").assert_contains("depends on the clock");
     }
@@ -110,8 +110,8 @@ async fn a_value_that_depends_on_the_clock_is_shown_and_compared(db: Db) {
     assert_eq!(shop.crm.count("triggered WHERE status = 'cancelled'").await, 2);
 }
 
-async fn only_a_value_that_is_itself_fresh_is_left_out(db: Db) {
-    let shop = with(
+async fn only_a_value_that_is_generated_at_commit_is_not_compared(db: Db) {
+    let shop = start(
         db,
         "CREATE TABLE t (id INTEGER PRIMARY KEY, v text, n integer, at timestamp);
          INSERT INTO t VALUES (1, 'a', 3, NULL);
@@ -169,12 +169,14 @@ async fn only_a_value_that_is_itself_fresh_is_left_out(db: Db) {
         ],
     };
     for (set, columns) in common.iter().chain(own) {
-        commits_leaving_out(&shop, &format!("UPDATE t SET {set}"), columns).await;
+        assert_commits_with_generated(&shop, &format!("UPDATE t SET {set}"), columns).await;
     }
     let made = "d.id d.made d.token trail.d trail.row";
-    commits_leaving_out(&shop, "INSERT INTO d (v) VALUES ('a')", made).await;
-    commits_leaving_out(&shop, "UPDATE d SET v = 'b', seen = '2001-01-01'", "d.seen").await;
-    // Ids that are copied from another table are no new ids, though the call makes one too.
+    assert_commits_with_generated(&shop, "INSERT INTO d (v) VALUES ('a')", made).await;
+    assert_commits_with_generated(&shop, "UPDATE d SET v = 'b', seen = '2001-01-01'", "d.seen")
+        .await;
+    // Ids that are copied from another table are not generated, even though the call also generates
+    // one.
     shop.crm.execute("CREATE TABLE p AS SELECT 70 AS id, 'p' AS v").await;
     let mixed = "INSERT INTO d (id, v) SELECT * FROM p; INSERT INTO d (v) VALUES ('c')";
     let action = shop.propose(mixed).await;
@@ -189,7 +191,7 @@ async fn a_change_that_no_commit_could_repeat_is_refused_before_anyone_signs(db:
     let schema = "CREATE TABLE t (id integer PRIMARY KEY, v text, n double precision);
         WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 100)
         INSERT INTO t SELECT n, 'a', 1 FROM numbers";
-    let shop = with(db, schema, schema).await;
+    let shop = start(db, schema, schema).await;
     for (sql, column) in [
         ("UPDATE t SET v = CASE WHEN random() < random() THEN 'b' ELSE v END", "`t.v`"),
         ("UPDATE t SET n = n * random()", "`t.n`"),
@@ -212,9 +214,9 @@ async fn a_computed_column_is_shown_and_its_row_can_be_put_back(db: Db) {
              INSERT INTO t (n) VALUES (1)"
         )
     };
-    let shop = with(db, &schema("INTEGER"), &schema("serial")).await;
+    let shop = start(db, &schema("INTEGER"), &schema("serial")).await;
     let insert = shop.propose("INSERT INTO t (n) VALUES (2)").await;
-    assert_eq!(left_out(&shop, &insert).await, "t.code t.id");
+    assert_eq!(generated_columns(&shop, &insert).await, "t.code t.id");
     shop.admin.card(&insert).await.assert_contains("'early'");
     shop.crm
         .execute("WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 30) INSERT INTO t (n) SELECT 0 FROM r")
@@ -237,17 +239,17 @@ async fn a_new_id_stands_for_its_own_row(db: Db) {
              CREATE TABLE p (v text); INSERT INTO p VALUES ('a')"
         )
     };
-    let shop = with(db, &schema("INTEGER"), &schema("serial")).await;
+    let shop = start(db, &schema("INTEGER"), &schema("serial")).await;
     let sql = "INSERT INTO t (v) VALUES ('a'), ('b'); INSERT INTO c SELECT t.id FROM t JOIN p ON p.v = t.v";
     let action = shop.propose(sql).await;
     shop.crm.execute("UPDATE p SET v = 'b'").await;
     shop.sign_and_commit(&action).await.assert_refused("stale", "target_changed");
-    commits_leaving_out(&shop, sql, "c.t t.id").await;
+    assert_commits_with_generated(&shop, sql, "c.t t.id").await;
     assert_eq!(shop.crm.query_column("SELECT v FROM t JOIN c ON c.t = t.id").await, ["b"]);
 }
 
-async fn a_fresh_value_may_be_written_through_a_view(db: Db) {
-    let shop = with(
+async fn a_generated_value_may_be_written_through_a_view(db: Db) {
+    let shop = start(
         db,
         "CREATE TABLE t (id INTEGER PRIMARY KEY, v text, at timestamp);
          CREATE VIEW front AS SELECT v AS name, at AS seen FROM t;
@@ -257,11 +259,19 @@ async fn a_fresh_value_may_be_written_through_a_view(db: Db) {
          CREATE VIEW front AS SELECT v AS name, at AS seen FROM t",
     )
     .await;
-    commits_leaving_out(&shop, "INSERT INTO front VALUES ('a', CURRENT_TIMESTAMP)", "t.at t.id")
-        .await;
+    assert_commits_with_generated(
+        &shop,
+        "INSERT INTO front VALUES ('a', CURRENT_TIMESTAMP)",
+        "t.at t.id",
+    )
+    .await;
     if db == Db::Postgres {
-        commits_leaving_out(&shop, "INSERT INTO part (v, at) VALUES ('b', now())", "t.at t.id")
-            .await;
-        commits_leaving_out(&shop, "UPDATE front SET seen = now()", "t.at").await;
+        assert_commits_with_generated(
+            &shop,
+            "INSERT INTO part (v, at) VALUES ('b', now())",
+            "t.at t.id",
+        )
+        .await;
+        assert_commits_with_generated(&shop, "UPDATE front SET seen = now()", "t.at").await;
     }
 }

@@ -8,7 +8,7 @@ use crate::harness::{Db, Reply, SqlFixture, wait_until};
 
 const POLICY: &str = "roles.coder = { tools = ['crm_*'], write = ['table:*'] }\n";
 const ALLOWS_ALL: &str = "routes = [{ name = 'all', tools = ['crm_execute'], control = 'allow' }]";
-/// No rollback takes back what is drawn from `runs`, so it counts how often a statement has run.
+/// A rollback does not reset a sequence, so `runs` counts how often a statement has run.
 const TABLES: &str = "
     CREATE SEQUENCE runs;
     CREATE TABLE parents (id integer PRIMARY KEY);
@@ -18,23 +18,23 @@ const TABLES: &str = "
     CREATE FUNCTION counts() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('runs'); RETURN NULL; END $$;
     CREATE TRIGGER counts BEFORE INSERT OR UPDATE OR DELETE ON big EXECUTE FUNCTION counts();";
 
-async fn with(more: &str, routes: &str, settings: &str) -> SqlFixture {
+async fn start(more: &str, routes: &str, settings: &str) -> SqlFixture {
     SqlFixture::new(Db::Postgres, &[TABLES, more].concat(), &[POLICY, routes].concat(), settings)
         .await
 }
 
-async fn drawn(shop: &SqlFixture, sequence: &str) -> String {
+async fn last_value(shop: &SqlFixture, sequence: &str) -> String {
     let select = format!("SELECT CAST(coalesce(pg_sequence_last_value('{sequence}'), 0) AS text)");
     shop.crm.query_column(&select).await.remove(0)
 }
 
-async fn go_ahead(shop: &SqlFixture, sql: &str) -> Reply {
+async fn assert_needs_go_ahead(shop: &SqlFixture, sql: &str) -> Reply {
     shop.propose(sql).await.assert_status("needs_approval").assert_contains("waits for a go-ahead")
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_large_preview_waits_for_a_go_ahead_which_commits_nothing() {
-    let shop = with("", ALLOWS_ALL, "").await;
+    let shop = start("", ALLOWS_ALL, "").await;
     shop.propose("DELETE FROM parents WHERE id IN (SELECT parent FROM big)")
         .await
         .assert_status("succeeded");
@@ -50,18 +50,18 @@ async fn a_large_preview_waits_for_a_go_ahead_which_commits_nothing() {
     shop.agent.commit(&request).await.assert_refused("needs_approval", "not_approved");
     shop.admin.grant(&request, "run").await.assert_error(400, "not offered");
     shop.admin.approve(&request).await.assert_ok();
-    assert_eq!(drawn(&shop, "runs").await, "0");
+    assert_eq!(last_value(&shop, "runs").await, "0");
 
     // The route allows any change, and still the go-ahead leads only to a card.
     let measured = shop.agent.commit(&request).await.assert_status("needs_approval");
     assert_ne!(measured.id(), request.id());
     shop.admin.card(&measured).await.assert_contains("Insert 100,001 rows into big");
-    let spent = shop.agent.get_action(&request).await.assert_status("previewed");
-    assert_eq!(spent["revision"]["id"], measured.id());
+    let previewed = shop.agent.get_action(&request).await.assert_status("previewed");
+    assert_eq!(previewed["revision"]["id"], measured.id());
     for again in [shop.agent.commit(&request).await, send().await, shop.propose(insert).await] {
         assert_eq!(again.assert_status("needs_approval").id(), measured.id());
     }
-    assert_eq!((drawn(&shop, "runs").await.as_str(), shop.crm.count("big").await), ("1", 0));
+    assert_eq!((last_value(&shop, "runs").await.as_str(), shop.crm.count("big").await), ("1", 0));
 
     let sign = json!({ "approve": {
         "action": measured.id(), "envelope": measured["envelope_hash"], "scope": "once", "count": 100_001,
@@ -72,7 +72,7 @@ async fn a_large_preview_waits_for_a_go_ahead_which_commits_nothing() {
 
     for sql in [
         "UPDATE big SET id = -id",
-        // This succeeded when it matched no row, and is no retry now.
+        // This statement succeeded earlier, when it matched no row. It is not a retry now.
         "DELETE FROM parents WHERE id IN (SELECT parent FROM big)",
         "TRUNCATE big",
         // The planner expects a few dozen rows of this.
@@ -81,19 +81,19 @@ async fn a_large_preview_waits_for_a_go_ahead_which_commits_nothing() {
         "CREATE TABLE k (id integer); DELETE FROM big WHERE NOT EXISTS (SELECT 1 FROM k)",
     ] {
         shop.crm.execute("ANALYZE").await;
-        go_ahead(&shop, sql).await;
+        assert_needs_go_ahead(&shop, sql).await;
     }
-    assert_eq!(drawn(&shop, "runs").await, "2");
+    assert_eq!(last_value(&shop, "runs").await, "2");
     shop.propose("DELETE FROM big WHERE id <= 5").await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_table_in_use_is_not_locked_without_a_go_ahead() {
-    let shop = with("", "", "").await;
+    let shop = start("", "", "").await;
     let mut reader = shop.crm.connection().await;
     reader.execute("BEGIN; SELECT FROM small").await.unwrap();
     for sql in ["DROP TABLE small", "CREATE INDEX ON small (n)"] {
-        shop.admin.reject(&go_ahead(&shop, sql).await, "no").await.assert_ok();
+        shop.admin.reject(&assert_needs_go_ahead(&shop, sql).await, "no").await.assert_ok();
     }
     shop.propose("ALTER TABLE parents ADD COLUMN idle text")
         .await
@@ -126,7 +126,7 @@ async fn a_preview_gives_way_to_a_reader_of_a_table_that_looked_idle() {
     // The event trigger keeps the preview's lock for as long as the test holds another.
     let pause = "CREATE FUNCTION pause() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); END $$;
         CREATE EVENT TRIGGER pause ON ddl_command_end EXECUTE FUNCTION pause()";
-    let shop = with(pause, "", "lock_timeout = '5m'\nstatement_timeout = '5m'").await;
+    let shop = start(pause, "", "lock_timeout = '5m'\nstatement_timeout = '5m'").await;
     let mut holder = shop.crm.connection().await;
     holder.execute("SELECT FROM pg_advisory_lock(1)").await.unwrap();
     let reader = async {
@@ -135,15 +135,17 @@ async fn a_preview_gives_way_to_a_reader_of_a_table_that_looked_idle() {
         wait_until(async || shop.crm.count(is_locked).await > 0).await;
         shop.crm.count("small").await
     };
-    let (request, _) =
-        tokio::join!(go_ahead(&shop, "ALTER TABLE small ADD COLUMN note text"), reader);
+    let (request, _) = tokio::join!(
+        assert_needs_go_ahead(&shop, "ALTER TABLE small ADD COLUMN note text"),
+        reader
+    );
     shop.admin.card(&request).await.assert_contains("locks small, which is in use");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_call_that_is_sure_to_be_refused_draws_from_no_sequence() {
     let denies = "routes = [{ name = 'many', tools = ['crm_execute'], when = 'count > 5000', control = 'deny' }]";
-    let shop = with("", denies, "max_changes = 30000").await;
+    let shop = start("", denies, "max_changes = 30000").await;
     let insert =
         |rows: u32| format!("INSERT INTO small SELECT n FROM generate_series(1, {rows}) AS n");
     shop.propose(&insert(40_000))
@@ -155,11 +157,11 @@ async fn a_call_that_is_sure_to_be_refused_draws_from_no_sequence() {
         .assert_status("blocked")
         .assert_contains("`small_id_seq` has 32,767 values left");
     shop.propose(&insert(6000)).await.assert_status("denied");
-    let request = go_ahead(&shop, &insert(1000)).await;
+    let request = assert_needs_go_ahead(&shop, &insert(1000)).await;
     shop.admin.card(&request).await.assert_contains("uses up 1,000 values of small_id_seq");
     let own_ids = "INSERT INTO small SELECT n, n FROM generate_series(1, 1000) AS n";
     shop.propose(own_ids).await.assert_contains("Waiting for approval");
-    assert_eq!(drawn(&shop, "small_id_seq").await, "0");
+    assert_eq!(last_value(&shop, "small_id_seq").await, "0");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -181,7 +183,7 @@ async fn nothing_that_a_call_reaches_writes_through_dblink() {
         CREATE FUNCTION copies() RETURNS void LANGUAGE sql AS $$ INSERT INTO by_trigger VALUES ('x') $$;
         CREATE FUNCTION chains() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM copies(); RETURN NEW; END $$;
         CREATE TRIGGER chains AFTER INSERT ON by_chain FOR EACH ROW EXECUTE FUNCTION chains()";
-    let shop = with(functions, "", "").await;
+    let shop = start(functions, "", "").await;
     let inserts = ["by_trigger", "by_default", "by_check", "by_domain", "by_chain"]
         .map(|table| format!("INSERT INTO {table} (v) VALUES ('a')"));
     let calls =
@@ -200,7 +202,7 @@ async fn nothing_that_a_call_reaches_writes_through_dblink() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn one_agents_blocked_previews_do_not_hold_up_another() {
-    let shop = with("", "", "lock_timeout = '5m'\nstatement_timeout = '5m'").await;
+    let shop = start("", "", "lock_timeout = '5m'\nstatement_timeout = '5m'").await;
     let mut holder = shop.crm.connection().await;
     holder.execute("BEGIN; SELECT FROM parents FOR UPDATE").await.unwrap();
     let stuck = (0..20)

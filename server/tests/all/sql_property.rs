@@ -1,4 +1,5 @@
-//! Over random tables and statements: the preview is the real change, and undo restores the rows.
+//! A property test over random tables and statements: the preview is the real change, and an undo
+//! restores the rows.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +39,7 @@ const TYPES: [(&str, &[&str], &[&str]); 7] = [
     ),
 ];
 
-/// `k` and `j` are small numbers, and make the key if there is one.
+/// A random table. Its columns `k` and `j` hold small numbers, and form the key if there is one.
 struct Table {
     name: String,
     key: &'static str,
@@ -72,13 +73,14 @@ impl Table {
 
     fn insert(&self, keys: impl Iterator<Item = u32>, rng: &mut StdRng) -> String {
         let row = |k: u32| {
-            let values: Vec<_> = self.columns.iter().map(|(_, it)| Self::value(it, rng)).collect();
+            let values: Vec<_> =
+                self.columns.iter().map(|(_, values)| Self::value(values, rng)).collect();
             format!("({k}, {}, {})", k % 3, values.join(", "))
         };
         format!("INSERT INTO {} VALUES {}", self.name, keys.map(row).collect::<Vec<_>>().join(", "))
     }
 
-    /// `step` keeps the new keys of each statement apart.
+    /// Returns a random statement. `step` keeps the new keys of each statement apart.
     fn statement(&self, step: u32, rng: &mut StdRng) -> String {
         let (name, (column, values)) = (&self.name, self.columns.choose(rng).unwrap());
         let filters = [
@@ -109,35 +111,41 @@ impl Table {
     }
 }
 
-/// The database's own exact spelling of a value.
-fn spelt(db: Db, value: &str) -> String {
+/// Returns an SQL expression for the database's own exact spelling of `value`.
+fn quoted(db: Db, value: &str) -> String {
     match db {
         Db::Sqlite => format!("quote({value})"),
         Db::Postgres => format!("quote_nullable(CAST({value} AS text))"),
     }
 }
 
-fn bare(name: &str) -> String {
-    name.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(name).replace("\"\"", "\"")
+fn unquoted_name(name: &str) -> String {
+    name.strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .unwrap_or(name)
+        .replace("\"\"", "\"")
 }
 
 async fn rows(db: Db, database: &TargetDatabase, table: &Table) -> Rows {
-    let cells: Vec<_> = table.names().map(|name| spelt(db, name)).collect();
+    let cells: Vec<_> = table.names().map(|name| quoted(db, name)).collect();
     let mut rows = Rows::new();
     for row in database
         .query_column(&format!("SELECT {} FROM {}", cells.join(" || '|' || "), table.name))
         .await
     {
         *rows
-            .entry(table.names().map(bare).zip(row.split('|').map(str::to_owned)).collect())
+            .entry(
+                table.names().map(unquoted_name).zip(row.split('|').map(str::to_owned)).collect(),
+            )
             .or_default() += 1;
     }
     rows
 }
 
-/// What the rows would be if the preview were true. Each row that it says changes must exist.
-async fn foretold(db: Db, guarded: &SqlFixture, action: &Reply, before: &Rows) -> Rows {
-    let gate = guarded.gate.gate();
+/// Returns the rows that the preview predicts. Each row that the preview says will change must
+/// exist.
+async fn predicted_rows(db: Db, fixture: &SqlFixture, action: &Reply, before: &Rows) -> Rows {
+    let gate = fixture.gate.gate();
     let admin = gate.identity.people(&default_tenant()).await.unwrap().remove(0);
     let card =
         async |page| gate.views.card(&admin, action.id().parse().unwrap(), page).await.unwrap().0;
@@ -149,18 +157,19 @@ async fn foretold(db: Db, guarded: &SqlFixture, action: &Reply, before: &Rows) -
         for row in &shown.shown {
             let (mut old, mut new) = (BTreeMap::new(), BTreeMap::new());
             for (column, before, after) in records.cells(row) {
-                let select = format!("SELECT {} || '|' || {}", spelt(db, before), spelt(db, after));
-                let both = guarded.crm.query_column(&select).await.remove(0);
+                let select =
+                    format!("SELECT {} || '|' || {}", quoted(db, before), quoted(db, after));
+                let both = fixture.crm.query_column(&select).await.remove(0);
                 let (before, after) = both.split_once('|').unwrap();
                 old.insert(column.name.clone(), before.to_owned());
                 new.insert(column.name.clone(), after.to_owned());
             }
             let mut whole = BTreeMap::new();
             if records.verb != RowVerb::Insert {
-                let is_it =
+                let matches_old =
                     |row: &BTreeMap<_, _>| old.iter().all(|(name, value)| row[name] == *value);
                 let (found, count) =
-                    left.iter_mut().find(|(row, count)| **count > 0 && is_it(row)).unwrap();
+                    left.iter_mut().find(|(row, count)| **count > 0 && matches_old(row)).unwrap();
                 (whole, *count) = (found.clone(), *count - 1);
             }
             whole.extend(new);
@@ -173,7 +182,7 @@ async fn foretold(db: Db, guarded: &SqlFixture, action: &Reply, before: &Rows) -
 }
 
 async fn a_preview_is_the_real_change_and_undo_restores_the_rows(db: Db) {
-    let (guarded, twin) = (
+    let (fixture, twin) = (
         SqlFixture::new(db, "SELECT 1", POLICY, "").await,
         TargetDatabase::new(db, "SELECT 1").await,
     );
@@ -183,28 +192,28 @@ async fn a_preview_is_the_real_change_and_undo_restores_the_rows(db: Db) {
         let rng = &mut StdRng::seed_from_u64(case);
         let table = Table::random(db, case, rng);
         let fill = table.insert(0..8, rng);
-        // With no key, each row has an equal.
+        // Without a key, each row has a duplicate.
         let setup =
             format!("{}; {fill}; {}", table.create, if table.key.is_empty() { &fill } else { "" });
         let statements: Vec<_> =
             (1..=rng.random_range(1..4)).map(|step| table.statement(step, rng)).collect();
         let sql = statements.join("; ");
         println!("case {case}: {setup}\n{sql}");
-        guarded.crm.execute(&setup).await;
+        fixture.crm.execute(&setup).await;
         twin.execute(&format!("{setup}; {sql}")).await;
-        let (before, after) = (rows(db, &guarded.crm, &table).await, rows(db, &twin, &table).await);
+        let (before, after) = (rows(db, &fixture.crm, &table).await, rows(db, &twin, &table).await);
         changed += u64::from(before != after);
 
-        let action = guarded.propose(&sql).await.assert_status("needs_approval");
-        assert_eq!(rows(db, &guarded.crm, &table).await, before);
-        assert_eq!(foretold(db, &guarded, &action, &before).await, after);
-        guarded.sign_and_commit(&action).await.assert_status("succeeded");
-        assert_eq!(rows(db, &guarded.crm, &table).await, after);
-        guarded
-            .sign_and_commit(&guarded.agent.undo(&action).await)
+        let action = fixture.propose(&sql).await.assert_status("needs_approval");
+        assert_eq!(rows(db, &fixture.crm, &table).await, before);
+        assert_eq!(predicted_rows(db, &fixture, &action, &before).await, after);
+        fixture.sign_and_commit(&action).await.assert_status("succeeded");
+        assert_eq!(rows(db, &fixture.crm, &table).await, after);
+        fixture
+            .sign_and_commit(&fixture.agent.undo(&action).await)
             .await
             .assert_status("succeeded");
-        assert_eq!(rows(db, &guarded.crm, &table).await, before);
+        assert_eq!(rows(db, &fixture.crm, &table).await, before);
     }
     assert!(changed > cases / 2);
 }

@@ -13,12 +13,12 @@ on_both_databases!(
     a_recovery_is_confirmed_by_another_admin,
     a_recovery_that_nobody_confirms_waits_and_is_announced,
     an_agent_is_added_rotated_and_revoked,
-    a_power_that_is_given_back_revives_nothing,
+    a_permission_that_is_given_back_revives_nothing,
     what_a_former_admin_asked_for_is_withdrawn,
     a_revoked_persons_agents_are_frozen_until_they_have_a_new_owner,
 );
 
-fn powers(role: &str, groups: &[&str]) -> Value {
+fn permissions(role: &str, groups: &[&str]) -> Value {
     json!({ "role": role, "groups": groups })
 }
 
@@ -28,14 +28,15 @@ async fn one_of_two_admins_cannot_widen_alone(db: Db) {
     let second = gate.enrol_confirmed(&first, "second", Admin, &[]).await;
     let refund = agent.propose("refund", json!({ "amount": 900 })).await;
 
-    let invite = json!({ "invite": { "name": "puppet", "powers": powers("admin", &["finance"]) } });
+    let invite =
+        json!({ "invite": { "name": "puppet", "powers": permissions("admin", &["finance"]) } });
     let puppet = Browser::new(&gate.url);
     puppet.enrol(first.sign_command(invite).await.secret()).await.assert_ok();
     first.sign(gate.confirmation_intent("puppet").await).await.assert_error(403, "another admin");
     assert_eq!(puppet.approve(&refund).await.code, 403);
 
     let (own, other) = (gate.person("admin").await.id, gate.person("second").await.id);
-    let wider = json!({ "person": own, "powers": powers("admin", &["finance"]) });
+    let wider = json!({ "person": own, "powers": permissions("admin", &["finance"]) });
     first.sign_command(json!({ "set_powers": wider })).await.assert_ok();
     assert_eq!(first.approve(&refund).await.code, 403);
     first.sign_command(json!({ "confirm": wider })).await.assert_error(403, "another admin");
@@ -45,7 +46,7 @@ async fn one_of_two_admins_cannot_widen_alone(db: Db) {
         .assert_error(409, "only admin");
     first
         .sign_command(
-            json!({ "set_powers": { "person": other, "powers": powers("auditor", &[]) } }),
+            json!({ "set_powers": { "person": other, "powers": permissions("auditor", &[]) } }),
         )
         .await
         .assert_error(409, "only admin");
@@ -55,7 +56,7 @@ async fn one_of_two_admins_cannot_widen_alone(db: Db) {
         .assert_error(403, "console");
     second
         .sign_command(
-            json!({ "confirm": { "person": own, "powers": powers("admin", &["other"]) } }),
+            json!({ "confirm": { "person": own, "powers": permissions("admin", &["other"]) } }),
         )
         .await
         .assert_error(409, "have changed");
@@ -66,7 +67,7 @@ async fn one_of_two_admins_cannot_widen_alone(db: Db) {
     let member = gate.enrol_confirmed(&first, "member", Approver, &["finance"]).await;
     member.approve(&refund).await.assert_ok();
     let narrower =
-        json!({ "person": gate.person("member").await.id, "powers": powers("approver", &[]) });
+        json!({ "person": gate.person("member").await.id, "powers": permissions("approver", &[]) });
     member.sign_command(json!({ "set_powers": narrower })).await.assert_error(403, "only an admin");
     first.sign_command(json!({ "set_powers": narrower })).await.assert_ok();
     agent
@@ -84,36 +85,36 @@ async fn one_of_two_admins_cannot_widen_alone(db: Db) {
 
 async fn a_second_passkey_signs_and_a_removed_one_counts_for_nothing(db: Db) {
     let gate = TestGate::start(db).await;
-    let (agent, desk) = gate.coder_and_admin().await;
-    let auditor = gate.enrol_confirmed(&desk, "auditor", Auditor, &[]).await;
+    let (agent, laptop) = gate.coder_and_admin().await;
+    let auditor = gate.enrol_confirmed(&laptop, "auditor", Auditor, &[]).await;
     let late = auditor.sign_command("add_passkey".into()).await;
     gate.advance(10 * MINUTE);
     Browser::new(&gate.url).enrol(late.secret()).await.assert_error(404, "expired");
     let remove = async |index: usize| json!({ "remove_passkey": { "passkey": gate.person_row("admin").await.passkeys[index].id } });
-    desk.sign_command(remove(0).await).await.assert_error(409, "only passkey");
+    laptop.sign_command(remove(0).await).await.assert_error(409, "only passkey");
 
     let phone = Browser::new(&gate.url);
-    phone.enrol(desk.sign_command("add_passkey".into()).await.secret()).await.assert_ok();
-    let (spent, unspent) = (agent.propose_email("a").await, agent.propose_email("b").await);
-    phone.approve(&spent).await.assert_ok();
-    phone.approve(&unspent).await.assert_ok();
-    agent.commit_email(&spent, "a").await.assert_status("released");
+    phone.enrol(laptop.sign_command("add_passkey".into()).await.secret()).await.assert_ok();
+    let (committed, uncommitted) = (agent.propose_email("a").await, agent.propose_email("b").await);
+    phone.approve(&committed).await.assert_ok();
+    phone.approve(&uncommitted).await.assert_ok();
+    agent.commit_email(&committed, "a").await.assert_status("released");
 
     let end =
         json!({ "end_session": { "session": gate.person_row("admin").await.sessions[0].id } });
     auditor.sign_command(end.clone()).await.assert_error(403, "only an admin");
     auditor.sign_command(remove(1).await).await.assert_error(403, "only an admin");
-    desk.sign_command(end).await.assert_ok();
-    assert_eq!((phone.get("/").await.code, desk.get("/").await.code), (303, 200));
+    laptop.sign_command(end).await.assert_ok();
+    assert_eq!((phone.get("/").await.code, laptop.get("/").await.code), (303, 200));
     phone.sign_in().await.assert_ok();
 
-    desk.sign_command(remove(1).await).await.assert_ok();
+    laptop.sign_command(remove(1).await).await.assert_ok();
     assert_eq!(phone.get("/").await.code, 303);
     phone.sign_in().await.assert_error(403, "revoked");
-    agent.commit_email(&unspent, "b").await.assert_refused("stale", "authority_revoked");
+    agent.commit_email(&uncommitted, "b").await.assert_refused("stale", "authority_revoked");
 }
 
-async fn recovering(gate: &TestGate, name: &str) -> Browser {
+async fn start_recovery(gate: &TestGate, name: &str) -> Browser {
     let (link, browser) =
         (gate.gate().admin.recover_person(&default_tenant(), name).await, Browser::new(&gate.url));
     browser.enrol(&link.unwrap()).await.assert_contains("24 hours");
@@ -127,10 +128,10 @@ async fn a_recovery_is_confirmed_by_another_admin(db: Db) {
     let other = gate.enrol_confirmed(&lost, "other", Admin, &[]).await;
     let waiting = async || json!({ "passkey": gate.person_row("admin").await.passkeys[1].id });
 
-    let impostor = recovering(&gate, "admin").await;
+    let impostor = start_recovery(&gate, "admin").await;
     lost.get("/").await.assert_contains("A new passkey for admin waits");
     lost.sign_command(json!({ "remove_passkey": waiting().await })).await.assert_ok();
-    let new = recovering(&gate, "admin").await;
+    let new = start_recovery(&gate, "admin").await;
     new.sign_in().await.assert_error(403, "once an admin has confirmed it");
     lost.sign_command(json!({ "confirm_passkey": waiting().await }))
         .await
@@ -151,9 +152,12 @@ async fn a_recovery_that_nobody_confirms_waits_and_is_announced(db: Db) {
     );
     let gate = TestGate::with_connectors(db, POLICY, |_| channel).await;
     let (_, lost) = gate.coder_and_admin().await;
-    let new = recovering(&gate, "admin").await;
+    let new = start_recovery(&gate, "admin").await;
     wait_until(async || {
-        service.writes().iter().any(|it| it.2.to_string().contains("a recovery for admin"))
+        service
+            .writes()
+            .iter()
+            .any(|request| request.body.to_string().contains("a recovery for admin"))
     })
     .await;
     gate.advance(24 * 60 * MINUTE - MINUTE);
@@ -232,7 +236,9 @@ async fn an_agent_is_added_rotated_and_revoked(db: Db) {
     let logged = gate.query_column("SELECT payload FROM log WHERE kind LIKE 'agent.%'").await;
     assert!(
         logged.len() == 3
-            && logged.iter().all(|it| it.contains("assertion") && !it.contains("csa_"))
+            && logged
+                .iter()
+                .all(|payload| payload.contains("assertion") && !payload.contains("csa_"))
     );
 }
 
@@ -252,28 +258,27 @@ async fn a_change_that_takes_and_gives_takes_at_once() {
     let (_, first) = gate.coder_and_admin().await;
     gate.enrol_confirmed(&first, "second", Admin, &[]).await;
     gate.enrol_confirmed(&first, "member", Approver, &["finance"]).await;
-    let moved =
-        json!({ "person": gate.person("member").await.id, "powers": powers("approver", &["dba"]) });
+    let moved = json!({ "person": gate.person("member").await.id, "powers": permissions("approver", &["dba"]) });
     first.sign_command(json!({ "set_powers": moved })).await.assert_ok();
     assert!(gate.person("member").await.groups.is_empty());
 }
 
-async fn a_power_that_is_given_back_revives_nothing(db: Db) {
+async fn a_permission_that_is_given_back_revives_nothing(db: Db) {
     let policy = POLICY.replace("guarded/**\"]", "guarded/**\"]\napprovers = ['group:ops']");
     let gate = TestGate::with_policy(db, &policy).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let member = gate.enrol_confirmed(&admin, "member", Approver, &["ops", "other"]).await;
-    let set = async |powers: Value| {
-        let change = json!({ "person": gate.person("member").await.id, "powers": powers });
+    let set = async |permissions: Value| {
+        let change = json!({ "person": gate.person("member").await.id, "powers": permissions });
         admin.sign_command(json!({ "set_powers": change })).await.assert_ok()
     };
     let write = async |path: &str, content: &str| {
         agent.propose_in_run("r", "repo_write", json!({ "path": path, "content": content })).await
     };
     for (name, lower, is_voided) in [
-        ("demoted", powers("auditor", &["ops", "other"]), true),
-        ("ungrouped", powers("approver", &["other"]), true),
-        ("unaffected", powers("approver", &["ops"]), false),
+        ("demoted", permissions("auditor", &["ops", "other"]), true),
+        ("ungrouped", permissions("approver", &["other"]), true),
+        ("unaffected", permissions("approver", &["ops"]), false),
     ] {
         let (granted, approved) = (format!("guarded/{name}-1"), format!("guarded/{name}-2"));
         let (grant, approval) = (write(&granted, "1").await, write(&approved, "1").await);
@@ -282,7 +287,7 @@ async fn a_power_that_is_given_back_revives_nothing(db: Db) {
         member.approve(&approval).await.assert_ok();
 
         set(lower).await;
-        set(powers("approver", &["ops", "other"])).await;
+        set(permissions("approver", &["ops", "other"])).await;
         let (again, commit) = (write(&granted, "2").await, agent.commit(&approval).await);
         if is_voided {
             again.assert_status("needs_approval");
@@ -297,12 +302,15 @@ async fn what_a_former_admin_asked_for_is_withdrawn(db: Db) {
     let gate = TestGate::start(db).await;
     let (_, first) = gate.coder_and_admin().await;
     gate.enrol_confirmed(&first, "member", Approver, &[]).await;
-    let wider = json!({ "person": gate.person("member").await.id, "powers": powers("admin", &[]) });
+    let wider =
+        json!({ "person": gate.person("member").await.id, "powers": permissions("admin", &[]) });
     for name in ["revoked", "demoted"] {
         let leaver = gate.enrol_confirmed(&first, name, Admin, &[]).await;
         let invite = async |name: &str| {
             leaver
-                .sign_command(json!({ "invite": { "name": name, "powers": powers("admin", &[]) } }))
+                .sign_command(
+                    json!({ "invite": { "name": name, "powers": permissions("admin", &[]) } }),
+                )
                 .await
         };
         let (unused, newcomer) = (invite("late").await, Browser::new(&gate.url));
@@ -315,7 +323,7 @@ async fn what_a_former_admin_asked_for_is_withdrawn(db: Db) {
         } else {
             let id = gate.person(name).await.id;
             let change =
-                |role| json!({ "set_powers": { "person": id, "powers": powers(role, &[]) } });
+                |role| json!({ "set_powers": { "person": id, "powers": permissions(role, &[]) } });
             leaver.sign_command(change("approver")).await.assert_ok();
             first.sign_command(change("admin")).await.assert_ok();
         }

@@ -61,7 +61,7 @@ impl Server {
         assert!(output.status.success() || std::thread::panicking(), "{output:?}");
     }
 
-    /// In `parameters`, `@` stands for the folder of the certificates.
+    /// Returns the server's URL. In `parameters`, `@` stands for the folder of the certificates.
     fn url(&self, host: &str, parameters: &str) -> String {
         let parameters = parameters.replace('@', &format!("{}/", self.folder.path().display()));
         format!("postgres://gate:p%40ss%20word%25@{host}:{}/postgres?{parameters}", self.port)
@@ -81,12 +81,16 @@ fn psql_connects(url: &str, home: &Path) -> bool {
     psql.output().unwrap().status.success()
 }
 
-/// Whether a console command can use `url` as the gate's own database.
+/// Returns whether a command can use `url` as the gate's own database.
 fn gate_connects(url: &str, program: &Program, folder: &Path) -> bool {
     fs::write(folder.join("countersign.toml"), format!("database = '{url}'")).unwrap();
-    let ran = program.run("agents list");
-    assert!(!ran.stderr.contains("ss%20word") && !ran.stderr.contains("ss word"), "{}", ran.stderr);
-    ran.code == 0
+    let output = program.run("agents list");
+    assert!(
+        !output.stderr.contains("ss%20word") && !output.stderr.contains("ss word"),
+        "{}",
+        output.stderr
+    );
+    output.code == 0
 }
 
 #[tokio::test(flavor = "multi_thread")]

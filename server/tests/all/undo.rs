@@ -10,7 +10,7 @@ use crate::harness::mcp::McpVersion;
 use crate::harness::{CommandOutput, Db, Reply, TestGate, UPSTREAM_POLICY};
 
 /// Runs `command` between its hooks, and returns its action's id.
-async fn run(desk: &HookFixture, host: &Host, command: &str) -> String {
+async fn run(fixture: &HookFixture, host: &Host, command: &str) -> String {
     let event = host.shell(command);
     host.assert_allows(&event).await;
     assert!(
@@ -22,10 +22,10 @@ async fn run(desk: &HookFixture, host: &Host, command: &str) -> String {
             .success()
     );
     host.assert_allows(&host.after_event(&event, json!({ "tool_response": "" }))).await;
-    latest(&desk.gate).await
+    last_succeeded_id(&fixture.gate).await
 }
 
-async fn latest(gate: &TestGate) -> String {
+async fn last_succeeded_id(gate: &TestGate) -> String {
     let select =
         "SELECT lower(hex(action_id)) FROM log WHERE kind = 'action.succeeded' ORDER BY id";
     gate.query_column(select).await.pop().unwrap()
@@ -37,9 +37,9 @@ async fn undo(host: &Host, id: &str) -> CommandOutput {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn what_a_hooked_command_overwrites_comes_back() {
-    let desk = HookFixture::new().await;
-    let host = desk.host("claude-code");
+async fn undo_restores_what_a_hooked_command_overwrote() {
+    let fixture = HookFixture::new().await;
+    let host = fixture.host("claude-code");
     let files = || {
         ["a", "b", "new", "sub/a", "sub/a.bak", "a.bak"]
             .map(|name| fs::read_to_string(host.project.join(name)).ok())
@@ -61,37 +61,38 @@ async fn what_a_hooked_command_overwrites_comes_back() {
         "mv ./*.bak sub/",
         "sed -i.bak s/o/0/ a",
     ] {
-        let id = run(&desk, &host, command).await;
+        let id = run(&fixture, &host, command).await;
         assert_ne!(files(), before);
-        let (ran, ()) = tokio::join!(undo(&host, &id), desk.admin.approve_first());
-        assert_eq!((ran.code, files()), (0, before.clone()), "{command}: {}", ran.stderr);
+        let (output, ()) = tokio::join!(undo(&host, &id), fixture.admin.approve_first());
+        assert_eq!((output.code, files()), (0, before.clone()), "{command}: {}", output.stderr);
     }
 
-    let id = run(&desk, &host, "echo y > a").await;
-    let (ran, ()) = tokio::join!(undo(&host, &id), async {
-        let waiting = desk.admin.first_waiting().await;
-        desk.admin.card(&waiting).await.assert_contains("+one");
+    let id = run(&fixture, &host, "echo y > a").await;
+    let (output, ()) = tokio::join!(undo(&host, &id), async {
+        let waiting = fixture.admin.first_waiting().await;
+        fixture.admin.card(&waiting).await.assert_contains("+one");
         host.write("a", "later work");
-        desk.admin.approve_from_page(waiting.id()).await.assert_ok();
+        fixture.admin.approve_from_page(waiting.id()).await.assert_ok();
     });
-    ran.assert_fails_with(&["stale"]);
+    output.assert_fails_with(&["stale"]);
     undo(&host, &id).await.assert_fails_with(&["changed since"]);
     assert_eq!(files()[0].as_deref(), Some("later work"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_write_whose_undo_cannot_be_kept_asks() {
-    let desk = HookFixture::new().await;
-    let host = desk.host("claude-code");
+async fn a_write_that_is_too_large_to_undo_needs_approval() {
+    let fixture = HookFixture::new().await;
+    let host = fixture.host("claude-code");
     fs::File::create(host.project.join("large")).unwrap().set_len(17 << 20).unwrap();
-    let reject =
-        async { desk.admin.reject(&desk.admin.first_waiting().await, "No").await.assert_ok() };
-    let (ran, _) = tokio::join!(host.hook("", host.shell("echo x > large")), reject);
-    assert_blocked(ran, &["rejected"]);
+    let reject = async {
+        fixture.admin.reject(&fixture.admin.first_waiting().await, "No").await.assert_ok()
+    };
+    let (output, _) = tokio::join!(host.hook("", host.shell("echo x > large")), reject);
+    assert_blocked(output, &["rejected"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_upstreams_write_comes_back() {
+async fn undo_restores_what_an_upstream_wrote() {
     let gate = TestGate::with_upstream(Db::Sqlite, UPSTREAM_POLICY).await;
     let ((_, admin), client) =
         (gate.coder_and_admin().await, gate.mcp("coder", McpVersion::Newer).await);
@@ -100,7 +101,7 @@ async fn an_upstreams_write_comes_back() {
     assert_eq!(gate.read("a"), "two");
     let undo = client
         .agent
-        .undo(&Reply::from_parts(json!({ "id": latest(&gate).await }), String::new()))
+        .undo(&Reply::from_parts(json!({ "id": last_succeeded_id(&gate).await }), String::new()))
         .await;
     admin.approve(&undo).await.assert_ok();
     client.agent.commit(&undo).await.assert_status("succeeded");

@@ -7,7 +7,8 @@ use ed25519_dalek::{Signature, VerifyingKey};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Agent, Browser, Db, MockService, Program, Reply, SqlFixture, TestGate, wait_until,
+    Agent, Browser, Db, MockService, Program, RecordedRequest, Reply, SqlFixture, TestGate,
+    wait_until,
 };
 
 on_both_databases!(an_invariant_sees_each_changed_row, a_person_overrules_a_contested_rejection);
@@ -15,7 +16,8 @@ on_both_databases!(an_invariant_sees_each_changed_row, a_person_overrules_a_cont
 const ROLE: &str = "tools.pay = { class = 'external', secret = ['pin'] }\ntools.note = { class = 'reversible_write' }\n\
     tools.rotate = { class = 'credential' }\nroles.coder = { tools = ['*'], write = ['path:**'] }\n";
 
-/// `routes` may name `judge`, `second`, `logic`, `mind`, `silent` and `down`.
+/// Starts a gate with `routes`, which may name the validators `judge`, `second`, `logic`, `mind`,
+/// `silent` and `down`.
 async fn start(db: Db, routes: &str) -> (TestGate, MockService, Agent, Browser) {
     let service = MockService::start().await;
     let table = |(name, path, more): (&str, &str, &str)| {
@@ -43,7 +45,8 @@ async fn start(db: Db, routes: &str) -> (TestGate, MockService, Agent, Browser) 
     (gate, service, agent, admin)
 }
 
-fn saying(verdict: &str, more: Value) -> Value {
+/// Returns arguments that make the mock validator answer with `verdict` and the keys of `more`.
+fn args_for_verdict(verdict: &str, more: Value) -> Value {
     let mut answer = more;
     answer["verdict"] = verdict.into();
     json!({ "say": answer.to_string() })
@@ -54,7 +57,7 @@ async fn a_service_gets_a_signed_envelope_and_none_of_the_agents_words() {
     let (gate, service, agent, admin) =
         start(Db::Sqlite, "routes = [{ name = 'r', control = 'approve', validators = ['judge'] }]")
             .await;
-    let mut args = saying("pass", json!({ "evidence": { "limit": "within it" } }));
+    let mut args = args_for_verdict("pass", json!({ "evidence": { "limit": "within it" } }));
     args["pin"] = "correct horse".into();
     let steps = json!([{ "premise": "my thinking", "conclusion": "so" }]);
     let call = json!({ "tool": "pay", "args": args, "reason": "my thinking", "turn": "my thinking", "preview": { "why": "my thinking" }, "steps": steps });
@@ -62,14 +65,15 @@ async fn a_service_gets_a_signed_envelope_and_none_of_the_agents_words() {
     assert_eq!(agent.post("/v1/actions", call).await.id(), pay.id());
     agent.write("a", "new\n").await.assert_status("needs_approval");
 
-    let [(_, headers, asked), (.., write)] = service.writes().try_into().unwrap();
+    let [RecordedRequest { headers, body: asked, .. }, write] =
+        service.writes().try_into().unwrap();
     assert!(
         asked["envelope"]["action"] == pay["id"]
             && !asked.to_string().contains("thinking")
             && !asked.to_string().contains("horse"),
         "{asked}"
     );
-    assert_eq!(write["preview"]["changes"][0]["hunks"][0]["text"], "+new\n");
+    assert_eq!(write.body["preview"]["changes"][0]["hunks"][0]["text"], "+new\n");
     let header = |name: &str| headers[name].to_str().unwrap();
     let key = hex::decode(
         std::fs::read_to_string(gate.folder.path().join("data/signing.pub")).unwrap().trim(),
@@ -111,8 +115,8 @@ async fn each_answer_and_each_fault_has_its_status() {
     .await;
     for name in ["judge", "mind"] {
         let agent = gate.agent(name, "coder").await;
-        agent.propose("pay", saying("pass", json!({}))).await.assert_status("released");
-        let rejection = saying(
+        agent.propose("pay", args_for_verdict("pass", json!({}))).await.assert_status("released");
+        let rejection = args_for_verdict(
             "reject",
             json!({ "feedback": "Ask for less, its-own-key", "evidence": "the limit is 7" }),
         );
@@ -130,12 +134,15 @@ async fn each_answer_and_each_fault_has_its_status() {
         );
 
         let unsure = agent
-            .propose_in_run("r", "note", saying("unsure", json!({})))
+            .propose_in_run("r", "note", args_for_verdict("unsure", json!({})))
             .await
             .assert_status("needs_approval");
         assert_eq!(admin.grant(&unsure, "run").await.code, 400);
         admin.approve(&unsure).await.assert_ok();
-        agent.commit_args(&unsure, saying("unsure", json!({}))).await.assert_status("released");
+        agent
+            .commit_args(&unsure, args_for_verdict("unsure", json!({})))
+            .await
+            .assert_status("released");
         for answer in [
             "",
             "yes",
@@ -164,7 +171,8 @@ async fn each_answer_and_each_fault_has_its_status() {
     }
 
     gate.agent("other", "coder").await.propose("note", json!({})).await.assert_status("released");
-    let asked = service.writes().into_iter().find(|it| it.0.contains("chat")).unwrap().2;
+    let asked =
+        service.writes().into_iter().find(|request| request.line.contains("chat")).unwrap().body;
     assert!(asked["messages"][0]["content"].as_str().unwrap().ends_with("Be strict."));
     assert_eq!(
         json!([
@@ -249,7 +257,7 @@ async fn each_step_is_checked_alone_and_the_one_that_fails_is_named() {
         start(Db::Sqlite, "routes = [{ name = 'r', control = 'allow', validators = ['logic'] }]")
             .await;
     let step = |premise: &str, verdict: &str| json!({ "premise": premise, "conclusion": json!({ "verdict": verdict, "feedback": "It does not follow" }).to_string(), "sources": ["ticket"] });
-    let argue = async |steps: Value| {
+    let propose_with_steps = async |steps: Value| {
         agent
             .post(
                 "/v1/actions",
@@ -257,16 +265,19 @@ async fn each_step_is_checked_alone_and_the_one_that_fails_is_named() {
             )
             .await
     };
-    let rejected =
-        argue(json!([step("first", "pass"), step("second", "reject"), step("third", "pass")]))
-            .await
-            .assert_status("needs_revision");
+    let rejected = propose_with_steps(json!([
+        step("first", "pass"),
+        step("second", "reject"),
+        step("third", "pass")
+    ]))
+    .await
+    .assert_status("needs_revision");
     assert!(rejected["message"].as_str().unwrap().ends_with("Reason: Step 2: It does not follow"));
-    for (.., asked) in service.writes() {
+    for RecordedRequest { body: asked, .. } in service.writes() {
         assert_eq!(
             ["first", "second", "third", "acme"]
                 .iter()
-                .filter(|it| asked.to_string().contains(*it))
+                .filter(|marker| asked.to_string().contains(*marker))
                 .count(),
             1
         );
@@ -276,18 +287,20 @@ async fn each_step_is_checked_alone_and_the_one_that_fails_is_named() {
         .await
         .assert_contains("validator logic, on step 2")
         .assert_contains("[ticket]");
-    let padded = argue(json!([step("other", "pass"), step("second", "reject")])).await;
+    let padded = propose_with_steps(json!([step("other", "pass"), step("second", "reject")])).await;
     assert_eq!(padded.id(), rejected.id());
-    argue(json!(vec![step("a", "pass"); 21])).await.assert_error(400, "at most 20");
+    propose_with_steps(json!(vec![step("a", "pass"); 21])).await.assert_error(400, "at most 20");
     agent
         .post_to_action(
-            &argue(json!([])).await.assert_status("needs_approval"),
+            &propose_with_steps(json!([])).await.assert_status("needs_approval"),
             "cancel",
             json!({}),
         )
         .await
         .assert_ok();
-    argue(json!([step("first", "pass"), step("mended", "pass")])).await.assert_status("released");
+    propose_with_steps(json!([step("first", "pass"), step("mended", "pass")]))
+        .await
+        .assert_status("released");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -299,7 +312,7 @@ async fn a_machine_decides_only_with_evidence_and_only_what_its_route_covers() {
     let (gate, _service, agent, admin) = start(Db::Sqlite, routes).await;
     let sure = |more: Value| {
         Value::from_iter(
-            saying("pass", json!({ "evidence": "It is small" }))
+            args_for_verdict("pass", json!({ "evidence": "It is small" }))
                 .as_object()
                 .unwrap()
                 .clone()
@@ -319,11 +332,17 @@ async fn a_machine_decides_only_with_evidence_and_only_what_its_route_covers() {
         .assert_prints(&["machine reviewer judge, and no person, approved"]);
 
     agent
-        .propose("pay", saying("pass", json!({ "evidence": " " })))
+        .propose("pay", args_for_verdict("pass", json!({ "evidence": " " })))
         .await
         .assert_status("needs_approval");
-    agent.propose("pay", saying("unsure", json!({}))).await.assert_status("needs_approval");
-    agent.propose("pay", saying("reject", json!({}))).await.assert_status("needs_revision");
+    agent
+        .propose("pay", args_for_verdict("unsure", json!({})))
+        .await
+        .assert_status("needs_approval");
+    agent
+        .propose("pay", args_for_verdict("reject", json!({})))
+        .await
+        .assert_status("needs_revision");
     agent.propose("pay", sure(json!({ "large": true }))).await.assert_status("needs_approval");
     agent.propose("copy", sure(json!({ "paths": ["tmp/a"] }))).await.assert_status("released");
     agent
@@ -384,8 +403,8 @@ async fn a_person_overrules_a_contested_rejection(db: Db) {
     let routes = "routes = [{ name = 'r', control = 'allow', validators = ['judge'], overrule = true, approvers = ['senior'] }]";
     let (gate, service, agent, admin) = start(db, routes).await;
     let senior = gate.enrol_confirmed(&admin, "senior", Approver, &[]).await;
-    let [args, other] =
-        ["Too high", "Too late"].map(|feedback| saying("reject", json!({ "feedback": feedback })));
+    let [args, other] = ["Too high", "Too late"]
+        .map(|feedback| args_for_verdict("reject", json!({ "feedback": feedback })));
     let (rejected, upheld) = (
         agent.propose("pay", args.clone()).await.assert_status("needs_revision"),
         agent.propose("pay", other).await,
@@ -444,7 +463,10 @@ async fn a_grant_is_no_way_around_a_validator() {
     for (verdict, status) in
         [("pass", "released"), ("reject", "needs_revision"), ("unsure", "needs_approval")]
     {
-        agent.propose_in_run("r", "note", saying(verdict, json!({}))).await.assert_status(status);
+        agent
+            .propose_in_run("r", "note", args_for_verdict(verdict, json!({})))
+            .await
+            .assert_status(status);
     }
 }
 
@@ -456,9 +478,12 @@ async fn a_grant_dismisses_a_reviewer_only_as_a_reviewer() {
     let granting = agent.propose_in_run("r", "note", json!({ "big": 1 })).await;
     admin.grant(&granting, "run").await.assert_ok();
     agent.commit_args(&granting, json!({ "big": 1 })).await.assert_status("released");
-    agent.propose_in_run("r", "note", saying("pass", json!({}))).await.assert_status("released");
     agent
-        .propose_in_run("r", "note", saying("reject", json!({})))
+        .propose_in_run("r", "note", args_for_verdict("pass", json!({})))
+        .await
+        .assert_status("released");
+    agent
+        .propose_in_run("r", "note", args_for_verdict("reject", json!({})))
         .await
         .assert_status("needs_revision");
 }
@@ -474,7 +499,7 @@ async fn a_claim_that_a_validator_never_sees_does_not_ask_it_again() {
         agent
             .post(
                 "/v1/actions",
-                json!({ "tool": "pay", "args": saying("reject", json!({})), "steps": steps }),
+                json!({ "tool": "pay", "args": args_for_verdict("reject", json!({})), "steps": steps }),
             )
             .await
             .assert_status("needs_revision");

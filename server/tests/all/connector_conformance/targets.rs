@@ -36,15 +36,15 @@ impl Target for Files {
 pub struct Sql {
     database: TargetDatabase,
     /// A condition that holds half of the time.
-    coin: &'static str,
+    coin_toss: &'static str,
 }
 
 impl Sql {
     pub async fn new(db: Db) -> Self {
         let schema = "CREATE TABLE cells (id INTEGER PRIMARY KEY, content TEXT); \
             INSERT INTO cells VALUES (1, NULL)";
-        let coin = if db == Db::Sqlite { "random() < 0" } else { "random() < 0.5" };
-        Self { database: TargetDatabase::new(db, schema).await, coin }
+        let coin_toss = if db == Db::Sqlite { "random() < 0" } else { "random() < 0.5" };
+        Self { database: TargetDatabase::new(db, schema).await, coin_toss }
     }
 }
 
@@ -58,10 +58,10 @@ impl Target for Sql {
         Call::new("crm_execute", json!({ "sql": sql }), value)
     }
 
-    /// The value depends on chance, so the commit may come to another than the card shows.
-    fn awkward_call(&self, _: &TestGate) -> Option<Call> {
+    /// The value is random, so the commit may write another value than the card shows.
+    fn hard_to_measure_call(&self, _: &TestGate) -> Option<Call> {
         let [_, one, other] = VALUES;
-        let choice = format!("CASE WHEN {} THEN '{one}' ELSE '{other}' END", self.coin);
+        let choice = format!("CASE WHEN {} THEN '{one}' ELSE '{other}' END", self.coin_toss);
         let args = json!({ "sql": format!("UPDATE cells SET content = {choice}") });
         Some(Call { tool: "crm_execute", args, value: None, may_be_blocked: true })
     }
@@ -142,7 +142,7 @@ impl Target for Git {
         Call::new("app_push", json!({ "branch": "cell", "force": true }), value)
     }
 
-    fn awkward_call(&self, gate: &TestGate) -> Option<Call> {
+    fn hard_to_measure_call(&self, gate: &TestGate) -> Option<Call> {
         Some(Call { may_be_blocked: true, ..self.call(gate, Self::SHALLOW) })
     }
 

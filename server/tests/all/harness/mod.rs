@@ -34,7 +34,7 @@ pub use self::browser::Browser;
 pub use self::database::{SqlFixture, TargetDatabase};
 pub use self::git::git;
 pub use self::program::{CommandOutput, Program, ServerProcess};
-pub use self::service::MockService;
+pub use self::service::{MockService, RecordedRequest};
 
 pub const POLICY: &str = include_str!("policy.toml");
 pub const UPSTREAM_POLICY: &str = include_str!("upstream.toml");

@@ -27,8 +27,18 @@ pub struct Shop {
     pub hangs: bool,
     /// Whether webhook deliveries fail.
     pub is_down: bool,
-    /// The request line, the headers and the body of each request so far.
-    pub requests: Vec<(String, HeaderMap, Value)>,
+    /// Every request so far, in order.
+    pub requests: Vec<RecordedRequest>,
+}
+
+/// A request that the service has received.
+#[derive(Clone, Debug)]
+pub struct RecordedRequest {
+    /// The method and the URI, as in `GET /api/orders/7`.
+    pub line: String,
+    pub headers: HeaderMap,
+    /// The parsed body, or null if the body is not JSON.
+    pub body: Value,
 }
 
 impl MockService {
@@ -43,9 +53,9 @@ impl MockService {
     }
 
     /// Returns the recorded requests, except for `GET` requests.
-    pub fn writes(&self) -> Vec<(String, HeaderMap, Value)> {
+    pub fn writes(&self) -> Vec<RecordedRequest> {
         let requests = self.shop.lock().unwrap().requests.clone();
-        requests.into_iter().filter(|(line, ..)| !line.starts_with("GET")).collect()
+        requests.into_iter().filter(|request| !request.line.starts_with("GET")).collect()
     }
 }
 
@@ -60,7 +70,7 @@ async fn serve(
     let (response, hangs) = {
         let mut shop = shop.lock().unwrap();
         let response = shop.answer(method.as_str(), uri.path(), &headers, &body);
-        shop.requests.push((format!("{method} {uri}"), headers, body));
+        shop.requests.push(RecordedRequest { line: format!("{method} {uri}"), headers, body });
         (response, (shop.hangs && method != Method::GET) || uri.path() == "/judge/silent")
     };
     if hangs { std::future::pending().await } else { response }
@@ -72,7 +82,7 @@ impl Shop {
         let etag = format!("\"v{}\"", self.version);
         let has_key = |key: &str| {
             let mut keys =
-                self.requests.iter().filter_map(|(_, headers, _)| headers.get("idempotency-key"));
+                self.requests.iter().filter_map(|request| request.headers.get("idempotency-key"));
             keys.any(|sent| sent == key)
         };
         match (method, path.split('/').collect::<Vec<_>>().as_slice()) {

@@ -165,9 +165,9 @@ pub async fn check(db: Db, folder: &Path) {
     let (before, now) = (read("export.jsonl"), gate.run("audit export").assert_ok().stdout);
     assert!(now.starts_with(before.trim_end().rsplit_once('\n').unwrap().0));
 
-    let kept = sqlx::query_scalar("SELECT bytes FROM kept");
-    let kept: Vec<Vec<u8>> = kept.fetch_all(&mut gate.connection().await).await.unwrap();
-    assert!(!String::from_utf8_lossy(&kept.concat()).contains(PASSWORD));
+    let blobs = sqlx::query_scalar("SELECT bytes FROM kept");
+    let blobs: Vec<Vec<u8>> = blobs.fetch_all(&mut gate.connection().await).await.unwrap();
+    assert!(!String::from_utf8_lossy(&blobs.concat()).contains(PASSWORD));
 
     // A restore ends approvals and freezes the gate, so only an upgrade in place goes on at once.
     if db == Db::Sqlite {

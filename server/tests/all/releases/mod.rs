@@ -24,7 +24,7 @@ async fn start(db: Db, policy: &str) -> TestGate {
     TestGate::with_connectors(db, policy, |_| "[connectors.team]\nkind = 'store'".to_owned()).await
 }
 
-/// Something of each kind that is stored.
+/// Stores something of each kind, and saves the gate's data in `folder`.
 async fn store_in(folder: &Path) {
     let policy = format!(
         "{}{OVERRULABLE_VALIDATOR}",
@@ -165,8 +165,8 @@ async fn check(db: Db, folder: &Path) {
 
 async fn each_release_opens_and_verifies(db: Db) {
     let releases = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases")).unwrap();
-    let folders = Vec::from_iter(releases.map(|it| it.unwrap().path()));
-    assert!(folders.iter().any(|it| it.ends_with("0.1.0")));
+    let folders = Vec::from_iter(releases.map(|entry| entry.unwrap().path()));
+    assert!(folders.iter().any(|folder| folder.ends_with("0.1.0")));
     for folder in folders {
         check(db, &folder).await;
         connectors::check(db, &folder.join("connectors")).await;
@@ -174,7 +174,7 @@ async fn each_release_opens_and_verifies(db: Db) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn so_does_this_version() {
+async fn this_version_opens_and_verifies_its_own_data() {
     let scratch = tempfile::tempdir().unwrap();
     let folder = std::env::var_os("RELEASE_TO").map_or(scratch.path().join("release"), Into::into);
     store_in(&folder).await;

@@ -1,4 +1,4 @@
-//! Plays one story, and keeps a model of what the target must hold.
+//! Runs one simulation, and keeps a model of what the target must hold.
 
 use std::collections::BTreeSet;
 
@@ -14,9 +14,9 @@ use crate::harness::{Agent, Browser, Reply, TestGate, wait_until};
 const STEPS: usize = 14;
 const OUTCOME_IS_LOST: &str = "new.kind = 'action.succeeded'";
 
-/// The cases that the stories must reach, or they would prove too little.
+/// The cases that the simulations must reach, or they would prove too little.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Seen {
+pub enum Case {
     Commit,
     Retry,
     Stale,
@@ -26,7 +26,7 @@ pub enum Seen {
     LateAnswer,
 }
 
-impl Seen {
+impl Case {
     pub const ALL: [Self; 7] = [
         Self::Commit,
         Self::Retry,
@@ -40,7 +40,7 @@ impl Seen {
 
 /// What happens between a signature and the commit's answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Mishap {
+enum Disruption {
     None,
     OutsideChange,
     Cancel,
@@ -51,16 +51,16 @@ enum Mishap {
 }
 
 /// An action that waits for a person.
-struct Waiting {
+struct PendingAction {
     answer: Reply,
-    /// `None` for an undo.
+    /// The call, or `None` for an undo.
     call: Option<Call>,
     /// The values that its card shows.
     before: String,
     after: String,
 }
 
-pub struct Story<'a, T> {
+pub struct Simulation<'a, T> {
     gate: &'a mut TestGate,
     admin: &'a Browser,
     target: &'a T,
@@ -74,12 +74,12 @@ pub struct Story<'a, T> {
     granted: Vec<Call>,
     /// The last call that changed the target, if nothing has since, with its action and the value before.
     in_effect: Option<(Call, Reply, String)>,
-    seen: BTreeSet<Seen>,
+    reached: BTreeSet<Case>,
 }
 
-impl<'a, T: Target> Story<'a, T> {
+impl<'a, T: Target> Simulation<'a, T> {
     pub async fn new(gate: &'a mut TestGate, admin: &'a Browser, target: &'a T, seed: u64) -> Self {
-        println!("Story {seed}");
+        println!("Simulation {seed}");
         target.write(gate, VALUES[0]).await;
         Self {
             agent: gate.agent(&format!("bot-{seed}"), "coder").await,
@@ -91,11 +91,11 @@ impl<'a, T: Target> Story<'a, T> {
             sent: Vec::new(),
             granted: Vec::new(),
             in_effect: None,
-            seen: BTreeSet::new(),
+            reached: BTreeSet::new(),
         }
     }
 
-    pub async fn play(mut self) -> BTreeSet<Seen> {
+    pub async fn play(mut self) -> BTreeSet<Case> {
         for _ in 0..STEPS {
             let waiting = match self.random.random_range(0..12) {
                 0..4 => {
@@ -103,7 +103,7 @@ impl<'a, T: Target> Story<'a, T> {
                     self.propose(self.target.call(self.gate, value)).await
                 }
                 4..7 => self.repeat().await,
-                7..9 => self.propose_awkward().await,
+                7..9 => self.propose_hard_to_measure().await,
                 9..11 => self.undo().await,
                 _ => {
                     self.change_outside().await;
@@ -116,7 +116,7 @@ impl<'a, T: Target> Story<'a, T> {
                 self.check_target().await;
             }
         }
-        self.seen
+        self.reached
     }
 
     async fn check_target(&self) {
@@ -136,13 +136,13 @@ impl<'a, T: Target> Story<'a, T> {
     }
 
     /// Sends the last or the last but one call again.
-    async fn repeat(&mut self) -> Option<Waiting> {
+    async fn repeat(&mut self) -> Option<PendingAction> {
         let value = self.sent.iter().rev().nth(self.random.random_range(0..2))?.value?;
         self.propose(self.target.call(self.gate, value)).await
     }
 
-    async fn propose_awkward(&mut self) -> Option<Waiting> {
-        match self.target.awkward_call(self.gate) {
+    async fn propose_hard_to_measure(&mut self) -> Option<PendingAction> {
+        match self.target.hard_to_measure_call(self.gate) {
             Some(call) => self.propose(call).await,
             None => self.repeat().await,
         }
@@ -154,12 +154,12 @@ impl<'a, T: Target> Story<'a, T> {
         answer
     }
 
-    async fn propose(&mut self, call: Call) -> Option<Waiting> {
+    async fn propose(&mut self, call: Call) -> Option<PendingAction> {
         let answer = self.send(&call).await;
         self.sent.extend((!call.may_be_blocked).then(|| call.clone()));
         if let Some((_, action, _)) = self.in_effect.as_ref().filter(|(last, ..)| *last == call) {
             assert_eq!(answer.assert_status("succeeded").id(), action.id(), "a retry ran again");
-            self.seen.insert(Seen::Retry);
+            self.reached.insert(Case::Retry);
             return None;
         }
         let is_done_already = call.value == Some(&self.value);
@@ -167,26 +167,29 @@ impl<'a, T: Target> Story<'a, T> {
             "needs_approval" => {
                 let (before, after) = self.read_card(&answer).await;
                 assert!(call.value.is_none_or(|value| value == after), "the card shows {after}");
-                return Some(Waiting { answer, call: Some(call), before, after });
+                return Some(PendingAction { answer, call: Some(call), before, after });
             }
             "succeeded" if answer["repeat"] == true => {
-                assert!(is_done_already || call.value.is_none(), "it succeeded, and has no effect");
+                assert!(
+                    is_done_already || call.value.is_none(),
+                    "the call succeeded without an effect"
+                );
             }
             "succeeded" => {
                 let is_granted = self.granted.iter().any(|granted| granted.args == call.args);
-                assert!(is_granted, "it ran with no approval and no grant");
+                assert!(is_granted, "the call ran with no approval and no grant");
                 let (_, after) = self.read_card(&answer).await;
                 self.record_success(Some(call), answer, after);
             }
             "blocked" => {
-                assert!(call.may_be_blocked || is_done_already, "it could have been measured")
+                assert!(call.may_be_blocked || is_done_already, "the call could have been measured")
             }
             other => panic!("a proposal is {other}"),
         }
         None
     }
 
-    async fn undo(&mut self) -> Option<Waiting> {
+    async fn undo(&mut self) -> Option<PendingAction> {
         let (_, action, old) = self.in_effect.as_ref().filter(|(.., old)| *old != self.value)?;
         let answer = self.agent.undo(action).await.assert_ok();
         println!("Undo: {}", answer.text);
@@ -197,7 +200,7 @@ impl<'a, T: Target> Story<'a, T> {
         let answer = answer.assert_status("needs_approval");
         let (before, after) = self.read_card(&answer).await;
         assert_eq!(after, *old, "the undo would not put the old value back");
-        Some(Waiting { answer, call: None, before, after })
+        Some(PendingAction { answer, call: None, before, after })
     }
 
     /// Returns the values before and after, as the action's card has them.
@@ -224,13 +227,16 @@ impl<'a, T: Target> Story<'a, T> {
 
     fn record_success(&mut self, call: Option<Call>, answer: Reply, after: String) {
         let before = std::mem::replace(&mut self.value, after);
-        self.seen.insert(if call.is_some() { Seen::Commit } else { Seen::Undo });
+        self.reached.insert(if call.is_some() { Case::Commit } else { Case::Undo });
         // A call that depends on chance may be taken for a new one, which then asks.
         self.in_effect =
             call.filter(|call| call.value.is_some()).map(|call| (call, answer, before));
     }
 
-    async fn sign_and_commit(&mut self, Waiting { answer, call, before, after }: Waiting) {
+    async fn sign_and_commit(
+        &mut self,
+        PendingAction { answer, call, before, after }: PendingAction,
+    ) {
         assert_eq!(before, self.value, "the card shows another value than the target has");
         let is_granting =
             self.random.random_bool(0.25) && self.admin.grant(&answer, "call").await.code == 200;
@@ -239,43 +245,45 @@ impl<'a, T: Target> Story<'a, T> {
         }
         let is_certain = call.as_ref().is_none_or(|call| call.value.is_some());
         let can_be_traced = call.is_some() && is_certain && before != after;
-        let mishap = match self.random.random_range(0..12) {
-            0..3 => Mishap::OutsideChange,
-            3 => Mishap::Cancel,
-            4..6 if can_be_traced && !self.seen.contains(&Seen::Kill) => Mishap::Kill,
-            6..8 if can_be_traced && !self.seen.contains(&Seen::LateAnswer) => Mishap::LateAnswer,
-            _ => Mishap::None,
+        let disruption = match self.random.random_range(0..12) {
+            0..3 => Disruption::OutsideChange,
+            3 => Disruption::Cancel,
+            4..6 if can_be_traced && !self.reached.contains(&Case::Kill) => Disruption::Kill,
+            6..8 if can_be_traced && !self.reached.contains(&Case::LateAnswer) => {
+                Disruption::LateAnswer
+            }
+            _ => Disruption::None,
         };
-        println!("Signed {before} to {after}, granting: {is_granting}, then: {mishap:?}");
-        let outcome = match mishap {
-            Mishap::None => self.agent.commit(&answer).await,
-            Mishap::OutsideChange => {
+        println!("Signed {before} to {after}, granting: {is_granting}, then: {disruption:?}");
+        let outcome = match disruption {
+            Disruption::None => self.agent.commit(&answer).await,
+            Disruption::OutsideChange => {
                 self.change_outside().await;
-                self.seen.insert(Seen::Stale);
+                self.reached.insert(Case::Stale);
                 self.agent.commit(&answer).await.assert_refused("stale", "target_changed")
             }
-            Mishap::Cancel => {
+            Disruption::Cancel => {
                 self.agent
                     .post_to_action(&answer, "cancel", json!(null))
                     .await
                     .assert_status("cancelled");
-                self.seen.insert(Seen::Cancel);
+                self.reached.insert(Case::Cancel);
                 self.agent.commit(&answer).await.assert_refused("cancelled", "not_approved")
             }
-            Mishap::Kill => self.commit_and_kill(&answer).await,
-            Mishap::LateAnswer => self.commit_late(&answer, call.as_ref().unwrap()).await,
+            Disruption::Kill => self.commit_and_kill(&answer).await,
+            Disruption::LateAnswer => self.commit_late(&answer, call.as_ref().unwrap()).await,
         };
         if outcome["status"] == "succeeded" {
             self.granted.extend(call.clone().filter(|_| is_granting));
             self.record_success(call, outcome, after);
-        } else if mishap == Mishap::None {
+        } else if disruption == Disruption::None {
             assert!(!is_certain, "nothing was in its way: {}", outcome.text);
             outcome.assert_refused("stale", "target_changed");
         }
     }
 
     async fn commit_and_kill(&mut self, action: &Reply) -> Reply {
-        self.seen.insert(Seen::Kill);
+        self.reached.insert(Case::Kill);
         self.gate.break_log(OUTCOME_IS_LOST).await;
         let process = self.gate.restart_as_process().await;
         self.agent.commit(action).await.assert_status("running");
@@ -292,7 +300,7 @@ impl<'a, T: Target> Story<'a, T> {
     }
 
     async fn commit_late(&mut self, action: &Reply, call: &Call) -> Reply {
-        self.seen.insert(Seen::LateAnswer);
+        self.reached.insert(Case::LateAnswer);
         self.gate.break_log(OUTCOME_IS_LOST).await;
         self.agent.commit(action).await.assert_status("running");
         assert_eq!(
