@@ -169,14 +169,14 @@ async fn only_a_released_action_takes_an_outcome(db: Db) {
     let succeeded = json!({ "status": "succeeded" });
     let (pending, written) = (agent.propose_email("a").await, agent.write("a", "x").await);
     for action in [&pending, &written] {
-        assert_eq!(agent.post_to_action(action, "outcome", succeeded.clone()).await.code, 409);
+        agent.post_to_action(action, "outcome", succeeded.clone()).await.assert_code(409);
     }
     let released = agent.propose("read_file", json!({ "path": "a" })).await;
     other
         .post_to_action(&released, "outcome", succeeded.clone())
         .await
         .assert_error(404, "no such action");
-    assert_eq!(agent.post_to_action(&released, "cancel", Value::Null).await.code, 409);
+    agent.post_to_action(&released, "cancel", Value::Null).await.assert_code(409);
     assert_eq!(
         agent.post_to_action(&released, "outcome", succeeded).await.assert_status("succeeded")["next"],
         "done"

@@ -63,7 +63,7 @@ async fn an_actions_history_runs_from_the_turn_to_the_undo(db: Db) {
     let call = json!({ "tool": "repo_write", "args": { "path": "guarded/a", "content": "new" }, "run": "r1", "turn": "t7" });
     let write = agent.post("/v1/actions", call).await;
     let citations = json!({ "citations": [{ "source": "ticket 12", "quote": "make it so" }] });
-    assert_eq!(agent.post_to_action(&write, "citations", citations.clone()).await.code, 409);
+    agent.post_to_action(&write, "citations", citations.clone()).await.assert_code(409);
     admin.approve(&write).await.assert_ok();
     agent.commit(&write).await.assert_status("succeeded");
     agent.post_to_action(&write, "citations", citations).await.assert_status("succeeded");

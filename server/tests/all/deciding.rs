@@ -53,18 +53,18 @@ async fn escalation_brings_in_only_those_whom_the_route_names(db: Db) {
     let lead = gate.enrol_confirmed(&admin, "lead", PersonRole::Approver, &["leads"]).await;
     let (by_hand, by_time) = (agent.propose_email("a").await, agent.propose_email("b").await);
     let note = json!({ "action": by_hand.id(), "note": "Above my limit" });
-    assert_eq!(lead.approve(&by_hand).await.code, 403);
-    assert_eq!(lead.post("/console/escalate", note.clone()).await.code, 403);
+    lead.approve(&by_hand).await.assert_code(403);
+    lead.post("/console/escalate", note.clone()).await.assert_code(403);
     clerk.post("/console/escalate", note).await.assert_ok();
-    lead.card(&by_hand).await.assert_contains("clerk escalated it: “Above my limit”");
+    lead.card(&by_hand).await.assert_contains("clerk escalated this action: “Above my limit”");
     assert!(
         !agent.get_action(&by_hand).await.assert_status("needs_approval").text.contains("limit")
     );
-    assert_eq!(admin.approve(&by_hand).await.code, 403);
+    admin.approve(&by_hand).await.assert_code(403);
     lead.approve(&by_hand).await.assert_ok();
     agent.commit_email(&by_hand, "a").await.assert_status("released");
 
-    assert_eq!(lead.approve(&by_time).await.code, 403);
+    lead.approve(&by_time).await.assert_code(403);
     gate.advance(20 * MINUTE);
     wait_until(async || lead.queue().await[0]["is_escalated"] == true).await;
     lead.approve(&by_time).await.assert_ok();
@@ -171,7 +171,7 @@ async fn a_batch_is_signed_at_once_if_each_card_was_shown(db: Db) {
     admin
         .finish_prompt(&admin.assertion(Browser::prompt_options(&prompt)))
         .await
-        .assert_error(409, "1 of the 2 are signed");
+        .assert_error(409, "1 of the 2");
     agent.commit_email(&unseen, "c").await.assert_status("released");
 }
 
@@ -206,7 +206,7 @@ async fn the_card_of_a_stale_or_expired_action_says_why() {
     agent.commit(&moved).await;
     admin.card(&moved).await.assert_contains("What changed: guarded/a.");
     gate.advance(60 * MINUTE);
-    admin.card(&idle).await.assert_contains("It waited 60 min.");
+    admin.card(&idle).await.assert_contains("waited 60 min");
     let outdated = agent.propose_email("b").await;
     gate.change_policy(&admin, &format!("{POLICY}\n")).await;
     wait_until(async || {

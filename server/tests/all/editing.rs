@@ -17,7 +17,7 @@ async fn an_edit_is_evaluated_and_measured_again(db: Db) {
         .await
         .assert_error(400, "nothing was changed");
     // The policy would allow this write, but nobody has seen its preview yet.
-    assert_eq!(admin.edit(&original, &["\none\n", "free"]).await.code, 303);
+    admin.edit(&original, &["\none\n", "free"]).await.assert_code(303);
     assert_eq!(gate.read("free"), "old\n");
 
     let answer = agent.get_action(&original).await.assert_status("needs_revision");
@@ -106,13 +106,13 @@ async fn an_edit_is_refused_where_it_would_double_a_call_or_outdate_a_supplied_p
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let (first, _) = (agent.propose_email("a").await, agent.propose_email("b").await);
-    assert_eq!(admin.edit(&first, &["b"]).await.code, 409);
+    admin.edit(&first, &["b"]).await.assert_code(409);
     let previewed = agent
         .post(
             "/v1/actions",
             json!({ "tool": "send_email", "args": { "to": "c" }, "preview": { "text": "To c" } }),
         )
         .await;
-    assert_eq!(admin.edit(&previewed, &["d"]).await.code, 409);
+    admin.edit(&previewed, &["d"]).await.assert_code(409);
     assert_eq!(admin.queue().await.len(), 3);
 }

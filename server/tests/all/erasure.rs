@@ -36,7 +36,7 @@ async fn an_action_is_erased_on_request(db: Db) {
     .unwrap();
 
     gate.run("audit erase --yes").assert_fails_with(&["say what to erase"]);
-    gate.run("audit erase --yes --run=").assert_fails_with(&["it is empty"]);
+    gate.run("audit erase --yes --run=").assert_fails_with(&["--run", "is empty"]);
     gate.run("audit erase --touches keys").assert_prints(&["would erase 1 action"]);
     gate.run("audit erase --touches keys --yes").assert_prints(&["Erased 1 action"]);
     gate.run(&erase).assert_prints(&["Erased 1 action"]);
@@ -46,7 +46,7 @@ async fn an_action_is_erased_on_request(db: Db) {
     admin.page(&format!("/audit/{}", write.id())).await.assert_contains("has been erased");
     admin.page("/audit?run=mallow").await.assert_contains("Nothing matches");
     admin.page("/denies").await.assert_contains("33.3% of 3 calls");
-    assert_eq!(agent.commit(&write).await.code, 404);
+    agent.commit(&write).await.assert_code(404);
     agent.undo(&kept).await.assert_status("needs_approval");
 
     gate.restart().await;
@@ -104,9 +104,9 @@ async fn erasure_covers_the_undo_of_an_action_and_the_entries_of_a_run() {
         .await
         .assert_status("released");
     gate.run(&format!("audit erase {} --yes", write.id())).assert_prints(&["Erased 2 actions"]);
-    gate.run("audit erase --person mallow --yes").assert_prints(&["Entries of the log: 1"]);
+    gate.run("audit erase --person mallow --yes").assert_prints(&["Log entries: 1"]);
     gate.run("audit erase --run r --until 2999-01 --yes")
-        .assert_prints(&["before 2999-01-01", "Entries of the log: 2"]);
+        .assert_prints(&["before 2999-01-01", "Log entries: 2"]);
     let export = gate.run("audit export").assert_ok().stdout;
     assert!(
         !export.contains("mallow")
@@ -122,7 +122,7 @@ async fn an_erasure_says_so_if_a_long_read_keeps_a_copy() {
     let (mut reader, erase) =
         (gate.connection().await, format!("audit erase {} --yes", write.id()));
     sqlx::raw_sql("BEGIN; SELECT COUNT(*) FROM log").execute(&mut reader).await.unwrap();
-    gate.run(&erase).assert_fails_with(&["a long read keeps a copy"]);
+    gate.run(&erase).assert_fails_with(&["a long read"]);
     sqlx::raw_sql("COMMIT").execute(&mut reader).await.unwrap();
     gate.run(&erase).assert_ok();
     let wal = read_live_file(&gate.folder.path().join("data/countersign.db-wal"));

@@ -27,9 +27,9 @@ async fn a_command_runs_only_once_released_and_each_refusal_has_its_status() {
             .code,
         120
     );
-    assert_eq!(exec(&program.clone().for_agent(&closed_url(), "x"), "-- ls").await.code, 125);
+    exec(&program.clone().for_agent(&closed_url(), "x"), "-- ls").await.assert_code(125);
     assert_eq!(exec(&program, "--key k -- true").await.code, 0);
-    assert_eq!(exec(&program, "--key k -- true").await.code, 124);
+    exec(&program, "--key k -- true").await.assert_code(124);
 
     gate.write("a", "one");
     assert_eq!(
@@ -71,7 +71,7 @@ async fn a_key_never_takes_over_an_action_that_has_another() {
     let gate = TestGate::with_policy(Db::Sqlite, include_str!("../../presets/coding.toml")).await;
     let (agent, admin) = gate.coder_and_admin().await;
     let program = Program::at(&gate.path("")).for_agent(&gate.url, &agent.token);
-    assert_eq!(exec(&program, "--timeout 0 -- rm a").await.code, 122);
+    exec(&program, "--timeout 0 -- rm a").await.assert_code(122);
     admin.approve_first().await;
-    assert_eq!(exec(&program, "--timeout 0 --key k -- rm a").await.code, 122);
+    exec(&program, "--timeout 0 --key k -- rm a").await.assert_code(122);
 }

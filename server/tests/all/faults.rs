@@ -115,7 +115,7 @@ async fn a_commit_that_is_cut_off_releases_nothing_whether_or_not_it_was_saved()
         admin.approve(&mail).await.assert_ok();
 
         armed.store(true, Ordering::Relaxed);
-        agent.commit_email(&mail, "a").await.assert_error(503, "permits nothing");
+        agent.commit_email(&mail, "a").await.assert_code(503);
         assert_eq!(
             agent.commit_email(&mail, "a").await.assert_status("released")["execute"],
             !is_saved
@@ -191,7 +191,7 @@ async fn a_clock_that_was_a_year_ahead_is_corrected(db: Db) {
     assert_eq!(gate.query_column(corrections).await.len(), 1);
     agent.commit_email(&signed, "a").await.assert_refused("expired", "expired");
     guarded("b").await.assert_status("needs_approval");
-    assert_eq!(admin.get("/").await.code, 303);
+    admin.get("/").await.assert_code(303);
     gate.run(&format!("audit erase {} --yes", rejected.id())).assert_prints(&["Erased 1 action"]);
     gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 

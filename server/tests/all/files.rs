@@ -118,7 +118,7 @@ async fn a_file_too_large_to_keep_makes_its_write_irreversible() {
         let action = agent.write(name, "small").await.assert_status("needs_approval");
         assert_eq!(action["class"], "irreversible_write");
         let card = admin.card_text(&action).await;
-        assert!(card.contains(fragment) && card.contains("too large to keep"), "{card}");
+        assert!(card.contains(fragment) && card.contains("too large to save"), "{card}");
 
         admin.approve(&action).await.assert_ok();
         std::os::unix::fs::FileExt::write_all_at(&file, b"!", size / 2).unwrap();
@@ -215,13 +215,13 @@ async fn what_cannot_be_measured_is_blocked_with_its_cause() {
     let rename = |to| ("repo_move", json!({ "source": "dir", "destination": to }));
     for ((tool, args), cause) in [
         (edit("aa"), "more than once"),
-        (edit("z"), "does not hold"),
+        (edit("z"), "does not contain"),
         (edit("a\nb"), "CRLF"),
         (write("dir"), "is a folder"),
         (write("dir/a/b"), "Not a directory"),
         (write("locked"), "read-only"),
         (write(&long), "255 bytes"),
-        (write("dangling"), "link to nothing"),
+        (write("dangling"), "broken link"),
         (write("socket"), "not a file"),
         (rename("locked"), "already exists"),
         (rename("dir/inner"), "into itself"),

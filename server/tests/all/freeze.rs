@@ -43,7 +43,7 @@ async fn a_freeze_stops_calls_approvals_and_grants(db: Db) {
         gate.run(arguments).assert_ok();
 
         agent.commit(&signed).await.assert_refused("stale", "frozen");
-        assert_eq!(admin.approve(&waiting).await.code, 409);
+        admin.approve(&waiting).await.assert_code(409);
         write("signed").await.assert_status("denied").assert_reason("frozen");
         child
             .propose("repo_list", json!({ "path": "." }))

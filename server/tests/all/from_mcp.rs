@@ -128,9 +128,9 @@ fn variables_stay_variables_and_what_is_left_out_is_named() {
         (2, false, false)
     );
     for fragment in [
-        "`off`: it is switched off",
-        "`old`: it uses the SSE",
-        "`gate`: it is this gate",
+        "`off`: the server is switched off",
+        "`old`: the server uses the SSE",
+        "`gate`: the server is this gate",
         "`db` did not start",
         "`NOT_SET` is not set",
     ] {
@@ -144,7 +144,7 @@ fn a_file_with_no_server_writes_nothing() {
     for (text, cause) in [
         ("{\"mcpServers\": {", "line 1"),
         ("{}", "names no MCP server"),
-        (r#"{"mcpServers": {"a": {"args": "b"}}}"#, "Left out `a`: it cannot be read: args"),
+        (r#"{"mcpServers": {"a": {"args": "b"}}}"#, "Left out `a`: the entry cannot be read: args"),
     ] {
         fs::write(folder.path().join("a.json"), text).unwrap();
         Program::at(folder.path()).run("init --from-mcp a.json").assert_fails_with(&[cause]);

@@ -41,7 +41,7 @@ async fn one_of_two_admins_cannot_lower_a_quorum_alone(db: Db) {
     let approval = first.approval_intent_from_card(change.id()).await;
     first.sign(approval.clone()).await.assert_ok();
     for barred in [&first, &approver] {
-        assert_eq!(barred.sign(approval.clone()).await.code, 403);
+        barred.sign(approval.clone()).await.assert_code(403);
     }
     approver.approve(&refund).await.assert_ok();
     agent.get_action(&refund).await.assert_status("needs_approval");

@@ -104,7 +104,7 @@ async fn a_grant_ends_when_it_expires_or_is_revoked_or_its_policy_or_signer_chan
             _ => gate.advance(8 * 60 * MINUTE),
         }
         assert_needs_approval(&agent, write(&agent, "guarded/a").await).await;
-        admin.get("/grants").await.assert_contains("There are none");
+        admin.get("/grants").await.assert_contains("No grant is in force");
     }
 }
 
@@ -124,7 +124,7 @@ async fn a_grant_ends_with_its_child_run_or_its_agent() {
     gate.advance(61 * MINUTE);
     assert!(!admin.get("/grants").await.assert_contains(own.id()).text.contains(of_child.id()));
     gate.gate().admin.revoke_agent(&default_tenant(), "bot").await.unwrap();
-    admin.get("/grants").await.assert_contains("There are none");
+    admin.get("/grants").await.assert_contains("No grant is in force");
 }
 
 async fn a_grant_passes_no_other_route_and_no_higher_class(db: Db) {
@@ -165,7 +165,7 @@ async fn an_approval_that_did_not_commit_grants_nothing(db: Db) {
             .await
             .assert_status("needs_approval");
         admin.grant(&action, "call").await.assert_ok();
-        admin.card(&action).await.assert_contains("Granted if it commits");
+        admin.card(&action).await.assert_contains("Granted if the action commits");
         gate.write("guarded/a", ending);
         match ending {
             "stale" => drop(agent.commit(&action).await),

@@ -53,7 +53,7 @@ async fn an_edit_shows_its_diff_and_is_rechecked_after_approval() {
             let (output, ()) = tokio::join!(host.hook("", host.edit("AGENTS.md")), async {
                 let waiting = fixture.admin.first_waiting().await;
                 let card = fixture.admin.card(&waiting).await;
-                card.assert_contains("as the caller has it")
+                card.assert_contains("according to the caller")
                     .assert_contains("+1 −1")
                     .assert_contains("zero");
                 if changes_file {
@@ -253,7 +253,7 @@ async fn every_failure_blocks() {
         let mut other = host.shell("ls");
         other["hook_event_name"] = json!("SessionStart");
         for event in [String::new(), "{".to_owned(), "{}".to_owned(), twice, other.to_string()] {
-            assert_blocked(host.hook("", event).await, &["its event cannot be read"]);
+            assert_blocked(host.hook("", event).await, &["event cannot be read"]);
         }
         for token in ["", "csa_wrong"] {
             let host = Host {

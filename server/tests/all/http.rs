@@ -87,10 +87,7 @@ async fn arguments_stay_in_their_place_and_secrets_stay_in_the_gate() {
     let (_gate, service, agent, admin) = start(Db::Sqlite, "").await;
     let order = async |args: Value| agent.propose("shop_order", args).await;
     for id in ["..", ".", "", "../echo", "%2e%2e", "7;x", "a\\b", "7\r\nx: y", "//example.test"] {
-        order(json!({ "id": id }))
-            .await
-            .assert_status("denied")
-            .assert_contains("one step of a path");
+        order(json!({ "id": id })).await.assert_status("denied").assert_contains("one segment");
     }
     order(json!({ "id": 7, "View": "all" }))
         .await
@@ -137,7 +134,7 @@ async fn a_person_settles_an_unknown_outcome_that_no_record_settles() {
     let settle = async || {
         admin.post("/console/settle", json!({ "action": action.id(), "took_effect": false })).await
     };
-    assert!(settle().await.text.contains("not in doubt"));
+    settle().await.assert_error(409, "unknown");
     admin.approve(&action).await.assert_ok();
     agent.commit(&action).await.assert_status("unknown");
     // The gate looks for the record twice. A search that finds nothing does not settle the action.

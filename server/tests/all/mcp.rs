@@ -88,9 +88,8 @@ async fn a_held_call_follows_a_persons_edit_and_reports_it() {
         "{result}"
     );
     let again = client.call("up_refund", json!({ "amount": 500 })).await;
-    assert!(
-        again.to_string().contains("did not run again") && gate.upstream_call_count("refund") == 1
-    );
+    assert_eq!(again["_meta"]["countersign/answer"]["repeat"], true, "{again}");
+    assert_eq!(gate.upstream_call_count("refund"), 1);
 }
 
 async fn a_pending_call_is_joined_by_its_retry(db: Db) {
@@ -151,7 +150,7 @@ async fn a_cancelled_call_does_not_run_when_approved_later(db: Db) {
             let waiting = admin.first_waiting().await;
             let cancel =
                 older.request(Value::Null, "notifications/cancelled", json!({ "requestId": 7 }));
-            assert_eq!(Reply::fetch(cancel).await.code, 202);
+            Reply::fetch(cancel).await.assert_code(202);
             admin.approve_from_page(waiting.id()).await.assert_ok();
             waiting
         });
@@ -296,7 +295,7 @@ async fn messages_that_could_be_read_two_ways_are_refused() {
     }
     let foreign =
         client.request(json!(1), "tools/list", json!({})).header("origin", "https://example.com");
-    assert_eq!(Reply::fetch(foreign).await.code, 403);
+    Reply::fetch(foreign).await.assert_code(403);
     assert_eq!(gate.logged_steps().await, [""; 0]);
 }
 

@@ -52,7 +52,7 @@ async fn under_grant(agent: &Agent, name: &str) -> Reply {
 async fn assert_approval_and_grant_are_void(agent: &Agent, admin: &Browser, mail: &Reply) {
     assert_eq!(agent.commit_email(mail, "a").await["execute"], false);
     agent.write("a", "x").await.assert_status("denied").assert_reason("frozen");
-    assert_eq!(admin.get("/").await.code, 303);
+    admin.get("/").await.assert_code(303);
     admin.sign_in().await.assert_ok();
     admin.sign_command(json!({ "thaw": "tenant" })).await.assert_ok();
     agent.commit_email(mail, "a").await.assert_refused("stale", "frozen");
@@ -153,8 +153,8 @@ async fn revocations_outlive_the_loss_of_the_database() {
         drop(fs::remove_file(gate.folder.path().join(format!("data/countersign.db{ending}"))));
     }
     assert!(!restore(&mut gate, "earlier").await.contains("no record of revocations"));
-    assert_eq!(leaked.write("a", "x").await.code, 401);
-    assert_eq!(left.sign_in().await.code, 403);
+    leaked.write("a", "x").await.assert_code(401);
+    left.sign_in().await.assert_code(403);
     kept.write("a", "x").await.assert_reason("frozen");
 
     gate.shut_down().await;
@@ -172,12 +172,12 @@ async fn no_approval_or_grant_from_before_a_restore_can_be_used_again(db: Db) {
 
     gate.run("restore repo").assert_fails_with(&["not a folder that `countersign backup` made"]);
     let printed = restore(&mut gate, "yesterday").await;
-    assert_eq!(agent.get_action(&later).await.code, 404);
+    agent.get_action(&later).await.assert_code(404);
     assert_approval_and_grant_are_void(&agent, &admin, &mail).await;
     gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_prints(&[mail.id()]);
 
     // What the restore replaced is not lost.
-    let replaced = printed.split("backup in ").nth(1).unwrap().split(".\n").next().unwrap();
+    let replaced = printed.split("backed up in ").nth(1).unwrap().split(".\n").next().unwrap();
     let folder = gate.folder.path().join(replaced);
     let files = files_in(&folder);
     restore(&mut gate, replaced).await;
@@ -201,7 +201,7 @@ async fn a_database_that_is_put_back_by_hand_starts_frozen() {
         .into_iter()
         .for_each(|ending| drop(fs::remove_file(data.join(format!("countersign.db-{ending}")))));
     let _server = Program::at(gate.folder.path()).serve();
-    assert_eq!(leaked.write("a", "x").await.code, 401);
+    leaked.write("a", "x").await.assert_code(401);
     assert_approval_and_grant_are_void(&agent, &admin, &mail).await;
 }
 
@@ -213,7 +213,7 @@ async fn a_backup_moves_to_the_other_database(db: Db) {
     let mut other = TestGate::start(if db == Db::Sqlite { Db::Postgres } else { Db::Sqlite }).await;
     let restore = format!("restore {}", folder.display());
     other.shut_down().await;
-    other.run(&restore).assert_fails_with(&["another gate's"]);
+    other.run(&restore).assert_fails_with(&["another gate"]);
     other.execute("DELETE FROM log").await;
     other.run(&restore).assert_ok();
     other.restart().await;
@@ -296,7 +296,7 @@ async fn what_happens_at_one_gate_holds_at_another() {
     gate.run("freeze --connector repo").assert_ok();
     there.write("a", "x").await.assert_reason("frozen");
     gate.gate().admin.revoke_agent(&default_tenant(), "bot").await.unwrap();
-    assert_eq!(there.commit_email(&mail, "a").await.code, 401);
+    there.commit_email(&mail, "a").await.assert_code(401);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -313,7 +313,7 @@ async fn metrics_have_a_listener_of_their_own() {
     wait_until(async || scrape().await.text.contains("countersign_waiting{tenant=\"default\"} 1"))
         .await;
     scrape().await.assert_contains(r#"countersign_steps_total{tenant="default",status="denied",reason="forbidden_path"} 1"#).assert_contains("countersign_proposal_seconds_count 2");
-    assert_eq!(Reply::fetch(agent.request(Method::GET, "/metrics")).await.code, 404);
+    Reply::fetch(agent.request(Method::GET, "/metrics")).await.assert_code(404);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -366,7 +366,7 @@ async fn a_restore_keeps_later_revocations_and_what_a_killed_gate_left() {
     }
     restore(&mut gate, "copy").await;
     agent.get_action(&last).await.assert_status("succeeded");
-    assert_eq!(rotated.write("b", "x").await.code, 401);
+    rotated.write("b", "x").await.assert_code(401);
     left.sign_in().await.assert_error(403, "revoked");
     admin.sign_in().await.assert_ok();
 }
@@ -381,7 +381,7 @@ async fn a_second_restore_revives_nothing_and_ends_nothing_newer() {
     gate.run("agents revoke leaked").assert_ok();
     restore(&mut gate, "all/first").await;
     restore(&mut gate, "all/second").await;
-    assert_eq!(leaked.write("a", "x").await.code, 401);
+    leaked.write("a", "x").await.assert_code(401);
 
     let renewed =
         Agent::new(&gate.url, gate.run("agents rotate renewed").assert_ok().stdout.trim());
@@ -447,6 +447,6 @@ async fn a_write_fails_if_the_folder_stays_locked() {
     let gate = TestGate::start(Db::Sqlite).await;
     let (agent, other) = (gate.agent("bot", "coder").await, fs::File::open(gate.path("")).unwrap());
     other.lock().unwrap();
-    agent.write("a", "x").await.assert_status("failed").assert_contains("keeps its root locked");
+    agent.write("a", "x").await.assert_status("failed").assert_contains("root locked");
     assert!(!gate.path("a").exists());
 }

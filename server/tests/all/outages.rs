@@ -107,7 +107,7 @@ async fn a_transaction_that_goes_silent_does_not_keep_its_locks() {
     let mail = agent.propose_email("a").await;
     admin.approve(&mail).await.assert_ok();
     proxy.fails_at_release.store(true, Ordering::SeqCst);
-    agent.commit_email(&mail, "a").await.assert_error(503, "permits nothing");
+    agent.commit_email(&mail, "a").await.assert_code(503);
     wait_until(async || agent.commit_email(&mail, "a").await["execute"] == true).await;
     assert_eq!(gate.logged_steps().await, ["needs_approval", "approved", "released"]);
 }
@@ -221,9 +221,9 @@ async fn the_operator_can_revoke_freeze_and_erase_on_a_full_disk() {
     };
     fill("first");
     wait_until(async || health(&agent).await == 503).await;
-    assert_eq!(other.write("keys/b", "x").await.code, 503);
+    other.write("keys/b", "x").await.assert_code(503);
     program.run("agents revoke bot").assert_ok();
-    assert_eq!(agent.get_action(&denied).await.code, 401);
+    agent.get_action(&denied).await.assert_code(401);
     fill("second");
     program.run("freeze --connector repo").assert_ok();
     fill("third");

@@ -47,8 +47,8 @@ async fn a_newcomer_has_no_permissions_until_confirmed(db: Db) {
     let confirmation = gate.confirmation_intent("newcomer").await;
 
     newcomer.get("/").await.assert_error(403, "must now confirm you");
-    newcomer.approve(&action).await.assert_error(403, "yet to confirm");
-    newcomer.sign(confirmation.clone()).await.assert_error(403, "yet to confirm");
+    newcomer.approve(&action).await.assert_error(403, "not confirmed");
+    newcomer.sign(confirmation.clone()).await.assert_error(403, "not confirmed");
     approver.sign(confirmation.clone()).await.assert_error(403, "only an admin");
     assert!(
         gate.gate().admin.revoke_person(&default_tenant(), "admin").await.is_err(),
@@ -135,7 +135,7 @@ async fn only_a_fresh_verified_signature_of_ones_own_counts(db: Db) {
         Browser::prompt_options(&admin.begin_prompt(Browser::approval_intent(&action)).await)
     };
 
-    admin.finish_prompt(&other.assertion(prompt().await)).await.assert_error(403, "someone else's");
+    admin.finish_prompt(&other.assertion(prompt().await)).await.assert_error(403, "another person");
     let mut lax = prompt().await;
     assert_eq!(lax["userVerification"], "required");
     lax["userVerification"] = "discouraged".into();
@@ -170,7 +170,7 @@ async fn a_quorum_needs_distinct_people_from_the_group(db: Db) {
     }
     member("auditor", Auditor).await.reject(&action, "").await.assert_error(403, "Auditors");
     first.approve(&action).await.assert_ok();
-    first.approve(&action).await.assert_error(403, "You have signed");
+    first.approve(&action).await.assert_error(403, "already signed");
     agent
         .commit_args(&action, json!({ "amount": 900 }))
         .await
@@ -195,7 +195,7 @@ async fn a_changed_policy_file_waits_for_an_admin(db: Db) {
         agent.write("keys/a", "x").await.assert_status("denied");
     }
     let card = approver.page_text("/").await;
-    assert!(card.contains("+1 −1") && card.contains("it needs 1 approval from an admin"), "{card}");
+    assert!(card.contains("+1 −1") && card.contains("It needs 1 approval from an admin"), "{card}");
     admin.approve_from_page(admin.queue().await[0]["id"].as_str().unwrap()).await.assert_ok();
     agent.write("keys/a", "x").await.assert_status("succeeded");
 }

@@ -127,7 +127,7 @@ async fn every_kind_of_tampering_is_caught() {
     );
     assert_caught(
         &|lines| lines[denial] = lines[denial].split(r#","salt""#).next().unwrap().to_owned() + "}",
-        "does not tell of erasing it",
+        "no record of erasing",
     );
     assert_caught(&|lines| drop(lines.remove(denial)), "removed or moved");
     assert_caught(&|lines| lines.swap(denial, denial + 1), "removed or moved");
@@ -215,7 +215,7 @@ async fn a_call_under_a_grant_names_its_signer_or_says_that_it_cannot() {
         Some(_) => line.to_owned(),
     };
     gate.verify(&Vec::from_iter(after.lines().enumerate().map(swap)).join("\n"), "")
-        .assert_fails_with(&["does not tell of erasing it"]);
+        .assert_fails_with(&["no record of erasing"]);
     let foreign = gate.agent_in("acme", "bot", "coder").await.write("a", "x").await;
     gate.verify(
         &(receipt
@@ -225,5 +225,5 @@ async fn a_call_under_a_grant_names_its_signer_or_says_that_it_cannot() {
                 .stdout),
         "",
     )
-    .assert_fails_with(&["another tenant's"]);
+    .assert_fails_with(&["different tenant"]);
 }

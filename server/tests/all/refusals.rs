@@ -80,10 +80,8 @@ async fn a_flood_of_refused_calls_is_rate_limited_and_counted() {
     }
     assert_eq!(gate.logged_steps().await, vec!["denied"; denied]);
     let survey = json!({ "tool": "send_email", "args": {}, "run": "new", "root": "/w" });
-    post(&flood, "/v1/survey", &survey).await.assert_error(429, "was not judged");
-    post(&flood, "/v1/runs", &json!({ "role": "nobody" }))
-        .await
-        .assert_error(429, "was not judged");
+    post(&flood, "/v1/survey", &survey).await.assert_error(429, "not evaluated");
+    post(&flood, "/v1/runs", &json!({ "role": "nobody" })).await.assert_error(429, "not evaluated");
     other.write("keys/a", "x").await.assert_status("denied");
 
     wait_until(async || {

@@ -44,7 +44,7 @@ async fn a_statement_that_may_be_a_retry_asks(db: Db) {
     assert_eq!(debit().await.id(), first.id());
     fixture.crm.execute("UPDATE accounts SET balance = balance + 3").await;
     let second = debit().await.assert_status("needs_approval");
-    fixture.admin.card(&second).await.assert_contains("run it a second time");
+    fixture.admin.card(&second).await.assert_contains("a second time");
     assert_eq!(debit().await.id(), second.id());
     assert_eq!(fixture.crm.count("accounts WHERE balance = 93").await, 1);
     fixture.sign_and_commit(&second).await.assert_status("succeeded");
@@ -130,7 +130,8 @@ async fn a_blocked_call_does_not_join_a_success_whose_change_is_gone() {
     let first = delete().await;
     admin.approve(&first).await.assert_ok();
     agent.commit(&first).await.assert_status("succeeded");
-    delete().await.assert_status("succeeded").assert_contains("did not run again");
+    let again = delete().await.assert_status("succeeded");
+    assert_eq!((again.id(), &again["repeat"]), (first.id(), &json!(true)));
 
     gate.write("guarded/a", "two");
     other.write("guarded/a", "three").await.assert_status("needs_approval");

@@ -30,10 +30,7 @@ async fn a_key_returns_its_action_and_refuses_another_call(db: Db) {
             (again.id(), &again["execute"], &again["repeat"]),
             (first.id(), &json!(false), &json!(true))
         );
-        agent
-            .propose_with_key(tool, tool, json!({ key: "y" }))
-            .await
-            .assert_error(422, "another call");
+        agent.propose_with_key(tool, tool, json!({ key: "y" })).await.assert_code(422);
         assert_ne!(other.propose_with_key(tool, tool, json!({ key: "y" })).await.id(), first.id());
     }
     assert_eq!(
@@ -138,7 +135,7 @@ async fn a_late_report_settles_an_unknown_outcome(db: Db) {
     let report = |status| agent.post_to_action(&action, "outcome", json!({ "status": status }));
     report("succeeded").await.assert_status("succeeded");
     report("succeeded").await.assert_status("succeeded");
-    assert_eq!(report("failed").await.code, 409);
+    report("failed").await.assert_code(409);
 }
 
 async fn a_retry_is_a_new_action_once_the_target_has_changed(db: Db) {

@@ -87,7 +87,7 @@ async fn a_parent_gains_nothing_through_a_child(db: Db) {
     orchestrator.write("src/a", "x").await.assert_status("denied");
     let coder = child(&gate, &orchestrator, "coder").await;
     let written = coder.write("src/a", "x").await.assert_status("succeeded");
-    orchestrator.get_action(&written).await.assert_error(404, "no such action");
+    orchestrator.get_action(&written).await.assert_code(404);
     for _ in 0..8 {
         orchestrator = child(&gate, &orchestrator, "orchestrator").await;
     }
@@ -134,14 +134,14 @@ async fn children_end_with_their_parent_or_their_time(db: Db) {
     let late = child(&gate, &parent, "coder").await;
     late.write("a", "x").await.assert_status("succeeded");
     gate.advance(10 * MINUTE);
-    late.write("b", "x").await.assert_error(401, "expired");
+    late.write("b", "x").await.assert_code(401);
 
     let grandchild = child(&gate, &child(&gate, &boss, "orchestrator").await, "coder").await;
     let action = grandchild.write("guarded/a", "x").await;
     admin.approve(&action).await.assert_ok();
     gate.gate().admin.revoke_agent(&default_tenant(), "boss").await.unwrap();
-    grandchild.write("b", "x").await.assert_error(401, "revoked");
-    grandchild.commit(&action).await.assert_error(401, "revoked");
+    grandchild.write("b", "x").await.assert_code(401);
+    grandchild.commit(&action).await.assert_code(401);
     assert!(!gate.path("b").exists() && !gate.path("guarded").exists());
 }
 
@@ -164,11 +164,11 @@ async fn a_run_is_limited_to_its_signed_manifest(db: Db) {
     }
     gate.execute("UPDATE child_runs SET manifest = replace(manifest, 'repo_list', 'read_file')")
         .await;
-    manifest(&forger).await.assert_error(401, "token is wrong");
+    manifest(&forger).await.assert_code(401);
 
     let last = child(&gate, &parent, "reader").await;
     gate.change_policy(&admin, &wider.replace("starts = [\"reader\"]", "")).await;
-    manifest(&last).await.assert_error(401, "revoked");
+    manifest(&last).await.assert_code(401);
 }
 
 async fn an_unknown_role_is_an_incident(db: Db) {

@@ -125,7 +125,7 @@ async fn silence_expires_and_is_no_refusal(db: Db) {
     admin
         .finish_prompt(&admin.assertion(Browser::prompt_options(&prompt)))
         .await
-        .assert_error(409, "no longer waits");
+        .assert_error(409, "no longer waiting");
     assert_eq!(gate.logged_steps().await, ["needs_approval", "expired"]);
     assert_ne!(agent.propose_email("a").await.assert_status("needs_approval").id(), action.id());
 }

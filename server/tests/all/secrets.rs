@@ -31,7 +31,7 @@ async fn a_secret_is_masked_bound_and_sent(db: Db) {
     let reveal = json!({ "action": update.id() });
     for role in [Approver, Auditor] {
         let other = gate.enrol_confirmed(&admin, role.as_str(), role, &[]).await;
-        assert_eq!(other.post("/console/reveal", reveal.clone()).await.code, 403);
+        other.post("/console/reveal", reveal.clone()).await.assert_code(403);
     }
     admin.post("/console/reveal", reveal).await.assert_contains(SECRET);
     assert_eq!(

@@ -174,7 +174,7 @@ async fn clock_and_generated_values_do_not_make_a_commit_stale(db: Db) {
     let sql = "UPDATE customers SET seen = CURRENT_TIMESTAMP, plan = 'pro' WHERE id = 3;
                INSERT INTO notes (customer, note) VALUES (3, 'upgraded')";
     let action = shop.propose(sql).await;
-    shop.admin.card(&action).await.assert_contains("made at commit by CURRENT_TIMESTAMP");
+    shop.admin.card(&action).await.assert_contains("computed at commit by CURRENT_TIMESTAMP");
     shop.crm.execute("INSERT INTO notes (customer, note) VALUES (9, 'takes the id')").await;
     // SQLite's clock counts whole seconds.
     tokio::time::sleep(std::time::Duration::from_millis(1100)).await;

@@ -143,7 +143,7 @@ async fn a_card_promises_no_undo_that_a_constraint_forbids(db: Db) {
     let swap = "UPDATE t SET v = 'x' WHERE id = 1; UPDATE t SET v = 'a' WHERE id = 2; UPDATE t SET v = 'b' WHERE id = 1";
     let action = shop.propose(swap).await;
     let card = shop.admin.card(&action).await;
-    card.assert_contains("the gate cannot take this back")
+    card.assert_contains("the gate cannot undo this")
         .assert_contains("tried to undo this, and could not");
     assert_eq!(shop.crm.query_column("SELECT v FROM t ORDER BY id").await, ["a", "b"]);
     shop.sign_and_commit(&action).await.assert_status("succeeded");
@@ -151,7 +151,7 @@ async fn a_card_promises_no_undo_that_a_constraint_forbids(db: Db) {
     shop.admin
         .card(&shop.propose("UPDATE t SET v = v || v").await)
         .await
-        .assert_contains("saves what was there");
+        .assert_contains("saves the old contents");
 }
 
 async fn a_broken_deferred_key_stops_the_preview(db: Db) {

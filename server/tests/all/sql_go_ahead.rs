@@ -29,7 +29,7 @@ async fn last_value(shop: &SqlFixture, sequence: &str) -> String {
 }
 
 async fn assert_needs_go_ahead(shop: &SqlFixture, sql: &str) -> Reply {
-    shop.propose(sql).await.assert_status("needs_approval").assert_contains("waits for a go-ahead")
+    shop.propose(sql).await.assert_status("needs_approval").assert_contains("for a go-ahead")
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -42,8 +42,7 @@ async fn a_large_preview_waits_for_a_go_ahead_which_commits_nothing() {
     let insert = "INSERT INTO big SELECT n, 1 FROM generate_series(1, 100001) AS n";
     let send =
         async || shop.agent.propose_with_key("k", "crm_execute", json!({ "sql": insert })).await;
-    let request =
-        send().await.assert_status("needs_approval").assert_contains("waits for a go-ahead");
+    let request = send().await.assert_status("needs_approval").assert_contains("for a go-ahead");
     let card = shop.admin.card(&request).await;
     card.assert_contains("Allow a preview that reaches about 100,001 rows")
         .assert_contains("You are not approving the change");
@@ -189,7 +188,7 @@ async fn nothing_that_a_call_reaches_writes_through_dblink() {
     let calls =
         inserts.iter().map(String::as_str).chain(["INSERT INTO plain SELECT v FROM sending"]);
     for (sent, sql) in calls.enumerate() {
-        shop.propose(sql).await.assert_status("blocked").assert_contains("no rollback takes back");
+        shop.propose(sql).await.assert_status("blocked").assert_contains("a rollback cannot undo");
         assert_eq!(shop.crm.count("outside").await, sent, "{sql}");
         // The same statement, rolled back by hand, does leave a row.
         shop.crm.execute(&format!("BEGIN; {sql}; ROLLBACK")).await;

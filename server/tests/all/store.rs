@@ -123,7 +123,7 @@ async fn a_handoff_is_versioned_attributed_and_checked(db: Db) {
     let whole = json!({ "from": "planner", "agent": "thinker", "type": "plan", "content": { "task": "One" }, "version": 1, "action": first.id() });
     assert_eq!(take(json!(1)).await["result"], whole);
     take(json!(3)).await.assert_status("failed");
-    assert_eq!(coder.get_action(&poisoned).await.code, 404);
+    coder.get_action(&poisoned).await.assert_code(404);
 
     gate.gate().audit.check_alerts_now(&crate::harness::default_tenant()).await.unwrap();
     admin.page("/denies").await.assert_contains("Role planner had 2 handoffs quarantined");

@@ -33,12 +33,12 @@ async fn one_of_two_admins_cannot_widen_alone(db: Db) {
     let puppet = Browser::new(&gate.url);
     puppet.enrol(first.sign_command(invite).await.secret()).await.assert_ok();
     first.sign(gate.confirmation_intent("puppet").await).await.assert_error(403, "another admin");
-    assert_eq!(puppet.approve(&refund).await.code, 403);
+    puppet.approve(&refund).await.assert_code(403);
 
     let (own, other) = (gate.person("admin").await.id, gate.person("second").await.id);
     let wider = json!({ "person": own, "powers": permissions("admin", &["finance"]) });
     first.sign_command(json!({ "set_powers": wider })).await.assert_ok();
-    assert_eq!(first.approve(&refund).await.code, 403);
+    first.approve(&refund).await.assert_code(403);
     first.sign_command(json!({ "confirm": wider })).await.assert_error(403, "another admin");
     first
         .sign_command(json!({ "revoke_person": { "person": other } }))
@@ -53,7 +53,7 @@ async fn one_of_two_admins_cannot_widen_alone(db: Db) {
     first
         .sign_command(json!({ "recover": { "person": other } }))
         .await
-        .assert_error(403, "console");
+        .assert_error(403, "only the operator");
     second
         .sign_command(
             json!({ "confirm": { "person": own, "powers": permissions("admin", &["other"]) } }),
@@ -74,7 +74,10 @@ async fn one_of_two_admins_cannot_widen_alone(db: Db) {
         .commit_args(&refund, json!({ "amount": 900 }))
         .await
         .assert_refused("stale", "authority_revoked");
-    first.card(&refund).await.assert_contains("What changed: The powers or the passkey of member");
+    first
+        .card(&refund)
+        .await
+        .assert_contains("What changed: The permissions or the passkey of member");
 
     second.sign_command(json!({ "revoke_person": { "person": other } })).await.assert_ok();
     first
@@ -109,7 +112,7 @@ async fn a_second_passkey_signs_and_a_removed_one_counts_for_nothing(db: Db) {
     phone.sign_in().await.assert_ok();
 
     laptop.sign_command(remove(1).await).await.assert_ok();
-    assert_eq!(phone.get("/").await.code, 303);
+    phone.get("/").await.assert_code(303);
     phone.sign_in().await.assert_error(403, "revoked");
     agent.commit_email(&uncommitted, "b").await.assert_refused("stale", "authority_revoked");
 }
@@ -118,7 +121,7 @@ async fn start_recovery(gate: &TestGate, name: &str) -> Browser {
     let (link, browser) =
         (gate.gate().admin.recover_person(&default_tenant(), name).await, Browser::new(&gate.url));
     browser.enrol(&link.unwrap()).await.assert_contains("24 hours");
-    assert_eq!(browser.get("/").await.code, 303);
+    browser.get("/").await.assert_code(303);
     browser
 }
 
@@ -129,7 +132,7 @@ async fn a_recovery_is_confirmed_by_another_admin(db: Db) {
     let waiting = async || json!({ "passkey": gate.person_row("admin").await.passkeys[1].id });
 
     let impostor = start_recovery(&gate, "admin").await;
-    lost.get("/").await.assert_contains("A new passkey for admin waits");
+    lost.get("/").await.assert_contains("A new passkey for admin is waiting");
     lost.sign_command(json!({ "remove_passkey": waiting().await })).await.assert_ok();
     let new = start_recovery(&gate, "admin").await;
     new.sign_in().await.assert_error(403, "once an admin has confirmed it");
@@ -161,11 +164,11 @@ async fn a_recovery_that_nobody_confirms_waits_and_is_announced(db: Db) {
     })
     .await;
     gate.advance(24 * 60 * MINUTE - MINUTE);
-    assert_eq!(new.sign_in().await.code, 403);
+    new.sign_in().await.assert_code(403);
     lost.sign_in().await.assert_ok();
     gate.advance(MINUTE);
     new.sign_in().await.assert_ok();
-    assert_eq!(lost.get("/").await.code, 303);
+    lost.get("/").await.assert_code(303);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -190,7 +193,7 @@ async fn a_new_public_url_locks_nobody_out() {
         browser
     };
     let (clerk, admin) = (enrol("clerk").await, enrol("admin").await);
-    assert_eq!(clerk.sign_in().await.code, 403);
+    clerk.sign_in().await.assert_code(403);
     admin
         .sign_command(
             json!({ "confirm_passkey": { "passkey": gate.person_row("clerk").await.passkeys[1].id } }),
@@ -228,11 +231,11 @@ async fn an_agent_is_added_rotated_and_revoked(db: Db) {
     let new =
         Agent::new(&gate.url, admin.sign_command(json!({ "rotate_agent": id })).await.secret());
     for ended in [&old, &child] {
-        assert_eq!(ended.propose_email("b").await.code, 401);
+        ended.propose_email("b").await.assert_code(401);
     }
     new.get_action(&action).await.assert_status("needs_approval");
     admin.sign_command(json!({ "revoke_agent": id })).await.assert_ok();
-    assert_eq!(new.get_action(&action).await.code, 401);
+    new.get_action(&action).await.assert_code(401);
     let logged = gate.query_column("SELECT payload FROM log WHERE kind LIKE 'agent.%'").await;
     assert!(
         logged.len() == 3
@@ -249,7 +252,7 @@ async fn a_session_ends_twelve_hours_after_its_sign_in_however_it_is_used() {
     gate.advance(11 * 60 * MINUTE);
     admin.approve(&agent.propose_email("a").await).await.assert_ok();
     gate.advance(61 * MINUTE);
-    assert_eq!(admin.get("/").await.code, 303);
+    admin.get("/").await.assert_code(303);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -333,7 +336,7 @@ async fn what_a_former_admin_asked_for_is_withdrawn(db: Db) {
         first
             .sign_command(json!({ "confirm": wider }))
             .await
-            .assert_error(404, "nothing of member's waits");
+            .assert_error(404, "`member` has nothing");
     }
 }
 

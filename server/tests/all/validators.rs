@@ -128,16 +128,16 @@ async fn each_answer_and_each_fault_has_its_status() {
             .assert_contains("Ask for less, [hidden]");
         assert!(rejected["next"] == "revise" && !rejected.text.contains("limit is 7"));
         assert_eq!(agent.propose_with_key("new", "note", rejection).await.id(), rejected.id());
-        assert_eq!(
-            agent.post_to_action(&rejected, "contest", json!({ "reason": "No" })).await.code,
-            409
-        );
+        agent
+            .post_to_action(&rejected, "contest", json!({ "reason": "No" }))
+            .await
+            .assert_code(409);
 
         let unsure = agent
             .propose_in_run("r", "note", args_for_verdict("unsure", json!({})))
             .await
             .assert_status("needs_approval");
-        assert_eq!(admin.grant(&unsure, "run").await.code, 400);
+        admin.grant(&unsure, "run").await.assert_code(400);
         admin.approve(&unsure).await.assert_ok();
         agent
             .commit_args(&unsure, args_for_verdict("unsure", json!({})))
@@ -375,7 +375,7 @@ async fn a_credential_is_lifted_only_by_name_and_with_a_validator_and_a_person()
         .propose_in_run("r", "rotate", json!({ "key": "test" }))
         .await
         .assert_status("needs_approval");
-    assert_eq!(admin.grant(&rotation, "run").await.code, 400);
+    admin.grant(&rotation, "run").await.assert_code(400);
     admin.approve(&rotation).await.assert_ok();
     agent.commit_args(&rotation, json!({ "key": "test" })).await.assert_status("released");
 
@@ -410,7 +410,7 @@ async fn a_person_overrules_a_contested_rejection(db: Db) {
         agent.propose("pay", other).await,
     );
     assert_eq!(rejected["may_contest"], true);
-    assert_eq!(admin.approve(&rejected).await.code, 409);
+    admin.approve(&rejected).await.assert_code(409);
     let contest = async |action: &Reply, reason: &str| {
         agent.post_to_action(action, "contest", json!({ "reason": reason })).await
     };
@@ -431,10 +431,10 @@ async fn a_person_overrules_a_contested_rejection(db: Db) {
     senior
         .card(&contested)
         .await
-        .assert_contains("To approve is to overrule it")
+        .assert_contains("you overrule")
         .assert_contains("Too high")
         .assert_contains("The limit was raised");
-    assert_eq!(admin.approve(&contested).await.code, 403);
+    admin.approve(&contested).await.assert_code(403);
     senior.approve(&contested).await.assert_ok();
     agent.commit_args(&contested, args).await.assert_status("released");
     gate.verify(&gate.run(&format!("audit receipt {}", contested.id())).assert_ok().stdout, "")

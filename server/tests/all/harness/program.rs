@@ -100,7 +100,13 @@ impl CommandOutput {
     /// Asserts exit code 0.
     #[track_caller]
     pub fn assert_ok(self) -> Self {
-        assert_eq!(self.code, 0, "{}", self.stderr);
+        self.assert_code(0)
+    }
+
+    /// Asserts the exit code.
+    #[track_caller]
+    pub fn assert_code(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}", self.stderr);
         self
     }
 
