@@ -53,6 +53,7 @@ mod people;
 mod pins;
 mod promises;
 mod proof;
+mod prose;
 mod refusals;
 mod releases;
 mod repeats;

@@ -83,9 +83,13 @@ impl Transcript {
     }
 }
 
-/// Replaces action ids, ports and the system's error numbers, which differ from run to run.
+/// Replaces action ids, times, ports and the system's error numbers with fixed words.
 fn with_fixed_words(text: &str) -> String {
     const ID_LENGTH: usize = 36;
+    const TIME_LENGTH: usize = "2027-01-01T00:00:00.000Z".len();
+    let is_time = |start: Option<&str>| {
+        start.is_some_and(|start| start.ends_with('Z') && start.parse::<jiff::Timestamp>().is_ok())
+    };
     let mut fixed = String::new();
     let mut rest = text;
     while let Some(character) = rest.chars().next() {
@@ -93,6 +97,9 @@ fn with_fixed_words(text: &str) -> String {
         if rest.get(..ID_LENGTH).is_some_and(|start| start.parse::<ActionId>().is_ok()) {
             fixed.push_str("ID");
             rest = rest.split_at(ID_LENGTH).1;
+        } else if let Some(length) = (0..=TIME_LENGTH).find(|length| is_time(rest.get(..*length))) {
+            fixed.push_str("TIME");
+            rest = rest.split_at(length).1;
         } else if character.is_ascii_digit() && (is_port || fixed.ends_with("os error ")) {
             fixed.push_str(if is_port { "PORT" } else { "NUMBER" });
             rest = rest.trim_start_matches(|digit: char| digit.is_ascii_digit());
@@ -112,7 +119,7 @@ async fn answers() {
     add_outcomes(&mut transcript).await;
     add_stale_approvals(&mut transcript).await;
 
-    // `go_ahead_answers_on_postgres` has the one status, and no agent is ever told the one reason.
+    // `go_ahead_answers_on_postgres` covers `previewed`. No agent is ever told `forbidden_tool`.
     let statuses = Status::ALL.iter().filter(|status| **status != Status::Previewed);
     let reasons = Reason::ALL.iter().filter(|reason| **reason != Reason::ForbiddenTool);
     let statuses = statuses.map(|status| format!("status={}", status.as_str()));
@@ -168,7 +175,8 @@ async fn add_decisions(transcript: &mut Transcript) {
 
     let waiting = agent.propose_email("waiting").await;
     transcript.add_answer("Needs approval", &waiting);
-    transcript.add_answer("A commit before approval", &agent.commit_email(&waiting, "waiting").await);
+    transcript
+        .add_answer("A commit before approval", &agent.commit_email(&waiting, "waiting").await);
 
     let approved = agent.propose_email("approved").await;
     admin.approve(&approved).await.assert_ok();
@@ -189,7 +197,8 @@ async fn add_decisions(transcript: &mut Transcript) {
     transcript.add_answer("Edited", &agent.get_action(&edited).await);
 
     let cancelled = agent.propose_email("cancelled").await;
-    transcript.add_answer("Cancelled", &agent.post_to_action(&cancelled, "cancel", json!({})).await);
+    transcript
+        .add_answer("Cancelled", &agent.post_to_action(&cancelled, "cancel", json!({})).await);
 
     gate.advance(2 * HOUR);
     transcript.add_answer("Expired with no decision", &agent.get_action(&waiting).await);
@@ -320,11 +329,13 @@ async fn mcp_messages() {
     let (_, admin) = gate.coder_and_admin().await;
     let client = gate.mcp("coder", McpVersion::Newer).await;
     let reply = json!({ "result": { "content": [{ "type": "text", "text": "Refunded." }] } });
-    let refund = |amount: u32| client.call("up_refund", json!({ "amount": amount, "reply": reply }));
+    let refund =
+        |amount: u32| client.call("up_refund", json!({ "amount": amount, "reply": reply }));
     let mut transcript = Transcript::default();
 
     transcript.add("An unknown tool", &client.send("purge", json!({})).await["error"].to_string());
-    transcript.add_tool_result("Denied", &client.call("repo_read", json!({ "path": ".env" })).await);
+    transcript
+        .add_tool_result("Denied", &client.call("repo_read", json!({ "path": ".env" })).await);
     transcript.add_tool_result("Blocked", &client.call("up_refund", json!({})).await);
     transcript.add_tool_result("Succeeded", &refund(5).await);
     transcript.add_tool_result("A call that succeeded, sent again", &refund(5).await);
