@@ -25,7 +25,7 @@ async fn a_call_is_released_or_blocked_and_its_outcome_is_reported() {
             host.assert_allows(&event).await;
             host.assert_allows(&host.after_event(&event, outcome)).await;
         }
-        host.assert_denies(host.shell("cat .env"), "path:.env").await;
+        host.assert_denies(host.shell("cat .env"), "`.env`").await;
 
         let event = host.shell("echo hello");
         host.assert_allows(&event).await;
@@ -108,12 +108,12 @@ async fn links_globs_and_folders_are_evaluated_against_the_real_disk() {
 
     host.assert_denies(
         host.event("Read", json!({ "file_path": host.project.join("notes") })),
-        "path:.env",
+        "`.env`",
     )
     .await;
-    host.assert_denies(host.edit("notes"), "path:.env").await;
+    host.assert_denies(host.edit("notes"), "`.env`").await;
     host.assert_denies(host.shell("echo x > src/dangling"), ".ssh/new").await;
-    host.assert_denies(host.shell("cat down/../up"), "path:.env").await;
+    host.assert_denies(host.shell("cat down/../up"), "`.env`").await;
     host.assert_denies(host.shell("cat deep/s*"), "deep/s").await;
     fs::remove_file(host.project.join("deep/up")).unwrap();
     host.assert_denies(host.shell("cat deep/*"), "deep/server.key").await;
@@ -140,7 +140,7 @@ async fn links_globs_and_folders_are_evaluated_against_the_real_disk() {
         host.shell("rg -uu x"),
         host.shell("grep -r x ."),
     ] {
-        host.assert_denies(event, "path:").await;
+        host.assert_denies(event, "forbidden_path").await;
     }
 }
 
