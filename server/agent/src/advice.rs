@@ -34,14 +34,14 @@ pub fn next_step(answer: &Answer) -> String {
     let Answer { status, next, url, .. } = answer;
     match (status, next) {
         (Status::NeedsApproval, _) => format!(
-            "The call is pending, and has not run. Tell the user that it waits at {url}. Then send the \
-             very same call again: that joins this one, and runs it once it is approved."
+            "The call is pending, and has not run. Tell the user that it is waiting at {url}. \
+             Then send exactly the same call again. It runs only once, after it is approved."
         ),
         (Status::Approved | Status::Running, _) => {
-            "Send the very same call again for its result. It runs only once.".to_owned()
+            "Send exactly the same call again for its result. It runs only once.".to_owned()
         }
         (Status::Released | Status::Succeeded, _) => {
-            "The call has had its one run, so do not send it again.".to_owned()
+            "The call has already been released or run, so do not send it again.".to_owned()
         }
         _ if answer.reason == Some(Reason::InvalidArguments) => "Correct the arguments.".to_owned(),
         _ if answer.reason == Some(Reason::Held) => {
@@ -53,7 +53,8 @@ pub fn next_step(answer: &Answer) -> String {
                 .to_owned()
         }
         (Status::Rejected, _) => {
-            "Do not send it again, or do it another way. Ask the user what they want.".to_owned()
+            "Do not send the call again, and do not try another way. Ask the user what they want."
+                .to_owned()
         }
         (_, Next::Revise) if answer.revision.is_some() => {
             "Send the same call with exactly those values.".to_owned()
@@ -62,10 +63,11 @@ pub fn next_step(answer: &Answer) -> String {
             "Change the call as the feedback says, and send the changed call.".to_owned()
         }
         (_, Next::ProposeAgain) => {
-            "Look at the target again, and send the call again if it is still right.".to_owned()
+            "Check the call and its target, and send the call again if it is still right."
+                .to_owned()
         }
         (_, Next::Reconcile) => {
-            format!("Do not repeat it. Check what happened, and tell the user: {url}")
+            format!("Do not repeat the call. Check what happened, and tell the user: {url}")
         }
         _ => "Tell the user.".to_owned(),
     }

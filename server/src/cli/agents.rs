@@ -13,6 +13,7 @@ use crate::config::Config;
 pub enum Command {
     /// Add an agent, and print its token
     Add {
+        /// The agent's name
         name: String,
         /// A role of the policy
         #[arg(long)]
@@ -24,15 +25,22 @@ pub enum Command {
     /// List the agents
     List,
     /// Replace an agent's token, and print the new one
-    Rotate { name: String },
+    Rotate {
+        /// The agent's name
+        name: String,
+    },
     /// Give an agent a new owner
     SetOwner {
+        /// The agent's name
         name: String,
         #[arg(value_name = "PERSON")]
         owner: String,
     },
     /// Revoke an agent's token, and end its open actions
-    Revoke { name: String },
+    Revoke {
+        /// The agent's name
+        name: String,
+    },
 }
 
 pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> {

@@ -31,7 +31,10 @@ pub enum Command {
     /// Print a signed checkpoint of the audit log
     Checkpoint,
     /// Print one action's receipt
-    Receipt { id: ActionId },
+    Receipt {
+        /// The action's id
+        id: ActionId,
+    },
     /// Permanently erase what agents sent and received; the audit log still verifies
     Erase {
         /// The id of one action to erase

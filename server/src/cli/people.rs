@@ -11,6 +11,7 @@ use super::{TenantOptions, output};
 pub enum Command {
     /// Print a one-time link with which a person creates their passkey
     Invite {
+        /// The person's name
         name: String,
         /// admin, approver or auditor
         #[arg(long)]
@@ -22,9 +23,15 @@ pub enum Command {
     /// List the people
     List,
     /// End a person's sessions, passkeys, unused approvals and invitations, and freeze their agents
-    Revoke { name: String },
+    Revoke {
+        /// The person's name
+        name: String,
+    },
     /// Print a one-time link with which a person replaces their lost passkeys
-    Recover { name: String },
+    Recover {
+        /// The person's name
+        name: String,
+    },
 }
 
 pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> {

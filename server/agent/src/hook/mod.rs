@@ -168,7 +168,7 @@ async fn after_tool(
             .report(released.action, &ReportRequest { status: ReportedStatus::Unknown, result })
             .await,
     );
-    let warning = "Countersign: this call ran with other input than the gate released, so something \
-        else has rewritten it. Stop, and tell the user.";
+    let warning = "Countersign: something changed this call after the gate released it, so the call \
+        ran with other input. Stop, and tell the user.";
     Ok(HookResponse::Block(warning.to_owned()))
 }
