@@ -45,8 +45,8 @@ fn main() -> Result<()> {
     let stem = format!("app-{:.16}", hex::encode(hash.finalize()));
     let mut table = String::new();
     for (suffix, media_type, bytes) in assets {
-        let (plain, gzip) =
-            (out.join(format!("asset{suffix}")), out.join(format!("asset{suffix}.gz")));
+        let plain = out.join(format!("asset{suffix}"));
+        let gzip = out.join(format!("asset{suffix}.gz"));
         fs::write(&plain, &bytes)?;
         let mut encoder = GzEncoder::new(fs::File::create(&gzip)?, Compression::best());
         encoder.write_all(&bytes)?;

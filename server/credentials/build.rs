@@ -46,7 +46,8 @@ fn main() -> Result<()> {
 /// Appends `rule` to `table`, as the source code of a `Rule`.
 fn write_rule(table: &mut String, rule: &RuleConfig) -> Result<()> {
     let mut pattern = rule.regex.as_deref().unwrap_or_default().replace(NAME_START, "");
-    let (mut harmless_values, mut harmless_matches) = (Vec::new(), Vec::new());
+    let mut harmless_values = Vec::new();
+    let mut harmless_matches = Vec::new();
     if rule.id == GENERIC_RULE_ID {
         harmless_values.push(UUID.to_owned());
     } else {

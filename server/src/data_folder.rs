@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use countersign_store::{Database, Store};
 use rustix::fs::{Mode, OFlags};
 

@@ -78,7 +78,8 @@ impl Server {
     /// Serves until `stop` completes, then lets the requests in progress finish.
     pub async fn run(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { gate, store, router, metrics } = self;
-        let (jobs_gate, metrics_gate) = (gate.clone(), gate.clone());
+        let jobs_gate = gate.clone();
+        let metrics_gate = gate.clone();
         let jobs = tokio::spawn(async move { jobs_gate.run_jobs().await });
         if let Some(listener) = metrics {
             tokio::spawn(async move {

@@ -125,7 +125,8 @@ fn bar_chart(denies: &DeniesPage, roles: &[&RoleDenies]) -> AnyView {
         let (calls, _) = bucket_totals(denies, index);
         let mut top = 1.0;
         let marks = roles.iter().enumerate().filter(|(_, role)| count_in(&role.denied, index) > 0).map(|(rank, role)| {
-            let (denied, role_calls) = (count_in(&role.denied, index), count_in(&role.calls, index));
+            let denied = count_in(&role.denied, index);
+let role_calls = count_in(&role.calls, index);
             let height = bar_value(denied, calls) / (step * lines);
             top -= height;
             let (who, whose, link) = match role.role.as_str() {

@@ -6,7 +6,8 @@ use std::ops::Range;
 /// Returns `text` without quotes and backslashes, and with each run of blanks as one space. Also
 /// returns, for each byte of the result, its offset in `text`.
 fn normalize(text: &str) -> (String, Vec<usize>) {
-    let (mut normalized, mut offsets) = (String::new(), Vec::new());
+    let mut normalized = String::new();
+    let mut offsets = Vec::new();
     for (start, c) in text.char_indices() {
         let is_continued = c == '\n' && text.split_at(start).0.ends_with('\\');
         let c = if c == '\t' || is_continued { ' ' } else { c };

@@ -251,7 +251,8 @@ fn bar_list(items: impl Iterator<Item = (AnyView, u64, String)>, total: u64) -> 
 
 /// Renders how often people were asked, and how long they took to decide.
 fn attention_summary(denies: &DeniesPage) -> AnyView {
-    let (asked, hasty) = (event_count(denies, "needs_approval"), event_count(denies, "hasty"));
+    let asked = event_count(denies, "needs_approval");
+    let hasty = event_count(denies, "hasty");
     let wait = |&(name, count): &(&'static str, u64)| {
         let label = if name == "longer" { "longer".to_owned() } else { format!("up to {name}") };
         (label.into_any(), count, events_url(denies, &[(Facet::Wait, name)]))

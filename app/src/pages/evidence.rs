@@ -116,9 +116,11 @@ fn field_rows<'a>(
     value: &'a str,
     is_text: bool,
 ) -> impl Iterator<Item = FieldRow<'a>> {
-    let (mut names, mut values) = (split_into_rows(name), split_into_rows(value));
+    let mut names = split_into_rows(name);
+    let mut values = split_into_rows(value);
     std::iter::from_fn(move || {
-        let (name, piece) = (names.next(), values.next());
+        let name = names.next();
+        let piece = values.next();
         // Quotes distinguish `"5"` from `5`, and make leading and trailing spaces visible.
         let is_quoted = is_text && piece.is_some_and(|piece| piece.len() == value.len());
         name.or(piece).map(|_| FieldRow { name, value: piece.unwrap_or_default(), is_quoted })

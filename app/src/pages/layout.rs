@@ -27,7 +27,8 @@ pub fn document(page: &Page, options: &LeptosOptions) -> AnyView {
     // Build this before any island, because it tells Leptos that the rest of the page is not
     // interactive.
     let scripts = view! { <HydrationScripts options=options.clone() islands=true /> }.into_any();
-    let (mut top, mut banners) = (None, None);
+    let mut top = None;
+    let mut banners = None;
     let (title, body) = match page {
         Page::SignedIn(context, content) => {
             let (title, current_path, body) = render_content(context, content);

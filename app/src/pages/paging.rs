@@ -58,7 +58,8 @@ pub fn paginate<T>(
 ) -> (Vec<T>, usize) {
     let mut shown = Vec::new();
     let mut page = 1;
-    let (mut rows_on_page, mut bytes_on_page) = (0, 0);
+    let mut rows_on_page = 0;
+    let mut bytes_on_page = 0;
     for row in rows {
         if rows_on_page == MAX_ROWS_PER_PAGE || bytes_on_page >= MAX_BYTES_PER_PAGE {
             page += 1;

@@ -50,7 +50,8 @@ fn describe_permissions(permissions: &Permissions) -> String {
 
 fn person_section(context: &PageContext, row: &PersonRow) -> AnyView {
     let PersonRow { person, pending, requested_by, why_cannot_confirm, passkeys, sessions } = row;
-    let (id, name) = (person.id, &person.name);
+    let id = person.id;
+    let name = &person.name;
     let permissions = Permissions::of(person);
     let is_viewer = id == context.viewer.id;
     let badge = match person.state {

@@ -29,7 +29,8 @@ pub fn sign_in(next_page: &str) -> AnyView {
 /// Renders the page that a one-time link leads to, where `invitee` creates a passkey.
 pub fn enrol(invitee: &Person, is_recovery: bool, secret: &str) -> AnyView {
     let purpose = PromptPurpose::Enrol { secret: secret.to_owned() };
-    let (name, role) = (text(&invitee.name), invitee.role.as_str());
+    let name = text(&invitee.name);
+    let role = invitee.role.as_str();
     let (title, lead) = match invitee.is_active() {
         true if is_recovery => (
             "Replace your passkey",

@@ -166,8 +166,8 @@ impl AuditLog {
             ));
         }
         index.narrow_to(&calls.between_ages(WEEK + DAY, Duration::ZERO));
-        let (hour, day) =
-            (calls.between_ages(HOUR, Duration::ZERO), calls.between_ages(DAY, Duration::ZERO));
+        let hour = calls.between_ages(HOUR, Duration::ZERO);
+        let day = calls.between_ages(DAY, Duration::ZERO);
         // The last day does not count towards the usual rate, so that one spike does not hide the
         // next.
         let week_before = calls.between_ages(WEEK + DAY, DAY);

@@ -85,7 +85,8 @@ impl AuditLog {
             return Ok(false);
         }
         self.sequence_all().await?;
-        let (tenant, store) = (&envelope.tenant, &self.store);
+        let tenant = &envelope.tenant;
+        let store = &self.store;
         let mut index = self.audit_index(tenant).await?;
         let own_id = store.first_entry_id(tenant, action.id()).await?.unwrap_or_default();
         let own_leaf_index = LeafLocator::default().find_leaf_index(store, tenant, own_id).await?;

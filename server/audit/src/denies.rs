@@ -226,7 +226,8 @@ fn role_row(
     resources: &[(String, LeafSet)],
 ) -> RoleDenies {
     let denied = denied & role_entries;
-    let (mut highest_count, mut most_denied) = (0, None);
+    let mut highest_count = 0;
+    let mut most_denied = None;
     for (resource, denials) in resources.iter().filter(|_| !denied.is_empty()) {
         if denials.len() <= highest_count {
             break;

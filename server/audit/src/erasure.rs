@@ -83,7 +83,8 @@ struct Eraser<'a> {
 impl Eraser<'_> {
     /// Erases the entries at `leaves`, and those related to them, in one transaction.
     async fn erase_batch(&mut self, leaves: LeafSet) -> Result<()> {
-        let (tenant, store) = (&self.index.head.tenant.clone(), &self.audit.store);
+        let tenant = &self.index.head.tenant.clone();
+        let store = &self.audit.store;
         let mut attempts = Attempts::up_to(MAX_ATTEMPTS_PER_BATCH);
         loop {
             attempts.begin_next().await?;
@@ -119,8 +120,9 @@ impl Eraser<'_> {
         &mut self,
         mut leaves: LeafSet,
     ) -> Result<(Vec<ErasableRecord>, LeafSet)> {
-        let (tenant, store, now) =
-            (&self.index.head.tenant, &self.audit.store, self.audit.clock.now());
+        let tenant = &self.index.head.tenant;
+        let store = &self.audit.store;
+        let now = self.audit.clock.now();
         let active_grants: HashSet<ActionId> =
             HashSet::from_iter(store.list_grants(tenant, None, now).await?);
         let mut erasable = Vec::new();
@@ -255,7 +257,8 @@ fn why_cannot_erase(
     active_grants: &HashSet<ActionId>,
     now: Timestamp,
 ) -> Option<String> {
-    let (status, envelope) = (action.status(), action.envelope());
+    let status = action.status();
+    let envelope = action.envelope();
     if active_grants.contains(&action.id()) {
         return Some("its grant is in force".to_owned());
     } else if envelope.undoes.is_some() && status == Status::Succeeded {

@@ -311,7 +311,8 @@ impl ExportWriter {
     ) -> Result<Vec<StoredEntry>> {
         let is_granted = history.first().is_some_and(|row| row.entry.may_use_grants());
         let granted = is_granted.then(|| rebuild_action(&history)).flatten();
-        let (mut grant_histories, mut all) = (Vec::new(), Vec::new());
+        let mut grant_histories = Vec::new();
+        let mut all = Vec::new();
         for grant in granted
             .iter()
             .flat_map(|action| action.steps().flat_map(|step| step.detail.grants.clone()))
@@ -345,7 +346,8 @@ impl ExportWriter {
         }
         let action = rebuild_action(&history).ok_or_else(altered_log_error)?;
         let all = self.with_supporting_entries(history, &mut HashSet::new()).await?;
-        let (mut entries, mut proofs) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut proofs = Vec::new();
         for (leaf_index, entry) in self.with_leaf_indexes(all).await? {
             let mut text = Vec::new();
             jsonl::write_entry(&mut text, leaf_index, &entry).map_err(Error::internal)?;

@@ -40,7 +40,9 @@ impl AuditLog {
         zone: &str,
     ) -> Result<ActionHistory> {
         check_may_read(viewer)?;
-        let (tenant, store, zone) = (&viewer.tenant, &self.store, Zone::named(zone)?);
+        let tenant = &viewer.tenant;
+        let store = &self.store;
+        let zone = Zone::named(zone)?;
         let index = self.audit_index(tenant).await?;
         let first = store.first_entry_id(tenant, id).await?.ok_or_else(Error::no_such_action)?;
         let steps: Vec<StoredEntry> = store.stream_histories(&[first]).try_collect().await?;
@@ -66,7 +68,8 @@ impl AuditLog {
         let mut all: Vec<_> = steps.iter().map(|row| (row, by.next().flatten())).collect();
         all.extend(notes.iter().flatten().map(|row| (row, describe_entry(&row.entry).1)));
         all.sort_by_key(|(row, _)| row.id);
-        let (mut entries, mut locator) = (Vec::new(), LeafLocator::default());
+        let mut entries = Vec::new();
+        let mut locator = LeafLocator::default();
         for (StoredEntry { id, entry, .. }, by) in all {
             let leaf_index = locator.find_leaf_index(store, tenant, *id).await?;
             entries.push((
@@ -86,7 +89,8 @@ impl AuditLog {
                 is_erased,
             });
         };
-        let (mut sequels, mut undone) = (Vec::new(), Vec::new());
+        let mut sequels = Vec::new();
+        let mut undone = Vec::new();
         for later in related_actions.iter().filter_map(|history| rebuild_action(history)) {
             let text = format!("{}, which is {}", describe::title(&later), later.status());
             if later.envelope().undoes.is_some() {

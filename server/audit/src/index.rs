@@ -234,9 +234,11 @@ impl AuditIndex {
         leaves: LeafSet,
         rows: fn(&Store, &[i64]) -> BoxStream<'static, countersign_store::Result<StoredEntry>>,
     ) -> BoxStream<'static, Result<StoredEntry>> {
-        let (store, tenant) = (self.store.clone(), self.head.tenant.clone());
+        let store = self.store.clone();
+        let tenant = self.head.tenant.clone();
         let batches = stream::iter(leaves).chunks(BATCH_SIZE).then(move |batch| {
-            let (store, tenant) = (store.clone(), tenant.clone());
+            let store = store.clone();
+            let tenant = tenant.clone();
             async move { store.entry_ids_at(&tenant, &batch).await.map(|ids| rows(&store, &ids)) }
         });
         batches.try_flatten().map_err(Error::from).boxed()

@@ -68,7 +68,8 @@ impl Leftovers {
         for resource in &self.resources {
             let others = (index.lookup(Facet::Resource, resource).await? - handled).len();
             if others > 0 {
-                let (actions, resource) = (format_count(others, "other action"), excerpt(resource));
+                let actions = format_count(others, "other action");
+                let resource = excerpt(resource);
                 lines.push(format!(
                     "The log has {actions} on `{resource}`, where the content may be repeated."
                 ));

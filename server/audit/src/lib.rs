@@ -21,7 +21,7 @@ mod verify;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use countersign_runtime::{Clock, Job, LogWriter, TenantNames};
 use countersign_store::Store;
 

@@ -63,7 +63,8 @@ pub(crate) fn write_csv_row(
         or_empty(last),
     ];
     let rest = action.map(|action| {
-        let (envelope, proposal) = (action.envelope(), &action.proposal);
+        let envelope = action.envelope();
+        let proposal = &action.proposal;
         let step = |wanted: &[Status]| action.steps().find(|step| wanted.contains(&step.status));
         let grants = action.steps().flat_map(|step| &step.detail.grants).map(ToString::to_string);
         [

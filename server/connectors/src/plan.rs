@@ -47,7 +47,7 @@ pub struct RecoveryData {
     /// The versions that the target has once the change is made.
     pub versions_after: Option<Versions>,
     /// Identifies the change in its target: a transaction id, or the version that a write produced.
-    pub target_transaction_id: Option<String>,
+    pub target_change_id: Option<String>,
 }
 
 /// What an effect is given when it runs. Creating one takes a permit, so no effect runs without
@@ -109,9 +109,8 @@ impl ExecutionContext {
 impl RecoveryData {
     /// Splits this into the detail of a log entry and the blobs to store with it.
     pub fn into_parts(self) -> (StepDetail, Blobs) {
-        let Self { undo, blobs, versions_after, target_transaction_id } = self;
-        let detail =
-            StepDetail { undo, versions_after, target_transaction_id, ..StepDetail::default() };
+        let Self { undo, blobs, versions_after, target_change_id } = self;
+        let detail = StepDetail { undo, versions_after, target_change_id, ..StepDetail::default() };
         (detail, blobs)
     }
 }

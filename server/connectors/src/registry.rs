@@ -28,7 +28,7 @@ pub enum ConnectorSettings {
     Sql(SqlSettings),
     Store,
     /// Offers the same tools as another connector, but has no target.
-    Inert(ConnectorInfo),
+    Stub(ConnectorInfo),
 }
 
 /// The gate's connectors, by name. Creating a connector does not contact its target.
@@ -59,7 +59,7 @@ impl Connectors {
                 ConnectorSettings::Http(settings) => Arc::new(HttpConnector::new(settings, memory)),
                 ConnectorSettings::Sql(settings) => Arc::new(SqlConnector::new(settings, memory)),
                 ConnectorSettings::Store => Arc::new(StoreConnector { name: name.clone() }),
-                ConnectorSettings::Inert(info) => Arc::new(StubConnector(info)),
+                ConnectorSettings::Stub(info) => Arc::new(StubConnector(info)),
                 ConnectorSettings::Mcp(settings) => {
                     let upstream = Arc::new(McpConnector::new(name, settings));
                     connectors.upstreams.insert(name.clone(), Arc::clone(&upstream));

@@ -8,7 +8,7 @@ use countersign_types::{Digest, Tenant};
 use signed_note::{Note, Signature, StandardVerifier, VerifierList};
 use tlog_tiles::Hash;
 
-use crate::manifest::GateKey;
+use crate::key::GateKey;
 
 const KEY_NAME: &str = "countersign";
 const ORIGIN_PREFIX: &str = "countersign/";

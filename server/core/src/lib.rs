@@ -12,6 +12,7 @@ pub mod event;
 pub mod grant;
 pub mod hash;
 pub mod json;
+pub mod key;
 pub mod lifecycle;
 pub mod log;
 pub mod manifest;

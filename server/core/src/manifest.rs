@@ -1,14 +1,14 @@
-//! The manifest, which lists a caller's tools, and the gate's key, which signs it.
+//! The manifest, which lists a caller's tools and is signed by the gate.
 
 use std::collections::BTreeMap;
 
 use countersign_types::{AgentId, Class, Digest, Tenant, Timestamp};
-use ed25519_dalek::{Signature, Signer, SigningKey};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::hash;
+use crate::key::GateKey;
 use crate::policy::Lineage;
 
 /// The prefix of the signed message. It stops a manifest's signature from being valid for anything
@@ -65,80 +65,21 @@ pub struct SignedManifest {
     pub signature: String,
 }
 
-/// The gate's own key material. A rotation replaces only the signing key.
-pub struct GateKey {
-    signing: SigningKey,
-    /// The root of every derived secret. It stays the same across rotations.
-    secret: [u8; 32],
-    /// The public keys from before each rotation, oldest first.
-    retired: Vec<[u8; 32]>,
-}
-
-impl GateKey {
-    /// Parses a stored key: the signing seed, the root secret and then the retired public keys,
-    /// each of 32 bytes.
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let ([seed, secret, retired @ ..], []) = bytes.as_chunks() else { return None };
-        Some(Self {
-            signing: SigningKey::from_bytes(seed),
-            secret: *secret,
-            retired: retired.to_vec(),
-        })
+impl Manifest {
+    pub fn sign(self, key: &GateKey) -> SignedManifest {
+        let signature = hex::encode(key.sign_bytes(&self.signed_message()));
+        SignedManifest { manifest: self, signature }
     }
 
-    /// Returns the stored form of the key after a rotation to `seed`.
-    pub fn rotated_bytes(&self, seed: [u8; 32]) -> Vec<u8> {
-        [&[seed, self.secret][..], &self.retired, &[self.public_bytes()]].concat().concat()
-    }
-
-    /// Returns whether the two keys are the same apart from rotations.
-    pub fn has_same_secret(&self, other: &Self) -> bool {
-        self.secret == other.secret
-    }
-
-    /// Returns the current public key, and then the retired ones, newest first.
-    pub(crate) fn all_public_keys(&self) -> impl Iterator<Item = [u8; 32]> {
-        [self.public_bytes()].into_iter().chain(self.retired.iter().rev().copied())
-    }
-
-    /// Returns the current public key in hexadecimal.
-    pub fn public_hex(&self) -> String {
-        hex::encode(self.public_bytes())
-    }
-
-    pub(crate) fn public_bytes(&self) -> [u8; 32] {
-        self.signing.verifying_key().to_bytes()
-    }
-
-    /// Signs `message`. Each kind of message must have a prefix of its own, so that a signature for
-    /// one kind is not valid for another.
-    pub fn sign_bytes(&self, message: &[u8]) -> [u8; 64] {
-        self.signing.sign(message).to_bytes()
-    }
-
-    /// Derives a secret for `purpose`. Every gate instance with this key derives the same secret,
-    /// which reveals nothing about the key.
-    pub fn derive(&self, purpose: &str) -> Digest {
-        hash::sha256_of_parts(&[&self.secret, purpose.as_bytes()])
-    }
-
-    pub fn sign_manifest(&self, manifest: Manifest) -> SignedManifest {
-        SignedManifest {
-            signature: hex::encode(self.sign_bytes(&manifest_message(&manifest))),
-            manifest,
-        }
-    }
-
-    /// Returns the manifest if the current signing key signed it.
-    pub fn verify_manifest(&self, signed: SignedManifest) -> Option<Manifest> {
-        let signature = Signature::from_slice(&hex::decode(signed.signature).ok()?).ok()?;
-        self.signing
-            .verify_strict(&manifest_message(&signed.manifest), &signature)
-            .ok()
-            .map(|()| signed.manifest)
+    fn signed_message(&self) -> Vec<u8> {
+        [SIGNATURE_DOMAIN, &hash::canonical(self).0].concat()
     }
 }
 
-fn manifest_message(manifest: &Manifest) -> Vec<u8> {
-    [SIGNATURE_DOMAIN, &hash::canonical(manifest).0].concat()
+impl SignedManifest {
+    /// Returns the manifest if the current signing key of `key` signed it.
+    pub fn verify(self, key: &GateKey) -> Option<Manifest> {
+        let signature = hex::decode(self.signature).ok()?;
+        key.verify_bytes(&self.manifest.signed_message(), &signature).then_some(self.manifest)
+    }
 }

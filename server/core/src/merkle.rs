@@ -85,14 +85,20 @@ pub fn inclusion_proof(
     Some(proof.into_iter().map(|hash| Digest(hash.0)).collect())
 }
 
-/// Returns whether `proof` shows that `leaf` is at `index` in the tree with this `size` and `root`.
-pub fn verify_inclusion(
-    (size, root): (u64, Digest),
-    (index, leaf): (u64, Digest),
-    proof: &[Digest],
-) -> bool {
-    let proof = proof.iter().map(|hash| Hash(hash.0)).collect();
-    tlog_tiles::check_record(&proof, size, Hash(root.0), index, Hash(leaf.0)).is_ok()
+/// The hashes that lead from the leaf at `leaf_index` to the root of a tree of `tree_size` leaves.
+pub struct InclusionProof<'a> {
+    pub tree_size: u64,
+    pub leaf_index: u64,
+    pub hashes: &'a [Digest],
+}
+
+impl InclusionProof<'_> {
+    /// Returns whether this proves that `leaf` is in the tree with this `root`.
+    pub fn proves(&self, leaf: Digest, root: Digest) -> bool {
+        let Self { tree_size, leaf_index, hashes } = *self;
+        let hashes = hashes.iter().map(|hash| Hash(hash.0)).collect();
+        tlog_tiles::check_record(&hashes, tree_size, Hash(root.0), leaf_index, Hash(leaf.0)).is_ok()
+    }
 }
 
 #[cfg(test)]
@@ -101,7 +107,8 @@ mod tests {
 
     #[test]
     fn every_leaf_of_every_size_has_a_proof_and_no_other_leaf_does() {
-        let (mut tree, mut stored) = (MerkleTree::default(), Vec::new());
+        let mut tree = MerkleTree::default();
+        let mut stored = Vec::new();
         for number in 0..70_u8 {
             tree.push(leaf_hash(&[number]), |hash| stored.push(hash));
             for index in 0..tree.size {
@@ -109,9 +116,9 @@ mod tests {
                     stored[position.offset_from_leaf(0)]
                 })
                 .unwrap();
-                let holds = |data| {
-                    verify_inclusion((tree.size, tree.root()), (index, leaf_hash(&[data])), &proof)
-                };
+                let proof =
+                    InclusionProof { tree_size: tree.size, leaf_index: index, hashes: &proof };
+                let holds = |data| proof.proves(leaf_hash(&[data]), tree.root());
                 assert!(holds(index as u8) && !holds(99));
             }
         }

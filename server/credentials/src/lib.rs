@@ -80,10 +80,12 @@ pub fn find(text: &str) -> Vec<Range<usize>> {
 /// [`find`] recognises a key by its `BEGIN` and `END` lines, and a hunk may not include those.
 pub fn find_key_lines(hunk: &str) -> Vec<Range<usize>> {
     let is_near_key = hunk.contains("PRIVATE KEY");
-    let (mut spans, mut start) = (Vec::new(), 0);
+    let mut spans = Vec::new();
+    let mut start = 0;
     for line in hunk.split_inclusive('\n') {
         let text = line.get(1..).unwrap_or_default().trim_start();
-        let (offset, text) = (start + line.len() - text.len(), text.trim_end());
+        let offset = start + line.len() - text.len();
+        let text = text.trim_end();
         let is_full_line =
             KEY_LINE_BYTES.contains(&text.len()) && text.contains(char::is_uppercase);
         if is_full_line || is_near_key {
@@ -204,7 +206,8 @@ mod tests {
 
     #[test]
     fn credentials_are_found_by_their_shape_or_their_context() {
-        let (github, stripe) = (format!("ghp_{RANDOM}"), format!("sk_live_{RANDOM}"));
+        let github = format!("ghp_{RANDOM}");
+        let stripe = format!("sk_live_{RANDOM}");
         for (text, value) in [
             ("git push https://{}@example.com/a", github.as_str()),
             ("https://example.com/?k={}&page=2", &stripe),

@@ -52,7 +52,8 @@ fn parse_chunks<'a>(lines: &[&'a str]) -> Option<Vec<Chunk<'a>>> {
 
 /// Applies `chunks` in order to the lines of a file. Returns `None` if one does not match.
 fn apply_chunks<'a>(chunks: &[Chunk<'a>], mut rest: &[&'a str]) -> Option<Vec<&'a str>> {
-    let (mut done, mut appended) = (Vec::new(), Vec::new());
+    let mut done = Vec::new();
+    let mut appended = Vec::new();
     for chunk in chunks {
         let without = |excluded| {
             chunk.lines.iter().filter(move |(prefix, _)| *prefix != excluded).map(|(_, text)| *text)

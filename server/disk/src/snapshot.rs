@@ -220,7 +220,8 @@ impl SnapshotBuilder<'_> {
     /// metadata.
     fn read_file(&mut self, file: File) -> io::Result<FileContents> {
         let metadata = file.metadata()?;
-        let (size, mode) = (metadata.len(), metadata.mode() & 0o7777);
+        let size = metadata.len();
+        let mode = metadata.mode() & 0o7777;
         let mut file = file.take(size);
         let mut bytes = None;
         let pin = if size <= self.allowance.bytes_to_hold {
@@ -230,7 +231,8 @@ impl SnapshotBuilder<'_> {
             Fingerprint::Sha256(sha256(bytes))
         } else if size <= self.allowance.bytes_to_hash {
             self.allowance.bytes_to_hash -= size;
-            let (mut hasher, mut block) = (Sha256::new(), Vec::new());
+            let mut hasher = Sha256::new();
+            let mut block = Vec::new();
             while file.by_ref().take(1 << 20).read_to_end(&mut block)? > 0 {
                 hasher.update(&block);
                 block.clear();

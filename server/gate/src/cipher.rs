@@ -1,6 +1,6 @@
 //! Encrypts data that the gate must read again later, but must not store in clear.
 
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
 /// AES-256-GCM, with a key that is derived from the gate's key.

@@ -29,10 +29,8 @@ pub(crate) struct ProposalTimer<'a>(&'a Histogram, Instant);
 impl Metrics {
     pub fn new() -> Self {
         let (steps, waiting, unsealed) = Default::default();
-        let (registry, proposals) = (
-            Registry::with_prefix("countersign"),
-            Histogram::new(exponential_buckets(0.00025, 2.0, 18)),
-        );
+        let registry = Registry::with_prefix("countersign");
+        let proposals = Histogram::new(exponential_buckets(0.00025, 2.0, 18));
         let mut metrics = Self { registry, steps, waiting, unsealed, proposals };
         metrics.registry.register(
             "steps",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use countersign_audit::AuditLog;
 use countersign_connectors::ConnectorSettings;
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use countersign_core::policy::ConnectorTools;
 use countersign_identity::Identity;
 use countersign_notify::Notifier;

@@ -8,8 +8,9 @@ use countersign_connectors::Connectors;
 use countersign_core::describe;
 use countersign_core::event::{AuditEvent, RequestedRun, RunDenied, RunStarted, UnknownRole};
 use countersign_core::hash::sha256;
+use countersign_core::key::GateKey;
 use countersign_core::log::{LogEntry, rfc3339};
-use countersign_core::manifest::{ChildRun, GateKey, Manifest, SignedManifest};
+use countersign_core::manifest::{ChildRun, Manifest, SignedManifest};
 use countersign_core::policy::{Denial, Lineage, Policy};
 use countersign_identity::check_name;
 use countersign_protocol::{StartRunRequest, StartRunResponse};
@@ -37,13 +38,14 @@ pub struct Runs {
 impl Runs {
     /// Returns the signed list of the caller's tools.
     pub async fn signed_manifest(&self, caller: &Caller) -> Result<SignedManifest> {
-        Ok(self.key.sign_manifest(own_manifest(&self.callers.refresh_caller(caller).await?)?))
+        Ok(own_manifest(&self.callers.refresh_caller(caller).await?)?.sign(&self.key))
     }
 
     /// Returns the MCP definitions of those of the caller's tools that the gate executes.
     pub async fn list_mcp_tools(&self, caller: &Caller) -> Result<Vec<Value>> {
         let caller = self.callers.refresh_caller(caller).await?;
-        let (policy, tools) = (policy_of(&caller)?, own_manifest(&caller)?.tools);
+        let policy = policy_of(&caller)?;
+        let tools = own_manifest(&caller)?.tools;
         let executed = tools.iter().filter(|tool| tool.gate_executes);
         Ok(executed
             .filter_map(|tool| Some(policy.tool(&tool.name)?.mcp_listing(&tool.name)))
@@ -97,10 +99,9 @@ impl Runs {
             on_behalf_of: inherited.or(request.on_behalf_of.as_ref()).cloned(),
             expires_at: caller.actor.expires_at().min(now + CHILD_RUN_LIFETIME),
         };
-        let manifest = self.key.sign_manifest(Manifest {
-            run: Some(run.clone()),
-            ..build_manifest(&caller, &request.role, &limits)?
-        });
+        let manifest =
+            Manifest { run: Some(run.clone()), ..build_manifest(&caller, &request.role, &limits)? }
+                .sign(&self.key);
         let token = format!("{TOKEN_PREFIX}{}", random::secret());
         let event = AuditEvent::RunStarted(RunStarted {
             parent: agent.id,
@@ -108,7 +109,8 @@ impl Runs {
         });
         let entry = LogEntry::for_event(&agent.tenant, now, &event, random::salt());
         self.store.add_child_run(&run, &manifest, sha256(&token), &entry).await?;
-        let (role, expires_at) = (request.role.clone(), rfc3339(run.expires_at));
+        let role = request.role.clone();
+        let expires_at = rfc3339(run.expires_at);
         Ok(StartRunResponse::Started {
             run: run.id,
             role,

@@ -157,7 +157,8 @@ impl Validity {
                 return void(Reason::NotApproved);
             }
             if passkey.state == PasskeyState::Active {
-                let (tenant, id) = (&action.envelope().tenant, action.id());
+                let tenant = &action.envelope().tenant;
+                let id = action.id();
                 signers.extend(
                     self.store.load_person_since(tenant, passkey.person, id, number).await?,
                 );

@@ -11,8 +11,8 @@ use countersign_core::hash::{
     sha256, {self},
 };
 use countersign_core::json;
+use countersign_core::key::GateKey;
 use countersign_core::log::Salt;
-use countersign_core::manifest::GateKey;
 use countersign_core::secret::Secrets;
 use countersign_runtime::{Error, Result, random};
 use countersign_store::{MovedSecrets, SecretValue, Store};
@@ -95,7 +95,8 @@ impl Vault {
     /// a secret, or if any of them contains a credential.
     pub fn mask_step(
         &self,
-        (action, number): (ActionId, i64),
+        action: ActionId,
+        number: i64,
         masker: &mut Masker,
         detail: &mut StepDetail,
         undo: Blobs,

@@ -123,7 +123,8 @@ impl TeamSnapshot<'_> {
         agent: &Agent,
         change: impl FnOnce(Digest) -> TenantChange,
     ) -> TeamUpdate {
-        let (token, name) = (format!("{TOKEN_PREFIX}{}", random::secret()), &agent.name);
+        let token = format!("{TOKEN_PREFIX}{}", random::secret());
+        let name = &agent.name;
         let update =
             TeamUpdate::new(to_event(self.agent_change(agent)), vec![change(sha256(&token))]);
         let note = format!("This is the only token of {name}. Copy it now: it is not shown again.");

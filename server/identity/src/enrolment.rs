@@ -357,7 +357,8 @@ impl TeamSnapshot<'_> {
 /// Returns the QR code of `text`, as its width in modules and an SVG path.
 fn qr_code(text: &str) -> Result<(usize, String)> {
     let code = QrCode::new(text).map_err(Error::internal)?;
-    let (width, mut path) = (code.width(), String::new());
+    let width = code.width();
+    let mut path = String::new();
     for (index, _) in
         code.into_colors().iter().enumerate().filter(|(_, color)| **color == Color::Dark)
     {

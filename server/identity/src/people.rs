@@ -47,7 +47,8 @@ impl TeamSnapshot<'_> {
             }
         };
         let Permissions { role, groups } = permissions.clone();
-        let (tenant, state) = (self.tenant.clone(), PersonState::Invited);
+        let tenant = self.tenant.clone();
+        let state = PersonState::Invited;
         let person = Person { tenant, id, name: name.to_owned(), role, groups, state };
         let note = format!("Send {name} this link. It works once, for 24 hours.");
         let update = self

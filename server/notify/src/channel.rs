@@ -107,8 +107,8 @@ impl Channel {
         recipient: &Recipient<'_>,
         text: &str,
     ) -> Result<(), PostError> {
-        let (subject, link) =
-            (text.lines().next().unwrap_or_default(), text.lines().nth(1).unwrap_or_default());
+        let subject = text.lines().next().unwrap_or_default();
+        let link = text.lines().nth(1).unwrap_or_default();
         match (&self.kind, recipient.address) {
             (ChannelKind::Email { from, .. }, Some(to)) => {
                 let sending =
@@ -142,8 +142,8 @@ impl Channel {
         let seconds = now.0 / 1000;
         let signed = Webhook::new(secret.expose_secret())
             .and_then(|webhook| webhook.sign(id, seconds, body.as_bytes()));
-        let (signature, seconds) =
-            (signed.map_err(|error| error.to_string())?, seconds.to_string());
+        let signature = signed.map_err(|error| error.to_string())?;
+        let seconds = seconds.to_string();
         let headers = [
             ("content-type", "application/json"),
             ("webhook-id", id),

@@ -160,7 +160,8 @@ impl Notifier {
         newest: &OutgoingNotice,
         failure: &PostError,
     ) -> Result<DeliveryOutcome> {
-        let (now, store) = (self.clock.now(), &self.store);
+        let now = self.clock.now();
+        let store = &self.store;
         tracing::warn!("notifying `{queue}`: {}", failure.cause);
         if failure.status == Some(StatusCode::GONE) {
             let retry = NoticeRetry { due: now, give_up_before: Timestamp::default() };

@@ -38,7 +38,8 @@ impl Notifier {
             };
             let size = field("size").map(|size| format!(", {size}")).unwrap_or_default();
             let tool = field("tool").unwrap_or("a tool that the policy does not know");
-            let (agent, url) = (field("agent")?, field("url")?);
+            let agent = field("agent")?;
+            let url = field("url")?;
             Some((true, format!("{lead}: {tool}{size}, from agent {agent}\n{url}\n")))
         };
         let (actions, mut alerts): (Vec<_>, Vec<_>) =

@@ -35,7 +35,8 @@ pub async fn run(
     call: CallToolRequestParams,
     context: &RequestContext<RoleServer>,
 ) -> Result<Answer> {
-    let (gate, caller) = (&mcp.gate, &mcp.caller);
+    let gate = &mcp.gate;
+    let caller = &mcp.caller;
     let deadline = Instant::now() + mcp.hold;
     let (mut reporter, progress) = ProgressReporter::new(context);
     let request = ProposeRequest {

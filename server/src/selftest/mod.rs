@@ -98,7 +98,7 @@ fn stub_platform(platform: Platform, policy: &Policy, settings: &mut Settings) {
         Some((name, countersign_gate::ValidatorSettings { checks_steps, ..template.clone()? }))
     };
     settings.validators = names.into_iter().filter_map(stub_validator).collect();
-    let inert = |(name, offer)| (name, ConnectorSettings::Inert(offer));
-    settings.connectors = platform.connectors.into_iter().map(inert).collect();
+    let stub = |(name, offer)| (name, ConnectorSettings::Stub(offer));
+    settings.connectors = platform.connectors.into_iter().map(stub).collect();
     settings.tenants.insert(default_tenant(), TenantSettings { tools: platform.entitled });
 }

@@ -20,7 +20,8 @@ pub async fn action(page: PageRequest, path: ActionPath) -> Response {
 
 /// Loads the queue and one card: that of `named`, or else of the action that has waited longest.
 async fn load_queue(page: &PageRequest, named: Option<ActionId>) -> Result<PageContent> {
-    let (gate, viewer) = (page.gate(), &page.viewer);
+    let gate = page.gate();
+    let viewer = &page.viewer;
     let query: CardQuery = page.query()?;
     let update = gate.views.live_update(viewer, None, &query.q).await?;
     let card = match (named, update.queue.items.first()) {
@@ -70,7 +71,8 @@ pub async fn edit_form(page: PageRequest, path: ActionPath) -> Response {
 /// Submits an edit. If the edit is refused, the form is shown again with the values as they were
 /// typed.
 pub async fn submit_edit(page: PageRequest, path: ActionPath, request: Request) -> Response {
-    let (gate, viewer) = (page.gate(), &page.viewer);
+    let gate = page.gate();
+    let viewer = &page.viewer;
     let attempt = async {
         let mut form = gate.approvals.edit_form(viewer, path.id()?).await?;
         let values: Vec<_> =

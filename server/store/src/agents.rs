@@ -2,7 +2,6 @@
 
 use countersign_core::event::LoggedAgent;
 use countersign_types::{AgentId, Digest, Tenant, Timestamp};
-use serde::Serialize;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
@@ -11,7 +10,7 @@ use crate::connection::Connection;
 use crate::{Result, Store};
 
 /// An agent that has not been revoked.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Agent {
     pub tenant: Tenant,
     pub id: AgentId,
@@ -20,7 +19,6 @@ pub struct Agent {
     pub owner: Option<String>,
     /// Whether the agent's owner has been revoked. If so, the agent is frozen until it has a new
     /// owner.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_owner: bool,
 }
 

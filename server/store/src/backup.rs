@@ -67,7 +67,8 @@ impl Store {
         let present = |tables: &[&'static str]| -> Vec<&'static str> {
             tables.iter().copied().filter(|table| existing.contains(table)).collect()
         };
-        let (copied, excluded) = (present(&COPIED_TABLES), present(&EXCLUDED_TABLES));
+        let copied = present(&COPIED_TABLES);
+        let excluded = present(&EXCLUDED_TABLES);
         let snapshot = source.dialect.begin_snapshot();
         let mut from = Transaction::begin(source.pool.acquire().await?, snapshot, None).await?;
         let mut to = self.begin().await?;

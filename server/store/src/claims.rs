@@ -71,7 +71,8 @@ impl<'a> ClaimLedger<'a> {
         writes: &[&'a ActionWrite],
     ) -> Result<Self> {
         let mut ledger = Self::default();
-        let (mut records, mut budgets) = (Vec::new(), Vec::new());
+        let mut records = Vec::new();
+        let mut budgets = Vec::new();
         for write in writes {
             records.extend(
                 write.claims.holds.iter().flat_map(|(_, holds)| holds).map(|hold| hold.record),
@@ -126,7 +127,8 @@ impl<'a> ClaimLedger<'a> {
 
     /// Returns why `write` cannot have its claims, or `None` if it can.
     pub fn why_refused(&self, write: &ActionWrite) -> Option<WriteOutcome> {
-        let (tenant, now) = (&write.entry.tenant, write.entry.at);
+        let tenant = &write.entry.tenant;
+        let now = write.entry.at;
         let held_until = |(holder, holds): &(Digest, Vec<Hold>)| {
             let others = holds.iter().flat_map(|hold| {
                 self.existing_holds
@@ -183,7 +185,8 @@ impl<'a> ClaimLedger<'a> {
                 sha256_of_parts(&[&holder.0, hold.row_keys.as_flattened(), action_column(&action)]);
             let new_hold = NewHold { holder: *holder, hold, action, until };
             if self.new_holds.insert((tenant, hold.record, slot), new_hold).is_none() {
-                let (tenant, hold) = (tenant.to_string(), hold.clone());
+                let tenant = tenant.to_string();
+                let hold = hold.clone();
                 held.push(ExistingHold { tenant, holder: *holder, hold, until });
             }
         }

@@ -19,7 +19,8 @@ impl Dialect {
     /// gate gives up on the database. PostgreSQL also ends the session of a gate that has gone
     /// silent, which would otherwise keep its locks.
     pub fn session_settings(self, timeout: Duration) -> String {
-        let (millis, lock_millis) = (timeout.as_millis(), timeout.as_millis() * 2 / 3);
+        let millis = timeout.as_millis();
+        let lock_millis = timeout.as_millis() * 2 / 3;
         match self {
             Self::Sqlite => format!(
                 "PRAGMA busy_timeout = {lock_millis}; PRAGMA journal_mode = WAL;

@@ -60,7 +60,8 @@ impl Store {
     ) -> Result<bool> {
         let index_version =
             sqlx::query_scalar("SELECT turn FROM sequencer").fetch_one(&self.pool).await?;
-        let (mut removed, mut marked) = (PostingBatch::default(), PostingBatch::default());
+        let mut removed = PostingBatch::default();
+        let mut marked = PostingBatch::default();
         for (leaf_index, terms) in
             records.iter().filter_map(|record| Some((record.leaf_indexes.first()?, &record.terms)))
         {

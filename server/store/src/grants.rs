@@ -14,7 +14,8 @@ const MAX_GRANTS_PER_RUN: i64 = 200;
 
 /// Saves the grant that a step creates, and the step's use of other grants.
 pub(crate) async fn save(db: &mut Connection, write: &ActionWrite) -> Result<()> {
-    let (tenant, action) = (write.entry.tenant.as_str(), uuid_bytes(&write.id.0));
+    let tenant = write.entry.tenant.as_str();
+    let action = uuid_bytes(&write.id.0);
     if let Some((holder, until)) = &write.new_grant {
         let insert = "INSERT INTO grants (action_id, tenant, holder, until) VALUES ($1, $2, $3, $4) \
             ON CONFLICT DO NOTHING";

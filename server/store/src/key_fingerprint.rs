@@ -1,6 +1,6 @@
 //! Binds a database to one signing key, by storing the key's fingerprint.
 
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 
 use crate::{Result, Store};
 

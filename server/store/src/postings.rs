@@ -84,7 +84,8 @@ impl PostingBatch {
         let mut db = store.pool.acquire().await?;
         let mut rows = Vec::new();
         for (block, terms) in self.0 {
-            let (block, mut terms) = (block.cast_signed(), Vec::from_iter(terms));
+            let block = block.cast_signed();
+            let mut terms = Vec::from_iter(terms);
             terms.sort_unstable_by(|a, b| a.0.cmp(&b.0));
             for chunk in terms.chunks_mut(TERMS_PER_QUERY) {
                 let query =

@@ -28,7 +28,8 @@ pub struct MovedSecrets {
 /// Saves a step's secrets, and sets how long the action's earlier secrets are stored. Secrets that
 /// the new status does not need are deleted.
 pub(crate) async fn save(db: &mut Connection, write: &ActionWrite) -> Result<()> {
-    let (now, until) = (write.entry.at, write.secrets_until);
+    let now = write.entry.at;
+    let until = write.secrets_until;
     let earlier = (write.has_secrets && !write.is_first()).then_some(write.id);
     for action in earlier.into_iter().chain(write.undone_action) {
         let query = if until > now {

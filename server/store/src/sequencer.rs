@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use countersign_core::search_term;
 use countersign_types::Tenant;
 use futures_util::TryStreamExt;

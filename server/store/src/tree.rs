@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use countersign_core::checkpoint::Checkpoint;
+use countersign_core::key::GateKey;
 use countersign_core::log::LogEntry;
-use countersign_core::manifest::GateKey;
 use countersign_core::merkle::{self, MerkleTree};
 use countersign_core::{hash, json};
 use countersign_types::{ActionId, Digest, Tenant};
@@ -309,8 +309,9 @@ impl<'a> InclusionProver<'a> {
                 .map(Digest)
                 .unwrap_or_default()
         });
-        let proof = proof
-            .filter(|proof| merkle::verify_inclusion((*size, *root), (leaf_index, leaf), proof));
+        let proof = proof.filter(|hashes| {
+            merkle::InclusionProof { tree_size: *size, leaf_index, hashes }.proves(leaf, *root)
+        });
         proof.ok_or_else(|| {
             tampering_error(&format!("entry {leaf_index} is not the one that was signed"))
         })

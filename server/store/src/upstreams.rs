@@ -33,7 +33,8 @@ impl Store {
         let select = "SELECT connector, offered, accepted FROM upstreams WHERE tenant = $1 ORDER BY connector";
         let rows = sqlx::query(select).bind(tenant.as_str()).fetch_all(&self.pool).await?;
         let upstream = |row: &sqlx::any::AnyRow| {
-            let (offered, accepted) = (row.get_json("offered")?, row.get_json("accepted")?);
+            let offered = row.get_json("offered")?;
+            let accepted = row.get_json("accepted")?;
             Ok(Upstream { connector: row.get_parsed("connector")?, offered, accepted })
         };
         rows.iter().map(upstream).collect()

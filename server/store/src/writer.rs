@@ -90,7 +90,8 @@ impl Writer {
         let size = if has_failed.load(Ordering::Relaxed) { LARGE_PROBE_BYTES } else { 32 };
         // Use hashes as the content, because PostgreSQL would compress bytes that repeat.
         let hashes = (0_u64..).flat_map(|n| countersign_core::hash::sha256(n.to_be_bytes()).0);
-        let (key, bytes) = ([0_u8; 16].as_slice(), Vec::from_iter(hashes.take(size)));
+        let key = [0_u8; 16].as_slice();
+        let bytes = Vec::from_iter(hashes.take(size));
         let mut db = self.committer.begin().await?;
         let insert = "INSERT INTO kept (action_id, hash, bytes) VALUES ($1, $1, $2)";
         sqlx::query(insert).bind(key).bind(bytes).execute(&mut *db).await?;
@@ -165,7 +166,8 @@ impl Committer {
         if job.queued_at.elapsed() > self.pool.timeout() * 2 {
             return Err(Error::Unavailable("earlier writes have taken too long".to_owned()));
         }
-        let (write, size) = (&job.write, job.write.size());
+        let write = &job.write;
+        let size = job.write.size();
         let starts_work = write.is_first()
             || matches!(write.entry.status(), Some(Status::Running | Status::Released));
         if starts_work || size > SMALL_STEP_BYTES {

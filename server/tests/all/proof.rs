@@ -2,7 +2,7 @@
 
 use countersign_core::checkpoint::Checkpoint;
 use countersign_core::hash::sha256_of_parts;
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use countersign_core::merkle::{self, MerkleTree};
 use countersign_types::PersonRole::Approver;
 use serde_json::{Value, json};

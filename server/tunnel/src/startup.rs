@@ -19,7 +19,8 @@ pub(crate) async fn read_and_rewrite(client: &mut TcpStream, secret: &str) -> Op
     client.read_exact(&mut body).await.ok()?;
     let (version, parameters) = body.split_at_checked(4)?;
 
-    let (mut forwarded, mut has_secret) = (version.to_vec(), false);
+    let mut forwarded = version.to_vec();
+    let mut has_secret = false;
     let mut texts = parameters.split(|byte| *byte == 0);
     while let Some(name) = texts.next().filter(|name| !name.is_empty()) {
         let mut value = texts.next()?;

@@ -189,8 +189,8 @@ impl ServerCertVerifier for CertificateVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let Some(trusted) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
-        let (parsed, mut roots) =
-            (ParsedCertificate::try_from(certificate)?, RootCertStore::empty());
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
         let algorithms = self.algorithms.all;
         match verify_server_cert_signed_by_trust_anchor(&parsed, &roots, chain, now, algorithms) {

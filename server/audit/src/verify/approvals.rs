@@ -120,7 +120,8 @@ impl ApprovalVerifier {
     /// approval requirements.
     fn check_approval(&mut self, index: u64, entries: &[LogEntry]) -> Result<String, String> {
         let action = Action::from_entries(entries).map_err(|altered| altered.to_string())?;
-        let (mut signers, mut descriptions) = (Vec::new(), Vec::new());
+        let mut signers = Vec::new();
+        let mut descriptions = Vec::new();
         for signature in action.signatures() {
             let assertion = Assertion::parse(signature).map_err(|error| error.to_string())?;
             let id = assertion.passkey_id();

@@ -164,7 +164,8 @@ impl FileVerifier {
     fn check_checkpoint(&mut self, note: &str) -> Result<VerificationReport, String> {
         let checkpoint = self.key.verify(note)?;
         let export = std::mem::take(&mut self.export);
-        let (entries, erased) = (export.tree.size, export.erased.len());
+        let entries = export.tree.size;
+        let erased = export.erased.len();
         if let Some(selection) = checkpoint.selection {
             if Digest(export.lines.finalize().into()) != selection {
                 return Err("these are not the lines that the checkpoint was signed for".to_owned());
@@ -218,14 +219,13 @@ impl FileVerifier {
         {
             return Err("these are not the entries that the checkpoint was signed for".to_owned());
         }
-        let (mut approvals, mut action_entries) = (ApprovalVerifier::default(), Vec::new());
-        for (text, proof) in entries.iter().zip(proofs) {
+        let mut approvals = ApprovalVerifier::default();
+        let mut action_entries = Vec::new();
+        for (text, hashes) in entries.iter().zip(proofs) {
             let (index, entry) = jsonl::parse_entry(text, &checkpoint.tenant)?;
-            if !merkle::verify_inclusion(
-                (checkpoint.size, checkpoint.root),
-                (index, entry.leaf_hash()),
-                proof,
-            ) {
+            let proof =
+                merkle::InclusionProof { tree_size: checkpoint.size, leaf_index: index, hashes };
+            if !proof.proves(entry.leaf_hash(), checkpoint.root) {
                 return Err(format!("the proof of entry {index} does not hold"));
             }
             let action_of = |entry: &LogEntry| entry.step.map(|(action, _)| action);

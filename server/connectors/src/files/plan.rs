@@ -131,9 +131,10 @@ impl ResolvedOperation {
                 json::text(&UndoRecipe::Restore([(path.as_str().to_owned(), snapshot)].into()))
             }),
             versions_after: Some(versions([(&path, version_after)])),
-            target_transaction_id: None,
+            target_change_id: None,
         };
-        let (preview, versions) = (Some(preview), versions([(&path, &version)]));
+        let preview = Some(preview);
+        let versions = versions([(&path, &version)]);
         Plan {
             preview,
             versions,
@@ -152,7 +153,9 @@ impl ResolvedOperation {
         if path.is_ancestor_of(&destination) {
             return Err(path_error(&path, "cannot move into itself"));
         }
-        let (from, to, version) = (path.as_str(), destination.as_str(), snapshot.version());
+        let from = path.as_str();
+        let to = destination.as_str();
+        let version = snapshot.version();
         Ok(Plan {
             preview: Some(preview::of_move(&path, &destination, &snapshot)),
             versions: versions([(&path, &version), (&destination, ABSENT)]),
@@ -196,7 +199,8 @@ impl ResolvedOperation {
         if let Some(error) = self.deferred_error.take() {
             return Err(error);
         }
-        let (root, path) = (Arc::clone(&self.root), self.path.clone());
+        let root = Arc::clone(&self.root);
+        let path = self.path.clone();
         // A read pins only its resolved path, so that a changed link cannot redirect an approved
         // read.
         let versions = versions([(&path, "any")]);

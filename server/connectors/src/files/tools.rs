@@ -20,7 +20,8 @@ pub(super) enum FileOperation {
 /// Returns the definitions of the tools, by name.
 pub(super) fn describe() -> BTreeMap<String, BuiltInTool> {
     use Class::*;
-    let (file, text) = (("path", Some("file")), |name| (name, None));
+    let file = ("path", Some("file"));
+    let text = |name| (name, None);
     let ends = [("source", Some("path")), ("destination", Some("path"))];
     BTreeMap::from([
         BuiltInTool::with_string_arguments("read", Read, &[file], "Reads a text file."),
@@ -58,7 +59,8 @@ pub(super) fn describe() -> BTreeMap<String, BuiltInTool> {
 }
 
 pub(super) fn parse(context: &PreviewContext<'_>) -> Result<FileOperation, ConnectorError> {
-    let (verb, text) = (context.verb(), |name| context.string_arg(name).map(str::to_owned));
+    let verb = context.verb();
+    let text = |name| context.string_arg(name).map(str::to_owned);
     Ok(match verb {
         "read" => FileOperation::Read { path: text("path")? },
         "list" => FileOperation::List { path: text("path")? },

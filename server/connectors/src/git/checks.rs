@@ -66,7 +66,8 @@ async fn run_check(
     let status = tokio::time::timeout(timeout, group.leader.wait()).await??;
     drop(group);
 
-    let (length, mut tail) = (log.metadata()?.len(), Vec::new());
+    let length = log.metadata()?.len();
+    let mut tail = Vec::new();
     log.seek(SeekFrom::Start(length.saturating_sub(MAX_OUTPUT_BYTES)))?;
     log.take(MAX_OUTPUT_BYTES).read_to_end(&mut tail)?;
     let lead = if length > MAX_OUTPUT_BYTES { "The end of its output:\n" } else { "" };

@@ -233,10 +233,8 @@ impl Mirror {
         self.git(&["update-ref", "-d", AGENT_REF]).await?;
         // Serving a fetch is the one thing that git does safely in another user's repository.
         let serve = "--upload-pack=git -c 'safe.directory=*' upload-pack";
-        let (from, refspec) = (
-            format!("{}/", self.settings.repository.as_str()),
-            format!("+{ref_or_object}:{AGENT_REF}"),
-        );
+        let from = format!("{}/", self.settings.repository.as_str());
+        let refspec = format!("+{ref_or_object}:{AGENT_REF}");
         self.git(&["fetch", "--quiet", "--no-tags", serve, &from, &refspec]).await?;
         self.resolve_ref(AGENT_REF).await?.ok_or_else(|| {
             ConnectorError::failed(

@@ -122,7 +122,8 @@ impl GitConnector {
         update: RefUpdate,
         may_force: bool,
     ) -> Result<Plan, ConnectorError> {
-        let (mirror, settings) = (self.0.clone(), &self.0.settings);
+        let mirror = self.0.clone();
+        let settings = &self.0.settings;
         let summary = preview::PushSummary::read(&mirror, &update).await?;
         // Publishing a file reveals it, so no pushed commit may write a path that the role may
         // never touch.

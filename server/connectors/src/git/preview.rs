@@ -283,7 +283,8 @@ async fn load_text_blobs(
         )
         .await?;
     // Git prints a line feed before and after each blob.
-    let (mut rest, mut blobs) = (all.as_slice(), HashMap::new());
+    let mut rest = all.as_slice();
+    let mut blobs = HashMap::new();
     for (size, id) in sized {
         let (blob, after) = rest
             .split_at_checked(size + 2)

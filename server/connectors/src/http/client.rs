@@ -155,7 +155,8 @@ impl ServiceClient {
 
         let etag =
             response.headers().get(ETAG).and_then(|etag| etag.to_str().ok()).map(str::to_owned);
-        let (status, mut bytes) = (response.status(), Vec::new());
+        let status = response.status();
+        let mut bytes = Vec::new();
         let declared = response.content_length().map(|length| MAX_BODY_BYTES.min(length as usize));
         let is_whole = loop {
             if self.memory.needs_reservation(bytes.len()) {

@@ -170,7 +170,7 @@ impl HttpConnector {
             {
                 execution
                     .record(RecoveryData {
-                        target_transaction_id: Some(after.version()),
+                        target_change_id: Some(after.version()),
                         ..RecoveryData::default()
                     })
                     .await;
@@ -217,7 +217,8 @@ impl Connector for HttpConnector {
     }
 
     async fn preview(&self, context: &mut PreviewContext<'_>) -> Result<Plan, ConnectorError> {
-        let (tool, args) = (self.tool(context.call.tool)?, context.call.args);
+        let tool = self.tool(context.call.tool)?;
+        let args = context.call.args;
         let request = self.prepare(&tool.request, args)?;
         let current = self.fetch_current(tool, args).await?;
         let update =
@@ -256,8 +257,7 @@ impl Connector for HttpConnector {
         let args = context.call.args;
         let recipe = executed.undo_recipe::<UndoRecipe>()?;
         let current = self.fetch_current(tool, args).await?;
-        let version_after =
-            executed.action.find_latest(|detail| detail.target_transaction_id.as_ref());
+        let version_after = executed.action.find_latest(|detail| detail.target_change_id.as_ref());
         match current.as_ref().map(CurrentResource::version) {
             Some(_) if version_after.is_none() => {
                 return Err(ConnectorError::failed(
@@ -328,8 +328,7 @@ impl Connector for HttpConnector {
         let tool = self.tool(&executed.action.envelope().tool).ok()?;
         let request = self.prepare(&tool.request, executed.args).ok()?;
         let current = self.fetch_current(tool, executed.args).await.ok()??;
-        let version_after =
-            executed.action.find_latest(|detail| detail.target_transaction_id.as_ref());
+        let version_after = executed.action.find_latest(|detail| detail.target_change_id.as_ref());
         if version_after == Some(&current.version()) {
             return Some(TargetState::Unchanged);
         }

@@ -97,7 +97,8 @@ pub(super) fn plan(
 /// Returns the diff of an edit, if the policy says how the tool's arguments change a file and the
 /// result is unambiguous.
 fn preview_edit(context: &PreviewContext<'_>, pinned: &PinnedFiles) -> Option<Preview> {
-    let (edit, dirs) = (context.tool.file_edit.as_ref()?, &context.analysis.dirs);
+    let edit = context.tool.file_edit.as_ref()?;
+    let dirs = &context.analysis.dirs;
     let path = dirs.cwd.join(edit.path(context.call.args)?).ok()?;
     let (verb, before) = match pinned.snapshot_of(&on_disk(path.as_str())?)?.top() {
         None => ("Create", ""),

@@ -68,15 +68,16 @@ impl UpstreamSession {
         transport: &McpTransport,
         changed: &Arc<Notify>,
     ) -> Result<Arc<Self>, String> {
-        let (handler, interceptor) =
-            (UpstreamHandler { changed: Arc::clone(changed) }, Arc::default());
+        let handler = UpstreamHandler { changed: Arc::clone(changed) };
+        let interceptor = Arc::default();
         let service = tokio::time::timeout(
             START_TIMEOUT,
             transport.connect(connector, handler, &interceptor),
         );
         let service = service.await.map_err(|_| "the server did not start within 60 seconds")??;
-        let (peer, stop, changed) =
-            (service.peer().clone(), service.cancellation_token(), Arc::clone(changed));
+        let peer = service.peer().clone();
+        let stop = service.cancellation_token();
+        let changed = Arc::clone(changed);
         let watching = tokio::spawn(watch_tools(peer.clone(), Arc::clone(&changed)));
         let waiting = tokio::spawn(async move {
             drop(service.waiting().await);
@@ -134,7 +135,9 @@ impl UpstreamSession {
     /// Fetches every page of the list of tools. Avoids `rmcp`'s own helper, which answers from a
     /// cache.
     async fn fetch_tools(&self) -> Result<ToolDefinitions, String> {
-        let (mut tools, mut cursor, mut bytes) = (ToolDefinitions::new(), None, 0);
+        let mut tools = ToolDefinitions::new();
+        let mut cursor = None;
+        let mut bytes = 0;
         loop {
             let page = PaginatedRequestParams::default().with_cursor(cursor);
             let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(page));

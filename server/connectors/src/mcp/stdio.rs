@@ -68,7 +68,8 @@ async fn read_line(
 }
 
 async fn forward_stderr(stderr: ChildStderr, log: impl Fn(&str)) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    let mut stderr = BufReader::new(stderr);
+    let mut line = Vec::new();
     while read_line(&mut stderr, &mut line, MAX_LOG_LINE_BYTES).await {
         log(String::from_utf8_lossy(&line).trim_end());
         line.clear();

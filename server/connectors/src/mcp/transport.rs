@@ -104,7 +104,8 @@ impl McpTransport {
                 let mut command = process::command(program);
                 command.args(words).current_dir(folder);
                 command.envs(env.iter().map(|(name, value)| (name, value.expose_secret())));
-                let (transport, name) = (self.clone(), name.to_owned());
+                let transport = self.clone();
+                let name = name.to_owned();
                 let log = move |line: &str| {
                     tracing::info!("connector `{name}` says: {}", transport.redact(line))
                 };

@@ -154,14 +154,14 @@ impl ItemHandle {
             .map(|old| (sha256(&old), old.into_bytes()));
         let recipe = (undo == UndoSupport::Restorable)
             .then(|| json::text(&[blob.as_ref().map(|entry| entry.0)]));
-        let target_transaction_id = Some(
+        let target_change_id = Some(
             json!([self.location.owner, self.location.space, self.name, version + 1]).to_string(),
         );
         let recovery = RecoveryData {
             undo: recipe,
             blobs: Vec::from_iter(blob),
             versions_after: Some(self.versions(version + 1)),
-            target_transaction_id,
+            target_change_id,
         };
         let versions = self.versions(version);
         let write = move |execution: ExecutionContext| async move {

@@ -82,8 +82,7 @@ impl StoreConnector {
 
     /// Returns the item that an action wrote, and the version that it created.
     fn item_written_by(&self, executed: &ExecutedAction<'_>) -> Option<(ItemHandle, i64)> {
-        let recorded =
-            executed.action.find_latest(|detail| detail.target_transaction_id.as_ref())?;
+        let recorded = executed.action.find_latest(|detail| detail.target_change_id.as_ref())?;
         let (owner, space, name, version): (String, String, String, i64) =
             serde_json::from_str(recorded).ok()?;
         let location = ItemSpace {

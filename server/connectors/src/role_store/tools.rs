@@ -30,7 +30,8 @@ fn tool(
 
 /// Returns the definitions of the tools, by name.
 pub(super) fn describe() -> BTreeMap<String, BuiltInTool> {
-    let (none, text) = (|| json!({}), json!({ "type": "string" }));
+    let none = || json!({});
+    let text = json!({ "type": "string" });
     let space = json!({ "enum": super::SPACES });
     BTreeMap::from([
         tool(

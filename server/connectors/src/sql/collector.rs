@@ -176,7 +176,8 @@ impl RowCollector {
             self.stored_bytes += group.finish_page(pages)?;
         }
 
-        let (group, hash) = (group.number, row_hash::row_hash(verb, old, new, &treatments));
+        let group = group.number;
+        let hash = row_hash::row_hash(verb, old, new, &treatments);
         tracked.hashes.push(hash);
         tracked.hold_row(verb, old, &treatments);
         for (column, (cell, treatment)) in new.iter().zip(treatments).enumerate() {

@@ -79,7 +79,7 @@ impl SqlConnector {
         if let Some(undo_error) = transaction.end_preview(undos).await? {
             let why = match undo_error {
                 ConnectorError::Failed(why) => why,
-                _ => "its rows cannot be put back as they were".to_owned(),
+                _ => "the rows cannot be put back as they were".to_owned(),
             };
             trial.lacks_undo = true;
             trial.cautions.push(format!("The gate tried to undo this, and could not: {why}."));

@@ -88,7 +88,8 @@ impl PreviewEstimate {
     /// Returns the preview for a card that asks for a go-ahead, or `None` if none is needed.
     pub fn go_ahead_request(&self, time_out: Duration) -> Option<Preview> {
         let time_out = humantime::format_duration(time_out);
-        let (mut reasons, mut items) = (Vec::new(), Vec::new());
+        let mut reasons = Vec::new();
+        let mut items = Vec::new();
         for table in &self.busy_tables {
             reasons.push(format!("locks {table}, which is in use"));
             items.push((table.clone(), format!("is locked, so other sessions may wait for it. The statements are stopped after {time_out}")));
@@ -97,8 +98,8 @@ impl PreviewEstimate {
             reasons.push(format!("reaches about {}", format_count(self.total_rows(), "row")));
         }
         for TableRows { table, rows, is_counted } in &self.written {
-            let (rows, how) =
-                (format_count(*rows, "row"), if *is_counted { "counted" } else { "estimated" });
+            let rows = format_count(*rows, "row");
+            let how = if *is_counted { "counted" } else { "estimated" };
             items.push((table.clone(), format!("has {rows} written and rolled back ({how}). Other writers of those wait meanwhile")));
         }
         for TableRows { table, rows, .. } in &self.lost {

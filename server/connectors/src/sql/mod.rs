@@ -160,7 +160,8 @@ impl SqlConnector {
                 vec![],
             ),
             (None, Some(mut trial)) => {
-                let (versions, holds) = (trial.versions(), trial.take_holds(&self.target()));
+                let versions = trial.versions();
+                let holds = trial.take_holds(&self.target());
                 let pages = std::mem::take(&mut trial.rows.pages);
                 (
                     Some(Preview {
@@ -229,7 +230,7 @@ impl SqlConnector {
         let recovery = RecoveryData {
             undo: keeps_undo.then(|| json::text(&UndoRecipe::of(&trial))),
             blobs: std::mem::take(&mut trial.rows.pages),
-            target_transaction_id: Some(transaction.id()),
+            target_change_id: Some(transaction.id()),
             versions_after: None,
         };
         if !is_same || !execution.record(recovery).await {
@@ -257,7 +258,8 @@ impl SqlConnector {
 #[async_trait]
 impl Connector for SqlConnector {
     fn describe(&self) -> ConnectorInfo {
-        let (sql, rows) = ([("sql", Some("sql"))], self.settings.max_rows);
+        let sql = [("sql", Some("sql"))];
+        let rows = self.settings.max_rows;
         let dialect = if self.is_sqlite() { "SQLite" } else { "PostgreSQL" };
         let query = format!("Runs one read-only {dialect} query, and returns at most {rows} rows.");
         let execute = format!(
@@ -280,7 +282,8 @@ impl Connector for SqlConnector {
             outline(&text, self.is_sqlite()).map_err(ConnectorError::invalid_arguments)?;
         match (context.verb(), outline.is_read_only) {
             ("query", true) if outline.statement_count == 1 => {
-                let (sql, agent) = (self.clone(), AgentKey::of(context));
+                let sql = self.clone();
+                let agent = AgentKey::of(context);
                 let answer = |rows| Outcome::success(&rows);
                 Ok(Plan::from_effect(move |_| async move {
                     sql.query(&agent, text).await.map_or_else(Outcome::from, answer)
@@ -325,7 +328,7 @@ impl Connector for SqlConnector {
         // The connector commits only after recording the transaction id, and the gate refuses to
         // record it once the action is `unknown`. So without an id, nothing was committed.
         let Some(transaction_id) =
-            executed.action.find_latest(|detail| detail.target_transaction_id.as_ref())
+            executed.action.find_latest(|detail| detail.target_change_id.as_ref())
         else {
             return Some(false);
         };

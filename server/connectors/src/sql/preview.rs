@@ -12,7 +12,8 @@ use super::trial::{SqlScript, TableLoss, Trial};
 const MAX_UNDO_ROWS: u64 = 100_000;
 
 pub(super) fn build(trial: Trial, script: &SqlScript) -> Preview {
-    let (title, count) = (title(&trial), trial.count());
+    let title = title(&trial);
+    let count = trial.count();
     let uncounted_target =
         script.targets().into_iter().find(|name| trial.uncounted.iter().any(|table| table == name));
     let title = uncounted_target

@@ -55,7 +55,7 @@ pub struct StepDetail {
     pub versions_after: Option<Versions>,
     /// The id by which the target itself knows the change, such as a database transaction's id.
     #[serde(rename = "trace", default, skip_serializing_if = "Option::is_none")]
-    pub target_transaction_id: Option<String>,
+    pub target_change_id: Option<String>,
     /// What this step took from budgets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spent: Vec<BudgetSpend>,

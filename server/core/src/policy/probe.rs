@@ -54,7 +54,8 @@ impl Policy {
                     .filter_map(|pattern| Some((pattern.kind, example_name(pattern)?)))
                     .collect();
                 for (kind, text) in forbidden {
-                    let (mut args, mut is_named) = (base.clone(), false);
+                    let mut args = base.clone();
+                    let mut is_named = false;
                     for binding in &tool.bindings {
                         is_named |= binding.set_resource(
                             &mut args,

@@ -87,7 +87,8 @@ impl Protection {
                     ResourceKind::ALL.to_vec()
                 };
                 for class in classes(&|_| true) {
-                    let (root, kinds) = (root.clone(), kinds.clone());
+                    let root = root.clone();
+                    let kinds = kinds.clone();
                     add(Self { class, executor: Executor::Caller, root, kinds });
                 }
             }
@@ -98,7 +99,8 @@ impl Protection {
                 ResourceKind::ALL.into_iter().filter(|kind| tool.has_resource_kind(*kind)),
             );
             for class in classes(&|class| can_have_class(tool, class)) {
-                let (executor, root) = (tool.executor.clone(), tool.root.clone());
+                let executor = tool.executor.clone();
+                let root = tool.root.clone();
                 add(Self { class, executor, root, kinds: kinds.clone() });
             }
         }

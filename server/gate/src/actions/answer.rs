@@ -25,7 +25,8 @@ impl ChangeResponse {
 impl Actions {
     /// Builds the answer that describes `action` as it is now. Its secrets stay masked.
     pub(crate) fn answer_for(&self, action: &Action) -> Answer {
-        let (status, detail) = (action.status(), &action.last_step().detail);
+        let status = action.status();
+        let detail = &action.last_step().detail;
         let reason = match detail.reason {
             // A tool outside the manifest must look the same as a tool that does not exist.
             Some(Reason::ForbiddenTool) => Some(Reason::UnknownTool),

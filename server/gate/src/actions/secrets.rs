@@ -31,12 +31,13 @@ impl Actions {
     ) -> Result<Attachments> {
         let (redactor, mut masker) = self.load_maskers(action).await?;
         if action.proposal.secrets.is_some() && detail.by.is_none() {
-            let StepDetail { message, stale_cause: changed, result, .. } = detail;
-            message.iter_mut().chain(changed).for_each(|text| redactor.redact(text));
+            let StepDetail { message, stale_cause, result, .. } = detail;
+            message.iter_mut().chain(stale_cause).for_each(|text| redactor.redact(text));
             *result = result.as_ref().map(|result| json::text(&redactor.redact_json(result.get())));
         }
         Ok(self.vault.mask_step(
-            (action.id(), action.last_step_number() + 1),
+            action.id(),
+            action.last_step_number() + 1,
             &mut masker,
             detail,
             undo,

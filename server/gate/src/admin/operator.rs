@@ -56,7 +56,9 @@ impl Admin {
         role: &str,
         owner: Option<&str>,
     ) -> Result<String> {
-        let (name, role, owner) = (name.to_owned(), role.to_owned(), owner.map(str::to_owned));
+        let name = name.to_owned();
+        let role = role.to_owned();
+        let owner = owner.map(str::to_owned);
         self.execute_as_operator(tenant, AdminCommand::AddAgent { name, role, owner }).await
     }
 

@@ -135,7 +135,8 @@ impl Approvals {
                 "one prompt signs 1 to {MAX_BATCH_APPROVALS} actions"
             )));
         }
-        let (mut approval, mut envelopes) = (PendingApproval::default(), Vec::new());
+        let mut approval = PendingApproval::default();
+        let mut envelopes = Vec::new();
         for shown in cards {
             let (approver, action) = self.load_for_decision(approver, shown.action).await.map_err(
                 |error| match error {
@@ -174,7 +175,8 @@ impl Approvals {
         for id in &approval.actions {
             errors.extend(self.approve(approver, *id, signature, approval.read_ms).await.err());
         }
-        let (total, signed) = (approval.actions.len(), approval.actions.len() - errors.len());
+        let total = approval.actions.len();
+        let signed = approval.actions.len() - errors.len();
         match errors.pop() {
             None => Ok(()),
             Some(error) if signed == 0 || error.is_server_error() => Err(error),

@@ -110,7 +110,8 @@ impl Approvals {
             .act_as_agent(&envelope.tenant, envelope.agent_id.ok_or_else(Error::no_such_action)?)
             .await?;
         let new = Box::pin(self.pipeline.propose(caller.clone(), &command)).await?;
-        let (status, message) = (new.status, &new.message);
+        let status = new.status;
+        let message = &new.message;
         let edited = self.actions.load_and_expire(&envelope.tenant, new.id).await?.action;
         if new.repeat {
             return Err(Error::Conflict(format!(

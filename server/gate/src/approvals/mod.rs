@@ -11,7 +11,7 @@ mod settle;
 
 use std::sync::Arc;
 
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use countersign_identity::Identity;
 use countersign_runtime::{Clock, LogWriter, Result};
 use countersign_store::Store;

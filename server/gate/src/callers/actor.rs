@@ -69,7 +69,7 @@ impl Callers {
             .store
             .load_child_run(tenant, id)
             .await?
-            .and_then(|signed| self.key.verify_manifest(signed));
+            .and_then(|signed| signed.verify(&self.key));
         let Some(Manifest { role, tools, run: Some(run), .. }) = manifest else { return Ok(None) };
         let limits = (*snapshot.policy)
             .as_ref()

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use countersign_core::hash::sha256;
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use countersign_runtime::{Clock, Error, Result};
 use countersign_store::Store;
 use countersign_types::{AgentId, Digest, Tenant, Timestamp};

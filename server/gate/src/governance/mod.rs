@@ -271,7 +271,8 @@ impl Governance {
         origin: &AmendmentOrigin<'_>,
         PreparedAmendment { amendment, preview, requirements }: PreparedAmendment,
     ) -> Action {
-        let (now, args) = (self.clock.now(), json::text(&amendment));
+        let now = self.clock.now();
+        let args = json::text(&amendment);
         let envelope = Envelope {
             action: ActionId(random::id(now)),
             tenant: tenant.clone(),

@@ -46,7 +46,8 @@ pub(super) fn unaccepted_tools(
     policy: &Policy,
     upstreams: &[Upstream],
 ) -> (ToolDefinitions, Vec<countersign_types::FileChange>) {
-    let (mut tools, mut changes) = (ToolDefinitions::new(), Vec::new());
+    let mut tools = ToolDefinitions::new();
+    let mut changes = Vec::new();
     for Upstream { offered, accepted, .. } in upstreams {
         for (name, new) in offered.iter().filter(|(name, new)| accepted.get(*name) != Some(new)) {
             if policy.tool(name).is_some_and(|tool| tool.class.is_some()) {

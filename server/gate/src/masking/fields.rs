@@ -141,9 +141,7 @@ impl Maskable for StepDetail {
         self.result.visit(visitor);
         self.undo.visit(visitor);
         self.versions_after.visit(visitor);
-        self.target_transaction_id
-            .iter_mut()
-            .for_each(|trace| visit_text_and_digests(trace, visitor));
+        self.target_change_id.iter_mut().for_each(|trace| visit_text_and_digests(trace, visitor));
         if let Some(revision) = &mut self.revision {
             visit_json_value(&mut revision.changes, visitor);
         }

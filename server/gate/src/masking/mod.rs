@@ -150,7 +150,8 @@ impl Masker {
             overlaps
         });
         self.has_secrets = true;
-        let (mut masked, mut end) = (String::with_capacity(text.len()), 0);
+        let mut masked = String::with_capacity(text.len());
+        let mut end = 0;
         for span in spans {
             masked += text.get(end..span.start).unwrap_or_default();
             end = span.end;
@@ -192,7 +193,8 @@ impl TextVisitor for Masker {
         if !self.has_secrets {
             return None;
         }
-        let (mut spans, mut start) = (Vec::new(), 0);
+        let mut spans = Vec::new();
+        let mut start = 0;
         for word in text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric()) {
             // In JSON, a word that follows a backslash starts with the rest of an escape sequence.
             let is_escaped = text.get(..start).is_some_and(|before| before.ends_with('\\'));
@@ -269,10 +271,13 @@ fn rewrite_strings(
     json: &str,
     mut rewrite: impl FnMut(Option<&str>, &str) -> Option<String>,
 ) -> Option<String> {
-    let (mut output, mut copied, mut position) = (String::new(), 0, 0);
+    let mut output = String::new();
+    let mut copied = 0;
+    let mut position = 0;
     let mut previous = String::new();
     while let Some(gap) = json.get(position..)?.find('"') {
-        let (start, is_value) = (position + gap, json.get(position..position + gap)?.trim() == ":");
+        let start = position + gap;
+        let is_value = json.get(position..position + gap)?.trim() == ":";
         let mut strings = serde_json::Deserializer::from_str(json.get(start..)?).into_iter();
         let literal: &serde_json::value::RawValue = strings.next()?.ok()?;
         position = start + literal.get().len();

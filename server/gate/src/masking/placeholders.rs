@@ -72,7 +72,8 @@ impl MaskedValues {
     /// Replaces each known placeholder in `text` with its value, as `escape` writes it. Returns
     /// `None` if there is no such placeholder.
     fn replace_placeholders(&self, text: &str, escape: impl Fn(&str) -> String) -> Option<String> {
-        let (mut restored, mut end) = (String::new(), 0);
+        let mut restored = String::new();
+        let mut end = 0;
         for span in find(text) {
             if let Some(value) = self.0.get(text.get(span.clone())?) {
                 restored += text.get(end..span.start)?;

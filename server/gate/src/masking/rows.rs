@@ -93,7 +93,8 @@ impl Masker {
                 return Ok(None);
             }
         }
-        let (mut page, mut is_changed) = (PageBuilder::default(), false);
+        let mut page = PageBuilder::default();
+        let mut is_changed = false;
         for mut row in row_pages::decode_rows(stored)? {
             for (literal, name) in row.iter_mut().zip(names) {
                 let Some(text) =

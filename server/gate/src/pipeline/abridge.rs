@@ -107,7 +107,8 @@ fn abridged_value(value: Value, bytes_left: &mut usize) -> Value {
     *bytes_left = bytes_left.saturating_sub(2);
     match value {
         Value::Array(items) => {
-            let (count, mut kept) = (items.len(), Vec::new());
+            let count = items.len();
+            let mut kept = Vec::new();
             for item in items {
                 if *bytes_left == 0 {
                     kept.push(left_out(count - kept.len()));
@@ -118,7 +119,8 @@ fn abridged_value(value: Value, bytes_left: &mut usize) -> Value {
             kept.into()
         }
         Value::Object(members) => {
-            let (count, mut kept) = (members.len(), serde_json::Map::new());
+            let count = members.len();
+            let mut kept = serde_json::Map::new();
             for (index, (mut name, member)) in members.into_iter().enumerate() {
                 if *bytes_left == 0 {
                     kept.insert("…".to_owned(), left_out(count - index));

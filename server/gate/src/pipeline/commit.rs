@@ -132,7 +132,8 @@ impl Pipeline {
         // still apply.
         charges.retain(|charge| charge.is_hard);
         let write = write.with_claims(Claims { holds: None, budgets: charges });
-        let (tenant, id) = (action.envelope().tenant.clone(), action.id());
+        let tenant = action.envelope().tenant.clone();
+        let id = action.id();
         action.push(step);
         match self.execute(permit, action, write.with_epoch(Some(snapshot.epoch)), plan).await? {
             ExecuteResult::Recorded(answer) if answer.status == Status::Stale => {

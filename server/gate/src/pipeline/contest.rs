@@ -34,7 +34,8 @@ impl Pipeline {
             ));
         }
         let in_clear = self.vault.unmask(&original).await?;
-        let (proposal, envelope) = (&in_clear.action.proposal, in_clear.action.envelope());
+        let proposal = &in_clear.action.proposal;
+        let envelope = in_clear.action.envelope();
         let supplied =
             proposal.preview.as_ref().filter(|preview| preview.source != PreviewSource::Measured);
         let versions = envelope

@@ -284,7 +284,8 @@ impl Pipeline {
         let Executor::Connector(name) = &tool.executor else {
             return Err(failed("has no connector"));
         };
-        let (connector, relay) = (self.connector(name)?, &ProgressRelay::default());
+        let connector = self.connector(name)?;
+        let relay = &ProgressRelay::default();
         let mut context = PreviewContext {
             call: *call,
             tool,

@@ -149,7 +149,8 @@ impl Pipeline {
         }
         // The outcome could not be recorded yet. An error would tell the agent that nothing
         // happened, so answer `running`, as the audit log does. The agent then waits.
-        let (pipeline, answer) = (Arc::clone(self), self.actions.answer_for(&action));
+        let pipeline = Arc::clone(self);
+        let answer = self.actions.answer_for(&action);
         self.executions.spawn(async move {
             pipeline.record_outcome_with_retries(action.envelope(), event, detail).await
         });

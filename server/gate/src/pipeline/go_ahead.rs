@@ -22,7 +22,8 @@ impl Pipeline {
     /// Returns the plan that executes an approved go-ahead, by proposing its call again.
     pub(super) async fn plan_go_ahead(self: &Arc<Self>, go_ahead: &Action) -> Result<Plan> {
         let in_clear = self.vault.unmask(go_ahead).await?;
-        let (proposal, envelope) = (&in_clear.action.proposal, in_clear.action.envelope());
+        let proposal = &in_clear.action.proposal;
+        let envelope = in_clear.action.envelope();
         let request = ProposeRequest {
             reason: proposal.agent_says.clone(),
             expect: proposal.expect.clone(),
@@ -43,8 +44,8 @@ impl Pipeline {
             ..ProposeCommand::derived(request, origin, proposal.trace.clone())
         };
         let agent = envelope.agent_id.ok_or_else(Error::no_such_action)?;
-        let (pipeline, caller) =
-            (Arc::clone(self), self.callers.act_as_agent(&envelope.tenant, agent).await?);
+        let pipeline = Arc::clone(self);
+        let caller = self.callers.act_as_agent(&envelope.tenant, agent).await?;
         Ok(Plan::from_effect(move |_| async move {
             match pipeline.propose(caller, &command).await {
                 Ok(measured) => Outcome::Previewed(measured.id),

@@ -121,7 +121,8 @@ impl Pipeline {
         let UnmaskedAction { args, marked, .. } = original.as_ref().unwrap_or(&in_clear);
         let envelope = action.envelope();
         let editor = envelope.revises.as_ref().map(|(_, by)| by.as_str());
-        let (cwd, root) = (envelope.cwd.as_deref(), envelope.root.as_deref());
+        let cwd = envelope.cwd.as_deref();
+        let root = envelope.root.as_deref();
         let call = Call { cwd, root, editor, ..actor.call(&envelope.tool, args) };
         let context = EvaluationContext {
             found: input.found,

@@ -87,8 +87,8 @@ impl Pipeline {
         masker.mask(&mut proposal.why);
         masker.mask(&mut proposal.validations);
         masker.mask_resources(&mut proposal.flagged_resources);
-        let step = (proposal.envelope.action, 0);
-        let mut attachments = self.vault.mask_step(step, &mut masker, &mut detail, undo);
+        let mut attachments =
+            self.vault.mask_step(proposal.envelope.action, 0, &mut masker, &mut detail, undo);
         attachments.blobs.extend(row_pages);
         attachments.secrets.extend(marked);
         proposal.envelope.validations_hash = proposal.validations_hash();

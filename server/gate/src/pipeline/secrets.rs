@@ -1,7 +1,6 @@
 //! Keeps a call's secrets out of everything that is stored about it, and restores them for those
 //! who may see them.
 
-use countersign_core::diagnostic::excerpt;
 use countersign_core::json;
 use countersign_core::policy::{Call, Verdict};
 use countersign_core::secret::{REDACTED, Secrets};
@@ -41,11 +40,14 @@ fn find_secrets(
     };
     let content = policy.forbidden_content(call, denial);
     if !content.is_empty() {
+        if denial.is_undetermined {
+            // The usual reason quotes the part of the call that the gate could not follow.
+            "the gate cannot tell what this call does".clone_into(&mut denial.why);
+        }
         for name in evaluation.resources.iter_mut().chain(&mut denial.resource) {
             if let Some(command) = name.text_if(ResourceKind::Command) {
                 let program = command.split(' ').next().filter(|word| !word.contains('='));
                 let redacted = format!("{} {REDACTED}", program.unwrap_or(REDACTED));
-                denial.why = denial.why.replace(&excerpt(command), REDACTED);
                 *name = ResourceName::new(ResourceKind::Command, &redacted);
             }
         }

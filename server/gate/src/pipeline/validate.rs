@@ -146,7 +146,8 @@ impl Pipeline {
             let text = question.to_string();
             masker.redactions().restore_json(&text).unwrap_or(text)
         };
-        let (name, is_edit) = (&required.name, proposal.envelope.revises.is_some());
+        let name = &required.name;
+        let is_edit = proposal.envelope.revises.is_some();
         let results = match self.validators.get(name) {
             // A person has edited the arguments, so the agent's expectation no longer applies.
             None if name == EXPECTED_VALIDATOR && is_edit => Vec::new(),
@@ -155,7 +156,7 @@ impl Pipeline {
             }
             None => vec![
                 Validation::new(name, ValidatorVerdict::Failed)
-                    .with_evidence("it is not configured"),
+                    .with_evidence("the validator is not configured"),
             ],
             Some(validator) if !validator.settings.checks_steps => {
                 // A preview from the caller is unverified and could contain the agent's reasoning,

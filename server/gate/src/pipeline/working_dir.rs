@@ -50,7 +50,8 @@ impl Pipeline {
         // Every proposal and survey comes here first, and a run's root is the first thing that is
         // stored.
         self.callers.check_allowance(caller)?;
-        let (cwd, root) = (request.cwd.clone(), request.root.clone());
+        let cwd = request.cwd.clone();
+        let root = request.root.clone();
         let run_root = match root.as_ref().and_then(|sent| Some((run_name(caller, request)?, sent)))
         {
             Some((run, sent)) => Box::pin(self.load_or_set_run_root(caller, &run, sent)).await?,

@@ -38,7 +38,8 @@ impl RevocationsFile {
         // Ignore a record that a crash left incomplete. The next write overwrites it.
         let records = bytes.as_chunks::<RECORD_BYTES>().0;
         let parse = |record: &[u8; RECORD_BYTES]| {
-            let (holder, proof) = (Digest(*record.first_chunk()?), Digest(*record.last_chunk()?));
+            let holder = Digest(*record.first_chunk()?);
+            let proof = Digest(*record.last_chunk()?);
             Some((holder, Some(proof).filter(|proof| *proof != Digest::default())))
         };
         let proofs = records.iter().filter_map(parse).collect();

@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use countersign_core::diagnostic::excerpt;
 use countersign_core::json;
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use countersign_http_client as http_client;
 use countersign_http_client::redaction::{redact, root_cause};
 use countersign_runtime::{Clock, random};
@@ -110,8 +110,8 @@ impl Validator {
             .map_or(question.to_owned(), |model| model.request_body(question, *checks_steps));
         // The request is signed as Standard Webhooks specifies. Nothing else that this key signs
         // starts with `msg_`.
-        let (id, seconds) =
-            (format!("msg_{}", random::nonce()), (self.clock.now().0 / 1000).to_string());
+        let id = format!("msg_{}", random::nonce());
+        let seconds = (self.clock.now().0 / 1000).to_string();
         let signature = format!(
             "v1a,{}",
             BASE64_STANDARD
@@ -128,8 +128,8 @@ impl Validator {
             .headers(http_client::build_headers(headers, &request_headers)?)
             .body(body);
         let describe_error = |error: reqwest::Error| root_cause(&error.without_url());
-        let (mut response, mut answer) =
-            (request.send().await.map_err(describe_error)?, Vec::new());
+        let mut response = request.send().await.map_err(describe_error)?;
+        let mut answer = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(describe_error)? {
             answer.extend(chunk);
             if answer.len() > MAX_RESPONSE_BYTES {

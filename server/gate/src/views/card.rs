@@ -139,7 +139,8 @@ impl Views {
         action: &Action,
         wanted: Option<usize>,
     ) -> Result<Vec<VisibleRows>> {
-        let (mut all, mut first) = (Vec::new(), 1);
+        let mut all = Vec::new();
+        let mut first = 1;
         for TableChange { pages, .. } in
             action.proposal.preview.iter().flat_map(|preview| &preview.table_changes)
         {

@@ -99,7 +99,8 @@ fn describe_escalation(action: &Action) -> Option<String> {
 /// Returns a sentence that says how long an expired action had, or what changed to make an action
 /// stale.
 fn describe_expiry_or_change(action: &Action) -> Option<String> {
-    let (last, envelope) = (action.last_step(), action.envelope());
+    let last = action.last_step();
+    let envelope = action.envelope();
     let was_approved = action.steps().any(|step| step.status == Status::Approved);
     match last.status {
         Status::Expired if was_approved => {

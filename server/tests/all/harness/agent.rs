@@ -12,7 +12,14 @@ use serde_json::{Value, json};
 pub fn client() -> Client {
     // Building the gate's own client installs the TLS provider for this process.
     countersign_http_client::client(&"http://localhost".parse().unwrap()).unwrap();
-    Client::builder().no_proxy().pool_max_idle_per_host(0).redirect(Policy::none()).build().unwrap()
+    // Loading the system's certificates for each client would take a fifth of the tests' time.
+    Client::builder()
+        .tls_certs_only([])
+        .no_proxy()
+        .pool_max_idle_per_host(0)
+        .redirect(Policy::none())
+        .build()
+        .unwrap()
 }
 
 /// An HTTP response with its whole body. Indexing a reply reads a key of its JSON.

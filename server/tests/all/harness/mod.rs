@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use countersign::Server;
 use countersign::config::Config;
-use countersign_core::manifest::GateKey;
+use countersign_core::key::GateKey;
 use countersign_gate::Gate;
 use countersign_runtime::{Clock, ClockReading};
 use countersign_types::team::{Permissions, PersonRow};

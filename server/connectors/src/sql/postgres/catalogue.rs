@@ -180,7 +180,8 @@ pub(super) async fn written_relations(
         GROUP BY c.oid, c.relkind ORDER BY 3";
     let locked: Vec<(i64, i64, String, String, bool, [i64; 3])> =
         sqlx::query_as(select).fetch_all(&mut *db).await?;
-    let (mut written, mut wanted) = (Vec::new(), Vec::new());
+    let mut written = Vec::new();
+    let mut wanted = Vec::new();
     for (oid, root, name, kind, is_exclusive, counts) in locked {
         if kind == "f" || (is_exclusive && !changes_schema) {
             return Err(ConnectorError::Failed(format!(

@@ -116,7 +116,8 @@ impl ChangeCapture {
         for (table, ChangeLog { name, id_columns: ids, .. }) in
             self.tables.iter().filter(|(table, _)| table.definition.bare_name == bare)
         {
-            let (prefix, table) = (&self.prefix, &table.sql);
+            let prefix = &self.prefix;
+            let table = &table.sql;
             db.execute_batch(&format!("DELETE FROM {name}; INSERT INTO {name} (state, k0) SELECT {prefix}({NEW}), {ids} FROM {table}"))?;
         }
         Ok(())
@@ -128,8 +129,9 @@ impl ChangeCapture {
         db: &Connection,
         SqliteTable { table, ids }: &SqliteTable,
     ) -> Result<ChangeLog, ConnectorError> {
-        let (prefix, target, log) =
-            (&self.prefix, &table.sql, format!("{}_{}", self.prefix, self.tables.len()));
+        let prefix = &self.prefix;
+        let target = &table.sql;
+        let log = format!("{}_{}", self.prefix, self.tables.len());
         let columns: Vec<_> =
             table.definition.columns.iter().map(|column| quote_identifier(&column.name)).collect();
         let each = |names: &[String], with: &str, spell: &dyn Fn(usize, &String) -> String| {
@@ -139,12 +141,12 @@ impl ChangeCapture {
             |row: &str, names: &[String]| each(names, ", ", &|_, name| format!("{row}.{name}"));
         // The unary plus removes the column's affinity, which would prevent the use of the index.
         let at = |row: &str| each(ids, " AND ", &|n, id| format!("k{n} = +{row}.{id}"));
-        let (keys, values) = (
-            each(ids, ", ", &|n, _| format!("k{n}")),
-            each(&columns, ", ", &|n, _| format!("c{n}")),
-        );
-        let (at_old, at_new, old_ids, new_ids) =
-            (at("OLD"), at("NEW"), of("OLD", ids), of("NEW", ids));
+        let keys = each(ids, ", ", &|n, _| format!("k{n}"));
+        let values = each(&columns, ", ", &|n, _| format!("c{n}"));
+        let at_old = at("OLD");
+        let at_new = at("NEW");
+        let old_ids = of("OLD", ids);
+        let new_ids = of("NEW", ids);
         let note = format!(
             "WHEN NOT EXISTS (SELECT 1 FROM {log} WHERE {at_old}) \
              BEGIN INSERT INTO {log} VALUES ({prefix}({WRITTEN}), {old_ids}, {}); END",
@@ -219,7 +221,8 @@ impl ChangeLog {
         collector: &mut RowCollector,
     ) -> Result<(), ConnectorError> {
         let mut statement = db.prepare(&self.select)?;
-        let (mut rows, middle) = (statement.raw_query(), 2 + self.column_count);
+        let mut rows = statement.raw_query();
+        let middle = 2 + self.column_count;
         while let Some(row) = rows.next()? {
             let (state, is_there): (u8, bool) = (row.get(0)?, row.get(1)?);
             let before = (state != NEW).then(|| literals(row, 2..middle)).transpose()?;

@@ -78,10 +78,11 @@ impl Sqlite {
 
     fn run_query(&self, sql: &str) -> Result<QueryResult, ConnectorError> {
         let db = self.open(OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        let (mut statement, mut answer) =
-            (db.prepare(sql)?, QueryResult::new(self.settings.max_rows));
+        let mut statement = db.prepare(sql)?;
+        let mut answer = QueryResult::new(self.settings.max_rows);
         answer.columns = statement.column_names().map(str::to_owned).collect();
-        let (width, mut rows) = (answer.columns.len(), statement.raw_query());
+        let width = answer.columns.len();
+        let mut rows = statement.raw_query();
         while let Some(row) = rows.next()?
             && answer.push(
                 (0..width)

@@ -14,7 +14,7 @@ use crate::{Blobs, ConnectorError, ExecutedAction, row_pages};
 
 /// The error for an undo that does not restore the rows exactly. A preview's caution may quote it.
 fn cannot_restore() -> ConnectorError {
-    ConnectorError::failed("its rows cannot be put back as they were")
+    ConnectorError::failed("the rows cannot be put back as they were")
 }
 
 /// How to undo a change to rows. Stored in the action's log, with the rows themselves in blobs.

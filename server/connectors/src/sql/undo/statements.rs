@@ -98,8 +98,8 @@ impl RecordedChanges {
         is_compared: &dyn Fn(&Column) -> bool,
     ) -> String {
         let test = |(column, before, after): (&Column, &str, &str)| {
-            let (name, value) =
-                (quote_identifier(&column.name), if is_after { after } else { before });
+            let name = quote_identifier(&column.name);
+            let value = if is_after { after } else { before };
             let text =
                 || if value.starts_with('\'') { value.to_owned() } else { text_literal(value) };
             match (value, self.is_sqlite, column.is_key) {

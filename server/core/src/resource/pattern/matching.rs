@@ -63,7 +63,8 @@ impl Pattern {
         {
             return RestrictionMatch::Yes;
         }
-        let (text, root) = (fold_name(&touch.text), fold_name(root_path.as_str()));
+        let text = fold_name(&touch.text);
+        let root = fold_name(root_path.as_str());
         let any_matches = |expand: bool| {
             self.alternatives.iter().any(|alternative| {
                 self.alternative_restricts(alternative, touch, &text, &root, expand)

@@ -92,8 +92,8 @@ impl ShellAnalyzer<'_> {
         if pipeline.seq.len() > 1 {
             flow = state.clone().merge(&flow.merged()).into();
         }
-        let (ok, failed) =
-            (flow.ok.with_stdin(state.has_stdin), flow.failed.with_stdin(state.has_stdin));
+        let ok = flow.ok.with_stdin(state.has_stdin);
+        let failed = flow.failed.with_stdin(state.has_stdin);
         Ok(if pipeline.bang {
             ExitStates { ok: failed, failed: ok }
         } else {
