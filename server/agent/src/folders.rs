@@ -44,7 +44,7 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-/// Deletes the entries of `folder` that are more than 30 days old.
+/// Deletes the entries of `folder` that were last modified more than 30 days ago.
 ///
 /// A marker file beside the folder limits this to once a day, so that hooks stay fast.
 pub fn delete_old_entries(folder: &Path) {

@@ -38,7 +38,7 @@ impl<'a> GuardedCall<'a> {
         Ok(Self { client, call, survey, pinned: PinnedFiles::default() })
     }
 
-    /// Makes the call's searches include the files that ignore files exclude.
+    /// Makes the call's searches include ignored files, such as those that `.gitignore` lists.
     pub fn include_ignored_files(&mut self) {
         for path in self.survey.paths.values_mut() {
             if let FolderContents::Unignored(globs) = &path.inside {
@@ -58,6 +58,7 @@ impl<'a> GuardedCall<'a> {
         let changes = diff(&self.pinned, &self.survey.root);
         self.call.preview = (!changes.is_empty()).then(|| json!({ "changes": changes }));
         let PinnedFiles { written, is_incomplete, .. } = &self.pinned;
+        // `None` means that there is nothing to save, and `false` that not everything can be saved.
         self.call.keeps_undo = (*is_incomplete || !written.is_empty()).then_some(!is_incomplete);
         // Always send a key. Without one, the gate would take a command that is run twice on
         // purpose for a retry.

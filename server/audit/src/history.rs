@@ -102,7 +102,7 @@ impl AuditLog {
         let cited = notes.iter().flatten().flat_map(|row| describe_citations(&row.entry));
         let mut stages = own_stages(&action, &zone);
         stages.extend((!sequels.is_empty()).then_some(("Followed by", sequels)));
-        stages.extend([("Compensation", undone), ("Citations, unverified", plain_facts(cited))]);
+        stages.extend([("Undo", undone), ("Citations, unverified", plain_facts(cited))]);
         Ok(ActionHistory { id, title: describe::title(&action), stages, entries, is_erased })
     }
 }

@@ -103,8 +103,9 @@ pub trait Connector: Send + Sync {
     /// Compares the target with how a successful action left it, when an identical call arrives.
     /// This must leave no change in the target.
     ///
-    /// Returns `None` if the connector cannot tell. The gate does not ask if the action recorded
-    /// its `versions_after`.
+    /// Returns `None` if the connector cannot tell. The gate then treats the call as a retry,
+    /// unless its log has a later write to the target, in which case a person decides. The gate
+    /// does not call this if the action recorded its `versions_after`.
     async fn target_state(
         &self,
         _executed: &ExecutedAction<'_>,

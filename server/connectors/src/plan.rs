@@ -20,31 +20,41 @@ pub type Blobs = Vec<(Digest, Vec<u8>)>;
 
 /// A measured call, together with the function that executes it.
 pub struct Plan {
-    /// `None` for a read, and if nothing can be measured.
+    /// What the card shows. It is `None` for a read, and if nothing can be measured.
+    ///
+    /// Build it with `Preview::measured`, and its diff with `countersign_disk::diff::between`. Claim
+    /// `UndoSupport::Restorable` only if `recovery` is enough for an undo.
     pub preview: Option<Preview>,
     /// The pages of rows that the preview refers to.
     pub pages: Blobs,
     /// The versions of the target that an approval pins. Two plans with equal versions make the
     /// same change.
     pub versions: Versions,
-    /// Holds on the records that the call changes, beyond those that its arguments name.
+    /// Holds on the records that the call changes, beyond those that its arguments name. A hold
+    /// keeps other runs from writing a record while the action is open.
     pub holds: Vec<Hold>,
     /// Present if the call hands an artifact to another role.
     pub handoff: Option<Handoff>,
     /// Written durably to the log before `effect` runs.
     pub recovery: RecoveryData,
-    /// Executes the call on its target.
+    /// Executes the call on its target. A read also does its work here. The effects of different
+    /// actions can run at the same time.
     pub effect: Box<dyn FnOnce(ExecutionContext) -> BoxFuture<'static, Outcome> + Send + Sync>,
 }
 
 /// What the log needs in order to undo a change, or to find out later whether it was made.
 #[derive(Default)]
 pub struct RecoveryData {
-    /// The connector's own recipe for the undo.
+    /// The connector's own recipe for the undo. Write it with `json::text`, and read it with
+    /// `ExecutedAction::undo_recipe`.
     pub undo: Option<Box<RawValue>>,
     /// The contents that `undo` refers to.
     pub blobs: Blobs,
     /// The versions that the target has once the change is made.
+    ///
+    /// The gate compares these with the versions of a later identical call. If they differ, that
+    /// call is a new action. If repeating the call would add to its effect, leave this `None` and
+    /// implement `Connector::target_state`.
     pub versions_after: Option<Versions>,
     /// Identifies the change in its target: a transaction id, or the version that a write produced.
     pub target_change_id: Option<String>,

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use countersign_core::action::Action;
 use countersign_types::{ActionId, Digest, Tenant};
 
-/// Proof that the gate has allowed one call to be executed. Only the gate's own permit implements
-/// this.
+/// Shows that the gate has allowed one call to be executed. Only the gate's `Permit` may implement
+/// this, although the compiler cannot enforce that across crates.
 pub trait ExecutionPermit {}
 
 /// The memory budget of the request that the current task works for.

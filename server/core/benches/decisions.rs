@@ -132,7 +132,7 @@ fn replay_traffic(path: &str) -> Result<()> {
     let policy = load(include_str!("../../presets/coding.toml"))?;
     let mut times = Vec::new();
     let mut granted = HashSet::new();
-    let (mut prompts, mut denials) = (0, 0);
+    let (mut prompts, mut prompts_without_grants, mut denials) = (0, 0, 0);
     for line in std::fs::read_to_string(path).context("TRAFFIC must be an absolute path")?.lines() {
         let line: Value = serde_json::from_str(line)?;
         let text = |key| line.get(key).and_then(Value::as_str);
@@ -150,6 +150,7 @@ fn replay_traffic(path: &str) -> Result<()> {
             .decision
             .verdict;
         times.push(started.elapsed());
+        prompts_without_grants += usize::from(matches!(verdict, Verdict::NeedsApproval(_)));
         match verdict {
             Verdict::Allowed { .. } => {}
             Verdict::NeedsApproval(ask) if ask.scopes.contains(&Scope::Resource) => {
@@ -164,9 +165,10 @@ fn replay_traffic(path: &str) -> Result<()> {
     let per_100 = |count: usize| 100.0 * count as f64 / times.len() as f64;
     let percentile = |rank: usize| times.get(times.len() * rank / 100).copied().map_or(0.0, micros);
     println!(
-        "\n{} calls: {:.1} prompts and {:.1} denials per 100",
+        "\n{} calls: {:.1} prompts ({:.1} without grants) and {:.1} denials per 100",
         times.len(),
         per_100(prompts),
+        per_100(prompts_without_grants),
         per_100(denials)
     );
     println!("p50 {:.1} µs, p99 {:.1} µs", percentile(50), percentile(99));

@@ -35,7 +35,7 @@ pub fn pointers_overlap(a: &str, b: &str) -> bool {
 }
 
 /// Returns the JSON pointer to the top-level member `name`.
-fn member_pointer(name: &str) -> String {
+pub fn member_pointer(name: &str) -> String {
     format!("/{}", name.replace('~', "~0").replace('/', "~1"))
 }
 

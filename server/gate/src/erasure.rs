@@ -83,7 +83,6 @@ impl Job for ErasureJob {
     }
 
     async fn run_round(&mut self) -> Result<NextRound> {
-        let next_round = Instant::now() + ERASURE_INTERVAL;
         let until = format!("{}s", self.erase_after.as_secs());
         let filter = AuditFilter { until, ..AuditFilter::default() };
         for tenant in self.tenant_names.iter() {
@@ -91,6 +90,7 @@ impl Job for ErasureJob {
                 tracing::error!(%tenant, "cannot erase old entries: {error}");
             }
         }
+        let next_round = Instant::now() + ERASURE_INTERVAL;
         // A long read or a shutdown may have left a copy of what this round or an earlier one erased.
         while !self.erasure.store.try_truncate_wal().await.unwrap_or(false)
             && Instant::now() < next_round

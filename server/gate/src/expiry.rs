@@ -51,13 +51,11 @@ impl Job for ExpiryJob {
 
     async fn run_round(&mut self) -> Result<NextRound> {
         for tenant in self.tenants.names() {
-            let progress = self.progress.get(tenant).copied().unwrap_or_default();
-            match self.check_tenant(tenant, progress).await {
-                Ok(progress) => {
-                    self.progress.insert(tenant.clone(), progress);
-                }
-                Err(error) => tracing::error!(%tenant, "cannot check the open actions: {error}"),
+            let mut progress = self.progress.get(tenant).copied().unwrap_or_default();
+            if let Err(error) = self.check_tenant(tenant, &mut progress).await {
+                tracing::error!(%tenant, "cannot check the open actions: {error}");
             }
+            self.progress.insert(tenant.clone(), progress);
         }
         self.signals.forget_unwatched();
         Ok(NextRound::After(ROUND_INTERVAL))
@@ -67,11 +65,7 @@ impl Job for ExpiryJob {
 impl ExpiryJob {
     /// Runs one round for a tenant. Checks the actions that are due, or all open actions if the
     /// epoch has changed, and updates the counts of waiting actions.
-    async fn check_tenant(
-        &self,
-        tenant: &Tenant,
-        mut progress: TenantProgress,
-    ) -> Result<TenantProgress> {
+    async fn check_tenant(&self, tenant: &Tenant, progress: &mut TenantProgress) -> Result<()> {
         self.identity.complete_recoveries(tenant).await?;
         let snapshot = &*self.tenants.load_snapshot(tenant).await?;
         let is_new_epoch = progress.epoch != Some(snapshot.epoch);
@@ -93,6 +87,6 @@ impl ExpiryJob {
             .map(|(agent, _)| agent)
             .collect();
         progress.epoch = Some(snapshot.epoch);
-        Ok(progress)
+        Ok(())
     }
 }

@@ -43,7 +43,7 @@ use countersign_notify::Notifier;
 use countersign_runtime::{Clock, PublicUrl};
 use countersign_store::Store;
 
-pub use self::actions::ChangeResponse;
+pub use self::actions::ActionChangeResponse;
 pub use self::approvals::{Ceremony, CeremonyOutcome, PasskeyPrompt};
 pub use self::callers::memory::RequestMemory;
 pub use self::callers::{Caller, RequestPermit};
@@ -103,7 +103,7 @@ pub struct GateParts {
     pub notifier: Arc<Notifier>,
     pub rollback_guard: Arc<RollbackGuard>,
 
-    // What every entrance uses.
+    // What the HTTP API, MCP, the web app and the command line all use.
     pub clock: Clock,
     pub public_url: PublicUrl,
     pub tenants: Arc<Tenants>,

@@ -78,7 +78,16 @@ impl Job for DeliveryJob {
         let Self { notifier, name, channel } = self;
         let mut pause = POLL_INTERVAL;
         for recipient in &channel.recipients(name) {
-            match notifier.deliver_next(channel, recipient).await? {
+            let outcome = match notifier.deliver_next(channel, recipient).await {
+                Ok(outcome) => outcome,
+                // The other recipients must still get their notices.
+                Err(error) => {
+                    tracing::error!(channel = name, "cannot deliver a notice: {error}");
+                    pause = MIN_MESSAGE_INTERVAL;
+                    continue;
+                }
+            };
+            match outcome {
                 DeliveryOutcome::Gone => {
                     notifier.report_channel_gone(name, channel).await;
                     return Ok(NextRound::Never);
@@ -90,10 +99,6 @@ impl Job for DeliveryJob {
             }
         }
         Ok(NextRound::After(pause))
-    }
-
-    fn retry_delay(&self) -> Duration {
-        MIN_MESSAGE_INTERVAL
     }
 }
 

@@ -79,7 +79,8 @@ impl Supervisor {
                 Err(_) => {
                     tracing::error!("the background job `{name}` panicked, and will start again");
                     *self.last_panic.lock() = Some((name.clone(), Instant::now()));
-                    job.retry_delay()
+                    // A job that keeps panicking must stay reported as failing.
+                    job.retry_delay().min(FAILING_FOR / 2)
                 }
             };
             // Even a sleep of zero waits for the timer's next millisecond.

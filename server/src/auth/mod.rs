@@ -20,6 +20,7 @@ use crate::http::Problem;
 
 const SIGNED_IN_KEY: &str = "signed_in";
 const CEREMONY_KEY: &str = "ceremony";
+/// A session ends this long after sign-in, however active it is.
 const SESSION_LIFETIME: time::Duration = time::Duration::hours(12);
 /// The lifetime of a session that is not signed in, and only holds an open passkey prompt.
 const ANONYMOUS_SESSION_LIFETIME: time::Duration = time::Duration::minutes(10);
@@ -40,6 +41,7 @@ pub fn session_layer(
         .with_secure(is_https)
         // Strict would sign people out whenever they follow a link from a chat.
         .with_same_site(SameSite::Lax)
+        // This sets only the cookie's lifetime. `DatabaseSessions` decides when the session ends.
         .with_expiry(Expiry::OnInactivity(SESSION_LIFETIME))
 }
 

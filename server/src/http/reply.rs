@@ -6,7 +6,7 @@ use aide::openapi::{self as spec, Operation};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use countersign_gate::{ChangeResponse, RequestMemory, RequestPermit};
+use countersign_gate::{ActionChangeResponse, RequestMemory, RequestPermit};
 use countersign_protocol::Answer;
 use countersign_runtime::Error;
 use futures_util::FutureExt;
@@ -69,14 +69,14 @@ impl<T: JsonSchema> OperationOutput for Reply<T> {
 }
 
 /// The response to a request to change an action. Its status is 409 if the gate refused the change.
-pub struct ChangeReply(pub Reply<ChangeResponse>);
+pub struct ChangeReply(pub Reply<ActionChangeResponse>);
 
 impl IntoResponse for ChangeReply {
     fn into_response(self) -> Response {
         let Reply { body, memory } = self.0;
         let (status, body) = match body {
-            ChangeResponse::Accepted(answer) => (StatusCode::OK, answer),
-            ChangeResponse::Refused(answer) => (StatusCode::CONFLICT, answer),
+            ActionChangeResponse::Accepted(answer) => (StatusCode::OK, answer),
+            ActionChangeResponse::Refused(answer) => (StatusCode::CONFLICT, answer),
         };
         (status, Reply { body, memory }).into_response()
     }

@@ -1,4 +1,5 @@
-//! The MCP methods that the gate serves: listing and calling tools, and nothing else.
+//! The MCP methods that the gate serves. A client can list tools, call them, and subscribe to
+//! changes in the list.
 
 use std::sync::Arc;
 
@@ -99,7 +100,7 @@ impl ServerHandler for McpHandler {
 }
 
 /// Returns a stream that yields whenever the caller's list of tools changes. The stream ends when
-/// the token is revoked or the gate closes.
+/// the gate closes or the tools cannot be listed, as after the token is revoked.
 pub async fn tool_changes(gate: Gate, caller: Caller) -> Result<impl Stream<Item = ()>, Error> {
     let changes = gate.signals.watch_tools(&caller)?;
     let known = gate.runs.list_mcp_tools(&caller).await?;

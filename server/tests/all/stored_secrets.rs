@@ -102,6 +102,8 @@ impl Fixture {
         agent.write("../elsewhere", &format!("A={MARK}")).await.assert_reason("forbidden_path");
         let mistyped = json!({ "file": ".env", "text": format!("A={MARK}") });
         agent.propose("repo_write", mistyped).await.assert_reason("invalid_arguments");
+        let named_like_a_pointer = json!({ "path": ".env", "/text": format!("A={MARK}") });
+        agent.propose("repo_write", named_like_a_pointer).await.assert_reason("invalid_arguments");
 
         // The child's own role refuses the word with a variable, before its parent's `never` list
         // is checked.

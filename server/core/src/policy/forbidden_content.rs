@@ -10,7 +10,7 @@ use crate::resource::{
     Access, MAX_PATH_BYTES, NormalizedPath, PathContext, ResourceKind, RestrictionMatch,
     TouchedResource,
 };
-use crate::secret::to_pointer;
+use crate::secret::member_pointer;
 
 /// The longest word that is treated as an option, such as `--recursive`.
 const MAX_OPTION_BYTES: usize = 20;
@@ -73,7 +73,7 @@ impl Policy {
             Value::Null | Value::Bool(_) | Value::Number(_) => false,
         };
         let content = args.iter().filter(|(_, value)| is_forbidden && is_content(value));
-        content.map(|(name, _)| to_pointer(name)).collect()
+        content.map(|(name, _)| member_pointer(name)).collect()
     }
 
     /// Finds the targets of a denied call. Returns `None` for a call that only reads.

@@ -11,7 +11,7 @@ pub enum RuleId {
     ToolAccess,
     /// The arguments are not valid for the tool.
     Arguments,
-    /// The tool has no class, and the caller's roles ask about such tools.
+    /// The tool has no class, and every role that limits the caller has `otherwise = "ask"`.
     UnclassifiedTool,
     /// The tool's `facts` or `title` could not be computed.
     Facts,
@@ -31,7 +31,8 @@ pub enum RuleId {
     ClassDefault(Class),
     /// The budget with this description.
     Budget(String),
-    /// `Evidence::forced_approval_reason`.
+    /// The gate requires a person whatever the routes allow, as for an undo or a forced push.
+    /// `Evidence::forced_approval_reason` says why.
     ForcedApproval,
 }
 

@@ -62,7 +62,7 @@ fn a_rule_that_can_never_match_is_reported() {
         (
             ROLE,
             "write = ['path:keys/a/**']\nnever = ['path:keys/**']",
-            "`never` has `path:keys/**`",
+            "`never` list has `path:keys/**`",
         ),
         (ROUTE, "tools = ['write_file']\nroles = ['other']", "none of its tools"),
         (ROUTE, "tools = ['refund']\nclasses = ['read']", "one of its classes"),

@@ -10,12 +10,12 @@ use crate::actions::Actions;
 
 /// The response to a request that changes an action: a commit, a report or a cancellation.
 #[derive(Debug)]
-pub enum ChangeResponse {
+pub enum ActionChangeResponse {
     Accepted(Answer),
     Refused(Answer),
 }
 
-impl ChangeResponse {
+impl ActionChangeResponse {
     pub fn into_answer(self) -> Answer {
         let (Self::Accepted(answer) | Self::Refused(answer)) = self;
         answer
@@ -68,12 +68,12 @@ impl Actions {
     }
 
     /// Builds the response that refuses a request about `action`, for `reason`.
-    pub(crate) fn refusal_for(&self, action: &Action, reason: Reason) -> ChangeResponse {
+    pub(crate) fn refusal_for(&self, action: &Action, reason: Reason) -> ActionChangeResponse {
         let answer = self.answer_for(action);
         let message = match answer.reason == Some(reason) {
             true => answer.message,
             false => format!("{} {}", describe::reason(reason), answer.message),
         };
-        ChangeResponse::Refused(Answer { reason: Some(reason), message, ..answer })
+        ActionChangeResponse::Refused(Answer { reason: Some(reason), message, ..answer })
     }
 }

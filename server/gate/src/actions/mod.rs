@@ -17,7 +17,7 @@ use countersign_store::{ActionKeys, ActionWrite, Notice, Store, StoredAction, Wr
 use countersign_types::view::Person;
 use countersign_types::{ActionId, Class, Status, Tenant, Timestamp};
 
-pub use self::answer::ChangeResponse;
+pub use self::answer::ActionChangeResponse;
 use crate::callers::memory;
 use crate::metrics::Metrics;
 use crate::signals::Signals;

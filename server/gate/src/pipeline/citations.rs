@@ -7,7 +7,7 @@ use countersign_runtime::{Error, Result};
 use countersign_types::ActionId;
 
 use crate::pipeline::Pipeline;
-use crate::{Caller, ChangeResponse};
+use crate::{ActionChangeResponse, Caller};
 
 const MAX_CITATIONS_BYTES: usize = 64 << 10;
 
@@ -19,7 +19,7 @@ impl Pipeline {
         caller: &Caller,
         id: ActionId,
         request: &Cite,
-    ) -> Result<ChangeResponse> {
+    ) -> Result<ActionChangeResponse> {
         let text = json::text(&request.citations);
         if request.citations.is_empty() || text.get().len() > MAX_CITATIONS_BYTES {
             return Err(Error::Invalid(
@@ -32,7 +32,7 @@ impl Pipeline {
             .await?
             .action;
         if !lifecycle::has_started_execution(action.status()) {
-            return Ok(ChangeResponse::Refused(self.actions.answer_for(&action)));
+            return Ok(ActionChangeResponse::Refused(self.actions.answer_for(&action)));
         }
         let envelope = action.envelope();
         let (redactor, mut masker) = self.actions.load_maskers(&action).await?;
@@ -49,6 +49,6 @@ impl Pipeline {
         let cited = ResultCited { action: id, agent: envelope.agent.clone(), citations };
         self.store.check_disk_space().await?;
         self.log.append(&envelope.tenant, &AuditEvent::ResultCited(cited)).await?;
-        Ok(ChangeResponse::Accepted(self.actions.answer_for(&action)))
+        Ok(ActionChangeResponse::Accepted(self.actions.answer_for(&action)))
     }
 }

@@ -22,7 +22,7 @@ use super::recheck::{PassedRecheck, RecheckInput};
 use crate::pipeline::Pipeline;
 use crate::tenants::TenantSnapshot;
 use crate::validity::{RecheckError, VoidCause};
-use crate::{Caller, ChangeResponse};
+use crate::{ActionChangeResponse, Caller};
 
 impl Pipeline {
     /// Rechecks an approved action, then executes it or releases it to the caller. This happens at
@@ -33,7 +33,7 @@ impl Pipeline {
         id: ActionId,
         request: &CommitRequest,
         relay: &ProgressRelay,
-    ) -> Result<ChangeResponse> {
+    ) -> Result<ActionChangeResponse> {
         retry_on_conflict(|| async {
             let caller = self.callers.refresh_caller(caller).await?;
             let StoredAction { action, row_matches_log } =
@@ -60,9 +60,9 @@ impl Pipeline {
                 _ if lifecycle::has_started_execution(status) => {
                     Some(match self.find_mismatch(&action, request) {
                         Some(cause) => self.actions.refusal_for(&action, cause.reason),
-                        None => {
-                            ChangeResponse::Accepted(self.actions.answer_in_clear(&action).await)
-                        }
+                        None => ActionChangeResponse::Accepted(
+                            self.actions.answer_in_clear(&action).await,
+                        ),
                     })
                 }
                 Status::Expired | Status::Stale => Some(self.actions.refusal_for(
@@ -72,9 +72,9 @@ impl Pipeline {
                 _ => Some(self.actions.refusal_for(&action, Reason::NotApproved)),
             };
             Ok(match response {
-                Some(ChangeResponse::Accepted(answer)) => Attempt::Done(ChangeResponse::Accepted(
-                    self.follow_go_ahead(&caller, answer).await?,
-                )),
+                Some(ActionChangeResponse::Accepted(answer)) => Attempt::Done(
+                    ActionChangeResponse::Accepted(self.follow_go_ahead(&caller, answer).await?),
+                ),
                 Some(refused) => Attempt::Done(refused),
                 None => Attempt::Conflict,
             })
@@ -110,7 +110,7 @@ impl Pipeline {
         mut action: Action,
         snapshot: &TenantSnapshot,
         input: &RecheckInput<'_>,
-    ) -> Result<Option<ChangeResponse>> {
+    ) -> Result<Option<ActionChangeResponse>> {
         let PassedRecheck { permit, mut plan, mut charges } =
             match Box::pin(self.recheck(&action, snapshot, input)).await {
                 Ok(cleared) => cleared,
@@ -137,9 +137,9 @@ impl Pipeline {
         action.push(step);
         match self.execute(permit, action, write.with_epoch(Some(snapshot.epoch)), plan).await? {
             ExecuteResult::Recorded(answer) if answer.status == Status::Stale => {
-                Ok(Some(ChangeResponse::Refused(answer)))
+                Ok(Some(ActionChangeResponse::Refused(answer)))
             }
-            ExecuteResult::Recorded(answer) => Ok(Some(ChangeResponse::Accepted(answer))),
+            ExecuteResult::Recorded(answer) => Ok(Some(ActionChangeResponse::Accepted(answer))),
             ExecuteResult::NotRecorded(_, WriteOutcome::OverBudget(_)) => {
                 match self.actions.load_and_expire(&tenant, id).await?.action {
                     action if action.status() != Status::Approved => Ok(None),
@@ -156,7 +156,7 @@ impl Pipeline {
         &self,
         mut action: Action,
         cause: VoidCause,
-    ) -> Result<Option<ChangeResponse>> {
+    ) -> Result<Option<ActionChangeResponse>> {
         let reason = cause.reason;
         Ok(self
             .actions

@@ -14,7 +14,8 @@ use crate::Caller;
 use crate::pipeline::Pipeline;
 
 impl Pipeline {
-    /// Proposes the rejected action `id` again, so that people can overrule its validator.
+    /// Proposes the call of action `id` again after a validator rejected it, so that people can
+    /// overrule that validator.
     pub async fn contest(
         self: &Arc<Self>,
         caller: Caller,
@@ -58,7 +59,7 @@ impl Pipeline {
     }
 }
 
-/// Rebuilds the `preview` that the caller sent, which `seal` has split into a diff and the rest.
+/// Rebuilds the `preview` that the caller sent. The action stores its diff apart from the rest.
 fn preview_as_sent(preview: &Preview) -> Option<Value> {
     let PreviewSource::Supplied(text) = &preview.source else { return None };
     let mut sent: Value = serde_json::from_str(text).ok()?;
@@ -68,6 +69,8 @@ fn preview_as_sent(preview: &Preview) -> Option<Value> {
     Some(sent)
 }
 
+/// Rebuilds the `keeps_undo` that the caller sent. The action stores `false` as `TooLarge`, and no
+/// value as `Unavailable`.
 fn keeps_undo_as_sent(preview: &Preview) -> Option<bool> {
     (preview.undo != UndoSupport::Unavailable).then_some(preview.undo == UndoSupport::Restorable)
 }

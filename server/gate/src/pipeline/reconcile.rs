@@ -47,7 +47,12 @@ impl Job for ReconciliationJob {
         let pipeline = &self.pipeline;
         let mut due = HashMap::new();
         for tenant in pipeline.tenants.names() {
-            for id in pipeline.store.list_unknown_actions(tenant, BATCH_SIZE).await? {
+            let unknown = pipeline.store.list_unknown_actions(tenant, BATCH_SIZE).await;
+            let unknown = unknown.unwrap_or_else(|error| {
+                tracing::error!(%tenant, "cannot list the actions with an unknown outcome: {error}");
+                Vec::new()
+            });
+            for id in unknown {
                 let next_attempt = match self.due.get(&id) {
                     Some(time) if pipeline.clock.now() < *time => *time,
                     _ => pipeline.reconcile(tenant, id).await.unwrap_or_else(|error| {

@@ -14,7 +14,7 @@ use countersign_types::{ActionId, Next, Status};
 use tokio::time::Instant;
 
 use crate::pipeline::Pipeline;
-use crate::{Caller, ChangeResponse};
+use crate::{ActionChangeResponse, Caller};
 
 /// How often a waiting request reloads its action, in case a notification from another process was
 /// lost.
@@ -61,7 +61,7 @@ impl Pipeline {
         caller: &Caller,
         id: ActionId,
         report: &ReportRequest,
-    ) -> Result<ChangeResponse> {
+    ) -> Result<ActionChangeResponse> {
         let (event, status) = match report.status {
             ReportedStatus::Succeeded => (LifecycleEvent::Succeed, Status::Succeeded),
             ReportedStatus::Failed => (LifecycleEvent::Fail, Status::Failed),
@@ -73,7 +73,7 @@ impl Pipeline {
     }
 
     /// Withdraws an action that has not run.
-    pub async fn cancel(&self, caller: &Caller, id: ActionId) -> Result<ChangeResponse> {
+    pub async fn cancel(&self, caller: &Caller, id: ActionId) -> Result<ActionChangeResponse> {
         self.advance_for_agent(
             caller,
             id,
@@ -93,7 +93,7 @@ impl Pipeline {
         event: LifecycleEvent,
         to: Status,
         detail: StepDetail,
-    ) -> Result<ChangeResponse> {
+    ) -> Result<ActionChangeResponse> {
         retry_on_conflict(|| async {
             let caller = self.callers.refresh_caller(caller).await?;
             let mut action = self.actions.load_for_agent(&caller, id).await?.action;
@@ -103,7 +103,7 @@ impl Pipeline {
             if !is_permitted
                 || (action.status() != to && lifecycle::advance(action.status(), event).is_none())
             {
-                return Ok(Attempt::Done(ChangeResponse::Refused(
+                return Ok(Attempt::Done(ActionChangeResponse::Refused(
                     self.actions.answer_for(&action),
                 )));
             }
@@ -113,7 +113,7 @@ impl Pipeline {
                     .advance(&mut action, event, detail.clone(), Some(caller.snapshot.epoch))
                     .await?
             {
-                return Ok(Attempt::Done(ChangeResponse::Accepted(
+                return Ok(Attempt::Done(ActionChangeResponse::Accepted(
                     self.actions.answer_in_clear(&action).await,
                 )));
             }

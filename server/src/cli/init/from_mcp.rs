@@ -30,6 +30,7 @@ pub async fn write(client_file: &Path, mut config: String) -> Result<()> {
     }
     ensure!(!drafts.is_empty(), "{} has no server to put behind the gate", client_file.display());
     config.extend(drafts.iter().map(|draft| draft.table.as_str()));
+    // Check the draft before any file is written.
     Config::parse(Path::new(CONFIG_FILE), &config)?;
 
     let secrets: Vec<_> = drafts.iter().flat_map(|draft| &draft.secrets).collect();
@@ -40,6 +41,7 @@ pub async fn write(client_file: &Path, mut config: String) -> Result<()> {
         text_file::write_atomically(&ignore, "*\n")?;
     }
 
+    // Parse again, because parsing reads the secret files, which exist only now.
     let loaded = Config::parse(Path::new(CONFIG_FILE), &config)?;
     let list = async |draft: &ConnectorDraft| {
         let Some(ConnectorSettings::Mcp(settings)) = loaded.settings.connectors.get(&draft.name)
