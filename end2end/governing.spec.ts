@@ -103,7 +103,9 @@ test("a widening is edited, tried, signed by two and rolled back", async ({ page
   await typeInto(page.getByRole("textbox", { name: "Never" }), "path:**/.git/**");
   await pressByKeyboard(button(page, "Put it in the draft"));
   await expect(page.getByText("is no longer kept from")).toBeVisible();
-  await expect(source).toHaveValue(/never = \["path:\*\*\/.git\/\*\*"] +# beats everything else/);
+  await expect(source).toHaveValue(
+    /never = \["path:\*\*\/.git\/\*\*"] +# overrides every other rule/,
+  );
   await typeInto(page.getByRole("textbox", { name: "Tool", exact: true }), "repo_read");
   await typeInto(page.getByRole("textbox", { name: "Arguments" }), '{"path": ".env"}');
   await pressByKeyboard(button(page, "Try it"));

@@ -64,8 +64,8 @@ fn a_rule_that_can_never_match_is_reported() {
             "write = ['path:keys/a/**']\nnever = ['path:keys/**']",
             "`never` list has `path:keys/**`",
         ),
-        (ROUTE, "tools = ['write_file']\nroles = ['other']", "none of its tools"),
-        (ROUTE, "tools = ['refund']\nclasses = ['read']", "one of its classes"),
+        (ROUTE, "tools = ['write_file']\nroles = ['other']", "any of the route's tools"),
+        (ROUTE, "tools = ['refund']\nclasses = ['read']", "any of the route's classes"),
         (ROUTE, "tools = ['refund']\ntouches = ['path:**']", "has a `path`"),
         ("[tools.a]\n[roles.coder]\n", "tools = ['a']", "has no class"),
     ] {
