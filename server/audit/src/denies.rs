@@ -6,9 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_core::search_term::{
-    WAIT_BUCKETS, {self},
-};
+use countersign_core::search_term::{self, WAIT_BUCKETS};
 use countersign_runtime::{Error, Result, check_may_read};
 use countersign_store::{LeafSet, TermFilter};
 use countersign_types::audit::{

@@ -68,9 +68,9 @@ struct Eraser<'a> {
     audit: &'a AuditLog,
     index: AuditIndex,
     period: Period,
-    /// The entries that refer to each action, by the action's id: its citations, and the actions
-    /// that undo, edit or contest it. They repeat the action's contents, so they are erased with
-    /// it.
+    /// The entries that refer to each action, by the action's id: its citations, its go-ahead, and
+    /// the actions that undo, edit or contest it. They repeat the action's contents, so they are
+    /// erased with it.
     related: BTreeMap<String, LeafSet>,
     /// The entries that have been erased or counted already.
     handled: LeafSet,
@@ -174,10 +174,12 @@ impl Eraser<'_> {
                     self.leftovers.add_erased(action);
                     leaves |=
                         self.related.get(&action.id().to_string()).cloned().unwrap_or_default();
-                    if let Some(earlier) = action.envelope().predecessor()
-                        && let Some(id) = store.first_entry_id(tenant, earlier).await?
+                    for other in
+                        action.envelope().predecessor().into_iter().chain(action.successor())
                     {
-                        leaves.extend(locator.find_leaf_index(store, tenant, id).await?);
+                        if let Some(id) = store.first_entry_id(tenant, other).await? {
+                            leaves.extend(locator.find_leaf_index(store, tenant, id).await?);
+                        }
                     }
                 }
                 erasable.push(ErasableRecord::new(indexes, &history));

@@ -20,9 +20,7 @@ use sha2::{Digest as _, Sha256};
 use tokio::sync::mpsc;
 
 use crate::index::AuditIndex;
-use crate::jsonl::{
-    CheckpointLine, Receipt, {self},
-};
+use crate::jsonl::{self, CheckpointLine, Receipt};
 use crate::period::{Period, Zone};
 use crate::search::rebuild_action;
 use crate::{AuditLog, summaries};

@@ -91,16 +91,21 @@ impl AuditLog {
         };
         let mut sequels = Vec::new();
         let mut undone = Vec::new();
-        for later in related_actions.iter().filter_map(|history| rebuild_action(history)) {
-            let text = format!("{}, which is {}", describe::title(&later), later.status());
-            if later.envelope().undoes.is_some() {
-                undone.push(linked_fact(later.id(), text));
+        let mut go_aheads = Vec::new();
+        for other in related_actions.iter().filter_map(|history| rebuild_action(history)) {
+            let text = format!("{}, which is {}", describe::title(&other), other.status());
+            let stage = if other.successor() == Some(id) {
+                &mut go_aheads
+            } else if other.envelope().undoes.is_some() {
+                &mut undone
             } else {
-                sequels.push(linked_fact(later.id(), text));
-            }
+                &mut sequels
+            };
+            stage.push(linked_fact(other.id(), text));
         }
         let cited = notes.iter().flatten().flat_map(|row| describe_citations(&row.entry));
         let mut stages = own_stages(&action, &zone);
+        stages.extend((!go_aheads.is_empty()).then_some(("Go-ahead", go_aheads)));
         stages.extend((!sequels.is_empty()).then_some(("Followed by", sequels)));
         stages.extend([("Undo", undone), ("Citations, unverified", plain_facts(cited))]);
         Ok(ActionHistory { id, title: describe::title(&action), stages, entries, is_erased })

@@ -12,9 +12,7 @@ use countersign_core::search_term::{MAX_FOLDERS, QUARTER_HOUR_MILLIS, SearchTerm
 use countersign_runtime::{Error, Result};
 use countersign_store::{LeafSet, PostingScan, Store, StoredEntry, TermFilter};
 use countersign_types::{Facet, ResourceName, Tenant, Timestamp};
-use futures_util::stream::{
-    BoxStream, {self},
-};
+use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use globset::GlobBuilder;
 

@@ -11,7 +11,7 @@ use countersign_types::{
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::action::StepPayload;
+use crate::action::{Revision, StepPayload};
 use crate::hash::sha256;
 use crate::log::LogEntry;
 
@@ -136,6 +136,7 @@ struct IndexedDetail {
     granted_by: Vec<String>,
     #[serde(default)]
     overruled: Vec<String>,
+    revision: Option<Revision>,
 }
 
 /// Returns the search terms of `entry`.
@@ -167,6 +168,10 @@ fn add_step_terms(
     }
     for name in detail.by.iter().chain(&detail.granted_by) {
         add(Facet::Person, name);
+    }
+    // A measured action does not name its go-ahead, so only this term leads back to the go-ahead.
+    if let Some(measured) = detail.revision.filter(|_| status == Status::Previewed) {
+        add(Facet::Subject, &measured.id.to_string());
     }
     if detail.grants.is_some() {
         add(Facet::Event, GRANTED);

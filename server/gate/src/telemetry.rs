@@ -7,9 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use countersign_core::action::Action;
-use countersign_core::trace::{
-    TraceContext, {self},
-};
+use countersign_core::trace::{self, TraceContext};
 use countersign_http_client as http_client;
 use countersign_runtime::{Job, NextRound};
 use countersign_types::Status;

@@ -7,9 +7,7 @@ use std::borrow::Cow;
 
 use countersign_connectors::Blobs;
 use countersign_core::action::{Action, StepDetail};
-use countersign_core::hash::{
-    sha256, {self},
-};
+use countersign_core::hash::{self, sha256};
 use countersign_core::json;
 use countersign_core::key::GateKey;
 use countersign_core::log::Salt;

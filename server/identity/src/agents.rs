@@ -99,10 +99,7 @@ impl TeamSnapshot<'_> {
 
     /// Returns the agents that `owner` owns.
     pub(crate) fn agents_owned_by(&self, owner: &Person) -> Vec<&Agent> {
-        let owner = owner.name.to_lowercase();
-        let is_owned =
-            |agent: &&Agent| agent.owner.as_ref().is_some_and(|name| name.to_lowercase() == owner);
-        self.agents.iter().filter(is_owned).collect()
+        self.agents.iter().filter(|agent| agent.is_owned_by(owner)).collect()
     }
 
     fn agent_change(&self, agent: &Agent) -> AgentChange {

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use countersign_core::requirement::{ApprovalRequirement, Approver};
 use countersign_http_client as http_client;
 use countersign_http_client::redaction::redact;
-use countersign_http_client::{
-    PostError, REQUEST_TIMEOUT, {self},
-};
+use countersign_http_client::{self, PostError, REQUEST_TIMEOUT};
 use countersign_types::{Tenant, Timestamp};
 use lettre::message::Mailbox;
 use lettre::message::header::ContentType;

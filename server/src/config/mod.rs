@@ -107,15 +107,7 @@ impl Config {
         }
         let mut channels = BTreeMap::new();
         for (name, channel) in &written.notify {
-            let is_unknown = |named: &&SpannedString| {
-                named.get_ref() != Tenant::DEFAULT && !written.tenants.contains_key(*named)
-            };
-            if let Some(tenant) = channel.tenant.as_ref().filter(is_unknown) {
-                return Err(Diagnostic::new(
-                    tenant.span(),
-                    format!("there is no tenant `{tenant}`"),
-                ));
-            }
+            check_tenant_exists(channel.tenant.as_ref(), &written)?;
             channels.insert(name.get_ref().clone(), reader.read_channel(name, channel)?);
         }
         let collector = match &written.telemetry.otlp {
@@ -126,48 +118,24 @@ impl Config {
             None => None,
         };
         let erase_after = written.audit.erase_after.as_ref().map(parse_erase_after).transpose()?;
-        let ConfigReader { private_files: own_files, missing, .. } = reader;
+        let ConfigReader { private_files: connector_files, missing, .. } = reader;
 
-        let default = Tenant::new(Tenant::DEFAULT);
-        let mut tenants = BTreeMap::from([(default.clone(), TenantSettings::default())]);
-        let mut policies = BTreeMap::from([(default, policy.clone())]);
-        for (name, tenant) in &written.tenants {
-            check_name(name, "tenant", &['-', '_'])?;
-            let compile = |text: &SpannedString| {
-                GlobCache::default()
-                    .compile(text.get_ref())
-                    .map_err(|cause| Diagnostic::new(text.span(), cause))
-            };
-            let tools = Some(tenant.tools.iter().map(compile).collect::<Result<_, _>>()?);
-            let own_policy =
-                tenant.policy.as_ref().map(|text| resolve_path(&folder, text)).transpose()?;
-            tenants.insert(Tenant::new(name.get_ref()), TenantSettings { tools });
-            policies.insert(Tenant::new(name.get_ref()), own_policy.unwrap_or(policy.clone()));
-        }
+        let TenantTables { tenants, policies } = read_tenants(&written, &folder, &policy)?;
 
         let secret = written.database.as_ref().and_then(|secret| secret.get_ref().file(&folder));
         let configured =
             [file.path.clone(), data.clone()].into_iter().chain(policies.values().cloned());
-        let private_files: Vec<_> = secret.into_iter().chain(own_files).collect();
+        let private_files: Vec<_> = secret.into_iter().chain(connector_files).collect();
         let gate_files =
             configured.chain(private_files.clone()).chain(std::env::current_exe().ok());
-        let mut protected: Vec<_> = gate_files.flat_map(|path| absolute_forms(&path)).collect();
-        protected.sort_by(|a, b| a.as_str().cmp(b.as_str()));
-        protected.dedup();
-
-        // The host name and the address identify this instance, since no two gates can listen at
-        // one address of one machine.
-        let host_and_address =
-            format!("{} {listen}", rustix::system::uname().nodename().to_string_lossy());
-        let instance_id = countersign_core::hash::sha256(host_and_address).short().replace(' ', "");
         let settings = Settings {
             public_url,
-            instance_id,
+            instance_id: instance_id(listen),
             connectors,
             validators,
             channels,
             tenants,
-            protected,
+            protected: protected_paths(gate_files),
             erase_after,
             collector,
             metrics: written.telemetry.metrics.as_ref().map(address::parse_listen).transpose()?,
@@ -295,4 +263,63 @@ fn parse_database_timeout(text: &SpannedString) -> Result<Duration, Diagnostic> 
         Diagnostic::new(text.span(), "`database_timeout` must be from 1 second to 10 minutes")
             .with_help("write it as in \"15s\"")
     })
+}
+
+/// Each tenant's settings, and the path of its policy.
+struct TenantTables {
+    tenants: BTreeMap<Tenant, TenantSettings>,
+    policies: BTreeMap<Tenant, PathBuf>,
+}
+
+/// Reads the tenants. `policy` is the path for those that have no policy of their own.
+fn read_tenants(
+    written: &ConfigFile,
+    folder: &Path,
+    policy: &Path,
+) -> Result<TenantTables, Diagnostic> {
+    let default = Tenant::new(Tenant::DEFAULT);
+    let mut tenants = BTreeMap::from([(default.clone(), TenantSettings::default())]);
+    let mut policies = BTreeMap::from([(default, policy.to_owned())]);
+    for (name, tenant) in &written.tenants {
+        check_name(name, "tenant", &['-', '_'])?;
+        let compile = |text: &SpannedString| {
+            GlobCache::default()
+                .compile(text.get_ref())
+                .map_err(|cause| Diagnostic::new(text.span(), cause))
+        };
+        let tools = Some(tenant.tools.iter().map(compile).collect::<Result<_, _>>()?);
+        let own_policy =
+            tenant.policy.as_ref().map(|text| resolve_path(folder, text)).transpose()?;
+        tenants.insert(Tenant::new(name.get_ref()), TenantSettings { tools });
+        policies.insert(Tenant::new(name.get_ref()), own_policy.unwrap_or(policy.to_owned()));
+    }
+    Ok(TenantTables { tenants, policies })
+}
+
+fn check_tenant_exists(
+    name: Option<&SpannedString>,
+    written: &ConfigFile,
+) -> Result<(), Diagnostic> {
+    match name {
+        Some(name) if name.get_ref() != Tenant::DEFAULT && !written.tenants.contains_key(name) => {
+            Err(Diagnostic::new(name.span(), format!("there is no tenant `{name}`")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Returns every absolute form of the gate's own files, which no role may touch.
+fn protected_paths(files: impl Iterator<Item = PathBuf>) -> Vec<NormalizedPath> {
+    let mut paths: Vec<_> = files.flat_map(|path| absolute_forms(&path)).collect();
+    paths.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+    paths.dedup();
+    paths
+}
+
+/// Identifies this gate by its host name and its address, since no two gates can listen at one
+/// address of one machine.
+fn instance_id(listen: SocketAddr) -> String {
+    let host_and_address =
+        format!("{} {listen}", rustix::system::uname().nodename().to_string_lossy());
+    countersign_core::hash::sha256(host_and_address).short().replace(' ', "")
 }

@@ -1,6 +1,7 @@
 //! Agents, and the hashes of their tokens.
 
 use countersign_core::event::LoggedAgent;
+use countersign_types::view::Person;
 use countersign_types::{AgentId, Digest, Tenant, Timestamp};
 use sqlx::Row;
 use sqlx::any::AnyRow;
@@ -20,6 +21,13 @@ pub struct Agent {
     /// Whether the agent's owner has been revoked. If so, the agent is frozen until it has a new
     /// owner.
     pub needs_owner: bool,
+}
+
+impl Agent {
+    /// Returns whether `person` owns this agent. Names are compared without regard to case.
+    pub fn is_owned_by(&self, person: &Person) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.to_lowercase() == person.name.to_lowercase())
+    }
 }
 
 impl From<&Agent> for LoggedAgent {

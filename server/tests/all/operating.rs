@@ -372,6 +372,23 @@ async fn a_restore_keeps_later_revocations_and_what_a_killed_gate_left() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_revoked_persons_agents_stay_frozen_after_a_restore() {
+    let mut gate = TestGate::start(Db::Sqlite).await;
+    let (other, admin) = gate.coder_and_admin().await;
+    gate.enrol_confirmed(&admin, "left", Approver, &[]).await;
+    let token = gate.run("agents add theirs --role coder --owner left").assert_ok().stdout;
+    let theirs = Agent::new(&gate.url, token.trim());
+    gate.run("backup before").assert_ok();
+    gate.run("people revoke left").assert_ok();
+    restore(&mut gate, "before").await;
+    admin.sign_in().await.assert_ok();
+    admin.sign_command(json!({ "thaw": "tenant" })).await.assert_ok();
+    other.write("a", "x").await.assert_status("succeeded");
+    theirs.write("b", "x").await.assert_reason("frozen");
+    gate.run("agents add another --role coder --owner left").assert_fails_with(&["revoked"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_second_restore_revives_nothing_and_ends_nothing_newer() {
     let mut gate = TestGate::start(Db::Sqlite).await;
     gate.agent("renewed", "coder").await;

@@ -87,6 +87,31 @@ async fn a_large_preview_waits_for_a_go_ahead_which_commits_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_go_ahead_and_its_measured_action_are_erased_together() {
+    let shop = start("", ALLOWS_ALL, "").await;
+    for erases_go_ahead in [true, false] {
+        let insert = "INSERT INTO big SELECT n, 1 FROM generate_series(1, 100001) AS n";
+        let go_ahead = assert_needs_go_ahead(&shop, insert).await;
+        shop.admin.approve(&go_ahead).await.assert_ok();
+        let measured = shop.agent.commit(&go_ahead).await.assert_status("needs_approval");
+        shop.agent
+            .post_to_action(&measured, "cancel", json!(null))
+            .await
+            .assert_status("cancelled");
+        shop.gate.run("audit export").assert_prints(&["generate_series"]);
+        shop.admin
+            .page(&format!("/audit/{}", measured.id()))
+            .await
+            .assert_contains("Allow a preview");
+
+        let named = if erases_go_ahead { &go_ahead } else { &measured };
+        let erase = format!("audit erase {} --yes", named.id());
+        shop.gate.run(&erase).assert_prints(&["Erased 2 actions"]);
+        assert!(!shop.gate.run("audit export").assert_ok().stdout.contains("generate_series"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_table_in_use_is_not_locked_without_a_go_ahead() {
     let shop = start("", "", "").await;
     let mut reader = shop.crm.connection().await;

@@ -8,17 +8,13 @@ use countersign_core::action::Action;
 use countersign_core::checkpoint::{Checkpoint, CheckpointVerifier};
 use countersign_core::hash::sha256;
 use countersign_core::log::LogEntry;
-use countersign_core::merkle::{
-    MerkleTree, {self},
-};
+use countersign_core::merkle::{self, MerkleTree};
 use countersign_store::LeafSet;
 use countersign_types::{Digest, Tenant};
 use sha2::{Digest as _, Sha256};
 
 use self::approvals::ApprovalVerifier;
-use super::jsonl::{
-    CheckpointLine, Receipt, {self},
-};
+use super::jsonl::{self, CheckpointLine, Receipt};
 
 /// What a verification has proved: the checkpoint, and how many entries and receipts it checked.
 pub struct VerificationReport {

@@ -138,6 +138,11 @@ impl Action {
         self.proposal.preview.as_ref().is_some_and(Preview::asks_for_go_ahead)
     }
 
+    /// Returns the action that replaced this one: a person's edit, or what a go-ahead measured.
+    pub fn successor(&self) -> Option<ActionId> {
+        self.last_step().detail.revision.as_ref().map(|revision| revision.id)
+    }
+
     /// Returns whether the action ended because a validator rejected it.
     pub fn is_rejected_by_validator(&self) -> bool {
         self.last.detail.reason == Some(Reason::ValidatorRejected)

@@ -44,7 +44,8 @@ pub struct StepDetail {
     /// A description of the change that made the action stale. Only people read it.
     #[serde(rename = "changed", default, skip_serializing_if = "Option::is_none")]
     pub stale_cause: Option<String>,
-    /// The action that replaces this one, after a person has edited the arguments.
+    /// The action that replaces this one, after a person has edited the arguments or a go-ahead's
+    /// preview has run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
     /// The data that the connector needs to undo the action.

@@ -141,10 +141,12 @@ pub struct FreezeLifted {
     pub signed: Option<AdminSignature>,
 }
 
-/// The agents and passkeys that were revoked again.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The agents, people and passkeys that were revoked again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RevocationsReapplied {
     pub agents: Vec<LoggedAgent>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub people: Vec<Person>,
     /// The hashes of the passkeys' ids.
     pub removed_passkeys: Vec<Digest>,
 }

@@ -7,9 +7,7 @@ use std::sync::Arc;
 
 use countersign_core::action::{Action, RecordedCall};
 use countersign_core::describe;
-use countersign_core::policy::{
-    Policy, Verdict, {self},
-};
+use countersign_core::policy::{self, Policy, Verdict};
 use countersign_core::requirement::ApprovalRequirement;
 use countersign_disk::diff;
 use countersign_runtime::{Error, Result};

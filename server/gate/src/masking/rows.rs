@@ -4,9 +4,7 @@ use std::collections::HashMap;
 use std::io;
 
 use countersign_connectors::Blobs;
-use countersign_connectors::row_pages::{
-    PageBuilder, {self},
-};
+use countersign_connectors::row_pages::{self, PageBuilder};
 use countersign_core::resource::sql::inserted_texts;
 use countersign_types::{Digest, TableChange};
 use serde::Deserialize;

@@ -7,9 +7,7 @@ use countersign_connectors::ProgressRelay;
 use countersign_core::action::Action;
 use countersign_core::envelope::Executor;
 use countersign_core::hash;
-use countersign_core::lifecycle::{
-    LifecycleEvent, {self},
-};
+use countersign_core::lifecycle::{self, LifecycleEvent};
 use countersign_core::secret::Secrets;
 use countersign_protocol::CommitRequest;
 use countersign_runtime::{Attempt, Error, Result, retry_on_conflict};

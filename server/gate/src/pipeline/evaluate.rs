@@ -18,9 +18,7 @@ use countersign_types::{
 use serde_json::Value;
 
 use super::Permit;
-use super::validate::{
-    ValidationPlan, {self},
-};
+use super::validate::{self, ValidationPlan};
 use crate::pipeline::Pipeline;
 use crate::tenants::TenantSnapshot;
 

@@ -11,9 +11,7 @@ use countersign_core::diagnostic::excerpt;
 use countersign_core::envelope::Envelope;
 use countersign_core::hash::sha256;
 use countersign_core::json;
-use countersign_core::lifecycle::{
-    LifecycleEvent, {self},
-};
+use countersign_core::lifecycle::{self, LifecycleEvent};
 use countersign_protocol::Answer;
 use countersign_runtime::{Error, Result};
 use countersign_store::{ActionWrite, WriteOutcome};

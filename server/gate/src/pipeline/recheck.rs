@@ -5,9 +5,7 @@ use countersign_core::action::Action;
 use countersign_core::claim::Charge;
 use countersign_core::describe;
 use countersign_core::policy::{Call, CallAnalysis, Verdict};
-use countersign_core::requirement::{
-    ApprovalRequirement, {self},
-};
+use countersign_core::requirement::{self, ApprovalRequirement};
 use countersign_core::resource::Findings;
 use countersign_types::{Class, Reason, UndoSupport};
 

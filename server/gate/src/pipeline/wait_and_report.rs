@@ -5,9 +5,7 @@ use std::time::Duration;
 use countersign_core::action::StepDetail;
 use countersign_core::envelope::Executor;
 use countersign_core::json;
-use countersign_core::lifecycle::{
-    LifecycleEvent, {self},
-};
+use countersign_core::lifecycle::{self, LifecycleEvent};
 use countersign_protocol::{Answer, ReportRequest, ReportedStatus};
 use countersign_runtime::{Attempt, Error, Result, retry_on_conflict};
 use countersign_types::{ActionId, Next, Status};

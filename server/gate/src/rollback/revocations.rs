@@ -1,20 +1,19 @@
-//! Records, outside the database, which tokens and passkeys have been revoked or replaced.
+//! Records, outside the database, which tokens, passkeys and people have been revoked or replaced.
 //!
 //! If the database is restored or rolled back, those credentials would work again. The gate then
 //! revokes them again from this record, which is a file in the data folder.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 use countersign_core::event::{AuditEvent, RevocationsReapplied};
 use countersign_core::hash::sha256;
 use countersign_runtime::{Attempt, Error, Result, TenantUpdate, retry_on_conflict};
-use countersign_store::{CredentialState, TenantChange};
-use countersign_types::{Digest, PasskeyState, Tenant};
+use countersign_store::{Agent, CredentialState, TenantChange};
+use countersign_types::view::Person;
+use countersign_types::{Digest, PasskeyState, PersonState, Tenant};
 
 use crate::rollback::{RollbackGuard, open_private};
 
@@ -82,7 +81,7 @@ impl RollbackGuard {
         done.map_err(|error| Error::internal(format!("{}: {error}", path.display())))
     }
 
-    /// Records the current state of every token and passkey in the revocations file.
+    /// Records the current state of every token, passkey and person in the revocations file.
     pub async fn record_credentials(&self) -> Result<()> {
         // Without the lock, two tasks could read the database in one order and write in the other,
         // which would record an old token.
@@ -93,8 +92,8 @@ impl RollbackGuard {
         self.with_revocations_file(|file| file.append_changes(&credentials))
     }
 
-    /// Revokes the agents and passkeys that the file has as revoked, or as having a different
-    /// token.
+    /// Revokes the agents, people and passkeys that the file has as revoked, or as having a
+    /// different token. The agents of those people are frozen until each has a new owner.
     pub(crate) async fn reapply_revocations(&self, tenant: &Tenant) -> Result<()> {
         retry_on_conflict(|| async {
             let epoch = self.log.load_epoch(tenant).await?;
@@ -103,20 +102,31 @@ impl RollbackGuard {
                 let ended = credentials.iter().filter(|credential| file.has_ended(credential));
                 Ok(ended.map(|credential| credential.id_hash).collect())
             })?;
-            let mut agents = self.store.list_agents(tenant).await?;
-            agents.retain(|agent| ended.contains(&sha256(agent.id.0.as_bytes())));
-            let passkeys = self.store.list_passkeys(tenant).await?;
-            let mut passkeys: Vec<_> = passkeys.iter().map(|passkey| passkey.id).collect();
-            passkeys.retain(|id| ended.contains(&sha256(id.0)));
+            let mut changes = Vec::new();
+            let mut event = RevocationsReapplied::default();
+            for (person, _) in self.store.list_people(tenant).await? {
+                if ended.contains(&sha256(person.id.0.as_bytes())) {
+                    let person = Person { state: PersonState::Revoked, ..person };
+                    changes.push(TenantChange::SavePerson(person.clone(), None));
+                    event.people.push(person);
+                }
+            }
+            for agent in self.store.list_agents(tenant).await? {
+                if ended.contains(&sha256(agent.id.0.as_bytes())) {
+                    event.agents.push((&agent).into());
+                    changes.push(TenantChange::RevokeAgent(agent));
+                } else if event.people.iter().any(|person| agent.is_owned_by(person)) {
+                    changes.push(TenantChange::SaveOwner(Agent { needs_owner: true, ..agent }));
+                }
+            }
+            for passkey in self.store.list_passkeys(tenant).await? {
+                if ended.contains(&sha256(passkey.id.0)) {
+                    event.removed_passkeys.push(passkey.id);
+                    changes.push(TenantChange::SetPasskeyState(passkey.id, PasskeyState::Removed));
+                }
+            }
 
-            let event = AuditEvent::RevocationsReapplied(RevocationsReapplied {
-                agents: agents.iter().map(Into::into).collect(),
-                removed_passkeys: passkeys.clone(),
-            });
-            let removals =
-                passkeys.iter().map(|id| TenantChange::SetPasskeyState(*id, PasskeyState::Removed));
-            let changes =
-                Vec::from_iter(agents.into_iter().map(TenantChange::RevokeAgent).chain(removals));
+            let event = AuditEvent::RevocationsReapplied(event);
             let update = TenantUpdate {
                 tenant,
                 epoch,
