@@ -203,6 +203,8 @@ async fn nothing_that_a_call_reaches_writes_through_dblink() {
         CREATE TABLE by_check (v text CHECK (helps() <> v));
         CREATE DOMAIN checked AS text CHECK (helps() <> VALUE); CREATE TABLE by_domain (v checked);
         CREATE VIEW sending AS SELECT helps() AS v;
+        CREATE VIEW \"Nested\" AS SELECT v FROM sending; CREATE VIEW harmless AS SELECT v FROM by_trigger;
+        CREATE VIEW direct AS SELECT dblink_exec(here(), 'INSERT INTO outside VALUES (1)') AS v;
         CREATE TABLE plain (v text); CREATE TABLE by_chain (v text);
         CREATE FUNCTION copies() RETURNS void LANGUAGE sql AS $$ INSERT INTO by_trigger VALUES ('x') $$;
         CREATE FUNCTION chains() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM copies(); RETURN NEW; END $$;
@@ -222,6 +224,18 @@ async fn nothing_that_a_call_reaches_writes_through_dblink() {
     shop.propose("INSERT INTO plain SELECT v FROM by_trigger")
         .await
         .assert_status("needs_approval");
+
+    let query = async |sql: &str| shop.agent.propose("crm_query", json!({ "sql": sql })).await;
+    for view in ["sending", "public.\"Nested\"", "DIRECT"] {
+        let sql = format!("SELECT v FROM {view}");
+        let sent = shop.crm.count("outside").await;
+        query(&sql).await.assert_status("failed").assert_contains("a rollback cannot undo");
+        assert_eq!(shop.crm.count("outside").await, sent, "{sql}");
+        // A read-only transaction alone does not stop the write.
+        shop.crm.execute(&format!("BEGIN READ ONLY; {sql}; ROLLBACK")).await;
+        assert_eq!(shop.crm.count("outside").await, sent + 1, "{sql}");
+    }
+    query("SELECT v FROM harmless").await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -109,12 +109,17 @@ impl SqlConnector {
         matches!(self.settings.target, SqlTarget::Sqlite(_))
     }
 
-    async fn query(&self, agent: &AgentKey, sql: String) -> Result<QueryResult, ConnectorError> {
+    async fn query(
+        &self,
+        agent: &AgentKey,
+        sql: String,
+        relations: &[String],
+    ) -> Result<QueryResult, ConnectorError> {
         // A query keeps its permit while it waits for memory, so that unsent rows do not pile up.
         // To avoid a deadlock, a query that waits for a permit must hold none of that memory.
         self.memory.release_result();
         let _permit = self.query_limiter.acquire(Some(agent)).await?;
-        let rows = self.database.query(sql).await?;
+        let rows = self.database.query(sql, relations).await?;
         self.memory.reserve_result(rows.size()).await;
         Ok(rows)
     }
@@ -286,7 +291,8 @@ impl Connector for SqlConnector {
                 let agent = AgentKey::of(context);
                 let answer = |rows| Outcome::success(&rows);
                 Ok(Plan::from_effect(move |_| async move {
-                    sql.query(&agent, text).await.map_or_else(Outcome::from, answer)
+                    let rows = sql.query(&agent, text, &outline.named_relations).await;
+                    rows.map_or_else(Outcome::from, answer)
                 }))
             }
             ("query", _) => Err(ConnectorError::invalid_arguments(
@@ -321,7 +327,7 @@ impl Connector for SqlConnector {
     }
 
     async fn ping(&self) -> Result<(), ConnectorError> {
-        self.database.query("SELECT 1".to_owned()).await.map(drop)
+        self.database.query("SELECT 1".to_owned(), &[]).await.map(drop)
     }
 
     async fn reconcile(&self, executed: &ExecutedAction<'_>) -> Option<bool> {

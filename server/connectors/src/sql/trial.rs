@@ -25,8 +25,9 @@ pub(super) const UNDO_TRIAL_TIMEOUT: Duration = Duration::from_secs(1);
 /// The operations that differ between PostgreSQL and SQLite.
 #[async_trait]
 pub(super) trait TargetDatabase: Send + Sync {
-    /// Runs one read-only query.
-    async fn query(&self, sql: String) -> Result<QueryResult, ConnectorError>;
+    /// Runs one read-only query, which names the tables and views in `relations`.
+    async fn query(&self, sql: String, relations: &[String])
+    -> Result<QueryResult, ConnectorError>;
 
     /// Runs `script`, and returns its changes and its open transaction.
     ///

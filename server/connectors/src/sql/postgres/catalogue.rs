@@ -119,13 +119,33 @@ pub(super) async fn reachable_functions(
     for (kind, name, parameters, code, is_volatile, has_outside_effects) in reached {
         if has_outside_effects {
             return Err(ConnectorError::Failed(format!(
-                "the SQL reaches the {kind} `{name}`, whose effects a rollback cannot undo, so it cannot be previewed"
+                "the SQL reaches the {kind} `{name}`, whose effects a rollback cannot undo, so the gate does not run it"
             )));
         }
         let parameters = parameters.iter().map(|name| name.to_lowercase()).collect();
         functions.push(StoredFunction { name: name.to_lowercase(), parameters, code, is_volatile });
     }
     Ok(functions)
+}
+
+/// Fails if reading `relations` may have effects outside the transaction, which a read-only
+/// transaction does not prevent.
+pub(super) async fn check_reads(
+    db: &mut PgConnection,
+    relations: &[String],
+) -> Result<(), ConnectorError> {
+    // Only views and row security run stored code in a read. Most queries use neither, and skip the
+    // much slower search.
+    let runs_code = sqlx::query_scalar(
+        "SELECT EXISTS (SELECT FROM pg_class
+            WHERE (relkind = 'v' OR relrowsecurity) AND lower(relname) = ANY ($1))",
+    );
+    if runs_code.bind(relations).fetch_one(&mut *db).await? {
+        let mut script = SqlScript::default();
+        script.outline.named_relations = relations.to_vec();
+        reachable_functions(db, &script).await?;
+    }
+    Ok(())
 }
 
 /// The relations that a transaction has written.

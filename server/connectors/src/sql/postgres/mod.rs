@@ -111,11 +111,16 @@ impl Postgres {
 
 #[async_trait]
 impl TargetDatabase for Postgres {
-    async fn query(&self, sql: String) -> Result<QueryResult, ConnectorError> {
+    async fn query(
+        &self,
+        sql: String,
+        relations: &[String],
+    ) -> Result<QueryResult, ConnectorError> {
         let mut db = self.connect().await?;
         let querying = async {
             execute_batch(&mut db, self.begin_sql("READ ONLY")).await?;
             check_backslashes(&mut db, &sql).await?;
+            catalogue::check_reads(&mut db, relations).await?;
             query::read(&mut db, sql, self.settings.max_rows).await
         };
         let rows = timeout(self.trial_timeout(), querying).await.map_err(timed_out)?;

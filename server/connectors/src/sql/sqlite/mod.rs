@@ -240,7 +240,7 @@ fn end_preview(
 
 #[async_trait]
 impl TargetDatabase for Sqlite {
-    async fn query(&self, sql: String) -> Result<QueryResult, ConnectorError> {
+    async fn query(&self, sql: String, _: &[String]) -> Result<QueryResult, ConnectorError> {
         let sqlite = self.clone();
         spawn_blocking(move || sqlite.run_query(&sql)).await.map_err(ConnectorError::failed)?
     }
