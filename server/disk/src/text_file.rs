@@ -47,7 +47,8 @@ impl TextFile {
 }
 
 /// Replaces the file's contents atomically, following symbolic links. An existing file keeps its
-/// permissions, and a new one is private.
+/// permissions, and a new one is private. The folder is not synced, so a power cut can bring the
+/// old contents back.
 pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
     let real = crate::resolve(&std::path::absolute(path)?);
     let write = || {

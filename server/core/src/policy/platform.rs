@@ -29,7 +29,8 @@ pub struct Platform {
 #[derive(Clone, Debug)]
 pub struct ConnectorInfo {
     /// What the connector points at, such as a folder or a database. Changing the target changes
-    /// the hashes of the connector's tools.
+    /// the hashes of the connector's tools, which makes their open actions stale. So the text must
+    /// not depend on the gate's working directory.
     pub target: String,
     /// The folder that the connector works in, if it has one.
     pub root: Option<NormalizedPath>,
