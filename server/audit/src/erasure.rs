@@ -154,8 +154,10 @@ impl Eraser<'_> {
                 let is_replaced =
                     |action: &&Action| is_related && action.status() == Status::NeedsRevision;
                 let needed = action.as_ref().filter(|action| !is_replaced(action));
-                let why_needed =
-                    needed.and_then(|action| why_cannot_erase(action, &active_grants, now));
+                let why_needed = match needed {
+                    Some(action) => self.why_needed(action, &active_grants, now).await?,
+                    None => None,
+                };
                 let mut indexes = Vec::new();
                 for row in &history {
                     indexes.extend(locator.find_leaf_index(store, tenant, row.id).await?);
@@ -187,6 +189,26 @@ impl Eraser<'_> {
             (period, is_related) = (Period::ALL, true);
         }
         Ok((erasable, in_use))
+    }
+
+    /// Returns why `action` cannot be erased yet. An undo stays for as long as the action that it
+    /// reversed must stay, or that action could be undone a second time.
+    async fn why_needed(
+        &self,
+        action: &Action,
+        active_grants: &HashSet<ActionId>,
+        now: Timestamp,
+    ) -> Result<Option<String>> {
+        let envelope = action.envelope();
+        let own_reason = why_cannot_erase(action, active_grants, now);
+        let (None, Some(undone)) = (&own_reason, envelope.undoes) else { return Ok(own_reason) };
+        let original = match self.audit.store.load_action(&envelope.tenant, undone).await {
+            Err(countersign_store::Error::Erased | countersign_store::Error::Altered(_)) => None,
+            loaded => loaded?,
+        };
+        let reason =
+            original.and_then(|stored| why_cannot_erase(&stored.action, active_grants, now));
+        Ok(reason.map(|_| format!("it undoes action {undone}, which cannot be erased yet")))
     }
 }
 
@@ -270,8 +292,8 @@ fn why_cannot_erase(
     // comes.
     let is_from_future = action.last_step().at > now + Clock::MAX_LEAD;
     match lifecycle::matches_retries_until(status, envelope, action.last_step().at)? {
-        Timestamp::MAX => Some(format!("it is {status}")),
+        Timestamp::MAX => Some(format!("its status is {status}")),
         until => (now < until && !is_from_future)
-            .then(|| format!("an identical call gets its answer until {}", rfc3339(until))),
+            .then(|| format!("a retry could join it until {}", rfc3339(until))),
     }
 }

@@ -116,6 +116,26 @@ async fn erasure_covers_the_undo_of_an_action_and_the_entries_of_a_run() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_undo_is_kept_for_as_long_as_its_action() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (agent, admin) = gate.coder_and_admin().await;
+    gate.write("a", "mallow");
+    let delete = agent.propose("repo_delete", json!({ "path": "a" })).await;
+    admin.approve(&delete).await.assert_ok();
+    agent.commit(&delete).await.assert_status("succeeded");
+    let undo = agent.undo(&delete).await;
+    admin.approve(&undo).await.assert_ok();
+    agent.commit(&undo).await.assert_status("succeeded");
+
+    let erase = format!("audit erase {} --yes", undo.id());
+    gate.run(&erase).assert_fails_with(&["cannot be erased yet"]);
+    assert_eq!(agent.undo(&delete).await.assert_status("succeeded").id(), undo.id());
+    gate.advance(DAY);
+    gate.agent("later", "coder").await;
+    gate.run(&erase).assert_prints(&["Erased 2 actions"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_erasure_says_so_if_a_long_read_keeps_a_copy() {
     let gate = TestGate::start(Db::Sqlite).await;
     let write = gate.agent("bot", "coder").await.write("keys/mallow", "x").await;
