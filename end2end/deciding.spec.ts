@@ -21,7 +21,7 @@ test("a scope is chosen by keyboard, used, and revoked with one click", async ({
   expect((await write("2")).status).toBe("succeeded");
 
   await page.getByRole("link", { name: "Grants" }).click();
-  await expect(page.getByRole("main")).toContainText("Used 1 time");
+  await expect(page.getByRole("main")).toContainText("Used once");
   await pressByKeyboard(button(page, "Revoke"));
   await expect(page.getByRole("main")).toContainText("No grant is in force");
   expect((await write("3")).status).toBe("needs_approval");

@@ -109,7 +109,9 @@ export class Gate {
     await this.enrol(page, name, role);
     await admin.goto(`${this.url}/people`);
     await pressByKeyboard(button(admin, `Confirm ${name}`));
-    await expect(admin.getByRole("region", { name })).not.toContainText("asks that");
+    await expect(admin.getByRole("region", { name })).not.toContainText(
+      "asks for these permissions",
+    );
     return page;
   }
 

@@ -71,7 +71,7 @@ for (const [colorScheme, width] of [
     await page.getByRole("textbox", { name: "Touches" }).fill("path:config/**");
     await page.getByRole("textbox", { name: "Tool", exact: true }).fill("send_email");
     await button(page, "Try it").click();
-    await expect(page.getByText("This draft widens")).toBeVisible();
+    await expect(page.getByText("This draft counts as a widening")).toBeVisible();
     await check("policy");
     await button(page, "Review and propose").click();
     await expect(page.getByRole("heading", { level: 1 })).toContainText("Widen");

@@ -36,7 +36,7 @@ test("people are invited, grouped and revoked by keyboard, with two admins", asy
   await typeInto(form.getByLabel("Groups"), "dba, finance");
   await page.keyboard.press("Enter");
   const third = await newBrowser(page);
-  await enrol(third, await page.locator(".handout code").innerText());
+  await enrol(third, await page.locator(".one-time-secret code").innerText());
   await expect(third.getByRole("heading", { level: 1 })).toHaveText("Almost there");
 
   await pressByKeyboard(page.getByRole("link", { name: "Done" }));
@@ -44,7 +44,9 @@ test("people are invited, grouped and revoked by keyboard, with two admins", asy
   await expect(member).toContainText("another admin must confirm");
   await second.goto(page.url());
   await pressByKeyboard(button(second, "Confirm third"));
-  await expect(second.getByRole("region", { name: "third" })).not.toContainText("asks that");
+  await expect(second.getByRole("region", { name: "third" })).not.toContainText(
+    "asks for these permissions",
+  );
   await third.goto((await gate.write("config/a", "1")).url);
   await pressByKeyboard(button(third, "Approve"));
   await expectStatus(third, "approved");
@@ -72,7 +74,7 @@ test("a phone is added by its QR code, and its session and passkey are ended", a
     await page.getByRole("img", { name: "QR code" }).screenshot(),
   );
   const link = jsQR.default(new Uint8ClampedArray(data), width, height)?.data ?? "";
-  await expect(page.locator(".handout code")).toHaveText(link);
+  await expect(page.locator(".one-time-secret code")).toHaveText(link);
 
   // Another passkey on this device would overwrite the existing one.
   await page.goto(link);
@@ -121,7 +123,7 @@ test("an agent is added, rotated and revoked by keyboard", async ({ page, gate }
   await typeInto(page.getByLabel("Name"), "nightly");
   for (const name of ["Add agent", "Rotate the token of nightly"]) {
     await pressByKeyboard(button(page, name));
-    const token = await page.locator(".handout code").innerText();
+    const token = await page.locator(".one-time-secret code").innerText();
     expect((await gate.write("a", "1")).status).toBe(name === "Add agent" ? "succeeded" : 401);
     gate.token = token;
     expect((await gate.write("b", "1")).status).toBe("succeeded");

@@ -39,8 +39,8 @@ mod tests {
 
     #[test]
     fn a_duration_never_promises_more_time_than_is_left() {
-        let shown =
-            [119, 179, 7199, 7200, 172_800].map(|s| format_duration(Duration::from_secs(s)));
+        let shown = [119, 179, 7199, 7200, 172_800]
+            .map(|seconds| format_duration(Duration::from_secs(seconds)));
         assert_eq!(shown, ["119 s", "2 min", "119 min", "2 h", "2 days"]);
     }
 }

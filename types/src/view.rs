@@ -175,7 +175,9 @@ pub struct Card {
     /// Where the action takes effect, in words: a connector, the gate itself, or the caller's
     /// folder.
     pub location: String,
+    /// The agent's name. If no agent proposed the action, this says who did.
     pub agent: String,
+    pub is_from_agent: bool,
     pub role: String,
     pub run: Option<String>,
     pub turn: Option<String>,

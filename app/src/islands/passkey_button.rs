@@ -67,7 +67,7 @@ pub fn PasskeyButton(
             {label}
         </button>
         {alert(request.error)}
-        <div class="handout" role="status">{move || one_time_secret.get().map(|secret| secret_panel(secret, next_page.get_value()))}</div>
+        <div class="one-time-secret" role="status">{move || one_time_secret.get().map(|secret| secret_panel(secret, next_page.get_value()))}</div>
     }
 }
 

@@ -27,7 +27,7 @@ const EVENT_OPTIONS: [(&str, &str); 13] = [
     ("refuted", "Sent back by a validator"),
     ("overruled", "Overruled"),
     ("quarantined", "Quarantined"),
-    ("hasty", "Approved hastily"),
+    ("hasty", "Approved too quickly to read"),
     ("policy", "Policy versions"),
     ("person", "People"),
     ("freeze", "Freezes"),

@@ -153,8 +153,8 @@ fn origin_items(card: &Card) -> AnyView {
     let facts = [
         ("", Some(card.location.as_str())),
         ("tool ", Some(card.tool.as_str())),
-        ("agent ", Some(card.agent.as_str())),
-        ("role ", Some(card.role.as_str())),
+        (if card.is_from_agent { "agent " } else { "proposed by " }, Some(card.agent.as_str())),
+        ("role ", card.is_from_agent.then_some(card.role.as_str())),
         ("claims to act for ", card.on_behalf_of.as_deref()),
         ("run ", card.run.as_deref()),
         ("turn ", card.turn.as_deref()),
@@ -250,7 +250,7 @@ fn undo_figure(card: &Card) -> AnyView {
             ("Available", "the caller saves the old contents on its machine")
         }
         Some(UndoSupport::Compensable) => {
-            ("By a second request", "the original request is still delivered")
+            ("By a second request", "others may already have seen the first")
         }
         Some(UndoSupport::Restorable) => ("Available", "the gate saves the old contents"),
         Some(UndoSupport::TooLarge) => ("None", "the old contents are too large to save"),

@@ -33,6 +33,7 @@ fn grant_section(grant: &GrantRow, may_revoke: bool) -> AnyView {
         all if all > grant.latest_uses.len() as u64 => {
             format!("Used {}. The latest:", format_count(all, "time"))
         }
+        1 => "Used once:".to_owned(),
         all => format!("Used {}:", format_count(all, "time")),
     };
     let id = grant.id;

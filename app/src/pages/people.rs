@@ -61,10 +61,10 @@ fn person_section(context: &PageContext, row: &PersonRow) -> AnyView {
     };
     let confirmation = pending.as_ref().map(|pending| {
         let confirm = AdminCommand::Confirm { person: id, permissions: pending.permissions.clone() };
-        let why = why_cannot_confirm.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        let why = why_cannot_confirm.as_ref().map(|why| format!(" You cannot confirm them: {why}.")).unwrap_or_default();
         view! {
             <div class="caution line-up">
-                <span>{text(&format!("{requested_by} asks that they be {}{why}.", describe_permissions(&pending.permissions)))}</span>
+                <span>{text(&format!("{requested_by} asks for these permissions to be confirmed: {}.{why}", describe_permissions(&pending.permissions)))}</span>
                 {why_cannot_confirm.is_none().then(|| command_button(confirm, "Confirm", name))}
             </div>
         }

@@ -107,7 +107,7 @@ fn matrix_table(matrix: Option<&PolicyMatrix>) -> AnyView {
         .chain(roles.iter().map(|role| open_form_button(&format!("roles:{role}"), text(role))));
     let truncation_note =
         is_truncated.then_some(" The policy has more roles or tools than are shown.");
-    let note = view! { <p class="note">"Each cell shows the possible verdicts for a call that the role's lists cover. Choose a role or a tool to edit it." {truncation_note}</p> };
+    let note = view! { <p class="note">"Each cell shows what can happen to a call that the role's lists cover. Choose a role or a tool to edit it." {truncation_note}</p> };
     (note, table("Roles and tools", headings, rows.iter().map(row))).into_any()
 }
 
@@ -144,7 +144,7 @@ fn trial_section(
 fn source_section(editor: &PolicyEditor, is_admin: bool) -> AnyView {
     let widenings = (!editor.widenings.is_empty()).then(|| {
         let all = editor.widenings.iter().map(|widening| view! { <li>{text_with_code(widening)}</li> }).collect_view();
-        view! { <div class="caution"><strong>"This draft widens the policy"</strong> <ul>{all}</ul></div> }
+        view! { <div class="caution"><strong>"This draft counts as a widening"</strong> <ul>{all}</ul></div> }
     });
     let note = "Next you will see the diff and a replay of recorded calls. The change takes effect once it is signed.";
     let initial = editor.findings.clone();

@@ -30,7 +30,7 @@ pub fn note_for_result(answer: &Answer) -> Option<String> {
 }
 
 /// Returns what the model should do about a call that gives no result.
-pub fn next_step(answer: &Answer) -> String {
+fn next_step(answer: &Answer) -> String {
     let Answer { status, next, url, .. } = answer;
     match (status, next) {
         (Status::NeedsApproval, _) => format!(

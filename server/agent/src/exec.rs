@@ -10,13 +10,12 @@ use anyhow::{Context, Result};
 use clap::Args;
 use countersign_core::manifest::SignedManifest;
 use countersign_protocol::{Answer, Label, ProposeRequest, ReportRequest, ReportedStatus};
-use countersign_types::Status;
 use countersign_types::escape::escape_hidden;
+use countersign_types::{Next, Status};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::advice;
 use crate::client::{Client, ConnectionOptions, TOKEN_VARIABLE};
 use crate::duration::parse_duration;
 use crate::guarded_call::GuardedCall;
@@ -95,6 +94,7 @@ pub async fn run(mut options: Options) -> Result<u8> {
             if let Some(id) = waiting_action {
                 client.fetch::<Answer>(client.post(&format!("v1/actions/{id}/cancel"), &())).await?;
             }
+            eprintln!("countersign: interrupted while waiting, so the command did not run");
             return Ok(exit_status_for_signal(signal.as_raw()));
         }
     };
@@ -123,8 +123,21 @@ fn explain_refusal(answer: &Answer) -> u8 {
     } else {
         eprintln!("countersign: the command did not run");
     }
-    eprintln!("countersign: {}", advice::next_step(answer));
+    eprintln!("countersign: {}", next_step(answer));
     status
+}
+
+/// Returns what to do about a command that did not run. The reader is usually a person who is
+/// looking at a job's log, so this does not use the advice for models.
+fn next_step(Answer { status, next, url, .. }: &Answer) -> String {
+    match (status, next) {
+        (Status::NeedsApproval, _) => format!("run it again to keep waiting for {url}"),
+        (Status::Denied, _) => "do not try another way; ask an admin if it is needed".to_owned(),
+        (Status::Rejected, _) => "do not run it again, and do not try another way".to_owned(),
+        (_, Next::Revise) => format!("change the command as its card says: {url}"),
+        (_, Next::ProposeAgain) => "run it again if it is still right".to_owned(),
+        _ => format!("see {url}"),
+    }
 }
 
 /// Builds the proposal for the command, with a tool from the agent's manifest.
@@ -139,8 +152,11 @@ async fn build_proposal(client: &Client, options: &Options) -> Result<ProposeReq
     let found =
         command_tools.find(|(name, _)| options.tool.as_ref().is_none_or(|tool| tool == name));
     // If the role has no such tool, propose the call anyway, so that the gate refuses and logs it.
-    let unlisted = || (options.tool.clone().unwrap_or("shell".into()), "command".into());
-    let (tool, argument) = found.unwrap_or_else(unlisted);
+    let (tool, argument) = found.unwrap_or_else(|| {
+        let named = options.tool.as_ref().map(|tool| format!(" `{tool}`")).unwrap_or_default();
+        eprintln!("countersign: this agent's role has no tool{named} that takes a `command`");
+        (options.tool.clone().unwrap_or("shell".into()), "command".into())
+    });
     let folder = std::env::current_dir()?.into_os_string().into_string().ok();
     let folder = folder.context("the name of this folder is not UTF-8")?;
     Ok(ProposeRequest {

@@ -3,6 +3,7 @@
 use countersign_core::action::{Action, Proposal};
 use countersign_core::describe;
 use countersign_core::diagnostic::excerpt;
+use countersign_core::envelope::Envelope;
 use countersign_core::event::{AuditEvent, LoggedCitation};
 use countersign_core::log::LogEntry;
 use countersign_runtime::{Error, Result, check_may_read};
@@ -123,10 +124,11 @@ fn own_stages(action: &Action, zone: &Zone) -> Vec<(&'static str, Vec<HistoryFac
         labelled("Turn", turn.as_ref()),
         labelled("Trace", trace.as_ref().map(|context| &context.parent)),
     ];
-    let mut call = plain_facts([format!(
-        "{} by agent {}, with the role {}",
-        envelope.tool, envelope.agent, envelope.role
-    )]);
+    let Envelope { tool, agent, role, .. } = envelope;
+    let mut call = plain_facts([match envelope.agent_id {
+        Some(_) => format!("{tool} by agent {agent}, with the role {role}"),
+        None => format!("{tool}, proposed by {agent}"),
+    }]);
     call.extend(
         envelope
             .undoes
@@ -197,7 +199,7 @@ fn own_stages(action: &Action, zone: &Zone) -> Vec<(&'static str, Vec<HistoryFac
     let result =
         action.find_latest(|detail| detail.result.as_ref()).map(|result| excerpt(result.get()));
     vec![
-        ("Turn", plain_facts(turn.into_iter().flatten())),
+        ("Context", plain_facts(turn.into_iter().flatten())),
         ("Call", call),
         (
             "Arguments",

@@ -63,7 +63,7 @@ impl Leftovers {
     /// actions that have been erased or are in use.
     pub async fn describe(&self, index: &AuditIndex, handled: &LeafSet) -> Result<Vec<String>> {
         let mut lines = Vec::from_iter(
-            self.in_use.iter().map(|(id, why)| format!("Action {id}, because {why}.")),
+            self.in_use.iter().map(|(id, why)| format!("Action {id} is kept, because {why}.")),
         );
         for resource in &self.resources {
             let others = (index.lookup(Facet::Resource, resource).await? - handled).len();

@@ -100,8 +100,9 @@ impl Period {
     pub fn describe(self, zone: &Zone) -> String {
         let since =
             (self.since != Self::ALL.since).then(|| format!(" from {}", zone.format(self.since)));
-        let until =
-            (self.until != Self::ALL.until).then(|| format!(" before {}", zone.format(self.until)));
+        let and = if since.is_some() { " and" } else { "" };
+        let until = (self.until != Self::ALL.until)
+            .then(|| format!("{and} before {}", zone.format(self.until)));
         let words = String::from_iter(since.into_iter().chain(until));
         if words.is_empty() { words } else { format!("{words} ({})", zone.name()) }
     }

@@ -61,7 +61,8 @@ pub fn from_toml_error(error: &toml::de::Error, source: &str) -> Diagnostic {
             .with_help(format!("expected one of: {}", known.join(", ")))
             .suggest(found, known);
     }
-    let start = source.get(..span.start).and_then(|text| text.rfind('\n')).map_or(0, |i| i + 1);
+    let start =
+        source.get(..span.start).and_then(|text| text.rfind('\n')).map_or(0, |newline| newline + 1);
     let line = source.get(start..).and_then(|text| text.lines().next()).unwrap_or_default();
     let help = syntax_help(message, line).map(str::to_owned);
     Diagnostic { help, ..Diagnostic::new(span, message) }
@@ -78,7 +79,9 @@ fn syntax_help(message: &str, line: &str) -> Option<&'static str> {
         Some(r"put a Windows path in single quotes: 'C:\work'")
     } else if message.contains("expected a sequence") {
         Some(r#"a list goes in brackets, even with one item: ["…"]"#)
-    } else if message.contains("invalid type: string") && message.ends_with("64") {
+    } else if message.contains("invalid type: string")
+        && ["64", "32", "size"].iter().any(|number_type| message.ends_with(number_type))
+    {
         Some("write a plain number, with no quotes")
     } else if message.contains("expected a string") {
         Some("put the value in quotes")

@@ -84,7 +84,8 @@ impl fmt::Display for ApprovalRequirement {
             match approver {
                 Approver::Group(group) => write!(f, "group {group}")?,
                 Approver::Person(name) => f.write_str(name)?,
-                Approver::Admin => f.write_str("an admin")?,
+                Approver::Admin if self.quorum == 1 => f.write_str("an admin")?,
+                Approver::Admin => f.write_str("admins")?,
             }
         }
         if !self.excluded.is_empty() {

@@ -175,10 +175,10 @@ fn diff_snapshots(path: &str, current: &Snapshot, original: &Snapshot) -> Vec<Fi
         let is_unshown = old.is_none() || new.is_none();
         let note = match (from, to) {
             _ if from == to => return None,
-            (None, _) => "Comes back",
+            (None, _) => "Is restored",
             (_, None) => "Is removed",
-            _ if is_unshown => "Gets back contents that are not text",
-            _ => "Gets back its contents and mode",
+            _ if is_unshown => "Its earlier contents, which are not text, are restored",
+            _ => "Its earlier contents and mode are restored",
         };
         let change = diff::between(
             &format!("{path}{suffix}"),

@@ -40,7 +40,7 @@ impl GateParts {
         let admins =
             self.identity.people(tenant).await?.into_iter().filter(Person::is_admin).count();
         let too_few_admins = [
-            "There is no admin, so the first admin to be invited needs nobody's confirmation",
+            "No admin has a passkey yet, so the first to create one needs nobody's confirmation",
             "There is one admin, who can widen the policy alone",
         ];
         weaknesses.extend(too_few_admins.get(admins).map(|what| {

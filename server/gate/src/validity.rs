@@ -133,7 +133,7 @@ impl Validity {
         };
         match snapshot.find_freeze(&actor, Some(&envelope.tool)) {
             Some(target) => {
-                void_with_change(Reason::Frozen, format!("There was a freeze of {target}"))
+                void_with_change(Reason::Frozen, format!("Calls were frozen for {target}"))
             }
             None => Ok(Some(actor)),
         }

@@ -237,7 +237,9 @@ impl TeamSnapshot<'_> {
         } else if !person.is_active() {
             let Person { name, state, .. } = person;
             let first = if *state == PersonState::Unconfirmed { "revoke them, and " } else { "" };
-            return Err(Error::Conflict(format!("`{name}` is {state}; {first}invite them again")));
+            return Err(Error::Conflict(format!(
+                "only an active person can be recovered, and `{name}` is {state}; {first}invite them again for a new link"
+            )));
         }
         let notification = Some(format!("The operator has started a recovery for {}", person.name));
         let update =

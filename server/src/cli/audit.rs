@@ -141,7 +141,7 @@ pub(super) async fn run(target: &TenantOptions, command: Command) -> Result<()> 
             let filter = AuditFilter::from(filters);
             let mut export = gate.audit.export(&tenant, &filter, format).await?;
             if !(filter.since.is_empty() && filter.until.is_empty()) {
-                eprintln!("Exporting{}", export.period);
+                eprintln!("Exporting the entries{}", export.period);
             }
             while let Some(chunk) = export.chunks.recv().await {
                 out.write_all(&chunk.context("the export is incomplete")?)?;

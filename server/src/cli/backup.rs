@@ -113,9 +113,13 @@ pub(super) async fn restore(config: &Path, folder: &Path) -> Result<()> {
              Check `countersign agents list` and `countersign people list` before you start the gate."
         );
     }
-    let rotation = if uses_backup_key { "change of the signing key, " } else { "" };
+    let rotation = if uses_backup_key {
+        " If the signing key was changed since the backup, change it again."
+    } else {
+        ""
+    };
     eprintln!(
-        "Restored, and frozen. Repeat any later {rotation}narrowing of the policy or of a person's permissions; then an admin thaws it at {}agents",
+        "The backup is restored, and the gate is frozen.{rotation} If the policy or a person's permissions were narrowed since the backup, narrow them again. Then have an admin thaw the gate at {}agents",
         config.settings.public_url
     );
     Ok(())

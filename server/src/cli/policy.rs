@@ -113,7 +113,7 @@ fn print_comparison(
         if widenings.is_empty() {
             "The change widens nothing."
         } else {
-            "The change widens the policy:"
+            "The change counts as a widening:"
         }
     )?;
     widenings.iter().try_for_each(|widening| writeln!(out, "  {}", escape_hidden(widening)))?;

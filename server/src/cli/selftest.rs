@@ -20,13 +20,13 @@ pub(super) async fn run(source: &PolicyOptions) -> Result<()> {
     }
     let failures = rows.iter().filter(|(_, outcome)| outcome.is_err()).count();
     let row = |(name, outcome): selftest::TrialResult| match outcome {
-        Ok(summary) => [name, "holds".to_owned(), summary],
-        Err(why) => [name, "FAILS".to_owned(), format!("{why:#}")],
+        Ok(summary) => [name, "passed".to_owned(), summary],
+        Err(why) => [name, "FAILED".to_owned(), format!("{why:#}")],
     };
     output::print_table(
         ["TRIAL", "RESULT", "WHAT THE GATE DID"],
         rows.into_iter().map(row).map(|cells| cells.map(|cell| escape_hidden(&cell))),
     )?;
-    ensure!(failures == 0, "{failures} of the trials did not hold");
+    ensure!(failures == 0, "{failures} of the trials failed");
     Ok(())
 }

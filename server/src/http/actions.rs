@@ -68,7 +68,7 @@ pub fn endpoints() -> ApiRouter<Gate> {
         .api_route(
             "/v1/actions/{id}/cancel",
             post_with(cancel, |docs| {
-                docs.id("cancel").summary("Withdraw an action that has not run")
+                docs.id("cancel").summary("Cancel an action that has not run")
             }),
         )
         .api_route(

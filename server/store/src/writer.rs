@@ -89,7 +89,8 @@ impl Writer {
         let has_failed = &self.committer.has_failed;
         let size = if has_failed.load(Ordering::Relaxed) { LARGE_PROBE_BYTES } else { 32 };
         // Use hashes as the content, because PostgreSQL would compress bytes that repeat.
-        let hashes = (0_u64..).flat_map(|n| countersign_core::hash::sha256(n.to_be_bytes()).0);
+        let hashes =
+            (0_u64..).flat_map(|number| countersign_core::hash::sha256(number.to_be_bytes()).0);
         let key = [0_u8; 16].as_slice();
         let bytes = Vec::from_iter(hashes.take(size));
         let mut db = self.committer.begin().await?;

@@ -1,6 +1,9 @@
 //! `countersign exec`.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{CommandOutput, Db, Program, TestGate, closed_url};
 
@@ -23,7 +26,7 @@ async fn a_command_runs_only_once_released_and_each_refusal_has_its_status() {
     assert_eq!(
         exec(&program, "-- cat .env")
             .await
-            .assert_fails_with(&["forbidden_path", "did not run", "Do not try to reach"])
+            .assert_fails_with(&["forbidden_path", "did not run", "do not try another way"])
             .code,
         120
     );
@@ -74,4 +77,20 @@ async fn a_key_never_takes_over_an_action_that_has_another() {
     exec(&program, "--timeout 0 -- rm a").await.assert_code(122);
     admin.approve_first().await;
     exec(&program, "--timeout 0 --key k -- rm a").await.assert_code(122);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_signal_during_the_wait_cancels_the_action_and_says_so() {
+    let gate = TestGate::with_policy(Db::Sqlite, include_str!("../../presets/coding.toml")).await;
+    let agent = gate.agent("bot", "coder").await;
+    gate.write("a", "one");
+    let mut child =
+        Program::at(&gate.path("")).for_agent(&gate.url, &agent.token).spawn("exec -- rm a");
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.next().unwrap().contains("waiting for approval"));
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert!(lines.next().unwrap().contains("did not run"));
+    assert_eq!(child.wait().unwrap().code(), Some(143));
+    assert_eq!(gate.logged_steps().await, ["needs_approval", "cancelled"]);
+    assert_eq!(gate.read("a"), "one");
 }

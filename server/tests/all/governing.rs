@@ -22,6 +22,18 @@ fn draft_source(page: &Reply) -> String {
     text.split('<').next().unwrap().replace("&lt;", "<").replace("&amp;", "&")
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_widening_says_why_it_went_stale_when_a_second_admin_joined() {
+    let gate = TestGate::start(Db::Sqlite).await;
+    let (_, first) = gate.coder_and_admin().await;
+    let lower = POLICY.replace("quorum = 2", "quorum = 1");
+    let change = propose(&first, "1", &lower).await.redirected_action();
+    gate.enrol_confirmed(&first, "second", Admin, &[]).await;
+    first.approve_from_page(change.id()).await;
+    first.card(&change).await.assert_contains("now needs 2 approvals from admins");
+    assert_eq!(gate.run("policy export").assert_ok().stdout, POLICY);
+}
+
 async fn one_of_two_admins_cannot_lower_a_quorum_alone(db: Db) {
     let gate = TestGate::start(db).await;
     let (agent, first) = gate.coder_and_admin().await;
@@ -40,8 +52,8 @@ async fn one_of_two_admins_cannot_lower_a_quorum_alone(db: Db) {
         .assert_contains("1 of the last 1 call would change");
     let approval = first.approval_intent_from_card(change.id()).await;
     first.sign(approval.clone()).await.assert_ok();
-    for barred in [&first, &approver] {
-        barred.sign(approval.clone()).await.assert_code(403);
+    for person in [&first, &approver] {
+        person.sign(approval.clone()).await.assert_code(403);
     }
     approver.approve(&refund).await.assert_ok();
     agent.get_action(&refund).await.assert_status("needs_approval");

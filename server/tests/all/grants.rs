@@ -54,7 +54,7 @@ async fn a_command_grant_covers_that_command_in_that_folder_and_run(db: Db) {
     let used =
         shell(&agent, "r", "/w", "ls && rm t.log && rm -r build").await.assert_status("released");
     admin.card(&used).await.assert_contains("a grant by admin");
-    admin.get("/grants").await.assert_contains("Used 1 time").assert_contains(used.id());
+    admin.get("/grants").await.assert_contains("Used once").assert_contains(used.id());
 
     gate.advance(11 * MINUTE);
     for (run, cwd, command) in [

@@ -242,7 +242,7 @@ async fn every_failure_blocks() {
             let host = fixture.host_at(name, &url);
             assert_blocked(
                 host.hook(" --timeout 1", host.shell("ls")).await,
-                &["Countersign blocked"],
+                &["Countersign stopped"],
             );
         }
         let host = fixture.host(name);

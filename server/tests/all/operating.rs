@@ -443,7 +443,7 @@ async fn a_database_accepts_only_its_own_key() {
     gate.run("backup bad").assert_fails_with(&["not this database's key"]);
     fs::remove_file(&key).unwrap();
     gate.run("backup bad").assert_fails_with(&["signing.key is missing"]);
-    assert!(restore(&mut gate, "good").await.contains("change of the signing key"));
+    assert!(restore(&mut gate, "good").await.contains("If the signing key was changed"));
     gate.verify(&gate.run("audit export").assert_ok().stdout, "").assert_ok();
 }
 

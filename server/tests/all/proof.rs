@@ -37,7 +37,12 @@ async fn a_receipt_outlives_its_signers(db: Db) {
     gate.gate().admin.revoke_person(&default_tenant(), "first").await.unwrap();
     let receipt = gate.run(&format!("audit receipt {}", refund.id())).assert_ok().stdout;
     let signers = "first (approver, group finance; scope once) and second (approver, group finance; scope once) approved";
-    gate.verify(&receipt, "").assert_prints(&[signers, refund.id(), "is released", "1 receipt"]);
+    gate.verify(&receipt, "").assert_prints(&[
+        signers,
+        refund.id(),
+        "has the status released",
+        "1 receipt",
+    ]);
     gate.verify(&receipt.replace(":900", ":901"), "").assert_fails_with(&["not the entries"]);
     let mut tampered: Value = serde_json::from_str(&receipt).unwrap();
     tampered["proofs"].as_array_mut().unwrap().swap(0, 1);

@@ -12,7 +12,7 @@ use crate::harness::{Db, MockService, Program, TestGate, closed_url};
 fn the_boundary_holds_with_no_configuration() {
     let folder = tempfile::tempdir().unwrap();
     let table = Program::at(folder.path()).run("selftest").assert_ok().stdout;
-    assert_eq!((table.matches(" holds ").count(), table.lines().count()), (8, 9), "{table}");
+    assert_eq!((table.matches(" passed ").count(), table.lines().count()), (8, 9), "{table}");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
 
@@ -44,8 +44,8 @@ async fn a_policys_forbidden_calls_reach_no_real_connector() {
     assert_eq!(
         rows,
         [
-            "What role a may not do holds 5 calls denied",
-            "What role b may not do holds 5 calls denied"
+            "What role a may not do passed 5 calls denied",
+            "What role b may not do passed 5 calls denied"
         ]
     );
     assert!(
@@ -92,7 +92,7 @@ async fn doctor_reports_each_weakness_and_no_other() {
         "could run without the gate: mail\n",
         "the same things: coder and other (path:src/**)\n",
         "credential of connector shop: coder, other\n",
-        "There is no admin",
+        "No admin has a passkey yet",
         "Connector shop does not answer",
         "Validator judge does not answer",
         "own system user: bot in",

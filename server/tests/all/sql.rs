@@ -118,7 +118,7 @@ async fn cascades_and_triggers_are_counted_and_need_their_tables(db: Db) {
         .assert_status("needs_approval");
 
     let card = shop.admin.card(&shop.propose(delete).await).await;
-    card.assert_contains("Delete 1 row from customers, and 2 rows besides")
+    card.assert_contains("Delete 1 row from customers, and change 2 other rows")
         .assert_contains("by a cascade or a trigger")
         .assert_contains("'second'");
     let done = shop.sign_and_commit(&shop.propose(update).await).await.assert_status("succeeded");

@@ -225,17 +225,16 @@ async fn nothing_that_a_call_reaches_writes_through_dblink() {
         .await
         .assert_status("needs_approval");
 
-    let query = async |sql: &str| shop.agent.propose("crm_query", json!({ "sql": sql })).await;
     for view in ["sending", "public.\"Nested\"", "DIRECT"] {
         let sql = format!("SELECT v FROM {view}");
         let sent = shop.crm.count("outside").await;
-        query(&sql).await.assert_status("failed").assert_contains("a rollback cannot undo");
+        shop.query(&sql).await.assert_status("failed").assert_contains("a rollback cannot undo");
         assert_eq!(shop.crm.count("outside").await, sent, "{sql}");
         // A read-only transaction alone does not stop the write.
         shop.crm.execute(&format!("BEGIN READ ONLY; {sql}; ROLLBACK")).await;
         assert_eq!(shop.crm.count("outside").await, sent + 1, "{sql}");
     }
-    query("SELECT v FROM harmless").await.assert_status("succeeded");
+    shop.query("SELECT v FROM harmless").await.assert_status("succeeded");
 }
 
 #[tokio::test(flavor = "multi_thread")]

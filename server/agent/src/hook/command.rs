@@ -31,9 +31,9 @@ enum Command {
     Codex,
     /// Evaluate the Gemini CLI event on standard input
     Gemini,
-    /// Add the hook to an agent's settings, and show the change
+    /// Add the hook to a host's settings, and show the change
     Install(SettingsOptions),
-    /// Remove the hook from an agent's settings
+    /// Remove the hook from a host's settings
     Uninstall(SettingsOptions),
 }
 

@@ -24,7 +24,7 @@ const POST_TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 /// The options that choose which settings file to change.
 #[derive(Args)]
 pub struct SettingsOptions {
-    #[arg(value_name = "AGENT")]
+    #[arg(value_name = "HOST")]
     host: Host,
     /// Change the machine's managed settings, where no repository can turn the hook off. This may
     /// run sudo

@@ -69,7 +69,7 @@ fn run(host: Host, connection: ConnectionOptions, timeout: Option<Duration>) -> 
     drop(worker.spawn(move || sender.send(handle_event(host, &connection, stop_waiting))));
     let failed = |cause| {
         HookResponse::Block(format!(
-            "Countersign blocked this call, because {cause:#}. Tell the user."
+            "Countersign stopped this call, because {cause:#}. Tell the user."
         ))
     };
     let response =

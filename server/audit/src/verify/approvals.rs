@@ -33,12 +33,9 @@ pub(super) struct ApprovalVerifier {
 }
 
 pub(super) fn describe_action(action: &Action) -> String {
-    format!(
-        "“{}” (agent {}, action {})",
-        describe::title(action),
-        action.envelope().agent,
-        action.id()
-    )
+    let envelope = action.envelope();
+    let label = if envelope.agent_id.is_some() { "agent" } else { "proposed by" };
+    format!("“{}” ({label} {}, action {})", describe::title(action), envelope.agent, action.id())
 }
 
 /// Returns the value that applied just before the leaf index `index`.

@@ -168,7 +168,7 @@ impl FileVerifier {
             }
         } else if let Some((expected, index)) = export.misplaced {
             return Err(format!(
-                "entry {index} stands where entry {expected} should, so one has been removed or moved"
+                "the export has entry {index} where entry {expected} should be, so one has been removed or moved"
             ));
         } else if entries != checkpoint.size {
             return Err(format!(
@@ -191,7 +191,7 @@ impl FileVerifier {
             }
             Some(earlier) if earlier.size > 0 && export.earlier_root != Some(earlier.root) => {
                 return Err(format!(
-                    "the log does not extend the earlier checkpoint, of {} entries",
+                    "the log does not extend the earlier checkpoint, of {} entries, so it has been rewritten or restored from a backup",
                     earlier.size
                 ));
             }
@@ -232,7 +232,7 @@ impl FileVerifier {
         let action = Action::from_entries(&action_entries).ok().filter(|action| action.id() == *id);
         let action = action.ok_or("the receipt's entries belong to another action")?;
         report(format!(
-            "{} is {}. Rule: {}",
+            "{} has the status {}. Rule: {}",
             approvals::describe_action(&action),
             action.status(),
             action.proposal.why

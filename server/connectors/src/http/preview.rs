@@ -219,7 +219,7 @@ pub(super) fn build(
         }
     }
     if request.condition.is_none() {
-        let caution = "No ETag goes with this request. The gate reads the resource again just before it sends, and cannot exclude a change in between.";
+        let caution = "This request has no ETag. The gate reads the resource again just before it sends the request, but the resource could change in between.";
         preview.cautions.push(caution.to_owned());
     }
     preview

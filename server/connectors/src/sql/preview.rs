@@ -100,7 +100,7 @@ fn title(trial: &Trial) -> String {
                 }
             )
         }
-        (.., []) => "Change no row".to_owned(),
+        (.., []) => "Change no rows".to_owned(),
         (.., [RowVerb::Delete]) => format!("Delete {rows} from {target}"),
         (.., [RowVerb::Insert]) => format!("Insert {rows} into {target}"),
         (.., [RowVerb::Update]) => format!("Update {rows} in {target}"),
@@ -108,6 +108,6 @@ fn title(trial: &Trial) -> String {
     };
     match trial.count() - rows_in_lead {
         0 => lead,
-        more => format!("{lead}, and {} besides", format_count(more, "row")),
+        more => format!("{lead}, and change {}", format_count(more, "other row")),
     }
 }

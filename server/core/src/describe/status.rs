@@ -55,6 +55,12 @@ fn status_sentence(action: &Action) -> &'static str {
         }
         (Status::Expired, _) => "Nobody answered in time. That is not a refusal.",
         (Status::Blocked, Some(Reason::TargetChanged)) => "The target has changed, so nothing ran.",
+        (Status::Stale, Some(Reason::NotApproved)) => {
+            "The signatures are not enough for this action, so nothing ran."
+        }
+        (Status::Stale, Some(Reason::Frozen)) => {
+            "There was a freeze while the action was open, so nothing ran."
+        }
         (Status::NeedsRevision, Some(_)) if action.proposal.receiver.is_some() => {
             "The handoff failed its receiver's checks, and is quarantined."
         }
@@ -73,8 +79,8 @@ fn status_sentence(action: &Action) -> &'static str {
             "Waiting for approval, because an identical call has just succeeded. If this call was only a retry, it is not needed."
         }
         (Status::NeedsApproval, _) => "Waiting for approval.",
-        (Status::Approved, _) => "Approved. The action runs once the agent commits it.",
-        (Status::Cancelled, _) => "The action was withdrawn.",
+        (Status::Approved, _) => "The action is approved, and runs once the agent commits it.",
+        (Status::Cancelled, _) => "The action was cancelled.",
         (Status::Released, _) => "The action was released once, for the agent to run and report.",
         (Status::Running, _) => "The gate is running the action.",
         (Status::Succeeded, _) => "The action ran and succeeded.",

@@ -39,11 +39,14 @@ impl Expression {
         })?;
         let references = program.references();
         let is_known = |name: &&str| variables.contains(name) || TYPE_NAMES.contains(name);
-        if let Some(name) = references.variables().into_iter().filter(|n| !is_known(n)).min() {
-            return Err(diagnostic(format!("unknown variable `{name}`")).with_help(format!(
-                "did you mean `args.{name}`? Variables: {}",
-                variables.join(", ")
-            )));
+        if let Some(name) = references.variables().into_iter().filter(|name| !is_known(name)).min()
+        {
+            let meant = variables
+                .iter()
+                .find(|known| strsim::osa_distance(name, known) == 1)
+                .map_or(format!("args.{name}"), ToString::to_string);
+            let help = format!("did you mean `{meant}`? Variables: {}", variables.join(", "));
+            return Err(diagnostic(format!("unknown variable `{name}`")).with_help(help));
         }
         let is_unknown = |name: &&str| {
             name.starts_with(char::is_alphabetic)

@@ -32,6 +32,7 @@ fn a_diagnostic_names_its_line_and_the_likely_fix() {
         (ROUTE, "roles = ['othr']", "did you mean `other`?"),
         (ROUTE, "classes = ['extrnal']", "did you mean `external`?"),
         (ROUTE, "when = 'amount > 5'", "`args.amount`"),
+        (ROUTE, "when = 'arg.amount > 5'", "did you mean `args`?"),
         (ROUTE, "when = 'args.amount > 5 and true'", "does not parse"),
         (ROUTE, "when = \"args.a.startswith('x')\"", "did you mean `startsWith`?"),
         (ROLE, "read = ['path:{src/a,docs}/**']", "braces cannot contain `/`"),

@@ -84,7 +84,13 @@ impl Pipeline {
                     Reason::AuthorityRevoked,
                     format!("The permissions or the passkey of {name}, who signed it"),
                 ),
-                None => void(Reason::NotApproved),
+                None => {
+                    let unmet =
+                        requirements.iter().filter(|requirement| !requirement.is_met_by(&signers));
+                    let needed = Vec::from_iter(unmet.map(ToString::to_string));
+                    let change = format!("The action now needs {}", needed.join(", and "));
+                    void_with_change(Reason::NotApproved, change)
+                }
             };
         }
         // The log's timestamp is unsigned, so also enforce the commit window from the signed

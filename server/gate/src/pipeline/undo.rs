@@ -59,7 +59,10 @@ impl Pipeline {
         let envelope = original.envelope();
         let has_run = lifecycle::has_changed_target(original.status(), envelope);
         let refusal = if !has_run {
-            Some(format!("this action is {}, so there is nothing to undo", original.status()))
+            Some(format!(
+                "there is nothing to undo, because the action's status is `{}`",
+                original.status()
+            ))
         } else if envelope.executor == Executor::Gate {
             Some("to change the policy back, restore an earlier version on its page".to_owned())
         } else if !original.has_undo_data() {

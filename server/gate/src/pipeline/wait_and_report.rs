@@ -70,7 +70,7 @@ impl Pipeline {
         self.advance_for_agent(caller, id, event, status, detail).await
     }
 
-    /// Withdraws an action that has not run.
+    /// Cancels an action that has not run.
     pub async fn cancel(&self, caller: &Caller, id: ActionId) -> Result<ActionChangeResponse> {
         self.advance_for_agent(
             caller,

@@ -103,6 +103,7 @@ impl Views {
             grants,
             tool: envelope.tool,
             agent: envelope.agent,
+            is_from_agent: envelope.agent_id.is_some(),
             role: envelope.role,
             run: envelope.run,
             turn: proposal.turn,
@@ -192,8 +193,8 @@ fn describe_location(envelope: &Envelope) -> String {
     match (&envelope.executor, envelope.cwd.as_ref().or(envelope.root.as_ref())) {
         (Executor::Connector(name), _) => format!("connector {name}"),
         (Executor::Gate, _) => "this gate".to_owned(),
-        (Executor::Caller, Some(folder)) => format!("run by the agent, in {folder}"),
-        (Executor::Caller, None) => "run by the agent".to_owned(),
+        (Executor::Caller, Some(folder)) => format!("executed by the agent, in {folder}"),
+        (Executor::Caller, None) => "executed by the agent".to_owned(),
     }
 }
 

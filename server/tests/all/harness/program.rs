@@ -45,7 +45,8 @@ impl Program {
         self
     }
 
-    fn spawn(&self, arguments: &str) -> Child {
+    /// Starts a command, with pipes for its input and output.
+    pub fn spawn(&self, arguments: &str) -> Child {
         let program =
             std::env::var("COUNTERSIGN").unwrap_or(env!("CARGO_BIN_EXE_countersign").to_owned());
         let mut command = Command::new("sh");

@@ -66,7 +66,10 @@ impl Pattern {
             return Err(match closest_match(prefix, ResourceKind::ALL.map(ResourceKind::as_str)) {
                 Some(kind) => format!("did you mean `{kind}:{text}`?"),
                 None if text.starts_with("//") => format!("did you mean `url:{source}`?"),
-                None => format!("start the pattern with its kind, as in `path:{source}`"),
+                None => format!(
+                    "start the pattern with its kind, as in `path:{source}`. Kinds: {}",
+                    ResourceKind::ALL.map(ResourceKind::as_str).join(", ")
+                ),
             });
         };
         if text.is_empty() || text.trim() != text || text.starts_with('!') {
