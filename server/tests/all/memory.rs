@@ -46,6 +46,25 @@ async fn large_reads_take_turns() {
     assert!(peak_mib(&server) < 512, "{} MiB", peak_mib(&server));
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn large_writes_leave_room_under_the_limit() {
+    let (mut gate, mut agents) = (TestGate::start(Db::Sqlite).await, Vec::new());
+    for number in 0..10 {
+        agents.push(gate.agent(&format!("bot{number}"), "coder").await);
+    }
+    let server = gate.restart_as_process().await;
+    let content = format!("{}\n", "x".repeat(99)).repeat(80_000);
+    let write = async |(number, agent): (usize, &Agent)| {
+        let path = format!("large{number}");
+        call(agent, true, "repo_write", &json!({ "path": path, "content": content })).await;
+        assert_eq!(std::fs::metadata(gate.path(&path)).unwrap().len(), 8_000_000);
+    };
+    join_all(agents.iter().enumerate().map(write)).await;
+    // The peak varies between runs and grows with more agents, so this bound is well below 512 MiB.
+    assert!(peak_mib(&server) < 420, "{} MiB", peak_mib(&server));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn smaller_calls_pass_the_large_ones_that_wait_for_memory() {
     let gate = TestGate::start(Db::Sqlite).await;
