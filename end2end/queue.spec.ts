@@ -71,6 +71,16 @@ test("keys pass over a decided row, and Next keeps the search", async ({ page, g
   await expect(page).toHaveURL(/q=config&grouped=true/);
 });
 
+test("a card works in a browser that never reports being idle", async ({ page, gate }) => {
+  await page.addInitScript(() => {
+    window.requestIdleCallback = () => 0;
+  });
+  const action = await gate.write("config/a", "1");
+  await page.goto(action.url);
+  await page.getByRole("button", { name: "Approve" }).click({ timeout: 15_000 });
+  await expectStatus(page, "approved");
+});
+
 test("the WASM is served compressed", async ({ page, gate }) => {
   const wasm = await page.locator("link[href$='.wasm']").getAttribute("href");
   const { headers } = await fetch(gate.url + wasm);

@@ -2,6 +2,7 @@
 
 use countersign_types::escape::escape_hidden;
 use countersign_types::view::{PageContext, Person};
+use leptos::nonce::use_nonce;
 use leptos::prelude::*;
 
 use super::{
@@ -19,6 +20,12 @@ const NAVIGATION_LINKS: [(&str, &str); 6] = [
     ("/agents", "Agents"),
     ("/people", "People"),
 ];
+
+/// A script that makes Leptos start the islands as soon as the page is parsed.
+///
+/// Where `requestIdleCallback` exists, Leptos waits for it without a time limit. Chromium sometimes
+/// never calls back, which would leave every button on the page disabled.
+const START_WITHOUT_WAITING: &str = "delete window.requestIdleCallback";
 
 /// Renders `page` as a whole HTML document. `options` says where the assets are.
 pub fn document(page: &Page, options: &LeptosOptions) -> AnyView {
@@ -61,6 +68,7 @@ pub fn document(page: &Page, options: &LeptosOptions) -> AnyView {
                 <title>{format!("{title} · Countersign")}</title>
                 <link rel="icon" href=asset("svg") />
                 <link rel="stylesheet" href=asset("css") />
+                <script nonce=use_nonce()>{START_WITHOUT_WAITING}</script>
                 {scripts}
             </head>
             <body>
