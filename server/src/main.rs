@@ -6,7 +6,7 @@ use std::process::ExitCode;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// The size in KiB above which a freed block goes back to the operating system at once.
+/// The size in KiB of the smallest freed block that goes back to the operating system at once.
 ///
 /// By default the allocator keeps freed blocks for a while. In a burst of large calls, those blocks
 /// add up to more than the gate's memory budget allows for.
