@@ -39,6 +39,7 @@ mod git;
 mod governing;
 mod grants;
 mod harness;
+mod hook_install;
 mod hooks;
 mod http;
 mod managed_hooks;
