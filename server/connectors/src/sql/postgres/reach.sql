@@ -67,4 +67,5 @@ WHERE r.class = CAST('pg_class' AS regclass) AND r.is_written AND c.relkind = 'f
 UNION ALL
 SELECT 'rule or view', CAST(CAST(w.ev_class AS regclass) AS text), '{}', '', false, true
 FROM outside, reached r JOIN pg_rewrite w ON w.oid = r.oid
-WHERE r.class = CAST('pg_rewrite' AS regclass) AND pg_get_ruledef(w.oid) ~* split_part(pattern, '|\mcopy', 1)
+-- With `w.oid` here, the planner would print and search every view in the database before the join.
+WHERE r.class = CAST('pg_rewrite' AS regclass) AND pg_get_ruledef(r.oid) ~* split_part(pattern, '|\mcopy', 1)
